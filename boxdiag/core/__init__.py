@@ -1,0 +1,1 @@
+"""The solved regression and the reference distributions; no particular check."""

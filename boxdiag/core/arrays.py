@@ -1,0 +1,39 @@
+"""Array types, and work done in batches of bounded memory."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from tqdm import tqdm
+
+Array = NDArray[Any]
+
+_BATCH_NUMBERS = 2**18  # 2 MB of floats, which stays in the processor's cache
+
+
+def batches(count: int, width: int, *, progress: str = "") -> Iterator[slice]:
+    """Split `count` items of `width` numbers each into slices.
+
+    With `progress`, a bar of that name appears if the work takes some seconds.
+    """
+    size = max(1, _BATCH_NUMBERS // max(width, 1))
+    starts = range(0, count, size)
+    for start in with_progress(starts, progress) if progress else starts:
+        yield slice(start, min(start + size, count))
+
+
+def with_progress(steps: range, name: str) -> Iterator[int]:
+    """Yield the steps, with a bar on a terminal once they have taken two seconds."""
+    yield from tqdm(steps, desc=name, delay=2, leave=False, disable=None)
+
+
+def norms(matrix: Array) -> Array:
+    """The length of each row, whatever its units: squares could overflow."""
+    return np.hypot.reduce(matrix, axis=-1, initial=0.0)
+
+
+def log_sum_exp(logs: Array) -> Array:
+    """Sum along the last axis, in logs. SciPy's is several times slower."""
+    peak = logs.max(axis=-1, keepdims=True)
+    return peak[..., 0] + np.log(np.exp(logs - peak).sum(axis=-1))

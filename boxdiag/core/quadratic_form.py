@@ -1,0 +1,94 @@
+"""The exact distribution of u'Au, for u uniform on the sphere of residuals.
+
+The chance that u'Au > r is the chance that a sum of (eigenvalue - r) times
+chi-square is positive. Imhof's inversion finds it from the moment generating
+function; a contour through the saddlepoint keeps its relative accuracy in the far
+tail. The eigenvalues within the residual space are never formed, because
+
+    det(w - A, within the residual space) = det(w - A) det(Q'(w - A)^-1 Q).
+"""
+
+from dataclasses import dataclass
+from itertools import count
+
+import numpy as np
+from scipy import optimize
+
+from boxdiag.core.arrays import Array
+
+_STEP = 0.2  # of the trapezoid rule, whose error is near exp(-5 / step)
+_LOG_UNDERFLOW = -750
+
+
+@dataclass(frozen=True, eq=False)
+class QuadraticForm:
+    """A's eigenvalues, and the design's orthonormal basis Q in A's eigenvectors."""
+
+    eigenvalues: Array
+    basis: Array
+
+    @property
+    def df(self) -> int:
+        return self.basis.shape[0] - self.basis.shape[1]
+
+    def moments(self) -> tuple[float, float]:
+        """The mean and variance of the eigenvalues within the residual space."""
+        scaled = self.eigenvalues[:, None] * self.basis
+        within = self.basis.T @ scaled
+        mean = (self.eigenvalues.sum() - np.trace(within)) / self.df
+        squares = np.sum(self.eigenvalues**2) - 2 * np.sum(scaled**2)
+        return mean, (squares + np.sum(within**2)) / self.df - mean**2
+
+    def tails(self, observed: float) -> tuple[float, float]:
+        """The chances of a value below `observed` and above it."""
+        if observed > self.moments()[0]:
+            above = self._positive(self.eigenvalues - observed)
+            return 1 - above, above
+        below = self._positive(observed - self.eigenvalues)
+        return below, 1 - below
+
+    def _positive(self, weights: Array) -> float:
+        """The chance that the form with these eigenvalues is positive."""
+
+        def log_integrand(s: complex) -> complex:
+            return self._cumulant_function(weights, s) - np.log(s)
+
+        def height(log_s: float) -> float:
+            value = log_integrand(np.exp(log_s))
+            # Past the first singularity the logarithm is no longer real.
+            return value.real if abs(value.imag) < 0.5 else 1e12 * (100 + log_s)
+
+        lowest = -np.log(20 * np.sqrt(len(weights)))
+        saddle = optimize.minimize_scalar(
+            height, bounds=(lowest, 28), method="bounded", options={"xatol": 1e-4}
+        )
+        s, peak = np.exp(saddle.x), saddle.fun
+        if peak + saddle.x < _LOG_UNDERFLOW:
+            return 0.0
+        drop = peak - log_integrand(s * (1 + 1e-3j)).real
+        width = 1e-3 * s / np.sqrt(2 * max(drop, 5e-7))
+
+        # With Im s = width sinh(x), even an algebraic tail dies out quickly.
+        total = 0.5
+        for x in count(_STEP, _STEP):
+            log_term = log_integrand(s + 1j * width * np.sinh(x)) - peak
+            term = np.exp(log_term) * np.cosh(x)
+            total += term.real
+            if not abs(term) > 1e-11:
+                break
+        return float(np.clip(np.exp(peak) * total * _STEP * width / np.pi, 0, 1))
+
+    def _cumulant_function(self, weights: Array, s: complex) -> complex:
+        """Log E exp(s form), on the branch that is continuous for Im s >= 0."""
+        w = 1 / (2 * s)
+        gaps = w - weights
+        inverse = 1 / gaps
+        within = (self.basis.T * inverse.real) @ self.basis
+        if w.imag:
+            within = within + 1j * (self.basis.T * inverse.imag) @ self.basis
+        # The gaps lie in the lower half-plane and these roots in the upper, which
+        # fixes the sign of every angle even where rounding leaves it in doubt.
+        roots = np.linalg.eigvals(within)
+        size = np.log(np.abs(gaps / w)).sum() + np.log(np.abs(roots * w)).sum()
+        angle = np.abs(np.angle(roots)).sum() - np.abs(np.angle(gaps)).sum()
+        return -0.5 * complex(size, angle - self.df * np.angle(w))

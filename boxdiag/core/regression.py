@@ -1,0 +1,87 @@
+"""The solved regression that every check and posterior starts from."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from boxdiag.core.arrays import Array, norms
+from boxdiag.core.solve import Solution
+from boxdiag.core.validation import NotApplicable
+from boxdiag.tables.result import About
+
+
+@dataclass(frozen=True, eq=False)
+class Regression(Solution):
+    """A least-squares solution with its data and names, made once for a fit.
+
+    Attributes
+    ----------
+    response, root_weights : (n,) arrays
+        On the raw scale, for the rows that count.
+    names, labels : pandas.Index
+        The user's own, for the columns and for the rows that count.
+    used : boolean array
+        One entry for each row that the user gave: False if it was dropped or has
+        no weight.
+    about : About
+        What every table says of the fit.
+    """
+
+    response: Array
+    root_weights: Array
+    names: pd.Index
+    labels: pd.Index
+    used: Array
+    about: About
+
+    @property
+    def nobs(self) -> int:
+        return self.basis.shape[0]
+
+    @property
+    def rank(self) -> int:
+        return self.basis.shape[1]
+
+    @property
+    def df_resid(self) -> int:
+        return self.nobs - self.rank
+
+    @cached_property
+    def leverage(self) -> Array:
+        """The hat matrix's diagonal; exactly 1 for a row that decides its own fit."""
+        leverage = np.einsum("ij,ij->i", self.basis, self.basis)
+        return np.where(leverage > 1 - 1e-13, 1.0, leverage)
+
+    @cached_property
+    def fitted(self) -> Array:
+        """The fitted values on the raw scale."""
+        return self.response - self.radius * self.direction / self.root_weights
+
+    @cached_property
+    def level(self) -> Array:
+        """The centred fitted values on the raw scale, in units of `radius`."""
+        return self.basis @ (self.centred[:, -1] / self.radius) / self.root_weights
+
+    @cached_property
+    def param_units(self) -> Array:
+        """Each coefficient's least-squares standard error times sqrt(df_resid)."""
+        return self.radius * norms(self.to_params)
+
+    def residuals_of(self, vectors: Array) -> Array:
+        """Project whitened vectors, one a row, on the residual space."""
+        return vectors - (vectors @ self.basis) @ self.basis.T
+
+    def by_name(self, values: Array) -> pd.Series:
+        """Label one value for each column, with NaN for a redundant column."""
+        return pd.Series(np.where(self.redundant, np.nan, values), index=self.names)
+
+    def require_df(self, needed: int, purpose: str) -> None:
+        """Refuse a fit with fewer than `needed` residual degrees of freedom."""
+        if self.df_resid < needed:
+            raise NotApplicable(
+                f"{purpose} needs at least {needed} residual degrees of freedom, and "
+                f"this fit has {self.df_resid} ({self.nobs} rows, {self.rank} "
+                "coefficients). Add rows or drop terms."
+            )

@@ -1,0 +1,108 @@
+"""The exact reference for any function of the residuals (Box's 3.8).
+
+Under the model the residuals point in a uniformly random direction within the
+residual space, whatever the coefficients and sigma.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from boxdiag.core.arrays import Array, batches
+from boxdiag.core.regression import Regression
+from boxdiag.core.validation import Seed, generator, whole_number
+
+# Takes residual directions, one a row, to one number each.
+Statistic = Callable[[Array], Array]
+
+ALTERNATIVES = ("two-sided", "less", "greater")
+MAX_DRAWS = 10**7
+MAX_NUMBERS = 10**10
+
+
+@dataclass(frozen=True)
+class Simulation:
+    """How many directions to draw, and with what generator."""
+
+    draws: int
+    rng: np.random.Generator
+
+    @classmethod
+    def of(cls, n_resamples: int | None, rng: Seed) -> "Simulation":
+        """Read the user's options."""
+        draws = 9999 if n_resamples is None else n_resamples
+        return cls(whole_number("n_resamples", draws, 1), generator(rng))
+
+    @property
+    def method(self) -> str:
+        return f"simulated, {self.draws:,} draws"
+
+    def run(
+        self, regression: Regression, statistics: Sequence[Statistic]
+    ) -> list["Reference"]:
+        """Evaluate all the statistics on the data and on the same random draws."""
+        n = regression.nobs
+        if self.draws > (most := min(MAX_DRAWS, MAX_NUMBERS // n)):
+            raise ValueError(
+                f"Simulating {self.draws:,} draws of {n:,} rows would take too long. "
+                f"Ask for n_resamples={most} or fewer."
+            )
+        # Dealing the noise out by residual, not by position, gives shuffled rows
+        # the same p-values. The noise is exchangeable, so nothing else changes.
+        keys = np.round([regression.leverage, regression.direction * np.sqrt(n)], 5)
+        place = np.argsort(np.lexsort(keys))
+
+        values = np.empty((len(statistics), 1 + self.draws))
+        values[:, 0] = [f(regression.direction[None])[0] for f in statistics]
+        for batch in batches(self.draws, n, progress="Simulating"):
+            noise = self.rng.standard_normal((batch.stop - batch.start, n))
+            directions = _unit(regression.residuals_of(noise.take(place, axis=1)))
+            values[:, 1:][:, batch] = [f(directions) for f in statistics]
+
+        # A statistic that the design holds at zero has no size of its own against
+        # which to judge rounding error, so measure it off the residual space too.
+        off_sphere = _unit(self.rng.standard_normal((5, n)))
+        return [
+            Reference(row, 1e-10 * np.median(np.abs([row[1], *f(off_sphere)])))
+            for f, row in zip(statistics, values, strict=True)
+        ]
+
+
+@dataclass(frozen=True, eq=False)
+class Reference:
+    """A statistic's observed value, first, and then its simulated values."""
+
+    values: Array
+    rounding: float
+
+    @property
+    def observed(self) -> float:
+        return float(self.values[0])
+
+    @property
+    def is_constant(self) -> bool:
+        return bool(np.ptp(self.values) <= self.rounding)
+
+    def pvalues(self, alternative: str) -> Array:
+        """The p-value of each value among them all: (1 + count) / (1 + draws)."""
+        ordered, size = np.sort(self.values), len(self.values)
+        below = ordered.searchsorted(self.values + self.rounding, "right")
+        above = size - ordered.searchsorted(self.values - self.rounding, "left")
+        return tail(below / size, above / size, alternative)
+
+    def pvalue(self, alternative: str) -> tuple[float, bool]:
+        """The observed p-value, and whether it is a bound: no draw went as far."""
+        pvalue = float(self.pvalues(alternative)[0])
+        least = (2 if alternative == "two-sided" else 1) / len(self.values)
+        return pvalue, pvalue <= least
+
+
+def tail(below: Array | float, above: Array | float, alternative: str) -> Array:
+    """Choose the tail. Two-sided is twice the smaller one."""
+    both = np.minimum(2 * np.minimum(below, above), 1.0)
+    return np.asarray({"less": below, "greater": above, "two-sided": both}[alternative])
+
+
+def _unit(vectors: Array) -> Array:
+    return vectors / np.sqrt(np.vecdot(vectors, vectors))[:, None]

@@ -1,0 +1,80 @@
+"""Checks of the arguments that users pass, and what we raise and warn with."""
+
+import math
+from collections.abc import Collection
+from numbers import Integral, Real
+
+import numpy as np
+
+Seed = int | np.random.Generator | None
+
+# Not a seed that users pick for their own simulated data.
+_DEFAULT_SEED = 143_4_383_430
+MAX_KAPPA = 1e6
+
+
+class BoxdiagWarning(UserWarning):
+    """The class of every warning that boxdiag gives.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> import boxdiag as bd
+    >>> with warnings.catch_warnings():
+    ...     warnings.simplefilter("error", bd.BoxdiagWarning)
+    """
+
+
+class NotApplicable(ValueError):
+    """This fit leaves a check undefined, though other checks may be possible."""
+
+
+def number(name: str, value: object, low: float, high: float, remedy: str) -> float:
+    """Return `value` as a float from `low` to `high`, which rules out NaN."""
+    if isinstance(value, Real) and low <= float(value) <= high:
+        return float(value)
+    raise ValueError(f"{name} cannot be {value!r}. {remedy}")
+
+
+def whole_number(name: str, value: object, low: int) -> int:
+    """Return `value` as an integer of at least `low`."""
+    if isinstance(value, Integral) and int(value) >= low:
+        return int(value)
+    raise ValueError(
+        f"{name} cannot be {value!r}. Give a whole number of {low} or more."
+    )
+
+
+def one_of(name: str, value: object, choices: Collection[str]) -> str:
+    """Return `value` if it is among `choices`."""
+    if isinstance(value, str) and value in choices:
+        return value
+    listed = ", ".join(map(repr, choices))
+    raise ValueError(f"Unknown {name} {value!r}. Use one of {listed}.")
+
+
+def valid_kappa(kappa: object) -> float:
+    """Return the ratio of a bad row's SD to a good row's."""
+    remedy = (
+        "It is a bad row's SD over a good row's, so give a number greater than 1 "
+        f"and at most {MAX_KAPPA:,.0f}, such as 5."
+    )
+    return number("kappa", kappa, math.nextafter(1, 2), MAX_KAPPA, remedy)
+
+
+def interval_tails(alpha: object) -> tuple[float, float]:
+    """Return the chances below each end of a 1 - `alpha` interval."""
+    remedy = "Give a number between 0 and 1, such as 0.05 for a 95% interval."
+    tail = number("alpha", alpha, 1e-12, math.nextafter(1, 0), remedy) / 2
+    return tail, 1 - tail
+
+
+def generator(rng: Seed) -> np.random.Generator:
+    """Return a generator; with no seed, the same one each time."""
+    try:
+        return np.random.default_rng(_DEFAULT_SEED if rng is None else rng)
+    except (TypeError, ValueError):
+        raise ValueError(
+            f"rng cannot be {rng!r}. Give a whole number of 0 or more, "
+            "or a numpy.random.Generator."
+        ) from None

@@ -1,0 +1,77 @@
+"""Anscombe's four sums (Box's 4.11), each scaled to a familiar statistic."""
+
+import numpy as np
+from scipy import linalg, stats
+
+from boxdiag.core.arrays import Array
+from boxdiag.core.regression import Regression
+from boxdiag.core.validation import NotApplicable
+from boxdiag.criticism.check import Check
+
+
+def _level(regression: Regression) -> Array:
+    """The fitted values, scaled to a range of 1."""
+    spread = np.ptp(regression.level)
+    noise = max(np.abs(regression.level).max(), 1 / regression.root_weights.max())
+    if spread <= 1e-10 * noise:
+        raise NotApplicable("The fitted values do not vary.")
+    return regression.level / spread
+
+
+def nonadditivity(regression: Regression) -> Check:
+    """Tukey's F for adding the squared fitted values."""
+    squares = _level(regression) ** 2 * regression.root_weights
+    added = regression.residuals_of(squares)
+    if linalg.norm(added) <= 1e-9 * linalg.norm(squares):
+        raise NotApplicable(
+            "The model already fits any function of its fitted values, as in a "
+            "one-way layout."
+        )
+    added /= linalg.norm(added)
+    df = regression.df_resid - 1
+
+    def f(directions: Array) -> Array:
+        explained = (directions @ added) ** 2
+        return df * explained / np.maximum(1 - explained, 1e-16)
+
+    return Check(
+        f,
+        "The residuals curve with the fitted values: add a square or an "
+        'interaction, or try score_test("boxcox").',
+        alternative="greater",
+        exact_pvalue=lambda: float(stats.f.sf(f(regression.direction), 1, df)),
+    )
+
+
+def heteroscedasticity(regression: Regression) -> Check:
+    """Squared residuals by centred fitted value: Cook and Weisberg's signed z."""
+    level = _level(regression)
+    level -= level.mean()
+    level *= regression.nobs / np.sqrt(2 * level @ level)
+    return Check(
+        lambda directions: directions**2 @ level,
+        'The variance follows the level: try score_test("boxcox"), or weights.',
+    )
+
+
+def skewness(regression: Regression) -> Check:
+    """The residuals' standardised third moment."""
+    return Check(
+        lambda directions: np.sqrt(regression.nobs) * _moment(directions, 3),
+        'The residuals are skewed: try score_test("boxcox") and '
+        'score_test("outlier").',
+    )
+
+
+def kurtosis(regression: Regression) -> Check:
+    """The residuals' standardised fourth moment, which is near 3 for normal errors."""
+    return Check(
+        lambda directions: regression.nobs * _moment(directions, 4),
+        "The residuals' tails are not normal. If they are heavy (kurtosis above 3), "
+        "try robust_posterior(eps=0.01); if light, look for a missing factor.",
+    )
+
+
+def _moment(directions: Array, order: int) -> Array:
+    squares = directions**2  # NumPy's higher powers are far slower
+    return np.vecdot(squares, directions if order == 3 else squares)

@@ -1,0 +1,175 @@
+"""The check for a power transformation of the response (Box's 4.6 and 4.7)."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from boxdiag.core.arrays import Array
+from boxdiag.core.power import PowerPosterior, power_posterior
+from boxdiag.core.regression import Regression
+from boxdiag.core.sphere import Simulation
+from boxdiag.core.validation import NotApplicable, interval_tails, number
+from boxdiag.criticism.check import LEVEL, Check, ScoreTest
+from boxdiag.tables.cells import chance, estimate_rows, figure
+from boxdiag.tables.summary import Summary
+
+_CONVENIENT = {
+    -2.0: "the reciprocal of the square",
+    -1.0: "the reciprocal",
+    -0.5: "the reciprocal of the square root",
+    0.0: "the logarithm",
+    0.5: "the square root",
+    1.0: "no transformation",
+    2.0: "the square",
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class BoxCoxTest(ScoreTest):
+    """The result of ``score_test("boxcox")``.
+
+    Attributes
+    ----------
+    statistic : float
+        The constructed variable's t; negative when a lower power is wanted.
+    lmbda, lmbda_sd : float
+        The posterior mode and SD of the power.
+    convenient_power : float
+        The nearest of -2, -1, -0.5, 0, 0.5, 1 and 2 to `lmbda`.
+    shift : float
+        What was added to the response.
+    """
+
+    lmbda: float
+    lmbda_sd: float
+    convenient_power: float
+    shift: float
+    _posterior: PowerPosterior
+
+    def conf_int(self, alpha: float = 0.05) -> tuple[float, float]:
+        """The equal-tailed 1 - `alpha` posterior interval for the power."""
+        lower, upper = map(self._posterior.quantile, interval_tails(alpha))
+        return lower, upper
+
+    def summary_frame(self) -> pd.DataFrame:
+        lower, upper = self.conf_int()
+        return self._row(
+            "boxcox", lmbda=self.lmbda, sd=self.lmbda_sd, lower=lower, upper=upper
+        )
+
+    def summary(self) -> Summary:
+        headline = {
+            "Score": figure(self.score),
+            "t-statistic": figure(self.statistic),
+            "P-value": chance(self.pvalue, self._is_bound),
+            "Alternative": self.alternative,
+            "Convenient power": f"{self.convenient_power:g}",
+        }
+        body = self.summary_frame()[["lmbda", "sd", "lower", "upper"]]
+        body.index, body.columns = ["lambda"], ["mode", "sd", "[0.025", "0.975]"]
+        notes = [f"{self._verdict('the scale of the response')} {self._advice()}"]
+        if self.shift:
+            notes.append(f"Powers are of the response plus {self.shift:g}.")
+        return self._summary(
+            "Score Test for a Transformation", headline, [estimate_rows(body)], notes
+        )
+
+    def _advice(self) -> str:
+        if self.pvalue > LEVEL:
+            return "predictive_check() looks in other directions."
+        lower, upper = self.conf_int()
+        power = self.convenient_power
+        nearest = f"The nearest convenient power is {power:g}, {_CONVENIENT[power]}"
+        if power != 1 and lower <= power <= upper:
+            return f"{nearest}: refit on that scale and run predictive_check() again."
+        return (
+            f"{nearest}, but the data want a power near {self.lmbda:.3g}. Run "
+            'score_test("outlier") to see whether one row is the cause; if not, '
+            "refit with that power."
+        )
+
+
+class _ConstructedVariable:
+    """Box's z = y (1 - log(y / geometric mean)), for any direction of residuals."""
+
+    def __init__(self, regression: Regression, shift: float) -> None:
+        regression.require_df(2, "The transformation check")
+        response = regression.response + shift
+        if count := np.count_nonzero(response <= 0):
+            raise NotApplicable(
+                f"A power needs a positive response, and {count} of {len(response)} "
+                'values are zero or negative. Call score_test("boxcox", shift=...) '
+                f"with a shift above {0.0 - regression.response.min():g}."
+            )
+        if not regression.has_constant:
+            raise NotApplicable(
+                "The transformation check needs a constant term. Add an intercept."
+            )
+        if np.isin(response, [response.min(), response.max()]).all():
+            raise NotApplicable(
+                "The response takes only two values, so every power gives the same "
+                "fit. Consider a model for binary data."
+            )
+        unit = np.exp(np.log(response).mean())
+        self.regression = regression
+        self.response = response / unit
+        self.radius = regression.radius / unit
+
+    def residuals(self, directions: Array) -> Array:
+        fit = self.regression
+        y = self.response + (directions - fit.direction) * (
+            self.radius / fit.root_weights
+        )
+        logs = np.log(np.abs(y))  # a simulated y can be negative
+        logs -= logs.mean(axis=1, keepdims=True)
+        # The constant absorbs the 1, and the rest is then small where y is near 1.
+        return fit.residuals_of((y - 1 - y * logs) * fit.root_weights)
+
+    def t(self, directions: Array) -> Array:
+        z = self.residuals(directions)
+        along = np.vecdot(z, directions)
+        z -= along[:, None] * directions
+        across = np.maximum(np.sqrt(np.vecdot(z, z)), 1e-16 * np.abs(along) + 1e-300)
+        return along / across * np.sqrt(self.regression.df_resid - 1)
+
+    def score(self) -> float:
+        fit = self.regression
+        along = self.residuals(fit.direction[None])[0] @ fit.direction
+        return float(fit.df_resid * along / self.radius)
+
+
+def check(regression: Regression) -> Check:
+    """The transformation row of a predictive check."""
+    return Check(
+        _ConstructedVariable(regression, 0.0).t,
+        'Another scale may suit the response: score_test("boxcox") finds the power.',
+    )
+
+
+def score_test(
+    regression: Regression, alternative: str, simulation: Simulation, shift: float = 0.0
+) -> BoxCoxTest:
+    """Test the power 1 against its neighbours, and estimate the power."""
+    largest = math.nextafter(math.inf, 0)
+    shift = number("shift", shift, -largest, largest, "Give a finite number.")
+    variable = _ConstructedVariable(regression, shift)
+    # The t table will not do: this t's variance tends to 3 as the signal fades.
+    (reference,) = simulation.run(regression, [variable.t])
+    pvalue, is_bound = reference.pvalue(alternative)
+    posterior = power_posterior(regression, variable.response)
+    return BoxCoxTest(
+        _about=regression.about,
+        method=simulation.method,
+        score=variable.score(),
+        statistic=reference.observed,
+        pvalue=pvalue,
+        alternative=alternative,
+        _is_bound=is_bound,
+        lmbda=posterior.mode,
+        lmbda_sd=posterior.sd,
+        convenient_power=min(_CONVENIENT, key=lambda x: abs(x - posterior.mode)),
+        shift=shift,
+        _posterior=posterior,
+    )

@@ -1,0 +1,188 @@
+"""The check for one bad value (Box's 4.16 to 4.21)."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from scipy import special, stats
+
+from boxdiag.core.arrays import Array, log_sum_exp
+from boxdiag.core.regression import Regression
+from boxdiag.core.sphere import Simulation
+from boxdiag.core.validation import valid_kappa
+from boxdiag.criticism.check import LEVEL, Check, ScoreTest
+from boxdiag.tables.cells import chance, figure, listing
+from boxdiag.tables.summary import Summary
+
+_KAPPA = 5.0
+_ROWS_SHOWN = 5
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class OutlierTest(ScoreTest):
+    """The result of ``score_test("outlier")``.
+
+    Attributes
+    ----------
+    statistic : float
+        The log Bayes factor for one bad row against none.
+    kappa : float
+        A bad row's SD over a good row's.
+    D, log_D : float
+        Box's (4.20). Like `score`, `D` is infinite where it overflows.
+    observations : pandas.DataFrame
+        For each row: ``student_resid``, externally studentised; ``leverage``;
+        ``bonferroni``, the adjusted p-value of that residual; ``prob_bad``, given
+        that exactly one row is bad; ``log_cpo``, the log density of its response
+        given the other rows; ``cook``, Cook's distance; and ``kl_influence``, the
+        Kullback-Leibler divergence of the posterior without it from the full one.
+    """
+
+    kappa: float
+    D: float
+    log_D: float
+    observations: pd.DataFrame
+
+    def summary_frame(self) -> pd.DataFrame:
+        return self.observations.copy()
+
+    def summary(self) -> Summary:
+        headline = {
+            "Log Bayes factor": figure(self.statistic),
+            "P-value": chance(self.pvalue, self._is_bound),
+            "Score": figure(self.score),
+            "Box's D": figure(self.D),
+            "Kappa": f"{self.kappa:g}",
+        }
+        if np.isinf(self.D):
+            headline |= {"Score": ">1e+300", "Box's D": f"exp({self.log_D:.1f})"}
+        rows = self.observations
+        worst = rows.nlargest(_ROWS_SHOWN, "prob_bad")
+        body = [["", "P(the one)", "student t", "Bonferroni", "leverage", "Cook's D"]]
+        body += [
+            [
+                str(row.Index),
+                chance(row.prob_bad),
+                figure(row.student_resid),
+                chance(row.bonferroni),
+                figure(row.leverage),
+                figure(row.cook),
+            ]
+            for row in worst.itertuples()
+        ]
+        notes = [
+            f"{self._verdict('the assumption of no bad rows')} If one row is bad, "
+            f"the likeliest is row {worst.index[0]}. "
+            + (
+                "Look at how it was recorded, and estimate with"
+                if self.pvalue <= LEVEL
+                else "Several bad rows can hide each other, so compare the fit with"
+            )
+            + " robust_posterior(eps=0.01).",
+            f"These are the {len(worst)} likeliest rows; .observations has them all.",
+        ]
+        if len(alone := rows.index[rows["leverage"] == 1]):
+            notes.append(
+                f"Untestable, as each decides its own fit: row {listing(alone)}."
+            )
+        return self._summary("Score Test for One Bad Value", headline, [body], notes)
+
+
+def _unshrunk(regression: Regression, kappa: float) -> Array:
+    """1 - q h, with q = 1 - 1 / kappa^2, in a form that is exact at h = 1."""
+    return 1 - regression.leverage + regression.leverage / kappa**2
+
+
+def _log_bayes_factor(regression: Regression, kappa: float, directions: Array) -> Array:
+    unshrunk = _unshrunk(regression, kappa)
+    share = 1 - directions**2 * ((1 - kappa**-2) / unshrunk)
+    logs = np.log(np.maximum(share, kappa**-2))
+    logs *= -regression.df_resid / 2
+    return log_sum_exp(logs - np.log(regression.nobs * kappa * np.sqrt(unshrunk)))
+
+
+def _share_without(regression: Regression, room: Array) -> Array:
+    """The share of the sum of squares that is left when each row is deleted."""
+    direction, basis = regression.direction, regression.basis
+    share = 1 - direction**2 / room
+    for i in np.flatnonzero(share < 1e-4):  # there the subtraction loses its digits
+        resid = direction + basis @ basis[i] * (direction[i] / room[i])
+        resid[i] = 0
+        share[i] = max(resid @ resid, 1e-32)
+    return share
+
+
+def _observations(regression: Regression, room: Array, share: Array) -> pd.DataFrame:
+    nu, leverage = regression.df_resid, regression.leverage
+    squares = regression.direction**2
+    t = regression.direction * np.sqrt((nu - 1) / (share * room))
+    # These two densities are of the whitened response, in units of the radius.
+    log_cpo = stats.t.logpdf(t, nu - 1) - np.log(share / ((nu - 1) * room)) / 2
+    mean_loglike = (
+        special.digamma(nu / 2) - np.log(np.pi) - nu * squares - leverage
+    ) / 2
+    tested = np.count_nonzero(leverage < 1)
+    columns = {
+        "student_resid": t,
+        "leverage": leverage,
+        "bonferroni": np.minimum(2 * tested * stats.t.sf(np.abs(t), nu - 1), 1),
+        "log_cpo": log_cpo + np.log(regression.root_weights / regression.radius),
+        "cook": nu * squares * leverage / (regression.rank * room**2),
+        "kl_influence": mean_loglike - log_cpo,
+    }
+    return pd.DataFrame(columns, index=regression.labels)
+
+
+def check(regression: Regression) -> Check:
+    """The outlier row of a predictive check."""
+    return Check(
+        partial(_log_bayes_factor, regression, _KAPPA),
+        'A row may be bad: score_test("outlier") names it, and '
+        "robust_posterior(eps=0.01) allows for it.",
+        alternative="greater",
+    )
+
+
+def score_test(
+    regression: Regression,
+    alternative: str,
+    simulation: Simulation,
+    kappa: float = _KAPPA,
+) -> OutlierTest:
+    """Test no bad rows against one, whose SD is `kappa` times the others'."""
+    kappa = valid_kappa(kappa)
+    if alternative == "less":
+        raise ValueError(
+            "Only a large statistic points to a bad row, so the outlier test has no "
+            'alternative "less". Leave alternative out.'
+        )
+    regression.require_df(2, "The outlier check")
+    statistic = partial(_log_bayes_factor, regression, kappa)
+    pvalue, is_bound = simulation.run(regression, [statistic])[0].pvalue("greater")
+
+    testable = regression.leverage < 1
+    room = np.where(testable, 1 - regression.leverage, np.nan)
+    share = _share_without(regression, room)
+    unshrunk = _unshrunk(regression, kappa)
+    downweighted = share + regression.direction**2 / (kappa**2 * room * unshrunk)
+    log_d = np.where(testable, -regression.df_resid / 2 * np.log(downweighted), 0)
+    log_b = log_d - np.log(kappa * np.sqrt(unshrunk))
+    observations = _observations(regression, room, share)
+    observations.insert(3, "prob_bad", special.softmax(log_b))
+    log_total_d, log_total_b = log_sum_exp(np.array([log_d, log_b]))
+    with np.errstate(over="ignore"):
+        total_d, total_b = np.exp([log_total_d, log_total_b])
+    return OutlierTest(
+        _about=regression.about,
+        method=simulation.method,
+        score=float(total_b - regression.nobs),
+        statistic=float(log_total_b - np.log(regression.nobs)),
+        pvalue=pvalue,
+        alternative="greater",
+        _is_bound=is_bound,
+        kappa=kappa,
+        D=float(total_d),
+        log_D=float(log_total_d),
+        observations=observations,
+    )

@@ -1,0 +1,190 @@
+"""The contaminated normal given which rows are bad, where all is in closed form.
+
+Coefficients are shifts from least squares in the design's orthonormal basis, and
+the response is the unit vector of residuals, so nothing here has units.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from boxdiag.core.arrays import Array, batches, norms
+from boxdiag.core.regression import Regression
+
+# One row for each set, with a True for each of its bad rows.
+Sets = sparse.csr_array
+
+
+@dataclass(frozen=True, eq=False)
+class Fits:
+    """The weighted least-squares fit for each of several sets."""
+
+    log_weight: Array  # log of eps^b |X'WX|^(-1/2) S_W^(-nu/2); 0 for the empty set
+    shift: Array
+    inverse: Array  # of X'WX
+    ssr: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Components:
+    """Each set's weight, and the mean and variance that it gives each coefficient."""
+
+    sets: Sets
+    log_weight: Array
+    means: Array
+    variances: Array
+
+    def __add__(self, other: "Components") -> "Components":
+        return Components(
+            sparse.vstack([self.sets, other.sets], format="csr"),
+            np.concatenate([self.log_weight, other.log_weight]),
+            np.concatenate([self.means, other.means]),
+            np.concatenate([self.variances, other.variances]),
+        )
+
+    def moments(self, weights: Array) -> tuple[Array, Array]:
+        """The mixture's mean, and each component's mean square about it."""
+        mean = weights @ self.means
+        return mean, self.variances + (self.means - mean) ** 2
+
+
+@dataclass(frozen=True, eq=False)
+class MonteCarloError:
+    """Standard errors due to sampling; all zero for an exact sum."""
+
+    means: Array | float = 0.0
+    largest: float = 0.0  # of any mean or SD, in SDs
+    log_total: float = 0.0
+
+    @classmethod
+    def of(
+        cls, means: Array, variances: Array, posterior: Array, log_total: float
+    ) -> "MonteCarloError":
+        """From the errors of the means and variances, and the `posterior` variances."""
+        largest = np.max([means / np.sqrt(posterior), variances / posterior / 2])
+        return cls(means, float(largest), log_total)
+
+
+@dataclass(frozen=True, eq=False)
+class Mixture:
+    """The posterior as weighted components, however they were found."""
+
+    components: Components
+    weights: Array
+    log_total: float  # of the weights of all sets, those not found too
+    method: str
+    error: MonteCarloError = MonteCarloError()
+
+    @property
+    def is_sampled(self) -> bool:
+        return isinstance(self.error.means, np.ndarray)
+
+
+@dataclass(frozen=True, eq=False)
+class Contamination:
+    """A regression in which each row may be bad, with SD kappa sigma."""
+
+    regression: Regression
+    eps: float
+    kappa: float
+
+    @property
+    def alpha(self) -> float:
+        """The chance that a row is bad."""
+        return self.eps * self.kappa / (1 + self.eps * self.kappa)
+
+    @property
+    def q(self) -> float:
+        """The weight that a row loses by being bad."""
+        return 1 - self.kappa**-2
+
+    @cached_property
+    def loadings(self) -> Array:
+        """Takes a shift to the identified coefficients, in their `param_units`."""
+        to_params = self.regression.to_params[~self.regression.redundant]
+        return to_params / norms(to_params)[:, None]
+
+    @cached_property
+    def influential(self) -> Array:
+        """The rows whose being bad changes much what is known of a coefficient."""
+        return np.flatnonzero(self.regression.leverage > 0.2)
+
+    def residuals(self, shifts: Array, rows: Array | slice = slice(None)) -> Array:
+        fit = self.regression
+        return fit.direction[rows] - shifts @ fit.basis[rows].T
+
+    def fit(self, sets: Sets) -> Fits:
+        """Fit each set, by updating least squares for its bad rows alone."""
+        regression, rank = self.regression, self.regression.rank
+        sizes = np.diff(sets.indptr)
+        filled = np.arange(sizes.max()) < sizes[:, None]
+        rows = np.zeros(filled.shape, dtype=np.intp)
+        rows[filled] = sets.indices
+        x, e = regression.basis.take(rows, axis=0), regression.direction.take(rows)
+        x[~filled], e[~filled] = 0, 0  # smaller sets are padded with empty rows
+
+        if filled.shape[1] < rank:  # Woodbury's identity leaves less to invert
+            matrix = np.eye(filled.shape[1]) - self.q * x @ x.mT
+            inverse = np.eye(rank) + x.mT @ (self.q * np.linalg.inv(matrix) @ x)
+        else:
+            matrix = np.eye(rank) - self.q * (x.mT @ x)
+            inverse = np.linalg.inv(matrix)
+        pull = -self.q * (e[:, None] @ x)[:, 0]
+        shift = np.vecdot(inverse, pull[:, None])
+        ssr = 1 - self.q * np.vecdot(e, e) - np.vecdot(pull, shift)
+        for i in np.flatnonzero(ssr < 1e-6):  # there the subtraction loses its digits
+            resid = self.residuals(shift[i])
+            resid[sets.indices[sets.indptr[i] : sets.indptr[i + 1]]] /= self.kappa
+            ssr[i] = resid @ resid
+
+        log_det = np.linalg.slogdet(matrix)[1]
+        log_weight = -(log_det + regression.df_resid * np.log(ssr)) / 2
+        if sets.nnz:
+            log_weight += sizes * np.log(self.eps)
+        return Fits(log_weight, shift, inverse, ssr)
+
+    def in_batches(
+        self, sets: Sets, rows: int = 0, progress: str = ""
+    ) -> Iterator[tuple[slice, Sets, Fits]]:
+        """Fit a few sets at a time, leaving room for work on `rows` rows of each."""
+        rank, count = self.regression.rank, sets.shape[0]
+        width = rank * (rank + max(rows, 2 * sets.nnz // max(count, 1)))
+        for batch in batches(count, width, progress=progress):
+            some = sets[batch]
+            yield batch, some, self.fit(some)
+
+    def components(self, sets: Sets) -> Components:
+        log_weight = np.empty(sets.shape[0])
+        means, variances = np.empty((2, sets.shape[0], self.regression.rank))
+        for batch, _, fits in self.in_batches(sets, progress="Weighing"):
+            log_weight[batch] = fits.log_weight
+            means[batch] = fits.shift @ self.loadings.T
+            spread = np.vecdot(self.loadings @ fits.inverse, self.loadings)
+            variances[batch] = spread * fits.ssr[:, None]
+        variances /= self.regression.df_resid - 2
+        return Components(sets, log_weight, means, variances)
+
+    def leverages(self, fits: Fits, rows: Array | slice = slice(None)) -> Array:
+        """x'(X'WX)^-1 x for each of `rows`, one fit a row."""
+        basis = self.regression.basis[rows]
+        return np.einsum("mij,ij->mi", basis @ fits.inverse, basis)
+
+    def log_odds(
+        self, bad: Array, fits: Fits, rows: Array | slice = slice(None)
+    ) -> Array:
+        """The log odds that each of `rows` is bad, given the state of all others."""
+        floor = self.kappa**-2
+        sign = np.where(bad[:, rows], -1.0, 1.0)
+        # The factors by which |X'WX| and S_W change if the row changes state.
+        det = np.maximum(1 - sign * self.q * self.leverages(fits, rows), floor)
+        squares = self.residuals(fits.shift, rows) ** 2 / fits.ssr[:, None]
+        ssr = np.maximum(1 - sign * self.q * squares / det, floor)
+        change = np.log(det) + self.regression.df_resid * np.log(ssr)
+        return np.log(self.eps) - sign * change / 2
+
+    def log_odds_given(self, resid: Array, variance: Array) -> Array:
+        """The same log odds given the coefficients and sigma, one fit a row."""
+        return np.log(self.eps) + resid**2 * (self.q / 2 / variance[:, None])

@@ -1,0 +1,67 @@
+"""Markov chains on sets of bad rows. Each row of `bad` is one chain's state."""
+
+import numpy as np
+from scipy import sparse, special
+
+from boxdiag.core.arrays import Array, batches, with_progress
+from boxdiag.estimation.bad_sets import Contamination
+
+
+def start(
+    model: Contamination,
+    shifts: Array,
+    variances: Array,
+    count: int,
+    rng: np.random.Generator,
+) -> Array:
+    """Start a quarter of the chains at least squares, and the rest at these modes."""
+    bad = np.zeros((count, model.regression.nobs), dtype=bool)
+    moved = bad[count // 4 :]
+    for batch in batches(len(moved), model.regression.nobs):
+        mode = np.arange(batch.start, batch.stop) % len(shifts)
+        moved[batch] = _label(model, shifts[mode], variances[mode], rng)
+    return bad
+
+
+def advance(
+    model: Contamination, bad: Array, steps: int, rng: np.random.Generator
+) -> Array:
+    """Return the chains' states after so many steps."""
+    fit = model.regression
+    bad = bad.copy()
+    for _ in with_progress(range(steps), "Sampling"):
+        # Gibbs: sigma and the coefficients given the set, then the set given them.
+        for batch in batches(len(bad), fit.nobs + fit.rank**2):
+            fits = model.fit(sparse.csr_array(bad[batch]))
+            variance = fits.ssr / rng.chisquare(fit.df_resid, len(fits.ssr))
+            noise = rng.standard_normal(fits.shift.shape) * np.sqrt(variance)[:, None]
+            noise = np.vecdot(np.linalg.cholesky(fits.inverse), noise[:, None])
+            bad[batch] = _label(model, fits.shift + noise, variance, rng)
+        if len(model.influential) > 1:
+            _relocate(model, bad, model.influential, rng)
+    return bad
+
+
+def _label(
+    model: Contamination, shifts: Array, variance: Array, rng: np.random.Generator
+) -> Array:
+    log_odds = model.log_odds_given(model.residuals(shifts), variance)
+    return rng.random(log_odds.shape) < special.expit(log_odds)
+
+
+def _relocate(
+    model: Contamination, bad: Array, rows: Array, rng: np.random.Generator
+) -> None:
+    """Clear one bad row among `rows`, and draw again which of them it is.
+
+    When either of two rows would explain the data, as in a group of two, Gibbs
+    passes from one to the other only through the unlikely state where both are bad.
+    """
+    chains = np.flatnonzero(bad[:, rows].any(axis=1))
+    pick = rng.random((len(chains), len(rows))) + bad[chains][:, rows]
+    bad[chains, rows[pick.argmax(axis=1)]] = False
+    for batch, _, fits in model.in_batches(sparse.csr_array(bad[chains]), len(rows)):
+        state = bad[chains[batch]]
+        log_odds = np.where(state[:, rows], -np.inf, model.log_odds(state, fits, rows))
+        choice = np.argmax(log_odds + rng.gumbel(size=log_odds.shape), axis=1)
+        bad[chains[batch], rows[choice]] = True

@@ -1,0 +1,123 @@
+"""Importance sampling of sets of bad rows.
+
+Each distinct set that is drawn is weighed exactly and divided by its chance of being
+drawn at all (Horvitz and Thompson). So modes get their right shares with no mixing
+between them, and a set that is sure to be drawn adds no error.
+"""
+
+import numpy as np
+from scipy import sparse, special
+
+from boxdiag.core.arrays import Array, batches, log_sum_exp
+from boxdiag.estimation.bad_sets import Contamination, Mixture, MonteCarloError, Sets
+
+
+class Proposal:
+    """A mixture with one part for each anchor set, in which rows are independent.
+
+    Each row has its chance of being bad given the rest of that anchor.
+    """
+
+    def __init__(self, model: Contamination, anchors: Array) -> None:
+        basis = model.regression.basis
+        log_odds = np.empty(anchors.shape)
+        for batch, _, fits in model.in_batches(sparse.csr_array(anchors), len(basis)):
+            own = model.log_odds(anchors[batch], fits)
+            # Bad rows that leave a coefficient all but free are rare, yet they weigh
+            # heavily on its SD. An anchor that has some must draw them again.
+            frees = anchors[batch] & (model.leverages(fits) > 5)
+            log_odds[batch] = np.clip(own, np.where(frees, 0, -np.inf), 25)
+        # Some parts try influential rows more often than they deserve, to find those.
+        rows = model.influential
+        floor = np.log(2 / (len(rows) + 4))
+        log_odds[::3, rows] = np.maximum(log_odds[::3, rows], floor)
+        self._log_empty = np.array([-np.log1p(np.exp(x)).sum() for x in log_odds])
+        self._log_odds = np.ascontiguousarray(log_odds.T)
+
+    def draw(self, mean_count: int, rng: np.random.Generator) -> Array:
+        """Draw sets, packed eight rows to a byte.
+
+        Their number is Poisson, which makes each set's being found independent.
+        """
+        rows, parts = self._log_odds.shape
+        drawn = []
+        for part, count in enumerate(rng.poisson(mean_count / parts, parts)):
+            chances = special.expit(self._log_odds[:, part])
+            drawn += [
+                np.packbits(rng.random((b.stop - b.start, rows)) < chances, axis=1)
+                for b in batches(count, rows)
+            ]
+        return np.concatenate(drawn)
+
+    def log_chance(self, sets: Sets) -> Array:
+        """The log chance of each set in one draw."""
+        logs, parts = np.empty(sets.shape[0]), len(self._log_empty)
+        for batch in batches(len(logs), parts + sets.nnz // len(logs)):
+            logs[batch] = log_sum_exp(sets[batch] @ self._log_odds + self._log_empty)
+        return logs - np.log(parts)
+
+
+class Sample:
+    """The distinct sets drawn so far from one proposal."""
+
+    def __init__(self, model: Contamination, anchors: Array) -> None:
+        self._model, self._proposal = model, Proposal(model, anchors)
+        self._draws = 0
+        self._seen: set[bytes] = set()
+        self._components = model.components(sparse.csr_array(anchors[:0]))
+        self._log_chance = np.empty(0)
+
+    def extend(self, draws: int, rng: np.random.Generator) -> Mixture:
+        """Draw about so many more, and return the posterior from all draws."""
+        self._draws += draws
+        packed = self._proposal.draw(draws, rng)
+        new = {row.tobytes(): i for i, row in enumerate(packed)}
+        packed = packed[[i for key, i in new.items() if key not in self._seen]]
+        self._seen.update(new)
+        if len(packed):
+            sets = _unpack(packed, self._model.regression.nobs)
+            self._components += self._model.components(sets)
+            self._log_chance = np.r_[self._log_chance, self._proposal.log_chance(sets)]
+
+        log_found = self._log_found(self._log_chance)
+        log_weights = self._components.log_weight - log_found
+        log_total = float(log_sum_exp(log_weights))
+        weights = np.exp(log_weights - log_total)
+        noise = -np.expm1(log_found).clip(max=0) * weights**2
+        mean, squares = self._components.moments(weights)
+        variance = weights @ squares
+        return Mixture(
+            self._components,
+            weights,
+            log_total,
+            f"sampled, {self._draws:,} draws",
+            MonteCarloError.of(
+                np.sqrt(noise @ (self._components.means - mean) ** 2),
+                np.sqrt(noise @ (squares - variance) ** 2),
+                variance,
+                float(np.sqrt(noise.sum())),
+            ),
+        )
+
+    def out_of_reach(self, sets: Sets, mixture: Mixture) -> Array:
+        """Mark the sets that would have upset the answer, had they been drawn."""
+        log_found = self._log_found(self._proposal.log_chance(sets))
+        log_share = self._model.components(sets).log_weight - mixture.log_total
+        return (log_found < -1) & (log_share - log_found > np.log(10 / self._draws**0.5))
+
+    def _log_found(self, log_chance: Array) -> Array:
+        """The log chance that a set is among the draws: 1 - exp(-expected count)."""
+        log_expected = log_chance + np.log(self._draws)
+        return log_expected + np.log(special.exprel(-np.exp(log_expected)))
+
+
+def _unpack(packed: Array, rows: int) -> Sets:
+    """Unpack sets in order of size, since those of one size are fitted fastest."""
+    packed = packed[np.argsort(np.bitwise_count(packed).sum(axis=1), kind="stable")]
+    return sparse.vstack(
+        [
+            sparse.csr_array(np.unpackbits(packed[batch], 1, rows).view(bool))
+            for batch in batches(len(packed), rows // 8)
+        ],
+        format="csr",
+    )

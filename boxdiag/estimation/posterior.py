@@ -1,0 +1,102 @@
+"""The contaminated normal's posterior (Box's 5.1), summed or sampled, as numbers."""
+
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from scipy import special
+
+from boxdiag.core.arrays import Array
+from boxdiag.core.mixture import TMixture
+from boxdiag.core.regression import Regression
+from boxdiag.core.validation import BoxdiagWarning
+from boxdiag.estimation import enumeration, sampler
+from boxdiag.estimation.bad_sets import Contamination, Mixture
+
+
+def in_units(regression: Regression, values: ArrayLike) -> pd.Series:
+    """Take a shift or an SD for each identified coefficient to the data's units."""
+    full = np.zeros(len(regression.names))
+    full[~regression.redundant] = values
+    return regression.by_name(full * regression.param_units)
+
+
+@dataclass(frozen=True, eq=False)
+class Posterior:
+    """A mixture over sets of bad rows, read in the data's units."""
+
+    model: Contamination
+    mixture: Mixture
+
+    @classmethod
+    def of(cls, model: Contamination, max_bad: int | None, seed: int) -> "Posterior":
+        """Sum where that is quick or asked for, and sample elsewhere."""
+        n, rank = model.regression.nobs, model.regression.rank
+        if max_bad is not None or not model.eps or enumeration.is_quick(n, rank):
+            most = n if max_bad is None else max_bad
+            return cls(model, enumeration.exact_sum(model, most))
+        mixture = sampler.sample(model, np.random.default_rng(seed))
+        if (error := mixture.error.largest) > sampler.GOOD_ERROR:
+            warnings.warn(
+                f"The sampler stopped with a Monte Carlo error of {error:.1%} of a "
+                "posterior SD. Compare the answers from several values of rng.",
+                BoxdiagWarning,
+                stacklevel=4,
+            )
+        return cls(model, mixture)
+
+    def estimates(self) -> tuple[pd.Series, pd.Series, pd.Series]:
+        """The means, the SDs, and the Monte Carlo errors of the means."""
+        weights = self.mixture.weights
+        mean, squares = self.mixture.components.moments(weights)
+        sd = np.sqrt(weights @ squares)
+        fit = self.model.regression
+        shift, sd, mcse = (in_units(fit, x) for x in (mean, sd, self.mixture.error.means))
+        return fit.params + shift, sd, mcse
+
+    @property
+    def log_bayes_factor(self) -> float:
+        """Against no bad rows."""
+        n = self.model.regression.nobs
+        return float(self.mixture.log_total + n * np.log1p(-self.model.alpha))
+
+    @property
+    def mean_bad(self) -> float:
+        """The expected number of bad rows."""
+        return self.mixture.weights @ np.diff(self.mixture.components.sets.indptr)
+
+    def marginals(self) -> list[TMixture]:
+        """The posterior of each identified coefficient's shift."""
+        parts, weights = self.mixture.components, self.mixture.weights
+        some, df = weights > 1e-16, self.model.regression.df_resid
+        return [
+            TMixture(weights[some], means, variances, df).merged()
+            for means, variances in zip(
+                parts.means[some].T, parts.variances[some].T, strict=True
+            )
+        ]
+
+    def correlation_and_chances(self) -> tuple[Array, Array]:
+        """The coefficients' correlations, and each row's chance of being bad."""
+        model, fit, parts = self.model, self.model.regression, self.mixture.components
+        some = np.flatnonzero(self.mixture.weights > 1e-16)
+        weights = self.mixture.weights[some]
+        within, chances = np.zeros((fit.rank, fit.rank)), np.zeros(fit.nobs)
+        rows = fit.nobs if self.mixture.is_sampled else 0
+        for batch, sets, fits in model.in_batches(parts.sets[some], rows, "Averaging"):
+            within += np.tensordot(weights[batch] * fits.ssr, fits.inverse, 1)
+            if self.mixture.is_sampled:  # chances given the rest vary less than counts
+                log_odds = model.log_odds(sets.toarray(), fits)
+                chances += weights[batch] @ special.expit(log_odds)
+        if not self.mixture.is_sampled:
+            chances = self.mixture.weights @ parts.sets
+
+        apart = parts.means[some] - weights @ parts.means[some]
+        cov = model.loadings @ within @ model.loadings.T / (fit.df_resid - 2)
+        cov += (apart.T * weights) @ apart
+        sd = np.sqrt(np.diag(cov))
+        correlation = np.full((len(fit.names),) * 2, np.nan)
+        correlation[np.ix_(~fit.redundant, ~fit.redundant)] = cov / np.outer(sd, sd)
+        return correlation, chances.clip(max=1)

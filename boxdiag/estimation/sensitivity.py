@@ -1,0 +1,141 @@
+"""How the estimates depend on eps, and what the data say of it (Box's Table 1)."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy import interpolate
+
+from boxdiag.core.regression import Regression
+from boxdiag.estimation.bad_sets import Contamination
+from boxdiag.estimation.posterior import Posterior
+from boxdiag.tables.cells import figure
+from boxdiag.tables.result import Result
+from boxdiag.tables.summary import Summary
+
+_COLUMNS = 6  # values of eps to a block, to fit the page
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Sensitivity(Result):
+    """The result of ``robust_posterior(...).sensitivity()``.
+
+    Attributes
+    ----------
+    params, bse, mcse : pandas.DataFrame
+        Posterior means, SDs and the means' Monte Carlo errors; a column for each eps.
+    log_bayes_factor : pandas.Series
+        The log likelihood of each eps, against eps = 0.
+    likelihood : pandas.Series
+        The likelihood of each eps, over the largest of them.
+    eps_mode : float
+        Where the likelihood is largest, between the least and the greatest eps.
+    kappa : float
+    """
+
+    params: pd.DataFrame
+    bse: pd.DataFrame
+    mcse: pd.DataFrame
+    log_bayes_factor: pd.Series
+    likelihood: pd.Series
+    eps_mode: float
+    kappa: float
+
+    def summary_frame(self) -> pd.DataFrame:
+        """One row for each coefficient; a ``coef`` and an ``sd`` for each eps."""
+        frame = pd.concat({"coef": self.params, "sd": self.bse}, axis=1)
+        return frame.swaplevel(axis=1).sort_index(axis=1)
+
+    def summary(self) -> Summary:
+        grid = self.params.columns
+        headline = {"Kappa": f"{self.kappa:g}", "Mode of eps": f"{self.eps_mode:.3g}"}
+        blocks = [grid[i : i + _COLUMNS] for i in range(0, len(grid), _COLUMNS)]
+        notes = [
+            f"{self._finding()} Run robust_posterior(eps) for intervals.",
+            "Posterior means, with SDs beneath. The likelihood is over its largest "
+            "value here; the Bayes factor is against eps = 0.",
+        ]
+        if self.eps_mode == grid[-1] and len(grid) > 1:
+            notes.append("The likelihood is still rising: try larger values of eps.")
+        if error := np.nanmax(self.mcse / self.bse):
+            notes.append(f"Monte Carlo error: {error:.2%} of an SD at most in any mean.")
+        title = "Sensitivity to Bad Values"
+        return self._summary(title, headline, [*map(self._block, blocks)], notes)
+
+    def _block(self, grid: pd.Index) -> list[list[str]]:
+        odds = grid * self.kappa
+        rows = [
+            ["eps", *(f"{eps:.4g}" for eps in grid)],
+            ["prior P(bad)", *(f"{alpha:.3g}" for alpha in odds / (1 + odds))],
+        ]
+        for name, means, sds in zip(
+            self.params.index, self.params[grid].values, self.bse[grid].values, strict=True
+        ):
+            within = self.bse.loc[[name]].min(axis=None)
+            rows.append([str(name), *(figure(x, within, decimals=3) for x in means)])
+            rows.append(["", *(f"({figure(x, decimals=3)})" for x in sds)])
+        rows.append(["likelihood", *(f"{x:.3g}" for x in self.likelihood[grid])])
+        factors = self.log_bayes_factor[grid]
+        return [*rows, ["log Bayes factor", *(figure(x, decimals=3) for x in factors)]]
+
+    def _finding(self) -> str:
+        moves = np.ptp(self.params.to_numpy(), axis=1) / self.bse.max(axis=1)
+        return (
+            f"Over these values of eps the estimate that moves most is "
+            f"{moves.idxmax()}, by {moves.max():.2f} times its largest SD."
+        )
+
+
+def sensitivity(
+    regression: Regression,
+    grid: list[float],
+    kappa: float,
+    max_bad: int | None,
+    seed: int,
+) -> Sensitivity:
+    """Find the posterior at each eps in `grid`, which is sorted."""
+    curve: dict[float, tuple[float, float]] = {}
+
+    def visit(eps: float) -> Posterior:
+        model = Contamination(regression, eps, kappa)
+        posterior = Posterior.of(model, max_bad, seed)
+        # The log likelihood's slope in log eps is the excess of bad rows.
+        slope = posterior.mean_bad - regression.nobs * model.alpha
+        curve[eps] = posterior.log_bayes_factor, slope
+        return posterior
+
+    columns, methods = [], []
+    for eps in grid:
+        posterior = visit(eps)
+        columns.append(posterior.estimates())
+        methods.append(posterior.mixture.method)
+    if (guess := _peak(curve)) not in curve:
+        visit(guess)
+
+    index = pd.Index(grid, name="eps")
+    params, bse, mcse = (pd.concat(c, axis=1, keys=index) for c in zip(*columns, strict=True))
+    logs = pd.Series([curve[eps][0] for eps in grid], index)
+    return Sensitivity(
+        _about=regression.about,
+        method=methods[-1],
+        params=params,
+        bse=bse,
+        mcse=mcse,
+        log_bayes_factor=logs,
+        likelihood=np.exp(logs - logs.max(skipna=False)),
+        eps_mode=_peak(curve),
+        kappa=kappa,
+    )
+
+
+def _peak(curve: dict[float, tuple[float, float]]) -> float:
+    """The highest point of the cubic through these log likelihoods and slopes."""
+    heights = {eps: height for eps, (height, _) in curve.items()}
+    if np.isnan([*heights.values()]).any():
+        return np.nan
+    if len(grid := sorted(eps for eps in curve if eps)) > 1:
+        values, slopes = np.transpose([curve[eps] for eps in grid])
+        cubic = interpolate.CubicHermiteSpline(np.log(grid), values, slopes)
+        turns = cubic.derivative().roots(extrapolate=False)
+        heights |= {float(np.exp(x)): float(cubic(x)) for x in turns}
+    return max(heights, key=heights.__getitem__)

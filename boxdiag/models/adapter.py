@@ -1,0 +1,156 @@
+"""The one place that validates a statsmodels fit and reads its internals."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import linalg
+from statsmodels.regression.linear_model import OLS, WLS, RegressionResults
+
+from boxdiag.core.arrays import Array, norms
+from boxdiag.core.regression import Regression
+from boxdiag.core.solve import solve
+from boxdiag.core.validation import BoxdiagWarning
+from boxdiag.models.columns import Columns
+from boxdiag.tables.cells import listing
+from boxdiag.tables.result import About
+
+BAD_WEIGHTS = "Weights cannot be negative, or all zero. Give each row 1 / variance."
+
+
+@dataclass(frozen=True)
+class Source:
+    """All that the four methods need from a fit, as it stood when it was read."""
+
+    regression: Regression
+    columns: Columns
+
+    def diagnosable(self) -> Regression:
+        """The regression, unless it leaves no residuals to learn from."""
+        regression = self.regression
+        if regression.df_resid == 0:
+            hint = ""
+            if text := self.columns.numbers_as_text():
+                hint = (
+                    " Numbers stored as text become a factor with a coefficient for "
+                    f"each value: use pandas.to_numeric on {listing(text)}."
+                )
+            raise ValueError(
+                f"The fit has no residual degrees of freedom: {regression.nobs} rows "
+                f"and {len(regression.names)} coefficients. Add rows or drop "
+                f"terms.{hint}"
+            )
+        if regression.is_exact:
+            raise ValueError(
+                "The fit is exact: its residuals are only rounding error, so there "
+                "is nothing to check. See whether a regressor restates the response."
+            )
+        return regression
+
+
+def least_squares_results(fit: object) -> RegressionResults:
+    """Return the results inside `fit`, if it is an OLS or WLS fit."""
+    results = getattr(fit, "_results", fit)
+    model = getattr(results, "model", None)
+    if isinstance(fit, WLS):
+        raise TypeError("This is a model, not a fit. Call its .fit() first.")
+    if not isinstance(model, WLS):  # OLS is a kind of WLS
+        raise TypeError(
+            "boxdiag checks least squares with independent errors, and cannot take "
+            f"{type(fit if model is None else model).__name__}. Pass a fit of "
+            "statsmodels' OLS or WLS."
+        )
+    if not isinstance(results, RegressionResults) or hasattr(results, "regularized"):
+        raise TypeError(
+            "A regularised fit is not least squares. Pass the result of .fit(), and "
+            "use ridge_compatibility() to check a ridge penalty."
+        )
+    return results
+
+
+def read(model: WLS) -> Source:
+    """Solve the model's regression afresh, from copies of its data."""
+    design, response, weights = _arrays(model)
+    dropped = np.asarray(getattr(model.data, "missing_row_idx", []), dtype=int)
+    fitted = np.ones(len(response) + len(dropped), dtype=bool)
+    fitted[dropped] = False
+    labels = model.data.row_labels
+    labels = pd.Index(np.flatnonzero(fitted)) if labels is None else labels
+    columns = Columns.of(_frame(model), fitted, labels)
+
+    used = fitted.copy()
+    used[fitted] = counts = weights > 0
+    if not counts.all():
+        design, response, weights = design[counts], response[counts], weights[counts]
+    solution = solve(design, response, weights)
+    names = pd.Index(model.exog_names, tupleize_cols=False)
+    notes = []
+    if left_out := np.count_nonzero(~used):
+        notes.append(f"Rows left out for a missing value or no weight: {left_out:,}.")
+    if solution.redundant.any():
+        notes.append(
+            "Redundant, since the other columns determine it: "
+            f"{listing(names[solution.redundant])}."
+        )
+    nobs, rank = solution.basis.shape
+    kind = "OLS" if isinstance(model, OLS) else "WLS"
+    regression = Regression(
+        **vars(solution),
+        response=response.astype(float),
+        root_weights=np.sqrt(weights),
+        names=names,
+        labels=labels[counts],
+        used=used,
+        about=About(str(model.endog_names), kind, nobs, nobs - rank, tuple(notes)),
+    )
+    return Source(regression, columns)
+
+
+def _arrays(model: WLS) -> tuple[Array, Array, Array]:
+    if model.exog is None:
+        raise ValueError(
+            "The fit has no data, as after remove_data(), or no regressors. Refit it."
+        )
+    if model.endog.ndim != 1:
+        raise ValueError(
+            f"The response has {model.endog.shape[1]} columns. Fit one at a time."
+        )
+    # OLS stores any weights that it was given, though it ignores them.
+    weights = np.ones(len(model.endog)) if isinstance(model, OLS) else model.weights
+    weights = np.array(weights, dtype=float)
+    data = {"response": model.endog, "design": model.exog, "weights": weights}
+    for name, values in data.items():
+        if count := np.count_nonzero(~np.isfinite(values)):
+            raise ValueError(
+                f"Not finite in the {name}: {count} of the values. Look for a log of "
+                'zero or a division by zero; missing="drop" leaves out rows with NaN.'
+            )
+    if (weights < 0).any() or not weights.any():
+        raise ValueError(BAD_WEIGHTS)
+    return model.exog, model.endog, weights
+
+
+def _frame(model: WLS) -> Any:
+    """The formula's data, or else the array form's own regressors."""
+    return getattr(model.data, "frame", model.data.orig_exog)
+
+
+def warn_unless_solved(results: RegressionResults, regression: Regression) -> None:
+    """Warn if the fit's coefficients are not the least-squares ones."""
+    if regression.is_exact:
+        return
+    coordinates = regression.coordinates
+    distance = linalg.norm(coordinates @ (results.params - regression.params))
+    rounding = 1e-14 * norms(coordinates.T) @ np.abs(regression.params)
+    sigma = regression.radius / np.sqrt(regression.df_resid)
+    if distance > 0.01 * sigma + rounding:
+        warnings.warn(
+            "This fit's coefficients are not the least-squares solution for its data. "
+            "statsmodels' solver can lose a column with a large offset or scale, such "
+            "as a timestamp. boxdiag's four methods use the right solution; refit "
+            "with boxdiag.ols or boxdiag.wls to correct params and summary() too.",
+            BoxdiagWarning,
+            stacklevel=3,
+        )

@@ -1,0 +1,276 @@
+"""The four methods, written once for every kind of fit."""
+
+from dataclasses import replace
+from typing import Any
+
+from boxdiag.core.neighbours import Neighbours, find_neighbours
+from boxdiag.core.regression import Regression
+from boxdiag.core.sphere import ALTERNATIVES, Simulation
+from boxdiag.core.validation import Seed, one_of
+from boxdiag.criticism import boxcox, outlier, predictive, ridge, serial
+from boxdiag.criticism.check import ScoreTest
+from boxdiag.estimation import contaminated
+from boxdiag.models.adapter import Source
+
+_OPTIONS = {"boxcox": ["shift"], "ar1": ["order_by", "groups"], "outlier": ["kappa"]}
+
+
+class BoxMethods:
+    """Criticism and robust estimation, after Box (1980).
+
+    References
+    ----------
+    Box, G. E. P. (1980). Sampling and Bayes' inference in scientific modelling and
+    robustness. Journal of the Royal Statistical Society A, 143, 383-430.
+    """
+
+    _source: Source | None = None
+    cov_type: str
+
+    def predictive_check(
+        self,
+        *,
+        checks: predictive.Selection = None,
+        order_by: Any = None,
+        groups: Any = None,
+        n_resamples: int | None = None,
+        rng: Seed = None,
+    ) -> predictive.PredictiveCheck:
+        """Ask whether the residuals call the model into question, in seven ways.
+
+        Parameters
+        ----------
+        checks : str, dict or list of these, optional
+            The rows to use. Names are "boxcox", "ar1", "outlier", "nonadditivity",
+            "heteroscedasticity", "skewness" and "kurtosis", or "all" for the seven,
+            which is the default. A dict maps new names to your own functions of
+            ``(resid, fitted)``, each returning one number, tested on both sides.
+            In a weighted fit, ``resid`` is multiplied by the root of the weights.
+        order_by, groups : str or array_like, optional
+            For the "ar1" row, as in `score_test`.
+        n_resamples : int, optional
+            The number of simulated draws; 9,999 by default.
+        rng : int or numpy.random.Generator, optional
+            By default the same call gives the same table.
+
+        Returns
+        -------
+        PredictiveCheck
+            With the overall `pvalue`. `summary_frame()` has each check's
+            ``statistic``, ``pvalue`` and family-wise ``pvalue_adjusted``.
+
+        Notes
+        -----
+        Under the model ``y* = fitted + sqrt(S) u`` is as likely as the data, for u
+        uniform on the unit sphere of the residual space. All checks are made on the
+        same draws of u. The overall p-value is the share of draws whose p-values
+        have as small a harmonic mean as the data's; a check's adjusted p-value is
+        the share with any p-value as small as its own.
+
+        Examples
+        --------
+        >>> import boxdiag as bd
+        >>> poisons = bd.datasets.load("poisons")
+        >>> res = bd.ols("time ~ C(poison) + C(treat)", poisons).fit()
+        >>> res.predictive_check().pvalue < 0.01
+        True
+        >>> own = {"largest": lambda resid, fitted: abs(resid).max()}
+        >>> len(res.predictive_check(checks=["all", own]).summary_frame())
+        8
+        """
+        return predictive.predictive_check(
+            self._regression(),
+            checks,
+            self._neighbours(order_by, groups),
+            Simulation.of(n_resamples, rng),
+        )
+
+    def score_test(
+        self,
+        kind: str,
+        *,
+        alternative: str = "two-sided",
+        shift: float | None = None,
+        order_by: Any = None,
+        groups: Any = None,
+        kappa: float | None = None,
+        n_resamples: int | None = None,
+        rng: Seed = None,
+    ) -> ScoreTest:
+        """Check the model against one named discrepancy.
+
+        Parameters
+        ----------
+        kind : {"boxcox", "ar1", "outlier"}
+            A power of the response, serial correlation, or one bad row.
+        alternative : {"two-sided", "less", "greater"}
+            "less" means a power below 1, or negative correlation. The outlier test
+            always uses its upper tail.
+        shift : float, optional
+            For "boxcox": added to the response to make it positive; 0 by default.
+        order_by : str or array_like, optional
+            For "ar1": the time of each row, or the name of a column or index level
+            that holds it. By default, row order. A dropped row breaks a pair, and so
+            does a step longer than the commonest in whole numbers or periods.
+        groups : str or array_like, optional
+            For "ar1": the unit of a panel that each row belongs to.
+        kappa : float, optional
+            For "outlier": a bad row's SD over a good row's; 5 by default.
+        n_resamples : int, optional
+            The number of simulated draws; 9,999 by default. "ar1" needs none.
+        rng : int or numpy.random.Generator, optional
+            By default the same call gives the same table.
+
+        Returns
+        -------
+        BoxCoxTest, SerialTest or OutlierTest
+            Each has `score`, `statistic` and `pvalue`.
+
+        Notes
+        -----
+        With residuals e, their variance s^2 on nu degrees of freedom, r = e / s,
+        leverages h and q = 1 - 1 / kappa^2, the scores are::
+
+            boxcox    z'e / s^2,  z = y (1 - log(y / geometric mean))
+            ar1       sum(r[i] r[i + 1])
+            outlier   sum(D[i] / (kappa sqrt(1 - q h[i]))) - n,
+                      D[i] = (1 - q r[i]^2 / (nu (1 - q h[i])))^(-nu / 2)
+
+        Examples
+        --------
+        >>> import boxdiag as bd
+        >>> res = bd.ols("cycles ~ x1 + x2 + x3", bd.datasets.load("wool")).fit()
+        >>> test = res.score_test("boxcox")
+        >>> round(test.lmbda, 3), test.convenient_power
+        (-0.059, 0.0)
+        """
+        one_of("test", kind, _OPTIONS)
+        one_of("alternative", alternative, ALTERNATIVES)
+        every = {"shift": shift, "order_by": order_by, "groups": groups, "kappa": kappa}
+        options = {name: value for name, value in every.items() if value is not None}
+        if stray := [name for name in options if name not in _OPTIONS[kind]]:
+            raise ValueError(
+                f"{stray[0]} does not apply to the {kind!r} test, which takes "
+                f"{' and '.join(_OPTIONS[kind])}. Leave it out."
+            )
+        regression, simulation = self._regression(), Simulation.of(n_resamples, rng)
+        if kind == "boxcox":
+            return boxcox.score_test(regression, alternative, simulation, **options)
+        if kind == "outlier":
+            return outlier.score_test(regression, alternative, simulation, **options)
+        neighbours = self._neighbours(order_by, groups)
+        return serial.score_test(regression, alternative, neighbours)
+
+    def ridge_compatibility(
+        self, gamma: float | None = None
+    ) -> ridge.RidgeCompatibility:
+        """Ask whether the data are compatible with a ridge penalty, and apply it.
+
+        Parameters
+        ----------
+        gamma : float, optional
+            Added to the diagonal of the regressors' correlation matrix; from 0 to
+            infinity. By default the most likely value, on which the table gives no
+            verdict, since the data chose it.
+
+        Returns
+        -------
+        RidgeCompatibility
+            With the F check, `params`, `bse`, `conf_int()`, `gamma_ml`, `gamma_max`
+            and `trace()`.
+
+        Notes
+        -----
+        With Z the regressors centred and scaled to unit length, k their rank and b
+        their least-squares coefficients, this is referred to F(k, nu)::
+
+            b' ((Z'Z)^-1 + I / gamma)^-1 b / (k s^2)
+
+        Examples
+        --------
+        >>> import boxdiag as bd
+        >>> cement = bd.datasets.load("hald_cement")
+        >>> res = bd.ols("y ~ x1 + x2 + x3 + x4", cement).fit()
+        >>> ridge = res.ridge_compatibility(0.05)
+        >>> round(ridge.pvalue, 3), round(ridge.gamma_max, 3)
+        (0.098, 0.069)
+        """
+        return ridge.ridge_compatibility(self._regression(), gamma)
+
+    def robust_posterior(
+        self,
+        eps: float | None = None,
+        kappa: float | None = None,
+        *,
+        contamination: float | None = None,
+        max_bad: int | None = None,
+        rng: Seed = None,
+    ) -> contaminated.RobustPosterior:
+        """Estimate the coefficients, allowing that any row may be bad.
+
+        Parameters
+        ----------
+        eps : float
+            Box's alpha / ((1 - alpha) kappa), where alpha is the chance that a row
+            is bad. 0.01 with kappa = 5 means about one row in twenty.
+        kappa : float, optional
+            A bad row's SD over a good row's; 5 by default.
+        contamination : float, optional
+            alpha itself, in place of `eps`; at most one half.
+        max_bad : int, optional
+            Sum exactly over sets of at most this many bad rows, as Box did. By
+            default all sets count: summed where that is quick, and sampled elsewhere.
+        rng : int or numpy.random.Generator, optional
+            By default the same call gives the same table.
+
+        Returns
+        -------
+        RobustPosterior
+            With `params`, `bse`, `conf_int()`, `prob_bad`, `mcse` and
+            `sensitivity()`.
+
+        Notes
+        -----
+        The priors on the coefficients and log sigma are flat. With W = 1 / kappa^2
+        on a set of b bad rows and 1 elsewhere, the set has weight::
+
+            eps^b |X'WX|^(-1/2) S_W^(-nu / 2)
+
+        and gives a t distribution about its weighted least-squares fit. The
+        posterior is the mixture of these.
+
+        Examples
+        --------
+        >>> import boxdiag as bd
+        >>> res = bd.ols("diff ~ 1", bd.datasets.load("darwin")).fit()
+        >>> post = res.robust_posterior(eps=0.01, kappa=5)
+        >>> print(post.params.round(2).item(), post.prob_bad.round(2).max())
+        24.67 0.43
+        """
+        return contaminated.robust_posterior(
+            self._regression(), eps, kappa, contamination, max_bad, rng
+        )
+
+    def _data(self) -> Source:
+        if self._source is None:
+            raise ValueError("The fit's data were removed by remove_data(). Refit it.")
+        return self._source
+
+    def _regression(self) -> Regression:
+        regression = self._data().diagnosable()
+        if self.cov_type == "nonrobust":
+            return regression
+        note = (
+            f"The fit has {self.cov_type} standard errors, but this table concerns "
+            "the classical model, with independent errors of equal variance."
+        )
+        about = replace(regression.about, notes=(*regression.about.notes, note))
+        return replace(regression, about=about)
+
+    def _neighbours(self, order_by: Any, groups: Any) -> Neighbours:
+        source = self._data()
+        return find_neighbours(
+            source.regression.used,
+            source.columns.get("order_by", order_by),
+            source.columns.get("groups", groups),
+        )

@@ -1,0 +1,1 @@
+"""Numbers and names turned into text, HTML, LaTeX, Markdown and CSV."""

@@ -1,0 +1,64 @@
+"""Numbers and names as the text of a cell or a note."""
+
+import math
+from collections.abc import Sequence
+
+import pandas as pd
+
+MISSING = "n/a"
+
+
+def figure(value: float, within: float = math.inf, decimals: int = 4) -> str:
+    """Print a number of any size, finely enough to resolve an error of `within`."""
+    if math.isnan(value):
+        return MISSING
+    if math.isinf(value) or value == 0:
+        return f"{value + 0.0:.{decimals}f}"
+    size = math.floor(math.log10(abs(value)))
+    places = decimals if size < 3 else 1
+    digits = decimals
+    if 0 < within < math.inf:
+        needed = 2 - math.floor(math.log10(within))
+        places = max(places, needed)
+        digits = min(max(digits, size + needed), 16)
+    if -places < size < 7 and places <= 7:
+        return f"{value:.{places}f}"
+    return f"{value:.{digits - 1}e}"
+
+
+def chance(value: float, bound: bool = False) -> str:
+    """Print a probability, never as zero; with `bound`, as an upper limit."""
+    if math.isnan(value):
+        return MISSING
+    if value < 1e-300:
+        return "<1e-300"
+    return ("<" if bound else "") + f"{value:{'.4f' if value >= 1e-4 else '.1e'}}"
+
+
+def p_equals(value: float, bound: bool = False) -> str:
+    """Print a p-value within a sentence."""
+    text = chance(value, bound)
+    return f"p < {text[1:]}" if text.startswith("<") else f"p = {text}"
+
+
+def listing(items: Sequence[object] | pd.Index, most: int = 10) -> str:
+    """Join the first few items with commas, and count the rest."""
+    shown = ", ".join(map(str, items[:most]))
+    return shown + (f" and {len(items) - most:,} more" if len(items) > most else "")
+
+
+def estimates(params: pd.Series, bse: pd.Series, limits: pd.DataFrame) -> pd.DataFrame:
+    """Set posterior means, SDs and 95% limits side by side."""
+    columns = {"coef": params, "sd": bse, "[0.025": limits[0], "0.975]": limits[1]}
+    return pd.DataFrame(columns)
+
+
+def estimate_rows(frame: pd.DataFrame) -> list[list[str]]:
+    """Print a frame of `estimates`, each row finely enough for its own SD."""
+    rows = [
+        [str(name), *(figure(value, sd) for value in values)]
+        for name, sd, values in zip(
+            frame.index, frame["sd"], frame.to_numpy(), strict=True
+        )
+    ]
+    return [["", *frame.columns], *rows]

@@ -1,0 +1,174 @@
+"""statsmodels' tables, in formats that keep users' names as plain text."""
+
+import csv
+import html
+import io
+import re
+import textwrap
+from collections.abc import Sequence
+
+from statsmodels.iolib import summary, table
+
+WIDTH = 78
+
+_LATEX = str.maketrans(
+    {c: "\\" + c for c in "&%$#_{}"}
+    | {c: "{" + c + "}" for c in "[]*`'"}  # or they join the command or sign before
+    | {
+        "\\": r"\textbackslash{}",
+        "^": r"\textasciicircum{}",
+        "~": r"\textasciitilde{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        '"': r"\texttt{\char34}",
+    }
+)
+
+
+def _latex(text: str) -> str:
+    return re.sub("-(?=-)", "-{}", text.translate(_LATEX))
+
+
+def _markdown(text: str) -> str:
+    return re.sub(r"[\\`*_\[\]<>|&$~#]", r"\\\g<0>", text)
+
+
+def _csv(rows: Sequence[Sequence[str]]) -> str:
+    """Write equal rows, with a quote mark before text that would run as a formula."""
+    formula = re.compile(r"[=+@]|-(?!(\d+\.?\d*(e[-+]\d+)?|inf)$)")
+    width = max(map(len, rows))
+    file = io.StringIO()
+    csv.writer(file, lineterminator="\n").writerows(
+        ["'" + cell if formula.match(cell) else cell for cell in row]
+        + [""] * (width - len(row))
+        for row in rows
+    )
+    return file.getvalue()
+
+
+def _one_line(text: str) -> str:
+    return re.sub(r"[^\S ]", " ", text).strip()
+
+
+class Table(table.SimpleTable):
+    """Rows of text: names on the left, and the first row as headings if `headed`.
+
+    Without headings, the columns are two pairs of a label and its value.
+    """
+
+    def __init__(self, rows: Sequence[Sequence[str]], *, headed: bool = True) -> None:
+        self.cells = [[_one_line(cell) for cell in row] for row in rows]
+        self.headed = headed
+        self.aligns = "l" + "r" * (len(rows[0]) - 1) if headed else "lrlr"
+        super().__init__(
+            self.cells[headed:],
+            self.cells[0] if headed else None,
+            txt_fmt={
+                "data_aligns": self.aligns,
+                "header_align": "r",
+                "table_dec_below": "=",
+                "colsep": "  ",
+            },
+        )
+
+    def widths(self, total: int = 0) -> list[int]:
+        """Column widths that, with their separators, fill `total` characters."""
+        widths = [max(map(len, column)) for column in zip(*self.cells, strict=True)]
+        for _ in range(total - sum(widths) - 2 * (len(widths) - 1)):
+            if self.headed:
+                widths[widths.index(min(widths[1:]), 1)] += 1
+            else:
+                widths[1 if sum(widths[:2]) <= sum(widths[2:]) else 3] += 1
+        return widths
+
+    def as_html(self) -> str:
+        lines = []
+        for i, row in enumerate(self.cells):
+            cells = []
+            for cell, align in zip(row, self.aligns, strict=True):
+                tag = "th" if align == "l" or i < self.headed else "td"
+                style = f"text-align: {'left' if align == 'l' else 'right'}"
+                cells.append(f'<{tag} style="{style}">{html.escape(cell)}</{tag}>')
+            lines.append(f"<tr>{''.join(cells)}</tr>")
+        return "\n".join(['<table class="simpletable">', *lines, "</table>"])
+
+    def as_latex_tabular(self, center: bool = True) -> str:
+        lines = [" & ".join(map(_latex, row)) + r" \\" for row in self.cells]
+        if self.headed:
+            lines.insert(1, r"\midrule")
+        opening = rf"\begin{{tabular}}{{{self.aligns}}}"
+        lines = [opening, r"\toprule", *lines, r"\bottomrule", r"\end{tabular}"]
+        if center:
+            lines = [r"\begin{center}", *lines, r"\end{center}"]
+        return "\n".join(lines)
+
+    def as_markdown(self) -> str:
+        rows = [[_markdown(cell) for cell in row] for row in self.cells]
+        if not self.headed:
+            rows.insert(0, [""] * len(self.aligns))
+        rows.insert(1, [":--" if align == "l" else "--:" for align in self.aligns])
+        return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+    def as_csv(self) -> str:
+        return _csv(self.cells)
+
+
+class Summary(summary.Summary):
+    """A title, a header of two columns, tables and numbered notes."""
+
+    def __init__(self, title: str, tables: list[Table], notes: Sequence[str]) -> None:
+        self.title = title
+        self.tables = tables
+        self.extra_txt = "\n".join(
+            f"[{i}] {_one_line(note)}" for i, note in enumerate(notes, 1)
+        )
+
+    def __repr__(self) -> str:
+        return self.as_text()
+
+    @property
+    def notes(self) -> list[str]:
+        return self.extra_txt.splitlines()
+
+    def as_text(self) -> str:
+        needed = (sum(t.widths()) + 2 * (len(t.aligns) - 1) for t in self.tables)
+        width = max(WIDTH, *needed)
+        lines = [self.title.center(width).rstrip(), "=" * width]
+        for part in self.tables:
+            lines.append(part.as_text(colwidths=part.widths(width), table_dec_above=""))
+        wrapper = textwrap.TextWrapper(
+            WIDTH, subsequent_indent="    ", break_on_hyphens=False
+        )
+        return "\n".join([*lines, "", "Notes:", *map(wrapper.fill, self.notes)])
+
+    def as_html(self) -> str:
+        return "\n".join(
+            [
+                # These classes stop a notebook reading "$" in a name as mathematics.
+                '<div class="boxdiag tex2jax_ignore mathjax_ignore">',
+                f"<p><b>{html.escape(self.title)}</b></p>",
+                *(part.as_html() for part in self.tables),
+                *(f"<p>{html.escape(note)}</p>" for note in self.notes),
+                "</div>",
+            ]
+        )
+
+    def as_latex(self) -> str:
+        return "\n\n".join(
+            [
+                rf"\begin{{center}}\textbf{{{_latex(self.title)}}}\end{{center}}",
+                *(part.as_latex_tabular() for part in self.tables),
+                *(rf"\noindent {_latex(note)}" for note in self.notes),
+            ]
+        )
+
+    def as_markdown(self) -> str:
+        tables = (part.as_markdown() for part in self.tables)
+        return "\n\n".join(
+            [f"**{_markdown(self.title)}**", *tables, *map(_markdown, self.notes)]
+        )
+
+    def as_csv(self) -> str:
+        cells = (row for part in self.tables for row in part.cells)
+        return _csv([[self.title], *cells, *([note] for note in self.notes)])
