@@ -33,7 +33,9 @@ def every_set(y, X, eps, kappa, max_bad=None):
         "cov": cov,
         "cdf": lambda x: weights @ stats.t.cdf(x, nu, means, scales),
         "prob_bad": weights @ np.array(members),
-        "log_bayes_factor": special.logsumexp(logs) - logs[0] - n * np.log1p(eps * kappa),
+        "log_bayes_factor": special.logsumexp(logs)
+        - logs[0]
+        - n * np.log1p(eps * kappa),
     }
 
 

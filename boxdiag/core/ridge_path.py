@@ -43,7 +43,10 @@ class RidgePath:
         steps[varies] = right.T / lengths[:, None]
         # The coefficients that make a constant, whether one column or several do.
         ones = regression.to_params @ regression.constant * self.has_constant
-        ones[np.abs(ones) * norms(regression.coordinates.T) < 1e-9 * norms(regression.constant)] = 0
+        ones[
+            np.abs(ones) * norms(regression.coordinates.T)
+            < 1e-9 * norms(regression.constant)
+        ] = 0
         self._steps = steps - np.outer(ones, regression.means[:-1] @ steps)
         self._centre = ones * regression.means[-1]
         self._centre_unit = ones / np.sqrt(self.total_weight)
@@ -114,7 +117,9 @@ class RidgePath:
 
         def slope(log_gamma: float | Array) -> Array:
             shrinkage = self._shrinkage(np.exp(log_gamma))
-            kept = self._singular**2 / (self._singular**2 + np.exp(log_gamma)[..., None])
+            kept = self._singular**2 / (
+                self._singular**2 + np.exp(log_gamma)[..., None]
+            )
             rise = (shrinkage * kept) @ self._effects**2
             return kept.sum(axis=-1) - df * rise / (1 + shrinkage @ self._effects**2)
 

@@ -26,7 +26,7 @@ class BoxdiagWarning(UserWarning):
 
 
 class NotApplicable(ValueError):
-    """This fit leaves a check undefined, though other checks may be possible."""
+    """The fit leaves a check undefined, though other checks may be possible."""
 
 
 def number(name: str, value: object, low: float, high: float, remedy: str) -> float:

@@ -1,1 +1,1 @@
-"""The predictive half of the model: do the data call it into question?"""
+"""The predictive half of Box's factoring: checks of the model."""

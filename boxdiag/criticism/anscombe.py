@@ -58,8 +58,7 @@ def skewness(regression: Regression) -> Check:
     """The residuals' standardised third moment."""
     return Check(
         lambda directions: np.sqrt(regression.nobs) * _moment(directions, 3),
-        'The residuals are skewed: try score_test("boxcox") and '
-        'score_test("outlier").',
+        'The residuals are skewed: try score_test("boxcox") and score_test("outlier").',
     )
 
 

@@ -83,7 +83,10 @@ class PredictiveCheck(Result):
             *(f"{name}: {why}" for name, why in self._suspects(rows).items()),
             "The overall and adjusted p-values allow for making all these checks.",
             *self._notes,
-            *(f"{k} is not applicable. {why}" for k, why in self.not_applicable.items()),
+            *(
+                f"{k} is not applicable. {why}"
+                for k, why in self.not_applicable.items()
+            ),
         ]
         if self.pvalue > LEVEL:
             notes[0] += (
@@ -154,8 +157,10 @@ def predictive_check(
         pvalue=float(np.clip(overall, own.min(), k * harmonic_mean)),
         not_applicable=left_out,
         _rows=pd.DataFrame(
-            [rows.loc[name].to_dict() if name in rows.index else missing
-             for name in makers],
+            [
+                rows.loc[name].to_dict() if name in rows.index else missing
+                for name in makers
+            ],
             index=list(makers),
         ),
         _notes=(f"ar1: {serial.ROW_ORDER}",)

@@ -7,6 +7,7 @@ the response is the unit vector of residuals, so nothing here has units.
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -15,7 +16,7 @@ from boxdiag.core.arrays import Array, batches, norms
 from boxdiag.core.regression import Regression
 
 # One row for each set, with a True for each of its bad rows.
-Sets = sparse.csr_array
+Sets: TypeAlias = sparse.csr_array
 
 
 @dataclass(frozen=True, eq=False)

@@ -170,7 +170,7 @@ class RobustPosterior(Result):
                 + (
                     f"SD, and {factor:.2g} in the log Bayes factor."
                     if np.isfinite(factor)
-                    else "SD. The posterior has too many modes to find its Bayes factor."
+                    else "SD. There are too many modes to find the Bayes factor."
                 )
             )
         return notes

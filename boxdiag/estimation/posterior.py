@@ -53,7 +53,9 @@ class Posterior:
         mean, squares = self.mixture.components.moments(weights)
         sd = np.sqrt(weights @ squares)
         fit = self.model.regression
-        shift, sd, mcse = (in_units(fit, x) for x in (mean, sd, self.mixture.error.means))
+        shift, sd, mcse = (
+            in_units(fit, x) for x in (mean, sd, self.mixture.error.means)
+        )
         return fit.params + shift, sd, mcse
 
     @property

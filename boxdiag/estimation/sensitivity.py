@@ -58,7 +58,9 @@ class Sensitivity(Result):
         if self.eps_mode == grid[-1] and len(grid) > 1:
             notes.append("The likelihood is still rising: try larger values of eps.")
         if error := np.nanmax(self.mcse / self.bse):
-            notes.append(f"Monte Carlo error: {error:.2%} of an SD at most in any mean.")
+            notes.append(
+                f"Monte Carlo error: {error:.2%} of an SD at most in any mean."
+            )
         title = "Sensitivity to Bad Values"
         return self._summary(title, headline, [*map(self._block, blocks)], notes)
 
@@ -69,7 +71,10 @@ class Sensitivity(Result):
             ["prior P(bad)", *(f"{alpha:.3g}" for alpha in odds / (1 + odds))],
         ]
         for name, means, sds in zip(
-            self.params.index, self.params[grid].values, self.bse[grid].values, strict=True
+            self.params.index,
+            self.params[grid].values,
+            self.bse[grid].values,
+            strict=True,
         ):
             within = self.bse.loc[[name]].min(axis=None)
             rows.append([str(name), *(figure(x, within, decimals=3) for x in means)])
@@ -113,7 +118,9 @@ def sensitivity(
         visit(guess)
 
     index = pd.Index(grid, name="eps")
-    params, bse, mcse = (pd.concat(c, axis=1, keys=index) for c in zip(*columns, strict=True))
+    params, bse, mcse = (
+        pd.concat(c, axis=1, keys=index) for c in zip(*columns, strict=True)
+    )
     logs = pd.Series([curve[eps][0] for eps in grid], index)
     return Sensitivity(
         _about=regression.about,

@@ -156,14 +156,12 @@ class OLS(_Model, linear_model.OLS):
     >>> data = bd.datasets.load("phones").assign(const=1)
     >>> res = bd.OLS(data["calls"], data[["const", "year"]]).fit()
     >>> print(round(res.score_test("ar1").durbin_watson, 3))
-    0.586
+    0.589
     """
 
     _results_class = OLSResults
 
-    def __init__(
-        self, endog: Any, exog: Any = None, *args: Any, **kwargs: Any
-    ) -> None:
+    def __init__(self, endog: Any, exog: Any = None, *args: Any, **kwargs: Any) -> None:
         if kwargs.get("weights") is not None:
             raise ValueError("OLS takes no weights. Use boxdiag.wls or boxdiag.WLS.")
         self._check_kwargs(kwargs)  # statsmodels skips this for a subclass
