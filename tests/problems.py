@@ -1,0 +1,82 @@
+"""The regressions that the tests share."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import boxdiag as bd
+
+ROOT = Path(__file__).parents[1]
+# Data that may not be redistributed. Tests that need them are skipped without them.
+OUTSIDE = ROOT.parent / "shared" / "data" / "outside"
+
+FORMULAS = {
+    "box_behnken": "y ~ (x1 + x2 + x3 + x4)**2 + I(x1**2) + I(x2**2) + I(x3**2)"
+    " + I(x4**2) + C(block, Sum)",
+    "darwin": "diff ~ 1",
+    "hald_cement": "y ~ x1 + x2 + x3 + x4",
+    "hbk": "y ~ x1 + x2 + x3",
+    "phones": "calls ~ year",
+    "poisons": "time ~ C(poison) + C(treat)",
+    "stackloss": "stack_loss ~ air_flow + water_temp + acid_conc",
+    "stars_cyg": "log_light ~ log_te",
+    "wool": "cycles ~ x1 + x2 + x3",
+}
+
+T = np.arange(1, 13)
+E = np.array([0.5, 0.9, 0.4, -0.2, -0.8, -0.6, -0.1, 0.7, 0.3, -0.4, -0.9, 0.2])
+
+
+def bundled(name):
+    """The usual fit to a bundled data set, with its rows numbered from 1."""
+    data = bd.datasets.load(name)
+    return bd.ols(FORMULAS[name], data.set_axis(data.index + 1)).fit()
+
+
+def outside(name):
+    if not OUTSIDE.is_dir():
+        pytest.skip("needs data that are not distributed")
+    return pd.read_csv(OUTSIDE / f"{name}.csv")
+
+
+def trend(**columns):
+    """Twelve rows near a line, labelled by t."""
+    return pd.DataFrame({"t": T, "y": 10 + 2 * T + E} | columns, index=T)
+
+
+def line(**columns):
+    return bd.ols("y ~ t", trend(**columns)).fit()
+
+
+def random_problem(seed, n=20, p=3):
+    """A positive response, and a design whose first column is the constant."""
+    rng = np.random.default_rng(seed)
+    X = np.column_stack([np.ones(n), rng.standard_normal((n, p - 1))])
+    return 30 + X @ rng.standard_normal(p) + rng.standard_normal(n), X
+
+
+def four_tables(res, **serial):
+    """The numbers that the four methods give, as one flat array."""
+    frames = [
+        res.predictive_check(n_resamples=199, **serial).summary_frame(),
+        res.score_test("boxcox", n_resamples=199).summary_frame(),
+        res.score_test("ar1", **serial).summary_frame(),
+        res.score_test("outlier", n_resamples=199).summary_frame(),
+        res.ridge_compatibility(0.1).summary_frame(),
+        res.robust_posterior(0.01).summary_frame(),
+    ]
+    return np.concatenate([frame.to_numpy().ravel() for frame in frames])
+
+
+def every_result(res):
+    posterior = res.robust_posterior(0.01)
+    return [
+        res.predictive_check(),
+        *map(res.score_test, ["boxcox", "ar1", "outlier"]),
+        res.ridge_compatibility(),
+        res.ridge_compatibility(0.1),
+        posterior,
+        posterior.sensitivity(),
+    ]

@@ -1,0 +1,117 @@
+"""Data as users have them give the same answers as clean data."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.formula.api as smf
+from problems import E, T, every_result, four_tables, line, outside, trend
+
+import boxdiag as bd
+
+pytestmark = pytest.mark.filterwarnings("ignore:The design matrix is rank-deficient")
+
+
+def checks(res):
+    return res.predictive_check(n_resamples=999).summary_frame()
+
+
+def test_a_redundant_column_is_named_and_changes_no_check():
+    res = bd.ols("y ~ t + I(2 * t)", trend()).fit()
+    pd.testing.assert_frame_equal(checks(res), checks(line()))
+    for result in every_result(res):
+        assert result.summary().notes[-1].endswith("determine it: I(2 * t).")
+    robust = res.robust_posterior(0.01).params
+    np.testing.assert_allclose(robust, [*line().robust_posterior(0.01).params, np.nan])
+    theirs = smf.ols("y ~ t + I(2 * t)", trend()).fit()
+    np.testing.assert_allclose([res.params, res.bse], [theirs.params, theirs.bse])
+
+
+def test_a_timestamp_loses_no_digits():
+    data = trend(t=T + 1.7e9)
+    res = bd.ols("y ~ t", data).fit()
+    assert res.params["t"] == pytest.approx(1.938462, abs=5e-7)
+    pd.testing.assert_frame_equal(checks(res), checks(line()))
+    with pytest.warns(bd.BoxdiagWarning, match="not the least-squares solution"):
+        res = bd.diagnose(smf.ols("y ~ t", data).fit())
+    pd.testing.assert_frame_equal(checks(res), checks(line()))
+
+
+@pytest.mark.parametrize(
+    ("name", "degree", "digits"),
+    [("longley", 0, 10), ("norris", 1, 10), ("pontius", 2, 10), ("filip", 10, 7)]
+    + [(f"wampler{i}", 5, 5) for i in range(1, 6)],
+)
+def test_nist_certified_coefficients(name, degree, digits):
+    data, certified = outside(f"nist/{name}"), outside("nist/certified_coefficients")
+    y = data.pop("y")
+    X = np.c_[np.ones(len(y)), data]
+    if degree:
+        X = X[:, 1:] ** np.arange(degree + 1)
+    expected = certified.query("dataset == @name")["estimate"]
+    np.testing.assert_allclose(bd.OLS(y, X).fit().params, expected, 10.0**-digits)
+
+
+def test_a_weight_of_zero_is_a_missing_response():
+    weights = np.where(T == 4, 0, T)
+    blank = bd.wls("y ~ t", trend(y=trend()["y"].where(T != 4)), weights=T).fit()
+    ours = bd.wls("y ~ t", trend(), weights=weights).fit()
+    theirs = bd.diagnose(smf.wls("y ~ t", trend(), weights=weights).fit())
+    np.testing.assert_allclose(ours.bse, blank.bse)
+    for res in (ours, theirs):
+        np.testing.assert_allclose(four_tables(res), four_tables(blank))
+        assert list(res.robust_posterior(0.01).prob_bad.index) == list(T[T != 4])
+
+
+def test_weights_given_to_ols_are_not_used():
+    with pytest.warns(Warning, match="Weights are not supported"):
+        fit = smf.ols("y ~ t", trend(), weights=T).fit()
+    np.testing.assert_allclose(four_tables(bd.diagnose(fit)), four_tables(line()))
+
+
+def test_nullable_columns():
+    data = trend(y=trend()["y"].where(T != 4), odd=T % 2 == 1, g=list("aab" * 4))
+    nullable = data.convert_dtypes()
+    fits = [bd.ols("y ~ t + odd + g", frame).fit() for frame in (nullable, data)]
+    np.testing.assert_allclose(*(four_tables(res, order_by="t") for res in fits))
+    assert nullable["y"].dtype == "Float64"
+
+
+def test_a_collinear_design_in_single_precision():
+    x = np.random.default_rng(0).random((12, 2), dtype=np.float32)
+    res = bd.OLS(E, np.column_stack([x, x.sum(axis=1)])).fit()
+    assert res.df_resid == 10
+
+
+def test_an_implicit_constant_counts():
+    data = trend(g=list("abc" * 4))
+    explicit, implicit = (
+        bd.ols(formula, data).fit() for formula in ("y ~ g + t", "y ~ 0 + g + t")
+    )
+    pd.testing.assert_frame_equal(checks(implicit), checks(explicit))
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        pd.Index(list("aabbccddeeff")),
+        pd.date_range("2020", periods=12),
+        pd.MultiIndex.from_product([list("xyz"), range(4)]),
+    ],
+)
+def test_rows_keep_their_labels(labels):
+    data = trend(y=np.where(T == 2, np.nan, 10 + 2 * T + E + 9 * (T == 7)))
+    res = bd.ols("y ~ t", data.set_axis(labels)).fit()
+    expected = four_tables(bd.ols("y ~ t", data).fit())
+    np.testing.assert_allclose(four_tables(res, order_by="t"), expected)
+    for chances in (
+        res.score_test("outlier").observations["prob_bad"],
+        res.robust_posterior(0.01).prob_bad,
+    ):
+        assert chances.index.equals(labels.delete(1))
+        assert chances.idxmax() == labels[6]
+
+
+def test_rows_of_arrays_keep_their_positions():
+    y = np.where(T == 2, np.nan, E + 9 * (T == 7))
+    res = bd.OLS(y, np.vander(T, 2), missing="drop").fit()
+    assert res.robust_posterior(0.01).prob_bad.idxmax() == 6

@@ -1,0 +1,25 @@
+import ast
+
+import pytest
+from problems import ROOT
+
+# What each layer may not import. Tables know no statistics, and only models and
+# tables know statsmodels.
+ABOVE = {
+    "tables": ["core", "criticism", "estimation", "models"],
+    "core": ["criticism", "estimation", "models", "statsmodels"],
+    "criticism": ["estimation", "models", "statsmodels"],
+    "estimation": ["criticism", "models", "statsmodels"],
+}
+
+
+@pytest.mark.parametrize("layer", ABOVE)
+def test_imports_run_downwards(layer):
+    imported = set()
+    for path in (ROOT / "boxdiag" / layer).glob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                names = [getattr(node, "module", ""), *(a.name for a in node.names)]
+                imported.update(".".join(names).split("."))
+    assert "boxdiag" in imported
+    assert not imported & set(ABOVE[layer])

@@ -1,0 +1,97 @@
+"""Units, row order and parametrisation change nothing that they should not."""
+
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+from problems import random_problem
+
+import boxdiag as bd
+
+seeds = st.integers(0, 10**6)
+units = st.integers(-100, 100).map(lambda k: 3.0 * 10.0**k)
+problems = st.builds(random_problem, seeds, st.integers(8, 12), st.integers(2, 4))
+
+
+def unit_free(res, **serial):
+    """All that is said of the residuals."""
+    outlier = res.score_test("outlier", n_resamples=99)
+    post, ar1 = res.robust_posterior(0.01), res.score_test("ar1", **serial)
+    check = res.predictive_check(n_resamples=99, **serial)
+    return [
+        *check.summary_frame().to_numpy().ravel(),
+        *np.sort(outlier.observations.drop(columns="log_cpo"), axis=0).ravel(),
+        *np.sort(post.prob_bad),
+        check.pvalue,
+        ar1.durbin_watson_pvalue,
+        post.log_bayes_factor,
+        res.score_test("boxcox", n_resamples=1).lmbda_sd,
+    ]
+
+
+def estimates(res):
+    results = res.ridge_compatibility(0.1), res.robust_posterior(0.01)
+    return np.hstack([result.summary_frame() for result in results])
+
+
+def assert_same(a, b):
+    np.testing.assert_allclose(a, b, rtol=1e-5, atol=1e-9)
+
+
+@given(problems, units, units, units)
+def test_units(problem, y_unit, x_unit, weight):
+    y, X = problem
+    x_units = np.r_[1, x_unit, np.ones(X.shape[1] - 2)]
+    res, scaled = bd.OLS(y, X).fit(), bd.WLS(y * y_unit, X * x_units, weight).fit()
+    assert_same(unit_free(scaled), unit_free(res))
+    assert_same(estimates(scaled) / y_unit * x_units[:, None], estimates(res))
+    gammas = (fit.ridge_compatibility() for fit in (scaled, res))
+    assert_same(*([ridge.gamma_ml, ridge.gamma_max] for ridge in gammas))
+
+
+@given(problems, seeds)
+def test_row_order(problem, seed):
+    y, X = problem
+    order = np.random.default_rng(seed).permutation(len(y))
+    res, shuffled = bd.OLS(y, X).fit(), bd.OLS(y[order], X[order]).fit()
+    assert_same(unit_free(shuffled, order_by=order), unit_free(res))
+    assert_same(estimates(shuffled), estimates(res))
+
+
+@given(problems, seeds)
+def test_reparametrisation(problem, seed):
+    y, X = problem
+    mix = np.random.default_rng(seed).standard_normal((X.shape[1],) * 2)
+    res, mixed = bd.OLS(y, X).fit(), bd.OLS(y, X @ mix).fit()
+    assert_same(unit_free(mixed), unit_free(res))
+    post, other = res.robust_posterior(0.01), mixed.robust_posterior(0.01)
+    assert_same(mix @ other.params, post.params)
+    assert_same(mix @ other.cov_params() @ mix.T, post.cov_params())
+
+
+@given(problems, st.floats(-1e4, 1e4))
+def test_adding_signal_only_moves_the_robust_means(problem, slope):
+    y, X = problem
+    post = bd.OLS(y, X).fit().robust_posterior(0.01)
+    moved = bd.OLS(y + slope * X.sum(axis=1), X).fit().robust_posterior(0.01)
+    assert_same(moved.conf_int() - slope, post.conf_int())
+    assert_same(moved.prob_bad, post.prob_bad)
+
+
+@given(problems, seeds)
+def test_weights_are_a_whitening(problem, seed):
+    y, X = problem
+    root = np.random.default_rng(seed).lognormal(size=len(y))
+    fits = bd.WLS(y, X, root**2).fit(), bd.OLS(y * root, X * root[:, None]).fit()
+    for call in (
+        lambda res: res.robust_posterior(0.01),
+        lambda res: res.predictive_check(checks=["ar1", "outlier"], n_resamples=99),
+    ):
+        assert_same(*(call(res).summary_frame() for res in fits))
+
+
+@given(problems)
+def test_adjusting_never_makes_a_pvalue_smaller(problem):
+    check = bd.OLS(*problem).fit().predictive_check(n_resamples=99)
+    rows = check.summary_frame()
+    assert rows["pvalue_adjusted"].between(rows["pvalue"], 1).all()
+    assert rows["pvalue"].min() <= check.pvalue <= 1

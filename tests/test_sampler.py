@@ -1,0 +1,112 @@
+"""The contaminated normal where it is sampled, against exact answers."""
+
+import json
+
+import numpy as np
+import oracles
+import pytest
+from problems import ROOT, bundled, random_problem
+
+import boxdiag as bd
+from boxdiag.estimation import sampler
+
+# Sums over all 2^n sets of bad rows, by a separate program.
+EXACT = json.loads((ROOT / "tests/data/exact_posteriors.json").read_text())
+
+
+def assert_close(post, exact):
+    np.testing.assert_allclose(
+        (post.params - exact["mean"]) / exact["sd"], 0, atol=0.04
+    )
+    np.testing.assert_allclose(post.bse, exact["sd"], rtol=0.04)
+    np.testing.assert_allclose(post.prob_bad, exact["prob_bad"], atol=0.02)
+
+
+@pytest.mark.parametrize("exact", EXACT, ids=lambda c: f"{c['data']}-{c['eps']}")
+def test_ten_seeds_find_the_exact_posterior(exact):
+    res, errors, stated = bundled(exact["data"]), [], []
+    for seed in range(10):
+        post = res.robust_posterior(exact["eps"], exact["kappa"], rng=seed)
+        assert_close(post, exact)
+        assert post.log_bayes_factor == pytest.approx(
+            exact["log_bayes_factor"], abs=0.02
+        )
+        errors.append((post.params - exact["mean"]) / post.bse)
+        stated.append(post.mcse / post.bse)
+    # The stated Monte Carlo error is the real one, to within what ten seeds can show.
+    real, stated = np.linalg.norm(errors), np.linalg.norm(stated)
+    assert stated / 3 <= real <= 2 * stated + 1e-7
+
+
+def test_the_full_table_1():
+    table = bundled("box_behnken").robust_posterior(0.01).sensitivity()
+    eps = [0, 0.001, 0.01, 0.02]
+    means, sds = [0.950, -0.4545, -0.4649, -0.3805], [0.813, 0.9533, 0.9611, 1.0234]
+    np.testing.assert_allclose(table.params.loc["x1:x4", eps], means, atol=0.01)
+    np.testing.assert_allclose(table.bse.loc["x1:x4", eps], sds, atol=0.01)
+    assert table.eps_mode == pytest.approx(0.0148, abs=3e-4)
+
+
+def by_quadrature(y, X, eps, kappa, reach):
+    """The posterior of a line, on a grid around the fit's `reach` in each direction."""
+    axes = [np.linspace(low, high, 70) for low, high in reach]
+    return oracles.on_a_grid(y, X, eps, kappa, axes, np.geomspace(0.2, 4, 70))
+
+
+def test_a_masked_cluster_gives_two_modes():
+    y, X = random_problem(0, n=50, p=2)
+    X[:4, 1], y = 4, y - X @ np.linalg.lstsq(X, y)[0]
+    y[:4] -= 6
+    exact = by_quadrature(y, X, 0.005, 10, [(-1.5, 1.5), (-2, 1)])
+    assert 0.1 < exact["prob_bad"][0] < 0.95
+    assert_close(bd.OLS(y, X).fit().robust_posterior(0.005, 10), exact)
+
+
+def test_a_thousand_rows():
+    y, X = random_problem(1, n=1000, p=1)
+    y[:80] += 5 * np.random.default_rng(0).standard_normal(80)
+    centre = np.median(y)
+    axes = [np.linspace(centre - 0.3, centre + 0.3, 80)]
+    exact = oracles.on_a_grid(y, X, 0.01, 5, axes, np.geomspace(0.8, 1.3, 80))
+    post = bd.OLS(y, X).fit().robust_posterior(0.01)
+    assert_close(post, exact)
+    assert post.log_bayes_factor == pytest.approx(exact["log_bayes_factor"], abs=0.05)
+
+
+def groups(count, size, bad):
+    y = np.random.default_rng(0).standard_normal((count, size))
+    y[:bad, 0] += 12
+    return y, bd.OLS(y.ravel(), np.repeat(np.eye(count), size, axis=0)).fit()
+
+
+@pytest.mark.parametrize(("count", "size"), [(12, 2), (15, 3)])
+def test_small_groups_where_either_row_may_be_the_bad_one(count, size):
+    y, res = groups(count, size, bad=2)
+    assert_close(res.robust_posterior(0.005, 10), oracles.one_way(y, 0.005, 10))
+
+
+def test_chains_alone_are_right_too(monkeypatch):
+    monkeypatch.setattr(sampler, "_ATTEMPTS", 1)
+    monkeypatch.setattr(
+        sampler.Sample, "out_of_reach", lambda _, sets, __: np.ones(sets.shape[0], bool)
+    )
+    y, res = groups(10, 2, bad=2)
+    post = res.robust_posterior(0.005, 10)
+    assert "chains" in post.method
+    assert_close(post, oracles.one_way(y, 0.005, 10))
+
+
+def test_a_poor_answer_is_not_passed_off_as_good(monkeypatch):
+    monkeypatch.setattr(sampler, "GOOD_ERROR", 1e-9)
+    monkeypatch.setattr(sampler, "_MAX_ROUNDS", 1)
+    with pytest.warns(bd.BoxdiagWarning, match="Monte Carlo error"):
+        bundled("phones").robust_posterior(0.01)
+
+
+def test_the_same_call_gives_the_same_table():
+    res = bundled("phones")
+    first = res.robust_posterior(0.01)
+    assert first.method.startswith("sampled")
+    assert "Monte Carlo error" in first.as_text()
+    assert first.params.equals(res.robust_posterior(0.01).params)
+    assert not first.params.equals(res.robust_posterior(0.01, rng=1).params)

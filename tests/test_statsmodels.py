@@ -1,0 +1,164 @@
+"""Our fits are still statsmodels' fits."""
+
+import pickle
+import subprocess
+import sys
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+import statsmodels.formula.api as smf
+from problems import FORMULAS, E, T, bundled, every_result, four_tables, trend
+from statsmodels.iolib.summary2 import summary_col
+from statsmodels.regression.linear_model import RegressionResultsWrapper
+
+import boxdiag as bd
+
+DATA, FORMULA = bd.datasets.load("poisons"), FORMULAS["poisons"]
+WEIGHTS = np.linspace(1, 3, len(DATA))
+
+
+@pytest.fixture(params=["ols", "wls", "diagnose", "HC3", "cluster"])
+def ours_and_theirs(request):
+    cluster = {"cov_type": "cluster", "cov_kwds": {"groups": DATA.index // 4}}
+    options = {"HC3": {"cov_type": "HC3"}, "cluster": cluster}.get(request.param, {})
+    if request.param == "wls":
+        return [api.wls(FORMULA, DATA, weights=WEIGHTS).fit() for api in (bd, smf)]
+    theirs = smf.ols(FORMULA, DATA).fit(**options)
+    if request.param == "diagnose":
+        return bd.diagnose(theirs), theirs
+    return bd.ols(FORMULA, DATA).fit(**options), theirs
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda res: res.conf_int(),
+        lambda res: res.cov_params(),
+        lambda res: [res.aic, res.rsquared_adj, res.fvalue, res.condition_number],
+        lambda res: sm.stats.anova_lm(res, typ=2),
+        lambda res: res.t_test("C(poison)[T.2] = 0.1").summary_frame(),
+        lambda res: res.get_prediction(DATA.head(), weights=1).summary_frame(),
+        lambda res: res.get_robustcov_results("HAC", maxlags=2).bse,
+    ],
+)
+def test_the_same_numbers(ours_and_theirs, use):
+    ours, theirs = map(use, ours_and_theirs)
+    assert type(ours) is type(theirs)
+    np.testing.assert_allclose(ours, theirs, rtol=1e-8, atol=1e-12)
+
+
+def test_the_same_summaries(ours_and_theirs):
+    ours, theirs = ours_and_theirs
+    assert isinstance(ours, RegressionResultsWrapper)
+    assert ours.summary().tables[0].title == theirs.summary().tables[0].title
+    assert str(ours.summary().tables[2]) == str(theirs.summary().tables[2])
+    assert str(summary_col([ours], stars=True)) == str(
+        summary_col([theirs], stars=True)
+    )
+    assert "predictive_check" in dir(ours)
+
+
+def test_influence_and_nested_anova():
+    ours, theirs = (api.ols(FORMULA, DATA).fit() for api in (bd, smf))
+    pd.testing.assert_frame_equal(ours.outlier_test(), theirs.outlier_test())
+    small = smf.ols("time ~ C(treat)", DATA).fit()
+    pd.testing.assert_frame_equal(
+        *(sm.stats.anova_lm(small, f) for f in (ours, theirs))
+    )
+
+
+def test_formulas_see_the_callers_names():
+    def halve(x):
+        return x / 2
+
+    for res in [bd.ols("y ~ halve(t)", trend()), bd.wls("y ~ halve(t)", trend())]:
+        slope = res.fit().params["halve(t)"]
+        assert slope == pytest.approx(2 * np.polyfit(T, trend()["y"], 1)[0])
+
+    def fit(formula):
+        return bd.ols(formula, trend(), eval_env=2).fit()
+
+    assert fit("y ~ halve(t)").predict({"t": [0]})[0] == pytest.approx(10.4)
+
+
+def test_every_way_in_gives_the_same_tables():
+    y, X = trend()["y"], sm.add_constant(trend()["t"])
+    expected = four_tables(bd.ols("y ~ t", trend()).fit())
+    for res in [
+        bd.OLS(y, X).fit(method="qr"),
+        bd.OLS(y.to_numpy(), X.to_numpy(int)).fit(),
+        bd.OLS(y, X.astype("float32")).fit(),
+        bd.WLS(y, X, weights=7).fit(),
+        bd.diagnose(sm.OLS(y, X).fit()),
+        bd.diagnose(bd.diagnose(smf.wls("y ~ t", trend()).fit())),
+        bd.diagnose(sm.OLS(y, X).fit().get_robustcov_results()),
+        bd.OLS(y, X).fit().get_robustcov_results(),
+    ]:
+        np.testing.assert_allclose(four_tables(res), expected, 1e-6)
+
+
+def test_robust_errors_get_a_note():
+    res = bd.ols("y ~ t", trend()).fit(cov_type="HC3")
+    for result in every_result(res):
+        assert "classical model" in result.summary().notes[-1]
+
+
+def test_the_users_fit_and_data_are_left_alone():
+    data = trend()
+    fit = smf.ols("y ~ t", data).fit()
+    before = pickle.dumps((data, fit.model.exog, fit.model.endog, fit.params))
+    cached = dict(fit._results._cache)
+    res = bd.diagnose(fit)
+    every_result(res), res.summary()
+    assert pickle.dumps((data, fit.model.exog, fit.model.endog, fit.params)) == before
+    assert fit._results._cache.keys() == cached.keys()
+    assert not hasattr(fit, "score_test")
+
+
+def test_later_edits_to_the_data_change_nothing():
+    y, data = 10 + 2 * T + E, trend()
+    fits = bd.OLS(y, sm.add_constant(T)).fit(), bd.ols("y ~ t", data).fit()
+    expected = four_tables(fits[0])
+    y[:] = 0
+    data.sort_values("t", ascending=False, inplace=True)
+    data.loc[3, "t"] = 99
+    np.testing.assert_allclose(four_tables(fits[0]), expected)
+    np.testing.assert_allclose(four_tables(fits[1], order_by="t"), expected)
+
+
+def test_results_pickle_with_no_trace_of_the_formula():
+    def local(x):
+        return x
+
+    results = every_result(bd.ols("y ~ local(t)", trend()).fit())
+    script = "import pickle, sys; print(pickle.load(sys.stdin.buffer))"
+    child = subprocess.run(
+        [sys.executable, "-c", script], input=pickle.dumps(results), capture_output=True
+    )
+    assert child.stdout.decode().splitlines() == str(results).splitlines()
+
+
+def test_an_unpickled_fit_or_posterior_still_works():
+    res = bundled("darwin")
+    again = pickle.loads(pickle.dumps(res))
+    np.testing.assert_array_equal(four_tables(again), four_tables(res))
+    post = res.robust_posterior(0.01)
+    again = pickle.loads(pickle.dumps(post))
+    assert again.sensitivity([0.02]).as_text() == post.sensitivity([0.02]).as_text()
+
+
+def test_remove_data_removes_ours_too():
+    rng = np.random.default_rng(0)
+    res = bd.OLS(rng.random(5000), rng.random((5000, 2))).fit()
+    res.remove_data()
+    assert len(pickle.dumps(res)) < 20_000
+
+
+def test_a_misspelt_keyword_is_not_ignored():
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        bd.wls("y ~ t", trend(), weigths=T)
+    assert "weigths" in str(caught[0].message)

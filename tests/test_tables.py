@@ -1,0 +1,127 @@
+import csv
+import html
+import io
+import re
+import shutil
+import subprocess
+from xml.etree import ElementTree
+
+import numpy as np
+import pandas as pd
+import pytest
+from problems import bundled, every_result, line, random_problem, trend
+from statsmodels.iolib.summary import Summary
+
+import boxdiag as bd
+from boxdiag.tables.cells import chance, figure
+
+NAMES = [
+    "cost_%",
+    "R&D",
+    "c#d^2",
+    "e{f}~",
+    "<b>x",
+    "c,d",
+    "a|b",
+    "=1+1",
+    "größe",
+    "[\\",
+]
+
+
+@pytest.fixture(scope="module")
+def results():
+    return every_result(bundled("stackloss"))
+
+
+@pytest.fixture(scope="module")
+def oddly_named():
+    y, X = random_problem(0, n=30, p=len(NAMES))
+    y[0] += 50
+    labels = ["<i>$row_1$", *range(29)]
+    y, X = pd.Series(y, labels, name="@y&z"), pd.DataFrame(X, labels, NAMES)
+    return bd.OLS(y, X).fit().robust_posterior(0.01, max_bad=1)
+
+
+def test_results_print_as_statsmodels_tables(results):
+    for result in results:
+        assert isinstance(result.summary(), Summary)
+        assert str(result) == repr(result) == str(result.summary())
+        assert result._repr_html_() == result.summary()._repr_html_()
+        text = result.as_text()
+        assert max(map(len, text.splitlines())) == 78
+        assert re.search(rf"Method: +{result.method}", text)
+        assert not re.search(r"reject|prove|\bnan\b", text, re.IGNORECASE)
+
+
+def test_notes_name_a_call_to_try_next(results):
+    for result in results:
+        assert re.search(r"\w\(.*\)", " ".join(result.summary().notes[:2]))
+
+
+def test_every_format_has_the_same_numbers(results):
+    for result in results:
+        formats = ["as_text", "as_html", "as_latex", "as_markdown", "as_csv"]
+        found = [re.findall(r"-?\d+\.\d+", getattr(result, f)()) for f in formats]
+        assert found[0]
+        assert all(numbers == found[0] for numbers in found)
+
+
+def test_the_body_is_the_frame_rounded(results):
+    for result in results[4:7]:
+        body = np.array(result.summary().tables[1].cells)[1:, 1:].astype(float)
+        np.testing.assert_allclose(body, result.summary_frame(), atol=5e-5)
+
+
+def test_names_in_html(oddly_named):
+    page = ElementTree.fromstring(oddly_named.as_html())
+    assert {*NAMES, "@y&z"} <= {element.text for element in page.iter()}
+    assert html.escape("<i>$row_1$") in oddly_named.as_html()
+
+
+def test_names_in_csv(oddly_named):
+    rows = list(csv.reader(io.StringIO(oddly_named.as_csv())))
+    assert len({len(row) for row in rows}) == 1
+    cells = {cell for row in rows for cell in row}
+    assert {name.replace("=", "'=") for name in NAMES} <= cells
+    assert not [cell for cell in cells if cell.startswith(("=", "@", "+", "'-"))]
+    assert any(cell.startswith("-") for cell in cells)
+
+
+def test_names_in_markdown(oddly_named):
+    body = oddly_named.as_markdown().split("\n\n")[2].splitlines()[2:]
+    rows = [row[2:-2].split(" | ") for row in body]
+    assert [re.sub(r"\\(.)", r"\1", row[0]) for row in rows] == NAMES
+    assert not re.search(r"[<|&_~\[]", "".join(re.sub(r"\\.", "", r[0]) for r in rows))
+
+
+def test_names_in_latex(oddly_named):
+    latex = oddly_named.as_latex()
+    for name in [r"cost\_\%", r"R\&D", r"e\{f\}\textasciitilde{}", r"\$row\_1\$"]:
+        assert name in latex
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+def test_latex_compiles(results, oddly_named, tmp_path):
+    body = "\n\n".join(result.as_latex() for result in [*results, oddly_named])
+    preamble = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
+    (tmp_path / "a.tex").write_text(preamble + body + r"\end{document}", "utf-8")
+    command = ["pdflatex", "-interaction=nonstopmode", "a.tex"]
+    assert subprocess.run(command, cwd=tmp_path, capture_output=True).returncode == 0
+
+
+@pytest.mark.parametrize("unit", [1e-150, 1e-9, 1e-4, 1e6, 1e150])
+def test_estimates_keep_their_meaning_in_any_units(unit):
+    ridge = line(y=(trend()["y"] + 1e5) * unit).ridge_compatibility(0.01)
+    body = np.array(ridge.summary().tables[1].cells)[1:, 1:].astype(float)
+    errors = (body - ridge.summary_frame()).div(ridge.bse, axis=0)
+    np.testing.assert_allclose(errors, 0, atol=0.01)
+
+
+def test_nothing_small_prints_as_zero():
+    assert [figure(x) for x in (0, 4e-5, -1e-20)] == [
+        "0.0000",
+        "4.000e-05",
+        "-1.000e-20",
+    ]
+    assert [chance(p) for p in (0.5, 4e-5, 0)] == ["0.5000", "4.0e-05", "<1e-300"]
