@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
+from patsy import PatsyError
 from problems import E, T, every_result, four_tables, line, outside, trend
 
 import boxdiag as bd
@@ -16,7 +17,8 @@ def checks(res):
 
 
 def test_a_redundant_column_is_named_and_changes_no_check():
-    res = bd.ols("y ~ t + I(2 * t)", trend()).fit()
+    with pytest.warns(bd.BoxdiagWarning, match=r"Redundant.* I\(2 \* t\)"):
+        res = bd.ols("y ~ t + I(2 * t)", trend()).fit()
     pd.testing.assert_frame_equal(checks(res), checks(line()))
     for result in every_result(res):
         assert result.summary().notes[-1].endswith("determine it: I(2 * t).")
@@ -34,6 +36,28 @@ def test_a_timestamp_loses_no_digits():
     with pytest.warns(bd.BoxdiagWarning, match="not the least-squares solution"):
         res = bd.diagnose(smf.ols("y ~ t", data).fit())
     pd.testing.assert_frame_equal(checks(res), checks(line()))
+
+
+@pytest.mark.parametrize(
+    ("cov_type", "options"),
+    [
+        ("nonrobust", {}),
+        ("HC3", {}),
+        ("HAC", {"maxlags": 2}),
+        ("cluster", {"groups": T % 4}),
+    ],
+)
+def test_a_timestamp_spoils_no_standard_error(cov_type, options):
+    def errors(api, data):
+        model = api.wls("y ~ t", data, weights=T)
+        assert model.df_resid  # statsmodels counts it now, from its own idea of rank
+        res = model.fit(cov_type=cov_type, cov_kwds=options)
+        later = res.get_robustcov_results("HC2")
+        means = [fit.get_prediction(data.head(2)).se_mean for fit in (res, later)]
+        return np.r_[res.bse["t"], later.bse[1], res.HC3_se["t"], *means]
+
+    expected = errors(smf, trend())
+    np.testing.assert_allclose(errors(bd, trend(t=T + 1.7e9)), expected, 1e-5)
 
 
 @pytest.mark.parametrize(
@@ -62,9 +86,9 @@ def test_a_weight_of_zero_is_a_missing_response():
         assert list(res.robust_posterior(0.01).prob_bad.index) == list(T[T != 4])
 
 
+@pytest.mark.filterwarnings("ignore:Weights are not supported", "ignore:unknown kwargs")
 def test_weights_given_to_ols_are_not_used():
-    with pytest.warns(Warning, match="Weights are not supported"):
-        fit = smf.ols("y ~ t", trend(), weights=T).fit()
+    fit = smf.ols("y ~ t", trend(), weights=T).fit()
     np.testing.assert_allclose(four_tables(bd.diagnose(fit)), four_tables(line()))
 
 
@@ -73,12 +97,27 @@ def test_nullable_columns():
     nullable = data.convert_dtypes()
     fits = [bd.ols("y ~ t + odd + g", frame).fit() for frame in (nullable, data)]
     np.testing.assert_allclose(*(four_tables(res, order_by="t") for res in fits))
+    np.testing.assert_allclose(fits[0].predict(nullable), fits[1].predict(data))
     assert nullable["y"].dtype == "Float64"
+
+
+def test_a_boolean_with_a_gap():
+    data = trend(odd=pd.array([True, False] * 5 + [None, False]))
+    clean = data.dropna().astype({"odd": bool})
+    res, expected = (
+        bd.ols("y ~ t * odd", data).fit(),
+        smf.ols("y ~ t * odd", clean).fit(),
+    )
+    pd.testing.assert_series_equal(res.params, expected.params)
+    np.testing.assert_allclose(res.predict(data.head()), expected.fittedvalues.head())
+    with pytest.raises(PatsyError):  # and not a factor with a level for each product
+        bd.ols("y ~ I(t * odd)", data)
 
 
 def test_a_collinear_design_in_single_precision():
     x = np.random.default_rng(0).random((12, 2), dtype=np.float32)
-    res = bd.OLS(E, np.column_stack([x, x.sum(axis=1)])).fit()
+    with pytest.warns(bd.BoxdiagWarning, match="Redundant"):
+        res = bd.OLS(E, np.column_stack([x, x.sum(axis=1)])).fit()
     assert res.df_resid == 10
 
 

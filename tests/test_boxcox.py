@@ -98,3 +98,8 @@ def test_a_response_that_is_not_positive_needs_a_shift():
     check = res.predictive_check()
     assert list(check.not_applicable) == ["boxcox"]
     assert check.summary_frame().drop("boxcox").notna().all(axis=None)
+
+
+def test_too_few_draws_give_no_all_clear():
+    test = bundled("poisons").score_test("boxcox", n_resamples=19)
+    assert "too few draws" in test.summary().notes[0]

@@ -150,6 +150,10 @@ def test_other_kinds_of_fit(make):
         (lambda: bd.OLS(np.c_[E, E], T).fit(), "2 columns. Fit one at a time"),
         (lambda: bd.WLS(E, T, weights=E), "Weights cannot be negative"),
         (lambda: bd.ols("y ~ t", trend(), weights=T), "Use boxdiag.wls"),
+        (lambda: bd.wls("y ~ t", trend(), weights="w"), "'w' names no column"),
+        (lambda: bd.wls("y ~ t", trend(), weights=None), "some must be positive"),
+        (lambda: bd.ols("y ~ t", trend(y=NAN)), "No rows are left"),
+        (lambda: bd.OLS(E), "pass a column of ones"),
         (lambda: bd.datasets.load("iris"), "Use: box_behnken"),
     ],
 )

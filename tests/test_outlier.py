@@ -10,7 +10,7 @@ import boxdiag as bd
 
 def test_darwin():
     test = bundled("darwin").score_test("outlier")
-    assert test.D == pytest.approx(59.0476, abs=5e-5)
+    assert round(test.D, 4) == 59.0476
     assert test.score == pytest.approx(-2.79341, abs=5e-6)
     assert test.statistic == pytest.approx(-0.206074, abs=5e-7)
     assert test.pvalue == pytest.approx(0.137, abs=0.01)
@@ -108,7 +108,7 @@ def test_d_may_overflow_but_not_the_statistic():
     y, X = random_problem(4, n=2000)
     y[7] += 1e4
     test = bd.OLS(y, X).fit().score_test("outlier", n_resamples=99)
-    assert test.D == np.inf
+    assert np.isposinf(test.D)
     assert 709 < test.statistic < test.log_D < np.inf
     assert test.observations["prob_bad"][7] == 1
     assert "inf" not in test.as_text()

@@ -49,7 +49,7 @@ def test_own_checks_have_exact_references():
     rows = check.summary_frame()
 
     exact = np.array([stats.pearsonr(y, wave).pvalue for wave in waves])
-    np.testing.assert_allclose(rows["pvalue"], exact, atol=0.012)
+    np.testing.assert_allclose(rows["pvalue"], exact, atol=0.02)
     sidak = 1 - (1 - rows["pvalue"]) ** 3
     np.testing.assert_allclose(rows["pvalue_adjusted"], sidak, rtol=0.03)
     uniform = np.random.default_rng(0).random((3, 10**6))

@@ -69,7 +69,7 @@ def test_a_wild_value_keeps_its_digits_and_is_pointed_out():
     y, X = random_problem(1, n=60)
     y[3] = 1e9
     notes = bd.OLS(y, X).fit().robust_posterior(0.01).summary().notes
-    assert "Row 3 lies further out than kappa = 5" in notes[1]
+    assert "pulling on the estimates: row 3." in notes[1]
 
 
 def test_with_eps_zero_it_is_least_squares():

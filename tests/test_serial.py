@@ -1,11 +1,13 @@
 """Values from R are those of dwtest(fit) in lmtest 0.9.40."""
 
+import calendar
 from itertools import pairwise
 
 import numpy as np
 import oracles
 import pandas as pd
 import pytest
+import statsmodels.formula.api as smf
 from problems import T, bundled, outside, random_problem, trend
 from scipy import stats
 
@@ -115,3 +117,42 @@ def test_a_panel_pairs_rows_within_each_unit():
     assert test.statistic == pytest.approx(np.sum(e[1:] * e[:-1]) / res.ssr)
     with pytest.raises(ValueError, match=r"ties .* groups="):
         res.score_test("ar1", order_by="year")
+
+
+def test_times_stored_as_text_or_categories():
+    rows = trend().sample(frac=1, random_state=0)
+    months = np.array(calendar.month_name)
+    for key in [
+        rows["t"].astype(str),
+        rows["t"].astype(str).astype("category"),
+        rows["t"].astype("Int64"),
+        rows["t"].map("2020-{:02}-01".format),
+        pd.Categorical(months[rows["t"]], months, ordered=True),
+    ]:
+        assert lag_one(positive(rows, order_by=key)) == (0.323366, 0.024073)
+    for key in [months[rows["t"]], rows["t"].map("{}/1/2020".format)]:
+        with pytest.raises(ValueError, match=r"holds text .* pandas.to_datetime"):
+            positive(rows, order_by=key)
+
+
+def test_a_series_goes_by_position_if_the_fit_has_no_labels():
+    rows = trend().sample(frac=1, random_state=0)
+    res = bd.OLS(rows["y"].to_numpy(), np.vander(rows["t"], 2)).fit()
+    test = res.score_test("ar1", alternative="greater", order_by=rows["t"])
+    assert lag_one(test) == (0.323366, 0.024073)
+
+
+def test_a_frame_that_has_changed_since_the_fit_is_not_trusted():
+    rows = trend().sample(frac=1, random_state=0, ignore_index=True)
+    fit = smf.ols("y ~ t", rows).fit()
+    rows[["t", "y"]] = trend().to_numpy()  # as sorting and renumbering in place does
+    with pytest.raises(ValueError, match="as they were fitted"):
+        bd.diagnose(fit).score_test("ar1", order_by="t")
+
+
+def test_notes_say_how_rows_were_paired():
+    def notes(key):
+        return " ".join(positive(trend(), order_by=key).summary().notes)
+
+    assert "commonest breaks 10 of 11 pairs" in notes(T.cumsum())
+    assert "whatever the spacing" in notes(pd.date_range("2020", periods=12))

@@ -4,13 +4,14 @@ import pickle
 import subprocess
 import sys
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
-from problems import FORMULAS, E, T, bundled, every_result, four_tables, trend
+from problems import FORMULAS, E, T, bundled, every_result, four_tables, line, trend
 from statsmodels.iolib.summary2 import summary_col
 from statsmodels.regression.linear_model import RegressionResultsWrapper
 
@@ -42,6 +43,7 @@ def ours_and_theirs(request):
         lambda res: res.t_test("C(poison)[T.2] = 0.1").summary_frame(),
         lambda res: res.get_prediction(DATA.head(), weights=1).summary_frame(),
         lambda res: res.get_robustcov_results("HAC", maxlags=2).bse,
+        lambda res: res.HC2_se,
     ],
 )
 def test_the_same_numbers(ours_and_theirs, use):
@@ -55,15 +57,16 @@ def test_the_same_summaries(ours_and_theirs):
     assert isinstance(ours, RegressionResultsWrapper)
     assert ours.summary().tables[0].title == theirs.summary().tables[0].title
     assert str(ours.summary().tables[2]) == str(theirs.summary().tables[2])
-    assert str(summary_col([ours], stars=True)) == str(
-        summary_col([theirs], stars=True)
-    )
+    columns = (summary_col([res], "%.6f", stars=True) for res in (ours, theirs))
+    assert len(set(map(str, columns))) == 1
     assert "predictive_check" in dir(ours)
 
 
-def test_influence_and_nested_anova():
+def test_influence_reset_and_nested_anova():
     ours, theirs = (api.ols(FORMULA, DATA).fit() for api in (bd, smf))
     pd.testing.assert_frame_equal(ours.outlier_test(), theirs.outlier_test())
+    resets = [sm.stats.linear_reset(res, use_f=True).pvalue for res in (ours, theirs)]
+    assert resets[0] == pytest.approx(resets[1])
     small = smf.ols("time ~ C(treat)", DATA).fit()
     pd.testing.assert_frame_equal(
         *(sm.stats.anova_lm(small, f) for f in (ours, theirs))
@@ -81,7 +84,7 @@ def test_formulas_see_the_callers_names():
     def fit(formula):
         return bd.ols(formula, trend(), eval_env=2).fit()
 
-    assert fit("y ~ halve(t)").predict({"t": [0]})[0] == pytest.approx(10.4)
+    assert fit("y ~ halve(t)").predict(trend(t=0))[1] == pytest.approx(10.4)
 
 
 def test_every_way_in_gives_the_same_tables():
@@ -113,6 +116,8 @@ def test_the_users_fit_and_data_are_left_alone():
     cached = dict(fit._results._cache)
     res = bd.diagnose(fit)
     every_result(res), res.summary()
+    res.robust_posterior(0.01).prob_bad.index.name = "row"
+    res.remove_data()
     assert pickle.dumps((data, fit.model.exog, fit.model.endog, fit.params)) == before
     assert fit._results._cache.keys() == cached.keys()
     assert not hasattr(fit, "score_test")
@@ -123,26 +128,31 @@ def test_later_edits_to_the_data_change_nothing():
     fits = bd.OLS(y, sm.add_constant(T)).fit(), bd.ols("y ~ t", data).fit()
     expected = four_tables(fits[0])
     y[:] = 0
-    data.sort_values("t", ascending=False, inplace=True)
-    data.loc[3, "t"] = 99
+    data["t"] = T % 5
     np.testing.assert_allclose(four_tables(fits[0]), expected)
     np.testing.assert_allclose(four_tables(fits[1], order_by="t"), expected)
 
 
-def test_results_pickle_with_no_trace_of_the_formula():
+def test_results_and_fits_pass_to_another_process():
     def local(x):
         return x
 
     results = every_result(bd.ols("y ~ local(t)", trend()).fit())
-    script = "import pickle, sys; print(pickle.load(sys.stdin.buffer))"
+    script = """
+import pickle, sys
+results, fit, data = pickle.load(sys.stdin.buffer)
+print(results)
+assert (fit.predict(data) == fit.fittedvalues).all()
+"""
+    sent = pickle.dumps((results, line(), trend()))
     child = subprocess.run(
-        [sys.executable, "-c", script], input=pickle.dumps(results), capture_output=True
+        [sys.executable, "-c", script], input=sent, capture_output=True, check=True
     )
     assert child.stdout.decode().splitlines() == str(results).splitlines()
 
 
 def test_an_unpickled_fit_or_posterior_still_works():
-    res = bundled("darwin")
+    res = bundled("hald_cement")
     again = pickle.loads(pickle.dumps(res))
     np.testing.assert_array_equal(four_tables(again), four_tables(res))
     post = res.robust_posterior(0.01)
@@ -162,3 +172,34 @@ def test_a_misspelt_keyword_is_not_ignored():
         warnings.simplefilter("always")
         bd.wls("y ~ t", trend(), weigths=T)
     assert "weigths" in str(caught[0].message)
+
+
+@pytest.mark.parametrize("diagnosed", [False, True])
+def test_a_formula_fit_unpickles_where_its_formula_cannot_run(diagnosed):
+    def local(x):
+        return x
+
+    api = smf if diagnosed else bd
+    fit = api.ols("y ~ local(t)", trend()).fit()
+    with ThreadPoolExecutor() as elsewhere:
+        again = elsewhere.submit(pickle.loads, pickle.dumps(bd.diagnose(fit))).result()
+    np.testing.assert_allclose(four_tables(again), four_tables(bd.diagnose(fit)))
+    assert again.predict(np.array([[1, 0]])).item() == pytest.approx(10.4)
+    with pytest.raises(ValueError, match="from a design matrix only"):
+        again.get_prediction(trend())
+
+
+def test_regularised_fits_are_left_to_statsmodels():
+    fits = [api.ols("y ~ t", trend()) for api in (bd, smf)]
+    with warnings.catch_warnings(action="error"):
+        ours, theirs = (m.fit_regularized(alpha=0.1, refit=True) for m in fits)
+    np.testing.assert_allclose(ours.params, theirs.params)
+    with pytest.raises(TypeError, match="regularised"):
+        ours.predictive_check()
+
+
+def test_weights_by_name_and_with_a_subset():
+    expected = smf.wls("y ~ t", trend()[T > 3], weights=T[3:]).fit().bse
+    for weights in ("t", T, T[3:]):
+        res = bd.wls("y ~ t", trend(), subset=T > 3, weights=weights).fit()
+        np.testing.assert_allclose(res.bse, expected)

@@ -1,5 +1,6 @@
 """Which rows really are next to each other in time."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,13 +19,15 @@ class Neighbours:
         Positions among the rows that count, by group and then by time.
     linked : (n - 1,) boolean array
         Whether each row in `order` and the next are neighbours.
-    by_row_order : bool
-        Whether time order was taken from the order of the rows.
+    n_groups : int
+    clock : {"rows", "steps", "order"}
+        Whether time is the order of the rows, is counted in steps, or only sorts.
     """
 
     order: Array
     linked: Array
-    by_row_order: bool
+    n_groups: int
+    clock: str
 
     @property
     def pairs(self) -> tuple[Array, Array]:
@@ -55,8 +58,11 @@ def find_neighbours(
                 f"{name} is missing for {missing} of the fitted rows. "
                 "Fill it in, or drop those rows before fitting."
             )
-    rows = np.arange(len(used))
-    time = rows if order_by is None else pd.factorize(order_by, sort=True)[0]
+    rows = time = np.arange(len(used))
+    clock = "rows"
+    if order_by is not None:
+        order_by, clock = _read_times(order_by)
+        time = pd.factorize(order_by, sort=True)[0]
     group = np.zeros_like(rows)
     if groups is not None:
         # In row order, a blank row falls inside the group above it.
@@ -73,25 +79,43 @@ def find_neighbours(
     rows = rows[~tied]
 
     linked = np.diff(group[rows]) == 0
-    if order_by is not None and linked.any():
-        linked &= _no_gap(order_by.iloc[rows], linked)
+    if order_by is not None and clock == "steps" and linked.any():
+        steps = np.diff(order_by.iloc[rows].astype("int64"))
+        values, counts = np.unique(steps[linked], return_counts=True)
+        linked &= steps <= values[counts.argmax()]
     linked &= used[rows[1:]]
     counted = used[rows]
     return Neighbours(
         order=(np.cumsum(used) - 1)[rows[counted]],
         linked=np.r_[linked, False][counted][:-1],
-        by_row_order=order_by is None,
+        n_groups=len(pd.unique(group[used])),
+        clock=clock,
     )
 
 
-def _no_gap(times: pd.Series, same_group: Array) -> Array:
-    """Mark the steps that are no longer than the commonest, if steps can be counted."""
+def _read_times(times: pd.Series) -> tuple[pd.Series, str]:
+    """Return times that sort rightly, and whether their steps can be counted."""
+    if isinstance(times.dtype, pd.CategoricalDtype):
+        if times.cat.ordered and pd.api.types.is_string_dtype(times.cat.categories):
+            return times, "order"
+        times = times.astype(object)
     times = times.infer_objects()
-    if isinstance(times.dtype, pd.PeriodDtype):
-        times = times.astype("int64")
+    if pd.api.types.infer_dtype(times) in ("string", "mixed", "mixed-integer"):
+        times = _parse(times)
     # One missing value turns a column of integers into floats.
-    if not pd.api.types.is_any_real_numeric_dtype(times) or (times % 1).any():
-        return same_group
-    steps = np.diff(times.astype("int64"))
-    values, counts = np.unique(steps[same_group], return_counts=True)
-    return steps <= values[counts.argmax()]
+    is_counted = isinstance(times.dtype, pd.PeriodDtype) or (
+        pd.api.types.is_any_real_numeric_dtype(times)
+        and not (times.astype(float) % 1).any()
+    )
+    return times, "steps" if is_counted else "order"
+
+
+def _parse(text: pd.Series) -> pd.Series:
+    with suppress(TypeError, ValueError):
+        return pd.to_numeric(text)
+    with suppress(TypeError, ValueError):
+        return pd.to_datetime(text, format="ISO8601", utc=True)
+    raise ValueError(
+        f"order_by holds text such as {text.dropna().iloc[0]!r}, whose order in time "
+        "is unknown. Convert it with pandas.to_datetime, or to an ordered Categorical."
+    )

@@ -32,9 +32,10 @@ def power_posterior(regression: Regression, response: Array) -> PowerPosterior:
     # Measured in this unit, the power is near 1 whatever the response's range.
     unit = 1 / np.abs(logs).max()
     logs *= unit
+    root_weights = regression.root_weights / regression.root_weights.max()
 
     def log_density(power: float) -> float:
-        z = logs * special.exprel(power * logs) * regression.root_weights
+        z = logs * special.exprel(power * logs) * root_weights
         resid = regression.residuals_of(z)
         return -regression.df_resid / 2 * np.log(resid @ resid + 1e-30 * (z @ z))
 

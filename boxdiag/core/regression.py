@@ -75,7 +75,9 @@ class Regression(Solution):
 
     def by_name(self, values: Array) -> pd.Series:
         """Label one value for each column, with NaN for a redundant column."""
-        return pd.Series(np.where(self.redundant, np.nan, values), index=self.names)
+        return pd.Series(
+            np.where(self.redundant, np.nan, values), index=self.names.copy()
+        )
 
     def require_df(self, needed: int, purpose: str) -> None:
         """Refuse a fit with fewer than `needed` residual degrees of freedom."""

@@ -58,6 +58,14 @@ class Solution:
         """The design's columns in `basis`."""
         return self.centred[:, :-1] + np.outer(self.constant, self.means[:-1])
 
+    def shortest(self) -> tuple[Array, Array]:
+        """`params` and `to_params` of minimum norm, as a pseudo-inverse gives."""
+        identity = np.eye(len(self.params))
+        free = (identity - self.to_params @ self.coordinates)[:, self.redundant]
+        null = linalg.qr(free, mode="economic")[0]
+        project = identity - null @ null.T
+        return project @ self.params, project @ self.to_params
+
 
 def solve(design: Array, response: Array, weights: Array) -> Solution:
     """Fit finite data with positive weights, in any units and with any offsets."""

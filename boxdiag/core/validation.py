@@ -1,6 +1,8 @@
 """Checks of the arguments that users pass, and what we raise and warn with."""
 
 import math
+import sys
+import warnings
 from collections.abc import Collection
 from numbers import Integral, Real
 
@@ -10,6 +12,7 @@ Seed = int | np.random.Generator | None
 
 # Not a seed that users pick for their own simulated data.
 _DEFAULT_SEED = 143_4_383_430
+DEFAULT_KAPPA = 5.0
 MAX_KAPPA = 1e6
 
 
@@ -27,6 +30,14 @@ class BoxdiagWarning(UserWarning):
 
 class NotApplicable(ValueError):
     """The fit leaves a check undefined, though other checks may be possible."""
+
+
+def warn(message: str) -> None:
+    """Give a `BoxdiagWarning` at the line that called into boxdiag."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("boxdiag."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, BoxdiagWarning, stacklevel=level)
 
 
 def number(name: str, value: object, low: float, high: float, remedy: str) -> float:
@@ -54,11 +65,12 @@ def one_of(name: str, value: object, choices: Collection[str]) -> str:
 
 
 def valid_kappa(kappa: object) -> float:
-    """Return the ratio of a bad row's SD to a good row's."""
+    """Return the ratio of a bad row's SD to a good row's; by default Box's."""
     remedy = (
         "It is a bad row's SD over a good row's, so give a number greater than 1 "
         f"and at most {MAX_KAPPA:,.0f}, such as 5."
     )
+    kappa = DEFAULT_KAPPA if kappa is None else kappa
     return number("kappa", kappa, math.nextafter(1, 2), MAX_KAPPA, remedy)
 
 

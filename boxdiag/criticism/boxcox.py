@@ -55,9 +55,14 @@ class BoxCoxTest(ScoreTest):
 
     def summary_frame(self) -> pd.DataFrame:
         lower, upper = self.conf_int()
-        return self._row(
-            "boxcox", lmbda=self.lmbda, sd=self.lmbda_sd, lower=lower, upper=upper
-        )
+        test = {"score": self.score, "statistic": self.statistic, "pvalue": self.pvalue}
+        power = {
+            "lmbda": self.lmbda,
+            "sd": self.lmbda_sd,
+            "lower": lower,
+            "upper": upper,
+        }
+        return pd.DataFrame(test | power, index=["boxcox"])
 
     def summary(self) -> Summary:
         headline = {
@@ -97,6 +102,11 @@ class _ConstructedVariable:
     def __init__(self, regression: Regression, shift: float) -> None:
         regression.require_df(2, "The transformation check")
         response = regression.response + shift
+        if np.isin(response, [response.min(), response.max()]).all():
+            raise NotApplicable(
+                "The response takes only two values, so every power gives the same "
+                "fit. Consider a model for binary data."
+            )
         if count := np.count_nonzero(response <= 0):
             raise NotApplicable(
                 f"A power needs a positive response, and {count} of {len(response)} "
@@ -106,11 +116,6 @@ class _ConstructedVariable:
         if not regression.has_constant:
             raise NotApplicable(
                 "The transformation check needs a constant term. Add an intercept."
-            )
-        if np.isin(response, [response.min(), response.max()]).all():
-            raise NotApplicable(
-                "The response takes only two values, so every power gives the same "
-                "fit. Consider a model for binary data."
             )
         unit = np.exp(np.log(response).mean())
         self.regression = regression

@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import pandas as pd
-
 from boxdiag.core.sphere import Statistic
 from boxdiag.tables.cells import p_equals
 from boxdiag.tables.result import Result
@@ -26,12 +24,15 @@ class Check:
         Which values are extreme.
     exact_pvalue : callable, optional
         Gives the observed p-value, where that needs no simulation.
+    notes : tuple of str
+        What the table should say of this row, whatever its outcome.
     """
 
     statistic: Statistic
     finding: str
     alternative: str = "two-sided"
     exact_pvalue: Callable[[], float] | None = None
+    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -52,15 +53,16 @@ class ScoreTest(Result):
     alternative: str
     _is_bound: bool
 
-    def _row(self, name: str, **more: float) -> pd.DataFrame:
-        row = {"score": self.score, "statistic": self.statistic, "pvalue": self.pvalue}
-        return pd.DataFrame(row | more, index=[name])
-
     def _verdict(self, assumption: str) -> str:
         return verdict(assumption, self.pvalue, self._is_bound)
 
 
 def verdict(assumption: str, pvalue: float, is_bound: bool = False) -> str:
     """Say whether the data call `assumption` into question."""
+    if is_bound and pvalue > LEVEL:
+        return (
+            f"There are too few draws to judge {assumption} "
+            f"({p_equals(pvalue, is_bound)}): raise n_resamples."
+        )
     verb = "call" if pvalue <= LEVEL else "do not call"
     return f"The data {verb} {assumption} into question ({p_equals(pvalue, is_bound)})."

@@ -10,12 +10,11 @@ from scipy import special, stats
 from boxdiag.core.arrays import Array, log_sum_exp
 from boxdiag.core.regression import Regression
 from boxdiag.core.sphere import Simulation
-from boxdiag.core.validation import valid_kappa
+from boxdiag.core.validation import DEFAULT_KAPPA, valid_kappa
 from boxdiag.criticism.check import LEVEL, Check, ScoreTest
 from boxdiag.tables.cells import chance, figure, listing
 from boxdiag.tables.summary import Summary
 
-_KAPPA = 5.0
 _ROWS_SHOWN = 5
 
 
@@ -71,16 +70,17 @@ class OutlierTest(ScoreTest):
             ]
             for row in worst.itertuples()
         ]
+        advice = (
+            f"The likeliest is row {worst.index[0]}: look at how it was recorded, and "
+            "estimate with"
+            if self.pvalue <= LEVEL
+            else "Several bad rows can hide each other, so compare the fit with"
+        )
         notes = [
-            f"{self._verdict('the assumption of no bad rows')} If one row is bad, "
-            f"the likeliest is row {worst.index[0]}. "
-            + (
-                "Look at how it was recorded, and estimate with"
-                if self.pvalue <= LEVEL
-                else "Several bad rows can hide each other, so compare the fit with"
-            )
-            + " robust_posterior(eps=0.01).",
-            f"These are the {len(worst)} likeliest rows; .observations has them all.",
+            f"{self._verdict('the assumption of no bad rows')} {advice} "
+            "robust_posterior(eps=0.01).",
+            "P(the one) is a row's chance of being the bad one, if exactly one is. "
+            f"These are the {len(worst)} likeliest; .observations has every row.",
         ]
         if len(alone := rows.index[rows["leverage"] == 1]):
             notes.append(
@@ -131,13 +131,13 @@ def _observations(regression: Regression, room: Array, share: Array) -> pd.DataF
         "cook": nu * squares * leverage / (regression.rank * room**2),
         "kl_influence": mean_loglike - log_cpo,
     }
-    return pd.DataFrame(columns, index=regression.labels)
+    return pd.DataFrame(columns, index=regression.labels.copy())
 
 
 def check(regression: Regression) -> Check:
     """The outlier row of a predictive check."""
     return Check(
-        partial(_log_bayes_factor, regression, _KAPPA),
+        partial(_log_bayes_factor, regression, DEFAULT_KAPPA),
         'A row may be bad: score_test("outlier") names it, and '
         "robust_posterior(eps=0.01) allows for it.",
         alternative="greater",
@@ -148,7 +148,7 @@ def score_test(
     regression: Regression,
     alternative: str,
     simulation: Simulation,
-    kappa: float = _KAPPA,
+    kappa: float | None = None,
 ) -> OutlierTest:
     """Test no bad rows against one, whose SD is `kappa` times the others'."""
     kappa = valid_kappa(kappa)

@@ -10,7 +10,6 @@ import pandas as pd
 from scipy import stats
 
 from boxdiag.core.arrays import Array
-from boxdiag.core.neighbours import Neighbours
 from boxdiag.core.regression import Regression
 from boxdiag.core.sphere import Reference, Simulation
 from boxdiag.core.validation import NotApplicable, one_of
@@ -25,10 +24,10 @@ Selection = str | OwnChecks | Iterable[str | OwnChecks] | None
 _Makers = dict[str, Callable[[Regression], Check]]
 
 
-def _standard_checks(neighbours: Neighbours) -> _Makers:
+def _standard_checks(order_by: pd.Series | None, groups: pd.Series | None) -> _Makers:
     return {
         "boxcox": boxcox.check,
-        "ar1": partial(serial.check, neighbours=neighbours),
+        "ar1": partial(serial.check, order_by=order_by, groups=groups),
         "outlier": outlier.check,
         "nonadditivity": anscombe.nonadditivity,
         "heteroscedasticity": anscombe.heteroscedasticity,
@@ -106,11 +105,12 @@ class PredictiveCheck(Result):
 def predictive_check(
     regression: Regression,
     selection: Selection,
-    neighbours: Neighbours,
     simulation: Simulation,
+    order_by: pd.Series | None,
+    groups: pd.Series | None,
 ) -> PredictiveCheck:
     """Make the selected checks, and calibrate them together."""
-    makers = _select(selection, _standard_checks(neighbours))
+    makers = _select(selection, _standard_checks(order_by, groups))
     regression.require_df(2, "A predictive check")
     checks, left_out = {}, {}
     for name, make in makers.items():
@@ -163,8 +163,7 @@ def predictive_check(
             ],
             index=list(makers),
         ),
-        _notes=(f"ar1: {serial.ROW_ORDER}",)
-        * ("ar1" in references and neighbours.by_row_order),
+        _notes=tuple(f"{name}: {n}" for name in references for n in checks[name].notes),
     )
 
 

@@ -1,22 +1,22 @@
 """The check for first-order serial correlation (Box's 4.12 to 4.14)."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
 from scipy import fft
 
 from boxdiag.core.arrays import Array
-from boxdiag.core.neighbours import Neighbours
+from boxdiag.core.neighbours import Neighbours, find_neighbours
 from boxdiag.core.quadratic_form import QuadraticForm
 from boxdiag.core.regression import Regression
-from boxdiag.core.sphere import tail
+from boxdiag.core.sphere import Simulation, tail
 from boxdiag.core.validation import NotApplicable
 from boxdiag.criticism.check import LEVEL, Check, ScoreTest
 from boxdiag.tables.cells import chance, figure
 from boxdiag.tables.summary import Summary
-
-ROW_ORDER = "Row order was used as time order; pass order_by= if it is not."
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -36,7 +36,7 @@ class SerialTest(ScoreTest):
     durbin_watson: float
     durbin_watson_pvalue: float
     n_pairs: int
-    _by_row_order: bool
+    _notes: tuple[str, ...]
 
     def summary_frame(self) -> pd.DataFrame:
         return pd.DataFrame(
@@ -60,20 +60,24 @@ class SerialTest(ScoreTest):
             for name, statistic, pvalue in self.summary_frame().itertuples()
         ]
         advice = (
-            "The usual standard errors may mislead. Look for a missing trend or lag, "
-            'or refit with cov_type="HAC" or statsmodels\' GLSAR.'
+            "Classical standard errors may mislead. Look for a missing trend or lag; "
+            'failing that, use fit(cov_type="HAC"), or "cluster" in a panel.'
             if self.pvalue <= LEVEL
             else "predictive_check() looks in other directions."
         )
-        notes = [f"{self._verdict('independent errors')} {advice}"]
-        notes += [ROW_ORDER] * self._by_row_order
+        notes = [f"{self._verdict('independent errors')} {advice}", *self._notes]
         return self._summary(
             "Score Test for Serial Correlation", headline, [body], notes
         )
 
 
-def _lag_one_form(regression: Regression, neighbours: Neighbours) -> QuadraticForm:
-    """The sum of products of neighbours: a sine transform diagonalises each run."""
+def _form(
+    regression: Regression,
+    neighbours: Neighbours,
+    eigenvalues_of: Callable[[int], Array],
+    transform: Callable[..., Array],
+) -> QuadraticForm:
+    """A form in each run of neighbours, which `transform` diagonalises."""
     regression.require_df(2, "The serial check")
     if not neighbours.linked.any():
         raise NotApplicable(
@@ -82,25 +86,9 @@ def _lag_one_form(regression: Regression, neighbours: Neighbours) -> QuadraticFo
         )
     eigenvalues, basis = np.empty(regression.nobs), np.empty_like(regression.basis)
     for runs in neighbours.runs():
-        m = runs.shape[1]
-        eigenvalues[runs] = np.cos(np.pi * np.arange(1, m + 1) / (m + 1))
-        basis[runs] = fft.dst(regression.basis[runs], type=1, axis=1, norm="ortho")
-    return QuadraticForm(eigenvalues, basis)
-
-
-def _durbin_watson_form(
-    regression: Regression, neighbours: Neighbours
-) -> QuadraticForm:
-    """The sum of squared steps: a cosine transform diagonalises each run."""
-    eigenvalues, basis = np.empty(regression.nobs), np.empty_like(regression.basis)
-    for runs in neighbours.runs():
-        m = runs.shape[1]
-        eigenvalues[runs] = 2 - 2 * np.cos(np.pi * np.arange(m) / m)
-        basis[runs] = fft.dct(regression.basis[runs], type=2, axis=1, norm="ortho")
-    return QuadraticForm(eigenvalues, basis)
-
-
-def _require_variation(form: QuadraticForm) -> QuadraticForm:
+        eigenvalues[runs] = eigenvalues_of(runs.shape[1])
+        basis[runs] = transform(regression.basis[runs], axis=1, norm="ortho")
+    form = QuadraticForm(eigenvalues, basis)
     if form.moments()[1] < 1e-11:
         raise NotApplicable(
             "The design fixes the serial correlation of the residuals, as when each "
@@ -109,9 +97,46 @@ def _require_variation(form: QuadraticForm) -> QuadraticForm:
     return form
 
 
-def check(regression: Regression, neighbours: Neighbours) -> Check:
+# The sum of the products of neighbours, and the sum of their squared differences.
+_lag_one_form = partial(
+    _form,
+    eigenvalues_of=lambda m: np.cos(np.pi * np.arange(1, m + 1) / (m + 1)),
+    transform=partial(fft.dst, type=1),
+)
+_durbin_watson_form = partial(
+    _form,
+    eigenvalues_of=lambda m: 2 - 2 * np.cos(np.pi * np.arange(m) / m),
+    transform=partial(fft.dct, type=2),
+)
+
+
+def _pairing(neighbours: Neighbours) -> tuple[str, ...]:
+    """Say how the rows were paired, where the user might expect otherwise."""
+    notes = []
+    if neighbours.clock == "rows":
+        notes.append("Row order was used as time order; pass order_by= if it is not.")
+    if neighbours.clock == "order":
+        notes.append(
+            "order_by set the order, whatever the spacing. For a long step to break "
+            "a pair, give whole numbers or periods."
+        )
+    possible = len(neighbours.order) - neighbours.n_groups
+    if broken := possible - np.count_nonzero(neighbours.linked):
+        step = (
+            " or a step longer than the commonest"
+            if neighbours.clock == "steps"
+            else ""
+        )
+        notes.append(f"A dropped row{step} breaks {broken:,} of {possible:,} pairs.")
+    return tuple(notes)
+
+
+def check(
+    regression: Regression, order_by: pd.Series | None, groups: pd.Series | None
+) -> Check:
     """The serial row of a predictive check."""
-    form = _require_variation(_lag_one_form(regression, neighbours))
+    neighbours = find_neighbours(regression.used, order_by, groups)
+    form = _lag_one_form(regression, neighbours)
     earlier, later = neighbours.pairs
 
     def lag_one(directions: Array) -> Array:
@@ -122,19 +147,24 @@ def check(regression: Regression, neighbours: Neighbours) -> Check:
         return float(tail(*form.tails(observed), "two-sided"))
 
     finding = 'Neighbouring errors are correlated: see score_test("ar1").'
-    return Check(lag_one, finding, exact_pvalue=exact_pvalue)
+    return Check(
+        lag_one, finding, exact_pvalue=exact_pvalue, notes=_pairing(neighbours)
+    )
 
 
 def score_test(
-    regression: Regression, alternative: str, neighbours: Neighbours
+    regression: Regression,
+    alternative: str,
+    _simulation: Simulation,
+    order_by: pd.Series | None = None,
+    groups: pd.Series | None = None,
 ) -> SerialTest:
-    """Test independence against correlation between neighbours."""
+    """Test independence against correlation between neighbours, exactly."""
+    neighbours = find_neighbours(regression.used, order_by, groups)
     earlier, later = (regression.direction[rows] for rows in neighbours.pairs)
     lag_one, d = float(earlier @ later), float(np.sum((later - earlier) ** 2))
-    form = _require_variation(_lag_one_form(regression, neighbours))
-    pvalue = tail(*form.tails(lag_one), alternative)
-    form = _require_variation(_durbin_watson_form(regression, neighbours))
-    below, above = form.tails(d)
+    pvalue = tail(*_lag_one_form(regression, neighbours).tails(lag_one), alternative)
+    below, above = _durbin_watson_form(regression, neighbours).tails(d)
     return SerialTest(
         _about=regression.about,
         method="exact",
@@ -147,5 +177,5 @@ def score_test(
         # Positive correlation makes d small.
         durbin_watson_pvalue=float(tail(above, below, alternative)),
         n_pairs=len(earlier),
-        _by_row_order=neighbours.by_row_order,
+        _notes=_pairing(neighbours),
     )

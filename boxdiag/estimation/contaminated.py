@@ -1,23 +1,22 @@
 """Estimates that allow for bad rows: the options, the result and its table."""
 
-import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy import sparse, stats
 
 from boxdiag.core.arrays import Array
 from boxdiag.core.mixture import TMixture
 from boxdiag.core.regression import Regression
 from boxdiag.core.validation import (
-    BoxdiagWarning,
+    MAX_KAPPA,
     Seed,
     generator,
     interval_tails,
     number,
     valid_kappa,
+    warn,
     whole_number,
 )
 from boxdiag.estimation.bad_sets import Contamination
@@ -62,6 +61,7 @@ class RobustPosterior(Result):
     _correlation: Array
     _marginals: list[TMixture]
     _error: float
+    _beyond_kappa: pd.Index
     _regression: Regression
     _seed: int
 
@@ -105,7 +105,7 @@ class RobustPosterior(Result):
         grid = sorted({_valid_eps(value, self.kappa) for value in values})
         if not grid:
             raise ValueError("eps is empty. Give values such as [0, 0.001, 0.01].")
-        _warn_if_mistaken(grid[-1], self.kappa, stacklevel=3)
+        _warn_if_mistaken(grid[-1], self.kappa)
         return sensitivity(self._regression, grid, self.kappa, self.max_bad, self._seed)
 
     def summary_frame(self) -> pd.DataFrame:
@@ -152,11 +152,12 @@ class RobustPosterior(Result):
 
     def _cautions(self) -> list[str]:
         notes = []
-        if len(beyond := self._beyond_kappa()):
+        if len(self._beyond_kappa):
             notes.append(
-                f"Row {listing(beyond)} lies further out than kappa = {self.kappa:g} "
-                "allows, and still pulls on the estimates. Correct or drop it, or "
-                "use a larger kappa."
+                f"Further out than kappa = {self.kappa:g} allows, and so still pulling "
+                f"on the estimates: row {listing(self._beyond_kappa)}. Correct the "
+                f"data, or try robust_posterior(contamination={self.contamination:.2g}"
+                f", kappa={min(20 * self.kappa, MAX_KAPPA):g})."
             )
         if self.max_bad is not None and self.max_bad < len(self.prob_bad):
             notes.append(
@@ -175,17 +176,6 @@ class RobustPosterior(Result):
             )
         return notes
 
-    def _beyond_kappa(self) -> pd.Index:
-        """The probably bad rows whose residuals are extreme even for bad rows."""
-        fit, bad = self._regression, self.prob_bad.to_numpy() > 0.5
-        model = Contamination(fit, self.eps, self.kappa)
-        fits = model.fit(sparse.csr_array(bad[None]))
-        leverage = model.leverages(fits, bad)[0]
-        squares = model.residuals(fits.shift[0], bad) ** 2
-        share = squares / np.maximum(self.kappa**2 - leverage, 1e-9) / fits.ssr
-        pvalues = stats.beta.sf(share, 0.5, (fit.df_resid - 1) / 2)
-        return fit.labels[bad][pvalues * len(pvalues) < 0.001]
-
 
 def _valid_eps(eps: object, kappa: float) -> float:
     remedy = (
@@ -196,13 +186,11 @@ def _valid_eps(eps: object, kappa: float) -> float:
     return number("eps", eps, 0, 1 / kappa, remedy)
 
 
-def _warn_if_mistaken(eps: float, kappa: float, stacklevel: int) -> None:
+def _warn_if_mistaken(eps: float, kappa: float) -> None:
     if (alpha := eps * kappa / (1 + eps * kappa)) > 0.25:
-        warnings.warn(
+        warn(
             f"eps={eps:g} with kappa={kappa:g} means that {alpha:.0%} of rows are bad. "
-            f"If you meant {eps:.0%} of them, use contamination={eps:g}.",
-            BoxdiagWarning,
-            stacklevel=stacklevel,
+            f"If you meant {eps:.0%} of them, use contamination={eps:g}."
         )
 
 
@@ -215,7 +203,7 @@ def robust_posterior(
     rng: Seed,
 ) -> RobustPosterior:
     """Find the posterior under the contaminated normal."""
-    kappa = valid_kappa(5 if kappa is None else kappa)
+    kappa = valid_kappa(kappa)
     if (eps is None) == (contamination is None):
         raise ValueError(
             "Say how common bad rows are with either eps or contamination, such as "
@@ -227,7 +215,7 @@ def robust_posterior(
         eps = alpha / (1 - alpha) / kappa
     else:
         eps = _valid_eps(eps, kappa)
-        _warn_if_mistaken(eps, kappa, stacklevel=4)
+        _warn_if_mistaken(eps, kappa)
     if max_bad is not None:
         max_bad = whole_number("max_bad", max_bad, 0)
     regression.require_df(3, "The robust posterior's SD")
@@ -243,7 +231,7 @@ def robust_posterior(
         params=params,
         bse=bse,
         mcse=mcse,
-        prob_bad=pd.Series(chances, regression.labels, name="prob_bad"),
+        prob_bad=pd.Series(chances, regression.labels.copy(), name="prob_bad"),
         log_bayes_factor=posterior.log_bayes_factor,
         log_bayes_factor_mcse=posterior.mixture.error.log_total,
         eps=eps,
@@ -253,6 +241,7 @@ def robust_posterior(
         _correlation=correlation,
         _marginals=posterior.marginals(),
         _error=posterior.mixture.error.largest,
+        _beyond_kappa=posterior.beyond_kappa(chances > 0.5),
         _regression=regression,
         _seed=seed,
     )

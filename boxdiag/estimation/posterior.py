@@ -1,17 +1,16 @@
 """The contaminated normal's posterior (Box's 5.1), summed or sampled, as numbers."""
 
-import warnings
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from scipy import special
+from scipy import sparse, special, stats
 
 from boxdiag.core.arrays import Array
 from boxdiag.core.mixture import TMixture
 from boxdiag.core.regression import Regression
-from boxdiag.core.validation import BoxdiagWarning
+from boxdiag.core.validation import warn
 from boxdiag.estimation import enumeration, sampler
 from boxdiag.estimation.bad_sets import Contamination, Mixture
 
@@ -39,11 +38,9 @@ class Posterior:
             return cls(model, enumeration.exact_sum(model, most))
         mixture = sampler.sample(model, np.random.default_rng(seed))
         if (error := mixture.error.largest) > sampler.GOOD_ERROR:
-            warnings.warn(
+            warn(
                 f"The sampler stopped with a Monte Carlo error of {error:.1%} of a "
-                "posterior SD. Compare the answers from several values of rng.",
-                BoxdiagWarning,
-                stacklevel=4,
+                "posterior SD. Compare the answers from several values of rng."
             )
         return cls(model, mixture)
 
@@ -102,3 +99,13 @@ class Posterior:
         correlation = np.full((len(fit.names),) * 2, np.nan)
         correlation[np.ix_(~fit.redundant, ~fit.redundant)] = cov / np.outer(sd, sd)
         return correlation, chances.clip(max=1)
+
+    def beyond_kappa(self, bad: Array) -> pd.Index:
+        """The rows, among `bad`, whose residuals are extreme even for bad rows."""
+        model, fit = self.model, self.model.regression
+        fits = model.fit(sparse.csr_array(bad[None]))
+        leverage = model.leverages(fits, bad)[0]
+        squares = model.residuals(fits.shift[0], bad) ** 2
+        share = squares / np.maximum(model.kappa**2 - leverage, 1e-9) / fits.ssr
+        pvalues = stats.beta.sf(share, 0.5, (fit.df_resid - 1) / 2)
+        return fit.labels[bad][pvalues * len(pvalues) < 0.001]

@@ -1,6 +1,5 @@
 """The one place that validates a statsmodels fit and reads its internals."""
 
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,12 +11,11 @@ from statsmodels.regression.linear_model import OLS, WLS, RegressionResults
 from boxdiag.core.arrays import Array, norms
 from boxdiag.core.regression import Regression
 from boxdiag.core.solve import solve
-from boxdiag.core.validation import BoxdiagWarning
+from boxdiag.core.validation import warn
 from boxdiag.models.columns import Columns
+from boxdiag.models.formulas import with_numpy_types
 from boxdiag.tables.cells import listing
 from boxdiag.tables.result import About
-
-BAD_WEIGHTS = "Weights cannot be negative, or all zero. Give each row 1 / variance."
 
 
 @dataclass(frozen=True)
@@ -74,26 +72,23 @@ def read(model: WLS) -> Source:
     """Solve the model's regression afresh, from copies of its data."""
     design, response, weights = _arrays(model)
     dropped = np.asarray(getattr(model.data, "missing_row_idx", []), dtype=int)
-    fitted = np.ones(len(response) + len(dropped), dtype=bool)
-    fitted[dropped] = False
+    kept = np.ones(len(response) + len(dropped), dtype=bool)
+    kept[dropped] = False
+    columns = Columns(_frame(model), kept, model.data.row_labels)
     labels = model.data.row_labels
-    labels = pd.Index(np.flatnonzero(fitted)) if labels is None else labels
-    columns = Columns.of(_frame(model), fitted, labels)
+    labels = pd.Index(np.flatnonzero(kept)) if labels is None else labels
 
-    used = fitted.copy()
-    used[fitted] = counts = weights > 0
-    if not counts.all():
-        design, response, weights = design[counts], response[counts], weights[counts]
+    weighty, used = weights > 0, kept.copy()
+    used[kept] = weighty
+    if not weighty.all():
+        design, response, weights = design[weighty], response[weighty], weights[weighty]
     solution = solve(design, response, weights)
     names = pd.Index(model.exog_names, tupleize_cols=False)
     notes = []
     if left_out := np.count_nonzero(~used):
         notes.append(f"Rows left out for a missing value or no weight: {left_out:,}.")
     if solution.redundant.any():
-        notes.append(
-            "Redundant, since the other columns determine it: "
-            f"{listing(names[solution.redundant])}."
-        )
+        notes.append(redundancy(names, solution.redundant))
     nobs, rank = solution.basis.shape
     kind = "OLS" if isinstance(model, OLS) else "WLS"
     regression = Regression(
@@ -101,7 +96,7 @@ def read(model: WLS) -> Source:
         response=response.astype(float),
         root_weights=np.sqrt(weights),
         names=names,
-        labels=labels[counts],
+        labels=labels[weighty],
         used=used,
         about=About(str(model.endog_names), kind, nobs, nobs - rank, tuple(notes)),
     )
@@ -127,14 +122,46 @@ def _arrays(model: WLS) -> tuple[Array, Array, Array]:
                 f"Not finite in the {name}: {count} of the values. Look for a log of "
                 'zero or a division by zero; missing="drop" leaves out rows with NaN.'
             )
-    if (weights < 0).any() or not weights.any():
-        raise ValueError(BAD_WEIGHTS)
-    return model.exog, model.endog, weights
+    return model.exog, model.endog, valid_weights(weights)
 
 
-def _frame(model: WLS) -> Any:
-    """The formula's data, or else the array form's own regressors."""
-    return getattr(model.data, "frame", model.data.orig_exog)
+def valid_weights(weights: Any) -> Array:
+    """Return the weights as floats; NaN is a missing one."""
+    weights = np.asarray(weights, dtype=float)
+    if (weights < 0).any() or not (weights > 0).any():
+        raise ValueError(
+            "Weights cannot be negative, and some must be positive. Give each row "
+            "1 / variance."
+        )
+    return weights
+
+
+def redundancy(names: pd.Index, redundant: Array) -> str:
+    """Name the redundant columns."""
+    listed = listing(names[redundant])
+    return f"Redundant, since the other columns determine it: {listed}."
+
+
+def _frame(model: WLS) -> pd.DataFrame:
+    """The formula's data, or else the array form's regressors, as they are now.
+
+    It is empty if they have been sorted or edited since the model was made.
+    """
+    frame = getattr(model.data, "frame", model.data.orig_exog)
+    if not isinstance(frame, pd.DataFrame):
+        return pd.DataFrame()
+    fitted = zip(
+        [model.endog_names, *model.exog_names],
+        [model.endog, *model.exog.T],
+        strict=True,
+    )
+    for name, values in fitted:
+        if frame.index.is_unique and isinstance(frame.get(name), pd.Series):
+            now = with_numpy_types(frame[name]).reindex(model.data.row_labels)
+            if not np.array_equal(now, values):
+                return pd.DataFrame()
+            break
+    return frame.copy(deep=False)
 
 
 def warn_unless_solved(results: RegressionResults, regression: Regression) -> None:
@@ -146,11 +173,9 @@ def warn_unless_solved(results: RegressionResults, regression: Regression) -> No
     rounding = 1e-14 * norms(coordinates.T) @ np.abs(regression.params)
     sigma = regression.radius / np.sqrt(regression.df_resid)
     if distance > 0.01 * sigma + rounding:
-        warnings.warn(
+        warn(
             "This fit's coefficients are not the least-squares solution for its data. "
             "statsmodels' solver can lose a column with a large offset or scale, such "
             "as a timestamp. boxdiag's four methods use the right solution; refit "
-            "with boxdiag.ols or boxdiag.wls to correct params and summary() too.",
-            BoxdiagWarning,
-            stacklevel=3,
+            "with boxdiag.ols or boxdiag.wls to correct params and summary() too."
         )

@@ -16,22 +16,15 @@ class Columns:
     Attributes
     ----------
     frame : pandas.DataFrame
-    fitted : boolean array
+    kept : boolean array
         One entry for each row that the user gave: False if statsmodels dropped it.
-    labels : pandas.Index
-        Of the rows that it kept.
+    labels : pandas.Index or None
+        Of the rows that it kept, if they had any.
     """
 
     frame: pd.DataFrame
-    fitted: Array
-    labels: pd.Index
-
-    @classmethod
-    def of(cls, data: Any, fitted: Array, labels: pd.Index) -> "Columns":
-        """Hold the data as they are now, whatever the user later sorts or drops."""
-        if isinstance(data, pd.DataFrame):
-            return cls(data.copy(deep=False), fitted, labels)
-        return cls(pd.DataFrame(index=labels), fitted, labels)
+    kept: Array
+    labels: pd.Index | None
 
     def get(self, option: str, key: Any) -> pd.Series | None:
         """One value for each row that the user gave, from a name or an array."""
@@ -39,20 +32,20 @@ class Columns:
             return None
         if not pd.api.types.is_list_like(key):
             key = self._named(option, key)
-        if np.ndim(key) != 1:
+        if np.ndim(key) != 1 or isinstance(key, pd.MultiIndex):
             raise ValueError(f"{option} must be one column. Give a name or an array.")
         values = pd.Series(key)
-        if isinstance(key, pd.Series) and not self._lines_up(values):
+        if isinstance(key, pd.Series) and not self._lines_up(key.index):
             values = self._by_label(option, values)
         values = values.reset_index(drop=True)
-        if len(values) == len(self.fitted):
+        if len(values) == len(self.kept):
             return values
-        if len(values) == len(self.labels):
-            values.index = np.flatnonzero(self.fitted)
-            return values.reindex(range(len(self.fitted)))
+        if len(values) == self.kept.sum():
+            values.index = np.flatnonzero(self.kept)
+            return values.reindex(range(len(self.kept)))
         raise ValueError(
-            f"{option} has {len(values)} values, and the data have {len(self.fitted)} "
-            "rows. Give a column's name, or one value for each row."
+            f"{option} has {len(values)} values, and the data have {len(self.kept)} "
+            "rows. Give one column's name, or one value for each row."
         )
 
     def _named(self, option: str, name: Any) -> pd.Series:
@@ -65,14 +58,15 @@ class Columns:
             "were fitted. Check the spelling, or pass the values themselves."
         )
 
-    def _lines_up(self, values: pd.Series) -> bool:
-        index = values.index
-        kept = index[self.fitted] if len(index) == len(self.fitted) else index
-        return kept.equals(self.labels)
+    def _lines_up(self, index: pd.Index) -> bool:
+        kept = index[self.kept] if len(index) == len(self.kept) else index
+        return self.labels is None or kept.equals(self.labels)
 
     def _by_label(self, option: str, values: pd.Series) -> pd.Series:
-        rows = self.frame.index if self._lines_up(self.frame) else self.labels
-        if not (values.index.is_unique and self.labels.isin(values.index).all()):
+        rows = self.frame.index if self._lines_up(self.frame.index) else self.labels
+        if not (
+            values.index.is_unique and pd.Index(self.labels).isin(values.index).all()
+        ):
             raise ValueError(
                 f"The index of {option} does not match the fit's row labels. To go by "
                 "position, pass an array."
@@ -87,21 +81,3 @@ class Columns:
             if pd.api.types.is_string_dtype(column.dtype)
             and pd.to_numeric(column, errors="coerce").notna().mean() > 0.5
         ]
-
-
-def with_numpy_types(data: Any) -> Any:
-    """Turn nullable and Arrow columns, which patsy cannot read, into NumPy's."""
-
-    def convert(column: pd.Series) -> pd.Series:
-        if getattr(column.dtype, "na_value", None) is not pd.NA:
-            return column
-        return column.astype(object).where(column.notna(), np.nan).infer_objects()
-
-    if isinstance(data, pd.Series):
-        return convert(data)
-    if isinstance(data, pd.DataFrame):
-        data = data.copy(deep=False)
-        for i, dtype in enumerate(data.dtypes):
-            if not isinstance(dtype, np.dtype):
-                data.isetitem(i, convert(data.iloc[:, i]))
-    return data

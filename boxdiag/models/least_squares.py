@@ -3,42 +3,13 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import linalg
 from statsmodels.regression import linear_model
 
-from boxdiag.core.arrays import Array
-from boxdiag.core.solve import Solution
-from boxdiag.core.validation import one_of
-from boxdiag.models import adapter
-from boxdiag.models.columns import with_numpy_types
-from boxdiag.models.methods import BoxMethods
-
-
-class _Results(BoxMethods):
-    """Keeps the solved regression with a statsmodels result for as long as its data."""
-
-    _data_attr: list[str]
-
-    def _attach(self, source: adapter.Source | None) -> None:
-        self._source = source
-        self._data_attr = [*self._data_attr, "_source"]  # for remove_data() to clear
-
-    def get_robustcov_results(self, *args: Any, **kwargs: Any) -> Any:
-        """Return the same fit with a robust covariance, as in statsmodels."""
-        results = linear_model.RegressionResults.get_robustcov_results(
-            self, *args, **kwargs
-        )
-        if results is not self:
-            results._attach(self._source)
-        return results
-
-
-class OLSResults(_Results, linear_model.OLSResults):
-    """statsmodels' OLS results, with boxdiag's four methods."""
-
-
-class WLSResults(_Results, linear_model.RegressionResults):
-    """statsmodels' WLS results, with boxdiag's four methods."""
+from boxdiag.core.validation import one_of, warn
+from boxdiag.models import adapter, formulas
+from boxdiag.models.results import OLSResults, WLSResults, adopt
 
 
 class _Model:
@@ -47,7 +18,9 @@ class _Model:
     _results_class: type
 
     @classmethod
-    def from_formula(cls, formula: str, data: Any, *args: Any, **kwargs: Any) -> Any:
+    def from_formula(
+        cls, formula: str, data: Any, subset: Any = None, *args: Any, **kwargs: Any
+    ) -> Any:
         """Make a model from a formula and a frame, as in statsmodels.
 
         ``boxdiag.ols`` and ``boxdiag.wls`` are this method.
@@ -58,8 +31,10 @@ class _Model:
             It may call the caller's own functions.
         data : pandas.DataFrame
             Rows with a missing value are left out.
+        subset : array_like, optional
+            The rows to use, as if the data were ``data.loc[subset]``.
         *args, **kwargs
-            As in statsmodels: ``subset``, ``weights`` for WLS, and so on.
+            As in statsmodels. For WLS, ``weights`` may also be a column's name.
 
         Examples
         --------
@@ -74,9 +49,14 @@ class _Model:
             depth = 1
         if isinstance(depth, int) and depth >= 0:
             depth += 1
-        return super().from_formula(  # type: ignore[misc]
-            formula, with_numpy_types(data), *args, eval_env=depth, **kwargs
+        data = formulas.for_formula(data, formula)
+        if isinstance(data, pd.DataFrame) and "weights" in kwargs:
+            kwargs["weights"] = _weights(kwargs["weights"], data, subset)
+        model = super().from_formula(  # type: ignore[misc]
+            formula, data, subset, *args, eval_env=depth, **kwargs
         )
+        formulas.make_portable(model)
+        return model
 
     def fit(
         self: Any,
@@ -84,6 +64,7 @@ class _Model:
         cov_type: str = "nonrobust",
         cov_kwds: dict[str, Any] | None = None,
         use_t: bool | None = None,
+        **kwargs: Any,
     ) -> linear_model.RegressionResultsWrapper:
         """Fit by least squares.
 
@@ -92,7 +73,7 @@ class _Model:
         method : {"pinv", "qr"}
             Either gives the same scaled QR. If columns are redundant, the solution
             is the shortest one, as in statsmodels.
-        cov_type, cov_kwds, use_t
+        cov_type, cov_kwds, use_t, **kwargs
             As in statsmodels.
 
         Returns
@@ -104,12 +85,19 @@ class _Model:
         one_of("method", method, ("pinv", "qr"))
         source = adapter.read(self)
         regression = source.regression
-        params, to_params = _shortest(regression)
+        if regression.redundant.any():
+            warn(
+                f"{adapter.redundancy(regression.names, regression.redundant)} Of the "
+                "many sets of coefficients that fit equally well, this is the shortest."
+            )
+        params, to_params = regression.shortest()
         # What statsmodels' own fit leaves on the model for its results to read.
         self.pinv_wexog = to_params @ regression.basis.T
         self.normalized_cov_params = to_params @ to_params.T
         singular = linalg.svdvals(regression.coordinates)
         self.wexog_singular_values = np.pad(singular, (0, len(params) - len(singular)))
+        if self.rank not in (None, regression.rank):
+            self.df_model = self.df_resid = None  # they were counted from a wrong rank
         self.rank = regression.rank
         results = self._results_class(
             self,
@@ -118,20 +106,32 @@ class _Model:
             cov_type=cov_type,
             cov_kwds=cov_kwds,
             use_t=use_t,
+            to_params=to_params,
+            **kwargs,
         )
         results._attach(source)
         return linear_model.RegressionResultsWrapper(results)
 
 
-def _shortest(solution: Solution) -> tuple[Array, Array]:
-    """The minimum-norm coefficients, and the map to them from the basis."""
-    identity = np.eye(len(solution.params))
-    unidentified = (identity - solution.to_params @ solution.coordinates)[
-        :, solution.redundant
-    ]
-    null = linalg.qr(unidentified, mode="economic")[0]
-    project = identity - null @ null.T
-    return project @ solution.params, project @ solution.to_params
+def _weights(weights: Any, data: pd.DataFrame, subset: Any) -> Any:
+    """Look up a column's name, and keep weights in step with a subset of rows."""
+    if isinstance(weights, str):
+        if weights not in data:
+            raise ValueError(
+                f"weights={weights!r} names no column. Check the spelling."
+            )
+        weights = data[weights]
+    if subset is not None and np.shape(weights) == (len(data),):
+        return pd.Series(weights).set_axis(data.index).loc[subset]
+    return weights
+
+
+def _readable(endog: Any, exog: Any) -> tuple[Any, Any]:
+    if exog is None:
+        raise ValueError("There is no design. For a mean alone, pass a column of ones.")
+    if not len(endog):
+        raise ValueError("No rows are left to fit. Look for a column that is all NaN.")
+    return formulas.with_numpy_types(endog), formulas.with_numpy_types(exog)
 
 
 class OLS(_Model, linear_model.OLS):
@@ -164,9 +164,8 @@ class OLS(_Model, linear_model.OLS):
     def __init__(self, endog: Any, exog: Any = None, *args: Any, **kwargs: Any) -> None:
         if kwargs.get("weights") is not None:
             raise ValueError("OLS takes no weights. Use boxdiag.wls or boxdiag.WLS.")
-        self._check_kwargs(kwargs)  # statsmodels skips this for a subclass
-        endog, exog = with_numpy_types(endog), with_numpy_types(exog)
-        super().__init__(endog, exog, *args, **kwargs)
+        self._check_kwargs(kwargs, ["offset"])  # statsmodels skips this for a subclass
+        super().__init__(*_readable(endog, exog), *args, **kwargs)
 
 
 class WLS(_Model, linear_model.WLS):
@@ -209,11 +208,11 @@ class WLS(_Model, linear_model.WLS):
         **kwargs: Any,
     ) -> None:
         self._check_kwargs(kwargs)
-        endog, exog = with_numpy_types(endog), with_numpy_types(exog)
-        weights = np.asarray(with_numpy_types(weights), dtype=float)
-        if (weights < 0).any() or not weights.any():
-            raise ValueError(adapter.BAD_WEIGHTS)
+        endog, exog = _readable(endog, exog)
+        weights = adapter.valid_weights(formulas.with_numpy_types(weights))
         if not weights.all():
+            if missing != "drop":  # so refuse any NaN of the user's own
+                linear_model.WLS(endog, exog, weights, missing="raise")
             # statsmodels would count these rows in the degrees of freedom.
             weights, missing = np.where(weights == 0, np.nan, weights), "drop"
         super().__init__(endog, exog, weights, missing, hasconst, **kwargs)
@@ -258,8 +257,4 @@ def diagnose(fit: Any) -> linear_model.RegressionResultsWrapper:
     original = adapter.least_squares_results(fit)
     source = getattr(original, "_source", None) or adapter.read(original.model)
     adapter.warn_unless_solved(original, source.regression)
-    kind = OLSResults if isinstance(original.model, linear_model.OLS) else WLSResults
-    results = kind.__new__(kind)
-    vars(results).update(vars(original), _cache=dict(original._cache))
-    results._attach(source)
-    return linear_model.RegressionResultsWrapper(results)
+    return linear_model.RegressionResultsWrapper(adopt(original, source))

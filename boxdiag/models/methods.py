@@ -1,18 +1,23 @@
 """The four methods, written once for every kind of fit."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from boxdiag.core.neighbours import Neighbours, find_neighbours
 from boxdiag.core.regression import Regression
 from boxdiag.core.sphere import ALTERNATIVES, Simulation
 from boxdiag.core.validation import Seed, one_of
 from boxdiag.criticism import boxcox, outlier, predictive, ridge, serial
 from boxdiag.criticism.check import ScoreTest
 from boxdiag.estimation import contaminated
-from boxdiag.models.adapter import Source
+from boxdiag.models.adapter import Source, least_squares_results
 
-_OPTIONS = {"boxcox": ["shift"], "ar1": ["order_by", "groups"], "outlier": ["kappa"]}
+# Each test, with the options that it takes.
+_SCORE_TESTS: dict[str, tuple[Callable[..., ScoreTest], list[str]]] = {
+    "boxcox": (boxcox.score_test, ["shift"]),
+    "ar1": (serial.score_test, ["order_by", "groups"]),
+    "outlier": (outlier.score_test, ["kappa"]),
+}
 
 
 class BoxMethods:
@@ -81,8 +86,8 @@ class BoxMethods:
         return predictive.predictive_check(
             self._regression(),
             checks,
-            self._neighbours(order_by, groups),
             Simulation.of(n_resamples, rng),
+            **self._timing(order_by, groups),
         )
 
     def score_test(
@@ -111,7 +116,8 @@ class BoxMethods:
         order_by : str or array_like, optional
             For "ar1": the time of each row, or the name of a column or index level
             that holds it. By default, row order. A dropped row breaks a pair, and so
-            does a step longer than the commonest in whole numbers or periods.
+            does a step longer than the commonest in whole numbers or periods. Dates
+            and other numbers only set the order.
         groups : str or array_like, optional
             For "ar1": the unit of a panel that each row belongs to.
         kappa : float, optional
@@ -144,22 +150,17 @@ class BoxMethods:
         >>> round(test.lmbda, 3), test.convenient_power
         (-0.059, 0.0)
         """
-        one_of("test", kind, _OPTIONS)
+        test, takes = _SCORE_TESTS[one_of("test", kind, _SCORE_TESTS)]
         one_of("alternative", alternative, ALTERNATIVES)
-        every = {"shift": shift, "order_by": order_by, "groups": groups, "kappa": kappa}
+        every = {"shift": shift, "kappa": kappa} | self._timing(order_by, groups)
         options = {name: value for name, value in every.items() if value is not None}
-        if stray := [name for name in options if name not in _OPTIONS[kind]]:
+        if stray := [name for name in options if name not in takes]:
             raise ValueError(
                 f"{stray[0]} does not apply to the {kind!r} test, which takes "
-                f"{' and '.join(_OPTIONS[kind])}. Leave it out."
+                f"{' and '.join(takes)}. Leave it out."
             )
-        regression, simulation = self._regression(), Simulation.of(n_resamples, rng)
-        if kind == "boxcox":
-            return boxcox.score_test(regression, alternative, simulation, **options)
-        if kind == "outlier":
-            return outlier.score_test(regression, alternative, simulation, **options)
-        neighbours = self._neighbours(order_by, groups)
-        return serial.score_test(regression, alternative, neighbours)
+        simulation = Simulation.of(n_resamples, rng)
+        return test(self._regression(), alternative, simulation, **options)
 
     def ridge_compatibility(
         self, gamma: float | None = None
@@ -251,13 +252,14 @@ class BoxMethods:
             self._regression(), eps, kappa, contamination, max_bad, rng
         )
 
-    def _data(self) -> Source:
+    def _read(self) -> Source:
         if self._source is None:
+            least_squares_results(self)  # a regularised fit never had a source
             raise ValueError("The fit's data were removed by remove_data(). Refit it.")
         return self._source
 
     def _regression(self) -> Regression:
-        regression = self._data().diagnosable()
+        regression = self._read().diagnosable()
         if self.cov_type == "nonrobust":
             return regression
         note = (
@@ -267,10 +269,7 @@ class BoxMethods:
         about = replace(regression.about, notes=(*regression.about.notes, note))
         return replace(regression, about=about)
 
-    def _neighbours(self, order_by: Any, groups: Any) -> Neighbours:
-        source = self._data()
-        return find_neighbours(
-            source.regression.used,
-            source.columns.get("order_by", order_by),
-            source.columns.get("groups", groups),
-        )
+    def _timing(self, order_by: Any, groups: Any) -> dict[str, Any]:
+        columns = self._read().columns
+        given = {"order_by": order_by, "groups": groups}
+        return {option: columns.get(option, key) for option, key in given.items()}

@@ -15,13 +15,13 @@ def figure(value: float, within: float = math.inf, decimals: int = 4) -> str:
     if math.isinf(value) or value == 0:
         return f"{value + 0.0:.{decimals}f}"
     size = math.floor(math.log10(abs(value)))
-    places = decimals if size < 3 else 1
-    digits = decimals
+    places, digits, least = decimals if size < 3 else 1, decimals, 1 - decimals
     if 0 < within < math.inf:
+        # The error alone sets the places, so that a row of estimates lines up.
         needed = 2 - math.floor(math.log10(within))
-        places = max(places, needed)
-        digits = min(max(digits, size + needed), 16)
-    if -places < size < 7 and places <= 7:
+        places = max(decimals if within < 100 else 1, needed)
+        digits, least = min(max(digits, size + needed), 16), -places
+    if least <= size < 7 and places <= 7:
         return f"{value:.{places}f}"
     return f"{value:.{digits - 1}e}"
 

@@ -62,7 +62,7 @@ class Table(table.SimpleTable):
         self.headed = headed
         self.aligns = "l" + "r" * (len(rows[0]) - 1) if headed else "lrlr"
         super().__init__(
-            self.cells[headed:],
+            self.cells[1:] if headed else self.cells,
             self.cells[0] if headed else None,
             txt_fmt={
                 "data_aligns": self.aligns,
@@ -87,7 +87,7 @@ class Table(table.SimpleTable):
         for i, row in enumerate(self.cells):
             cells = []
             for cell, align in zip(row, self.aligns, strict=True):
-                tag = "th" if align == "l" or i < self.headed else "td"
+                tag = "th" if align == "l" or (self.headed and i == 0) else "td"
                 style = f"text-align: {'left' if align == 'l' else 'right'}"
                 cells.append(f'<{tag} style="{style}">{html.escape(cell)}</{tag}>')
             lines.append(f"<tr>{''.join(cells)}</tr>")

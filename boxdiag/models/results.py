@@ -1,0 +1,101 @@
+"""statsmodels' least-squares results, with our four methods."""
+
+import copy
+from typing import Any
+
+import numpy as np
+from statsmodels.regression import linear_model
+
+from boxdiag.core.arrays import Array
+from boxdiag.models import formulas
+from boxdiag.models.adapter import Source
+from boxdiag.models.methods import BoxMethods
+
+
+class _Results(BoxMethods, linear_model.RegressionResults):
+    """Keeps the solved regression with a statsmodels result for as long as its data.
+
+    statsmodels multiplies the design by the covariance, which leaves no digits if a
+    column is a timestamp. For our own fits we redo that in an orthonormal basis.
+    """
+
+    _data_attr: list[str]
+    _robust_cov: Array | None = None  # in that basis
+
+    def __init__(self, *args: Any, to_params: Array | None = None, **kwargs: Any):
+        self._to_params = to_params  # from that basis to the coefficients
+        super().__init__(*args, **kwargs)
+
+    def _attach(self, source: Source | None) -> None:
+        self._source = source
+        self._data_attr = [*self._data_attr, "_source"]  # for remove_data() to clear
+
+    def _abat_diagonal(self, a: Array, b: Array) -> Array:
+        # statsmodels' name for the leverages behind HC2 and HC3.
+        if self._to_params is None:
+            return super()._abat_diagonal(a, b)
+        return np.sum((a @ self._to_params) ** 2, axis=1)
+
+    def get_robustcov_results(
+        self, cov_type: str = "HC1", use_t: bool | None = None, **kwargs: Any
+    ) -> Any:
+        """Return the same fit with a robust covariance, as in statsmodels."""
+        results = super().get_robustcov_results(cov_type, use_t, **kwargs)
+        if results is not self:
+            results._attach(self._source)
+        if (to_params := self._to_params) is not None:
+            twin = linear_model.OLS(self.model.wendog, self.model.wexog @ to_params)
+            cov = twin.fit().get_robustcov_results(cov_type, **kwargs).cov_params()
+            results._to_params, results._robust_cov = to_params, cov
+            results.cov_params_default = to_params @ cov @ to_params.T
+        return results
+
+    def predict(
+        self, exog: Any = None, transform: bool = True, *args: Any, **kwargs: Any
+    ) -> Any:
+        """Return the predicted means, as in statsmodels."""
+        rows = formulas.new_rows(self.model, exog, transform)
+        return super().predict(*rows, *args, **kwargs)
+
+    def get_prediction(
+        self, exog: Any = None, transform: bool = True, *args: Any, **kwargs: Any
+    ) -> Any:
+        """Return predictions with their intervals, as in statsmodels."""
+        args = (*formulas.new_rows(self.model, exog, transform), *args)
+        prediction = super().get_prediction(*args, **kwargs)
+        if self._to_params is not None:
+            # With the map in place of the coefficients, the "means" are the new
+            # rows in the basis, however the user gave them.
+            mapping = copy.copy(self)
+            mapping.params = self._to_params
+            rows = super(_Results, mapping).get_prediction(*args, **kwargs).predicted
+            cov = self._robust_cov
+            spread = rows * self.scale if cov is None else rows @ cov
+            prediction.var_pred = np.vecdot(spread, rows)
+        return prediction
+
+
+class OLSResults(_Results, linear_model.OLSResults):
+    """statsmodels' OLS results, with boxdiag's four methods."""
+
+
+class WLSResults(_Results):
+    """statsmodels' WLS results, with boxdiag's four methods."""
+
+
+def adopt(original: linear_model.RegressionResults, source: Source) -> _Results:
+    """Copy a fit as one of ours, so that even remove_data() leaves the original."""
+    kind = OLSResults if isinstance(original.model, linear_model.OLS) else WLSResults
+    results = _copy_as(kind, original)
+    results.model = copy.copy(original.model)
+    results.model.data = _copy_as(type(original.model.data), original.model.data)
+    formulas.make_portable(results.model)
+    results._to_params = getattr(original, "_to_params", None)
+    results._attach(source)
+    return results
+
+
+def _copy_as(kind: type, original: Any) -> Any:
+    duplicate: Any = object.__new__(kind)
+    vars(duplicate).update(vars(original), _cache=dict(original._cache))
+    return duplicate
