@@ -103,3 +103,10 @@ def test_a_response_that_is_not_positive_needs_a_shift():
 def test_too_few_draws_give_no_all_clear():
     test = bundled("poisons").score_test("boxcox", n_resamples=19)
     assert "too few draws" in test.summary().notes[0]
+
+
+def test_a_wild_row_with_its_own_dummy_does_not_set_the_power():
+    data = trend(y=(100 + 2 * T + E) * np.where(T == 6, 100, 1))
+    test = bd.ols("y ~ t + I(t == 6)", data).fit().score_test("boxcox")
+    without = bd.ols("y ~ t", data.drop(6)).fit().score_test("boxcox")
+    assert test.conf_int() == pytest.approx(without.conf_int())

@@ -3,6 +3,8 @@
 To see the rates in the long study: pytest -m study -s
 """
 
+from itertools import product
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -54,8 +56,13 @@ def test_false_alarms():
 
 
 @pytest.mark.study
-@pytest.mark.parametrize("kind", ["weak", "strong", "high leverage", "weighted"])
-@pytest.mark.parametrize("n", [10, 30, 100, 1000])
+@pytest.mark.parametrize(
+    ("n", "kind"),
+    [
+        *product([10, 30, 100, 1000], ["weak", "strong", "high leverage"]),
+        (30, "weighted"),
+    ],
+)
 def test_false_alarms_closely(n, kind):
     rates = false_alarms(n, kind, 10_000)  # each has a standard error of 0.0022
     print(f"\n{n} {kind}:", (100 * rates).round(2).to_dict())

@@ -103,3 +103,13 @@ def test_mode_of_eps_agrees_with_a_search():
     assert 0.003 < mode < 0.029
     assert table.eps_mode == pytest.approx(mode, 0.01)
     np.testing.assert_allclose(table.log_bayes_factor, [0, -fall(0.002), -fall(0.03)])
+
+
+def test_mode_of_eps_may_lie_below_the_least_that_was_asked_for():
+    y = np.random.default_rng(0).standard_normal(300)
+    y[0] = 7
+    post = bd.OLS(y, np.ones(300)).fit().robust_posterior(0.001, max_bad=2)
+    fine = post.sensitivity(np.linspace(0.0005, 0.002, 16))
+    coarse = post.sensitivity([0, 0.02])
+    assert coarse.eps_mode == pytest.approx(fine.likelihood.idxmax(), 0.1)
+    assert "still rising" not in coarse.as_text()

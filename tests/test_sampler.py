@@ -73,27 +73,51 @@ def test_a_thousand_rows():
     assert post.log_bayes_factor == pytest.approx(exact["log_bayes_factor"], abs=0.05)
 
 
-def groups(count, size, bad):
+def one_way(y):
+    return bd.OLS(y.ravel(), np.repeat(np.eye(len(y)), y.shape[1], axis=0)).fit()
+
+
+def groups(count, size, spoilt, each=1, shift=12):
     y = np.random.default_rng(0).standard_normal((count, size))
-    y[:bad, 0] += 12
-    return y, bd.OLS(y.ravel(), np.repeat(np.eye(count), size, axis=0)).fit()
+    y[:spoilt, :each] += shift
+    return y
 
 
-@pytest.mark.parametrize(("count", "size"), [(12, 2), (15, 3)])
-def test_small_groups_where_either_row_may_be_the_bad_one(count, size):
-    y, res = groups(count, size, bad=2)
-    assert_close(res.robust_posterior(0.005, 10), oracles.one_way(y, 0.005, 10))
-
-
-def test_chains_alone_are_right_too(monkeypatch):
-    monkeypatch.setattr(sampler, "_ATTEMPTS", 1)
-    monkeypatch.setattr(
-        sampler.Sample, "out_of_reach", lambda _, sets, __: np.ones(sets.shape[0], bool)
+@pytest.mark.parametrize(
+    ("y", "eps", "kappa"),
+    [
+        pytest.param(groups(25, 2, 8), 0.01, 10, id="either of a pair"),
+        pytest.param(groups(30, 2, 15, shift=30), 0.01, 10, id="two modes of sigma"),
+        pytest.param(groups(12, 4, 4, each=2), 0.01, 10, id="either half of four"),
+        pytest.param(groups(10, 3, 1, shift=30), 5e-4, 20, id="two of three, rarely"),
+        pytest.param(groups(8, 7, 1, each=3), 0.005, 10, id="four of seven, rarely"),
+        pytest.param(groups(15, 2, 0), 0.001, 100, id="both of a pair, rarely"),
+    ],
+)
+def test_small_groups(y, eps, kappa):
+    post, exact = (
+        one_way(y).robust_posterior(eps, kappa),
+        oracles.one_way(y, eps, kappa),
     )
-    y, res = groups(10, 2, bad=2)
-    post = res.robust_posterior(0.005, 10)
-    assert "chains" in post.method
-    assert_close(post, oracles.one_way(y, 0.005, 10))
+    assert_close(post, exact)
+    assert post.log_bayes_factor == pytest.approx(exact["log_bayes_factor"], abs=0.05)
+
+
+def test_a_tight_minority_can_be_the_good_rows():
+    rng = np.random.default_rng(0)
+    y = np.r_[0.01 * rng.standard_normal(19), 1 + rng.standard_normal(21)]
+    axes, X = [np.linspace(-0.05, 0.05, 200)], np.ones((40, 1))
+    exact = oracles.on_a_grid(y, X, 0.001, 100, axes, np.geomspace(0.003, 0.1, 100))
+    assert exact["log_bayes_factor"] > 10  # so least squares, off this grid, is nothing
+    post = bd.OLS(y, X).fit().robust_posterior(0.001, 100)
+    assert_close(post, exact)
+    assert "Most rows count as bad" in post.as_text()
+
+
+def test_too_many_modes_are_refused():
+    res = one_way(groups(16, 6, 8, each=3))
+    with pytest.raises(ValueError, match="more modes than the sampler can find"):
+        res.robust_posterior(0.01, 10)
 
 
 def test_a_poor_answer_is_not_passed_off_as_good(monkeypatch):

@@ -29,6 +29,12 @@ def power_posterior(regression: Regression, response: Array) -> PowerPosterior:
     """Find the posterior by quadrature, under a flat prior on the power."""
     logs = np.log(response)
     logs -= logs.mean()  # a geometric mean of 1 removes the Jacobian
+    counted = regression.leverage < 1
+    if not logs[counted].min() < 0 < logs[counted].max():
+        # Rows that decide their own fit have dragged that mean beyond all the others,
+        # which would make the posterior improper. So leave them out of it.
+        logs -= logs[counted].mean()
+    logs[~counted] = 0  # they leave no residual but rounding error
     # Measured in this unit, the power is near 1 whatever the response's range.
     unit = 1 / np.abs(logs).max()
     logs *= unit

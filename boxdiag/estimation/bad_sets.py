@@ -60,14 +60,6 @@ class MonteCarloError:
     largest: float = 0.0  # of any mean or SD, in SDs
     log_total: float = 0.0
 
-    @classmethod
-    def of(
-        cls, means: Array, variances: Array, posterior: Array, log_total: float
-    ) -> "MonteCarloError":
-        """From the errors of the means and variances, and the `posterior` variances."""
-        largest = np.max([means / np.sqrt(posterior), variances / posterior / 2])
-        return cls(means, float(largest), log_total)
-
 
 @dataclass(frozen=True, eq=False)
 class Mixture:
@@ -107,11 +99,6 @@ class Contamination:
         """Takes a shift to the identified coefficients, in their `param_units`."""
         to_params = self.regression.to_params[~self.regression.redundant]
         return to_params / norms(to_params)[:, None]
-
-    @cached_property
-    def influential(self) -> Array:
-        """The rows whose being bad changes much what is known of a coefficient."""
-        return np.flatnonzero(self.regression.leverage > 0.2)
 
     def residuals(self, shifts: Array, rows: Array | slice = slice(None)) -> Array:
         fit = self.regression
@@ -173,15 +160,13 @@ class Contamination:
         basis = self.regression.basis[rows]
         return np.einsum("mij,ij->mi", basis @ fits.inverse, basis)
 
-    def log_odds(
-        self, bad: Array, fits: Fits, rows: Array | slice = slice(None)
-    ) -> Array:
-        """The log odds that each of `rows` is bad, given the state of all others."""
+    def log_odds(self, bad: Array, fits: Fits) -> Array:
+        """The log odds that each row is bad, given the state of all others."""
         floor = self.kappa**-2
-        sign = np.where(bad[:, rows], -1.0, 1.0)
+        sign = np.where(bad, -1.0, 1.0)
         # The factors by which |X'WX| and S_W change if the row changes state.
-        det = np.maximum(1 - sign * self.q * self.leverages(fits, rows), floor)
-        squares = self.residuals(fits.shift, rows) ** 2 / fits.ssr[:, None]
+        det = np.maximum(1 - sign * self.q * self.leverages(fits), floor)
+        squares = self.residuals(fits.shift) ** 2 / fits.ssr[:, None]
         ssr = np.maximum(1 - sign * self.q * squares / det, floor)
         change = np.log(det) + self.regression.df_resid * np.log(ssr)
         return np.log(self.eps) - sign * change / 2

@@ -37,8 +37,6 @@ def advance(
             noise = rng.standard_normal(fits.shift.shape) * np.sqrt(variance)[:, None]
             noise = np.vecdot(np.linalg.cholesky(fits.inverse), noise[:, None])
             bad[batch] = _label(model, fits.shift + noise, variance, rng)
-        if len(model.influential) > 1:
-            _relocate(model, bad, model.influential, rng)
     return bad
 
 
@@ -47,21 +45,3 @@ def _label(
 ) -> Array:
     log_odds = model.log_odds_given(model.residuals(shifts), variance)
     return rng.random(log_odds.shape) < special.expit(log_odds)
-
-
-def _relocate(
-    model: Contamination, bad: Array, rows: Array, rng: np.random.Generator
-) -> None:
-    """Clear one bad row among `rows`, and draw again which of them it is.
-
-    When either of two rows would explain the data, as in a group of two, Gibbs
-    passes from one to the other only through the unlikely state where both are bad.
-    """
-    chains = np.flatnonzero(bad[:, rows].any(axis=1))
-    pick = rng.random((len(chains), len(rows))) + bad[chains][:, rows]
-    bad[chains, rows[pick.argmax(axis=1)]] = False
-    for batch, _, fits in model.in_batches(sparse.csr_array(bad[chains]), len(rows)):
-        state = bad[chains[batch]]
-        log_odds = np.where(state[:, rows], -np.inf, model.log_odds(state, fits, rows))
-        choice = np.argmax(log_odds + rng.gumbel(size=log_odds.shape), axis=1)
-        bad[chains[batch], rows[choice]] = True

@@ -152,6 +152,11 @@ class RobustPosterior(Result):
 
     def _cautions(self) -> list[str]:
         notes = []
+        if self.prob_bad.mean() > 0.5:
+            notes.append(
+                "Most rows count as bad, because the rest fit so closely. If that is "
+                "only rounding or ties, use a smaller kappa."
+            )
         if len(self._beyond_kappa):
             notes.append(
                 f"Further out than kappa = {self.kappa:g} allows, and so still pulling "
@@ -165,14 +170,10 @@ class RobustPosterior(Result):
                 "max_bad for the full posterior."
             )
         if self._error:
-            factor = self.log_bayes_factor_mcse
             notes.append(
-                f"Monte Carlo error: {self._error:.2%} of an SD at most in any mean or "
-                + (
-                    f"SD, and {factor:.2g} in the log Bayes factor."
-                    if np.isfinite(factor)
-                    else "SD. There are too many modes to find the Bayes factor."
-                )
+                f"Monte Carlo error: {100 * self._error:.2g}% of an SD at most in any "
+                f"mean or SD, and {self.log_bayes_factor_mcse:.2g} in the log Bayes "
+                "factor."
             )
         return notes
 

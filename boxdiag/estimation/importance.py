@@ -10,51 +10,7 @@ from scipy import sparse, special
 
 from boxdiag.core.arrays import Array, batches, log_sum_exp
 from boxdiag.estimation.bad_sets import Contamination, Mixture, MonteCarloError, Sets
-
-
-class Proposal:
-    """A mixture with one part for each anchor set, in which rows are independent.
-
-    Each row has its chance of being bad given the rest of that anchor.
-    """
-
-    def __init__(self, model: Contamination, anchors: Array) -> None:
-        basis = model.regression.basis
-        log_odds = np.empty(anchors.shape)
-        for batch, _, fits in model.in_batches(sparse.csr_array(anchors), len(basis)):
-            own = model.log_odds(anchors[batch], fits)
-            # Bad rows that leave a coefficient all but free are rare, yet they weigh
-            # heavily on its SD. An anchor that has some must draw them again.
-            frees = anchors[batch] & (model.leverages(fits) > 5)
-            log_odds[batch] = np.clip(own, np.where(frees, 0, -np.inf), 25)
-        # Some parts try influential rows more often than they deserve, to find those.
-        rows = model.influential
-        floor = np.log(2 / (len(rows) + 4))
-        log_odds[::3, rows] = np.maximum(log_odds[::3, rows], floor)
-        self._log_empty = np.array([-np.log1p(np.exp(x)).sum() for x in log_odds])
-        self._log_odds = np.ascontiguousarray(log_odds.T)
-
-    def draw(self, mean_count: int, rng: np.random.Generator) -> Array:
-        """Draw sets, packed eight rows to a byte.
-
-        Their number is Poisson, which makes each set's being found independent.
-        """
-        rows, parts = self._log_odds.shape
-        drawn = []
-        for part, count in enumerate(rng.poisson(mean_count / parts, parts)):
-            chances = special.expit(self._log_odds[:, part])
-            drawn += [
-                np.packbits(rng.random((b.stop - b.start, rows)) < chances, axis=1)
-                for b in batches(count, rows)
-            ]
-        return np.concatenate(drawn)
-
-    def log_chance(self, sets: Sets) -> Array:
-        """The log chance of each set in one draw."""
-        logs, parts = np.empty(sets.shape[0]), len(self._log_empty)
-        for batch in batches(len(logs), parts + sets.nnz // len(logs)):
-            logs[batch] = log_sum_exp(sets[batch] @ self._log_odds + self._log_empty)
-        return logs - np.log(parts)
+from boxdiag.estimation.proposal import Proposal
 
 
 class Sample:
@@ -86,18 +42,12 @@ class Sample:
         noise = -np.expm1(log_found).clip(max=0) * weights**2
         mean, squares = self._components.moments(weights)
         variance = weights @ squares
-        return Mixture(
-            self._components,
-            weights,
-            log_total,
-            f"sampled, {self._draws:,} draws",
-            MonteCarloError.of(
-                np.sqrt(noise @ (self._components.means - mean) ** 2),
-                np.sqrt(noise @ (squares - variance) ** 2),
-                variance,
-                float(np.sqrt(noise.sum())),
-            ),
-        )
+        of_means = np.sqrt(noise @ (self._components.means - mean) ** 2)
+        of_sds = np.sqrt(noise @ (squares - variance) ** 2 / variance) / 2
+        largest = np.max([of_means, of_sds] / np.sqrt(variance))
+        error = MonteCarloError(of_means, float(largest), float(np.sqrt(noise.sum())))
+        method = f"sampled, {self._draws:,} draws"
+        return Mixture(self._components, weights, log_total, method, error)
 
     def out_of_reach(self, sets: Sets, mixture: Mixture) -> Array:
         """Mark the sets that would have upset the answer, had they been drawn."""

@@ -2,7 +2,8 @@
 
 Chains from every mode give a proposal, and importance sampling gives the answer.
 Even weights do not show that a proposal covers the posterior, so more chains then
-test it: they wander into any part that the draws had little chance to find.
+test it: they wander into any part that the draws had little chance to find. Rival
+sets test the parts that lie too far off for a chain.
 """
 
 import numpy as np
@@ -10,13 +11,13 @@ from scipy import sparse
 
 from boxdiag.core.arrays import Array, with_progress
 from boxdiag.estimation import chains
-from boxdiag.estimation.bad_sets import Contamination, Mixture, MonteCarloError
+from boxdiag.estimation.bad_sets import Contamination, Mixture
 from boxdiag.estimation.importance import Sample
-from boxdiag.estimation.modes import find_modes
+from boxdiag.estimation.modes import find_modes, rivals
 
 GOOD_ERROR = 0.02  # of a posterior SD: the most that we return without a warning
 _BURN_IN = 12
-_ATTEMPTS = 4
+_ATTEMPTS = 6
 _MAX_ROUNDS = 24
 
 
@@ -34,22 +35,27 @@ def sample(model: Contamination, rng: np.random.Generator) -> Mixture:
     explorers = chains.start(model, *modes, count, rng)
     explorers = chains.advance(model, explorers, _BURN_IN, rng)
     mixture = Sample(model, explorers).extend(max(draws // 8, 50), rng)
-    explorers = explorers[::4]
+    explorers = scouts = explorers[::4]
     pilot = Sample(model, np.vstack([_anchors(model, mixture, count, rng), explorers]))
     mixture = pilot.extend(max(draws // 8, 50), rng)
 
     for _ in range(_ATTEMPTS):
+        best = mixture.components.sets[[mixture.components.log_weight.argmax()]]
+        rare = _rivals(model, mixture, best.toarray()[0], 1e-4)
         anchors = _anchors(model, mixture, count, rng)
-        found = Sample(model, np.vstack([anchors, explorers]))
+        found = Sample(model, np.vstack([anchors, rare, explorers]))
         mixture = found.extend(draws, rng)
-        testers = _resample(mixture, mixture.weights, count, rng)
-        testers = chains.advance(model, testers, _BURN_IN, rng)
+        testers = _testers(model, mixture, scouts, count, rng)
         missed = found.out_of_reach(sparse.csr_array(testers), mixture)
         if missed.mean() <= 0.01:
             break
-        explorers = np.vstack([explorers, testers[missed]])
+        explorers = np.vstack([explorers, np.unique(testers[missed], axis=0)])
     else:
-        return _follow(model, testers, rng)
+        raise ValueError(
+            "The posterior has more modes than the sampler can find, as when many "
+            "groups of rows are each split in two. Look for a missing factor, correct "
+            "the worst rows, or use a smaller kappa."
+        )
 
     for _ in with_progress(range(_MAX_ROUNDS), "Sampling"):
         if mixture.error.largest <= target:
@@ -78,24 +84,25 @@ def _anchors(
     return anchors
 
 
-def _follow(model: Contamination, bad: Array, rng: np.random.Generator) -> Mixture:
-    """Average over the chains themselves, with the error from their disagreement.
+def _testers(
+    model: Contamination,
+    mixture: Mixture,
+    scouts: Array,
+    count: int,
+    rng: np.random.Generator,
+) -> Array:
+    """Sets that the draws should be able to reach, from `mixture` and every mode."""
+    drawn = _resample(mixture, mixture.weights, count, rng)
+    moved = chains.advance(model, np.vstack([drawn, scouts]), _BURN_IN, rng)
+    probed = np.unique(np.vstack([drawn[::25], scouts[::5]]), axis=0)
+    return np.vstack([moved, *(_rivals(model, mixture, bad, 0.1) for bad in probed)])
 
-    This is for posteriors with more modes than any proposal could list, as when
-    many small groups each hold a doubtful row. It gives no total weight.
-    """
-    count = len(bad)
-    bad = chains.advance(model, bad, 4 * _BURN_IN, rng)
-    components = model.components(sparse.csr_array(bad))
-    for _ in with_progress(range(2 * _MAX_ROUNDS), "Sampling"):
-        for _ in range(8):
-            bad = chains.advance(model, bad, 3, rng)
-            components += model.components(sparse.csr_array(bad))
-        weights = np.full(len(components.means), 1 / len(components.means))
-        mean, squares = components.moments(weights)
-        by_chain = np.reshape([components.means, squares], (2, -1, count, len(mean)))
-        errors = by_chain.mean(axis=1).std(axis=1, ddof=1) / np.sqrt(count)
-        error = MonteCarloError.of(errors[0], errors[1], weights @ squares, np.nan)
-        if error.largest <= GOOD_ERROR:
-            break
-    return Mixture(components, weights, np.nan, f"sampled, {count} chains", error)
+
+def _rivals(model: Contamination, mixture: Mixture, bad: Array, least: float) -> Array:
+    """The rivals of a set that add to a variance at `least` this share of its own."""
+    sets = np.vstack([bad, rivals(model, bad)])
+    parts = model.components(sparse.csr_array(sets))
+    mean, squares = mixture.components.moments(mixture.weights)
+    reach = (parts.variances + (parts.means - mean) ** 2) / (mixture.weights @ squares)
+    log_effect = parts.log_weight - parts.log_weight[0] + np.log(reach.max(axis=1))
+    return sets[1:][log_effect[1:] > np.log(least)]

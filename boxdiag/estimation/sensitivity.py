@@ -59,7 +59,7 @@ class Sensitivity(Result):
             notes.append("The likelihood is still rising: try larger values of eps.")
         if error := np.nanmax(self.mcse / self.bse):
             notes.append(
-                f"Monte Carlo error: {error:.2%} of an SD at most in any mean."
+                f"Monte Carlo error: {100 * error:.2g}% of an SD at most in any mean."
             )
         title = "Sensitivity to Bad Values"
         return self._summary(title, headline, [*map(self._block, blocks)], notes)
@@ -114,6 +114,10 @@ def sensitivity(
         posterior = visit(eps)
         columns.append(posterior.estimates())
         methods.append(posterior.mixture.method)
+    # If it falls at the least positive eps, the peak may lie between there and zero.
+    eps = grid[1] if len(grid) > 1 and grid[0] == 0 else 0
+    while eps * kappa * regression.nobs > 0.05 and curve[eps][1] < 0:
+        visit(eps := eps / 10)
     if (guess := _peak(curve)) not in curve:
         visit(guess)
 
@@ -129,7 +133,7 @@ def sensitivity(
         bse=bse,
         mcse=mcse,
         log_bayes_factor=logs,
-        likelihood=np.exp(logs - logs.max(skipna=False)),
+        likelihood=np.exp(logs - logs.max()),
         eps_mode=_peak(curve),
         kappa=kappa,
     )
@@ -138,8 +142,6 @@ def sensitivity(
 def _peak(curve: dict[float, tuple[float, float]]) -> float:
     """The highest point of the cubic through these log likelihoods and slopes."""
     heights = {eps: height for eps, (height, _) in curve.items()}
-    if np.isnan([*heights.values()]).any():
-        return np.nan
     if len(grid := sorted(eps for eps in curve if eps)) > 1:
         values, slopes = np.transpose([curve[eps] for eps in grid])
         cubic = interpolate.CubicHermiteSpline(np.log(grid), values, slopes)
