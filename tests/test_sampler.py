@@ -14,25 +14,36 @@ from boxdiag.estimation import sampler
 EXACT = json.loads((ROOT / "tests/data/exact_posteriors.json").read_text())
 
 
+TOLERANCE = np.array([0.04, 0.04, 0.02])
+
+
+def worst_errors(post, exact):
+    """In any mean, in SDs; in any SD, as a share; and in any row's chance."""
+    errors = [
+        (post.params - exact["mean"]) / exact["sd"],
+        post.bse / exact["sd"] - 1,
+        post.prob_bad - exact["prob_bad"],
+    ]
+    return np.array([error.abs().max(skipna=False) for error in errors])
+
+
 def assert_close(post, exact):
-    np.testing.assert_allclose(
-        (post.params - exact["mean"]) / exact["sd"], 0, atol=0.04
-    )
-    np.testing.assert_allclose(post.bse, exact["sd"], rtol=0.04)
-    np.testing.assert_allclose(post.prob_bad, exact["prob_bad"], atol=0.02)
+    np.testing.assert_array_less(worst_errors(post, exact), TOLERANCE)
 
 
 @pytest.mark.parametrize("exact", EXACT, ids=lambda c: f"{c['data']}-{c['eps']}")
 def test_ten_seeds_find_the_exact_posterior(exact):
-    res, errors, stated = bundled(exact["data"]), [], []
+    res, errors, stated, worst = bundled(exact["data"]), [], [], 0
     for seed in range(10):
         post = res.robust_posterior(exact["eps"], exact["kappa"], rng=seed)
         assert_close(post, exact)
         assert post.log_bayes_factor == pytest.approx(
             exact["log_bayes_factor"], abs=0.02
         )
+        worst = np.maximum(worst, worst_errors(post, exact))
         errors.append((post.params - exact["mean"]) / post.bse)
         stated.append(post.mcse / post.bse)
+    print(f"\n{exact['data']}, eps = {exact['eps']}: worst errors {worst.round(4)}")
     # The stated Monte Carlo error is the real one, to within what ten seeds can show.
     real, stated = np.linalg.norm(errors), np.linalg.norm(stated)
     assert stated / 3 <= real <= 2 * stated + 1e-7
@@ -103,6 +114,30 @@ def test_small_groups(y, eps, kappa):
     assert post.log_bayes_factor == pytest.approx(exact["log_bayes_factor"], abs=0.05)
 
 
+@pytest.mark.study
+def test_random_layouts_of_small_groups():
+    errors = []
+    for seed in range(200):
+        rng = np.random.default_rng(seed)
+        size = rng.integers(2, 7)
+        y = rng.standard_normal((rng.integers(20, 101) // size, size))
+        bad = rng.random(y.shape) < rng.uniform(0, 0.2)
+        y += (
+            bad
+            * rng.choice([4, 10, 30])
+            * (rng.normal(size=y.shape) if seed % 2 else 1)
+        )
+        kappa = rng.choice([3, 5, 10, 20])
+        eps = rng.choice([0.01, 0.05, 0.1]) / kappa
+        post = one_way(y).robust_posterior(eps, kappa)
+        errors.append(worst_errors(post, oracles.one_way(y, eps, kappa)))
+    within, worst = np.all(errors < TOLERANCE, axis=1).sum(), np.max(errors, axis=0)
+    print(f"\n{within} of 200 within tolerance; worst errors {worst.round(4)}")
+    # The tolerance is two of the largest Monte Carlo errors that we allow.
+    assert within >= 190
+    np.testing.assert_array_less(worst, 2 * TOLERANCE)
+
+
 def test_a_tight_minority_can_be_the_good_rows():
     rng = np.random.default_rng(0)
     y = np.r_[0.01 * rng.standard_normal(19), 1 + rng.standard_normal(21)]
@@ -114,8 +149,9 @@ def test_a_tight_minority_can_be_the_good_rows():
     assert "Most rows count as bad" in post.as_text()
 
 
-def test_too_many_modes_are_refused():
-    res = one_way(groups(16, 6, 8, each=3))
+@pytest.mark.parametrize("split", [8, 10])
+def test_too_many_modes_are_refused(split):
+    res = one_way(groups(16, 6, split, each=3))
     with pytest.raises(ValueError, match="more modes than the sampler can find"):
         res.robust_posterior(0.01, 10)
 

@@ -1,7 +1,7 @@
 """A search for the posterior's modes, which a chain could not cross between."""
 
 import numpy as np
-from scipy import sparse, special
+from scipy import linalg, sparse, special
 
 from boxdiag.core.arrays import Array, batches
 from boxdiag.estimation.bad_sets import Contamination
@@ -38,7 +38,11 @@ def find_modes(
     good = rng.integers(max(n // 2, fit.rank), (n + fit.rank) // 2 + 1, (starts, 1))
     # With a large kappa, a tight minority of the rows can be the good ones.
     good[::3] = rng.integers(fit.rank, max(n // 2, fit.rank) + 1, good[::3].shape)
-    weights = rng.permuted(np.tile(np.arange(n) < fit.rank, (starts, 1)), axis=1)
+    weights = np.empty((starts, n), dtype=bool)
+    for batch in batches(starts, x.size):
+        # Pivoting on randomly scaled rows picks some that cover every factor level.
+        scaled = x * rng.lognormal(0, 4, (*weights[batch].shape, 1))
+        weights[batch] = linalg.lu(scaled, p_indices=True)[0] < fit.rank
     for _ in range(_CONCENTRATION_STEPS):
         squares = refit(weights)[1] ** 2
         cut = np.take_along_axis(np.sort(squares), good, axis=1)

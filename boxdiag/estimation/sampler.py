@@ -49,7 +49,9 @@ def sample(model: Contamination, rng: np.random.Generator) -> Mixture:
         missed = found.out_of_reach(sparse.csr_array(testers), mixture)
         if missed.mean() <= 0.01:
             break
-        explorers = np.vstack([explorers, np.unique(testers[missed], axis=0)])
+        beyond = rng.permutation(np.unique(testers[missed], axis=0))
+        # Testing onwards from the new ground shows whether it has an end.
+        explorers, scouts = np.vstack([explorers, beyond]), beyond[: count // 4]
     else:
         raise ValueError(
             "The posterior has more modes than the sampler can find, as when many "
@@ -104,5 +106,7 @@ def _rivals(model: Contamination, mixture: Mixture, bad: Array, least: float) ->
     parts = model.components(sparse.csr_array(sets))
     mean, squares = mixture.components.moments(mixture.weights)
     reach = (parts.variances + (parts.means - mean) ** 2) / (mixture.weights @ squares)
-    log_effect = parts.log_weight - parts.log_weight[0] + np.log(reach.max(axis=1))
+    # A set from a negligible mode is no yardstick.
+    own = max(parts.log_weight[0], mixture.components.log_weight.max() - 10)
+    log_effect = parts.log_weight - own + np.log(reach.max(axis=1))
     return sets[1:][log_effect[1:] > np.log(least)]

@@ -9,7 +9,7 @@ from scipy import interpolate
 from boxdiag.core.regression import Regression
 from boxdiag.estimation.bad_sets import Contamination
 from boxdiag.estimation.posterior import Posterior
-from boxdiag.tables.cells import figure
+from boxdiag.tables.cells import chance, figure
 from boxdiag.tables.result import Result
 from boxdiag.tables.summary import Summary
 
@@ -78,10 +78,10 @@ class Sensitivity(Result):
         ):
             within = self.bse.loc[[name]].min(axis=None)
             rows.append([str(name), *(figure(x, within, decimals=3) for x in means)])
-            rows.append(["", *(f"({figure(x, decimals=3)})" for x in sds)])
-        rows.append(["likelihood", *(f"{x:.3g}" for x in self.likelihood[grid])])
+            rows.append(["", *(f"({figure(x, within, decimals=3)})" for x in sds)])
+        rows.append(["likelihood", *(chance(x) for x in self.likelihood[grid])])
         factors = self.log_bayes_factor[grid]
-        return [*rows, ["log Bayes factor", *(figure(x, decimals=3) for x in factors)]]
+        return [*rows, ["log Bayes factor", *(f"{x:.3f}" for x in factors)]]
 
     def _finding(self) -> str:
         moves = np.ptp(self.params.to_numpy(), axis=1) / self.bse.max(axis=1)

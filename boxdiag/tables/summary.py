@@ -61,9 +61,11 @@ class Table(table.SimpleTable):
         self.cells = [[_one_line(cell) for cell in row] for row in rows]
         self.headed = headed
         self.aligns = "l" + "r" * (len(rows[0]) - 1) if headed else "lrlr"
+        first = max(len(row[0]) for row in self.cells)
+        headings = [self.cells[0][0].ljust(first), *self.cells[0][1:]]
         super().__init__(
             self.cells[1:] if headed else self.cells,
-            self.cells[0] if headed else None,
+            headings if headed else None,
             txt_fmt={
                 "data_aligns": self.aligns,
                 "header_align": "r",
@@ -88,10 +90,12 @@ class Table(table.SimpleTable):
             cells = []
             for cell, align in zip(row, self.aligns, strict=True):
                 tag = "th" if align == "l" or (self.headed and i == 0) else "td"
-                style = f"text-align: {'left' if align == 'l' else 'right'}"
+                side = "left" if align == "l" else "right"
+                style = f"text-align: {side}; padding: 2px 8px"
                 cells.append(f'<{tag} style="{style}">{html.escape(cell)}</{tag}>')
             lines.append(f"<tr>{''.join(cells)}</tr>")
-        return "\n".join(['<table class="simpletable">', *lines, "</table>"])
+        opening = '<table class="simpletable" style="border-top: thin solid">'
+        return "\n".join([opening, *lines, "</table>"])
 
     def as_latex_tabular(self, center: bool = True) -> str:
         lines = [" & ".join(map(_latex, row)) + r" \\" for row in self.cells]
@@ -155,10 +159,13 @@ class Summary(summary.Summary):
         )
 
     def as_latex(self) -> str:
+        header, *bodies = self.tables  # the title stays on the header's page
         return "\n\n".join(
             [
-                rf"\begin{{center}}\textbf{{{_latex(self.title)}}}\end{{center}}",
-                *(part.as_latex_tabular() for part in self.tables),
+                rf"\begin{{center}}\textbf{{{_latex(self.title)}}}\\*[1ex]"
+                + f"\n{header.as_latex_tabular(center=False)}\n"
+                + r"\end{center}",
+                *(part.as_latex_tabular() for part in bodies),
                 *(rf"\noindent {_latex(note)}" for note in self.notes),
             ]
         )

@@ -1,0 +1,36 @@
+"""The examples, and the Python in the README and the docs, run as they stand."""
+
+import re
+import runpy
+
+import pytest
+from problems import ROOT
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def run(script, capsys):
+    runpy.run_path(str(ROOT / "examples" / script), run_name="__main__")
+    return capsys.readouterr().out
+
+
+def test_quick_start_prints_four_tables(capsys, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    assert run("quickstart.py", capsys).count("Dep. Variable:") == 4
+
+
+def test_the_papers_figures_are_set_beside_ours(capsys):
+    assert re.search(r"Darwin: D +59.05 +59.05", run("box_1980.py", capsys))
+
+
+@pytest.mark.parametrize(
+    "page",
+    [p for p in PAGES if "```python" in p.read_text("utf-8")],
+    ids=lambda p: p.name,
+)
+def test_pages_show_what_their_code_prints(page, capsys):
+    text, names = page.read_text("utf-8"), {}
+    for code in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
+        exec(code, names)
+    shown = "".join(re.findall(r"```text\n(.*?)```", text, re.DOTALL))
+    assert capsys.readouterr().out.split() == shown.split()
