@@ -126,6 +126,8 @@ def test_times_stored_as_text_or_categories():
         rows["t"].astype(str),
         rows["t"].astype(str).astype("category"),
         rows["t"].astype("Int64"),
+        rows["t"].astype("string"),
+        rows["t"].map(lambda t: divmod(t, 4)),
         rows["t"].map("2020-{:02}-01".format),
         pd.Categorical(months[rows["t"]], months, ordered=True),
     ]:

@@ -100,12 +100,12 @@ def _read_times(times: pd.Series) -> tuple[pd.Series, str]:
             return times, "order"
         times = times.astype(object)
     times = times.infer_objects()
-    if pd.api.types.infer_dtype(times) in ("string", "mixed", "mixed-integer"):
+    if times.dtype.kind in "OU" and any(isinstance(time, str) for time in times):
         times = _parse(times)
     # One missing value turns a column of integers into floats.
     is_counted = isinstance(times.dtype, pd.PeriodDtype) or (
         pd.api.types.is_any_real_numeric_dtype(times)
-        and not (times.astype(float) % 1).any()
+        and (times.dropna().astype(float) % 1 == 0).all()
     )
     return times, "steps" if is_counted else "order"
 

@@ -150,17 +150,13 @@ def _frame(model: WLS) -> pd.DataFrame:
     frame = getattr(model.data, "frame", model.data.orig_exog)
     if not isinstance(frame, pd.DataFrame):
         return pd.DataFrame()
-    fitted = zip(
-        [model.endog_names, *model.exog_names],
-        [model.endog, *model.exog.T],
-        strict=True,
-    )
-    for name, values in fitted:
-        if frame.index.is_unique and isinstance(frame.get(name), pd.Series):
-            now = with_numpy_types(frame[name]).reindex(model.data.row_labels)
-            if not np.array_equal(now, values):
-                return pd.DataFrame()
-            break
+    fitted = {model.endog_names: model.endog}
+    fitted.update(zip(model.exog_names, model.exog.T, strict=True))
+    shared = [name for name in fitted if isinstance(frame.get(name), pd.Series)]
+    if shared and frame.index.is_unique:  # one column is enough to show a new order
+        now = with_numpy_types(frame[shared[-1]]).reindex(model.data.row_labels)
+        if not np.array_equal(now, fitted[shared[-1]]):
+            return pd.DataFrame()
     return frame.copy(deep=False)
 
 
