@@ -1,4 +1,4 @@
-"""The one place that validates a statsmodels fit and reads its internals."""
+"""The one place that validates a statsmodels fit and reads its data."""
 
 from dataclasses import dataclass
 from typing import Any
