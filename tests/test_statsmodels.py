@@ -128,6 +128,7 @@ def test_later_edits_to_the_data_change_nothing():
     fits = bd.OLS(y, sm.add_constant(T)).fit(), bd.ols("y ~ t", data).fit()
     expected = four_tables(fits[0])
     y[:] = 0
+    data.loc[3, "t"] = 99
     data["t"] = T % 5
     np.testing.assert_allclose(four_tables(fits[0]), expected)
     np.testing.assert_allclose(four_tables(fits[1], order_by="t"), expected)

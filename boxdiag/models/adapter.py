@@ -157,7 +157,7 @@ def _frame(model: WLS) -> pd.DataFrame:
         now = with_numpy_types(frame[shared[-1]]).reindex(model.data.row_labels)
         if not np.array_equal(now, fitted[shared[-1]]):
             return pd.DataFrame()
-    return frame.copy(deep=False)
+    return frame.copy(deep=pd.__version__.startswith("2."))  # later ones copy on write
 
 
 def warn_unless_solved(results: RegressionResults, regression: Regression) -> None:
