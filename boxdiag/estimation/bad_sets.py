@@ -19,6 +19,11 @@ from boxdiag.core.regression import Regression
 Sets: TypeAlias = sparse.csr_array
 
 
+def chance_bad(eps: float, kappa: float) -> float:
+    """Box's alpha: the prior chance that a row is bad."""
+    return eps * kappa / (1 + eps * kappa)
+
+
 @dataclass(frozen=True, eq=False)
 class Fits:
     """The weighted least-squares fit for each of several sets."""
@@ -86,8 +91,7 @@ class Contamination:
 
     @property
     def alpha(self) -> float:
-        """The chance that a row is bad."""
-        return self.eps * self.kappa / (1 + self.eps * self.kappa)
+        return chance_bad(self.eps, self.kappa)
 
     @property
     def q(self) -> float:

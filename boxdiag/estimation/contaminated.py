@@ -19,7 +19,7 @@ from boxdiag.core.validation import (
     warn,
     whole_number,
 )
-from boxdiag.estimation.bad_sets import Contamination
+from boxdiag.estimation.bad_sets import Contamination, chance_bad
 from boxdiag.estimation.posterior import Posterior, in_units
 from boxdiag.estimation.sensitivity import Sensitivity, sensitivity
 from boxdiag.tables.cells import chance, estimate_rows, estimates, figure, listing
@@ -188,7 +188,7 @@ def _valid_eps(eps: object, kappa: float) -> float:
 
 
 def _warn_if_mistaken(eps: float, kappa: float) -> None:
-    if (alpha := eps * kappa / (1 + eps * kappa)) > 0.25:
+    if (alpha := chance_bad(eps, kappa)) > 0.25:
         warn(
             f"eps={eps:g} with kappa={kappa:g} means that {alpha:.0%} of rows are bad. "
             f"If you meant {eps:.0%} of them, use contamination={eps:g}."

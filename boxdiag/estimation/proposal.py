@@ -28,14 +28,12 @@ class Proposal:
         log_odds = np.empty(anchors.shape)
         logs = np.full((len(anchors), len(blocks), _STATES), -1e9)
         tilt = np.zeros_like(logs)
+        alike = [np.flatnonzero(sizes == size) for size in np.unique(sizes)]
+        members = [np.array([blocks[i] for i in some]) for some in alike]
         for batch, _, fits in model.in_batches(sparse.csr_array(anchors), n):
             log_odds[batch] = model.log_odds(anchors[batch], fits).clip(max=25)
-            for size in np.unique(sizes):
-                alike = np.flatnonzero(sizes == size)
-                rows, place = (
-                    np.array([blocks[i] for i in alike]),
-                    (batch, alike, slice(2**size)),
-                )
+            for some, rows in zip(alike, members, strict=True):
+                place = batch, some, slice(2 ** rows.shape[1])
                 logs[place], tilt[place] = _states(model, anchors[batch], fits, rows)
 
         self._rows = np.array([row for block in blocks for row in block], dtype=int)

@@ -41,7 +41,7 @@ def sample(model: Contamination, rng: np.random.Generator) -> Mixture:
 
     for _ in range(_ATTEMPTS):
         best = mixture.components.sets[[mixture.components.log_weight.argmax()]]
-        rare = _rivals(model, mixture, best.toarray()[0], 1e-4)
+        rare = _rivals(model, mixture, best.toarray(), 1e-4)
         anchors = _anchors(model, mixture, count, rng)
         found = Sample(model, np.vstack([anchors, rare, explorers]))
         mixture = found.extend(draws, rng)
@@ -97,16 +97,20 @@ def _testers(
     drawn = _resample(mixture, mixture.weights, count, rng)
     moved = chains.advance(model, np.vstack([drawn, scouts]), _BURN_IN, rng)
     probed = np.unique(np.vstack([drawn[::25], scouts[::5]]), axis=0)
-    return np.vstack([moved, *(_rivals(model, mixture, bad, 0.1) for bad in probed)])
+    return np.vstack([moved, _rivals(model, mixture, probed, 0.1)])
 
 
-def _rivals(model: Contamination, mixture: Mixture, bad: Array, least: float) -> Array:
-    """The rivals of a set that add to a variance at `least` this share of its own."""
-    sets = np.vstack([bad, rivals(model, bad)])
-    parts = model.components(sparse.csr_array(sets))
+def _rivals(model: Contamination, mixture: Mixture, sets: Array, least: float) -> Array:
+    """Each set's rivals that add to a variance at `least` this share of its own."""
     mean, squares = mixture.components.moments(mixture.weights)
-    reach = (parts.variances + (parts.means - mean) ** 2) / (mixture.weights @ squares)
-    # A set from a negligible mode is no yardstick.
-    own = max(parts.log_weight[0], mixture.components.log_weight.max() - 10)
-    log_effect = parts.log_weight - own + np.log(reach.max(axis=1))
-    return sets[1:][log_effect[1:] > np.log(least)]
+    variance = mixture.weights @ squares
+    floor = mixture.components.log_weight.max() - 10  # a negligible set is no yardstick
+    kept = []
+    for bad in sets:
+        others = rivals(model, bad)
+        parts = model.components(sparse.csr_array(np.vstack([bad, others])))
+        reach = (parts.variances + (parts.means - mean) ** 2) / variance
+        own = max(parts.log_weight[0], floor)
+        log_effect = parts.log_weight - own + np.log(reach.max(axis=1))
+        kept.append(others[log_effect[1:] > np.log(least)])
+    return np.vstack(kept)

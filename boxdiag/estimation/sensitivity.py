@@ -7,7 +7,7 @@ import pandas as pd
 from scipy import interpolate
 
 from boxdiag.core.regression import Regression
-from boxdiag.estimation.bad_sets import Contamination
+from boxdiag.estimation.bad_sets import Contamination, chance_bad
 from boxdiag.estimation.posterior import Posterior
 from boxdiag.tables.cells import chance, figure
 from boxdiag.tables.result import Result
@@ -65,10 +65,9 @@ class Sensitivity(Result):
         return self._summary(title, headline, [*map(self._block, blocks)], notes)
 
     def _block(self, grid: pd.Index) -> list[list[str]]:
-        odds = grid * self.kappa
         rows = [
             ["eps", *(f"{eps:.4g}" for eps in grid)],
-            ["prior P(bad)", *(f"{alpha:.3g}" for alpha in odds / (1 + odds))],
+            ["prior P(bad)", *(f"{chance_bad(eps, self.kappa):.3g}" for eps in grid)],
         ]
         for name, means, sds in zip(
             self.params.index,

@@ -32,9 +32,10 @@ def _convert(data: Any, named_in: str | None) -> Any:
     if not isinstance(data, pd.DataFrame):
         return data
     data = data.copy(deep=False)
-    for i, (name, column) in enumerate(list(data.items())):
-        if named_in is None or str(name) in named_in:
-            data.isetitem(i, with_numpy_types(column))
+    for i, (name, dtype) in enumerate(data.dtypes.items()):
+        is_wanted = named_in is None or str(name) in named_in
+        if is_wanted and not isinstance(dtype, np.dtype):
+            data.isetitem(i, with_numpy_types(data.iloc[:, i]))
     return data
 
 
