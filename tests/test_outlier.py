@@ -2,6 +2,7 @@ import numpy as np
 import oracles
 import pytest
 import statsmodels.api as sm
+import statsmodels.formula.api as smf
 from problems import E, T, bundled, line, random_problem, trend
 from scipy import stats
 
@@ -99,7 +100,7 @@ def test_a_wild_value_keeps_its_digits():
     y = 10 + 2 * T + E
     y[4] = 999_999_999
     test = line(y=y).score_test("outlier")
-    dummy = bd.ols("y ~ t + I(t == 5)", trend(y=np.where(T == 5, 0, y))).fit()
+    dummy = smf.ols("y ~ t + I(t == 5)", trend(y=np.where(T == 5, 0, y))).fit()
     t = (999_999_999 + dummy.params.iloc[1]) / dummy.bse.iloc[1]
     assert test.observations.loc[5, "student_resid"] == pytest.approx(t, 1e-5)
 

@@ -113,3 +113,10 @@ def test_mode_of_eps_may_lie_below_the_least_that_was_asked_for():
     coarse = post.sensitivity([0, 0.02])
     assert coarse.eps_mode == pytest.approx(fine.likelihood.idxmax(), 0.1)
     assert "still rising" not in coarse.as_text()
+
+    def fall(eps):
+        return -oracles.every_set(y, np.ones((300, 1)), eps, 5, 1)["log_bayes_factor"]
+
+    mode = optimize.minimize_scalar(fall, bounds=(1e-4, 0.02), method="bounded").x
+    post = bd.OLS(y, np.ones(300)).fit().robust_posterior(0.001, max_bad=1)
+    assert post.sensitivity([0, 0.02]).eps_mode == pytest.approx(mode, 0.02)
