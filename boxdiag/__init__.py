@@ -2,7 +2,24 @@
 
 from boxdiag import datasets
 from boxdiag.core.validation import BoxdiagWarning
+from boxdiag.evidence.harmonic import harmonic_mean_pvalue
+from boxdiag.models.bayes import BayesLM, bayes_lm
+from boxdiag.models.comparison import weight_of_evidence
 from boxdiag.models.least_squares import OLS, WLS, diagnose, ols, wls
+from boxdiag.models.prior import Prior
 
 __version__ = "0.1.0"
-__all__ = ["OLS", "WLS", "BoxdiagWarning", "datasets", "diagnose", "ols", "wls"]
+__all__ = [
+    "OLS",
+    "WLS",
+    "BayesLM",
+    "BoxdiagWarning",
+    "Prior",
+    "bayes_lm",
+    "datasets",
+    "diagnose",
+    "harmonic_mean_pvalue",
+    "ols",
+    "weight_of_evidence",
+    "wls",
+]

@@ -6,36 +6,75 @@ import numpy as np
 from scipy import integrate, linalg, special, stats
 
 
+def conjugate(y, X, mean, cov, sigma, df, weights=None):
+    """A proper prior's posterior and evidence, from the n by n predictive covariance.
+
+    `cov` is the coefficients' prior covariance when the errors' SD is `sigma`.
+    """
+    n = len(y)
+    shape = X @ cov @ X.T + np.diag(
+        sigma**2 / (np.ones(n) if weights is None else weights)
+    )
+    gain, away = cov @ X.T @ np.linalg.inv(shape), y - X @ mean
+    g = away @ np.linalg.solve(shape, away)
+    ratio = 1 if np.isinf(df) else (df + g) / (df + n)
+    predictive = stats.multivariate_t(X @ mean, shape, df=df)
+    return {
+        "mean": mean + gain @ away,
+        "shape": (cov - gain @ X @ cov) * ratio,
+        "sigma": sigma * np.sqrt(ratio),
+        "g": g,
+        "log_evidence": predictive.logpdf(y),
+    }
+
+
 def every_set(y, X, eps, kappa, max_bad=None):
     """The contaminated posterior, by one weighted fit for each set of bad rows."""
-    n, p = X.shape
-    nu = n - p
-    logs, means, covs, members = [], [], [], []
-    for size in range((n if max_bad is None else max_bad) + 1):
-        for rows in itertools.combinations(range(n), size):
-            bad = np.isin(np.arange(n), rows)
-            root = np.where(bad, 1 / kappa, 1.0)
-            x = X * root[:, None]
-            mean = np.linalg.lstsq(x, y * root)[0]
-            ssr = np.sum((y * root - x @ mean) ** 2)
-            log_det = np.linalg.slogdet(x.T @ x)[1]
-            logs.append(size * np.log(eps) - log_det / 2 - nu / 2 * np.log(ssr))
-            means.append(mean)
-            covs.append(np.linalg.inv(x.T @ x) * ssr / (nu - 2))
-            members.append(bad)
-    weights, means, covs = special.softmax(logs), np.array(means), np.array(covs)
+    nu = len(y) - X.shape[1]
+
+    def fit(weights):
+        x, z = X * weights[:, None] ** 0.5, y * weights**0.5
+        mean = np.linalg.lstsq(x, z)[0]
+        ssr = np.sum((z - x @ mean) ** 2)
+        log_det = np.linalg.slogdet(x.T @ x)[1] - np.log(weights).sum()
+        return (
+            -log_det / 2 - nu / 2 * np.log(ssr),
+            mean,
+            np.linalg.inv(x.T @ x) * ssr / nu,
+        )
+
+    return _mixture(fit, len(y), nu, eps, kappa, max_bad)
+
+
+def every_set_with_prior(y, X, eps, kappa, mean, cov, sigma, df):
+    """The same under a proper prior."""
+
+    def fit(weights):
+        exact = conjugate(y, X, mean, cov, sigma, df, weights)
+        return exact["log_evidence"], exact["mean"], exact["shape"]
+
+    return _mixture(fit, len(y), len(y) + df, eps, kappa, None)
+
+
+def _mixture(fit, n, nu, eps, kappa, max_bad):
+    sizes = range((n if max_bad is None else max_bad) + 1)
+    sets = (rows for size in sizes for rows in itertools.combinations(range(n), size))
+    members = np.array([np.isin(np.arange(n), rows) for rows in sets])
+    fits = (fit(np.where(bad, kappa**-2.0, 1)) for bad in members)
+    logs, means, shapes = map(np.array, zip(*fits, strict=True))
+    logs += members.sum(axis=1) * np.log(eps * kappa) - logs[0]
+    weights = special.softmax(logs)
     mean = weights @ means
-    cov = np.tensordot(weights, covs, 1) + ((means - mean).T * weights) @ (means - mean)
-    scales = np.sqrt(np.einsum("sjj->sj", covs) * (nu - 2) / nu)
+    cov = np.tensordot(weights, shapes, 1) / (1 - 2 / nu)
+    cov += ((means - mean).T * weights) @ (means - mean)
+    scales = np.sqrt(np.einsum("sjj->sj", shapes))
     return {
         "mean": mean,
         "sd": np.sqrt(np.diag(cov)),
         "cov": cov,
         "cdf": lambda x: weights @ stats.t.cdf(x, nu, means, scales),
-        "prob_bad": weights @ np.array(members),
-        "log_bayes_factor": special.logsumexp(logs)
-        - logs[0]
-        - n * np.log1p(eps * kappa),
+        "prob_bad": weights @ members,
+        "log_bayes_factor": special.logsumexp(logs) - n * np.log1p(eps * kappa),
     }
 
 

@@ -57,6 +57,29 @@ def random_problem(seed, n=20, p=3):
     return 30 + X @ rng.standard_normal(p) + rng.standard_normal(n), X
 
 
+def random_prior(seed, p=3, sigma_df=5.0):
+    """A correlated prior for `random_problem`, and the same for the oracles."""
+    rng = np.random.default_rng([seed, p])
+    mean, root = np.eye(p)[0] * 30 + rng.standard_normal(p), rng.standard_normal((p, p))
+    cov = root @ root.T / p + np.eye(p) / 4
+    named = pd.Series(mean, ["const", *(f"x{j}" for j in range(1, p))])
+    prior = bd.Prior.from_cov(named, cov, sigma=1.3, sigma_df=sigma_df)
+    return prior, (mean, cov, 1.3, sigma_df)
+
+
+def batch_mean(y, variance):
+    """Section 2's model: a mean near 70, and a known sigma of 1."""
+    prior = bd.Prior({"Intercept": (70, variance**0.5)}, sigma=1, sigma_df=np.inf)
+    return bd.bayes_lm("y ~ 1", pd.DataFrame({"y": y}), prior).fit()
+
+
+def line_with_prior(slope=2, **columns):
+    sigma = 0.4**0.5
+    coef = {"Intercept": (10, 2 * sigma), "t": (slope, sigma / 2)}
+    prior = bd.Prior(coef, sigma=sigma, sigma_df=4)
+    return bd.bayes_lm("y ~ t", trend(**columns), prior=prior).fit()
+
+
 def four_tables(res, **serial):
     """The numbers that the four methods give, as one flat array."""
     frames = [

@@ -104,7 +104,9 @@ def ridge_pvalues(true_gamma, gamma, count):
     X = np.column_stack([np.ones(12), Z])
     means = rng.standard_normal((count, 4)) @ Z.T / np.sqrt(true_gamma)
     fits = (bd.OLS(y, X).fit() for y in means + rng.standard_normal(means.shape))
-    return np.array([res.ridge_compatibility(gamma).pvalue for res in fits])
+    return np.array(
+        [res.ridge_compatibility(gamma, n_resamples=1).pvalue for res in fits]
+    )
 
 
 def test_ridge_pvalue_is_uniform_under_its_prior():

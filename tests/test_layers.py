@@ -6,10 +6,11 @@ from problems import ROOT
 # What each layer may not import. Tables know no statistics, and only models and
 # tables know statsmodels.
 ABOVE = {
-    "tables": ["core", "criticism", "estimation", "models"],
-    "core": ["criticism", "estimation", "models", "statsmodels"],
-    "criticism": ["estimation", "models", "statsmodels"],
-    "estimation": ["criticism", "models", "statsmodels"],
+    "tables": ["core", "criticism", "estimation", "evidence", "models"],
+    "core": ["criticism", "estimation", "evidence", "models", "statsmodels"],
+    "criticism": ["estimation", "evidence", "models", "statsmodels"],
+    "estimation": ["criticism", "evidence", "models", "statsmodels"],
+    "evidence": ["criticism", "estimation", "models", "statsmodels"],
 }
 
 

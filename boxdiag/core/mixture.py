@@ -15,7 +15,7 @@ class TMixture:
     weights: Array
     means: Array
     variances: Array
-    df: int
+    df: float
 
     def merged(self) -> "TMixture":
         """Pool components that nearly coincide, keeping their first two moments.
@@ -33,7 +33,7 @@ class TMixture:
 
     def quantile(self, chance: float) -> float:
         """The value with this chance below it."""
-        scales = np.sqrt(self.variances * (self.df - 2) / self.df)
+        scales = np.sqrt(self.variances * (1 - 2 / self.df))
         own = self.means + scales * special.stdtrit(self.df, chance)
 
         def excess(x: float) -> float:

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from boxdiag.core.arrays import Array, norms
+from boxdiag.core.arrays import Array
 from boxdiag.core.solve import Solution
 from boxdiag.core.validation import NotApplicable
 from boxdiag.tables.result import About
@@ -27,6 +27,8 @@ class Regression(Solution):
         no weight.
     about : About
         What every table says of the fit.
+    defect : str
+        Why there are no residuals to learn from; empty if there are some.
     """
 
     response: Array
@@ -35,14 +37,11 @@ class Regression(Solution):
     labels: pd.Index
     used: Array
     about: About
+    defect: str
 
     @property
     def nobs(self) -> int:
         return self.basis.shape[0]
-
-    @property
-    def rank(self) -> int:
-        return self.basis.shape[1]
 
     @property
     def df_resid(self) -> int:
@@ -64,23 +63,14 @@ class Regression(Solution):
         """The centred fitted values on the raw scale, in units of `radius`."""
         return self.basis @ (self.centred[:, -1] / self.radius) / self.root_weights
 
-    @cached_property
-    def param_units(self) -> Array:
-        """Each coefficient's least-squares standard error times sqrt(df_resid)."""
-        return self.radius * norms(self.to_params)
-
     def residuals_of(self, vectors: Array) -> Array:
         """Project whitened vectors, one a row, on the residual space."""
         return vectors - (vectors @ self.basis) @ self.basis.T
 
-    def by_name(self, values: Array) -> pd.Series:
-        """Label one value for each column, with NaN for a redundant column."""
-        return pd.Series(
-            np.where(self.redundant, np.nan, values), index=self.names.copy()
-        )
-
     def require_df(self, needed: int, purpose: str) -> None:
         """Refuse a fit with fewer than `needed` residual degrees of freedom."""
+        if self.defect:
+            raise NotApplicable(self.defect)
         if self.df_resid < needed:
             raise NotApplicable(
                 f"{purpose} needs at least {needed} residual degrees of freedom, and "

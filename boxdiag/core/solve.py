@@ -5,13 +5,59 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
-from boxdiag.core.arrays import Array
+from boxdiag.core.arrays import Array, norms
 
 _EPS = float(np.finfo(float).eps)
 
 
 @dataclass(frozen=True, eq=False)
-class Solution:
+class Coefficients:
+    """Fitted coefficients, and their link to an orthonormal basis of the design.
+
+    Attributes
+    ----------
+    params : (p,) array
+    to_params : (p, rank) array
+        Takes coordinates in the basis to coefficients; zero for a redundant column.
+    coordinates : (rank, p) array
+        The design's columns in the basis.
+    redundant : (p,) boolean array
+        The columns that earlier ones determine.
+    noise : (p,) array
+        The length of the rounding error that each column may carry.
+    """
+
+    params: Array
+    to_params: Array
+    coordinates: Array
+    redundant: Array
+    noise: Array
+
+    @property
+    def rank(self) -> int:
+        return self.to_params.shape[1]
+
+    @property
+    def _free(self) -> Array:
+        """For each redundant column, a change of coefficients that alters no fit."""
+        own = np.eye(len(self.params))[:, self.redundant]
+        return own - self.to_params @ self.coordinates[:, self.redundant]
+
+    def determines(self, rows: Array) -> Array:
+        """Whether each of these combinations of the coefficients is estimable."""
+        free = self._free
+        slack = np.outer(norms(rows @ self.to_params), self.noise @ np.abs(free))
+        return ~np.any(np.abs(rows @ free) > 10 * slack, axis=1)
+
+    def shortest(self) -> tuple[Array, Array]:
+        """`params` and `to_params` of minimum norm, as a pseudo-inverse gives."""
+        null = linalg.qr(self._free, mode="economic")[0]
+        project = np.eye(len(self.params)) - null @ null.T
+        return project @ self.params, project @ self.to_params
+
+
+@dataclass(frozen=True, eq=False)
+class Solution(Coefficients):
     """A weighted least-squares fit. All that has one entry a row is whitened.
 
     Centring is by weighted means, and only when the columns span a constant.
@@ -20,11 +66,6 @@ class Solution:
     ----------
     basis : (n, rank) array
         Q, an orthonormal basis of the design's columns.
-    to_params : (p, rank) array
-        Takes coordinates in `basis` to coefficients; zero for a redundant column.
-    redundant : (p,) boolean array
-        The columns that earlier ones determine.
-    params : (p,) array
     direction, radius : (n,) array, float
         The residuals as a unit vector and a length, since their squares may overflow.
     is_exact : bool
@@ -41,9 +82,6 @@ class Solution:
     """
 
     basis: Array
-    to_params: Array
-    redundant: Array
-    params: Array
     direction: Array
     radius: float
     is_exact: bool
@@ -54,17 +92,11 @@ class Solution:
     varies: Array
 
     @property
-    def coordinates(self) -> Array:
-        """The design's columns in `basis`."""
-        return self.centred[:, :-1] + np.outer(self.constant, self.means[:-1])
-
-    def shortest(self) -> tuple[Array, Array]:
-        """`params` and `to_params` of minimum norm, as a pseudo-inverse gives."""
-        identity = np.eye(len(self.params))
-        free = (identity - self.to_params @ self.coordinates)[:, self.redundant]
-        null = linalg.qr(free, mode="economic")[0]
-        project = identity - null @ null.T
-        return project @ self.params, project @ self.to_params
+    def ones(self) -> Array:
+        """The coefficients that make a constant, whether one column or several do."""
+        ones = self.to_params @ self.constant * self.has_constant
+        ones[np.abs(ones) * norms(self.coordinates.T) < 1e-9 * norms(self.constant)] = 0
+        return ones
 
 
 def solve(design: Array, response: Array, weights: Array) -> Solution:
@@ -109,7 +141,9 @@ def solve(design: Array, response: Array, weights: Array) -> Solution:
     return Solution(
         basis=long_basis @ span.basis,
         to_params=to_params / units[:p, None],
+        coordinates=span.basis.T @ whole[:, :p] * units[:p],
         redundant=~np.isin(np.arange(p), kept),
+        noise=(noise * units)[:p],
         params=params * (units[p] / units[:p]),
         direction=long_basis @ (resid / (radius or 1.0)),
         radius=float(radius * units[p]),
@@ -120,6 +154,15 @@ def solve(design: Array, response: Array, weights: Array) -> Solution:
         centred=span.basis.T @ centred * units,
         varies=(spread > 2 * noise)[:p],
     )
+
+
+def redundant_columns(columns: Array, noise: Array) -> list[bool]:
+    """Mark the short columns that earlier ones determine, to within their noise."""
+    span, lengths = _Span(len(columns)), norms(columns.T)
+    return [
+        not (length and span.add(column / length, error / length))
+        for column, length, error in zip(columns.T, lengths, noise, strict=True)
+    ]
 
 
 def _rounding(values: Array) -> float:

@@ -38,16 +38,20 @@ class Simulation:
     def method(self) -> str:
         return f"simulated, {self.draws:,} draws"
 
+    def require_feasible(self, rows: int) -> None:
+        """Refuse a simulation, of so many numbers a draw, that could not finish."""
+        if self.draws > (most := min(MAX_DRAWS, MAX_NUMBERS // rows)):
+            raise ValueError(
+                f"Simulating {self.draws:,} draws of {rows:,} rows would take too "
+                f"long. Ask for n_resamples={most} or fewer."
+            )
+
     def run(
         self, regression: Regression, statistics: Sequence[Statistic]
     ) -> list["Reference"]:
         """Evaluate all the statistics on the data and on the same random draws."""
         n = regression.nobs
-        if self.draws > (most := min(MAX_DRAWS, MAX_NUMBERS // n)):
-            raise ValueError(
-                f"Simulating {self.draws:,} draws of {n:,} rows would take too long. "
-                f"Ask for n_resamples={most} or fewer."
-            )
+        self.require_feasible(n)
         # Dealing the noise out by residual, not by position, gives shuffled rows
         # the same p-values. The noise is exchangeable, so nothing else changes.
         keys = np.round([regression.leverage, regression.direction * np.sqrt(n)], 5)

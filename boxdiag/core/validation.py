@@ -3,10 +3,12 @@
 import math
 import sys
 import warnings
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable
 from numbers import Integral, Real
 
 import numpy as np
+
+from boxdiag.core.arrays import Array
 
 Seed = int | np.random.Generator | None
 
@@ -14,6 +16,7 @@ Seed = int | np.random.Generator | None
 _DEFAULT_SEED = 143_4_383_430
 DEFAULT_KAPPA = 5.0
 MAX_KAPPA = 1e6
+SMALLEST, LARGEST = 1e-300, sys.float_info.max
 
 
 class BoxdiagWarning(UserWarning):
@@ -47,6 +50,27 @@ def number(name: str, value: object, low: float, high: float, remedy: str) -> fl
     raise ValueError(f"{name} cannot be {value!r}. {remedy}")
 
 
+def numbers(name: str, values: object, low: float, high: float, remedy: str) -> Array:
+    """Return one or more `values` as a vector of floats from `low` to `high`."""
+    try:
+        array = np.array(values, dtype=float, ndmin=1)
+    except (TypeError, ValueError):
+        raise ValueError(f"{name} must hold numbers. {remedy}") from None
+    if array.ndim != 1 or not len(array):
+        raise ValueError(f"{name} cannot have the shape {array.shape}. {remedy}")
+    for value in array[~((low <= array) & (array <= high))][:1]:
+        raise ValueError(f"{name} cannot hold {value:g}. {remedy}")
+    return array
+
+
+def grid_of(name: str, values: object, valid: Callable[[object], float]) -> list[float]:
+    """Return one or more `values`, each of them `valid`, in order."""
+    grid = sorted(set(map(valid, values if isinstance(values, Iterable) else [values])))
+    if not grid:
+        raise ValueError(f"{name} is empty. Give some values, or leave it out.")
+    return grid
+
+
 def whole_number(name: str, value: object, low: int) -> int:
     """Return `value` as an integer of at least `low`."""
     if isinstance(value, Integral) and int(value) >= low:
@@ -72,6 +96,12 @@ def valid_kappa(kappa: object) -> float:
     )
     kappa = DEFAULT_KAPPA if kappa is None else kappa
     return number("kappa", kappa, math.nextafter(1, 2), MAX_KAPPA, remedy)
+
+
+def valid_scale(scale: object) -> float:
+    """Return a factor for a prior's SDs."""
+    remedy = "It multiplies the prior's SDs, so give a positive number such as 3."
+    return number("scale", scale, 1e-100, 1e100, remedy)
 
 
 def interval_tails(alpha: object) -> tuple[float, float]:

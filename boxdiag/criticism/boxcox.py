@@ -1,19 +1,20 @@
 """The check for a power transformation of the response (Box's 4.6 and 4.7)."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from boxdiag.core.arrays import Array
+from boxdiag.core.conjugate import Conjugate
 from boxdiag.core.power import PowerPosterior, power_posterior
 from boxdiag.core.regression import Regression
 from boxdiag.core.sphere import Simulation
-from boxdiag.core.validation import NotApplicable, interval_tails, number
-from boxdiag.criticism.check import LEVEL, Check, ScoreTest
+from boxdiag.core.validation import LARGEST, NotApplicable, interval_tails, number
+from boxdiag.criticism.check import Check, ScoreTest
 from boxdiag.tables.cells import chance, estimate_rows, figure
 from boxdiag.tables.summary import Summary
+from boxdiag.tables.verdict import LEVEL
 
 _CONVENIENT = {
     -2.0: "the reciprocal of the square",
@@ -154,11 +155,11 @@ def check(regression: Regression) -> Check:
 
 
 def score_test(
-    regression: Regression, alternative: str, simulation: Simulation, shift: float = 0.0
+    fit: Conjugate, alternative: str, simulation: Simulation, shift: float = 0.0
 ) -> BoxCoxTest:
     """Test the power 1 against its neighbours, and estimate the power."""
-    largest = math.nextafter(math.inf, 0)
-    shift = number("shift", shift, -largest, largest, "Give a finite number.")
+    shift = number("shift", shift, -LARGEST, LARGEST, "Give a finite number.")
+    regression = fit.regression
     variable = _ConstructedVariable(regression, shift)
     # The t table will not do: this t's variance tends to 3 as the signal fades.
     (reference,) = simulation.run(regression, [variable.t])

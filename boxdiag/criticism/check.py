@@ -1,18 +1,33 @@
-"""What a residual check is, and the words for its outcome."""
+"""What a check is, before and after it is made."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from boxdiag.core.sphere import Statistic
-from boxdiag.tables.cells import p_equals
+from boxdiag.core.arrays import Array
+from boxdiag.core.sphere import Reference, Statistic
 from boxdiag.tables.result import Result
+from boxdiag.tables.verdict import verdict
 
-LEVEL = 0.05  # the notes speak up below this
+
+@dataclass(frozen=True, eq=False)
+class Row:
+    """A check that has been made, as a row of the predictive check's table.
+
+    `pvalues` has one for the data, first, and one for each draw from the model.
+    """
+
+    statistic: float
+    pvalue: float
+    is_bound: bool
+    reference: str
+    pvalues: Array
+    finding: str
+    notes: Sequence[str]
 
 
 @dataclass(frozen=True)
 class Check:
-    """One row of a predictive check.
+    """A check of the residuals' direction.
 
     Attributes
     ----------
@@ -33,6 +48,16 @@ class Check:
     alternative: str = "two-sided"
     exact_pvalue: Callable[[], float] | None = None
     notes: tuple[str, ...] = ()
+
+    def row(self, drawn: Reference) -> Row:
+        pvalue, is_bound = drawn.pvalue(self.alternative)
+        if self.exact_pvalue:
+            pvalue, is_bound = self.exact_pvalue(), False
+        kind = "exact" if self.exact_pvalue else "simulated"
+        pvalues = drawn.pvalues(self.alternative)
+        return Row(
+            drawn.observed, pvalue, is_bound, kind, pvalues, self.finding, self.notes
+        )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -55,14 +80,3 @@ class ScoreTest(Result):
 
     def _verdict(self, assumption: str) -> str:
         return verdict(assumption, self.pvalue, self._is_bound)
-
-
-def verdict(assumption: str, pvalue: float, is_bound: bool = False) -> str:
-    """Say whether the data call `assumption` into question."""
-    if is_bound and pvalue > LEVEL:
-        return (
-            f"There are too few draws to judge {assumption} "
-            f"({p_equals(pvalue, is_bound)}): raise n_resamples."
-        )
-    verb = "call" if pvalue <= LEVEL else "do not call"
-    return f"The data {verb} {assumption} into question ({p_equals(pvalue, is_bound)})."

@@ -8,12 +8,15 @@ import pandas as pd
 from scipy import special, stats
 
 from boxdiag.core.arrays import Array, log_sum_exp
+from boxdiag.core.conjugate import Conjugate
+from boxdiag.core.deletion import Deletion
 from boxdiag.core.regression import Regression
 from boxdiag.core.sphere import Simulation
 from boxdiag.core.validation import DEFAULT_KAPPA, valid_kappa
-from boxdiag.criticism.check import LEVEL, Check, ScoreTest
+from boxdiag.criticism.check import Check, ScoreTest
 from boxdiag.tables.cells import chance, figure, listing
 from boxdiag.tables.summary import Summary
+from boxdiag.tables.verdict import LEVEL
 
 _ROWS_SHOWN = 5
 
@@ -36,6 +39,7 @@ class OutlierTest(ScoreTest):
         that exactly one row is bad; ``log_cpo``, the log density of its response
         given the other rows; ``cook``, Cook's distance; and ``kl_influence``, the
         Kullback-Leibler divergence of the posterior without it from the full one.
+        In a Bayesian fit, ``log_cpo`` and ``kl_influence`` use the prior.
     """
 
     kappa: float
@@ -102,34 +106,19 @@ def _log_bayes_factor(regression: Regression, kappa: float, directions: Array) -
     return log_sum_exp(logs - np.log(regression.nobs * kappa * np.sqrt(unshrunk)))
 
 
-def _share_without(regression: Regression, room: Array) -> Array:
-    """The share of the sum of squares that is left when each row is deleted."""
-    direction, basis = regression.direction, regression.basis
-    share = 1 - direction**2 / room
-    for i in np.flatnonzero(share < 1e-4):  # there the subtraction loses its digits
-        resid = direction + basis @ basis[i] * (direction[i] / room[i])
-        resid[i] = 0
-        share[i] = max(resid @ resid, 1e-32)
-    return share
-
-
-def _observations(regression: Regression, room: Array, share: Array) -> pd.DataFrame:
+def _observations(fit: Conjugate, plain: Deletion) -> pd.DataFrame:
+    regression = fit.regression
     nu, leverage = regression.df_resid, regression.leverage
-    squares = regression.direction**2
-    t = regression.direction * np.sqrt((nu - 1) / (share * room))
-    # These two densities are of the whitened response, in units of the radius.
-    log_cpo = stats.t.logpdf(t, nu - 1) - np.log(share / ((nu - 1) * room)) / 2
-    mean_loglike = (
-        special.digamma(nu / 2) - np.log(np.pi) - nu * squares - leverage
-    ) / 2
+    with_prior = plain if fit.prior.is_flat else Deletion.of(fit)
     tested = np.count_nonzero(leverage < 1)
+    odds = leverage / np.where(leverage < 1, 1 - leverage, np.nan) ** 2
     columns = {
-        "student_resid": t,
+        "student_resid": plain.t,
         "leverage": leverage,
-        "bonferroni": np.minimum(2 * tested * stats.t.sf(np.abs(t), nu - 1), 1),
-        "log_cpo": log_cpo + np.log(regression.root_weights / regression.radius),
-        "cook": nu * squares * leverage / (regression.rank * room**2),
-        "kl_influence": mean_loglike - log_cpo,
+        "bonferroni": np.minimum(2 * tested * stats.t.sf(np.abs(plain.t), nu - 1), 1),
+        "log_cpo": with_prior.log_cpo,
+        "cook": nu * regression.direction**2 * odds / regression.rank,
+        "kl_influence": with_prior.kl,
     }
     return pd.DataFrame(columns, index=regression.labels.copy())
 
@@ -145,13 +134,13 @@ def check(regression: Regression) -> Check:
 
 
 def score_test(
-    regression: Regression,
+    fit: Conjugate,
     alternative: str,
     simulation: Simulation,
     kappa: float | None = None,
 ) -> OutlierTest:
     """Test no bad rows against one, whose SD is `kappa` times the others'."""
-    kappa = valid_kappa(kappa)
+    regression, kappa = fit.regression, valid_kappa(kappa)
     if alternative == "less":
         raise ValueError(
             "Only a large statistic points to a bad row, so the outlier test has no "
@@ -163,12 +152,12 @@ def score_test(
 
     testable = regression.leverage < 1
     room = np.where(testable, 1 - regression.leverage, np.nan)
-    share = _share_without(regression, room)
+    plain = Deletion.of(Conjugate.of(regression))
     unshrunk = _unshrunk(regression, kappa)
-    downweighted = share + regression.direction**2 / (kappa**2 * room * unshrunk)
+    downweighted = plain.ssr + regression.direction**2 / (kappa**2 * room * unshrunk)
     log_d = np.where(testable, -regression.df_resid / 2 * np.log(downweighted), 0)
     log_b = log_d - np.log(kappa * np.sqrt(unshrunk))
-    observations = _observations(regression, room, share)
+    observations = _observations(fit, plain)
     observations.insert(3, "prob_bad", special.softmax(log_b))
     log_total_d, log_total_b = log_sum_exp(np.array([log_d, log_b]))
     with np.errstate(over="ignore"):

@@ -1,38 +1,46 @@
-"""All the residual checks on one set of draws, with one calibrated verdict."""
+"""All the checks on one set of draws, with one calibrated verdict."""
 
-from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from numbers import Real
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import stats
 
-from boxdiag.core.arrays import Array
+from boxdiag.core.conjugate import Conjugate
 from boxdiag.core.regression import Regression
-from boxdiag.core.sphere import Reference, Simulation
+from boxdiag.core.sphere import Simulation
 from boxdiag.core.validation import NotApplicable, one_of
 from boxdiag.criticism import anscombe, boxcox, outlier, serial
-from boxdiag.criticism.check import LEVEL, Check, verdict
+from boxdiag.criticism.check import Row
+from boxdiag.criticism.prior import ORDERINGS, PriorChecks
+from boxdiag.criticism.selection import Makers, Selection, select
 from boxdiag.tables.cells import chance, figure
 from boxdiag.tables.result import Result
 from boxdiag.tables.summary import Summary
-
-OwnChecks = Mapping[str, Callable[[Array, Array], float]]
-Selection = str | OwnChecks | Iterable[str | OwnChecks] | None
-_Makers = dict[str, Callable[[Regression], Check]]
+from boxdiag.tables.verdict import LEVEL, verdict
 
 
-def _standard_checks(order_by: pd.Series | None, groups: pd.Series | None) -> _Makers:
+def _residual_checks(
+    regression: Regression, order_by: pd.Series | None, groups: pd.Series | None
+) -> Makers:
     return {
-        "boxcox": boxcox.check,
-        "ar1": partial(serial.check, order_by=order_by, groups=groups),
-        "outlier": outlier.check,
-        "nonadditivity": anscombe.nonadditivity,
-        "heteroscedasticity": anscombe.heteroscedasticity,
-        "skewness": anscombe.skewness,
-        "kurtosis": anscombe.kurtosis,
+        "boxcox": partial(boxcox.check, regression),
+        "ar1": partial(serial.check, regression, order_by, groups),
+        "outlier": partial(outlier.check, regression),
+        "nonadditivity": partial(anscombe.nonadditivity, regression),
+        "heteroscedasticity": partial(anscombe.heteroscedasticity, regression),
+        "skewness": partial(anscombe.skewness, regression),
+        "kurtosis": partial(anscombe.kurtosis, regression),
+    }
+
+
+def _prior_checks(prior: PriorChecks) -> Makers:
+    return {
+        "prior_overall": prior.overall,
+        "prior_coefficients": prior.coefficients,
+        "prior_variance": prior.variance,
     }
 
 
@@ -48,13 +56,17 @@ class PredictiveCheck(Result):
         The overall p-value: the chance of so small a harmonic mean.
     not_applicable : dict
         The reason for each check that was left out. Its row of the frame is NaN.
+    coefficients : pandas.DataFrame
+        For each coefficient with a prior of its own: ``prior_mean``, ``prior_sd``,
+        the least-squares ``estimate`` and its ``se``, and the t ``statistic`` and
+        ``pvalue`` of the gap between them.
     """
 
     statistic: float
     pvalue: float
     not_applicable: dict[str, str]
+    coefficients: pd.DataFrame
     _rows: pd.DataFrame
-    _notes: tuple[str, ...]
 
     def summary_frame(self) -> pd.DataFrame:
         return self._rows[["statistic", "pvalue", "pvalue_adjusted"]].copy()
@@ -73,7 +85,7 @@ class PredictiveCheck(Result):
                 figure(row.statistic),
                 chance(row.pvalue, row.is_bound),
                 chance(row.pvalue_adjusted, row.is_bound),
-                row.reference,
+                row.reference if row.Index in rows.index else "not applicable",
             ]
             for row in self._rows.itertuples()
         ]
@@ -81,18 +93,34 @@ class PredictiveCheck(Result):
             verdict("the model", self.pvalue, is_bound),
             *(f"{name}: {why}" for name, why in self._suspects(rows).items()),
             "The overall and adjusted p-values allow for making all these checks.",
-            *self._notes,
-            *(
-                f"{k} is not applicable. {why}"
-                for k, why in self.not_applicable.items()
-            ),
+            *(f"{k}: {n}" for k, some in rows["notes"].items() for n in some),
+            *self._left_out(),
         ]
+        bodies = [body]
+        if "prior_coefficients" in rows.index and len(self.coefficients):
+            bodies.append(self._priors_and_estimates())
+            if self.coefficients["estimate"].isna().any():
+                notes.append("An estimate is n/a where the data alone do not fix it.")
         if self.pvalue > LEVEL:
             notes[0] += (
                 " A check can miss a fault that matters: robust_posterior(eps=0.01) "
                 "shows what bad rows would change."
             )
-        return self._summary("Predictive Check", headline, [body], notes)
+        return self._summary("Predictive Check", headline, bodies, notes)
+
+    def _priors_and_estimates(self) -> list[list[str]]:
+        rows = [["", "prior mean", "prior sd", "estimate", "std err", "t", "p-value"]]
+        for name, mean, sd, estimate, se, t, pvalue in self.coefficients.itertuples():
+            pairs = figure(mean, sd), figure(sd, sd), figure(estimate, se)
+            test = figure(se, se), figure(t, decimals=3), chance(pvalue)
+            rows.append([str(name), *pairs, *test])
+        return rows
+
+    def _left_out(self) -> list[str]:
+        return [
+            f"{', '.join(names)} {'are' if names[1:] else 'is'} not applicable. {why}"
+            for why, names in _by_reason(self.not_applicable).items()
+        ]
 
     def _suspects(self, rows: pd.DataFrame) -> pd.Series:
         """The findings of the rows that alarm, or of those behind a joint alarm."""
@@ -103,126 +131,88 @@ class PredictiveCheck(Result):
 
 
 def predictive_check(
-    regression: Regression,
+    fit: Conjugate,
     selection: Selection,
     simulation: Simulation,
+    ordering: str,
     order_by: pd.Series | None,
     groups: pd.Series | None,
 ) -> PredictiveCheck:
     """Make the selected checks, and calibrate them together."""
-    makers = _select(selection, _standard_checks(order_by, groups))
-    regression.require_df(2, "A predictive check")
-    checks, left_out = {}, {}
-    for name, make in makers.items():
-        try:
-            checks[name] = make(regression)
-        except NotApplicable as reason:
-            left_out[name] = str(reason)
+    regression = fit.regression
+    prior = PriorChecks(fit, simulation, one_of("ordering", ordering, ORDERINGS))
+    of_prior = {} if fit.prior.is_flat else _prior_checks(prior)
+    standard = _residual_checks(regression, order_by, groups) | of_prior
+    makers = select(selection, standard, regression)
 
-    references = {}
-    if checks:
-        drawn = simulation.run(regression, [c.statistic for c in checks.values()])
-        for name, reference in zip(checks, drawn, strict=True):
-            if reference.is_constant:
-                left_out[name] = "The design fixes its value."
-            else:
-                references[name] = reference
-    if not references:
-        reasons = " ".join(f"{name}: {why}" for name, why in left_out.items())
-        raise ValueError(f"None of these checks applies, so choose others. {reasons}")
+    left_out: dict[str, str] = {}
+    of_residuals = {k: make for k, make in makers.items() if k not in of_prior}
+    rows = _on_the_sphere(regression, of_residuals, simulation, left_out)
+    rows |= _attempt({k: of_prior[k] for k in makers if k in of_prior}, left_out)
+    if not rows:
+        reasons = (f"{', '.join(v)}: {why}" for why, v in _by_reason(left_out).items())
+        raise ValueError(f"None of these checks applies. {' '.join(reasons)}")
 
-    rows = pd.DataFrame.from_dict(
-        {name: _row(checks[name], ref) for name, ref in references.items()},
-        orient="index",
-    )
     # Each draw, and the data as one more, gets a p-value in every row. They are
     # exchangeable under the model, so any summary of them can be ranked exactly.
-    pvalues = np.array(
-        [ref.pvalues(checks[name].alternative) for name, ref in references.items()]
-    )
-    surprise = (1 / pvalues).sum(axis=0)
+    pvalues = np.array([row.pvalues for row in rows.values()])
+    surprise = (1 / pvalues.clip(1e-300)).sum(axis=0)
     overall = np.mean(surprise >= surprise[0] * (1 - 1e-12))
     adjusted = np.mean(pvalues.min(axis=0) <= pvalues[:, :1], axis=1)
 
     # An exact row can be more extreme than draws can show. Bonferroni's bound is
     # then the sharper one.
-    k, own = len(rows), rows["pvalue"].to_numpy()
+    frame = pd.DataFrame(map(vars, rows.values()), list(rows)).drop(columns="pvalues")
+    k, own = len(rows), frame["pvalue"].to_numpy()
     harmonic_mean = float(stats.hmean(np.maximum(own, 1e-305)))
-    rows["pvalue_adjusted"] = np.clip(adjusted, own, k * own)
-    missing = {"is_bound": False, "reference": "not applicable"}
+    frame["pvalue_adjusted"] = np.clip(adjusted, own, k * own)
     return PredictiveCheck(
         _about=regression.about,
         method=simulation.method,
         statistic=harmonic_mean,
         pvalue=float(np.clip(overall, own.min(), k * harmonic_mean)),
         not_applicable=left_out,
-        _rows=pd.DataFrame(
-            [
-                rows.loc[name].to_dict() if name in rows.index else missing
-                for name in makers
-            ],
-            index=list(makers),
-        ),
-        _notes=tuple(f"{name}: {n}" for name in references for n in checks[name].notes),
+        coefficients=prior.table,
+        _rows=frame.reindex(list(makers)),
     )
 
 
-def _row(check: Check, reference: Reference) -> dict[str, object]:
-    pvalue, is_bound = (
-        (check.exact_pvalue(), False)
-        if check.exact_pvalue
-        else reference.pvalue(check.alternative)
-    )
+def _attempt(makers: Makers, left_out: dict[str, str]) -> dict[str, Any]:
+    """Call each maker, and put the reason in `left_out` if it does not apply."""
+    made = {}
+    for name, make in makers.items():
+        try:
+            made[name] = make()
+        except NotApplicable as reason:
+            left_out[name] = str(reason)
+    return made
+
+
+def _on_the_sphere(
+    regression: Regression,
+    makers: Makers,
+    simulation: Simulation,
+    left_out: dict[str, str],
+) -> dict[str, Row]:
+    """Make the checks of the residuals, all on the same draws."""
+    try:
+        regression.require_df(2, "A check of the residuals")
+    except NotApplicable as reason:
+        left_out |= dict.fromkeys(makers, str(reason))
+        return {}
+    rows = {}
+    if checks := _attempt(makers, left_out):
+        drawn = simulation.run(regression, [c.statistic for c in checks.values()])
+        for (name, check), reference in zip(checks.items(), drawn, strict=True):
+            if reference.is_constant:
+                left_out[name] = "The design fixes its value."
+            else:
+                rows[name] = check.row(reference)
+    return rows
+
+
+def _by_reason(left_out: dict[str, str]) -> dict[str, list[str]]:
     return {
-        "statistic": reference.observed,
-        "pvalue": pvalue,
-        "is_bound": is_bound,
-        "reference": "exact" if check.exact_pvalue else "simulated",
-        "finding": check.finding,
+        why: [str(name) for name in left_out if left_out[name] == why]
+        for why in left_out.values()
     }
-
-
-def _select(selection: Selection, standard: _Makers) -> _Makers:
-    if selection is None:
-        return standard
-    if isinstance(selection, str | Mapping) or not isinstance(selection, Iterable):
-        selection = [selection]
-    chosen: _Makers = {}
-    for item in selection:
-        if isinstance(item, Mapping):
-            for name, function in item.items():
-                if name in standard or not callable(function):
-                    raise ValueError(
-                        f"Cannot use {name!r} as a check. Map a new name to a "
-                        "function of (resid, fitted)."
-                    )
-                chosen[name] = partial(_own_check, name=name, function=function)
-        elif callable(item):
-            raise ValueError('Give your function a name: checks={"name": function}.')
-        elif one_of("check", item, [*standard, "all"]) == "all":
-            chosen |= standard
-        else:
-            chosen[item] = standard[item]
-    if not chosen:
-        raise ValueError("checks is empty. Name at least one, or leave it out.")
-    return chosen
-
-
-def _own_check(
-    regression: Regression, name: str, function: Callable[[Array, Array], float]
-) -> Check:
-    def evaluate(direction: Array) -> float:
-        # New arrays each time, so that the function may sort them in place.
-        value = function(regression.radius * direction, regression.fitted.copy())
-        number = np.asarray(value).item() if np.size(value) == 1 else value
-        if not (isinstance(number, Real) and np.isfinite(float(number))):
-            raise ValueError(
-                f"The check {name!r} returned {value!r}. It must return one finite "
-                "number for any residuals, simulated ones too."
-            )
-        return float(number)
-
-    return Check(
-        lambda directions: np.array([evaluate(row) for row in directions]),
-        "This function of the residuals is more extreme than the model expects.",
-    )

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from boxdiag.core.regression import Regression
+from boxdiag.core.conjugate import Conjugate
 from boxdiag.core.ridge_path import RidgePath
+from boxdiag.core.sphere import Simulation
 from boxdiag.core.validation import interval_tails, number
-from boxdiag.criticism.check import LEVEL, verdict
-from boxdiag.tables.cells import chance, estimate_rows, estimates, figure
+from boxdiag.tables.cells import chance, estimate_rows, estimates, figure, p_equals
 from boxdiag.tables.result import Result
 from boxdiag.tables.summary import Summary
+from boxdiag.tables.verdict import LEVEL, verdict
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -31,6 +32,9 @@ class RidgeCompatibility(Result):
         Good's Type II maximum likelihood estimate of gamma.
     gamma_max : float
         The largest gamma with a p-value of 0.05 or more; it may be infinite.
+    llr, llr_pvalue : float
+        Good's Type II likelihood-ratio test that every slope is zero: twice the log
+        likelihood of `gamma_ml` against an infinite gamma, and its simulated p-value.
     sklearn_alpha, mass_lambda : float
         The same penalty for scikit-learn's ``Ridge`` on standardised columns and
         for ``lm.ridge`` in R's MASS: gamma times the number of rows. In a weighted
@@ -40,16 +44,19 @@ class RidgeCompatibility(Result):
     gamma: float
     statistic: float
     df_num: int
-    df_denom: int
+    df_denom: float
     pvalue: float
     params: pd.Series
     bse: pd.Series
     gamma_ml: float
     gamma_max: float
+    llr: float
+    llr_pvalue: float
     sklearn_alpha: float
     mass_lambda: float
     _is_estimated: bool
     _path: RidgePath
+    _llr_note: str
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Equal-tailed 1 - `alpha` posterior intervals, in columns 0 and 1."""
@@ -75,7 +82,8 @@ class RidgeCompatibility(Result):
             gammas = [0.0, *np.logspace(-4, 2, 25)]
         values = gammas if isinstance(gammas, Iterable) else [gammas]
         index = pd.Index([_valid_gamma(gamma) for gamma in values], name="gamma")
-        rows = [[*self._path.posterior(g)[0], *self._path.check(g)] for g in index]
+        path = self._path
+        rows = [[*path.posterior(g)[0], *path.spectrum.check(g)] for g in index]
         return pd.DataFrame(rows, index, [*self.params.index, "statistic", "pvalue"])
 
     def summary_frame(self) -> pd.DataFrame:
@@ -100,7 +108,7 @@ class RidgeCompatibility(Result):
         else:
             headline = {
                 "Gamma": f"{self.gamma:.4g}",
-                f"F({self.df_num}, {self.df_denom})": figure(self.statistic),
+                f"F({self.df_num}, {self.df_denom:.10g})": figure(self.statistic),
                 "P-value": chance(self.pvalue),
             }
             headline |= largest | likeliest
@@ -111,7 +119,10 @@ class RidgeCompatibility(Result):
             )
             subject = f"gamma = {self.gamma:.4g}"
             finding = f"{verdict(subject, self.pvalue)} {limit} {advice}"
-        notes = [finding, self._equivalents()]
+        headline["Type II LR statistic"] = figure(self.llr)
+        notes = [finding, self._llr_note, self._equivalents()]
+        if self._path.spectrum.sigma.prior_df:
+            notes.append("Of the fit's prior, only the part on sigma is kept.")
         body = estimate_rows(self.summary_frame())
         return self._summary("Ridge Compatibility", headline, [body], notes)
 
@@ -138,30 +149,41 @@ def _valid_gamma(gamma: object) -> float:
 
 
 def ridge_compatibility(
-    regression: Regression, gamma: float | None
+    fit: Conjugate, gamma: float | None, simulation: Simulation
 ) -> RidgeCompatibility:
     """Check `gamma` and estimate with it; with None, use the most likely one."""
     stated = None if gamma is None else _valid_gamma(gamma)
-    path = RidgePath(regression)
-    gamma_ml = path.most_likely()
+    regression = fit.regression
+    path = RidgePath(Conjugate.of(regression, fit.prior.on_sigma_alone()))
+    spectrum = path.spectrum
+    gamma_ml = spectrum.most_likely()
     gamma = gamma_ml if stated is None else stated
-    statistic, pvalue = path.check(gamma)
+    statistic, pvalue = spectrum.check(gamma)
     params, bse = path.posterior(gamma)
     penalty = gamma * path.total_weight
+    # The null lies on the boundary, so chi-square would not do.
+    llr_pvalue, is_bound = spectrum.null_ratios(simulation).pvalue("greater")
+    llr_note = (
+        "The Type II likelihood ratio sets the most likely gamma against slopes of "
+        f"zero: {p_equals(llr_pvalue, is_bound)} ({simulation.method})."
+    )
     return RidgeCompatibility(
         _about=regression.about,
         method="exact",
         gamma=gamma,
         statistic=statistic,
-        df_num=path.df_num,
-        df_denom=path.df_resid,
+        df_num=len(spectrum.effects),
+        df_denom=spectrum.sigma.df,
         pvalue=pvalue,
         params=pd.Series(params, regression.names.copy()),
         bse=pd.Series(bse, regression.names.copy()),
         gamma_ml=gamma_ml,
-        gamma_max=path.largest_compatible(LEVEL),
+        gamma_max=spectrum.largest_compatible(LEVEL),
+        llr=2 * float(spectrum.log_ratio(max(gamma_ml, 1e-100))),
+        llr_pvalue=llr_pvalue,
         sklearn_alpha=penalty,
         mass_lambda=penalty if np.all(regression.root_weights == 1) else np.nan,
         _is_estimated=stated is None,
         _path=path,
+        _llr_note=llr_note,
     )

@@ -9,14 +9,16 @@ import pandas as pd
 from scipy import fft
 
 from boxdiag.core.arrays import Array
+from boxdiag.core.conjugate import Conjugate
 from boxdiag.core.neighbours import Neighbours, find_neighbours
 from boxdiag.core.quadratic_form import QuadraticForm
 from boxdiag.core.regression import Regression
 from boxdiag.core.sphere import Simulation, tail
 from boxdiag.core.validation import NotApplicable
-from boxdiag.criticism.check import LEVEL, Check, ScoreTest
+from boxdiag.criticism.check import Check, ScoreTest
 from boxdiag.tables.cells import chance, figure
 from boxdiag.tables.summary import Summary
+from boxdiag.tables.verdict import LEVEL
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -153,13 +155,14 @@ def check(
 
 
 def score_test(
-    regression: Regression,
+    fit: Conjugate,
     alternative: str,
     _simulation: Simulation,
     order_by: pd.Series | None = None,
     groups: pd.Series | None = None,
 ) -> SerialTest:
     """Test independence against correlation between neighbours, exactly."""
+    regression = fit.regression
     neighbours = find_neighbours(regression.used, order_by, groups)
     earlier, later = (regression.direction[rows] for rows in neighbours.pairs)
     lag_one, d = float(earlier @ later), float(np.sum((later - earlier) ** 2))

@@ -1,7 +1,8 @@
 """The contaminated normal given which rows are bad, where all is in closed form.
 
-Coefficients are shifts from least squares in the design's orthonormal basis, and
-the response is the unit vector of residuals, so nothing here has units.
+Coefficients are shifts from the fit with no bad rows, in its orthonormal basis, and
+the response is its scaled residuals, so nothing here has units. A prior is extra rows
+that cannot be bad.
 """
 
 from collections.abc import Iterator
@@ -13,7 +14,7 @@ import numpy as np
 from scipy import sparse
 
 from boxdiag.core.arrays import Array, batches, norms
-from boxdiag.core.regression import Regression
+from boxdiag.core.conjugate import Conjugate
 
 # One row for each set, with a True for each of its bad rows.
 Sets: TypeAlias = sparse.csr_array
@@ -85,7 +86,7 @@ class Mixture:
 class Contamination:
     """A regression in which each row may be bad, with SD kappa sigma."""
 
-    regression: Regression
+    base: Conjugate
     eps: float
     kappa: float
 
@@ -101,21 +102,20 @@ class Contamination:
     @cached_property
     def loadings(self) -> Array:
         """Takes a shift to the identified coefficients, in their `param_units`."""
-        to_params = self.regression.to_params[~self.regression.redundant]
+        to_params = self.base.to_params[~self.base.redundant]
         return to_params / norms(to_params)[:, None]
 
     def residuals(self, shifts: Array, rows: Array | slice = slice(None)) -> Array:
-        fit = self.regression
-        return fit.direction[rows] - shifts @ fit.basis[rows].T
+        return self.base.resid[rows] - shifts @ self.base.basis[rows].T
 
     def fit(self, sets: Sets) -> Fits:
-        """Fit each set, by updating least squares for its bad rows alone."""
-        regression, rank = self.regression, self.regression.rank
+        """Fit each set, by updating the base fit for its bad rows alone."""
+        base, rank, sigma = self.base, self.base.rank, self.base.sigma
         sizes = np.diff(sets.indptr)
         filled = np.arange(sizes.max()) < sizes[:, None]
         rows = np.zeros(filled.shape, dtype=np.intp)
         rows[filled] = sets.indices
-        x, e = regression.basis.take(rows, axis=0), regression.direction.take(rows)
+        x, e = base.basis.take(rows, axis=0), base.resid.take(rows)
         x[~filled], e[~filled] = 0, 0  # smaller sets are padded with empty rows
 
         if filled.shape[1] < rank:  # Woodbury's identity leaves less to invert
@@ -126,14 +126,15 @@ class Contamination:
             inverse = np.linalg.inv(matrix)
         pull = -self.q * (e[:, None] @ x)[:, 0]
         shift = np.vecdot(inverse, pull[:, None])
-        ssr = 1 - self.q * np.vecdot(e, e) - np.vecdot(pull, shift)
-        for i in np.flatnonzero(ssr < 1e-6):  # there the subtraction loses its digits
+        ssr = base.ssr - self.q * np.vecdot(e, e) - np.vecdot(pull, shift)
+        # There the subtraction loses its digits.
+        for i in np.flatnonzero(ssr < 1e-6 * base.ssr):
             resid = self.residuals(shift[i])
             resid[sets.indices[sets.indptr[i] : sets.indptr[i + 1]]] /= self.kappa
-            ssr[i] = resid @ resid
+            ssr[i] = resid @ resid + base.prior_ssr(shift[i])
 
         log_det = np.linalg.slogdet(matrix)[1]
-        log_weight = -(log_det + regression.df_resid * np.log(ssr)) / 2
+        log_weight = sigma.log_kernel(ssr) - sigma.log_kernel(base.ssr) - log_det / 2
         if sets.nnz:
             log_weight += sizes * np.log(self.eps)
         return Fits(log_weight, shift, inverse, ssr)
@@ -142,7 +143,7 @@ class Contamination:
         self, sets: Sets, rows: int = 0, progress: str = ""
     ) -> Iterator[tuple[slice, Sets, Fits]]:
         """Fit a few sets at a time, leaving room for work on `rows` rows of each."""
-        rank, count = self.regression.rank, sets.shape[0]
+        rank, count = self.base.rank, sets.shape[0]
         width = rank * (rank + max(rows, 2 * sets.nnz // max(count, 1)))
         for batch in batches(count, width, progress=progress):
             some = sets[batch]
@@ -150,30 +151,29 @@ class Contamination:
 
     def components(self, sets: Sets) -> Components:
         log_weight = np.empty(sets.shape[0])
-        means, variances = np.empty((2, sets.shape[0], self.regression.rank))
+        means, variances = np.empty((2, sets.shape[0], self.base.rank))
         for batch, _, fits in self.in_batches(sets, progress="Weighing"):
             log_weight[batch] = fits.log_weight
             means[batch] = fits.shift @ self.loadings.T
             spread = np.vecdot(self.loadings @ fits.inverse, self.loadings)
-            variances[batch] = spread * fits.ssr[:, None]
-        variances /= self.regression.df_resid - 2
+            variances[batch] = spread * self.base.sigma.mean(fits.ssr)[:, None]
         return Components(sets, log_weight, means, variances)
 
     def leverages(self, fits: Fits, rows: Array | slice = slice(None)) -> Array:
         """x'(X'WX)^-1 x for each of `rows`, one fit a row."""
-        basis = self.regression.basis[rows]
+        basis = self.base.basis[rows]
         return np.einsum("mij,ij->mi", basis @ fits.inverse, basis)
 
     def log_odds(self, bad: Array, fits: Fits) -> Array:
         """The log odds that each row is bad, given the state of all others."""
-        floor = self.kappa**-2
-        sign = np.where(bad, -1.0, 1.0)
-        # The factors by which |X'WX| and S_W change if the row changes state.
+        floor, kernel = self.kappa**-2, self.base.sigma.log_kernel
+        sign, before = np.where(bad, -1.0, 1.0), fits.ssr[:, None]
+        # If the row changes state, |X'WX| changes by this factor, and S_W to this.
         det = np.maximum(1 - sign * self.q * self.leverages(fits), floor)
-        squares = self.residuals(fits.shift) ** 2 / fits.ssr[:, None]
-        ssr = np.maximum(1 - sign * self.q * squares / det, floor)
-        change = np.log(det) + self.regression.df_resid * np.log(ssr)
-        return np.log(self.eps) - sign * change / 2
+        squares = self.residuals(fits.shift) ** 2
+        ssr = np.maximum(before - sign * self.q * squares / det, floor * before)
+        change = kernel(ssr) - kernel(before) - np.log(det) / 2
+        return np.log(self.eps) + sign * change
 
     def log_odds_given(self, resid: Array, variance: Array) -> Array:
         """The same log odds given the coefficients and sigma, one fit a row."""

@@ -14,10 +14,10 @@ def start(
     count: int,
     rng: np.random.Generator,
 ) -> Array:
-    """Start a quarter of the chains at least squares, and the rest at these modes."""
-    bad = np.zeros((count, model.regression.nobs), dtype=bool)
+    """Start a quarter of the chains with no bad rows, and the rest at these modes."""
+    bad = np.zeros((count, model.base.nobs), dtype=bool)
     moved = bad[count // 4 :]
-    for batch in batches(len(moved), model.regression.nobs):
+    for batch in batches(len(moved), model.base.nobs):
         mode = np.arange(batch.start, batch.stop) % len(shifts)
         moved[batch] = _label(model, shifts[mode], variances[mode], rng)
     return bad
@@ -27,13 +27,13 @@ def advance(
     model: Contamination, bad: Array, steps: int, rng: np.random.Generator
 ) -> Array:
     """Return the chains' states after so many steps."""
-    fit = model.regression
+    fit = model.base
     bad = bad.copy()
     for _ in with_progress(range(steps), "Sampling"):
         # Gibbs: sigma and the coefficients given the set, then the set given them.
         for batch in batches(len(bad), fit.nobs + fit.rank**2):
             fits = model.fit(sparse.csr_array(bad[batch]))
-            variance = fits.ssr / rng.chisquare(fit.df_resid, len(fits.ssr))
+            variance = fit.sigma.draw(fits.ssr, rng)
             noise = rng.standard_normal(fits.shift.shape) * np.sqrt(variance)[:, None]
             noise = np.vecdot(np.linalg.cholesky(fits.inverse), noise[:, None])
             bad[batch] = _label(model, fits.shift + noise, variance, rng)

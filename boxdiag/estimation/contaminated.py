@@ -7,12 +7,13 @@ import numpy as np
 import pandas as pd
 
 from boxdiag.core.arrays import Array
+from boxdiag.core.conjugate import Conjugate
 from boxdiag.core.mixture import TMixture
-from boxdiag.core.regression import Regression
 from boxdiag.core.validation import (
     MAX_KAPPA,
     Seed,
     generator,
+    grid_of,
     interval_tails,
     number,
     valid_kappa,
@@ -62,7 +63,7 @@ class RobustPosterior(Result):
     _marginals: list[TMixture]
     _error: float
     _beyond_kappa: pd.Index
-    _regression: Regression
+    _base: Conjugate
     _seed: int
 
     def cov_params(self) -> pd.DataFrame:
@@ -72,7 +73,7 @@ class RobustPosterior(Result):
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Equal-tailed 1 - `alpha` intervals of the mixture, in columns 0 and 1."""
-        fit = self._regression
+        fit = self._base
         ends = ([m.quantile(q) for m in self._marginals] for q in interval_tails(alpha))
         return pd.DataFrame(
             {i: fit.params + in_units(fit, end) for i, end in enumerate(ends)}
@@ -101,12 +102,9 @@ class RobustPosterior(Result):
         """
         if eps is None:
             eps = [odds / self.kappa for odds in _TABLE_1_ODDS]
-        values = eps if isinstance(eps, Iterable) else [eps]
-        grid = sorted({_valid_eps(value, self.kappa) for value in values})
-        if not grid:
-            raise ValueError("eps is empty. Give values such as [0, 0.001, 0.01].")
+        grid = grid_of("eps", eps, lambda value: _valid_eps(value, self.kappa))
         _warn_if_mistaken(grid[-1], self.kappa)
-        return sensitivity(self._regression, grid, self.kappa, self.max_bad, self._seed)
+        return sensitivity(self._base, grid, self.kappa, self.max_bad, self._seed)
 
     def summary_frame(self) -> pd.DataFrame:
         return estimates(self.params, self.bse, self.conf_int())
@@ -123,9 +121,13 @@ class RobustPosterior(Result):
         body = estimate_rows(self.summary_frame())
         return self._summary("Robust Posterior", headline, [body], notes)
 
+    @property
+    def _baseline(self) -> str:
+        return "least squares" if self._base.prior.is_flat else "the normal posterior"
+
     def _suspects(self) -> str:
         if not self.prob_bad.any():
-            return "No row is allowed to be bad, so this is least squares."
+            return f"No row is allowed to be bad, so this is {self._baseline}."
         chances = self.prob_bad.sort_values(ascending=False, kind="stable")
         count = np.count_nonzero(chances > 0.5)
         rows = [f"{row} ({p:.2f})" for row, p in chances.iloc[:10].items()]
@@ -138,20 +140,20 @@ class RobustPosterior(Result):
         return f"Rows that are probably bad: {', '.join(rows[:count])}{more}."
 
     def _largest_move(self) -> str:
-        least_squares = self._regression.params
-        moves = ((self.params - least_squares) / self.bse).abs()
+        before = self._base.params
+        moves = ((self.params - before) / self.bse).abs()
         j = np.nanargmax(moves)
         advice = ".sensitivity() shows how the estimates depend on eps."
         if moves.iloc[j] < 0.05:
-            return f"The estimates are close to those of least squares. {advice}"
+            return f"The estimates are close to those of {self._baseline}. {advice}"
         return (
             f"The estimate that moves most is {moves.index[j]}, by "
-            f"{moves.iloc[j]:.2f} SD from {figure(least_squares[j], self.bse.iloc[j])} "
-            f"under least squares. {advice}"
+            f"{moves.iloc[j]:.2f} SD from {figure(before[j], self.bse.iloc[j])} "
+            f"under {self._baseline}. {advice}"
         )
 
     def _cautions(self) -> list[str]:
-        notes = []
+        notes = [] if self._base.prior.is_flat else ["The fit's prior is kept."]
         if self.prob_bad.mean() > 0.5:
             notes.append(
                 "Most rows count as bad, because the rest fit so closely. If that is "
@@ -196,7 +198,7 @@ def _warn_if_mistaken(eps: float, kappa: float) -> None:
 
 
 def robust_posterior(
-    regression: Regression,
+    base: Conjugate,
     eps: float | None,
     kappa: float | None,
     contamination: float | None,
@@ -219,20 +221,20 @@ def robust_posterior(
         _warn_if_mistaken(eps, kappa)
     if max_bad is not None:
         max_bad = whole_number("max_bad", max_bad, 0)
-    regression.require_df(3, "The robust posterior's SD")
+    base.require_df(3, "The robust posterior's SD")
 
-    model = Contamination(regression, eps, kappa)
+    model = Contamination(base, eps, kappa)
     seed = int(generator(rng).integers(2**63))
     posterior = Posterior.of(model, max_bad, seed)
     params, bse, mcse = posterior.estimates()
     correlation, chances = posterior.correlation_and_chances()
     return RobustPosterior(
-        _about=regression.about,
+        _about=base.regression.about,
         method=posterior.mixture.method,
         params=params,
         bse=bse,
         mcse=mcse,
-        prob_bad=pd.Series(chances, regression.labels.copy(), name="prob_bad"),
+        prob_bad=pd.Series(chances, base.regression.labels.copy(), name="prob_bad"),
         log_bayes_factor=posterior.log_bayes_factor,
         log_bayes_factor_mcse=posterior.mixture.error.log_total,
         eps=eps,
@@ -243,6 +245,6 @@ def robust_posterior(
         _marginals=posterior.marginals(),
         _error=posterior.mixture.error.largest,
         _beyond_kappa=posterior.beyond_kappa(chances > 0.5),
-        _regression=regression,
+        _base=base,
         _seed=seed,
     )

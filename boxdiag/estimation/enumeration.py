@@ -27,7 +27,7 @@ def _fits(nobs: int, rank: int, max_bad: int, limit: int) -> bool:
 
 def exact_sum(model: Contamination, max_bad: int) -> Mixture:
     """Weigh every set of at most `max_bad` rows."""
-    n, rank = model.regression.nobs, model.regression.rank
+    n, rank = model.base.nobs, model.base.rank
     max_bad = min(max_bad, n)
     method = "exact" if max_bad == n else f"exact, at most {max_bad} bad"
     if not model.eps:

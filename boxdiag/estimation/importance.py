@@ -31,7 +31,7 @@ class Sample:
         packed = packed[[i for key, i in new.items() if key not in self._seen]]
         self._seen.update(new)
         if len(packed):
-            sets = _unpack(packed, self._model.regression.nobs)
+            sets = _unpack(packed, self._model.base.nobs)
             self._components += self._model.components(sets)
             self._log_chance = np.r_[self._log_chance, self._proposal.log_chance(sets)]
 

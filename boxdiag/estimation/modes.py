@@ -20,43 +20,51 @@ def find_modes(
     Each start fits a few random rows exactly, concentrates on the rows nearest that
     fit, and then climbs the posterior by EM.
     """
-    fit = model.regression
+    fit, sigma = model.base, model.base.sigma
     n = min(fit.nobs, max(_MAX_ROWS, 5 * fit.rank))
     rows = rng.choice(fit.nobs, n, replace=False)
-    x, y = fit.basis[rows], fit.direction[rows]
+    x, y, share = fit.basis[rows], fit.resid[rows], n / fit.nobs
+    # The ridge leaves at the base fit any direction that the rows miss.
+    prior_gram = share * fit.prior_basis.T @ fit.prior_basis + 1e-10 * np.eye(fit.rank)
+    prior_pull = share * fit.prior_basis.T @ fit.prior_resid
 
     def refit(weights: Array) -> tuple[Array, Array]:
         shifts = np.empty((starts, fit.rank))
-        for batch in batches(starts, x.size):
+        for batch in batches(starts, x.size + fit.rank**2):
             weighted = x.T * weights[batch, None]
-            # The ridge leaves at least squares any direction that the rows miss.
-            gram = weighted @ x + 1e-10 * np.eye(fit.rank)
-            shifts[batch] = np.linalg.solve(gram, weighted @ y[:, None])[..., 0]
+            pull = (weighted @ y + prior_pull)[..., None]
+            shifts[batch] = np.linalg.solve(weighted @ x + prior_gram, pull)[..., 0]
         return shifts, y - shifts @ x.T
 
     # With few rows to spare, a mode may have barely more good rows than coefficients.
-    good = rng.integers(max(n // 2, fit.rank), (n + fit.rank) // 2 + 1, (starts, 1))
+    needed = fit.nobs - sigma.data_df  # those on which the prior is flat
+    half = max(n // 2, needed)
+    most_good = max(half, (n + min(fit.rank, n - 1)) // 2)
+    good = rng.integers(half, most_good + 1, (starts, 1))
     # With a large kappa, a tight minority of the rows can be the good ones.
-    good[::3] = rng.integers(fit.rank, max(n // 2, fit.rank) + 1, good[::3].shape)
+    good[::3] = rng.integers(needed, half + 1, good[::3].shape)
     weights = np.empty((starts, n), dtype=bool)
     for batch in batches(starts, x.size):
         # Pivoting on randomly scaled rows picks some that cover every factor level.
         scaled = x * rng.lognormal(0, 4, (*weights[batch].shape, 1))
-        weights[batch] = linalg.lu(scaled, p_indices=True)[0] < fit.rank
+        pivots = linalg.lu(scaled, p_indices=True)[0]
+        weights[batch] = pivots < np.minimum(fit.rank, good[batch])
     for _ in range(_CONCENTRATION_STEPS):
         squares = refit(weights)[1] ** 2
-        cut = np.take_along_axis(np.sort(squares), good, axis=1)
+        cut = np.take_along_axis(np.sort(squares), good.clip(max=n - 1), axis=1)
         weights = squares <= cut
 
-    least = model.kappa**-2 / fit.nobs  # S_W is never below S / kappa^2
-    resid, variance = refit(weights)[1], np.maximum(cut[:, 0], least)
+    least = fit.ssr / model.kappa**2  # that S_W can be
+    resid, variance = refit(weights)[1], np.maximum(cut[:, 0], sigma.estimate(least))
     for _ in range(_EM_STEPS):
         weights = 1 - model.q * special.expit(model.log_odds_given(resid, variance))
         shifts, resid = refit(weights)
-        variance = np.maximum(np.vecdot(weights, resid**2) / (n - fit.rank), least)
+        ssr = np.vecdot(weights, resid**2) / share + fit.prior_ssr(shifts)
+        variance = sigma.estimate(ssr := np.maximum(ssr, least))
 
-    height = _log_likelihood(model, resid, variance)
-    height -= (n - fit.rank) / 2 * np.log(variance)
+    # With sigma summed out of the rows' squares, so that its prior counts.
+    height = _log_likelihood(model, resid, variance) / share + sigma.log_kernel(ssr)
+    height += (ssr - fit.prior_ssr(shifts)) / (2 * variance)
     distinct: list[int] = []
     for i in np.argsort(-height):
         apart = np.sum((resid[distinct] - resid[i]) ** 2, axis=1) / variance[i]
@@ -74,14 +82,14 @@ def rivals(model: Contamination, bad: Array) -> Array:
     Such a mode can be too rare for chance to find and yet far enough away to set an
     SD, as when two rows of three are bad and the odd one out is good.
     """
-    fit, fits = model.regression, model.fit(sparse.csr_array(bad[None]))
-    rows = np.flatnonzero(bad & (fit.leverage > 0.01))  # others move too many rows
+    fit, fits = model.base, model.fit(sparse.csr_array(bad[None]))
+    rows = np.flatnonzero(bad & (fit.room < 0.99))  # others move too many rows
     pull = fit.basis[rows] @ fits.inverse[0]
     steps = model.residuals(fits.shift[0], rows) / np.vecdot(pull, fit.basis[rows])
-    shifts, variance = fits.shift + steps[:, None] * pull, fits.ssr / fit.df_resid
-    heights = np.empty(len(rows))
+    shifts, variance = fits.shift + steps[:, None] * pull, fit.sigma.estimate(fits.ssr)
+    heights = -fit.prior_ssr(shifts) / (2 * variance)
     for batch in batches(len(rows), fit.nobs):
-        heights[batch] = _log_likelihood(
+        heights[batch] += _log_likelihood(
             model, model.residuals(shifts[batch]), variance
         )
     best = shifts[np.argsort(-heights)[:_MAX_RIVALS]]

@@ -23,7 +23,7 @@ class Proposal:
     """
 
     def __init__(self, model: Contamination, anchors: Array) -> None:
-        n, blocks = model.regression.nobs, _blocks(model)
+        n, blocks = model.base.nobs, _blocks(model)
         sizes = np.array([len(block) for block in blocks], dtype=int)
         log_odds = np.empty(anchors.shape)
         logs = np.full((len(anchors), len(blocks), _STATES), -1e9)
@@ -95,10 +95,10 @@ class Proposal:
 
 def _blocks(model: Contamination) -> list[list[int]]:
     """Join the influential rows, those with the most correlated residuals first."""
-    leverage = model.regression.leverage
+    leverage = 1 - model.base.room
     rows = np.flatnonzero(leverage > 0.2)
     room = np.maximum(1 - leverage[rows, None], 1e-9)
-    scaled = model.regression.basis[rows] / np.sqrt(room)
+    scaled = model.base.basis[rows] / np.sqrt(room)
     correlation = np.triu(np.abs(scaled @ scaled.T), 1)
     close = np.argwhere(correlation > 0.3)
     block_of = {row: [row] for row in rows.tolist()}
@@ -122,7 +122,7 @@ def _states(
 
     `blocks` has one block a row. The results are by anchor, block and state.
     """
-    fit, size, floor = model.regression, blocks.shape[1], model.kappa**-2
+    fit, size, floor = model.base, blocks.shape[1], model.kappa**-2
     states = np.arange(2**size)[:, None] >> np.arange(size) & 1
     shape = (len(bad), len(blocks), 1, size)
     x = fit.basis[blocks.ravel()]
@@ -136,12 +136,12 @@ def _states(
     new_resid = np.vecdot(inverse, resid[..., None, :])
     before = fits.ssr[:, None, None]
     ssr = np.maximum(before - np.vecdot(lost * resid, new_resid), floor * before)
-    logs = -(np.linalg.slogdet(matrix)[1] + fit.df_resid * np.log(ssr)) / 2
+    logs = fit.sigma.log_kernel(ssr) - np.linalg.slogdet(matrix)[1] / 2
     logs = special.log_softmax(logs + states.sum(axis=1) * np.log(model.eps), axis=-1)
 
     chances = np.exp(logs)
     apart = new_resid - chances[..., None, :] @ new_resid
-    error = np.abs(np.vecdot(inverse, hat).sum(axis=-1)) * ssr / fit.df_resid
+    error = np.abs(np.vecdot(inverse, hat).sum(axis=-1)) * fit.sigma.estimate(ssr)
     error += np.vecdot(apart, apart)
     tilt = np.minimum(error / np.vecdot(chances, error)[..., None], 1e9)
     return logs, tilt / np.vecdot(chances, tilt)[..., None]

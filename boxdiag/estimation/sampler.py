@@ -23,7 +23,7 @@ _MAX_ROUNDS = 24
 
 def sample(model: Contamination, rng: np.random.Generator) -> Mixture:
     """Sample until the error is small."""
-    n, rank = model.regression.nobs, model.regression.rank
+    n, rank = model.base.nobs, model.base.rank
     # Effort goes by size, never by the clock, so that a seed fixes the answer.
     cost = n * (rank**2 + 100)
     starts = int(np.clip(1e7 / cost, 50, 3000))

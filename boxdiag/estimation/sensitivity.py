@@ -6,18 +6,16 @@ import numpy as np
 import pandas as pd
 from scipy import interpolate
 
-from boxdiag.core.regression import Regression
+from boxdiag.core.conjugate import Conjugate
 from boxdiag.estimation.bad_sets import Contamination, chance_bad
 from boxdiag.estimation.posterior import Posterior
-from boxdiag.tables.cells import chance, figure
-from boxdiag.tables.result import Result
+from boxdiag.tables.cells import chance
 from boxdiag.tables.summary import Summary
-
-_COLUMNS = 6  # values of eps to a block, to fit the page
+from boxdiag.tables.sweep import Sweep
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Sensitivity(Result):
+class Sensitivity(Sweep):
     """The result of ``robust_posterior(...).sensitivity()``.
 
     Attributes
@@ -33,23 +31,20 @@ class Sensitivity(Result):
     kappa : float
     """
 
-    params: pd.DataFrame
-    bse: pd.DataFrame
     mcse: pd.DataFrame
     log_bayes_factor: pd.Series
     likelihood: pd.Series
     eps_mode: float
     kappa: float
 
-    def summary_frame(self) -> pd.DataFrame:
-        """One row for each coefficient; a ``coef`` and an ``sd`` for each eps."""
-        frame = pd.concat({"coef": self.params, "sd": self.bse}, axis=1)
-        return frame.swaplevel(axis=1).sort_index(axis=1)
-
     def summary(self) -> Summary:
         grid = self.params.columns
         headline = {"Kappa": f"{self.kappa:g}", "Mode of eps": f"{self.eps_mode:.3g}"}
-        blocks = [grid[i : i + _COLUMNS] for i in range(0, len(grid), _COLUMNS)]
+        above = {"prior P(bad)": [f"{chance_bad(x, self.kappa):.3g}" for x in grid]}
+        below = {
+            "likelihood": [chance(x) for x in self.likelihood],
+            "log Bayes factor": [f"{x:.3f}" for x in self.log_bayes_factor],
+        }
         notes = [
             f"{self._finding()} Run robust_posterior(eps) for intervals.",
             "Posterior means, with SDs beneath. The likelihood is over its largest "
@@ -62,25 +57,7 @@ class Sensitivity(Result):
                 f"Monte Carlo error: {100 * error:.2g}% of an SD at most in any mean."
             )
         title = "Sensitivity to Bad Values"
-        return self._summary(title, headline, [*map(self._block, blocks)], notes)
-
-    def _block(self, grid: pd.Index) -> list[list[str]]:
-        rows = [
-            ["eps", *(f"{eps:.4g}" for eps in grid)],
-            ["prior P(bad)", *(f"{chance_bad(eps, self.kappa):.3g}" for eps in grid)],
-        ]
-        for name, means, sds in zip(
-            self.params.index,
-            self.params[grid].values,
-            self.bse[grid].values,
-            strict=True,
-        ):
-            within = self.bse.loc[[name]].min(axis=None)
-            rows.append([str(name), *(figure(x, within, decimals=3) for x in means)])
-            rows.append(["", *(f"({figure(x, within, decimals=3)})" for x in sds)])
-        rows.append(["likelihood", *(chance(x) for x in self.likelihood[grid])])
-        factors = self.log_bayes_factor[grid]
-        return [*rows, ["log Bayes factor", *(f"{x:.3f}" for x in factors)]]
+        return self._summary(title, headline, self._blocks(above, below), notes)
 
     def _finding(self) -> str:
         moves = np.ptp(self.params.to_numpy(), axis=1) / self.bse.max(axis=1)
@@ -91,7 +68,7 @@ class Sensitivity(Result):
 
 
 def sensitivity(
-    regression: Regression,
+    base: Conjugate,
     grid: list[float],
     kappa: float,
     max_bad: int | None,
@@ -101,10 +78,10 @@ def sensitivity(
     curve: dict[float, tuple[float, float]] = {}
 
     def visit(eps: float) -> Posterior:
-        model = Contamination(regression, eps, kappa)
+        model = Contamination(base, eps, kappa)
         posterior = Posterior.of(model, max_bad, seed)
         # The log likelihood's slope in log eps is the excess of bad rows.
-        slope = posterior.mean_bad - regression.nobs * model.alpha
+        slope = posterior.mean_bad - base.nobs * model.alpha
         curve[eps] = posterior.log_bayes_factor, slope
         return posterior
 
@@ -115,7 +92,7 @@ def sensitivity(
         methods.append(posterior.mixture.method)
     # If it falls at the least positive eps, the peak may lie between there and zero.
     eps = grid[1] if len(grid) > 1 and grid[0] == 0 else 0
-    while eps * kappa * regression.nobs > 0.05 and curve[eps][1] < 0:
+    while eps * kappa * base.nobs > 0.05 and curve[eps][1] < 0:
         visit(eps := eps / 10)
     if (guess := _peak(curve)) not in curve:
         visit(guess)
@@ -126,7 +103,7 @@ def sensitivity(
     )
     logs = pd.Series([curve[eps][0] for eps in grid], index)
     return Sensitivity(
-        _about=regression.about,
+        _about=base.regression.about,
         method=methods[-1],
         params=params,
         bse=bse,

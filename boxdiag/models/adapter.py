@@ -9,13 +9,14 @@ from scipy import linalg
 from statsmodels.regression.linear_model import OLS, WLS, RegressionResults
 
 from boxdiag.core.arrays import Array, norms
+from boxdiag.core.prior import PriorRows
 from boxdiag.core.regression import Regression
-from boxdiag.core.solve import solve
+from boxdiag.core.solve import Solution, solve
 from boxdiag.core.validation import warn
 from boxdiag.models.columns import Columns
 from boxdiag.models.formulas import with_numpy_types
 from boxdiag.tables.cells import listing
-from boxdiag.tables.result import About
+from boxdiag.tables.result import About, Result
 
 
 @dataclass(frozen=True)
@@ -24,28 +25,12 @@ class Source:
 
     regression: Regression
     columns: Columns
+    prior: PriorRows | None = None
 
-    def diagnosable(self) -> Regression:
-        """The regression, unless it leaves no residuals to learn from."""
-        regression = self.regression
-        if regression.df_resid == 0:
-            hint = ""
-            if text := self.columns.numbers_as_text():
-                hint = (
-                    " Numbers stored as text become a factor with a coefficient for "
-                    f"each value: use pandas.to_numeric on {listing(text)}."
-                )
-            raise ValueError(
-                f"The fit has no residual degrees of freedom: {regression.nobs} rows "
-                f"and {len(regression.names)} coefficients. Add rows or drop "
-                f"terms.{hint}"
-            )
-        if regression.is_exact:
-            raise ValueError(
-                "The fit is exact: its residuals are only rounding error, so there "
-                "is nothing to check. See whether a regressor restates the response."
-            )
-        return regression
+
+def source_of(fit: object) -> Source:
+    """Read a least-squares or Bayesian fit, unless it has been read already."""
+    return getattr(fit, "_source", None) or read(least_squares_results(fit).model)
 
 
 def least_squares_results(fit: object) -> RegressionResults:
@@ -60,6 +45,8 @@ def least_squares_results(fit: object) -> RegressionResults:
             f"{type(fit if model is None else model).__name__}. Pass a fit of "
             "statsmodels' OLS or WLS."
         )
+    if isinstance(results, Result):
+        raise TypeError("A Bayesian fit has the four methods already. Call them on it.")
     if not isinstance(results, RegressionResults) or hasattr(results, "regularized"):
         raise TypeError(
             "A regularised fit is not least squares. Pass the result of .fit(), and "
@@ -68,7 +55,7 @@ def least_squares_results(fit: object) -> RegressionResults:
     return results
 
 
-def read(model: WLS) -> Source:
+def read(model: WLS, kind: str = "") -> Source:
     """Solve the model's regression afresh, from copies of its data."""
     design, response, weights = _arrays(model)
     dropped = np.asarray(getattr(model.data, "missing_row_idx", []), dtype=int)
@@ -90,7 +77,12 @@ def read(model: WLS) -> Source:
     if solution.redundant.any():
         notes.append(redundancy(names, solution.redundant))
     nobs, rank = solution.basis.shape
-    kind = "OLS" if isinstance(model, OLS) else "WLS"
+    kind = kind or ("OLS" if isinstance(model, OLS) else "WLS")
+    about = About(
+        {"Dep. Variable": str(model.endog_names), "Model": kind},
+        {"No. Observations": str(nobs), "Df Residuals": str(nobs - rank)},
+        tuple(notes),
+    )
     regression = Regression(
         **vars(solution),
         response=response.astype(float),
@@ -98,9 +90,31 @@ def read(model: WLS) -> Source:
         names=names,
         labels=labels[weighty],
         used=used,
-        about=About(str(model.endog_names), kind, nobs, nobs - rank, tuple(notes)),
+        about=about,
+        defect=_defect(solution, columns),
     )
     return Source(regression, columns)
+
+
+def _defect(solution: Solution, columns: Columns) -> str:
+    """Say why there are no residuals to learn from, if there are none."""
+    if len(solution.basis) == solution.rank:
+        hint = ""
+        if text := columns.numbers_as_text():
+            hint = (
+                " Numbers stored as text become a factor with a coefficient for "
+                f"each value: use pandas.to_numeric on {listing(text)}."
+            )
+        return (
+            f"The fit has no residual degrees of freedom: {solution.rank} rows and "
+            f"{len(solution.params)} coefficients. Add rows or drop terms.{hint}"
+        )
+    if solution.is_exact:
+        return (
+            "The fit is exact: its residuals are only rounding error, so there is "
+            "nothing to check. See whether a regressor restates the response."
+        )
+    return ""
 
 
 def _arrays(model: WLS) -> tuple[Array, Array, Array]:
@@ -139,7 +153,7 @@ def valid_weights(weights: Any) -> Array:
 def redundancy(names: pd.Index, redundant: Array) -> str:
     """Name the redundant columns."""
     listed = listing(names[redundant])
-    return f"Redundant, since the other columns determine it: {listed}."
+    return f"Redundant in the data, as the other columns determine it: {listed}."
 
 
 def _frame(model: WLS) -> pd.DataFrame:

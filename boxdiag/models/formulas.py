@@ -1,4 +1,4 @@
-"""Where formulas need help: pandas' newer column types, and pickling."""
+"""Where formulas need help: pandas' newer column types, new rows, and pickling."""
 
 from typing import Any
 
@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import statsmodels.formula
 from statsmodels.base.data import PandasData
+from statsmodels.base.model import Results
 
 
 def with_numpy_types(data: Any) -> Any:
@@ -39,6 +40,12 @@ def _convert(data: Any, named_in: str | None) -> Any:
     return data
 
 
+def one_frame_deeper(eval_env: Any) -> Any:
+    """Statsmodels counts frames to find the caller's names, and we are one more."""
+    depth = 1 if eval_env is None else eval_env
+    return depth + 1 if isinstance(depth, int) and depth >= 0 else depth
+
+
 class _PortableData(PandasData):
     """A formula fit's data, which unpickle even where the formula cannot run."""
 
@@ -55,11 +62,42 @@ def make_portable(model: Any) -> None:
         model.data.__class__ = _PortableData
 
 
+def can_transform(model: Any) -> bool:
+    """Whether the model has a formula that can still be applied to new rows."""
+    return hasattr(model.data, "design_info") or hasattr(model.data, "model_spec")
+
+
+def design_rows(model: Any, exog: Any, transform: bool = True) -> pd.DataFrame:
+    """Return the design at new rows, with their labels."""
+    exog, transform = new_rows(model, exog, transform)
+    names = pd.Index(model.exog_names, tupleize_cols=False)
+    if transform and can_transform(model) and not isinstance(exog, np.ndarray):
+        if isinstance(exog, dict):
+            exog = pd.DataFrame({k: np.atleast_1d(v) for k, v in exog.items()})
+        labels = exog.index if isinstance(exog, pd.DataFrame) else None
+        if labels is not None:  # statsmodels trips on repeated ones
+            exog = exog.reset_index(drop=True)
+        # With the identity for coefficients, the predictions are the rows themselves.
+        rows = Results(model, np.eye(len(names))).predict(exog)
+        return pd.DataFrame(np.asarray(rows), labels, names)
+    labels = exog.index if isinstance(exog, pd.DataFrame) else None
+    if labels is not None and names.is_unique and names.isin(exog.columns).all():
+        exog = exog[names]
+    rows = np.array(exog, dtype=float, ndmin=2)
+    rows = rows.T if len(names) == 1 and np.ndim(exog) == 1 else rows
+    if rows.shape[1:] != (len(names),):
+        raise ValueError(
+            f"The new rows have {rows.shape[1]} columns, and the design has "
+            f"{len(names)}. Include the constant, if the model has one."
+        )
+    return pd.DataFrame(rows, labels, names)
+
+
 def new_rows(model: Any, exog: Any, transform: bool) -> tuple[Any, bool]:
     """Return `exog` and `transform` as statsmodels' predictions need them."""
     if exog is None or not (transform and hasattr(model, "formula")):
         return with_numpy_types(exog), transform
-    if hasattr(model.data, "design_info") or hasattr(model.data, "model_spec"):
+    if can_transform(model):
         return for_formula(exog, model.formula), True
     if isinstance(exog, np.ndarray):
         return exog, False

@@ -43,12 +43,7 @@ class _Model:
         >>> print(round(res.params["year"], 3))
         5.041
         """
-        # statsmodels counts frames to find the caller's names, and we are one more.
-        depth = kwargs.pop("eval_env", None)
-        if depth is None:
-            depth = 1
-        if isinstance(depth, int) and depth >= 0:
-            depth += 1
+        depth = formulas.one_frame_deeper(kwargs.pop("eval_env", None))
         data = formulas.for_formula(data, formula)
         if isinstance(data, pd.DataFrame) and "weights" in kwargs:
             kwargs["weights"] = _weights(kwargs["weights"], data, subset)
@@ -255,6 +250,6 @@ def diagnose(fit: Any) -> linear_model.RegressionResultsWrapper:
     59.05
     """
     original = adapter.least_squares_results(fit)
-    source = getattr(original, "_source", None) or adapter.read(original.model)
+    source = adapter.source_of(original)
     adapter.warn_unless_solved(original, source.regression)
     return linear_model.RegressionResultsWrapper(adopt(original, source))

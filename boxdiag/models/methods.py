@@ -4,13 +4,15 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from boxdiag.core.regression import Regression
+from boxdiag.core.conjugate import Conjugate
 from boxdiag.core.sphere import ALTERNATIVES, Simulation
 from boxdiag.core.validation import Seed, one_of
 from boxdiag.criticism import boxcox, outlier, predictive, ridge, serial
 from boxdiag.criticism.check import ScoreTest
+from boxdiag.criticism.selection import Selection
 from boxdiag.estimation import contaminated
 from boxdiag.models.adapter import Source, least_squares_results
+from boxdiag.models.prior import Prior, rows_for
 
 # Each test, with the options that it takes.
 _SCORE_TESTS: dict[str, tuple[Callable[..., ScoreTest], list[str]]] = {
@@ -30,29 +32,38 @@ class BoxMethods:
     """
 
     _source: Source | None = None
-    cov_type: str
+    model: Any
 
     def predictive_check(
         self,
         *,
-        checks: predictive.Selection = None,
+        prior: Prior | None = None,
+        checks: Selection = None,
         order_by: Any = None,
         groups: Any = None,
+        ordering: str = "tails",
         n_resamples: int | None = None,
         rng: Seed = None,
     ) -> predictive.PredictiveCheck:
-        """Ask whether the residuals call the model into question, in seven ways.
+        """Ask whether the data call the model, or its prior, into question.
 
         Parameters
         ----------
+        prior : Prior, optional
+            A prior to check too; by default a Bayesian fit's own.
         checks : str, dict or list of these, optional
             The rows to use. Names are "boxcox", "ar1", "outlier", "nonadditivity",
-            "heteroscedasticity", "skewness" and "kurtosis", or "all" for the seven,
+            "heteroscedasticity", "skewness" and "kurtosis"; with a prior,
+            "prior_overall", "prior_coefficients" and "prior_variance"; or "all",
             which is the default. A dict maps new names to your own functions of
-            ``(resid, fitted)``, each returning one number, tested on both sides.
-            In a weighted fit, ``resid`` is multiplied by the root of the weights.
+            the least-squares ``(resid, fitted)``, each returning one number, tested
+            on both sides. In a weighted fit, ``resid`` is multiplied by the root of
+            the weights.
         order_by, groups : str or array_like, optional
             For the "ar1" row, as in `score_test`.
+        ordering : {"tails", "density"}
+            For the "prior_variance" row: twice the smaller tail, or Box's (2.12),
+            the chance of a value with a lower density.
         n_resamples : int, optional
             The number of simulated draws; 9,999 by default.
         rng : int or numpy.random.Generator, optional
@@ -62,7 +73,8 @@ class BoxMethods:
         -------
         PredictiveCheck
             With the overall `pvalue`. `summary_frame()` has each check's
-            ``statistic``, ``pvalue`` and family-wise ``pvalue_adjusted``.
+            ``statistic``, ``pvalue`` and family-wise ``pvalue_adjusted``, and
+            `coefficients` sets each prior against its estimate.
 
         Notes
         -----
@@ -71,6 +83,13 @@ class BoxMethods:
         same draws of u. The overall p-value is the share of draws whose p-values
         have as small a harmonic mean as the data's; a check's adjusted p-value is
         the share with any p-value as small as its own.
+
+        Let d be k estimates less their prior means, with covariance
+        ``sigma^2 (V + V0)``, and ``T = d'(V + V0)^-1 d``. The prior's rows are::
+
+            overall       (T + S) / ((k + nu) sigma^2)   on F(k + nu, sigma_df)
+            coefficients  T / (k pooled s^2)             on F(k, nu + sigma_df)
+            variance      s^2 / sigma^2                  on F(nu, sigma_df)
 
         Examples
         --------
@@ -84,9 +103,10 @@ class BoxMethods:
         8
         """
         return predictive.predictive_check(
-            self._regression(),
+            self._conjugate(prior),
             checks,
             Simulation.of(n_resamples, rng),
+            ordering,
             **self._timing(order_by, groups),
         )
 
@@ -160,10 +180,14 @@ class BoxMethods:
                 f"{' and '.join(takes)}. Leave it out."
             )
         simulation = Simulation.of(n_resamples, rng)
-        return test(self._regression(), alternative, simulation, **options)
+        return test(self._conjugate(), alternative, simulation, **options)
 
     def ridge_compatibility(
-        self, gamma: float | None = None
+        self,
+        gamma: float | None = None,
+        *,
+        n_resamples: int | None = None,
+        rng: Seed = None,
     ) -> ridge.RidgeCompatibility:
         """Ask whether the data are compatible with a ridge penalty, and apply it.
 
@@ -173,12 +197,16 @@ class BoxMethods:
             Added to the diagonal of the regressors' correlation matrix; from 0 to
             infinity. By default the most likely value, on which the table gives no
             verdict, since the data chose it.
+        n_resamples : int, optional
+            The number of draws for the likelihood-ratio test; 9,999 by default.
+        rng : int or numpy.random.Generator, optional
+            By default the same call gives the same table.
 
         Returns
         -------
         RidgeCompatibility
-            With the F check, `params`, `bse`, `conf_int()`, `gamma_ml`, `gamma_max`
-            and `trace()`.
+            With the F check, `params`, `bse`, `conf_int()`, `gamma_ml`, `gamma_max`,
+            `trace()`, and the Type II likelihood-ratio test, `llr` and `llr_pvalue`.
 
         Notes
         -----
@@ -186,6 +214,9 @@ class BoxMethods:
         their least-squares coefficients, this is referred to F(k, nu)::
 
             b' ((Z'Z)^-1 + I / gamma)^-1 b / (k s^2)
+
+        On a Bayesian fit, the ridge prior takes the place of the coefficients' prior.
+        The prior on sigma is kept, and pooled into s^2 and nu.
 
         Examples
         --------
@@ -196,7 +227,8 @@ class BoxMethods:
         >>> round(ridge.pvalue, 3), round(ridge.gamma_max, 3)
         (0.098, 0.069)
         """
-        return ridge.ridge_compatibility(self._regression(), gamma)
+        simulation = Simulation.of(n_resamples, rng)
+        return ridge.ridge_compatibility(self._conjugate(), gamma, simulation)
 
     def robust_posterior(
         self,
@@ -238,7 +270,8 @@ class BoxMethods:
             eps^b |X'WX|^(-1/2) S_W^(-nu / 2)
 
         and gives a t distribution about its weighted least-squares fit. The
-        posterior is the mixture of these.
+        posterior is the mixture of these. A Bayesian fit keeps its prior instead, as
+        extra rows that cannot be bad.
 
         Examples
         --------
@@ -249,7 +282,7 @@ class BoxMethods:
         24.67 0.43
         """
         return contaminated.robust_posterior(
-            self._regression(), eps, kappa, contamination, max_bad, rng
+            self._conjugate(), eps, kappa, contamination, max_bad, rng
         )
 
     def _read(self) -> Source:
@@ -258,16 +291,18 @@ class BoxMethods:
             raise ValueError("The fit's data were removed by remove_data(). Refit it.")
         return self._source
 
-    def _regression(self) -> Regression:
-        regression = self._read().diagnosable()
-        if self.cov_type == "nonrobust":
-            return regression
-        note = (
-            f"The fit has {self.cov_type} standard errors, but this table concerns "
-            "the classical model, with independent errors of equal variance."
-        )
-        about = replace(regression.about, notes=(*regression.about.notes, note))
-        return replace(regression, about=about)
+    def _conjugate(self, prior: Prior | None = None) -> Conjugate:
+        source = self._read()
+        regression = source.regression
+        if (cov_type := getattr(self, "cov_type", "nonrobust")) != "nonrobust":
+            note = (
+                f"The fit has {cov_type} standard errors, but this table concerns "
+                "the classical model, with independent errors of equal variance."
+            )
+            about = replace(regression.about, notes=(*regression.about.notes, note))
+            regression = replace(regression, about=about)
+        rows = rows_for(prior, self.model, regression) or source.prior
+        return Conjugate.of(regression, rows)
 
     def _timing(self, order_by: Any, groups: Any) -> dict[str, Any]:
         columns = self._read().columns

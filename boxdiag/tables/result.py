@@ -12,13 +12,11 @@ from boxdiag.tables.summary import Summary, Table
 
 @dataclass(frozen=True)
 class About:
-    """The fit, as each table's header and last notes describe it."""
+    """The data, as a header describes them around its method, and the last notes."""
 
-    response: str
-    model: str
-    nobs: int
-    df_resid: int
-    notes: tuple[str, ...]
+    subject: dict[str, str]
+    size: dict[str, str]
+    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -77,13 +75,7 @@ class Result(ABC):
     ) -> Summary:
         """Lay out a table, with the fit on the header's left and `headline` right."""
         about = self._about
-        fit = {
-            "Dep. Variable": about.response,
-            "Model": about.model,
-            "Method": self.method,
-            "No. Observations": str(about.nobs),
-            "Df Residuals": str(about.df_resid),
-        }
+        fit = about.subject | {"Method": self.method} | about.size
         left, right = ([(f"{k}:", v) for k, v in d.items()] for d in (fit, headline))
         header = [(*a, *b) for a, b in zip_longest(left, right, fillvalue=("", ""))]
         tables = [Table(header, headed=False), *map(Table, bodies)]

@@ -1,0 +1,235 @@
+"""Least squares and a conjugate prior, combined (Box's 3.3) and contrasted (3.6).
+
+The data enter through their QR, so the work does not grow with the number of rows.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from scipy import linalg
+
+from boxdiag.core.arrays import Array, norms
+from boxdiag.core.prior import PriorRows
+from boxdiag.core.regression import Regression
+from boxdiag.core.sigma import Sigma
+from boxdiag.core.solve import Coefficients, redundant_columns
+from boxdiag.core.spectrum import Spectrum
+
+
+@dataclass(frozen=True, eq=False)
+class Conjugate(Coefficients):
+    """The posterior, as the least-squares fit to the data's rows and the prior's.
+
+    Under a flat prior it is the regression itself. Residuals are whitened, and they
+    and all sums of squares are in units of `radius`.
+
+    Attributes
+    ----------
+    rotation : square array
+        Orthogonal, with a row for each of the regression's coordinates and then for
+        each of the prior's rows. Its first `rank` columns combine the two, and the
+        others contrast them.
+    gaps : array
+        Those contrasts. Under the model they are like so many more errors.
+    radius : float
+    data_ssr : float
+        Box's S, the least-squares sum of squares.
+    """
+
+    regression: Regression
+    prior: PriorRows
+    rotation: Array
+    gaps: Array
+    radius: float
+    data_ssr: float
+
+    @classmethod
+    def of(cls, regression: Regression, prior: PriorRows | None = None) -> "Conjugate":
+        prior = prior or PriorRows.flat(len(regression.names))
+        combined, rotation, gaps = _combine(regression, prior)
+        own = 0.0 if regression.is_exact else regression.radius
+        guess = prior.sigma if prior.sigma_df else 0.0
+        radius = float(norms(np.r_[own, guess, gaps])) or 1.0
+        return cls(
+            **vars(combined),
+            regression=regression,
+            prior=prior,
+            rotation=rotation,
+            gaps=gaps / radius,
+            radius=radius,
+            data_ssr=(own / radius) ** 2,
+        )
+
+    @property
+    def nobs(self) -> int:
+        return self.regression.nobs
+
+    @property
+    def ssr(self) -> float:
+        """Box's S + T."""
+        return float(self.data_ssr + self.gaps @ self.gaps)
+
+    @cached_property
+    def sigma(self) -> Sigma:
+        """For use with `ssr`."""
+        prior, df = self.prior, self.regression.df_resid + len(self.gaps)
+        guess = (prior.sigma / self.radius) ** 2 if prior.sigma_df else 0.0
+        return Sigma(guess, prior.sigma_df, df)
+
+    @cached_property
+    def basis(self) -> Array:
+        """The data's rows, in coordinates whose posterior precision is the identity."""
+        own = self.regression.basis
+        if not len(self.prior.root):
+            return own
+        return own @ self.rotation[: self.regression.rank, : self.rank]
+
+    @property
+    def prior_basis(self) -> Array:
+        """The prior's rows in the same coordinates."""
+        return self.rotation[self.regression.rank :, : self.rank]
+
+    @cached_property
+    def resid(self) -> Array:
+        """About the posterior mean."""
+        fit = self.regression
+        pulled = fit.basis @ (self._contrasts[0] @ self.gaps)
+        return fit.direction * np.sqrt(self.data_ssr) + pulled
+
+    def prior_ssr(self, shifts: Array) -> Array:
+        """The prior's rows' sum of squares, after each shift from the mean."""
+        resid = self.prior_resid - shifts @ self.prior_basis.T
+        return np.vecdot(resid, resid)
+
+    @property
+    def prior_resid(self) -> Array:
+        return self._contrasts[1] @ self.gaps
+
+    @cached_property
+    def room(self) -> Array:
+        """One minus each row's leverage; zero if the row decides its own fit."""
+        fit, own = self.regression, 1 - self.regression.leverage
+        alone = own == 0
+        alone[alone] = norms(fit.basis[alone] @ self._checked[0]) < 1e-7
+        lent = fit.basis @ self._contrasts[0]
+        return np.where(alone, 0, own + np.vecdot(lent, lent))
+
+    @cached_property
+    def param_units(self) -> Array:
+        """Each coefficient's posterior SD, were sigma equal to `radius`."""
+        return self.radius * norms(self.to_params)
+
+    @property
+    def error_sd(self) -> float:
+        """The estimate of sigma, in the data's units."""
+        return float(self.radius * np.sqrt(self.sigma.estimate(self.ssr)))
+
+    @property
+    def bse(self) -> pd.Series:
+        """The posterior SDs."""
+        sigma = np.sqrt(self.sigma.mean(self.ssr))
+        return self.by_name(self.param_units) * sigma
+
+    def by_name(self, values: Array) -> pd.Series:
+        """Label one value for each column, with NaN for a redundant column."""
+        values = np.where(self.redundant, np.nan, values)
+        return pd.Series(values, index=self.regression.names.copy())
+
+    def require_df(self, needed: int, purpose: str) -> None:
+        """Refuse if the data and the prior together say too little of sigma."""
+        if self.sigma.df < needed or not (self.ssr or self.sigma.prior_df):
+            self.regression.require_df(needed, purpose)
+
+    @property
+    def _contrasts(self) -> list[Array]:
+        """The parts of the contrasts that come from the data and from the prior."""
+        return np.split(self.rotation[:, self.rank :], [self.regression.rank])
+
+    @cached_property
+    def _checked(self) -> tuple[Array, Array, Array]:
+        """The regression's coordinates with a proper prior and without, and the R."""
+        k = len(self.gaps)
+        square, triangle = linalg.qr(self._contrasts[0])
+        return square[:, :k], square[:, k:], triangle[:k]
+
+    @property
+    def flat_basis(self) -> Array:
+        """An orthonormal basis of the whitened fits over which the prior is flat."""
+        return self.regression.basis @ self._checked[1]
+
+    @property
+    def log_marginal_likelihood(self) -> float:
+        """NaN if a flat prior makes it arbitrary."""
+        is_proper = self.sigma.prior_df and self.sigma.data_df == self.nobs
+        return self.log_evidence if is_proper else np.nan
+
+    @property
+    def log_evidence(self) -> float:
+        """The log marginal likelihood, with a density of 1 on `flat_basis`."""
+        return float(
+            self.sigma.log_density(self.ssr)
+            - self.sigma.data_df * np.log(self.radius)
+            + np.log(np.abs(np.diag(self._checked[2]))).sum()
+            + np.log(self.regression.root_weights).sum()
+        )
+
+    def spectrum(self) -> Spectrum:
+        """The contrasts, made independent at every scale of the prior."""
+        stacked = np.column_stack([self.gaps, self._contrasts[1].T])
+        solved = linalg.solve_triangular(self._checked[2], stacked, trans="T")
+        left, singular, _ = linalg.svd(solved[:, 1:], full_matrices=False)
+        sigma = self.sigma.with_more(-len(self.gaps))
+        return Spectrum(singular, left.T @ solved[:, 0], self.data_ssr, sigma)
+
+    def as_prior(self) -> PriorRows:
+        """The posterior, as the prior for more data."""
+        df, proper = self.sigma.df, self.determines(np.eye(len(self.params)))
+        return PriorRows(
+            mean=self.params,
+            root=self.coordinates,
+            spread=np.where(proper, norms(self.to_params), np.inf),
+            sigma=self.error_sd if df else 0.0,
+            sigma_df=df,
+            is_approximate=self.prior.is_approximate,
+        )
+
+
+def _combine(fit: Regression, prior: PriorRows) -> tuple[Coefficients, Array, Array]:
+    """Return the joint fit, the rotation, and the gaps in the data's units."""
+    if not len(prior.root):
+        own = fit.params, fit.to_params, fit.coordinates, fit.redundant, fit.noise
+        return Coefficients(*own), np.eye(fit.rank), np.empty(0)
+
+    stack = np.vstack([fit.coordinates, prior.root])
+    noise = fit.noise + 1e-13 * norms(prior.root.T)
+    # Only columns with no prior of their own can be redundant, however vague one is.
+    flat = np.argsort(fit.redundant, kind="stable")
+    flat = flat[np.isinf(prior.spread[flat])]
+    redundant = np.zeros_like(fit.redundant)
+    redundant[flat] = redundant_columns(stack[:, flat], noise[flat])
+    kept = np.flatnonzero(~redundant)
+
+    # With rows sorted by size and columns pivoted, QR keeps every row's own digits,
+    # so a prior may be as sharp or as vague as the user likes.
+    lengths = norms(stack.T)[kept]
+    scaled = stack[:, kept] / lengths
+    order = np.argsort(-np.abs(scaled).max(axis=1), kind="stable")
+    rotation, triangle, pivots = linalg.qr(scaled[order], pivoting=True)
+    rotation, rank = rotation[np.argsort(order)], len(kept)
+    to_params = np.zeros((len(redundant), rank))
+    inverse = linalg.solve_triangular(triangle[:rank], np.eye(rank))
+    to_params[kept[pivots]] = inverse / lengths[pivots, None]
+    coordinates = rotation[:, :rank].T @ stack
+
+    mean = prior.mean + to_params @ (coordinates[:, redundant] @ prior.mean[redundant])
+    mean[redundant] = 0  # the same prior, with the redundant columns left out
+    contrast = np.r_[-mean, 1]
+    away = fit.centred @ contrast + fit.constant * (fit.means @ contrast)
+    shift, gaps = np.split(away @ rotation[: fit.rank], [rank])
+    if fit.is_exact and norms(gaps) <= np.abs(fit.params) @ fit.noise:
+        gaps[:] = 0
+    params = mean + to_params @ shift
+    combined = Coefficients(params, to_params, coordinates, redundant, noise)
+    return combined, rotation, gaps

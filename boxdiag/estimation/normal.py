@@ -1,0 +1,130 @@
+"""The posterior under normal errors and a conjugate prior, with its table."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from boxdiag.core.arrays import Array
+from boxdiag.core.conjugate import Conjugate
+from boxdiag.core.validation import Seed, generator, interval_tails, whole_number
+from boxdiag.tables.cells import estimate_rows, estimates, figure
+from boxdiag.tables.result import Result
+from boxdiag.tables.summary import Summary
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class NormalPosterior(Result):
+    """A multivariate t for the coefficients, and an inverse chi-square for sigma."""
+
+    _fit: Conjugate
+    _notes: tuple[str, ...]
+
+    @property
+    def params(self) -> pd.Series:
+        """The posterior means; NaN for a redundant column that has no prior."""
+        return self._fit.by_name(self._fit.params)
+
+    @property
+    def bse(self) -> pd.Series:
+        """The posterior SDs, which are infinite on 2 degrees of freedom or fewer."""
+        return self._fit.bse
+
+    @property
+    def sigma(self) -> float:
+        """The estimate of the errors' SD, from the data and the prior together."""
+        return self._fit.error_sd
+
+    @property
+    def df_posterior(self) -> float:
+        """The degrees of freedom of `sigma`, and of the coefficients' t."""
+        return self._fit.sigma.df
+
+    @property
+    def log_marginal_likelihood(self) -> float:
+        """The log density of the responses before they were seen.
+
+        It is NaN unless every coefficient and sigma have a proper prior.
+        """
+        return self._fit.log_marginal_likelihood
+
+    def cov_params(self) -> pd.DataFrame:
+        """The posterior covariance of the coefficients."""
+        fit, bse = self._fit, self.bse
+        unit = (
+            fit.to_params * (fit.radius / fit.by_name(fit.param_units)).values[:, None]
+        )
+        return pd.DataFrame(unit @ unit.T * np.outer(bse, bse), bse.index, bse.index)
+
+    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Equal-tailed 1 - `alpha` posterior intervals, in columns 0 and 1."""
+        scales = self._fit.param_units * (self.sigma / self._fit.radius)
+        ends = stats.t.ppf(interval_tails(alpha), self.df_posterior)
+        return pd.DataFrame({i: self.params + t * scales for i, t in enumerate(ends)})
+
+    def sample(self, size: int = 1000, *, rng: Seed = None) -> pd.DataFrame:
+        """Independent draws from the posterior.
+
+        Parameters
+        ----------
+        size : int
+        rng : int or numpy.random.Generator, optional
+            By default the same call gives the same draws.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each draw, with the coefficients and then ``sigma``.
+        """
+        fit, size, random = self._fit, whole_number("size", size, 1), generator(rng)
+        sigmas = np.sqrt(fit.sigma.draw(np.full(size, fit.ssr), random))
+        shifts = random.standard_normal((size, fit.rank)) * sigmas[:, None]
+        return draws_frame(fit, shifts, sigmas)
+
+    def summary_frame(self) -> pd.DataFrame:
+        """The prior and the posterior of each coefficient; NaN for a flat prior."""
+        prior = self._fit.prior
+        stated = np.where(np.isfinite(prior.spread), 1, np.nan)
+        frame = estimates(self.params, self.bse, self.conf_int())
+        frame.insert(0, "prior_mean", prior.mean * stated)
+        frame.insert(1, "prior_sd", prior.spread * stated * (prior.sigma or self.sigma))
+        return frame
+
+    def summary(self) -> Summary:
+        fit, frame = self._fit, self.summary_frame()
+        ends = (fit.sigma.quantile(fit.ssr, q) for q in interval_tails(0.05))
+        headline = {
+            "Sigma": figure(self.sigma),
+            "95% interval": " to ".join(f"{fit.radius * x**0.5:.4g}" for x in ends),
+            "Df Posterior": f"{self.df_posterior:.10g}",
+            "Log marginal lik.": figure(self.log_marginal_likelihood),
+        }
+        if fit.sigma.is_known:
+            headline["95% interval"] = "known"
+        priors = [["prior mean", "prior sd"]] + [
+            ["flat", ""] if np.isnan(sd) else [figure(mean, sd), figure(sd, sd)]
+            for mean, sd in frame.to_numpy()[:, :2]
+        ]
+        body = [
+            [name, *prior, *posterior]
+            for prior, (name, *posterior) in zip(
+                priors, estimate_rows(frame.iloc[:, 2:]), strict=True
+            )
+        ]
+        notes = [*self._notes]
+        if np.isnan(self.log_marginal_likelihood):
+            notes.append(
+                "There is no marginal likelihood unless every coefficient and sigma "
+                "have a proper prior. weight_of_evidence() can still compare models."
+            )
+        return self._summary("Bayesian Regression Results", headline, [body], notes)
+
+
+def draws_frame(fit: Conjugate, shifts: Array, sigmas: Array) -> pd.DataFrame:
+    """Take draws of shifts from the fit, and of sigma, to the data's units."""
+    names = fit.regression.names
+    draws = fit.by_name(fit.params).values + shifts @ (fit.radius * fit.to_params.T)
+    frame = pd.DataFrame(draws, columns=names.copy())
+    frame["sigma_" if "sigma" in names else "sigma"] = fit.radius * sigmas
+    return frame

@@ -1,0 +1,74 @@
+"""Predictions for new rows, with statsmodels' names."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from boxdiag.core.arrays import Array, norms
+from boxdiag.core.conjugate import Conjugate
+from boxdiag.core.validation import interval_tails
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Prediction(ABC):
+    """The result of ``get_prediction()``. It prints as its `summary_frame`.
+
+    Attributes
+    ----------
+    predicted_mean : array
+    se_mean, se_obs : arrays
+        The posterior SDs of each row's mean, and of a new response there.
+    row_labels : pandas.Index
+    """
+
+    predicted_mean: Array
+    se_mean: Array
+    se_obs: Array
+    row_labels: pd.Index
+
+    @abstractmethod
+    def _quantiles(self, chance: float, obs: bool) -> Array: ...
+
+    def conf_int(self, obs: bool = False, alpha: float = 0.05) -> Array:
+        """Equal-tailed 1 - `alpha` intervals of the means, or of new responses."""
+        return np.column_stack([self._quantiles(q, obs) for q in interval_tails(alpha)])
+
+    def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
+        """The means, their SDs, and both kinds of interval."""
+        columns = {"mean": self.predicted_mean, "mean_se": self.se_mean}
+        for kind in ("mean", "obs"):
+            lower, upper = self.conf_int(kind == "obs", alpha).T
+            columns |= {f"{kind}_ci_lower": lower, f"{kind}_ci_upper": upper}
+        return pd.DataFrame(columns, self.row_labels.copy())
+
+    def __repr__(self) -> str:
+        return self.summary_frame().to_string(max_rows=20)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _TPrediction(Prediction):
+    _scales: tuple[Array, Array]  # of the mean, and of a response
+    _df: float
+
+    def _quantiles(self, chance: float, obs: bool) -> Array:
+        return self.predicted_mean + self._scales[obs] * stats.t.ppf(chance, self._df)
+
+
+def conjugate_prediction(
+    fit: Conjugate, rows: pd.DataFrame, weights: Array
+) -> Prediction:
+    """Predict at these rows of the design; each is a t distribution."""
+    of_mean = fit.radius * norms(rows.to_numpy() @ fit.to_params)
+    of_obs = np.hypot(of_mean, fit.radius / np.sqrt(weights))
+    scale, sd = np.sqrt([fit.sigma.estimate(fit.ssr), fit.sigma.mean(fit.ssr)])
+    return _TPrediction(
+        predicted_mean=rows.to_numpy() @ fit.params,
+        se_mean=np.multiply(of_mean, sd, out=of_mean.copy(), where=of_mean > 0),
+        se_obs=of_obs * sd,
+        row_labels=rows.index,
+        _scales=(of_mean * scale, of_obs * scale),
+        _df=fit.sigma.df,
+    )

@@ -1,0 +1,1 @@
+"""Good's devices for weighing models, priors and p-values."""

@@ -1,0 +1,134 @@
+"""How the conclusions depend on the scale of a prior, and what the data say of it."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from boxdiag.core.conjugate import Conjugate
+from boxdiag.core.validation import grid_of, valid_scale
+from boxdiag.tables.cells import chance, figure
+from boxdiag.tables.summary import Summary
+from boxdiag.tables.sweep import Sweep
+from boxdiag.tables.verdict import LEVEL
+
+_SCALES = (0.1, 0.3, 1, 3, 10)
+_CHECK, _FACTOR = "prior check p", "log Bayes factor"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PriorSensitivity(Sweep):
+    """The result of a Bayesian fit's ``sensitivity()``.
+
+    Attributes
+    ----------
+    params, bse : pandas.DataFrame
+        Posterior means and SDs; a column for each scale.
+    pvalue : pandas.Series
+        Of the check of the coefficients' prior.
+    log_bayes_factor : pandas.Series
+        Against a scale of zero, which holds the coefficients at their prior means.
+    log_marginal_likelihood : pandas.Series
+        NaN unless the prior is proper.
+    extremes : pandas.DataFrame
+        The ``least`` and ``greatest`` of each mean, of the p-value and of the log
+        Bayes factor, over the whole range from the smallest scale to the largest.
+    scale_ml : float
+        Good's Type II maximum likelihood estimate of the scale, from 0 to infinity.
+    """
+
+    pvalue: pd.Series
+    log_bayes_factor: pd.Series
+    log_marginal_likelihood: pd.Series
+    extremes: pd.DataFrame
+    scale_ml: float
+
+    def summary(self) -> Summary:
+        scales = self.params.columns
+        headline = {
+            "Most likely scale": f"{self.scale_ml:.4g}",
+            "Range of scales": f"{scales[0]:.4g} to {scales[-1]:.4g}",
+        }
+        below = {
+            _CHECK: [chance(p) for p in self.pvalue],
+            _FACTOR: [figure(x, decimals=3) for x in self.log_bayes_factor],
+        }
+        *means, pvalues, factors = self.extremes.to_numpy()
+        extremes = [["over the range", "least", "greatest"]]
+        extremes += [
+            [str(name), *(figure(x, sd, 3) for x in ends)]
+            for (name, sd), ends in zip(
+                self.bse.min(axis=1).items(), means, strict=True
+            )
+        ]
+        extremes.append([_CHECK, *map(chance, pvalues)])
+        extremes.append([_FACTOR, *(figure(x, decimals=3) for x in factors)])
+        notes = [
+            f"{self._finding()} Prior.scaled() applies another scale.",
+            "A scale multiplies the prior's SDs. Posterior means have SDs beneath. The "
+            "Bayes factor is against holding the coefficients at their prior means.",
+        ]
+        bodies = [*self._blocks({}, below), extremes]
+        return self._summary(
+            "Sensitivity to the Prior's Scale", headline, bodies, notes
+        )
+
+    def _finding(self) -> str:
+        *widths, _, _ = self.extremes["greatest"] - self.extremes["least"]
+        moves = widths / self.bse.max(axis=1)
+        finding = (
+            f"Over this range the estimate that moves most is {moves.idxmax()}, by "
+            f"{moves.max():.2f} times its largest SD."
+        )
+        if self.pvalue.isna().any():
+            return f"{finding} With no estimate of sigma, there is no prior check."
+        alarms = self.pvalue <= LEVEL
+        where = "every scale shown" if alarms.all() else "no scale shown"
+        if alarms.any() and not alarms.all():
+            where = f"a scale of {alarms.index[alarms][-1]:.4g} or less"
+        return f"{finding} The data call the prior into question at {where}."
+
+
+def sensitivity(fit: Conjugate, scales: Iterable[float] | None) -> PriorSensitivity:
+    """Refit with the prior's SDs multiplied by each scale."""
+    grid = grid_of("scale", _SCALES if scales is None else scales, valid_scale)
+    if not len(fit.gaps):
+        raise ValueError(
+            "The prior is flat on every coefficient that the data determine, so it "
+            "has no scale to vary. Give bayes_lm a prior on some coefficients."
+        )
+    spectrum = fit.spectrum()
+    gamma = spectrum.most_likely()
+    scale_ml = gamma**-0.5 if gamma else math.inf
+    can_check = fit.data_ssr or fit.sigma.prior_df
+
+    # An extreme may lie between the scales that are shown.
+    steps = 1 + min(round(20 * np.log10(grid[-1] / grid[0])), 100)
+    between = np.geomspace(grid[0], grid[-1], steps)
+    means, sds, checks = {}, {}, {}
+    for scale in {*grid, *between, np.clip(scale_ml, grid[0], grid[-1])}:
+        refit = Conjugate.of(fit.regression, fit.prior.scaled(scale))
+        means[scale], sds[scale] = refit.by_name(refit.params), refit.bse
+        checks[scale] = {
+            _CHECK: spectrum.check(scale**-2)[1] if can_check else np.nan,
+            _FACTOR: float(spectrum.log_ratio(scale**-2)),
+        }
+    params, bse, rest = map(pd.DataFrame, (means, sds, checks))
+    every, shown = pd.concat([params, rest]), pd.Index(grid, name="scale")
+    params, bse, rest = (frame.reindex(columns=shown) for frame in (params, bse, rest))
+    at_zero = fit.log_marginal_likelihood - spectrum.log_ratio(1.0)
+    return PriorSensitivity(
+        _about=fit.regression.about,
+        method="exact",
+        params=params,
+        bse=bse,
+        pvalue=rest.loc[_CHECK].rename("pvalue"),
+        log_bayes_factor=rest.loc[_FACTOR].rename("log_bayes_factor"),
+        log_marginal_likelihood=rest.loc[_FACTOR].rename(None) + at_zero,
+        extremes=pd.DataFrame(
+            {"least": every.min(axis=1), "greatest": every.max(axis=1)}
+        ),
+        scale_ml=scale_ml,
+    )

@@ -1,0 +1,151 @@
+"""Good's weight of evidence for one model against another."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy import linalg
+
+from boxdiag.core.arrays import Array
+from boxdiag.core.conjugate import Conjugate
+from boxdiag.core.deletion import Deletion
+from boxdiag.core.regression import Regression
+from boxdiag.tables.cells import figure, listing
+from boxdiag.tables.result import About, Result
+from boxdiag.tables.summary import Summary
+
+_DECIBANS = 10 / math.log(10)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class WeightOfEvidence(Result):
+    """The result of `weight_of_evidence`. Positive values favour the first model.
+
+    Attributes
+    ----------
+    log_bayes_factor, decibans : float
+        In natural units, and as ten times the common logarithm. NaN if a flat prior
+        would make them arbitrary.
+    log_loo_ratio, loo_decibans : float
+        Geisser and Eddy's leave-one-out ratio, in the same two units.
+    not_applicable : dict
+        The reason for each measure that is NaN.
+    """
+
+    log_bayes_factor: float
+    decibans: float
+    log_loo_ratio: float
+    loo_decibans: float
+    not_applicable: dict[str, str]
+
+    def summary_frame(self) -> pd.DataFrame:
+        columns = {
+            "natural": [self.log_bayes_factor, self.log_loo_ratio],
+            "decibans": [self.decibans, self.loo_decibans],
+        }
+        return pd.DataFrame(columns, index=["Bayes factor", "leave-one-out ratio"])
+
+    def summary(self) -> Summary:
+        frame = self.summary_frame()
+        body = [["", "natural log", "decibans"]]
+        body += [[name, *map(figure, values)] for name, *values in frame.itertuples()]
+        headline, notes = {}, []
+        for name, natural, decibans in frame.dropna().iloc[:1].itertuples():
+            side = "first" if natural > 0 else "second"
+            if abs(decibans) < 5:
+                side, finding = "neither", f"The {name} hardly favours either model"
+            else:
+                odds = f"{np.exp(min(abs(natural), 14)):,.{int(abs(natural) < 3)}f}"
+                odds = odds if abs(natural) < 14 else "over a million"
+                finding = f"The {name} favours the {side} model, by {odds} to 1"
+            headline = {"Favours": side, "Judged by": name}
+            notes.append(f"{finding}. Both may be wrong: run predictive_check().")
+        notes.append("Positive values favour the first model. 10 decibans is 10 to 1.")
+        notes += [f"There is no {k}. {why}" for k, why in self.not_applicable.items()]
+        return self._summary("Weight of Evidence", headline, [body], notes)
+
+
+def weigh(a: Conjugate, b: Conjugate) -> WeightOfEvidence:
+    """Compare two fits to the same responses."""
+    for fit in (a, b):
+        fit.require_df(1, "The weight of evidence")
+    order = _same_rows(a.regression, b.regression)
+    left_out, notes = {}, []
+
+    (flat_a, volume_a), (flat_b, volume_b) = map(_flat_part, (a, b))
+    factor = np.nan
+    if bool(a.sigma.prior_df) != bool(b.sigma.prior_df):
+        left_out["Bayes factor"] = (
+            "Only one model has a prior on sigma, which makes it arbitrary. Give both "
+            "a sigma_df above zero, or neither."
+        )
+    elif not _same_span(flat_a, flat_b[order]):
+        left_out["Bayes factor"] = (
+            "A flat prior on a term that the models do not share makes it arbitrary. "
+            "Give such terms a prior in bayes_lm, so that the same ones are flat."
+        )
+    else:
+        factor = a.log_evidence + volume_a - b.log_evidence - volume_b
+        if a.prior.is_approximate or b.prior.is_approximate:
+            notes.append(
+                "The Bayes factor is approximate, as the data's own s stood in for "
+                "sigma in reading a prior's SDs. State sigma to make it exact."
+            )
+
+    ratios = Deletion.of(a).log_cpo - Deletion.of(b).log_cpo[order]
+    unpredictable = a.regression.labels[np.isnan(ratios)]
+    loo = float(np.nansum(ratios))
+    if len(unpredictable) == len(ratios):
+        loo = np.nan
+        left_out["leave-one-out ratio"] = "No row can be predicted from the others."
+    elif len(unpredictable):
+        notes.append(
+            "Left out of the leave-one-out ratio, as the other rows cannot predict "
+            f"it: row {listing(unpredictable)}."
+        )
+    subject = {"Dep. Variable": a.regression.about.subject["Dep. Variable"]}
+    return WeightOfEvidence(
+        _about=About(subject, {"No. Observations": str(a.nobs)}, tuple(notes)),
+        method="exact",
+        log_bayes_factor=factor,
+        decibans=factor * _DECIBANS,
+        log_loo_ratio=loo,
+        loo_decibans=loo * _DECIBANS,
+        not_applicable=left_out,
+    )
+
+
+def _same_rows(a: Regression, b: Regression) -> Array:
+    """Return the place in `b` of each row of `a`."""
+    order = np.arange(b.nobs)
+    if not a.labels.equals(b.labels):
+        if b.labels.is_unique:
+            order = b.labels.get_indexer(a.labels)
+        if not (b.labels.is_unique and np.array_equal(np.sort(order), range(b.nobs))):
+            raise ValueError(
+                f"The fits are to different rows, by their labels ({a.nobs:,} and "
+                f"{b.nobs:,} of them), so their likelihoods cannot be compared. Fit "
+                "both to one frame, after dropping rows with any missing value."
+            )
+    if not np.array_equal(a.response, b.response[order]):
+        raise ValueError(
+            "The fits have different responses, so their likelihoods cannot be "
+            'compared. To choose a scale for the response, use score_test("boxcox").'
+        )
+    return order
+
+
+def _flat_part(fit: Conjugate) -> tuple[Array, float]:
+    """An orthonormal basis of the raw fits with a flat prior, and its log volume.
+
+    Taking the density as 1 in that basis gives a shared term the same flat prior in
+    both models, whatever its units and their weights.
+    """
+    raw = fit.flat_basis / fit.regression.root_weights[:, None]
+    basis, triangle = linalg.qr(raw, mode="economic")
+    return basis, float(np.log(np.abs(np.diag(triangle))).sum())
+
+
+def _same_span(a: Array, b: Array) -> bool:
+    return a.shape == b.shape and linalg.norm(a - b @ (b.T @ a)) < 1e-6

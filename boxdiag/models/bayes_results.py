@@ -1,0 +1,150 @@
+"""The results of a Bayesian linear model."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from boxdiag.core.conjugate import Conjugate
+from boxdiag.core.validation import warn
+from boxdiag.estimation.normal import NormalPosterior
+from boxdiag.estimation.prediction import Prediction, conjugate_prediction
+from boxdiag.evidence import scale as scales
+from boxdiag.models import adapter
+from boxdiag.models.adapter import Source
+from boxdiag.models.methods import BoxMethods
+from boxdiag.models.new_rows import NewRows
+from boxdiag.models.prior import Prior
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class BayesResults(NormalPosterior, BoxMethods):
+    """The result of ``bayes_lm(...).fit()``, with boxdiag's four methods.
+
+    Attributes
+    ----------
+    params, bse : pandas.Series
+        Posterior means and SDs.
+    resid, fittedvalues : pandas.Series
+        At the posterior mean, and not multiplied by the weights.
+    sigma, df_posterior : float
+        The estimate of the errors' SD, and its degrees of freedom.
+    log_marginal_likelihood : float
+        NaN unless every coefficient and sigma have a proper prior.
+    nobs, df_resid : int
+        As for least squares.
+    model : BayesLM
+    prior : Prior
+    """
+
+    model: Any
+    prior: Prior
+    _source: Source = None  # type: ignore[assignment]
+
+    @classmethod
+    def of(cls, model: Any, source: Source, prior: Prior) -> "BayesResults":
+        regression = source.regression
+        fit = Conjugate.of(regression, source.prior)
+        if not (fit.ssr or fit.sigma.prior_df):
+            raise ValueError(f"{regression.defect} Or give a prior, with sigma.")
+        notes = [f"Prior: {prior}."]
+        if not fit.prior.is_flat:
+            notes[0] += (
+                " A posterior can look fine when its prior is wrong: "
+                "predictive_check() tests the prior too."
+            )
+        if fit.prior.is_approximate:
+            notes.append("The data's own s stood in for sigma in reading the SDs.")
+        if fit.redundant.any():
+            reason = adapter.redundancy(regression.names, fit.redundant)
+            warn(f"{reason} With no prior on it, it is left out.")
+        return cls(regression.about, "exact", fit, tuple(notes), model, prior, source)
+
+    @property
+    def nobs(self) -> int:
+        return self._fit.nobs
+
+    @property
+    def df_resid(self) -> int:
+        return self._fit.regression.df_resid
+
+    @property
+    def resid(self) -> pd.Series:
+        fit, regression = self._fit, self._fit.regression
+        resid = fit.resid * fit.radius / regression.root_weights
+        return pd.Series(resid, regression.labels.copy())
+
+    @property
+    def fittedvalues(self) -> pd.Series:
+        return self._fit.regression.response - self.resid
+
+    def predict(self, exog: Any = None, transform: bool = True) -> pd.Series:
+        """The posterior mean of the response; see `get_prediction`."""
+        rows = NewRows(self.model, self._fit).design(exog, transform)
+        return pd.Series(rows.to_numpy() @ self._fit.params, rows.index)
+
+    def get_prediction(
+        self, exog: Any = None, transform: bool = True, weights: Any = None
+    ) -> Prediction:
+        """Predict the response, with intervals for its mean and for a new value.
+
+        Parameters
+        ----------
+        exog : pandas.DataFrame or array_like, optional
+            New rows; by default those fitted. A row with a missing value gives NaN.
+        transform : bool
+            Whether to pass them through the formula, if there is one.
+        weights : array_like, optional
+            Of the new rows; 1 by default.
+
+        Returns
+        -------
+        Prediction
+            With `predicted_mean`, `conf_int()` and `summary_frame()`.
+
+        Notes
+        -----
+        A new response at x is t on `df_posterior`, about ``x'params``, with scale::
+
+            sigma sqrt(x'(X'X + P)^-1 x + 1 / weight)
+
+        Examples
+        --------
+        >>> import boxdiag as bd
+        >>> res = bd.bayes_lm("calls ~ year", bd.datasets.load("phones")[:12]).fit()
+        >>> res.get_prediction({"year": [62]}).conf_int(obs=True).round(1).tolist()
+        [[12.6, 16.9]]
+        """
+        rows = NewRows(self.model, self._fit).weighted(exog, transform, weights)
+        return conjugate_prediction(self._fit, *rows)
+
+    def sensitivity(
+        self, scale: Iterable[float] | None = None
+    ) -> scales.PriorSensitivity:
+        """The estimates, the check and the evidence over a range of prior scales.
+
+        Parameters
+        ----------
+        scale : iterable of float, optional
+            Factors for the prior SDs of the coefficients; by default 0.1 to 10.
+
+        Returns
+        -------
+        PriorSensitivity
+            With the `extremes` over that range, and the most likely scale, `scale_ml`.
+
+        Notes
+        -----
+        `scale_ml` is Good's Type II maximum likelihood: the factor that maximises the
+        marginal likelihood. ``prior.scaled(scale_ml)`` applies it.
+
+        Examples
+        --------
+        >>> import boxdiag as bd
+        >>> cement = bd.datasets.load("hald_cement")
+        >>> res = bd.bayes_lm("y ~ x1 + x2 + x3 + x4", cement, bd.Prior.ridge(1)).fit()
+        >>> round(res.sensitivity().scale_ml ** -2, 5)  # the most likely gamma
+        0.01194
+        """
+        return scales.sensitivity(self._fit, scale)

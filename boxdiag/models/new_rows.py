@@ -1,0 +1,50 @@
+"""The user's new data as rows of a design, for a posterior to predict from."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from boxdiag.core.arrays import Array
+from boxdiag.core.conjugate import Conjugate
+from boxdiag.core.validation import LARGEST, SMALLEST, numbers
+from boxdiag.models import formulas
+from boxdiag.tables.cells import listing
+
+
+@dataclass(frozen=True, eq=False)
+class NewRows:
+    """Reads new data for a fit of this model."""
+
+    model: Any
+    fit: Conjugate
+
+    def design(self, exog: Any, transform: bool) -> pd.DataFrame:
+        """With no `exog`, the rows that were fitted."""
+        regression = self.fit.regression
+        if exog is None:
+            whitened = regression.basis @ regression.coordinates
+            rows = whitened / regression.root_weights[:, None]
+            return pd.DataFrame(rows, regression.labels.copy())
+        rows = formulas.design_rows(self.model, exog, transform)
+        if len(unknown := rows.index[~self.fit.determines(rows.to_numpy())]):
+            raise ValueError(
+                f"Neither the data nor a prior determine the mean at row "
+                f"{listing(unknown)}, as at a factor level that was never observed. "
+                "Leave such rows out, or give the redundant columns a prior."
+            )
+        return rows
+
+    def weighted(
+        self, exog: Any, transform: bool, weights: Any
+    ) -> tuple[pd.DataFrame, Array]:
+        """The design, and a weight for each of its rows."""
+        rows = self.design(exog, transform)
+        if weights is None:
+            weights = self.fit.regression.root_weights**2 if exog is None else 1.0
+        remedy = f"Give one positive weight, or one for each of the {len(rows)} rows."
+        weights = numbers("weights", weights, SMALLEST, LARGEST, remedy)
+        if len(weights) not in (1, len(rows)):
+            raise ValueError(f"There are {len(weights)} weights. {remedy}")
+        return rows, np.broadcast_to(weights, len(rows))

@@ -1,0 +1,339 @@
+"""The ways in which a user can state a prior."""
+
+import copy
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from boxdiag.core import prior as rows
+from boxdiag.core.conjugate import Conjugate
+from boxdiag.core.prior import PriorRows
+from boxdiag.core.regression import Regression
+from boxdiag.core.validation import LARGEST, SMALLEST, number, valid_scale
+from boxdiag.models import adapter
+from boxdiag.models.coding import Coding
+from boxdiag.models.named import Named, read_mean, read_normals
+from boxdiag.tables.cells import listing
+
+Normals = Mapping[Any, tuple[float, float]]
+
+
+class Prior:
+    """A conjugate prior for a linear model, in the data's units.
+
+    Parameters
+    ----------
+    coef : dict, optional
+        Maps a column's name, as ``params`` prints it, to (mean, SD). Columns that are
+        left out get a flat prior. The intercept is the one printed, not a centred one.
+    sigma : float, optional
+        A guess at the errors' SD; in a weighted fit, that of a row with weight 1.
+    sigma_df : float, optional
+        How many observations that guess is worth: ``inf`` if sigma is known, and 0 if
+        it is only the unit of the SDs. Give it with `sigma`.
+
+    Notes
+    -----
+    Each coefficient is normal, and its SD is in proportion to the true sigma::
+
+        coefficient ~ N(mean, (SD * true sigma / sigma)^2)
+        true sigma^2 ~ sigma_df * sigma^2 / chi-square(sigma_df)
+
+    Without `sigma`, the data's own s is the unit, which gives Theil's mixed estimate.
+    The prior's check is then approximate.
+
+    Examples
+    --------
+    >>> import boxdiag as bd
+    >>> prior = bd.Prior({"air_flow": (0.5, 0.25)}, sigma=3, sigma_df=10)
+    >>> prior
+    <Prior: normal on air_flow; sigma 3 on 10 df>
+    """
+
+    def __init__(
+        self,
+        coef: Normals | None = None,
+        *,
+        sigma: float | None = None,
+        sigma_df: float | None = None,
+    ) -> None:
+        if (sigma is None) != (sigma_df is None):
+            raise ValueError(
+                "Give sigma and sigma_df together. sigma_df is how many observations "
+                "the guess is worth: inf if sigma is known, or 0 if it is only the "
+                "unit of the SDs."
+            )
+        self.sigma = self.sigma_df = None
+        if sigma is not None:
+            remedy = "It is the errors' SD, so give a positive number."
+            self.sigma = number("sigma", sigma, SMALLEST, LARGEST, remedy)
+            remedy = "Give a number from 0, for no belief, to inf, for a known sigma."
+            self.sigma_df = number("sigma_df", sigma_df, 0, math.inf, remedy)
+        normals = read_normals("coef", {} if coef is None else coef)
+        mean, sd = normals.to_numpy().T
+        self._scale = 1.0
+        self._coding: Coding | None = None
+        self._by_name(normals.index, PriorRows(mean, np.diag(1 / sd), sd))
+
+    @classmethod
+    def from_cov(
+        cls,
+        mean: Any,
+        cov: Any,
+        *,
+        sigma: float | None = None,
+        sigma_df: float | None = None,
+    ) -> "Prior":
+        """A prior under which the coefficients are correlated.
+
+        Parameters
+        ----------
+        mean : dict or pandas.Series
+            Maps a column's name to its prior mean.
+        cov : pandas.DataFrame or array_like
+            Their covariance, in the data's units. A frame is matched by name, and an
+            array is in the order of `mean`.
+        sigma, sigma_df : float, optional
+            As in `Prior`.
+
+        Examples
+        --------
+        >>> import boxdiag as bd
+        >>> bd.Prior.from_cov({"a": 1, "b": -0.7}, [[0.02, -0.01], [-0.01, 0.02]])
+        <Prior: normal on a, b; sigma unstated>
+        """
+        if not isinstance(mean, Mapping | pd.Series):
+            raise ValueError(
+                'mean needs the columns\' names, as in {"x1": 2, "x2": 0}.'
+            )
+        names = pd.Index(list(mean.keys()), tupleize_cols=False)
+        if isinstance(cov, pd.DataFrame):
+            if not set(names) == set(cov.index) == set(cov.columns):
+                raise ValueError(
+                    f"Label the rows and columns of cov with {listing(names)}, as in "
+                    "mean. To go by position, pass an array."
+                )
+            cov = cov.loc[names, names]
+        means = np.array([read_mean(name, value) for name, value in mean.items()])
+        cov = np.array(cov, dtype=float, ndmin=2)
+        if cov.shape != (len(names),) * 2 or not np.isfinite(cov).all():
+            raise ValueError(
+                f"cov must be a finite matrix with a row and a column for each of the "
+                f"{len(names)} means. To make a column's prior flat, leave it out."
+            )
+        prior = cls(sigma=sigma, sigma_df=sigma_df)
+        prior._by_name(names, rows.correlated_rows(means, cov))
+        return prior
+
+    @classmethod
+    def ridge(
+        cls, gamma: float, *, sigma: float | None = None, sigma_df: float | None = None
+    ) -> "Prior":
+        """The prior behind ridge regression, which leaves the constant flat.
+
+        Parameters
+        ----------
+        gamma : float
+            As in ``ridge_compatibility``. A slope is N(0, sigma^2 / gamma) when its
+            column is centred and scaled to unit length.
+        sigma, sigma_df : float, optional
+            As in `Prior`. The check is exact without them.
+
+        Examples
+        --------
+        >>> import boxdiag as bd
+        >>> bd.Prior.ridge(0.05)
+        <Prior: ridge, gamma = 0.05; sigma unstated>
+        """
+        remedy = "Give a positive number such as 0.05. For no shrinkage, use no prior."
+        gamma = number("gamma", gamma, 1e-200, 1e200, remedy)
+        prior = cls(sigma=sigma, sigma_df=sigma_df)
+        prior._relative(f"ridge, gamma = {gamma:.4g}", rows.ridge_rows, gamma**-0.5)
+        return prior
+
+    @classmethod
+    def g(
+        cls, g: float, *, sigma: float | None = None, sigma_df: float | None = None
+    ) -> "Prior":
+        """Zellner's prior, which leaves the constant flat.
+
+        Parameters
+        ----------
+        g : float
+            The slopes are N(0, g sigma^2 (Z'Z)^-1), for the centred regressors Z. With
+            g equal to the number of rows, the prior is worth about one row.
+        sigma, sigma_df : float, optional
+            As in `Prior`. The check is exact without them.
+
+        Examples
+        --------
+        >>> import boxdiag as bd
+        >>> bd.Prior.g(21)
+        <Prior: Zellner's, g = 21; sigma unstated>
+        """
+        remedy = "Give a positive number, such as the number of rows."
+        g = number("g", g, 1e-200, 1e200, remedy)
+        prior = cls(sigma=sigma, sigma_df=sigma_df)
+        prior._relative(f"Zellner's, g = {g:.4g}", rows.g_rows, g**0.5)
+        return prior
+
+    @classmethod
+    def from_results(cls, fit: Any) -> "Prior":
+        """An earlier fit's posterior, as the prior for a new batch of data.
+
+        The check then asks whether the new batch agrees with the old.
+
+        Parameters
+        ----------
+        fit : results of OLS, WLS or bayes_lm
+            Its columns must be in the new model, and mean the same there. Other
+            columns get a flat prior. Robust standard errors are not used.
+
+        Notes
+        -----
+        From least squares, the coefficients are N(b, sigma^2 (X'X)^-1), and sigma is
+        s on the residual degrees of freedom.
+
+        Examples
+        --------
+        >>> import boxdiag as bd
+        >>> phones = bd.datasets.load("phones")
+        >>> bd.Prior.from_results(bd.ols("calls ~ year", phones[:12]).fit())
+        <Prior: an earlier fit of 12 rows; sigma 0.8061 on 10 df>
+        """
+        source = adapter.source_of(fit)
+        regression = source.regression
+        posterior = Conjugate.of(regression, source.prior)
+        if posterior.sigma.df:  # with none, the fit still informs the coefficients
+            posterior.require_df(1, "A prior")
+        held = posterior.as_prior()
+        prior = cls(sigma=held.sigma, sigma_df=held.sigma_df) if held.sigma else cls()
+        label = f"an earlier fit of {regression.nobs:,} rows"
+        prior._relative(label, Named(regression.names, held), 1.0)
+        prior._coding = Coding.of(fit.model, source)
+        return prior
+
+    @classmethod
+    def from_imaginary(
+        cls,
+        estimate: Normals,
+        belief: Normals,
+        *,
+        sigma: float | None = None,
+        sigma_df: float | None = None,
+    ) -> "Prior":
+        """Good's device of imaginary results: Bayes' theorem, run backwards.
+
+        Parameters
+        ----------
+        estimate : dict
+            Maps a column's name to the (estimate, standard error) of an imagined study.
+        belief : dict
+            Maps the same names to the (mean, SD) that you would then believe.
+        sigma, sigma_df : float, optional
+            As in `Prior`.
+
+        Notes
+        -----
+        Precisions add, and so do means times precisions. So the prior has::
+
+            1 / SD^2 = 1 / belief SD^2 - 1 / standard error^2
+
+        Examples
+        --------
+        >>> import boxdiag as bd
+        >>> prior = bd.Prior.from_imaginary({"year": (5, 1)}, {"year": (3.56, 0.8)})
+        >>> res = bd.bayes_lm("calls ~ year", bd.datasets.load("phones"), prior).fit()
+        >>> res.summary_frame().filter(like="prior").loc["year"].round(2).tolist()
+        [1.0, 1.33]
+        """
+        imagined, after = (
+            read_normals("estimate", estimate),
+            read_normals("belief", belief),
+        )
+        if unpaired := set(imagined.index) ^ set(after.index):
+            raise ValueError(
+                f"Only one of estimate and belief names {listing([*unpaired])}. Give "
+                "both for each coefficient."
+            )
+        coef = {}
+        for name, value, error in imagined.itertuples():
+            mean, sd = belief[name]
+            if (mean, sd) == (value, error):  # taking it as it stands is a flat prior
+                continue
+            if sd >= error:
+                raise ValueError(
+                    f"The judgements of {name!r} are incoherent. A prior can only add "
+                    f"to a study, so your SD afterwards ({sd:g}) must be less than its "
+                    f"standard error ({error:g})."
+                )
+            share = 1 - (sd / error) ** 2  # of the belief's precision, due to the prior
+            coef[name] = value + (mean - value) / share, sd / share**0.5
+        return cls(coef, sigma=sigma, sigma_df=sigma_df)
+
+    def scaled(self, scale: float) -> "Prior":
+        """The same prior, with each coefficient's SD multiplied by `scale`.
+
+        Examples
+        --------
+        >>> import boxdiag as bd
+        >>> bd.Prior({"x": (0, 1)}).scaled(3)
+        <Prior: normal on x, with SDs times 3; sigma unstated>
+        """
+        prior = copy.copy(self)
+        prior._scale *= valid_scale(scale)
+        prior._label += f", with SDs times {scale:.4g}"
+        return prior
+
+    def __str__(self) -> str:
+        sigma = "unstated" if self.sigma is None else f"{self.sigma:.4g}"
+        if self.sigma_df is not None:
+            is_known = math.isinf(self.sigma_df)
+            sigma += ", known" if is_known else f" on {self.sigma_df:.10g} df"
+        return f"{self._label}; sigma {sigma}"
+
+    def __repr__(self) -> str:
+        return f"<Prior: {self}>"
+
+    def _by_name(self, names: pd.Index, stated: PriorRows) -> None:
+        self._label = f"normal on {listing(names)}" if len(names) else "flat"
+        self._rows: Callable[[Regression], PriorRows] = Named(names, stated)
+        self._in_data_units = bool(len(names))
+
+    def _relative(
+        self, label: str, make: Callable[[Regression], PriorRows], scale: float
+    ) -> None:
+        self._label, self._rows, self._scale = label, make, scale
+
+    def _for(self, model: Any, regression: Regression) -> PriorRows:
+        """The rows that this prior adds to a regression."""
+        made, unit = self._rows(regression), self.sigma or 0.0
+        if self._coding:
+            self._coding.require_same(model)
+        if self._in_data_units:
+            if not unit:
+                if regression.defect:
+                    raise ValueError(
+                        "The data leave no residuals to estimate sigma from, so the "
+                        "prior's SDs have no unit. Give the prior sigma and sigma_df."
+                    )
+                unit = regression.radius / math.sqrt(regression.df_resid)
+                made = replace(made, is_approximate=True)
+            made = made.scaled(1 / unit)
+        return replace(
+            made.scaled(self._scale), sigma=unit, sigma_df=self.sigma_df or 0
+        )
+
+
+def rows_for(prior: object, model: Any, regression: Regression) -> PriorRows | None:
+    """Read the user's ``prior``."""
+    if not (prior is None or isinstance(prior, Prior)):
+        raise TypeError(
+            f"prior cannot be a {type(prior).__name__}. Use boxdiag.Prior(...), or "
+            "Prior.from_results(fit) for an earlier fit."
+        )
+    return None if prior is None else prior._for(model, regression)
