@@ -23,6 +23,10 @@ def test_the_papers_figures_are_set_beside_ours(capsys):
     assert re.search(r"Darwin: D +59.05 +59.05", run("box_1980.py", capsys))
 
 
+def test_the_drift_is_found(capsys):
+    assert "conflicts with the prior for income." in run("drift.py", capsys)
+
+
 @pytest.mark.parametrize(
     "page",
     [p for p in PAGES if "```python" in p.read_text("utf-8")],

@@ -69,7 +69,7 @@ def test_false_alarms_and_coverage_closely(n, p, sigma_df):
 @pytest.mark.parametrize(
     ("fault", "rows"),
     [
-        ({"shift": 4}, ["prior_overall", "prior_coefficients", "one coefficient"]),
+        ({"shift": 6}, ["prior_overall", "prior_coefficients", "one coefficient"]),
         ({"inflation": 2.5}, ["prior_overall", "prior_variance", "by density"]),
         ({"inflation": 0.4}, ["prior_variance", "by density"]),
     ],

@@ -95,3 +95,35 @@ def test_adjusting_never_makes_a_pvalue_smaller(problem):
     rows = check.summary_frame()
     assert rows["pvalue_adjusted"].between(rows["pvalue"], 1).all()
     assert rows["pvalue"].min() <= check.pvalue <= 1
+
+
+def with_prior(y, X, y_unit=1, x_unit=1):
+    coef = {"const": (30 * y_unit, y_unit), "x1": (y_unit / x_unit, y_unit / x_unit)}
+    prior = bd.Prior(coef, sigma=2 * y_unit, sigma_df=3)
+    x_units = np.r_[1, x_unit, np.ones(X.shape[1] - 2)]
+    res = bd.BayesLM(y * y_unit, X * x_units, prior).fit()
+    table = res.sensitivity([1, 2])
+    check = res.predictive_check(checks="prior_coefficients", n_resamples=99)
+    frames = [res.conf_int(), table.params, estimates(res)]
+    return [
+        *(np.hstack(frames) / y_unit * x_units[:, None]).ravel(),
+        *check.coefficients["pvalue"],
+        *table.log_bayes_factor,
+        check.pvalue,
+        table.scale_ml,
+    ]
+
+
+@given(problems, units, units, seeds)
+def test_a_priors_units_and_row_order(problem, y_unit, x_unit, seed):
+    y, X = problem
+    order = np.random.default_rng(seed).permutation(len(y))
+    assert_same(with_prior(y[order], X[order], y_unit, x_unit), with_prior(y, X))
+
+
+@given(problems, seeds)
+def test_reparametrising_a_g_prior_gives_no_evidence(problem, seed):
+    y, X = problem
+    mix = np.random.default_rng(seed).standard_normal((X.shape[1],) * 2)
+    fits = (bd.BayesLM(y, x, bd.Prior.g(7)).fit() for x in (X, X @ mix))
+    assert_same(bd.weight_of_evidence(*fits).summary_frame(), np.zeros((2, 2)))

@@ -6,6 +6,7 @@ import numpy as np
 import oracles
 import pytest
 from problems import ROOT, bundled, random_problem
+from scipy import stats
 
 import boxdiag as bd
 from boxdiag.estimation import sampler
@@ -170,3 +171,22 @@ def test_the_same_call_gives_the_same_table():
     assert "Monte Carlo error" in first.as_text()
     assert first.params.equals(res.robust_posterior(0.01).params)
     assert not first.params.equals(res.robust_posterior(0.01, rng=1).params)
+
+
+@pytest.mark.parametrize("sigma_df", [20, np.inf])
+def test_a_prior_that_sides_with_the_minority_of_rows(sigma_df):
+    y = np.random.default_rng(0).standard_normal(40) + 6 * (np.arange(40) > 13)
+    prior = bd.Prior({"const": (0, 0.57)}, sigma=1, sigma_df=sigma_df)
+    post = bd.BayesLM(y, np.ones(40), prior).fit().robust_posterior(contamination=0.3)
+
+    mu = np.linspace(-3, 9, 600)[:, None]
+    sigma = np.geomspace(0.4, 6, 100) if sigma_df == 20 else np.ones(1)
+    good, bad = (stats.norm.pdf(y[:, None, None], mu, k * sigma) for k in (1, 5))
+    density = np.prod(0.7 * good + 0.3 * bad, axis=0) * stats.norm.pdf(
+        mu, 0, 0.57 * sigma
+    )
+    weights = (density * stats.chi2.pdf(20 / sigma**2, 20) / sigma**2).sum(axis=1)
+    mean = np.average(mu[:, 0], weights=weights)
+    sd = np.sqrt(np.average((mu[:, 0] - mean) ** 2, weights=weights))
+    assert post.params.item() == pytest.approx(mean, abs=0.03 * sd)
+    assert post.bse.item() == pytest.approx(sd, 0.03)
