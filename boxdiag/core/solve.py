@@ -1,5 +1,6 @@
 """Least squares by a centred and scaled QR that knows its own rounding error."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -113,9 +114,7 @@ def solve(design: Array, response: Array, weights: Array) -> Solution:
     means = np.where(top == bottom, top / units, weights @ columns / weights.sum())
     columns -= means
     work *= np.sqrt(weights)[:, None]
-    long_basis, triangle = linalg.qr(
-        work, mode="economic", overwrite_a=True, check_finite=False
-    )
+    times_q, triangle = _tall_qr(work)
     ones, centred = triangle[:, 0], triangle[:, 1:]
     whole = centred + np.outer(ones, means)
 
@@ -139,13 +138,13 @@ def solve(design: Array, response: Array, weights: Array) -> Solution:
     resid = span.split(centred[:, p])[1]
     radius = linalg.norm(resid)
     return Solution(
-        basis=long_basis @ span.basis,
+        basis=times_q(span.basis),
         to_params=to_params / units[:p, None],
         coordinates=span.basis.T @ whole[:, :p] * units[:p],
         redundant=~np.isin(np.arange(p), kept),
         noise=(noise * units)[:p],
         params=params * (units[p] / units[:p]),
-        direction=long_basis @ (resid / (radius or 1.0)),
+        direction=times_q(resid / (radius or 1.0)),
         radius=float(radius * units[p]),
         is_exact=span.contains(whole[:, p], noise[p]),
         has_constant=has_constant,
@@ -163,6 +162,24 @@ def redundant_columns(columns: Array, noise: Array) -> list[bool]:
         not (length and span.add(column / length, error / length))
         for column, length, error in zip(columns.T, lengths, noise, strict=True)
     ]
+
+
+def _tall_qr(matrix: Array) -> tuple[Callable[[Array], Array], Array]:
+    """Overwrite `matrix`, and return a function that multiplies by its Q, and its R.
+
+    Q is kept as one block of reflectors, which is twice as quick as forming it.
+    """
+    size = min(matrix.shape)
+    packed, block, _ = linalg.lapack.dgeqrt(size, matrix, overwrite_a=True)
+    triangle, reflectors = np.triu(packed[:size]), packed[:, :size]
+    reflectors[:size] = top = np.tril(reflectors[:size], -1) + np.eye(size)
+
+    def times_q(short: Array) -> Array:
+        product = reflectors @ -(block @ (top.T @ short))
+        product[:size] += short
+        return product
+
+    return times_q, triangle
 
 
 def _rounding(values: Array) -> float:
