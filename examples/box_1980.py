@@ -50,7 +50,15 @@ def with_sds(means, sds, decimals):
     return [f"{mean:.{decimals}f} ({sd:.{decimals}f})" for mean, sd in pairs]
 
 
+def section_2():
+    prior = bd.Prior({"const": (70, 2**0.5)}, sigma=1, sigma_df=float("inf"))
+    res = bd.BayesLM([77, 74, 75, 78], [1, 1, 1, 1], prior).fit()
+    g = 4 * res.predictive_check().summary_frame().loc["prior_overall", "statistic"]
+    return res.params.item(), res.bse.item() ** 2, g
+
+
 def main():
+    mean, variance, g = section_2()
     behnken = fit(QUADRATIC, "box_behnken")
     # Box summed over at most two bad values.
     table = behnken.robust_posterior(0.01, 5, max_bad=2).sensitivity(eps=EPS)
@@ -59,6 +67,8 @@ def main():
     chances = behnken.score_test("outlier").observations["prob_bad"]
     atkinson = behnken.score_test("boxcox").statistic
     figures = {
+        "Section 2: posterior": ("N(75.3, 0.22)", f"N({mean:.1f}, {variance:.2f})"),
+        "Section 2: g": ("26", f"{g:.0f}"),
         "Poisons: power": ("reciprocal", f"{poisons.convenient_power:g}"),
         "Darwin: D": ("59.05", f"{darwin.D:.2f}"),
         "Darwin: p-value": ("about 14%", f"{darwin.pvalue:.1%}"),

@@ -88,7 +88,7 @@ def test_with_no_prior_intervals_are_those_of_least_squares(weights):
     pd.testing.assert_series_equal(res.resid, theirs.resid)
     for new in (None, data[5:9] + 1):
         frames = (fit.get_prediction(new).summary_frame(0.1) for fit in (res, theirs))
-        pd.testing.assert_frame_equal(*(f.drop(columns="mean_se") for f in frames))
+        assert_allclose(*(frame.drop(columns="mean_se") for frame in frames))
     assert np.isnan(res.log_marginal_likelihood)
 
 
@@ -240,7 +240,7 @@ def test_wide_data_are_fitted_and_each_missing_check_says_why():
         res.score_test("ar1")
     with pytest.raises(ValueError, match="Give the prior sigma"):
         bd.BayesLM(y, X, bd.Prior.ridge(1)).fit().predictive_check()
-    with pytest.raises(ValueError, match=r"no residual degrees.*give a prior"):
+    with pytest.raises(ValueError, match=r"no residual degrees.*a prior on sigma"):
         bd.BayesLM(y, X).fit()
 
 

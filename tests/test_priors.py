@@ -143,6 +143,10 @@ def test_an_earlier_fit_as_the_prior_gives_chows_test():
     [
         ("y ~ center(t)", "ab" * 6),
         ("y ~ I(t - t.mean())", "ab" * 6),
+        ("y ~ I(t - t.min())", "ab" * 6),
+        ("y ~ t + g", "bbbbbbababab"),
+        ("y ~ t + g", "ccccccababab"),
+        ("y ~ t + g", "abcabcababab"),
         ("y ~ t + g", "bcbcbcabcabc"),  # a new baseline
         ("y ~ t + C(g, Helmert)", "ababababcabc"),
     ],
@@ -162,6 +166,29 @@ def test_a_later_batch_may_add_a_level_or_a_term():
     res = bd.bayes_lm("y ~ t + g + z", data[6:], prior).fit()
     whole = smf.ols("y ~ t + g + z", data.assign(z=data["z"] * (T > 6))).fit()
     assert_allclose(res.conf_int(), whole.conf_int())
+
+
+def test_lags_dates_and_other_columns_do_not_trouble_an_earlier_fit():
+    data = trend(z=np.cos(T), note=np.nan).set_axis(pd.date_range("2020", periods=12))
+    formula = "y ~ t + z.shift(1)"
+    prior = bd.Prior.from_results(smf.ols(formula, data[:7]).fit())
+    res = bd.bayes_lm(formula, data[6:], prior).fit()
+    assert_allclose(res.conf_int(), smf.ols(formula, data).fit().conf_int())
+
+
+def test_the_verdict_holds_its_level_on_a_tiny_sigma_df():
+    check = line().predictive_check(
+        prior=bd.Prior(sigma=1, sigma_df=0.002), checks="prior_variance"
+    )
+    rows = check.summary_frame()
+    assert rows["pvalue"].item() == pytest.approx(
+        2 * stats.f.cdf(line().scale, 10, 0.002)
+    )
+    both = line().predictive_check(
+        prior=bd.Prior(sigma=1, sigma_df=0.002), checks=["prior_variance", "ar1"]
+    )
+    expected = bd.harmonic_mean_pvalue(both.summary_frame()["pvalue"]).pvalue
+    assert both.pvalue == pytest.approx(expected, 0.25)
 
 
 def test_the_ridge_prior_on_hald():
@@ -237,6 +264,13 @@ PAIR = {"a": 0, "b": 0}
         (lambda: bd.Prior.from_imaginary({"t": (0, 1)}, {"t": (1, 1)}), "incoherent"),
         (lambda: bd.Prior.from_imaginary({"t": (0, 1)}, {}), "Only one"),
         (lambda: bd.Prior.from_results(line(y=T)), "exact"),
+        (lambda: fit_with(bd.Prior({"const": (0, 1)})), "mean 'Intercept'"),
+        (
+            lambda: fit_with(
+                bd.Prior.from_results(bd.ols("I(2 * y) ~ t", trend()).fit())
+            ),
+            "same response",
+        ),
         (lambda: bd.Prior.ridge(0), "gamma cannot"),
         (lambda: bd.Prior.g(-1), "g cannot"),
         (lambda: line().predictive_check(checks="prior_overall"), "needs a prior"),

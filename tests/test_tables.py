@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pandas as pd
 import pytest
-from problems import bundled, every_result, line, random_problem, trend
+from problems import bundled, every_result, line, line_with_prior, random_problem, trend
 from statsmodels.iolib.summary import Summary
 
 import boxdiag as bd
@@ -31,7 +31,15 @@ NAMES = [
 
 @pytest.fixture(scope="module")
 def results():
-    return every_result(bundled("stackloss"))
+    res = line_with_prior(slope=0)
+    return [
+        *every_result(bundled("stackloss")),
+        res,
+        res.predictive_check(),
+        res.sensitivity(),
+        bd.weight_of_evidence(res, line()),
+        bd.harmonic_mean_pvalue([0.01, 0.2]),
+    ]
 
 
 @pytest.fixture(scope="module")
@@ -55,7 +63,7 @@ def test_results_print_as_statsmodels_tables(results):
 
 
 def test_notes_name_a_call_to_try_next(results):
-    for result in results:
+    for result in results[:-1]:
         assert re.search(r"\w\(.*\)", " ".join(result.summary().notes[:2]))
 
 

@@ -5,6 +5,7 @@ The data enter through their QR, so the work does not grow with the number of ro
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,18 @@ from boxdiag.core.regression import Regression
 from boxdiag.core.sigma import Sigma
 from boxdiag.core.solve import Coefficients, redundant_columns
 from boxdiag.core.spectrum import Spectrum
+from boxdiag.tables.result import About
+
+
+class _Checked(NamedTuple):
+    """The QR of the data's part of the contrasts, with Q in two blocks.
+
+    They span the regression's coordinates that have a proper prior, and the rest.
+    """
+
+    proper: Array
+    flat: Array
+    triangle: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +80,19 @@ class Conjugate(Coefficients):
         return self.regression.nobs
 
     @property
+    def method(self) -> str:
+        return "approximate" if self.prior.is_approximate else "exact"
+
+    @property
+    def about(self) -> About:
+        """For a table that depends on the coefficients' prior."""
+        note = (
+            "The data's own s stood in for sigma in reading the prior's SDs, which is "
+            "approximate. State sigma to make it exact."
+        )
+        return self.regression.about.noting(*[note] * self.prior.is_approximate)
+
+    @property
     def ssr(self) -> float:
         """Box's S + T."""
         return float(self.data_ssr + self.gaps @ self.gaps)
@@ -95,7 +121,7 @@ class Conjugate(Coefficients):
     def resid(self) -> Array:
         """About the posterior mean."""
         fit = self.regression
-        pulled = fit.basis @ (self._contrasts[0] @ self.gaps)
+        pulled = fit.basis @ (self._of_data @ self.gaps)
         return fit.direction * np.sqrt(self.data_ssr) + pulled
 
     def prior_ssr(self, shifts: Array) -> Array:
@@ -105,15 +131,15 @@ class Conjugate(Coefficients):
 
     @property
     def prior_resid(self) -> Array:
-        return self._contrasts[1] @ self.gaps
+        return self._of_prior @ self.gaps
 
     @cached_property
     def room(self) -> Array:
         """One minus each row's leverage; zero if the row decides its own fit."""
         fit, own = self.regression, 1 - self.regression.leverage
         alone = own == 0
-        alone[alone] = norms(fit.basis[alone] @ self._checked[0]) < 1e-7
-        lent = fit.basis @ self._contrasts[0]
+        alone[alone] = norms(fit.basis[alone] @ self._checked.proper) < 1e-7
+        lent = fit.basis @ self._of_data
         return np.where(alone, 0, own + np.vecdot(lent, lent))
 
     @cached_property
@@ -132,6 +158,14 @@ class Conjugate(Coefficients):
         sigma = np.sqrt(self.sigma.mean(self.ssr))
         return self.by_name(self.param_units) * sigma
 
+    @property
+    def prior_sd(self) -> Array:
+        """At the stated sigma or else at s; infinite where the prior is flat."""
+        unit, fit = self.prior.sigma, self.regression
+        if not unit and len(self.prior.root):
+            unit = self.error_sd if fit.defect else fit.radius / np.sqrt(fit.df_resid)
+        return self.prior.spread * (unit or 1)
+
     def by_name(self, values: Array) -> pd.Series:
         """Label one value for each column, with NaN for a redundant column."""
         values = np.where(self.redundant, np.nan, values)
@@ -140,24 +174,28 @@ class Conjugate(Coefficients):
     def require_df(self, needed: int, purpose: str) -> None:
         """Refuse if the data and the prior together say too little of sigma."""
         if self.sigma.df < needed or not (self.ssr or self.sigma.prior_df):
-            self.regression.require_df(needed, purpose)
+            remedy = " Or give bayes_lm a prior on sigma."
+            self.regression.require_df(needed, purpose, remedy)
 
     @property
-    def _contrasts(self) -> list[Array]:
-        """The parts of the contrasts that come from the data and from the prior."""
-        return np.split(self.rotation[:, self.rank :], [self.regression.rank])
+    def _of_data(self) -> Array:
+        """The part of each contrast that comes from the data."""
+        return self.rotation[: self.regression.rank, self.rank :]
+
+    @property
+    def _of_prior(self) -> Array:
+        return self.rotation[self.regression.rank :, self.rank :]
 
     @cached_property
-    def _checked(self) -> tuple[Array, Array, Array]:
-        """The regression's coordinates with a proper prior and without, and the R."""
+    def _checked(self) -> _Checked:
         k = len(self.gaps)
-        square, triangle = linalg.qr(self._contrasts[0])
-        return square[:, :k], square[:, k:], triangle[:k]
+        square, triangle = linalg.qr(self._of_data)
+        return _Checked(square[:, :k], square[:, k:], triangle[:k])
 
     @property
     def flat_basis(self) -> Array:
         """An orthonormal basis of the whitened fits over which the prior is flat."""
-        return self.regression.basis @ self._checked[1]
+        return self.regression.basis @ self._checked.flat
 
     @property
     def log_marginal_likelihood(self) -> float:
@@ -171,14 +209,14 @@ class Conjugate(Coefficients):
         return float(
             self.sigma.log_density(self.ssr)
             - self.sigma.data_df * np.log(self.radius)
-            + np.log(np.abs(np.diag(self._checked[2]))).sum()
+            + np.log(np.abs(np.diag(self._checked.triangle))).sum()
             + np.log(self.regression.root_weights).sum()
         )
 
     def spectrum(self) -> Spectrum:
         """The contrasts, made independent at every scale of the prior."""
-        stacked = np.column_stack([self.gaps, self._contrasts[1].T])
-        solved = linalg.solve_triangular(self._checked[2], stacked, trans="T")
+        stacked = np.column_stack([self.gaps, self._of_prior.T])
+        solved = linalg.solve_triangular(self._checked.triangle, stacked, trans="T")
         left, singular, _ = linalg.svd(solved[:, 1:], full_matrices=False)
         sigma = self.sigma.with_more(-len(self.gaps))
         return Spectrum(singular, left.T @ solved[:, 0], self.data_ssr, sigma)
@@ -228,8 +266,9 @@ def _combine(fit: Regression, prior: PriorRows) -> tuple[Coefficients, Array, Ar
     contrast = np.r_[-mean, 1]
     away = fit.centred @ contrast + fit.constant * (fit.means @ contrast)
     shift, gaps = np.split(away @ rotation[: fit.rank], [rank])
-    if fit.is_exact and norms(gaps) <= np.abs(fit.params) @ fit.noise:
-        gaps[:] = 0
+    has_no_scale = fit.is_exact and not prior.sigma_df
+    if has_no_scale and norms(gaps) <= np.abs(fit.params) @ fit.noise:
+        gaps[:] = 0  # or rounding error would pass for sigma
     params = mean + to_params @ shift
     combined = Coefficients(params, to_params, coordinates, redundant, noise)
     return combined, rotation, gaps

@@ -67,13 +67,13 @@ class Regression(Solution):
         """Project whitened vectors, one a row, on the residual space."""
         return vectors - (vectors @ self.basis) @ self.basis.T
 
-    def require_df(self, needed: int, purpose: str) -> None:
+    def require_df(self, needed: int, purpose: str, remedy: str = "") -> None:
         """Refuse a fit with fewer than `needed` residual degrees of freedom."""
         if self.defect:
-            raise NotApplicable(self.defect)
+            raise NotApplicable(self.defect + remedy)
         if self.df_resid < needed:
             raise NotApplicable(
                 f"{purpose} needs at least {needed} residual degrees of freedom, and "
                 f"this fit has {self.df_resid} ({self.nobs} rows, {self.rank} "
-                "coefficients). Add rows or drop terms."
+                f"coefficients). Add rows or drop terms.{remedy}"
             )

@@ -54,7 +54,7 @@ class Sigma:
     def quantile(self, ssr: float, chance: float) -> float:
         """A posterior quantile of the variance."""
         ratio = 1 if self.is_known else stats.chi2.isf(chance, self.df) / self.df
-        return float(self.estimate(ssr) / ratio)
+        return float(self.estimate(ssr) / ratio) if ratio > 1e-200 else math.inf
 
     def draw(self, ssr: Array, rng: np.random.Generator) -> Array:
         """One variance from the posterior for each sum of squares."""

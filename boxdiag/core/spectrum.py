@@ -82,7 +82,7 @@ class Spectrum:
         return float(np.exp(root))
 
     def most_likely(self) -> float:
-        """Good's Type II maximum likelihood estimate of gamma."""
+        """Good's Type II maximum likelihood estimate of gamma; NaN if all are alike."""
 
         def slope(log_gamma: float | Array) -> Array:
             gamma = np.exp(log_gamma)
@@ -93,6 +93,8 @@ class Spectrum:
             return kept.sum(axis=-1) - rise / variance
 
         grid = self._log_gammas()
+        if np.ptp(self.log_ratio(np.exp(grid))) < 1e-9:
+            return np.nan
         rising = slope(grid) > 0
         peaks = [
             optimize.brentq(slope, grid[i], grid[i + 1])

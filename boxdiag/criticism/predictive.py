@@ -89,8 +89,10 @@ class PredictiveCheck(Result):
             ]
             for row in self._rows.itertuples()
         ]
+        has_prior = any(str(name).startswith("prior_") for name in rows.index)
+        subject = "the model or its prior" if has_prior else "the model"
         notes = [
-            verdict("the model", self.pvalue, is_bound),
+            verdict(subject, self.pvalue, is_bound),
             *(f"{name}: {why}" for name, why in self._suspects(rows).items()),
             "The overall and adjusted p-values allow for making all these checks.",
             *(f"{k}: {n}" for k, some in rows["notes"].items() for n in some),
@@ -167,7 +169,7 @@ def predictive_check(
     harmonic_mean = float(stats.hmean(np.maximum(own, 1e-305)))
     frame["pvalue_adjusted"] = np.clip(adjusted, own, k * own)
     return PredictiveCheck(
-        _about=regression.about,
+        _about=fit.about,
         method=simulation.method,
         statistic=harmonic_mean,
         pvalue=float(np.clip(overall, own.min(), k * harmonic_mean)),

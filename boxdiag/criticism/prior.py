@@ -39,6 +39,17 @@ class PriorChecks:
         t = variance * rng.gamma(self._k / 2, 2, len(s))
         return np.r_[fit.data_ssr, s], np.r_[fit.gaps @ fit.gaps, t]
 
+    @cached_property
+    def _beyond(self) -> Array:
+        """A factor for the upper tail area of a draw that stands for all larger ones.
+
+        On a tiny sigma_df many draws of sigma are too large for a float.
+        """
+        s, t = self._sums
+        is_capped = s + t > 1e190 * self._sigma.guess
+        is_capped[0] = False
+        return np.where(is_capped, self._simulation.rng.random(len(s)), 1)
+
     def overall(self) -> Row:
         self._require_sigma_prior()
         if not (df := self._k + self._nu):
@@ -49,10 +60,13 @@ class PriorChecks:
             f"and {figure(s[0])} from the residuals."
         )
         finding = "The data are further from the prior's prediction than it allows."
-        return _f_row((s + t) / df, df, self._sigma.prior_df, finding, (note,))
+        f, prior_df = (s + t) / df, self._sigma.prior_df
+        pvalues = f_distribution(df, prior_df).sf(f) * self._beyond
+        return Row(
+            f[0], pvalues[0], False, _name(df, prior_df), pvalues, finding, [note]
+        )
 
     def coefficients(self) -> Row:
-        fit = self._fit
         if not self._k:
             raise NotApplicable(
                 "The prior is flat on every coefficient that the data determine."
@@ -63,18 +77,13 @@ class PriorChecks:
                 "judge by. Give the prior sigma and sigma_df."
             )
         s, t = self._sums
-        approximate = (
-            "The check is approximate, as the data's own s stood in for sigma in "
-            "reading the prior's SDs. State sigma to make it exact.",
-        )
-        return _f_row(
-            t / self._k / self._sigma.estimate(s),
-            self._k,
-            self._sigma.df,
+        f, df = t / self._k / self._sigma.estimate(s), (self._k, self._sigma.df)
+        pvalues = f_distribution(*df).sf(f)
+        finding = (
             f"{self._culprits()} Revise the prior, or look for what has changed; the "
-            "fit's sensitivity() shows how much it matters.",
-            approximate if fit.prior.is_approximate else (),
+            "fit's sensitivity() shows how much it matters."
         )
+        return Row(f[0], pvalues[0], False, _name(*df), pvalues, finding, [])
 
     def variance(self) -> Row:
         self._require_sigma_prior()
@@ -82,7 +91,9 @@ class PriorChecks:
             raise NotApplicable("There are no residuals with which to estimate sigma.")
         f, prior_df = self._sums[0] / nu / self._sigma.guess, self._sigma.prior_df
         reference, sigma = f_distribution(nu, prior_df), self._fit.prior.sigma
-        pvalues = tail(reference.cdf(f), reference.sf(f), "two-sided")
+        above = reference.sf(f) * self._beyond
+        below = np.where(above < 0.99, 1 - above, reference.cdf(f))
+        pvalues = tail(below, above, "two-sided")
         pvalue, notes = pvalues[0], []
         if self._ordering == "density":
             pvalue, pvalues = _by_density(f, Sigma(1, prior_df, nu))
@@ -106,7 +117,7 @@ class PriorChecks:
         t = (estimate - prior.mean) / sigma / np.hypot(spread, prior.spread)
         columns = {
             "prior_mean": prior.mean,
-            "prior_sd": prior.spread * (prior.sigma or sigma),
+            "prior_sd": fit.prior_sd,
             "estimate": estimate,
             "se": spread * sigma,
             "statistic": t,
@@ -131,13 +142,6 @@ class PriorChecks:
 
 def _name(df_num: int, df_denom: float) -> str:
     return f"F({df_num}, {df_denom:.10g})"
-
-
-def _f_row(
-    f: Array, df_num: int, df_denom: float, finding: str, notes: tuple[str, ...]
-) -> Row:
-    pvalues, name = f_distribution(df_num, df_denom).sf(f), _name(df_num, df_denom)
-    return Row(f[0], pvalues[0], False, name, pvalues, finding, notes)
 
 
 def _by_density(f: Array, sigma: Sigma) -> tuple[float, Array]:

@@ -229,7 +229,7 @@ def robust_posterior(
     params, bse, mcse = posterior.estimates()
     correlation, chances = posterior.correlation_and_chances()
     return RobustPosterior(
-        _about=base.regression.about,
+        _about=base.about,
         method=posterior.mixture.method,
         params=params,
         bse=bse,

@@ -55,7 +55,9 @@ class NormalPosterior(Result):
         unit = (
             fit.to_params * (fit.radius / fit.by_name(fit.param_units)).values[:, None]
         )
-        return pd.DataFrame(unit @ unit.T * np.outer(bse, bse), bse.index, bse.index)
+        with np.errstate(invalid="ignore"):  # with infinite SDs it is undefined
+            cov = unit @ unit.T * np.outer(bse, bse)
+        return pd.DataFrame(cov, bse.index, bse.index)
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Equal-tailed 1 - `alpha` posterior intervals, in columns 0 and 1."""
@@ -82,26 +84,25 @@ class NormalPosterior(Result):
         shifts = random.standard_normal((size, fit.rank)) * sigmas[:, None]
         return draws_frame(fit, shifts, sigmas)
 
-    def summary_frame(self) -> pd.DataFrame:
+    def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """The prior and the posterior of each coefficient; NaN for a flat prior."""
         prior = self._fit.prior
         stated = np.where(np.isfinite(prior.spread), 1, np.nan)
-        frame = estimates(self.params, self.bse, self.conf_int())
+        frame = estimates(self.params, self.bse, self.conf_int(alpha), alpha)
         frame.insert(0, "prior_mean", prior.mean * stated)
-        frame.insert(1, "prior_sd", prior.spread * stated * (prior.sigma or self.sigma))
+        frame.insert(1, "prior_sd", self._fit.prior_sd * stated)
         return frame
 
-    def summary(self) -> Summary:
-        fit, frame = self._fit, self.summary_frame()
-        ends = (fit.sigma.quantile(fit.ssr, q) for q in interval_tails(0.05))
+    def summary(self, alpha: float = 0.05) -> Summary:
+        fit, frame = self._fit, self.summary_frame(alpha)
+        ends = (fit.sigma.quantile(fit.ssr, q) for q in interval_tails(alpha))
+        interval = " to ".join(f"{fit.radius * x**0.5:.4g}" for x in ends)
         headline = {
             "Sigma": figure(self.sigma),
-            "95% interval": " to ".join(f"{fit.radius * x**0.5:.4g}" for x in ends),
+            f"Sigma's {100 * (1 - alpha):g}% interval": interval,
             "Df Posterior": f"{self.df_posterior:.10g}",
             "Log marginal lik.": figure(self.log_marginal_likelihood),
         }
-        if fit.sigma.is_known:
-            headline["95% interval"] = "known"
         priors = [["prior mean", "prior sd"]] + [
             ["flat", ""] if np.isnan(sd) else [figure(mean, sd), figure(sd, sd)]
             for mean, sd in frame.to_numpy()[:, :2]

@@ -103,7 +103,7 @@ def sensitivity(
     )
     logs = pd.Series([curve[eps][0] for eps in grid], index)
     return Sensitivity(
-        _about=base.regression.about,
+        _about=base.about,
         method=methods[-1],
         params=params,
         bse=bse,

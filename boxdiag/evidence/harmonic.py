@@ -43,8 +43,7 @@ class HarmonicMean(Result):
             ["harmonic mean", chance(self.statistic), chance(self.pvalue)],
         ]
         notes = [
-            f"{verdict('the hypotheses, taken together,', self.pvalue)} The least "
-            "p-value shows where to look.",
+            verdict("the hypotheses, taken together,", self.pvalue),
             "The raw mean is too small to read as a p-value. The p-value is exact for "
             "independent tests, and near its level for correlated ones.",
         ]

@@ -37,6 +37,7 @@ class PriorSensitivity(Sweep):
         Bayes factor, over the whole range from the smallest scale to the largest.
     scale_ml : float
         Good's Type II maximum likelihood estimate of the scale, from 0 to infinity.
+        NaN if the likelihood is the same at every scale.
     """
 
     pvalue: pd.Series
@@ -48,7 +49,9 @@ class PriorSensitivity(Sweep):
     def summary(self) -> Summary:
         scales = self.params.columns
         headline = {
-            "Most likely scale": f"{self.scale_ml:.4g}",
+            "Most likely scale": "n/a"
+            if np.isnan(self.scale_ml)
+            else f"{self.scale_ml:.4g}",
             "Range of scales": f"{scales[0]:.4g} to {scales[-1]:.4g}",
         }
         below = {
@@ -70,6 +73,10 @@ class PriorSensitivity(Sweep):
             "A scale multiplies the prior's SDs. Posterior means have SDs beneath. The "
             "Bayes factor is against holding the coefficients at their prior means.",
         ]
+        if np.isnan(self.scale_ml):
+            notes.append("With no estimate of sigma, the data cannot choose a scale.")
+        if self.scale_ml == 0:
+            notes.append("The data favour the prior means themselves: a scale of 0.")
         bodies = [*self._blocks({}, below), extremes]
         return self._summary(
             "Sensitivity to the Prior's Scale", headline, bodies, notes
@@ -84,11 +91,12 @@ class PriorSensitivity(Sweep):
         )
         if self.pvalue.isna().any():
             return f"{finding} With no estimate of sigma, there is no prior check."
-        alarms = self.pvalue <= LEVEL
-        where = "every scale shown" if alarms.all() else "no scale shown"
-        if alarms.any() and not alarms.all():
-            where = f"a scale of {alarms.index[alarms][-1]:.4g} or less"
-        return f"{finding} The data call the prior into question at {where}."
+        if not len(alarms := self.pvalue.index[self.pvalue <= LEVEL]):
+            return f"{finding} The prior passes its check at every scale shown."
+        return (
+            f"{finding} The data call the prior into question at a scale of "
+            f"{alarms[-1]:.4g} or less."
+        )
 
 
 def sensitivity(fit: Conjugate, scales: Iterable[float] | None) -> PriorSensitivity:
@@ -107,10 +115,11 @@ def sensitivity(fit: Conjugate, scales: Iterable[float] | None) -> PriorSensitiv
     # An extreme may lie between the scales that are shown.
     steps = 1 + min(round(20 * np.log10(grid[-1] / grid[0])), 100)
     between = np.geomspace(grid[0], grid[-1], steps)
-    means, sds, checks = {}, {}, {}
-    for scale in {*grid, *between, np.clip(scale_ml, grid[0], grid[-1])}:
+    means, sds, checks, logs = {}, {}, {}, {}
+    for scale in {*grid, *between, *[scale_ml] * (grid[0] < scale_ml < grid[-1])}:
         refit = Conjugate.of(fit.regression, fit.prior.scaled(scale))
         means[scale], sds[scale] = refit.by_name(refit.params), refit.bse
+        logs[scale] = refit.log_marginal_likelihood
         checks[scale] = {
             _CHECK: spectrum.check(scale**-2)[1] if can_check else np.nan,
             _FACTOR: float(spectrum.log_ratio(scale**-2)),
@@ -118,15 +127,14 @@ def sensitivity(fit: Conjugate, scales: Iterable[float] | None) -> PriorSensitiv
     params, bse, rest = map(pd.DataFrame, (means, sds, checks))
     every, shown = pd.concat([params, rest]), pd.Index(grid, name="scale")
     params, bse, rest = (frame.reindex(columns=shown) for frame in (params, bse, rest))
-    at_zero = fit.log_marginal_likelihood - spectrum.log_ratio(1.0)
     return PriorSensitivity(
-        _about=fit.regression.about,
-        method="exact",
+        _about=fit.about,
+        method=fit.method,
         params=params,
         bse=bse,
         pvalue=rest.loc[_CHECK].rename("pvalue"),
         log_bayes_factor=rest.loc[_FACTOR].rename("log_bayes_factor"),
-        log_marginal_likelihood=rest.loc[_FACTOR].rename(None) + at_zero,
+        log_marginal_likelihood=pd.Series(logs).reindex(shown),
         extremes=pd.DataFrame(
             {"least": every.min(axis=1), "greatest": every.max(axis=1)}
         ),

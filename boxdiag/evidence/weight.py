@@ -69,9 +69,14 @@ class WeightOfEvidence(Result):
 def weigh(a: Conjugate, b: Conjugate) -> WeightOfEvidence:
     """Compare two fits to the same responses."""
     for fit in (a, b):
-        fit.require_df(1, "The weight of evidence")
+        fit.require_df(0, "The weight of evidence")
     order = _same_rows(a.regression, b.regression)
-    left_out, notes = {}, []
+    left_out = {}
+    notes = [
+        f"The {which} model has {listing(fit.regression.names)}."
+        for which, fit in {"first": a, "second": b}.items()
+    ]
+    notes += dict.fromkeys(a.about.notes + b.about.notes)
 
     (flat_a, volume_a), (flat_b, volume_b) = map(_flat_part, (a, b))
     factor = np.nan
@@ -87,11 +92,6 @@ def weigh(a: Conjugate, b: Conjugate) -> WeightOfEvidence:
         )
     else:
         factor = a.log_evidence + volume_a - b.log_evidence - volume_b
-        if a.prior.is_approximate or b.prior.is_approximate:
-            notes.append(
-                "The Bayes factor is approximate, as the data's own s stood in for "
-                "sigma in reading a prior's SDs. State sigma to make it exact."
-            )
 
     ratios = Deletion.of(a).log_cpo - Deletion.of(b).log_cpo[order]
     unpredictable = a.regression.labels[np.isnan(ratios)]
@@ -107,7 +107,7 @@ def weigh(a: Conjugate, b: Conjugate) -> WeightOfEvidence:
     subject = {"Dep. Variable": a.regression.about.subject["Dep. Variable"]}
     return WeightOfEvidence(
         _about=About(subject, {"No. Observations": str(a.nobs)}, tuple(notes)),
-        method="exact",
+        method=a.method if a.prior.is_approximate else b.method,
         log_bayes_factor=factor,
         decibans=factor * _DECIBANS,
         log_loo_ratio=loo,

@@ -1,6 +1,7 @@
 """The one place that validates a statsmodels fit and reads its data."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from scipy import linalg
 from statsmodels.regression.linear_model import OLS, WLS, RegressionResults
 
 from boxdiag.core.arrays import Array, norms
+from boxdiag.core.conjugate import Conjugate
 from boxdiag.core.prior import PriorRows
 from boxdiag.core.regression import Regression
 from boxdiag.core.solve import Solution, solve
@@ -26,6 +28,10 @@ class Source:
     regression: Regression
     columns: Columns
     prior: PriorRows | None = None
+
+    @cached_property
+    def posterior(self) -> Conjugate:
+        return Conjugate.of(self.regression, self.prior)
 
 
 def source_of(fit: object) -> Source:

@@ -88,5 +88,11 @@ class BayesLM(WLS):
         rows = rows_for(self.prior, self, source.regression)
         return BayesResults.of(self, replace(source, prior=rows), self.prior or Prior())
 
+    def fit_regularized(self, *args: Any, **kwargs: Any) -> Any:
+        """Not available, since it would ignore the prior."""
+        raise TypeError(
+            "Use .fit(). For a ridge penalty, pass prior=Prior.ridge(gamma)."
+        )
+
 
 bayes_lm = BayesLM.from_formula

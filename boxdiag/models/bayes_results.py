@@ -6,7 +6,6 @@ from typing import Any
 
 import pandas as pd
 
-from boxdiag.core.conjugate import Conjugate
 from boxdiag.core.validation import warn
 from boxdiag.estimation.normal import NormalPosterior
 from boxdiag.estimation.prediction import Prediction, conjugate_prediction
@@ -44,22 +43,18 @@ class BayesResults(NormalPosterior, BoxMethods):
 
     @classmethod
     def of(cls, model: Any, source: Source, prior: Prior) -> "BayesResults":
-        regression = source.regression
-        fit = Conjugate.of(regression, source.prior)
-        if not (fit.ssr or fit.sigma.prior_df):
-            raise ValueError(f"{regression.defect} Or give a prior, with sigma.")
+        fit = source.posterior
+        fit.require_df(0, "A posterior")
         notes = [f"Prior: {prior}."]
         if not fit.prior.is_flat:
             notes[0] += (
                 " A posterior can look fine when its prior is wrong: "
                 "predictive_check() tests the prior too."
             )
-        if fit.prior.is_approximate:
-            notes.append("The data's own s stood in for sigma in reading the SDs.")
         if fit.redundant.any():
-            reason = adapter.redundancy(regression.names, fit.redundant)
+            reason = adapter.redundancy(fit.regression.names, fit.redundant)
             warn(f"{reason} With no prior on it, it is left out.")
-        return cls(regression.about, "exact", fit, tuple(notes), model, prior, source)
+        return cls(fit.about, fit.method, fit, tuple(notes), model, prior, source)
 
     @property
     def nobs(self) -> int:
@@ -137,7 +132,8 @@ class BayesResults(NormalPosterior, BoxMethods):
         Notes
         -----
         `scale_ml` is Good's Type II maximum likelihood: the factor that maximises the
-        marginal likelihood. ``prior.scaled(scale_ml)`` applies it.
+        marginal likelihood. It is zero if the estimates lie closer to the prior means
+        than their own errors would suggest. Otherwise ``prior.scaled`` applies it.
 
         Examples
         --------

@@ -1,61 +1,80 @@
 """Whether a column's name means the same in two fits.
 
 A formula codes each batch afresh: ``center(x)`` takes off that batch's mean, and a
-factor's baseline is the first level in that batch. The names show neither.
+factor's baseline is the first level in that batch. The names show neither. So the
+later formula is run on both batches together, which must change neither's design.
 """
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import linalg
 
 from boxdiag.models import formulas
-from boxdiag.models.adapter import Source
 
 
 @dataclass(frozen=True, eq=False)
 class Coding:
-    """A few rows of the data that span a design, before and after its formula."""
+    """The variables that a formula uses, and the design that it makes of them."""
 
+    formula: str
+    response: str
     data: pd.DataFrame
     design: pd.DataFrame
 
     @classmethod
-    def of(cls, model: Any, source: Source) -> "Coding | None":
-        """None for a model whose columns the user made."""
-        regression, frame = source.regression, source.columns.frame
-        if not formulas.can_transform(model) or len(frame) != len(regression.used):
+    def of(cls, model: Any) -> "Coding | None":
+        """None if there is no formula that can be run on new rows."""
+        if not formulas.can_transform(model):
             return None
-        rows = linalg.qr(regression.basis.T, mode="r", pivoting=True)[1]
-        # Repeating one shows up a mean or a rank that is taken within the batch.
-        rows = rows[[0, *range(regression.rank)]]
-        data = frame.iloc[np.flatnonzero(regression.used)[rows]].reset_index(drop=True)
-        design = model.exog[np.flatnonzero(regression.used[source.columns.kept])[rows]]
-        return cls(data, pd.DataFrame(design, columns=regression.names))
+        formula, data = str(model.formula), pd.DataFrame(model.data.frame)
+        data = data.loc[:, [str(name) in formula for name in data]]
+        data = data.reset_index(drop=True)
+        with suppress(Exception):  # formulaic cannot run a local function again
+            design = formulas.design_rows(model, data)
+            return cls(formula, model.endog_names, data, design)
+        return None
 
     def require_same(self, model: Any) -> None:
-        """Refuse a model whose formula codes these rows differently."""
-        if not formulas.can_transform(model):
+        """Refuse a later model whose response or columns mean something else."""
+        if (later := Coding.of(model)) is None:
             return
-        later = pd.DataFrame(model.data.frame)
-        added = later[later.columns.difference(self.data.columns)].dropna().head(1)
-        data = self.data.join(added.set_axis(added.index * 0))
-        now = formulas.design_rows(model, data.ffill())
-        terms = {_term(name) for name in self.design}
-        for name in now.columns:
-            # A new level of a known factor must be absent from the earlier rows.
-            before = self.design.get(name, 0 if _term(name) in terms else now[name])
-            if not np.allclose(now[name], before, 1e-9, 1e-9 * np.max(np.abs(before))):
-                raise ValueError(
-                    f"The formula codes {name!r} differently in the earlier fit, so "
-                    "the prior would not mean the same here. Centre, scale or place "
-                    "knots with fixed numbers, and give a factor the same levels in "
-                    "both batches with pandas.Categorical."
-                )
+        if later.response != self.response:
+            raise ValueError(
+                f"The earlier fit is of {self.response!r}, and this one is of "
+                f"{later.response!r}. Use the same response, by the same name."
+            )
+        if absent := [name for name in self.design if name not in later.design]:
+            raise _differs(f"{absent[0]!r}, which this model lacks,")
+        data = pd.concat([self.data, later.data], ignore_index=True)
+        added = later.data.columns.difference(self.data.columns)
+        data[added] = data[added].bfill()
+        try:
+            together = formulas.design_rows(model, data)
+        except Exception as error:  # the user's own functions may raise anything
+            raise _differs("the data") from error
+
+        levels = [name for name in later.design if self._is_new_level(name)]
+        earlier = self.design.assign(**dict.fromkeys(levels, 0.0))
+        apart = pd.concat([earlier, later.design], ignore_index=True)
+        for name, column in apart.items():
+            if np.any(abs(together[name] - column) > 1e-9 * column.abs().max()):
+                raise _differs(repr(name))
+
+    def _is_new_level(self, name: str) -> bool:
+        """Whether the column is of a factor that was fitted, and so was zero then."""
+        factors = re.sub(r"\[.*?\]", "", name).replace(" ", "").split(":")
+        terms = re.split(r"[~+*:]", self.formula.replace(" ", ""))
+        return "[" in name and name not in self.design and set(factors) <= set(terms)
 
 
-def _term(name: str) -> str:
-    return re.sub(r"\[.*?\]", "", name)
+def _differs(what: str) -> ValueError:
+    return ValueError(
+        f"The formula codes {what} differently in the earlier fit, so the prior would "
+        "not mean the same here. Keep the earlier terms, with their variables in the "
+        "frame. Centre, scale or place knots with fixed numbers, and give a factor the "
+        "same levels in both batches with pandas.Categorical."
+    )

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from boxdiag.core.conjugate import Conjugate
 from boxdiag.evidence.weight import WeightOfEvidence, weigh
 from boxdiag.models.adapter import source_of
 
@@ -43,5 +42,4 @@ def weight_of_evidence(a: Any, b: Any) -> WeightOfEvidence:
     >>> round(bd.weight_of_evidence(two, four).decibans, 1)
     10.5
     """
-    fits = (Conjugate.of(s.regression, s.prior) for s in map(source_of, (a, b)))
-    return weigh(*fits)
+    return weigh(source_of(a).posterior, source_of(b).posterior)

@@ -80,6 +80,8 @@ def design_rows(model: Any, exog: Any, transform: bool = True) -> pd.DataFrame:
         # With the identity for coefficients, the predictions are the rows themselves.
         rows = Results(model, np.eye(len(names))).predict(exog)
         return pd.DataFrame(np.asarray(rows), labels, names)
+    if isinstance(exog, pd.Series) and names.isin(exog.index).all():
+        exog = exog.to_frame().T
     labels = exog.index if isinstance(exog, pd.DataFrame) else None
     if labels is not None and names.is_unique and names.isin(exog.columns).all():
         exog = exog[names]

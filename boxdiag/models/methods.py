@@ -293,16 +293,16 @@ class BoxMethods:
 
     def _conjugate(self, prior: Prior | None = None) -> Conjugate:
         source = self._read()
-        regression = source.regression
-        if (cov_type := getattr(self, "cov_type", "nonrobust")) != "nonrobust":
-            note = (
-                f"The fit has {cov_type} standard errors, but this table concerns "
-                "the classical model, with independent errors of equal variance."
-            )
-            about = replace(regression.about, notes=(*regression.about.notes, note))
-            regression = replace(regression, about=about)
-        rows = rows_for(prior, self.model, regression) or source.prior
-        return Conjugate.of(regression, rows)
+        if rows := rows_for(prior, self.model, source.regression):
+            source = replace(source, prior=rows)
+        if (cov_type := getattr(self, "cov_type", "nonrobust")) == "nonrobust":
+            return source.posterior
+        about = source.regression.about.noting(
+            f"The fit has {cov_type} standard errors, but this table concerns the "
+            "classical model, with independent errors of equal variance."
+        )
+        regression = replace(source.regression, about=about)
+        return replace(source.posterior, regression=regression)
 
     def _timing(self, order_by: Any, groups: Any) -> dict[str, Any]:
         columns = self._read().columns

@@ -33,6 +33,8 @@ class Named:
 
 def _unknown(name: str, columns: list[str]) -> str:
     folded = {column.casefold(): column for column in columns}
+    if constant := folded.get("intercept", folded.get("const")):
+        folded = dict.fromkeys(["intercept", "const"], constant) | folded
     nearest = get_close_matches(name.casefold(), folded, n=1, cutoff=0.4)
     hint = f" Did you mean {folded[nearest[0]]!r}?" if nearest else ""
     return (

@@ -3,14 +3,13 @@
 import copy
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from boxdiag.core import prior as rows
-from boxdiag.core.conjugate import Conjugate
 from boxdiag.core.prior import PriorRows
 from boxdiag.core.regression import Regression
 from boxdiag.core.validation import LARGEST, SMALLEST, number, valid_scale
@@ -20,6 +19,22 @@ from boxdiag.models.named import Named, read_mean, read_normals
 from boxdiag.tables.cells import listing
 
 Normals = Mapping[Any, tuple[float, float]]
+
+
+@dataclass(frozen=True)
+class _Belief:
+    """A prior on the coefficients, with the SDs of `make` times `scale`."""
+
+    label: str
+    make: Callable[[Regression], PriorRows]
+    scale: float = 1.0
+    in_data_units: bool = False  # or else in units of sigma
+    coding: Coding | None = None
+
+
+def _by_name(names: pd.Index, stated: PriorRows) -> _Belief:
+    label = f"normal on {listing(names)}" if len(names) else "flat"
+    return _Belief(label, Named(names, stated), in_data_units=len(names) > 0)
 
 
 class Prior:
@@ -67,17 +82,23 @@ class Prior:
                 "the guess is worth: inf if sigma is known, or 0 if it is only the "
                 "unit of the SDs."
             )
-        self.sigma = self.sigma_df = None
+        self._sigma = self._sigma_df = None
         if sigma is not None:
             remedy = "It is the errors' SD, so give a positive number."
-            self.sigma = number("sigma", sigma, SMALLEST, LARGEST, remedy)
+            self._sigma = number("sigma", sigma, SMALLEST, LARGEST, remedy)
             remedy = "Give a number from 0, for no belief, to inf, for a known sigma."
-            self.sigma_df = number("sigma_df", sigma_df, 0, math.inf, remedy)
+            self._sigma_df = number("sigma_df", sigma_df, 0, math.inf, remedy)
         normals = read_normals("coef", {} if coef is None else coef)
         mean, sd = normals.to_numpy().T
-        self._scale = 1.0
-        self._coding: Coding | None = None
-        self._by_name(normals.index, PriorRows(mean, np.diag(1 / sd), sd))
+        self._belief = _by_name(normals.index, PriorRows(mean, np.diag(1 / sd), sd))
+
+    @property
+    def sigma(self) -> float | None:
+        return self._sigma
+
+    @property
+    def sigma_df(self) -> float | None:
+        return self._sigma_df
 
     @classmethod
     def from_cov(
@@ -125,9 +146,8 @@ class Prior:
                 f"cov must be a finite matrix with a row and a column for each of the "
                 f"{len(names)} means. To make a column's prior flat, leave it out."
             )
-        prior = cls(sigma=sigma, sigma_df=sigma_df)
-        prior._by_name(names, rows.correlated_rows(means, cov))
-        return prior
+        belief = _by_name(names, rows.correlated_rows(means, cov))
+        return cls(sigma=sigma, sigma_df=sigma_df)._with(belief)
 
     @classmethod
     def ridge(
@@ -151,9 +171,8 @@ class Prior:
         """
         remedy = "Give a positive number such as 0.05. For no shrinkage, use no prior."
         gamma = number("gamma", gamma, 1e-200, 1e200, remedy)
-        prior = cls(sigma=sigma, sigma_df=sigma_df)
-        prior._relative(f"ridge, gamma = {gamma:.4g}", rows.ridge_rows, gamma**-0.5)
-        return prior
+        belief = _Belief(f"ridge, gamma = {gamma:.4g}", rows.ridge_rows, gamma**-0.5)
+        return cls(sigma=sigma, sigma_df=sigma_df)._with(belief)
 
     @classmethod
     def g(
@@ -177,9 +196,8 @@ class Prior:
         """
         remedy = "Give a positive number, such as the number of rows."
         g = number("g", g, 1e-200, 1e200, remedy)
-        prior = cls(sigma=sigma, sigma_df=sigma_df)
-        prior._relative(f"Zellner's, g = {g:.4g}", rows.g_rows, g**0.5)
-        return prior
+        belief = _Belief(f"Zellner's, g = {g:.4g}", rows.g_rows, g**0.5)
+        return cls(sigma=sigma, sigma_df=sigma_df)._with(belief)
 
     @classmethod
     def from_results(cls, fit: Any) -> "Prior":
@@ -190,8 +208,9 @@ class Prior:
         Parameters
         ----------
         fit : results of OLS, WLS or bayes_lm
-            Its columns must be in the new model, and mean the same there. Other
-            columns get a flat prior. Robust standard errors are not used.
+            Its response and columns must be in the new model, and mean the same there;
+            to check that, the prior keeps a formula's variables. Other columns get a
+            flat prior. Robust standard errors are not used.
 
         Notes
         -----
@@ -205,17 +224,14 @@ class Prior:
         >>> bd.Prior.from_results(bd.ols("calls ~ year", phones[:12]).fit())
         <Prior: an earlier fit of 12 rows; sigma 0.8061 on 10 df>
         """
-        source = adapter.source_of(fit)
-        regression = source.regression
-        posterior = Conjugate.of(regression, source.prior)
+        posterior = adapter.source_of(fit).posterior
         if posterior.sigma.df:  # with none, the fit still informs the coefficients
-            posterior.require_df(1, "A prior")
+            posterior.require_df(0, "A prior")
         held = posterior.as_prior()
         prior = cls(sigma=held.sigma, sigma_df=held.sigma_df) if held.sigma else cls()
-        label = f"an earlier fit of {regression.nobs:,} rows"
-        prior._relative(label, Named(regression.names, held), 1.0)
-        prior._coding = Coding.of(fit.model, source)
-        return prior
+        label = f"an earlier fit of {posterior.nobs:,} rows"
+        make = Named(posterior.regression.names, held)
+        return prior._with(_Belief(label, make, coding=Coding.of(fit.model)))
 
     @classmethod
     def from_imaginary(
@@ -284,37 +300,32 @@ class Prior:
         >>> bd.Prior({"x": (0, 1)}).scaled(3)
         <Prior: normal on x, with SDs times 3; sigma unstated>
         """
-        prior = copy.copy(self)
-        prior._scale *= valid_scale(scale)
-        prior._label += f", with SDs times {scale:.4g}"
-        return prior
+        belief, scale = self._belief, valid_scale(scale)
+        label = f"{belief.label}, with SDs times {scale:.4g}"
+        return self._with(replace(belief, label=label, scale=belief.scale * scale))
 
     def __str__(self) -> str:
         sigma = "unstated" if self.sigma is None else f"{self.sigma:.4g}"
         if self.sigma_df is not None:
             is_known = math.isinf(self.sigma_df)
             sigma += ", known" if is_known else f" on {self.sigma_df:.10g} df"
-        return f"{self._label}; sigma {sigma}"
+        return f"{self._belief.label}; sigma {sigma}"
 
     def __repr__(self) -> str:
         return f"<Prior: {self}>"
 
-    def _by_name(self, names: pd.Index, stated: PriorRows) -> None:
-        self._label = f"normal on {listing(names)}" if len(names) else "flat"
-        self._rows: Callable[[Regression], PriorRows] = Named(names, stated)
-        self._in_data_units = bool(len(names))
-
-    def _relative(
-        self, label: str, make: Callable[[Regression], PriorRows], scale: float
-    ) -> None:
-        self._label, self._rows, self._scale = label, make, scale
+    def _with(self, belief: _Belief) -> "Prior":
+        prior = copy.copy(self)
+        prior._belief = belief
+        return prior
 
     def _for(self, model: Any, regression: Regression) -> PriorRows:
         """The rows that this prior adds to a regression."""
-        made, unit = self._rows(regression), self.sigma or 0.0
-        if self._coding:
-            self._coding.require_same(model)
-        if self._in_data_units:
+        belief, unit = self._belief, self.sigma or 0.0
+        if belief.coding:
+            belief.coding.require_same(model)
+        made = belief.make(regression).scaled(belief.scale)
+        if belief.in_data_units:
             if not unit:
                 if regression.defect:
                     raise ValueError(
@@ -324,9 +335,7 @@ class Prior:
                 unit = regression.radius / math.sqrt(regression.df_resid)
                 made = replace(made, is_approximate=True)
             made = made.scaled(1 / unit)
-        return replace(
-            made.scaled(self._scale), sigma=unit, sigma_df=self.sigma_df or 0
-        )
+        return replace(made, sigma=unit, sigma_df=self.sigma_df or 0)
 
 
 def rows_for(prior: object, model: Any, regression: Regression) -> PriorRows | None:

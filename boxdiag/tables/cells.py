@@ -47,10 +47,12 @@ def listing(items: Sequence[object] | pd.Index, most: int = 10) -> str:
     return shown + (f" and {len(items) - most:,} more" if len(items) > most else "")
 
 
-def estimates(params: pd.Series, bse: pd.Series, limits: pd.DataFrame) -> pd.DataFrame:
-    """Set posterior means, SDs and 95% limits side by side."""
-    columns = {"coef": params, "sd": bse, "[0.025": limits[0], "0.975]": limits[1]}
-    return pd.DataFrame(columns)
+def estimates(
+    params: pd.Series, bse: pd.Series, limits: pd.DataFrame, alpha: float = 0.05
+) -> pd.DataFrame:
+    """Set posterior means, SDs and 1 - `alpha` limits side by side."""
+    ends = {f"[{alpha / 2:g}": limits[0], f"{1 - alpha / 2:g}]": limits[1]}
+    return pd.DataFrame({"coef": params, "sd": bse} | ends)
 
 
 def estimate_rows(frame: pd.DataFrame) -> list[list[str]]:

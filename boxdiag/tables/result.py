@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import zip_longest
 
 import pandas as pd
@@ -17,6 +17,9 @@ class About:
     subject: dict[str, str]
     size: dict[str, str]
     notes: tuple[str, ...] = ()
+
+    def noting(self, *notes: str) -> "About":
+        return replace(self, notes=(*self.notes, *notes))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
