@@ -41,6 +41,7 @@ def every_set(y, X, eps, kappa, max_bad=None):
             -log_det / 2 - nu / 2 * np.log(ssr),
             mean,
             np.linalg.inv(x.T @ x) * ssr / nu,
+            ssr / nu,
         )
 
     return _mixture(fit, len(y), nu, eps, kappa, max_bad)
@@ -51,7 +52,7 @@ def every_set_with_prior(y, X, eps, kappa, mean, cov, sigma, df):
 
     def fit(weights):
         exact = conjugate(y, X, mean, cov, sigma, df, weights)
-        return exact["log_evidence"], exact["mean"], exact["shape"]
+        return exact["log_evidence"], exact["mean"], exact["shape"], exact["sigma"] ** 2
 
     return _mixture(fit, len(y), len(y) + df, eps, kappa, None)
 
@@ -61,7 +62,7 @@ def _mixture(fit, n, nu, eps, kappa, max_bad):
     sets = (rows for size in sizes for rows in itertools.combinations(range(n), size))
     members = np.array([np.isin(np.arange(n), rows) for rows in sets])
     fits = (fit(np.where(bad, kappa**-2.0, 1)) for bad in members)
-    logs, means, shapes = map(np.array, zip(*fits, strict=True))
+    logs, means, shapes, variances = map(np.array, zip(*fits, strict=True))
     logs += members.sum(axis=1) * np.log(eps * kappa) - logs[0]
     weights = special.softmax(logs)
     mean = weights @ means
@@ -73,6 +74,13 @@ def _mixture(fit, n, nu, eps, kappa, max_bad):
         "sd": np.sqrt(np.diag(cov)),
         "cov": cov,
         "cdf": lambda x: weights @ stats.t.cdf(x, nu, means, scales),
+        # The cdf at x of a new response, whose variance is `ratio` times sigma's.
+        "predict": lambda row, ratio, x: (
+            weights
+            @ stats.t.cdf(
+                x, nu, means @ row, np.sqrt(shapes @ row @ row + ratio * variances)
+            )
+        ),
         "prob_bad": weights @ members,
         "log_bayes_factor": special.logsumexp(logs) - n * np.log1p(eps * kappa),
     }

@@ -17,7 +17,7 @@ ABOVE = {
 @pytest.mark.parametrize("layer", ABOVE)
 def test_imports_run_downwards(layer):
     imported = set()
-    for path in (ROOT / "boxdiag" / layer).glob("*.py"):
+    for path in (ROOT / "boxdiag" / layer).rglob("*.py"):
         for node in ast.walk(ast.parse(path.read_text("utf-8"))):
             if isinstance(node, ast.Import | ast.ImportFrom):
                 names = [getattr(node, "module", ""), *(a.name for a in node.names)]

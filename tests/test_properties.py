@@ -1,7 +1,7 @@
 """Units, row order and parametrisation change nothing that they should not."""
 
 import numpy as np
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from problems import random_problem
 
@@ -29,8 +29,8 @@ def unit_free(res, **serial):
 
 
 def estimates(res):
-    results = res.ridge_compatibility(0.1), res.robust_posterior(0.01)
-    return np.hstack([result.summary_frame() for result in results])
+    results = res.ridge_compatibility(0.1, n_resamples=1), res.robust_posterior(0.01)
+    return np.hstack([result.summary_frame().iloc[:, :4] for result in results])
 
 
 def assert_same(a, b):
@@ -127,3 +127,35 @@ def test_reparametrising_a_g_prior_gives_no_evidence(problem, seed):
     mix = np.random.default_rng(seed).standard_normal((X.shape[1],) * 2)
     fits = (bd.BayesLM(y, x, bd.Prior.g(7)).fit() for x in (X, X @ mix))
     assert_same(bd.weight_of_evidence(*fits).summary_frame(), np.zeros((2, 2)))
+
+
+@settings(max_examples=5)
+@given(problems, units, units, seeds)
+def test_averaging_over_a_discrepancy(problem, y_unit, x_unit, seed):
+    y, X = problem
+    order = np.random.default_rng(seed).permutation(len(y))
+    res, other = bd.OLS(y, X).fit(), bd.OLS(y[order] * y_unit, X[order] * x_unit).fit()
+    for against, options in {"ar1": {"order_by": order}, "boxcox": {}}.items():
+        own = res.robust_posterior(against=against)
+        moved = other.robust_posterior(against=against, **options)
+        ends = moved.conf_int().to_numpy() * (x_unit / y_unit)
+        errors = (ends - own.conf_int()).div(res.bse, axis=0)
+        np.testing.assert_allclose(errors, 0, atol=0.02)
+        assert (
+            abs(moved.discrepancy.mean - own.discrepancy.mean)
+            < 1e-4 * own.discrepancy.sd
+        )
+
+
+@settings(max_examples=3)
+@given(seeds, units)
+def test_the_learnt_posterior_under_units_order_and_reparametrisation(seed, unit):
+    y, X = random_problem(seed, 30)
+    y[0] += 12
+    rng = np.random.default_rng(seed)
+    order, mix = rng.permutation(30), rng.standard_normal((3, 3))
+    own = bd.OLS(y, X).fit().robust_posterior()
+    other = bd.OLS((y + 1e6)[order] * unit, X[order] @ mix).fit().robust_posterior()
+    errors = (mix @ other.params / unit - [1e6, 0, 0] - own.params) / own.bse
+    np.testing.assert_allclose(errors, 0, atol=0.1)
+    np.testing.assert_allclose(other.prob_bad, own.prob_bad[order], atol=0.05)

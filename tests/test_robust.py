@@ -1,7 +1,10 @@
 """The contaminated normal where the sum is exact."""
 
+import pickle
+
 import numpy as np
 import oracles
+import pandas as pd
 import pytest
 from box_1980 import EPS, TABLE_1
 from problems import E, T, bundled, line, random_problem
@@ -53,7 +56,67 @@ def test_two_bad_rows():
     post = line(y=10 + 2 * T + E + 8 * np.isin(T, [4, 9])).robust_posterior(0.01, 5)
     found = [*post.prob_bad[[4, 9]], post.params["t"], post.bse["t"]]
     assert found == pytest.approx([0.977118, 0.980625, 1.923395, 0.099724], abs=5e-7)
-    assert "probably bad: 9 (0.98), 4 (0.98)" in post.summary().notes[0]
+    assert [row[:2] for row in post.summary().tables[-1].cells[1:]] == [
+        ["4", "0.977"],
+        ["9", "0.981"],
+    ]
+    assert (post.n_bad, post.weights[4]) == pytest.approx(
+        (post.prob_bad.sum(), 1 - 0.96 * 0.977118), 1e-5
+    )
+    frame = post.summary_frame()
+    least_squares = np.polyfit(T, 10 + 2 * T + E + 8 * np.isin(T, [4, 9]), 1)[0]
+    assert frame["least_squares"]["t"] == pytest.approx(least_squares)
+    assert frame["moved"]["t"] == pytest.approx(
+        (1.923395 - least_squares) / 0.099724, 1e-3
+    )
+
+
+@pytest.mark.parametrize("rows", [[3], [3, 8]])
+def test_a_fixed_kappa_checks_itself(rows):
+    post = line(y=np.where(np.isin(T, rows), 9999, 10 + 2 * T + E)).robust_posterior(
+        0.01
+    )
+    note = next(note for note in post.summary().notes if "kappa = 5 allows" in note)
+    assert f"row {', '.join(map(str, rows))}. " in note
+    assert "robust_posterior() with no arguments" in note
+    assert "allows" not in bundled("darwin").robust_posterior(0.01).as_text()
+
+
+def test_draws_and_predictions_follow_the_exact_mixture():
+    y, X = random_problem(3, n=10, p=2)
+    y[0] += 6
+    post, new = bd.OLS(y, X).fit().robust_posterior(0.02, 5), np.array([1, 2.0])
+    exact = oracles.every_set(y, X, 0.02, 5)
+    draws = post.sample(50_000).drop(columns="sigma")
+    for chance in (0.025, 0.5, 0.975):
+        below = exact["cdf"](draws.quantile(chance).to_numpy())
+        np.testing.assert_allclose(below, chance, atol=0.008)
+
+    good, either = (
+        post.get_prediction([new], weights=2, row=r) for r in ("good", "any")
+    )
+    assert good.predicted_mean.item() == pytest.approx(new @ exact["mean"])
+    assert good.se_mean.item() == pytest.approx(np.sqrt(new @ exact["cov"] @ new))
+    for ends, kinds in [
+        (good.conf_int()[0], {0: 1}),
+        (good.conf_int(obs=True)[0], {1 / 2: 1}),
+        (either.conf_int(obs=True)[0], {1 / 2: 10 / 11, 25 / 2: 1 / 11}),
+    ]:
+        below = [
+            sum(w * exact["predict"](new, v, x) for v, w in kinds.items()) for x in ends
+        ]
+        np.testing.assert_allclose(below, [0.025, 0.975], atol=0.004)
+
+
+def test_an_unpickled_posterior_predicts_from_a_matrix_only():
+    post = line().robust_posterior(0.01)
+    again = pickle.loads(pickle.dumps(post))
+    pd.testing.assert_frame_equal(
+        again.get_prediction(np.array([[1, 3]])).summary_frame(),
+        post.get_prediction({"t": [3]}).summary_frame(),
+    )
+    with pytest.raises(ValueError, match="design matrix only"):
+        again.get_prediction({"t": [3]})
 
 
 def test_a_wild_value_keeps_its_digits_and_is_pointed_out():

@@ -1,6 +1,7 @@
 """The contaminated normal where it is sampled, against exact answers."""
 
 import json
+from functools import partial
 
 import numpy as np
 import oracles
@@ -9,7 +10,7 @@ from problems import ROOT, bundled, random_problem
 from scipy import stats
 
 import boxdiag as bd
-from boxdiag.estimation import sampler
+from boxdiag.estimation.fixed import importance
 
 # Sums over all 2^n sets of bad rows, by a separate program.
 EXACT = json.loads((ROOT / "tests/data/exact_posteriors.json").read_text())
@@ -158,10 +159,11 @@ def test_too_many_modes_are_refused(split):
 
 
 def test_a_poor_answer_is_not_passed_off_as_good(monkeypatch):
-    monkeypatch.setattr(sampler, "GOOD_ERROR", 1e-9)
-    monkeypatch.setattr(sampler, "_MAX_ROUNDS", 1)
+    strict = partial(importance.MonteCarloError, limits=(1e-9, 1e-9))
+    monkeypatch.setattr(importance, "MonteCarloError", strict)
     with pytest.warns(bd.BoxdiagWarning, match="Monte Carlo error"):
-        bundled("phones").robust_posterior(0.01)
+        post = bundled("phones").robust_posterior(0.01)
+    assert "too large to rely on" in post.summary().notes[-1]
 
 
 def test_the_same_call_gives_the_same_table():

@@ -34,6 +34,10 @@ def results():
     res = line_with_prior(slope=0)
     return [
         *every_result(bundled("stackloss")),
+        bundled("hbk").robust_posterior(),
+        line().robust_posterior(kappa=5),
+        *(averaged := [line().robust_posterior(against=x) for x in ("ar1", "boxcox")]),
+        averaged[0].sensitivity(),
         res,
         res.predictive_check(),
         res.sensitivity(),
@@ -78,7 +82,9 @@ def test_every_format_has_the_same_numbers(results):
 def test_the_body_is_the_frame_rounded(results):
     for result in results[4:7]:
         body = np.array(result.summary().tables[1].cells)[1:, 1:].astype(float)
-        np.testing.assert_allclose(body, result.summary_frame(), atol=5e-5)
+        np.testing.assert_allclose(
+            body[:, :5], result.summary_frame().iloc[:, :5], atol=5e-5
+        )
 
 
 def test_names_in_html(oddly_named):

@@ -36,4 +36,5 @@ def norms(matrix: Array) -> Array:
 def log_sum_exp(logs: Array) -> Array:
     """Sum along the last axis, in logs. SciPy's is several times slower."""
     peak = logs.max(axis=-1, keepdims=True)
-    return peak[..., 0] + np.log(np.exp(logs - peak).sum(axis=-1))
+    ratios = np.exp(np.maximum(logs - peak, -100))  # underflow is slow
+    return peak[..., 0] + np.log(ratios.sum(axis=-1))

@@ -46,6 +46,8 @@ class Conjugate(Coefficients):
         others contrast them.
     gaps : array
         Those contrasts. Under the model they are like so many more errors.
+    origin : (p,) array
+        The prior mean; zero where there is none.
     radius : float
     data_ssr : float
         Box's S, the least-squares sum of squares.
@@ -55,13 +57,14 @@ class Conjugate(Coefficients):
     prior: PriorRows
     rotation: Array
     gaps: Array
+    origin: Array
     radius: float
     data_ssr: float
 
     @classmethod
     def of(cls, regression: Regression, prior: PriorRows | None = None) -> "Conjugate":
         prior = prior or PriorRows.flat(len(regression.names))
-        combined, rotation, gaps = _combine(regression, prior)
+        combined, rotation, gaps, origin = _combine(regression, prior)
         own = 0.0 if regression.is_exact else regression.radius
         guess = prior.sigma if prior.sigma_df else 0.0
         radius = float(norms(np.r_[own, guess, gaps])) or 1.0
@@ -71,6 +74,7 @@ class Conjugate(Coefficients):
             prior=prior,
             rotation=rotation,
             gaps=gaps / radius,
+            origin=origin,
             radius=radius,
             data_ssr=(own / radius) ** 2,
         )
@@ -124,6 +128,11 @@ class Conjugate(Coefficients):
         pulled = fit.basis @ (self._of_data @ self.gaps)
         return fit.direction * np.sqrt(self.data_ssr) + pulled
 
+    def from_origin(self, response: Array | float) -> Array:
+        """A raw response less its prior mean, whitened and in the data's units."""
+        fit = self.regression
+        return response * fit.root_weights - fit.basis @ (fit.coordinates @ self.origin)
+
     def prior_ssr(self, shifts: Array) -> Array:
         """The prior's rows' sum of squares, after each shift from the mean."""
         resid = self.prior_resid - shifts @ self.prior_basis.T
@@ -141,6 +150,12 @@ class Conjugate(Coefficients):
         alone[alone] = norms(fit.basis[alone] @ self._checked.proper) < 1e-7
         lent = fit.basis @ self._of_data
         return np.where(alone, 0, own + np.vecdot(lent, lent))
+
+    @cached_property
+    def loadings(self) -> Array:
+        """Takes a shift to the identified coefficients, in their `param_units`."""
+        to_params = self.to_params[~self.redundant]
+        return to_params / norms(to_params)[:, None]
 
     @cached_property
     def param_units(self) -> Array:
@@ -234,11 +249,13 @@ class Conjugate(Coefficients):
         )
 
 
-def _combine(fit: Regression, prior: PriorRows) -> tuple[Coefficients, Array, Array]:
-    """Return the joint fit, the rotation, and the gaps in the data's units."""
+def _combine(
+    fit: Regression, prior: PriorRows
+) -> tuple[Coefficients, Array, Array, Array]:
+    """Return the joint fit, the rotation, the gaps in the data's units, the origin."""
     if not len(prior.root):
         own = fit.params, fit.to_params, fit.coordinates, fit.redundant, fit.noise
-        return Coefficients(*own), np.eye(fit.rank), np.empty(0)
+        return Coefficients(*own), np.eye(fit.rank), np.empty(0), prior.mean
 
     stack = np.vstack([fit.coordinates, prior.root])
     noise = fit.noise + 1e-13 * norms(prior.root.T)
@@ -271,4 +288,4 @@ def _combine(fit: Regression, prior: PriorRows) -> tuple[Coefficients, Array, Ar
         gaps[:] = 0  # or rounding error would pass for sigma
     params = mean + to_params @ shift
     combined = Coefficients(params, to_params, coordinates, redundant, noise)
-    return combined, rotation, gaps
+    return combined, rotation, gaps, mean

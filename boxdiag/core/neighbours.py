@@ -7,6 +7,16 @@ import numpy as np
 import pandas as pd
 
 from boxdiag.core.arrays import Array
+from boxdiag.core.validation import NotApplicable
+
+_CLOCK_NOTES = {
+    "rows": ("Row order was used as time order; pass order_by= if it is not.",),
+    "order": (
+        "order_by set the order, whatever the spacing. For a long step to count as a "
+        "gap, give whole numbers or periods.",
+    ),
+    "steps": (),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,17 +27,34 @@ class Neighbours:
     ----------
     order : (n,) integer array
         Positions among the rows that count, by group and then by time.
-    linked : (n - 1,) boolean array
-        Whether each row in `order` and the next are neighbours.
+    lags : (n - 1,) integer array
+        The steps from each row in `order` to the next; zero between groups.
     n_groups : int
     clock : {"rows", "steps", "order"}
         Whether time is the order of the rows, is counted in steps, or only sorts.
     """
 
     order: Array
-    linked: Array
+    lags: Array
     n_groups: int
     clock: str
+
+    @property
+    def linked(self) -> Array:
+        """Whether each row in `order` and the next are neighbours."""
+        return self.lags == 1
+
+    @property
+    def clock_notes(self) -> tuple[str, ...]:
+        """Say how time was read, where the user might expect otherwise."""
+        return _CLOCK_NOTES[self.clock]
+
+    def require_pairs(self) -> None:
+        if not self.linked.any():
+            raise NotApplicable(
+                "No two rows are neighbours, so there is no serial correlation to "
+                "measure. Check order_by= and groups=."
+            )
 
     @property
     def pairs(self) -> tuple[Array, Array]:
@@ -78,16 +105,16 @@ def find_neighbours(
         )
     rows = rows[~tied]
 
-    linked = np.diff(group[rows]) == 0
-    if order_by is not None and clock == "steps" and linked.any():
-        steps = np.diff(order_by.iloc[rows].astype("int64"))
-        values, counts = np.unique(steps[linked], return_counts=True)
-        linked &= steps <= values[counts.argmax()]
-    linked &= used[rows[1:]]
+    steps = (np.diff(group[rows]) == 0).astype(np.int64)
+    if order_by is not None and clock == "steps" and steps.any():
+        apart = np.diff(order_by.iloc[rows].astype("int64"))
+        values, counts = np.unique(apart[steps > 0], return_counts=True)
+        steps *= -(-apart // values[counts.argmax()])  # a part of a step counts as one
     counted = used[rows]
+    lags = np.diff(np.r_[0, np.cumsum(steps)][counted])
     return Neighbours(
         order=(np.cumsum(used) - 1)[rows[counted]],
-        linked=np.r_[linked, False][counted][:-1],
+        lags=np.where(np.diff(group[rows[counted]]) == 0, lags, 0),
         n_groups=len(pd.unique(group[used])),
         clock=clock,
     )

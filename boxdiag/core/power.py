@@ -1,76 +1,69 @@
-"""The posterior of the Box-Cox power, proportional to S(lambda)^(-nu / 2)."""
+"""The Box-Cox family of powers of the response."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
 
 import numpy as np
-from scipy import integrate, interpolate, optimize, special
+from scipy import special
 
 from boxdiag.core.arrays import Array
+from boxdiag.core.quadrature import Parameter, posterior_of
 from boxdiag.core.regression import Regression
+from boxdiag.core.validation import LARGEST, NotApplicable, number
 
 _MAX_EXPONENT = 300  # of e, in y^lambda; its square must not overflow
-_NEGLIGIBLE = 30  # fall in the log density at which a tail is cut off
 
 
-@dataclass(frozen=True, eq=False)
-class PowerPosterior:
-    """The posterior on a fine grid of powers."""
+class Powers:
+    """Powers of the shifted response over its geometric mean: there is no Jacobian."""
 
-    mode: float
-    sd: float
-    grid: Array
-    cdf: Array
+    def __init__(self, regression: Regression, shift: object) -> None:
+        self.shift = number("shift", shift, -LARGEST, LARGEST, "Give a finite number.")
+        self.response = response = regression.response + self.shift
+        if np.isin(response, [response.min(), response.max()]).all():
+            raise NotApplicable(
+                "The response takes only two values, so every power gives the same "
+                "fit. Consider a model for binary data."
+            )
+        if count := np.count_nonzero(response <= 0):
+            raise NotApplicable(
+                f"A power needs a positive response, and {count} of {len(response)} "
+                "values are zero or negative. Give score_test or robust_posterior a "
+                f"shift= above {0.0 - regression.response.min():g}."
+            )
+        if not regression.has_constant:
+            raise NotApplicable(
+                "A power of the response needs a constant term. Add an intercept."
+            )
+        logs, self._counted = np.log(response), regression.leverage < 1
+        centre, others = logs.mean(), logs[self._counted]
+        if len(others) and not others.min() < centre < others.max():
+            # Rows that decide their own fit have dragged that mean beyond all the
+            # others, which would make the posterior improper. So leave them out of it.
+            centre = others.mean()
+        self.geometric_mean = float(np.exp(centre))
+        self._logs, self._regression = logs - centre, regression
 
-    def quantile(self, chance: float) -> float:
-        return float(np.interp(chance, self.cdf, self.grid))
+    def at(self, power: float, skip: Array | None = None) -> Array:
+        """(y^power - 1) / power, and zero in the rows to `skip`."""
+        logs = self._logs if skip is None else np.where(skip, 0, self._logs)
+        return logs * special.exprel(np.minimum(power * logs, _MAX_EXPONENT))
 
+    def posterior(
+        self, log_density: Callable[[float], float] | None = None, step: float = 0.2
+    ) -> Parameter:
+        """Under a flat prior on the power; by default, on the coefficients too."""
+        density = log_density or self._log_density
+        # Measured in this unit, the power is near 1 whatever the response's range.
+        logs = self._logs[self._counted] if self._counted.any() else self._logs
+        unit, reach = 1 / np.abs(logs).max(), np.arcsinh(_MAX_EXPONENT)
+        scan = np.sinh(np.linspace(-reach, reach, 33))
+        scaled = posterior_of(lambda x: density(unit * x), scan, step)
+        return scaled.mapped(lambda x: unit * x)
 
-def power_posterior(regression: Regression, response: Array) -> PowerPosterior:
-    """Find the posterior by quadrature, under a flat prior on the power."""
-    logs = np.log(response)
-    logs -= logs.mean()  # a geometric mean of 1 removes the Jacobian
-    counted = regression.leverage < 1
-    if not logs[counted].min() < 0 < logs[counted].max():
-        # Rows that decide their own fit have dragged that mean beyond all the others,
-        # which would make the posterior improper. So leave them out of it.
-        logs -= logs[counted].mean()
-    logs[~counted] = 0  # they leave no residual but rounding error
-    # Measured in this unit, the power is near 1 whatever the response's range.
-    unit = 1 / np.abs(logs).max()
-    logs *= unit
-    root_weights = regression.root_weights / regression.root_weights.max()
-
-    def log_density(power: float) -> float:
-        z = logs * special.exprel(power * logs) * root_weights
-        resid = regression.residuals_of(z)
-        return -regression.df_resid / 2 * np.log(resid @ resid + 1e-30 * (z @ z))
-
-    reach = np.arcsinh(_MAX_EXPONENT)
-    scan = np.sinh(np.linspace(-reach, reach, 33))
-    best = np.clip(np.argmax([log_density(x) for x in scan]), 1, len(scan) - 2)
-    top = optimize.minimize_scalar(
-        lambda x: -log_density(x),
-        bounds=(scan[best - 1], scan[best + 1]),
-        method="bounded",
-        options={"xatol": 1e-10},
-    )
-    mode, peak = top.x, -top.fun
-
-    width = 1.0
-    while width > 1e-9 and peak - log_density(mode + width) > 1:
-        width /= 2
-    # Steps that grow with distance from the mode follow light and heavy tails alike.
-    heights = {0.0: 0.0}
-    for step in (-0.2, 0.2):
-        x = 0.0
-        while heights[x] > -_NEGLIGIBLE and width * np.sinh(abs(x)) < _MAX_EXPONENT:
-            x += step
-            power = np.clip(mode + width * np.sinh(x), -_MAX_EXPONENT, _MAX_EXPONENT)
-            heights[x] = log_density(power) - peak
-    knots, values = zip(*sorted(heights.items()), strict=True)
-    fine = np.linspace(knots[0], knots[-1], 2001)
-    density = np.exp(interpolate.CubicSpline(knots, values)(fine)) * np.cosh(fine)
-    grid = unit * (mode + width * np.sinh(fine))
-    cdf = integrate.cumulative_trapezoid(density, initial=0)
-    sd = np.sqrt(np.cov(grid, aweights=density, ddof=0))
-    return PowerPosterior(float(unit * mode), float(sd), grid, cdf / cdf[-1])
+    def _log_density(self, power: float) -> float:
+        """In proportion to S(lambda)^(-nu / 2)."""
+        fit = self._regression
+        # Rows that decide their own fit leave no residual but rounding error.
+        z = self.at(power, ~self._counted) * (fit.root_weights / fit.root_weights.max())
+        resid = fit.residuals_of(z)
+        return -fit.df_resid / 2 * np.log(resid @ resid + 1e-30 * (z @ z))

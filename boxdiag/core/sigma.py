@@ -51,10 +51,11 @@ class Sigma:
         bias = 0 if self.is_known else np.log(half) - special.digamma(half)
         return float(np.log(self.estimate(ssr)) + bias)
 
-    def quantile(self, ssr: float, chance: float) -> float:
+    def quantile(self, ssr: Array | float, chance: Array | float) -> Array:
         """A posterior quantile of the variance."""
         ratio = 1 if self.is_known else stats.chi2.isf(chance, self.df) / self.df
-        return float(self.estimate(ssr) / ratio) if ratio > 1e-200 else math.inf
+        with np.errstate(divide="ignore", over="ignore"):  # on a tiny df
+            return self.estimate(ssr) / ratio
 
     def draw(self, ssr: Array, rng: np.random.Generator) -> Array:
         """One variance from the posterior for each sum of squares."""
@@ -79,7 +80,7 @@ class Sigma:
             return -ratio / 2
         return -self.df / 2 * np.log1p(ratio / self.prior_df)
 
-    def log_density(self, ssr: float) -> float:
+    def log_density(self, ssr: Array | float) -> Array:
         """The predictive density of `data_df` errors with this sum of squares.
 
         Under a flat prior it has an arbitrary factor, which is the same for all data.
@@ -92,7 +93,7 @@ class Sigma:
             if self.prior_df:
                 constant -= special.betaln(self.prior_df / 2, half)
                 constant -= half * np.log(self.prior_df * self.guess)
-        return float(constant + self.log_kernel(ssr))
+        return constant + self.log_kernel(ssr)
 
 
 def f_distribution(df_num: float, df_denom: float) -> stats.rv_continuous:

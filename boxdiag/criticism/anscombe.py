@@ -67,7 +67,7 @@ def kurtosis(regression: Regression) -> Check:
     return Check(
         lambda directions: regression.nobs * _moment(directions, 4),
         "The residuals' tails are not normal. If they are heavy (kurtosis above 3), "
-        "try robust_posterior(eps=0.01); if light, look for a missing factor.",
+        "try robust_posterior(); if light, look for a missing factor.",
     )
 
 

@@ -7,10 +7,10 @@ import pandas as pd
 
 from boxdiag.core.arrays import Array
 from boxdiag.core.conjugate import Conjugate
-from boxdiag.core.power import PowerPosterior, power_posterior
+from boxdiag.core.power import Powers
+from boxdiag.core.quadrature import Parameter
 from boxdiag.core.regression import Regression
 from boxdiag.core.sphere import Simulation
-from boxdiag.core.validation import LARGEST, NotApplicable, interval_tails, number
 from boxdiag.criticism.check import Check, ScoreTest
 from boxdiag.tables.cells import chance, estimate_rows, figure
 from boxdiag.tables.summary import Summary
@@ -47,12 +47,11 @@ class BoxCoxTest(ScoreTest):
     lmbda_sd: float
     convenient_power: float
     shift: float
-    _posterior: PowerPosterior
+    _posterior: Parameter
 
     def conf_int(self, alpha: float = 0.05) -> tuple[float, float]:
         """The equal-tailed 1 - `alpha` posterior interval for the power."""
-        lower, upper = map(self._posterior.quantile, interval_tails(alpha))
-        return lower, upper
+        return self._posterior.conf_int(alpha)
 
     def summary_frame(self) -> pd.DataFrame:
         lower, upper = self.conf_int()
@@ -93,7 +92,7 @@ class BoxCoxTest(ScoreTest):
         return (
             f"{nearest}, but the data want a power near {self.lmbda:.3g}. Run "
             'score_test("outlier") to see whether one row is the cause; if not, '
-            "refit with that power."
+            'refit with that power, or use robust_posterior(against="boxcox").'
         )
 
 
@@ -102,22 +101,8 @@ class _ConstructedVariable:
 
     def __init__(self, regression: Regression, shift: float) -> None:
         regression.require_df(2, "The transformation check")
-        response = regression.response + shift
-        if np.isin(response, [response.min(), response.max()]).all():
-            raise NotApplicable(
-                "The response takes only two values, so every power gives the same "
-                "fit. Consider a model for binary data."
-            )
-        if count := np.count_nonzero(response <= 0):
-            raise NotApplicable(
-                f"A power needs a positive response, and {count} of {len(response)} "
-                'values are zero or negative. Call score_test("boxcox", shift=...) '
-                f"with a shift above {0.0 - regression.response.min():g}."
-            )
-        if not regression.has_constant:
-            raise NotApplicable(
-                "The transformation check needs a constant term. Add an intercept."
-            )
+        self.powers = Powers(regression, shift)
+        response = self.powers.response
         unit = np.exp(np.log(response).mean())
         self.regression = regression
         self.response = response / unit
@@ -158,13 +143,12 @@ def score_test(
     fit: Conjugate, alternative: str, simulation: Simulation, shift: float = 0.0
 ) -> BoxCoxTest:
     """Test the power 1 against its neighbours, and estimate the power."""
-    shift = number("shift", shift, -LARGEST, LARGEST, "Give a finite number.")
     regression = fit.regression
     variable = _ConstructedVariable(regression, shift)
     # The t table will not do: this t's variance tends to 3 as the signal fades.
     (reference,) = simulation.run(regression, [variable.t])
     pvalue, is_bound = reference.pvalue(alternative)
-    posterior = power_posterior(regression, variable.response)
+    posterior = variable.powers.posterior()
     return BoxCoxTest(
         _about=regression.about,
         method=simulation.method,
@@ -173,9 +157,9 @@ def score_test(
         pvalue=pvalue,
         alternative=alternative,
         _is_bound=is_bound,
-        lmbda=posterior.mode,
+        lmbda=posterior.peak,
         lmbda_sd=posterior.sd,
-        convenient_power=min(_CONVENIENT, key=lambda x: abs(x - posterior.mode)),
-        shift=shift,
+        convenient_power=min(_CONVENIENT, key=lambda x: abs(x - posterior.peak)),
+        shift=variable.powers.shift,
         _posterior=posterior,
     )

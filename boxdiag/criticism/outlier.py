@@ -82,7 +82,7 @@ class OutlierTest(ScoreTest):
         )
         notes = [
             f"{self._verdict('the assumption of no bad rows')} {advice} "
-            "robust_posterior(eps=0.01).",
+            "robust_posterior().",
             "P(the one) is a row's chance of being the bad one, if exactly one is. "
             f"These are the {len(worst)} likeliest; .observations has every row.",
         ]
@@ -128,7 +128,7 @@ def check(regression: Regression) -> Check:
     return Check(
         partial(_log_bayes_factor, regression, DEFAULT_KAPPA),
         'A row may be bad: score_test("outlier") names it, and '
-        "robust_posterior(eps=0.01) allows for it.",
+        "robust_posterior() allows for it.",
         alternative="greater",
     )
 

@@ -105,7 +105,7 @@ class PredictiveCheck(Result):
                 notes.append("An estimate is n/a where the data alone do not fix it.")
         if self.pvalue > LEVEL:
             notes[0] += (
-                " A check can miss a fault that matters: robust_posterior(eps=0.01) "
+                " A check can miss a fault that matters: robust_posterior() "
                 "shows what bad rows would change."
             )
         return self._summary("Predictive Check", headline, bodies, notes)

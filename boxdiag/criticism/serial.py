@@ -63,7 +63,7 @@ class SerialTest(ScoreTest):
         ]
         advice = (
             "Classical standard errors may mislead. Look for a missing trend or lag; "
-            'failing that, use fit(cov_type="HAC"), or "cluster" in a panel.'
+            'failing that, estimate with robust_posterior(against="ar1").'
             if self.pvalue <= LEVEL
             else "predictive_check() looks in other directions."
         )
@@ -81,11 +81,7 @@ def _form(
 ) -> QuadraticForm:
     """A form in each run of neighbours, which `transform` diagonalises."""
     regression.require_df(2, "The serial check")
-    if not neighbours.linked.any():
-        raise NotApplicable(
-            "No two rows are neighbours, so there is no serial correlation to "
-            "measure. Check order_by= and groups=."
-        )
+    neighbours.require_pairs()
     eigenvalues, basis = np.empty(regression.nobs), np.empty_like(regression.basis)
     for runs in neighbours.runs():
         eigenvalues[runs] = eigenvalues_of(runs.shape[1])
@@ -114,14 +110,7 @@ _durbin_watson_form = partial(
 
 def _pairing(neighbours: Neighbours) -> tuple[str, ...]:
     """Say how the rows were paired, where the user might expect otherwise."""
-    notes = []
-    if neighbours.clock == "rows":
-        notes.append("Row order was used as time order; pass order_by= if it is not.")
-    if neighbours.clock == "order":
-        notes.append(
-            "order_by set the order, whatever the spacing. For a long step to break "
-            "a pair, give whole numbers or periods."
-        )
+    notes = [*neighbours.clock_notes]
     possible = len(neighbours.order) - neighbours.n_groups
     if broken := possible - np.count_nonzero(neighbours.linked):
         step = (

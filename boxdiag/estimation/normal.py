@@ -82,7 +82,8 @@ class NormalPosterior(Result):
         fit, size, random = self._fit, whole_number("size", size, 1), generator(rng)
         sigmas = np.sqrt(fit.sigma.draw(np.full(size, fit.ssr), random))
         shifts = random.standard_normal((size, fit.rank)) * sigmas[:, None]
-        return draws_frame(fit, shifts, sigmas)
+        draws = self.params.to_numpy() + shifts @ (fit.radius * fit.to_params.T)
+        return draws_frame(fit, draws, fit.radius * sigmas)
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """The prior and the posterior of each coefficient; NaN for a flat prior."""
@@ -122,10 +123,9 @@ class NormalPosterior(Result):
         return self._summary("Bayesian Regression Results", headline, [body], notes)
 
 
-def draws_frame(fit: Conjugate, shifts: Array, sigmas: Array) -> pd.DataFrame:
-    """Take draws of shifts from the fit, and of sigma, to the data's units."""
+def draws_frame(fit: Conjugate, draws: Array, sigmas: Array) -> pd.DataFrame:
+    """Label draws of the coefficients and of sigma."""
     names = fit.regression.names
-    draws = fit.by_name(fit.params).values + shifts @ (fit.radius * fit.to_params.T)
     frame = pd.DataFrame(draws, columns=names.copy())
-    frame["sigma_" if "sigma" in names else "sigma"] = fit.radius * sigmas
+    frame["sigma_" if "sigma" in names else "sigma"] = sigmas
     return frame

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,14 @@ from scipy import stats
 from boxdiag.core.arrays import Array, norms
 from boxdiag.core.conjugate import Conjugate
 from boxdiag.core.validation import interval_tails
+
+
+class RowReader(Protocol):
+    """Turns the user's new data into rows of the design, each with a weight."""
+
+    def weighted(
+        self, exog: Any, transform: bool, weights: Any
+    ) -> tuple[pd.DataFrame, Array]: ...
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -84,11 +84,7 @@ class PriorSensitivity(Sweep):
 
     def _finding(self) -> str:
         *widths, _, _ = self.extremes["greatest"] - self.extremes["least"]
-        moves = widths / self.bse.max(axis=1)
-        finding = (
-            f"Over this range the estimate that moves most is {moves.idxmax()}, by "
-            f"{moves.max():.2f} times its largest SD."
-        )
+        finding = self._largest_move("this range", widths)
         if self.pvalue.isna().any():
             return f"{finding} With no estimate of sigma, there is no prior check."
         if not len(alarms := self.pvalue.index[self.pvalue <= LEVEL]):

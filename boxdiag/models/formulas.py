@@ -80,11 +80,21 @@ def design_rows(model: Any, exog: Any, transform: bool = True) -> pd.DataFrame:
         # With the identity for coefficients, the predictions are the rows themselves.
         rows = Results(model, np.eye(len(names))).predict(exog)
         return pd.DataFrame(np.asarray(rows), labels, names)
+    return matrix_rows(names, exog, needs_names=False)
+
+
+def matrix_rows(names: pd.Index, exog: Any, needs_names: bool) -> pd.DataFrame:
+    """Read rows that are already the design's, by name if they have its names."""
     if isinstance(exog, pd.Series) and names.isin(exog.index).all():
         exog = exog.to_frame().T
     labels = exog.index if isinstance(exog, pd.DataFrame) else None
     if labels is not None and names.is_unique and names.isin(exog.columns).all():
         exog = exog[names]
+    elif needs_names and isinstance(exog, pd.DataFrame | dict):
+        raise ValueError(
+            "This result was unpickled, so it has no formula and predicts from a "
+            "design matrix only. Pass an array, or a frame with the names of params."
+        )
     rows = np.array(exog, dtype=float, ndmin=2)
     rows = rows.T if len(names) == 1 and np.ndim(exog) == 1 else rows
     if rows.shape[1:] != (len(names),):

@@ -10,8 +10,12 @@ from boxdiag.core.validation import Seed, one_of
 from boxdiag.criticism import boxcox, outlier, predictive, ridge, serial
 from boxdiag.criticism.check import ScoreTest
 from boxdiag.criticism.selection import Selection
-from boxdiag.estimation import contaminated
+from boxdiag.estimation.averaged import AveragedPosterior, Family, average
+from boxdiag.estimation.bad_rows import RobustPosterior
+from boxdiag.estimation.families import Autoregression, Transformation
+from boxdiag.estimation.robust import robust_posterior
 from boxdiag.models.adapter import Source, least_squares_results
+from boxdiag.models.new_rows import NewRows
 from boxdiag.models.prior import Prior, rows_for
 
 # Each test, with the options that it takes.
@@ -20,6 +24,21 @@ _SCORE_TESTS: dict[str, tuple[Callable[..., ScoreTest], list[str]]] = {
     "ar1": (serial.score_test, ["order_by", "groups"]),
     "outlier": (outlier.score_test, ["kappa"]),
 }
+_FAMILIES: dict[str, tuple[Callable[..., Family], list[str]]] = {
+    "boxcox": (Transformation, ["shift"]),
+    "ar1": (Autoregression, ["order_by", "groups"]),
+}
+
+
+def _options(every: dict[str, Any], takes: list[str], subject: str) -> dict[str, Any]:
+    """Those that the user gave, if they all apply."""
+    given = {name: value for name, value in every.items() if value is not None}
+    if stray := [name for name in given if name not in takes]:
+        raise ValueError(
+            f"{stray[0]} does not apply to {subject}, which takes "
+            f"{' and '.join(takes)}. Leave it out."
+        )
+    return given
 
 
 class BoxMethods:
@@ -173,12 +192,7 @@ class BoxMethods:
         test, takes = _SCORE_TESTS[one_of("test", kind, _SCORE_TESTS)]
         one_of("alternative", alternative, ALTERNATIVES)
         every = {"shift": shift, "kappa": kappa} | self._timing(order_by, groups)
-        options = {name: value for name, value in every.items() if value is not None}
-        if stray := [name for name in options if name not in takes]:
-            raise ValueError(
-                f"{stray[0]} does not apply to the {kind!r} test, which takes "
-                f"{' and '.join(takes)}. Leave it out."
-            )
+        options = _options(every, takes, f"the {kind!r} test")
         simulation = Simulation.of(n_resamples, rng)
         return test(self._conjugate(), alternative, simulation, **options)
 
@@ -237,53 +251,78 @@ class BoxMethods:
         *,
         contamination: float | None = None,
         max_bad: int | None = None,
+        against: str = "outlier",
+        order_by: Any = None,
+        groups: Any = None,
+        shift: float | None = None,
         rng: Seed = None,
-    ) -> contaminated.RobustPosterior:
-        """Estimate the coefficients, allowing that any row may be bad.
+    ) -> RobustPosterior | AveragedPosterior:
+        """Estimate the coefficients, allowing for bad rows or another discrepancy.
+
+        With no arguments, the share, size and kind of the bad rows are all learnt
+        from the data.
 
         Parameters
         ----------
-        eps : float
+        eps : float, optional
             Box's alpha / ((1 - alpha) kappa), where alpha is the chance that a row
             is bad. 0.01 with kappa = 5 means about one row in twenty.
         kappa : float, optional
-            A bad row's SD over a good row's; 5 by default.
+            A bad row's SD over a good row's. With `eps`, it is 5 by default. Given
+            alone, it leaves only the share to be learnt.
         contamination : float, optional
             alpha itself, in place of `eps`; at most one half.
         max_bad : int, optional
-            Sum exactly over sets of at most this many bad rows, as Box did. By
-            default all sets count: summed where that is quick, and sampled elsewhere.
+            With `eps`, sum exactly over sets of at most this many bad rows, as Box
+            did. By default all sets count: summed where that is quick, else sampled.
+        against : {"outlier", "ar1", "boxcox"}
+            Bad rows, serial correlation phi, or a power lambda of the response.
+        order_by, groups, shift : optional
+            For "ar1" and "boxcox", as in `score_test`.
         rng : int or numpy.random.Generator, optional
             By default the same call gives the same table.
 
         Returns
         -------
-        RobustPosterior
-            With `params`, `bse`, `conf_int()`, `prob_bad`, `mcse` and
-            `sensitivity()`.
+        RobustPosterior or AveragedPosterior
+            Each has `params`, `bse`, `conf_int()` and `sensitivity()`. The first has
+            `prob_bad`, `sample()` and `get_prediction()`; the second, `discrepancy`.
 
         Notes
         -----
-        The priors on the coefficients and log sigma are flat. With W = 1 / kappa^2
-        on a set of b bad rows and 1 elsewhere, the set has weight::
+        The posterior is averaged over the discrepancy (Box's 5.1). The priors on the
+        coefficients and log sigma are flat, unless the fit is Bayesian and has its
+        own. With W the errors' precision under a discrepancy, its likelihood is::
 
-            eps^b |X'WX|^(-1/2) S_W^(-nu / 2)
-
-        and gives a t distribution about its weighted least-squares fit. The
-        posterior is the mixture of these. A Bayesian fit keeps its prior instead, as
-        extra rows that cannot be bad.
+            |W|^(1/2) |X'WX|^(-1/2) S_W^(-nu / 2)
 
         Examples
         --------
         >>> import boxdiag as bd
+        >>> res = bd.ols("calls ~ year", bd.datasets.load("phones")).fit()
+        >>> post = res.robust_posterior()
+        >>> print(round(post.params["year"], 1), (post.prob_bad > 0.9).sum())
+        1.1 7
         >>> res = bd.ols("diff ~ 1", bd.datasets.load("darwin")).fit()
         >>> post = res.robust_posterior(eps=0.01, kappa=5)
         >>> print(post.params.round(2).item(), post.prob_bad.round(2).max())
         24.67 0.43
         """
-        return contaminated.robust_posterior(
-            self._conjugate(), eps, kappa, contamination, max_bad, rng
-        )
+        of_rows = {
+            "eps": eps,
+            "kappa": kappa,
+            "contamination": contamination,
+            "max_bad": max_bad,
+        }
+        every = of_rows | {"shift": shift} | self._timing(order_by, groups)
+        fit = self._conjugate()
+        if one_of("discrepancy", against, ["outlier", *_FAMILIES]) == "outlier":
+            options = _options(every, list(of_rows), "against='outlier'")
+            return robust_posterior(fit, NewRows(self.model, fit), rng, **options)
+        family, takes = _FAMILIES[against]
+        options = _options(every, takes, f"against={against!r}")
+        fit.require_df(3, "The robust posterior's SD")
+        return average(family(fit, **options))
 
     def _read(self) -> Source:
         if self._source is None:

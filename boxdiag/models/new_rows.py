@@ -20,6 +20,9 @@ class NewRows:
     model: Any
     fit: Conjugate
 
+    def __reduce__(self) -> tuple[type, tuple[None, Conjugate]]:
+        return NewRows, (None, self.fit)  # a formula does not pickle
+
     def design(self, exog: Any, transform: bool) -> pd.DataFrame:
         """With no `exog`, the rows that were fitted."""
         regression = self.fit.regression
@@ -27,7 +30,10 @@ class NewRows:
             whitened = regression.basis @ regression.coordinates
             rows = whitened / regression.root_weights[:, None]
             return pd.DataFrame(rows, regression.labels.copy())
-        rows = formulas.design_rows(self.model, exog, transform)
+        if self.model is None:
+            rows = formulas.matrix_rows(regression.names, exog, needs_names=transform)
+        else:
+            rows = formulas.design_rows(self.model, exog, transform)
         if len(unknown := rows.index[~self.fit.determines(rows.to_numpy())]):
             raise ValueError(
                 f"Neither the data nor a prior determine the mean at row "

@@ -57,10 +57,12 @@ def estimates(
 
 def estimate_rows(frame: pd.DataFrame) -> list[list[str]]:
     """Print a frame of `estimates`, each row finely enough for its own SD."""
+    # Where the SD is infinite, the interval shows what precision is worth printing.
+    sds = frame["sd"].mask(
+        frame["sd"] == math.inf, (frame.iloc[:, 3] - frame.iloc[:, 2]) / 4
+    )
     rows = [
         [str(name), *(figure(value, sd) for value in values)]
-        for name, sd, values in zip(
-            frame.index, frame["sd"], frame.to_numpy(), strict=True
-        )
+        for name, sd, values in zip(frame.index, sds, frame.to_numpy(), strict=True)
     ]
     return [["", *frame.columns], *rows]

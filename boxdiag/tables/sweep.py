@@ -25,6 +25,14 @@ class Sweep(Result):
         frame = pd.concat({"coef": self.params, "sd": self.bse}, axis=1)
         return frame.swaplevel(axis=1).sort_index(axis=1)
 
+    def _largest_move(self, over: str, widths: Sequence[float] | None = None) -> str:
+        ranges = self.params.max(axis=1) - self.params.min(axis=1)
+        moves = (ranges if widths is None else widths) / self.bse.max(axis=1)
+        return (
+            f"Over {over} the estimate that moves most is {moves.idxmax()}, by "
+            f"{moves.max():.2f} times its largest SD."
+        )
+
     def _blocks(self, above: _Lines, below: _Lines) -> list[list[list[str]]]:
         """Print the means with SDs beneath, between these other lines."""
         grid = self.params.columns

@@ -6,15 +6,16 @@ that cannot be bad.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 import numpy as np
 from scipy import sparse
 
-from boxdiag.core.arrays import Array, batches, norms
+from boxdiag.core.arrays import Array, batches
 from boxdiag.core.conjugate import Conjugate
+from boxdiag.core.validation import number, warn
+from boxdiag.estimation.findings import MonteCarloError
 
 # One row for each set, with a True for each of its bad rows.
 Sets: TypeAlias = sparse.csr_array
@@ -23,6 +24,25 @@ Sets: TypeAlias = sparse.csr_array
 def chance_bad(eps: float, kappa: float) -> float:
     """Box's alpha: the prior chance that a row is bad."""
     return eps * kappa / (1 + eps * kappa)
+
+
+def valid_eps(eps: object, kappa: float) -> float:
+    """Return an eps at which at most half the rows are bad."""
+    remedy = (
+        f"It is alpha / ((1 - alpha) kappa), so it runs from 0 to {1 / kappa:.3g}, "
+        "where half the rows are bad; 0.01 is usual with kappa = 5. To state alpha, "
+        "the chance that a row is bad, use contamination=."
+    )
+    return number("eps", eps, 0, 1 / kappa, remedy)
+
+
+def warn_if_mistaken(eps: float, kappa: float) -> None:
+    """Warn of an eps that was probably meant as alpha."""
+    if (alpha := chance_bad(eps, kappa)) > 0.25:
+        warn(
+            f"eps={eps:g} with kappa={kappa:g} means that {alpha:.0%} of rows are bad. "
+            f"If you meant {eps:.0%} of them, use contamination={eps:g}."
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,15 +79,6 @@ class Components:
 
 
 @dataclass(frozen=True, eq=False)
-class MonteCarloError:
-    """Standard errors due to sampling; all zero for an exact sum."""
-
-    means: Array | float = 0.0
-    largest: float = 0.0  # of any mean or SD, in SDs
-    log_total: float = 0.0
-
-
-@dataclass(frozen=True, eq=False)
 class Mixture:
     """The posterior as weighted components, however they were found."""
 
@@ -75,7 +86,7 @@ class Mixture:
     weights: Array
     log_total: float  # of the weights of all sets, those not found too
     method: str
-    error: MonteCarloError = MonteCarloError()
+    error: MonteCarloError = field(default_factory=MonteCarloError)
 
     @property
     def is_sampled(self) -> bool:
@@ -98,12 +109,6 @@ class Contamination:
     def q(self) -> float:
         """The weight that a row loses by being bad."""
         return 1 - self.kappa**-2
-
-    @cached_property
-    def loadings(self) -> Array:
-        """Takes a shift to the identified coefficients, in their `param_units`."""
-        to_params = self.base.to_params[~self.base.redundant]
-        return to_params / norms(to_params)[:, None]
 
     def residuals(self, shifts: Array, rows: Array | slice = slice(None)) -> Array:
         return self.base.resid[rows] - shifts @ self.base.basis[rows].T
@@ -150,12 +155,12 @@ class Contamination:
             yield batch, some, self.fit(some)
 
     def components(self, sets: Sets) -> Components:
-        log_weight = np.empty(sets.shape[0])
+        log_weight, loadings = np.empty(sets.shape[0]), self.base.loadings
         means, variances = np.empty((2, sets.shape[0], self.base.rank))
         for batch, _, fits in self.in_batches(sets, progress="Weighing"):
             log_weight[batch] = fits.log_weight
-            means[batch] = fits.shift @ self.loadings.T
-            spread = np.vecdot(self.loadings @ fits.inverse, self.loadings)
+            means[batch] = fits.shift @ loadings.T
+            spread = np.vecdot(loadings @ fits.inverse, loadings)
             variances[batch] = spread * self.base.sigma.mean(fits.ssr)[:, None]
         return Components(sets, log_weight, means, variances)
 

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import linalg, sparse, special
 
 from boxdiag.core.arrays import Array, batches
-from boxdiag.estimation.bad_sets import Contamination
+from boxdiag.estimation.fixed.bad_sets import Contamination
 
 _MAX_ROWS = 1500  # a sample of this many shows where the modes are
 _CONCENTRATION_STEPS = 3

@@ -1,17 +1,27 @@
 """How the estimates depend on eps, and what the data say of it (Box's Table 1)."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
 from scipy import interpolate
 
 from boxdiag.core.conjugate import Conjugate
-from boxdiag.estimation.bad_sets import Contamination, chance_bad
-from boxdiag.estimation.posterior import Posterior
+from boxdiag.core.validation import grid_of, valid_kappa
+from boxdiag.estimation.fixed.bad_sets import (
+    Contamination,
+    chance_bad,
+    valid_eps,
+    warn_if_mistaken,
+)
+from boxdiag.estimation.fixed.posterior import Posterior
 from boxdiag.tables.cells import chance
 from boxdiag.tables.summary import Summary
 from boxdiag.tables.sweep import Sweep
+
+_TABLE_1_ODDS = (0, 0.005, 0.025, 0.05, 0.075, 0.1)  # eps times kappa
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -46,7 +56,8 @@ class Sensitivity(Sweep):
             "log Bayes factor": [f"{x:.3f}" for x in self.log_bayes_factor],
         }
         notes = [
-            f"{self._finding()} Run robust_posterior(eps) for intervals.",
+            f"{self._largest_move('these values of eps')} Run robust_posterior(eps) "
+            "for intervals.",
             "Posterior means, with SDs beneath. The likelihood is over its largest "
             "value here; the Bayes factor is against eps = 0.",
         ]
@@ -59,22 +70,20 @@ class Sensitivity(Sweep):
         title = "Sensitivity to Bad Values"
         return self._summary(title, headline, self._blocks(above, below), notes)
 
-    def _finding(self) -> str:
-        moves = np.ptp(self.params.to_numpy(), axis=1) / self.bse.max(axis=1)
-        return (
-            f"Over these values of eps the estimate that moves most is "
-            f"{moves.idxmax()}, by {moves.max():.2f} times its largest SD."
-        )
-
 
 def sensitivity(
     base: Conjugate,
-    grid: list[float],
-    kappa: float,
+    values: Iterable[float] | None,
+    kappa: float | None,
     max_bad: int | None,
     seed: int,
 ) -> Sensitivity:
-    """Find the posterior at each eps in `grid`, which is sorted."""
+    """Find the posterior at each of these values of eps."""
+    kappa = valid_kappa(kappa)
+    if values is None:
+        values = [odds / kappa for odds in _TABLE_1_ODDS]
+    grid = grid_of("eps", values, partial(valid_eps, kappa=kappa))
+    warn_if_mistaken(grid[-1], kappa)
     curve: dict[float, tuple[float, float]] = {}
 
     def visit(eps: float) -> Posterior:
@@ -88,7 +97,7 @@ def sensitivity(
     columns, methods = [], []
     for eps in grid:
         posterior = visit(eps)
-        columns.append(posterior.estimates())
+        columns.append(posterior.moments())
         methods.append(posterior.mixture.method)
     # If it falls at the least positive eps, the peak may lie between there and zero.
     eps = grid[1] if len(grid) > 1 and grid[0] == 0 else 0

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse, special
 
 from boxdiag.core.arrays import Array, batches, with_progress
-from boxdiag.estimation.bad_sets import Contamination
+from boxdiag.estimation.fixed.bad_sets import Contamination
 
 
 def start(

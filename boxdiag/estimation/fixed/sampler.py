@@ -10,12 +10,12 @@ import numpy as np
 from scipy import sparse
 
 from boxdiag.core.arrays import Array, with_progress
-from boxdiag.estimation import chains
-from boxdiag.estimation.bad_sets import Contamination, Mixture
-from boxdiag.estimation.importance import Sample
-from boxdiag.estimation.modes import find_modes, rivals
+from boxdiag.estimation.findings import GOOD_ERROR
+from boxdiag.estimation.fixed import chains
+from boxdiag.estimation.fixed.bad_sets import Contamination, Mixture
+from boxdiag.estimation.fixed.importance import Sample
+from boxdiag.estimation.fixed.modes import find_modes, rivals
 
-GOOD_ERROR = 0.02  # of a posterior SD: the most that we return without a warning
 _BURN_IN = 12
 _ATTEMPTS = 6
 _MAX_ROUNDS = 24

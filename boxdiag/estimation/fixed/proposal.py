@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse, special
 
 from boxdiag.core.arrays import Array, batches, log_sum_exp
-from boxdiag.estimation.bad_sets import Contamination, Fits, Sets
+from boxdiag.estimation.fixed.bad_sets import Contamination, Fits, Sets
 
 _BLOCK = 4  # rows at most
 _STATES = 2**_BLOCK  # bit k of a block's state says whether its kth row is bad

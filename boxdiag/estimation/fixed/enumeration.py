@@ -5,7 +5,7 @@ import math
 import numpy as np
 from scipy import sparse, special
 
-from boxdiag.estimation.bad_sets import Contamination, Mixture, Sets
+from boxdiag.estimation.fixed.bad_sets import Contamination, Mixture, Sets
 
 MAX_NUMBERS = 5 * 10**7  # sets times (coefficients + bad rows): under 2 GB in all
 _QUICK_NUMBERS = 2 * 10**6

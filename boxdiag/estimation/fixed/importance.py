@@ -9,8 +9,9 @@ import numpy as np
 from scipy import sparse, special
 
 from boxdiag.core.arrays import Array, batches, log_sum_exp
-from boxdiag.estimation.bad_sets import Contamination, Mixture, MonteCarloError, Sets
-from boxdiag.estimation.proposal import Proposal
+from boxdiag.estimation.findings import MonteCarloError
+from boxdiag.estimation.fixed.bad_sets import Contamination, Mixture, Sets
+from boxdiag.estimation.fixed.proposal import Proposal
 
 
 class Sample:
@@ -44,8 +45,8 @@ class Sample:
         variance = weights @ squares
         of_means = np.sqrt(noise @ (self._components.means - mean) ** 2)
         of_sds = np.sqrt(noise @ (squares - variance) ** 2 / variance) / 2
-        largest = np.max([of_means, of_sds] / np.sqrt(variance))
-        error = MonteCarloError(of_means, float(largest), float(np.sqrt(noise.sum())))
+        of_mean, of_sd = np.max([of_means, of_sds] / np.sqrt(variance), axis=1)
+        error = MonteCarloError(of_means, of_mean, of_sd, float(np.sqrt(noise.sum())))
         method = f"sampled, {self._draws:,} draws"
         return Mixture(self._components, weights, log_total, method, error)
 

@@ -1,0 +1,96 @@
+"""The posterior of one parameter, by quadrature."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import integrate, interpolate, optimize
+
+from boxdiag.core.arrays import Array
+from boxdiag.core.validation import interval_tails
+
+_NEGLIGIBLE = 30  # fall in the log density at which a tail is cut off
+
+
+@dataclass(frozen=True, eq=False)
+class Parameter:
+    """One parameter's posterior, with its `mean`, `sd` and `conf_int()`.
+
+    Attributes
+    ----------
+    nodes, weights : arrays
+        The values at which it was evaluated, and a rule for averaging over them.
+    grid, masses : arrays
+        The same, interpolated finely.
+    peak : float
+        The mode, on the scale on which it was integrated.
+    """
+
+    nodes: Array
+    weights: Array
+    grid: Array
+    masses: Array
+    peak: float
+
+    @property
+    def mean(self) -> float:
+        return float(self.masses @ self.grid)
+
+    @property
+    def sd(self) -> float:
+        return float(np.sqrt(self.masses @ (self.grid - self.mean) ** 2))
+
+    def quantile(self, chance: float) -> float:
+        cdf = integrate.cumulative_trapezoid(self.masses, initial=0)
+        return float(np.interp(chance, cdf / cdf[-1], self.grid))
+
+    def conf_int(self, alpha: float = 0.05) -> tuple[float, float]:
+        """The equal-tailed 1 - `alpha` interval."""
+        lower, upper = map(self.quantile, interval_tails(alpha))
+        return lower, upper
+
+    def mapped(self, rising: Callable[[Array], Array]) -> "Parameter":
+        """The posterior of a rising function of this parameter."""
+        peak = float(rising(np.array(self.peak)))
+        return replace(
+            self, nodes=rising(self.nodes), grid=rising(self.grid), peak=peak
+        )
+
+    def __repr__(self) -> str:
+        return f"<mean {self.mean:.4g}, SD {self.sd:.4g}>"
+
+
+def posterior_of(
+    log_density: Callable[[float], float], scan: Array, step: float
+) -> Parameter:
+    """Integrate over the range of `scan`, in steps of this share of an SD or so."""
+    coarse = np.array([log_density(x) for x in scan])
+    best = np.clip(np.argmax(coarse), 1, len(scan) - 2)
+    top = optimize.minimize_scalar(
+        lambda x: -log_density(x),
+        bounds=(scan[best - 1], scan[best + 1]),
+        method="bounded",
+        options={"xatol": 1e-10},
+    )
+    mode, peak = top.x, -top.fun
+    width = np.copysign(1.0, -mode)  # inwards, to stay in range
+    while abs(width) > 1e-9 and peak - log_density(mode + width) > 1:
+        width /= 2
+    width = abs(width)
+
+    # Steps that grow with distance from the mode follow light and heavy tails alike.
+    others = np.r_[mode, scan[coarse > peak - _NEGLIGIBLE]]
+    heights = {0.0: 0.0}
+    for way in (-1, 1):
+        x, farthest = 0.0, np.max(way * (others - mode))
+        while heights[x] > -_NEGLIGIBLE or width * np.sinh(abs(x)) < farthest:
+            x += way * step
+            if not scan[0] <= (value := mode + width * np.sinh(x)) <= scan[-1]:
+                break
+            heights[x] = log_density(value) - peak
+    knots, logs = np.transpose(sorted(heights.items()))
+    fine = np.linspace(knots[0], knots[-1], 2001)
+    masses = np.exp(interpolate.CubicSpline(knots, logs)(fine)) * np.cosh(fine)
+    weights = np.exp(logs) * np.cosh(knots)
+    nodes, grid = (mode + width * np.sinh(x) for x in (knots, fine))
+    return Parameter(nodes, weights / weights.sum(), grid, masses / masses.sum(), mode)

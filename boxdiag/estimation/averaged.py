@@ -1,0 +1,190 @@
+"""Coefficients averaged over one parameter of discrepancy (Box's 5.1)."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple, Protocol
+
+import numpy as np
+import pandas as pd
+
+from boxdiag.core.arrays import Array
+from boxdiag.core.quadrature import Parameter
+from boxdiag.core.validation import grid_of
+from boxdiag.estimation.estimates import Estimates, MixtureResult, Scale
+from boxdiag.tables.cells import chance, estimate_rows
+from boxdiag.tables.summary import Summary
+from boxdiag.tables.sweep import Sweep
+
+
+class Conditional(NamedTuple):
+    """The fit at one value, in the base's basis, with covariance sigma^2 root root'."""
+
+    log_weight: float
+    shift: Array
+    root: Array
+    ssr: float
+
+
+class Family(Protocol):
+    """Models that differ in one parameter, which is `null` in the one fitted."""
+
+    name: ClassVar[str]
+    null: ClassVar[float]
+    title: ClassVar[str]
+    scale: Scale
+
+    def valid(self, value: object) -> float: ...
+
+    def at(self, value: float) -> Conditional: ...
+
+    def posterior(self) -> Parameter: ...
+
+    def unbounded(self, posterior: Parameter) -> Array:
+        """Mark the coefficients whose posterior variance is infinite."""
+
+    def notes(self) -> list[str]: ...
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class DiscrepancySensitivity(Sweep):
+    """The result of ``robust_posterior(against=...).sensitivity()``.
+
+    Attributes
+    ----------
+    params, bse : pandas.DataFrame
+        Posterior means and SDs; a column for each value of phi or lambda.
+    likelihood : pandas.Series
+        Of each value, over the largest of them.
+    """
+
+    likelihood: pd.Series
+    _notes: list[str]
+
+    def summary(self) -> Summary:
+        name = self.params.columns.name
+        notes = [
+            f"{self._largest_move(f'these values of {name}')} robust_posterior(against="
+            "...) averages over them all.",
+            "Posterior means, with SDs beneath. The likelihood is over its largest "
+            "value here.",
+            *self._notes,
+        ]
+        headline = {f"Likeliest {name} here": f"{self.likelihood.idxmax():.4g}"}
+        blocks = self._blocks({}, {"likelihood": [*map(chance, self.likelihood)]})
+        return self._summary(f"Sensitivity to {name.title()}", headline, blocks, notes)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class AveragedPosterior(MixtureResult):
+    """The result of ``robust_posterior(against=...)``.
+
+    Attributes
+    ----------
+    params, bse : pandas.Series
+        Posterior means and SDs. An SD may be infinite; `conf_int` still holds.
+    discrepancy : Parameter
+        The posterior of phi or lambda, with its `mean`, `sd` and `conf_int()`.
+    """
+
+    discrepancy: Parameter
+    _family: Family
+
+    def sensitivity(
+        self, values: Iterable[float] | None = None
+    ) -> DiscrepancySensitivity:
+        """The estimates and the likelihood at each of several values.
+
+        Parameters
+        ----------
+        values : iterable of float, optional
+            Of phi or lambda. By default that of least squares, and five that span the
+            posterior.
+
+        Returns
+        -------
+        DiscrepancySensitivity
+
+        Examples
+        --------
+        >>> import boxdiag as bd
+        >>> res = bd.ols("cycles ~ x1 + x2 + x3", bd.datasets.load("wool")).fit()
+        >>> table = res.robust_posterior(against="boxcox").sensitivity([0, 1])
+        >>> table.params.loc["x1"].round().tolist()
+        [469.0, 660.0]
+        """
+        family, own = self._family, self.discrepancy
+        if values is None:
+            places = 1 - int(np.floor(np.log10(own.sd)))
+            spread = map(own.quantile, (0.025, 0.25, 0.5, 0.75, 0.975))
+            values = [
+                family.null,
+                *(np.trunc(x * 10**places) / 10**places for x in spread),
+            ]
+        index = pd.Index(grid_of("values", values, family.valid), name=family.name)
+        logs, means, variances, _ = _fit_each(family, index.to_numpy())
+        scale = family.scale
+        return DiscrepancySensitivity(
+            _about=self._about,
+            method="exact",
+            params=pd.concat(map(scale.places, means), axis=1, keys=index),
+            bse=pd.concat(map(scale.widths, np.sqrt(variances)), axis=1, keys=index),
+            likelihood=pd.Series(np.exp(logs - logs.max()), index),
+            _notes=family.notes(),
+        )
+
+    def summary(self) -> Summary:
+        family, own = self._family, self.discrepancy
+        lower, upper = own.conf_int()
+        values = {"mean": own.mean, "sd": own.sd, "[0.025": lower, "0.975]": upper}
+        beside, moves = self._beside()
+        place = "inside" if lower <= family.null <= upper else "outside"
+        notes = [
+            f"Least squares takes {family.name} to be {family.null:g}, which is "
+            f"{place} its 95% interval. {moves} .sensitivity() gives the estimates at "
+            f"each {family.name}.",
+            *family.notes(),
+        ]
+        if np.isinf(self.bse).any():
+            notes.append(
+                "An SD is inf where the data hardly fix a series' own level, as phi "
+                "nears its limit. The interval still holds."
+            )
+        headline = {"Allowing for": family.title}
+        bodies = [beside, estimate_rows(pd.DataFrame(values, [family.name]))]
+        return self._summary("Robust Posterior", headline, bodies, notes)
+
+
+def average(family: Family) -> AveragedPosterior:
+    """Find the parameter's posterior, and average the coefficients over it."""
+    fit, posterior = family.scale.fit, family.posterior()
+    some = posterior.weights > 1e-18
+    weights = posterior.weights[some]
+    _, means, variances, within = _fit_each(family, posterior.nodes[some], weights)
+    estimates = Estimates.of(
+        family.scale, weights, means, variances, within, fit.sigma.df
+    )
+    return AveragedPosterior(
+        _about=fit.about,
+        method="quadrature",
+        params=estimates.params,
+        bse=estimates.bse.mask(family.unbounded(posterior), np.inf),
+        _estimates=estimates,
+        discrepancy=posterior,
+        _family=family,
+    )
+
+
+def _fit_each(
+    family: Family, values: Array, weights: Array | None = None
+) -> tuple[Array, Array, Array, Array]:
+    """Each value's log weight, means and variances, and the weighted covariance."""
+    fit, columns = family.scale.fit, []
+    within = np.zeros((fit.rank, fit.rank))
+    for i, given in enumerate(map(family.at, values)):
+        root = given.root * np.sqrt(fit.sigma.mean(given.ssr))
+        variances = np.sum((fit.loadings @ root) ** 2, axis=1)
+        columns.append((given.log_weight, fit.loadings @ given.shift, variances))
+        if weights is not None:
+            within += weights[i] * root @ root.T
+    logs, means, variances = map(np.array, zip(*columns, strict=True))
+    return logs, means, variances, within

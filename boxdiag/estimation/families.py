@@ -1,0 +1,158 @@
+"""The regression at each serial correlation, and at each power of the response."""
+
+import math
+from typing import ClassVar
+
+import numpy as np
+import pandas as pd
+from scipy import linalg
+
+from boxdiag.core.arrays import Array, norms
+from boxdiag.core.conjugate import Conjugate
+from boxdiag.core.neighbours import find_neighbours
+from boxdiag.core.power import Powers
+from boxdiag.core.quadrature import Parameter, posterior_of
+from boxdiag.core.validation import number
+from boxdiag.estimation.averaged import Conditional
+from boxdiag.estimation.estimates import Scale
+
+_REACH = 13  # of arctanh(phi), where 1 - phi is 1e-11
+
+
+class Autoregression:
+    """Errors k steps apart in a group have correlation phi^k (Box's 4.12).
+
+    The rows at each lag are reduced once by QR, so that no phi costs n rows.
+    """
+
+    name: ClassVar = "phi"
+    null: ClassVar = 0.0
+    title: ClassVar = "serial correlation"
+
+    def __init__(
+        self,
+        fit: Conjugate,
+        order_by: pd.Series | None = None,
+        groups: pd.Series | None = None,
+    ) -> None:
+        self.scale = Scale.of(fit)
+        neighbours = find_neighbours(fit.regression.used, order_by, groups)
+        neighbours.require_pairs()
+        rows = np.column_stack([fit.basis, fit.resid])[neighbours.order]
+        lags, width = np.r_[0, neighbours.lags], fit.rank + 1
+        self._lags, self._counts = np.unique(lags[lags > 0], return_counts=True)
+        self._pairs = [
+            np.split(np.linalg.qr(np.hstack([rows[at], rows[at - 1]]), "r"), 2, axis=1)
+            for at in (np.flatnonzero(lags == lag) for lag in self._lags)
+        ]
+        prior = np.column_stack([fit.prior_basis, fit.prior_resid])
+        alone = np.vstack([rows[lags == 0], prior, np.zeros((width, width))])
+        self._independent = np.linalg.qr(alone, "r")
+        self._n_groups, self._notes = neighbours.n_groups, [*neighbours.clock_notes]
+        if gaps := np.count_nonzero(lags > 1):
+            self._notes.append(f"Gaps, across which the correlation fades: {gaps:,}.")
+
+    def valid(self, value: object) -> float:
+        limit, remedy = math.nextafter(1, 0), "Give a correlation between -1 and 1."
+        return number("phi", value, -limit, limit, remedy)
+
+    def _differences(self, phi: float) -> list[Array]:
+        lagged = zip(self._lags, self._pairs, strict=True)
+        return [now - phi**lag * before for lag, (now, before) in lagged]
+
+    def at(self, value: float) -> Conditional:
+        # The share of a row's variance that is new since the row before.
+        new = -np.expm1(2 * self._lags * np.log(max(abs(value), 1e-300)))
+        rows = map(np.divide, self._differences(value), np.sqrt(new))
+        triangle = np.asarray(np.linalg.qr(np.vstack([*rows, self._independent]), "r"))
+        root = linalg.solve_triangular(triangle[:-1, :-1], np.eye(len(triangle) - 1))
+        ssr = max(triangle[-1, -1] ** 2, 1e-40)
+        log_weight = (
+            self.scale.fit.sigma.log_kernel(ssr) - self._counts @ np.log(new) / 2
+        )
+        log_weight += np.log(np.abs(np.diag(root))).sum()
+        return Conditional(float(log_weight), root @ triangle[:-1, -1], root, ssr)
+
+    def posterior(self) -> Parameter:
+        def log_density(u: float) -> float:
+            return self.at(np.tanh(u)).log_weight - 2 * np.log(np.cosh(u))
+
+        reach = np.arcsinh(_REACH)
+        scan = np.sinh(np.linspace(-reach, reach, 81))
+        return posterior_of(log_density, scan, 0.1).mapped(np.tanh)
+
+    def unbounded(self, posterior: Parameter) -> Array:
+        """If each series has its own level, that level is lost as phi nears 1.
+
+        Its variance then grows as fast as the interval left for phi shrinks. The same
+        can happen at -1 to an alternating pattern, but only counts if phi gets there.
+        """
+        fit = self.scale.fit
+        marked = np.zeros(len(fit.params), dtype=bool)
+        for phi in (1.0, -1.0)[: 1 + (posterior.quantile(1e-6) < -0.999)]:
+            singular, right = linalg.svd(np.vstack(self._differences(phi))[:, :-1])[1:]
+            lost = right[np.count_nonzero(singular > 1e-9) :]
+            if fit.prior.is_flat and len(lost) == self._n_groups:
+                marked |= (
+                    norms(fit.to_params @ lost.T) * norms(fit.coordinates.T) > 1e-6
+                )
+        return marked
+
+    def notes(self) -> list[str]:
+        return self._notes
+
+
+class Transformation:
+    """The response is g + g ((y / g)^lambda - 1) / lambda, for its geometric mean g.
+
+    That is y itself at lambda = 1, and has y's value and slope at g for every lambda.
+    """
+
+    name: ClassVar = "lambda"
+    null: ClassVar = 1.0
+    title: ClassVar = "a power of y"
+
+    def __init__(self, fit: Conjugate, shift: float = 0.0) -> None:
+        self._powers = Powers(fit.regression, shift)
+        self.scale = Scale(fit, fit.origin, fit.radius)
+
+    def valid(self, value: object) -> float:
+        return number("lambda", value, -1e6, 1e6, "Give a power, such as 0 or 0.5.")
+
+    def _fit(self, power: float, skip: Array | None) -> tuple[Array, float]:
+        fit, powers = self.scale.fit, self._powers
+        centre = powers.geometric_mean
+        z = fit.from_origin(centre - powers.shift) / fit.radius
+        z += powers.at(power, skip) * (
+            fit.regression.root_weights * (centre / fit.radius)
+        )
+        shift = z @ fit.basis
+        size = norms(
+            np.r_[z - fit.basis @ shift, fit.prior_basis @ shift, 1e-15 * shift]
+        )
+        return shift, min(float(size), 1e150) ** 2
+
+    def at(self, value: float) -> Conditional:
+        fit = self.scale.fit
+        shift, ssr = self._fit(value, None)
+        if (alone := fit.room == 0).any():  # they would add only rounding error
+            ssr = self._fit(value, alone)[1]
+        return Conditional(
+            float(fit.sigma.log_kernel(ssr)), shift, np.eye(fit.rank), ssr
+        )
+
+    def posterior(self) -> Parameter:
+        return self._powers.posterior(lambda power: self.at(power).log_weight, 0.1)
+
+    def unbounded(self, posterior: Parameter) -> Array:
+        return np.zeros(len(self.scale.origin), dtype=bool)
+
+    def notes(self) -> list[str]:
+        powers = self._powers
+        y = f"y + {powers.shift:g}" if powers.shift else "y"
+        return [
+            f"Coefficients are in the units of y, as they act where {y} is at its "
+            f"geometric mean g = {powers.geometric_mean:.6g}. The response is g + g "
+            f"(({y.join('()') if powers.shift else y} / g)^lambda - 1) / lambda"
+            + (f" - {powers.shift:g}." if powers.shift else ".")
+        ]

@@ -1,0 +1,1 @@
+"""Bad rows whose share, size and kind are learnt from the data, by Markov chains."""

@@ -1,0 +1,112 @@
+"""Which sets of rows may be bad, when bad rows can be any distance away.
+
+Without these limits the posterior has no variance, or collapses on a few rows that
+happen to fit exactly.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from boxdiag.core.arrays import Array, batches
+from boxdiag.core.conjugate import Conjugate
+
+_LARGEST_GROUP = 10  # in a larger one, a bad majority is too rare ever to be sampled
+
+
+@dataclass(frozen=True, eq=False)
+class Guards:
+    """Good rows keep full rank, and half of every group and of the residual df.
+
+    Attributes
+    ----------
+    most : int
+        The largest number of bad rows.
+    alone : integer array
+        The rows that decide their own fit, and so cannot be bad.
+    groups : list of integer arrays
+        Small disjoint sets that decide a coefficient between them, such as a rare
+        factor level's rows; each in the order of its residuals.
+    members : sparse array
+        A column for each group, with a one for each of its rows.
+    """
+
+    fit: Conjugate
+    most: int
+    alone: Array
+    groups: list[Array]
+    members: sparse.csc_array
+
+    @classmethod
+    def of(cls, fit: Conjugate) -> "Guards":
+        most = min(fit.sigma.data_df // 2, (fit.nobs - 1) // 2)
+        groups = [
+            rows[np.argsort(fit.resid[rows])]
+            for rows in _small_groups(fit)
+            if len(rows) < 2 * most + 1
+        ]
+        ends = np.cumsum([0, *map(len, groups)])
+        rows = np.concatenate([np.empty(0, dtype=int), *groups])
+        members = sparse.csc_array(
+            (np.ones(len(rows)), rows, ends), (fit.nobs, len(groups))
+        )
+        return cls(fit, most, np.flatnonzero(fit.room == 0), groups, members)
+
+    def allow(self, bad: Array) -> Array:
+        """Whether each set, one a row, is allowed."""
+        allowed = np.count_nonzero(bad, axis=1) <= self.most
+        if self.groups:
+            allowed &= np.all((2 * bad - 1) @ self.members <= 0, axis=1)
+        # Rank can be lost only with the leverage of one whole coefficient.
+        risky = np.flatnonzero(allowed & (bad @ (1 - self.fit.room) > 1 - 1e-9))
+        gram = weighted_gram(self.fit.basis, ~bad[risky])
+        # Only an eigenvalue of zero lets so small a ridge change the determinant.
+        roots = (
+            np.linalg.cholesky(gram + x * np.eye(self.fit.rank)) for x in (1e-11, 1e-12)
+        )
+        wide, narrow = (np.diagonal(root, axis1=1, axis2=2) for root in roots)
+        allowed[risky] = np.prod(wide / narrow, axis=1) < 2
+        return allowed
+
+    def trim(self, bad: Array, distance: Array) -> Array:
+        """Count the nearest bad rows as good, wherever there are too many."""
+        bad = bad.copy()
+        bad[:, self.alone] = False
+        limits = [(rows, len(rows) // 2) for rows in self.groups]
+        for rows, most in [*limits, (np.arange(self.fit.nobs), self.most)]:
+            over = np.flatnonzero(bad[:, rows].sum(axis=1) > most)[:, None]
+            order = np.argsort(distance[over, rows] * bad[over, rows])
+            bad[over, rows[order[:, : len(rows) - most]]] = False
+        return bad
+
+
+def weighted_gram(basis: Array, weights: Array) -> Array:
+    """X'WX with the prior's rows, for each row of `weights`, most of which are 1."""
+    rank = basis.shape[1]
+    gram = np.empty((len(weights), rank, rank))
+    for batch in batches(len(weights), basis.size):
+        rows = np.flatnonzero((weights[batch] != 1).any(axis=0))
+        x, lost = basis.take(rows, axis=0), 1.0 - weights[batch].take(rows, axis=1)
+        gram[batch] = np.eye(rank) - (x.T * lost[:, None]) @ x
+    return gram
+
+
+def _small_groups(fit: Conjugate) -> list[Array]:
+    """Find them among the rows that each influential row's fit is most tied to."""
+    # Any data_df + 1 rows decide a coefficient, which makes them no group.
+    largest, found = min(_LARGEST_GROUP, fit.sigma.data_df), set()
+    for i in np.flatnonzero((fit.room > 0) & (fit.room < 1 - 0.99 / _LARGEST_GROUP)):
+        ties = np.abs(fit.basis @ fit.basis[i]).round(9)
+        nearest = np.argpartition(-ties, min(largest, len(ties) - 1))[: largest + 1]
+        for size in range(2, largest + 1):
+            rows = nearest[ties[nearest] > np.sort(ties[nearest])[::-1][size:][:1]]
+            values, vectors = np.linalg.eigh(fit.basis[rows] @ fit.basis[rows].T)
+            if len(rows) and values[-1] > 1 - 1e-9:
+                found.add(tuple(np.sort(rows[np.abs(vectors[:, -1]) > 1e-6])))
+                break
+    groups: list[Array] = []
+    for group in sorted(found, key=lambda rows: (len(rows), fit.resid[[*rows]].sum())):
+        if len(group) > 1 and not any(np.isin(group, rows).any() for rows in groups):
+            groups.append(np.array(group))
+    return groups

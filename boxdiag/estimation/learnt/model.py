@@ -1,0 +1,122 @@
+"""The model for bad rows of unknown share, size and kind.
+
+A row is bad with chance alpha. Bad rows either scatter, with SD kappa sigma, or are
+all shifted by kappa sigma in one direction. Very rarely a row is wild instead, so
+that a typing error leaves kappa free to describe the others.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import special
+
+from boxdiag.core.arrays import Array
+from boxdiag.core.conjugate import Conjugate
+from boxdiag.core.sigma import Sigma
+from boxdiag.estimation.learnt.guards import Guards
+from boxdiag.estimation.learnt.state import Chances, Point
+
+GOOD_COUNT = 9  # alpha is Beta(1, 9), below one half
+LEAST_KAPPA = 3.0  # above which its density is 3 / kappa^2
+# Rows further off that agree so closely hold a code, such as 999, not a shifted value.
+MAX_SHIFT = 100.0
+# A wild row is normal with a gamma precision, which makes it t on 0.1 df.
+WILD_SHAPE, WILD_RATE = 0.05, 12.5
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """A regression with such bad rows; or, given `kappa`, with Box's scattered ones.
+
+    Coefficients are coordinates in the base fit's basis, measured from the prior
+    mean. The response is used as it came, since least squares' residuals lose the
+    other rows' digits to a wild one.
+    """
+
+    base: Conjugate
+    kappa: float | None
+
+    @property
+    def wild_chance(self) -> float:
+        """For each row, such that one data set in a hundred has a wild one."""
+        return 0.0 if self.kappa else 0.01 / self.base.nobs
+
+    @property
+    def can_shift(self) -> bool:
+        """With fewer rows for each coefficient, some shifted set fits any data."""
+        return not self.kappa and self.base.nobs >= 4 * self.base.rank
+
+    def log_kappa_prior(self, kappa: Array, sign: Array) -> Array:
+        """The density of log kappa, times the chance of the sign."""
+        if self.kappa:
+            return np.zeros(kappa.shape)
+        logs = np.log(LEAST_KAPPA / kappa)
+        if self.can_shift:
+            logs -= np.log(np.where(sign, 4 * (1 - LEAST_KAPPA / MAX_SHIFT), 2))
+        is_possible = (kappa >= LEAST_KAPPA) & ((sign == 0) | (kappa <= MAX_SHIFT))
+        return np.where(is_possible, logs, -np.inf)
+
+    @cached_property
+    def unit(self) -> float:
+        """A size for the response that a wild value does not affect."""
+        sizes = np.abs(self.base.from_origin(self.base.regression.response))
+        return float(np.median(sizes[sizes > 0])) if sizes.any() else self.base.radius
+
+    @cached_property
+    def y(self) -> Array:
+        y = self.base.from_origin(self.base.regression.response)
+        return y.clip(-1e60 * self.unit, 1e60 * self.unit) / self.unit
+
+    @cached_property
+    def sigma(self) -> Sigma:
+        own = self.base.sigma
+        guess = (self.base.prior.sigma / self.unit) ** 2 if own.prior_df else 0.0
+        return Sigma(guess, own.prior_df, own.data_df)
+
+    @cached_property
+    def guards(self) -> Guards:
+        return Guards.of(self.base)
+
+    @cached_property
+    def alone(self) -> Array:
+        """The rows that cannot be bad."""
+        return np.empty(0, dtype=int) if self.kappa else self.guards.alone
+
+    @cached_property
+    def least_ssr(self) -> float:
+        """What rounding alone would leave, where ties show the response's step."""
+        fit, values = self.base.regression, np.unique(self.base.regression.response)
+        if self.kappa or self.sigma.prior_df or not 1 < len(values) <= fit.nobs / 2:
+            return 1e-60
+        step = np.diff(values).min() * fit.root_weights.min() / self.unit
+        return step**2 / 12 * self.sigma.df
+
+    def allow(self, bad: Array) -> Array:
+        return np.ones(len(bad), dtype=bool) if self.kappa else self.guards.allow(bad)
+
+    def residuals(self, beta: Array) -> Array:
+        return self.y - beta @ self.base.basis.T
+
+    def chances(self, point: Point) -> Chances:
+        z = self.residuals(point.beta) / point.sigma[:, None]
+        odds, spread = (point.alpha / (1 - point.alpha))[:, None], point.spread[:, None]
+        # Log densities, without 1 / sqrt(2 pi), and then densities over the largest.
+        good = -0.5 * z**2
+        tame = (z - (point.sign * point.kappa)[:, None]) * (0.5**0.5 / spread)
+        tame = np.log(odds / spread) - tame**2
+        wild = np.full_like(z, -np.inf)
+        if chance := self.wild_chance:
+            wild = np.log((1 + odds) * chance / (1 - chance) * _WILD_CONSTANT)
+            wild = wild - (WILD_SHAPE + 0.5) * np.log(WILD_RATE - good)
+        top = np.maximum(np.maximum(good, tame), wild)
+        for logs in (good, tame, wild):
+            logs -= top
+            np.exp(np.maximum(logs, -100, out=logs), out=logs)  # underflow is slow
+        tame += wild
+        good += tame
+        good[:, self.alone] = np.inf
+        return Chances(tame / good, wild / good, z)
+
+
+_WILD_CONSTANT = WILD_RATE**WILD_SHAPE * special.poch(WILD_SHAPE, 0.5)

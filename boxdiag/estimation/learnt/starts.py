@@ -1,0 +1,144 @@
+"""Fits to a majority of the rows, from which chains can reach every mode."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import linalg
+
+from boxdiag.core.arrays import Array, batches
+from boxdiag.estimation.learnt.gibbs import draw_kappa
+from boxdiag.estimation.learnt.model import Model
+from boxdiag.estimation.learnt.state import Labels, Point
+
+_SAMPLE = 600  # rows, and 20 more for each coefficient, show where the modes are
+_CUT = 3  # a row further out than so many sigmas starts as bad
+
+
+def start(model: Model, chains: int, rng: np.random.Generator) -> tuple[Point, Labels]:
+    """Put six chains at each of the best fits, and six at least squares."""
+    fit = model.base
+    beta, sigma = (best[: chains // 6 - 1] for best in _Search(model, rng).run())
+    _refuse_a_plane(model, np.abs(model.residuals(beta)))
+    beta = np.vstack([beta, model.y @ fit.basis])
+    sigma = np.r_[sigma, min(fit.error_sd / model.unit, 1e60)]
+    which, role = np.divmod(np.arange(chains), 6)
+    beta, sigma = beta[which % len(beta)], sigma[which % len(beta)]
+    z = model.residuals(beta) / sigma[:, None]
+    bad, sign = np.abs(z) > _CUT, np.zeros(chains, dtype=int)
+    cuts, kappa = np.full(chains, np.inf), np.full(chains, model.kappa or 5.0)
+
+    if not model.kappa:
+        # The six differ in which bad rows are wild: none, the far ones or the odd ones.
+        typical = [
+            np.median(a[b]) if b.any() else 0 for a, b in zip(abs(z), bad, strict=True)
+        ]
+        cuts = np.choose(role, [np.inf, np.inf, 30, 10 * np.array(typical), 30, 30])
+        # And two count one side as shifted, since two close lines can pass for one.
+        sign = np.choose(role, [0, 0, 0, 0, 1, -1]) * model.can_shift
+        for i in np.flatnonzero(sign):
+            bad[i] |= sign[i] * z[i] > np.quantile(
+                sign[i] * z[i], rng.uniform(0.55, 0.9)
+            )
+    bad = model.guards.trim(bad, np.abs(z))
+    bad[~model.allow(bad)] = False
+    labels = Labels(bad, (bad & (np.abs(z) > cuts[:, None])) / (1 + z**2))
+    alpha = ((bad.sum(axis=1) + 1) / (fit.nobs + 10)).clip(max=0.49)
+    point = Point(beta, sigma, alpha, kappa, sign)
+    if model.kappa:
+        return point, labels
+    close = replace(point, sigma=sigma * 0.55, kappa=kappa * 0.64)
+    return draw_kappa(model, point, z, labels.tame, rng).updated(
+        sign != 0, close[sign != 0]
+    ), labels
+
+
+def _refuse_a_plane(model: Model, distance: Array) -> None:
+    """If the good rows can all fit exactly, the posterior has no width."""
+    if model.kappa or model.sigma.prior_df:
+        return
+    off = distance > 1e-11
+    if (exact := model.allow(off)).any():
+        count = np.count_nonzero(~off[exact], axis=1).max()
+        raise ValueError(
+            f"Most rows ({count:,} of {model.base.nobs:,}) lie exactly on one plane, "
+            "as when a response is mostly zeros or one repeated value. All the others "
+            "would count as bad, leaving no error to estimate. Model the repeated "
+            "value separately, or fix the size of bad rows with kappa=5."
+        )
+
+
+class _Search:
+    """Least trimmed squares from random exact fits, then rejection of far rows."""
+
+    def __init__(self, model: Model, rng: np.random.Generator) -> None:
+        fit = model.base
+        # Weighting by leverage keeps some rows of every factor level.
+        rows = rng.random(fit.nobs) < _SAMPLE / fit.nobs + 20 * (1 - fit.room)
+        self._model, self._rng = model, rng
+        self._x, self._y = fit.basis[rows], model.y[rows]
+        self._prior = rows.mean() * fit.prior_basis.T @ fit.prior_basis
+        self._flat = fit.nobs - fit.sigma.data_df  # coefficients with no prior
+        self._half = min((len(self._y) + self._flat + 1) // 2, len(self._y) - 1)
+
+    def run(self) -> tuple[Array, Array]:
+        """Return distinct fits and their sigmas, the best first."""
+        n, rank = self._x.shape
+        count = int(np.clip(2e7 / (n * (rank**2 + 100)), 20, 400))
+        beta = self._refit(np.zeros((count, rank)), self._elemental(count))
+        for _ in range(4):
+            distance = self._distance(beta)
+            beta = self._refit(beta, distance <= self._median(distance))
+        beta = np.vstack([beta, self._least_absolute()])
+
+        distance = self._distance(beta)
+        sigma = 1.5 * self._median(distance)[:, 0] + 1e-13
+        for _ in range(4):
+            near = distance <= _CUT * sigma[:, None]
+            distance = self._distance(beta := self._refit(beta, near))
+            df = np.maximum(near.sum(axis=1) - self._flat, 1)
+            sigma = np.sqrt(np.vecdot(near * distance, distance) / df) + 1e-13
+
+        # As if far rows had a density of their own, which falls with their distance.
+        z = distance / sigma[:, None]
+        misfit = np.minimum(z**2 / 2, 3 + np.log1p(z)).sum(axis=1) + n * np.log(sigma)
+        misfit += np.vecdot(beta @ self._prior, beta) / sigma**2 / 2
+        distinct: list[int] = []
+        for i in np.argsort(misfit):
+            apart = np.sum((beta[distinct] - beta[i]) ** 2, axis=1) / sigma[i] ** 2
+            apart /= len(self._model.y)
+            if np.all(apart + np.log(sigma[distinct] / sigma[i]) ** 2 > 2 / n):
+                distinct.append(i)
+        return beta[distinct], sigma[distinct]
+
+    def _elemental(self, count: int) -> Array:
+        """Just enough random rows to fit. Pivoting makes them cover every level."""
+        picked = np.empty((count, len(self._y)), dtype=bool)
+        for batch in batches(count, self._x.size):
+            scaled = self._x * self._rng.lognormal(0, 8, (*picked[batch].shape, 1))
+            picked[batch] = linalg.lu(scaled, p_indices=True)[0] < self._x.shape[1]
+        return picked
+
+    def _least_absolute(self) -> Array:
+        """With many factor levels no exact fit is clean, but this one is."""
+        beta = (self._y @ self._x)[None]
+        for _ in range(30):
+            distance = self._distance(beta)
+            scale = self._median(distance) + 1e-13
+            beta = self._refit(beta, scale / np.maximum(distance, scale))
+        return beta
+
+    def _distance(self, beta: Array) -> Array:
+        return np.abs(self._y - beta @ self._x.T)
+
+    def _median(self, distance: Array) -> Array:
+        return np.partition(distance, self._half)[:, [self._half]]
+
+    def _refit(self, beta: Array, weights: Array) -> Array:
+        """Step to the weighted fits; a direction that the rows miss stays as it is."""
+        x, beta = self._x, beta.copy()
+        pull = (weights * (self._y - beta @ x.T)) @ x - beta @ self._prior
+        fixed = self._prior + 1e-12 * np.eye(x.shape[1])
+        for batch in batches(len(beta), x.size + fixed.size):
+            gram = (x.T * weights[batch, None]) @ x + fixed
+            beta[batch] += np.linalg.solve(gram, pull[batch, :, None])[..., 0]
+        return beta

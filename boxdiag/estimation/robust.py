@@ -1,0 +1,174 @@
+"""The two models of bad rows: Box's with eps and kappa fixed, and one that learns."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+
+from boxdiag.core.conjugate import Conjugate
+from boxdiag.core.validation import Seed, generator, number, valid_kappa, whole_number
+from boxdiag.estimation.bad_rows import RobustPosterior
+from boxdiag.estimation.fixed.bad_sets import Contamination, valid_eps, warn_if_mistaken
+from boxdiag.estimation.fixed.posterior import Posterior, beyond_kappa
+from boxdiag.estimation.learnt.model import Model
+from boxdiag.estimation.learnt.posterior import posterior
+from boxdiag.estimation.prediction import RowReader
+from boxdiag.tables.cells import figure, listing
+
+_Described = tuple[dict[str, str], list[list[list[str]]], list[str]]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FixedPosterior(RobustPosterior):
+    """The result of ``robust_posterior(eps, kappa)``; see `RobustPosterior`.
+
+    Attributes
+    ----------
+    max_bad : int or None
+    """
+
+    max_bad: int | None
+    _beyond_kappa: pd.Index
+
+    @property
+    def _stated(self) -> tuple[float | None, int | None]:
+        return self.kappa, self.max_bad
+
+    def _model(self) -> _Described:
+        headline = {
+            "Eps": f"{self.eps:.4g}",
+            "Prior P(bad)": f"{self.contamination:.4g}",
+            "Kappa": f"{self.kappa:g}",
+        }
+        notes = _kappa_cautions(self, self._beyond_kappa)
+        if self.max_bad is not None and self.max_bad < len(self.prob_bad):
+            notes.append(
+                f"Sets of more than {self.max_bad} bad rows are left out. Omit "
+                "max_bad for the full posterior."
+            )
+        return headline, [], notes
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LearntPosterior(RobustPosterior):
+    """The result of ``robust_posterior()``; see `RobustPosterior`.
+
+    Attributes
+    ----------
+    discrepancy : pandas.DataFrame
+        The ``median`` and the 95% ``lower`` and ``upper`` limits of ``contamination``
+        and of ``kappa``, which has no mean.
+    prob_kind : pandas.Series
+        The chances that bad rows are scattered, shifted up or shifted down.
+    """
+
+    discrepancy: pd.DataFrame
+    prob_kind: pd.Series
+    _kappa: float | None
+    _beyond_kappa: pd.Index
+
+    @property
+    def _stated(self) -> tuple[float | None, int | None]:
+        return self._kappa, None
+
+    def _model(self) -> _Described:
+        names = ["share", "size (kappa)"][: 1 if self._kappa else 2]
+        body = [["bad rows", "median", "[0.025", "0.975]"]] + [
+            [name, *(figure(x, decimals=3) for x in values)]
+            for name, values in zip(names, self.discrepancy.to_numpy(), strict=False)
+        ]
+        if self._kappa:
+            notes = _kappa_cautions(self, self._beyond_kappa)
+            return {"Kappa": f"{self.kappa:g}"}, [body], notes
+        headline = {f"P({kind})": f"{p:.3f}" for kind, p in self.prob_kind.items()}
+        notes = []
+        if self.n_bad < 1:
+            notes.append(
+                "With so few bad rows, their size and kind are mostly the prior's."
+            )
+        if self.n_bad > max(0.4 * len(self.prob_bad), 3):
+            notes.append(
+                "Nearly half the rows count as bad, which is the most allowed. Look "
+                "for a missing factor, or a value that is repeated."
+            )
+        return headline, [body], notes
+
+
+def _kappa_cautions(result: RobustPosterior, beyond: pd.Index) -> list[str]:
+    notes = []
+    if result.prob_bad.mean() > 0.5:
+        notes.append(
+            "Most rows count as bad, because the rest fit so closely. If that is "
+            "only rounding or ties, use a smaller kappa."
+        )
+    if len(beyond):
+        notes.append(
+            f"Further out than kappa = {result.kappa:g} allows, and so still pulling "
+            f"on the estimates: row {listing(beyond)}. Correct the data, or call "
+            "robust_posterior() with no arguments."
+        )
+    return notes
+
+
+def robust_posterior(
+    base: Conjugate,
+    rows: RowReader,
+    rng: Seed,
+    eps: float | None = None,
+    kappa: float | None = None,
+    contamination: float | None = None,
+    max_bad: int | None = None,
+) -> RobustPosterior:
+    """Find the posterior, learning whatever the user has not stated."""
+    seed = int(generator(rng).integers(2**63))
+    if eps is None and contamination is None:
+        if max_bad is not None:
+            raise ValueError(
+                "max_bad needs eps or contamination. Give one, or omit it."
+            )
+        return _learnt(base, rows, seed, None if kappa is None else valid_kappa(kappa))
+
+    kappa = valid_kappa(kappa)
+    if eps is None:
+        remedy = "It is the chance that a row is bad, so give a number from 0 to 0.5."
+        alpha = number("contamination", contamination, 0, 0.5, remedy)
+        eps = alpha / (1 - alpha) / kappa
+    elif contamination is None:
+        warn_if_mistaken(eps := valid_eps(eps, kappa), kappa)
+    else:
+        raise ValueError(
+            "Give either eps or contamination, since each fixes the other."
+        )
+    if max_bad is not None:
+        max_bad = whole_number("max_bad", max_bad, 0)
+    base.require_df(3, "The robust posterior's SD")
+
+    model = Contamination(base, eps, kappa)
+    findings = Posterior.of(model, max_bad, seed).findings(seed)
+    return FixedPosterior.of(
+        findings,
+        contamination=model.alpha,
+        kappa=kappa,
+        max_bad=max_bad,
+        _beyond_kappa=beyond_kappa(base, kappa, findings.prob_bad > 0.5),
+        _rows=rows,
+        _seed=seed,
+    )
+
+
+def _learnt(
+    base: Conjugate, rows: RowReader, seed: int, kappa: float | None
+) -> LearntPosterior:
+    base.require_df(3, "The robust posterior's SD")
+    findings, discrepancy, prob_kind = posterior(Model(base, kappa), seed)
+    suspect = findings.prob_bad > 0.5
+    return LearntPosterior.of(
+        findings,
+        contamination=float(discrepancy.loc["contamination", "median"]),
+        kappa=float(discrepancy.loc["kappa", "median"]),
+        discrepancy=discrepancy,
+        prob_kind=prob_kind,
+        _kappa=kappa,
+        _beyond_kappa=beyond_kappa(base, kappa, suspect) if kappa else pd.Index([]),
+        _rows=rows,
+        _seed=seed,
+    )

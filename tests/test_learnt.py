@@ -1,0 +1,260 @@
+"""robust_posterior() with no arguments, or with kappa alone."""
+
+import itertools
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+from numpy.testing import assert_allclose
+from problems import E, T, bundled, line, random_problem
+from scipy import special, stats
+
+import boxdiag as bd
+from boxdiag.estimation.learnt import chains
+
+
+def sizes(count, shifts=True):
+    """Each sign and kappa of a grid, with its prior chance."""
+    for sign, chance, top in [(0, 0.5, 1e4), (1, 0.25, 100), (-1, 0.25, 100)][
+        : 1 + 2 * shifts
+    ]:
+        edges = np.geomspace(3, top, count * (3 if sign else 1))
+        mass = -np.diff(1 / edges)
+        for kappa, weight in zip(
+            np.sqrt(edges[1:] * edges[:-1]), mass / mass.sum(), strict=True
+        ):
+            yield sign, kappa, weight * (chance if shifts else 1)
+
+
+def by_sets(y, X, is_allowed, grid):
+    """Every allowed set, with sigma on a grid. The rare wild rows are left out."""
+    n, p = X.shape
+    bad = np.array(
+        [b for b in itertools.product([0, 1], repeat=n) if is_allowed(np.array(b))]
+    )
+    b = bad.sum(axis=1)
+    prior = special.beta(1 + b, 9 + n - b) * special.betainc(1 + b, 9 + n - b, 0.5)
+    sigma = np.geomspace(0.03, 100, 70)[:, None, None]
+    sums = dict.fromkeys(["total", "mean", "square", "prob_bad", "up"], 0)
+    for sign, kappa, chance in grid:
+        w = np.where(bad & (sign == 0), kappa**-2.0, 1)
+        inverse = np.linalg.inv(X.T * w[:, None] @ X)
+        z = y - sigma * sign * kappa * bad
+        mean = np.vecdot(inverse, ((w * z) @ X)[..., None, :])
+        ssr = np.vecdot(w, (z - mean @ X.T) ** 2)
+        volume = np.sqrt(np.linalg.det(inverse) * w.prod(axis=1))
+        like = volume * np.exp(-ssr / 2 / sigma[..., 0] ** 2) * sigma[..., 0] ** (p - n)
+        weight = like * chance * prior / prior.sum()
+        square = mean**2 + sigma**2 * np.einsum("sjj->sj", inverse)
+        sums["total"] += weight.sum()
+        sums["mean"] += np.tensordot(weight, mean)
+        sums["square"] += np.tensordot(weight, square)
+        sums["prob_bad"] += weight.sum(axis=0) @ bad
+        sums["up"] += weight.sum() * (sign == 1)
+    exact = {name: value / sums["total"] for name, value in sums.items()}
+    exact["sd"] = np.sqrt(exact["square"] - exact["mean"] ** 2)
+    return exact | {"log_bayes_factor": np.log(sums["total"] / like[:, 0].sum())}
+
+
+def assert_close(post, exact):
+    assert np.all(abs(post.params - exact["mean"]) < 4 * post.mcse + 0.01 * exact["sd"])
+    assert_allclose(post.bse, exact["sd"], 0.07)
+    assert_allclose(post.prob_bad, exact["prob_bad"], atol=0.03)
+    assert post.log_bayes_factor == pytest.approx(exact["log_bayes_factor"], abs=0.08)
+
+
+def test_against_every_set():
+    y, X = (E + 4 * (T > 8))[:10], np.vander(T[:10], 2) * 1.0
+    exact = by_sets(y, X, lambda bad: bad.sum() <= 4, sizes(20))
+    post = bd.OLS(y, X).fit().robust_posterior()
+    assert_close(post, exact)
+    assert post.prob_kind["shifted up"] == pytest.approx(exact["up"], abs=0.03)
+
+
+def test_small_groups_against_every_set():
+    group = np.array([0, 1, 1, 2, 2, 2, 3, 3, 3, 3, 3, 3])
+    y, X = E + 7 * np.isin(T, [2, 4]), np.eye(4)[group]
+
+    def is_allowed(bad):
+        return bad.sum() <= 4 and np.all(bad @ X <= X.sum(axis=0) // 2)
+
+    # The row that is alone in its group says nothing of the others.
+    exact = by_sets(
+        y[1:], X[1:, 1:], lambda b: is_allowed(np.r_[0, b]), sizes(40, False)
+    )
+    post = bd.OLS(y, X).fit().robust_posterior()
+    assert post.prob_bad[0] == 0
+    assert_allclose(post.prob_bad[1:], exact["prob_bad"], atol=0.03)
+    assert_allclose(post.params[1:], exact["mean"], atol=0.06 * exact["sd"].max())
+    assert_allclose(post.bse[1:], exact["sd"], 0.07)
+    assert [round(fit.chance, 1) for fit in post.fits] == [0.5, 0.5]
+
+
+def test_with_kappa_alone_only_the_share_is_learnt():
+    y, X = (E + 4 * (T == 3))[:10], np.vander(T[:10], 2) * 1.0
+    post = bd.OLS(y, X).fit().robust_posterior(kappa=7)
+    assert_close(post, by_sets(y, X, lambda bad: True, [(0, 7, 1)]))
+    assert (post.kappa, post.prob_kind["scattered"]) == (7, 1)
+
+
+@pytest.mark.parametrize("sigma_df", [None, 10, np.inf])
+def test_a_wild_row_beside_others_against_a_grid(sigma_df):
+    y = stats.norm.ppf((np.arange(30) + 0.5) / 30)
+    y[:4] = -300, 5, 6, 7
+    mu, sigma = (
+        np.linspace(-1, 2, 40)[:, None, None],
+        np.geomspace(0.4, 2.5, 25)[:, None],
+    )
+    sigma = np.ones((1, 1)) if sigma_df == np.inf else sigma
+    prior, density = None, 1 / sigma[:, 0] ** 30
+    if sigma_df:
+        prior = bd.Prior({"const": (1, 0.3)}, sigma=1, sigma_df=sigma_df)
+        density = density * stats.norm.pdf(mu, 1, 0.3 * sigma)[..., 0]
+    if sigma_df == 10:
+        density *= stats.chi2.pdf(10 / sigma[:, 0] ** 2, 10) / sigma[:, 0] ** 2
+    z, weights, shares = (y - mu) / sigma, 0, np.linspace(0.0125, 0.4875, 20)
+    good, wild = (
+        np.exp(-(z**2) / 2),
+        stats.t.pdf(z, 0.1, 0, 5 / 0.1**0.5) * 2.5066 / 2999,
+    )
+    for sign, kappa, chance in sizes(25):
+        spread = 1 if sign else kappa
+        bad = np.exp(-(((z - sign * kappa) / spread) ** 2) / 2) / spread
+        like = [np.prod((1 - a) * good + a * bad + wild, -1) for a in shares]
+        weights += (
+            chance
+            * np.array(like).T
+            * (1 - shares) ** 8
+            * np.broadcast_to(density, (40, len(sigma))).T[..., None]
+        )
+    mean = np.average(mu.ravel(), weights=weights.sum(axis=(0, 2)))
+    variance = np.average((mu.ravel() - mean) ** 2, weights=weights.sum(axis=(0, 2)))
+    median = np.interp(
+        0.5, np.cumsum(weights.sum(axis=(0, 1))) / weights.sum(), shares + 0.0125
+    )
+
+    post = bd.BayesLM(y, np.ones(30), prior).fit().robust_posterior()
+    assert post.params.item() == pytest.approx(mean, abs=0.04 * variance**0.5)
+    assert post.bse.item() == pytest.approx(variance**0.5, 0.03)
+    assert post.contamination == pytest.approx(median, 0.05)
+
+
+def test_hbk():
+    post = bundled("hbk").robust_posterior()
+    assert list(post.prob_bad.index[post.prob_bad > 0.5]) == [*range(1, 11)]
+    assert post.prob_bad[1] == pytest.approx(0.91, abs=0.02)
+    assert [list(fit.far_rows) for fit in post.fits] == [
+        [*range(1, 11)],
+        [11, 12, 13, 14],
+    ]
+    assert "two different fits" in post.as_text()
+
+
+def test_phones():
+    post = bundled("phones").robust_posterior()
+    assert post.prob_bad.loc[15:21].min() > 0.9
+    assert post.params["year"] == pytest.approx(1.1, abs=0.03)
+    assert not post.fits
+    good, either = (
+        post.get_prediction({"year": [74]}, row=row) for row in ("good", "any")
+    )
+    assert np.ptp(either.conf_int(obs=True)) > 20 * np.ptp(good.conf_int(obs=True))
+    assert np.isinf(either.se_obs).all()
+
+
+@pytest.mark.parametrize("seeds", [10, pytest.param(100, marks=pytest.mark.study)])
+def test_seeds_agree_with_quadrature_on_the_stars(seeds):
+    res = bundled("stars_cyg")
+    posts = [res.robust_posterior(rng=seed) for seed in range(seeds)]
+    # By quadrature the slope is 0.40 (SD 1.20), with a chance of 0.36 above 1.
+    errors = np.array([(p.params["log_te"] - 0.40) / p.mcse["log_te"] for p in posts])
+    print(f"\nstars: errors over the stated ones: RMS {np.mean(errors**2) ** 0.5:.2f}")
+    assert np.abs(errors).max() < 4
+    assert 0.4 < np.mean(errors**2) ** 0.5 < 1.7
+    assert_allclose([p.bse["log_te"] for p in posts], 1.20, 0.03)
+    assert np.mean(posts[0].sample(9999)["log_te"] > 1) == pytest.approx(0.36, abs=0.04)
+
+
+def test_the_three_row_cluster_is_found():
+    post = line(y=10 + 2 * T + E + 8 * (T > 9)).robust_posterior()
+    assert post.prob_bad[[10, 11, 12]].min() > 0.8
+    assert post.params["t"] == pytest.approx(2, abs=0.05)
+
+
+@pytest.mark.parametrize("values", [[3000], [999999999], [-1e300], [999999999] * 5])
+def test_wild_values_are_as_if_left_out(values):
+    (y, X), k = random_problem(2, 60), len(values)
+    y[:k] = values
+    post, without = bd.OLS(y, X).fit().robust_posterior(), sm.OLS(y[k:], X[k:]).fit()
+    assert_allclose((post.params - without.params) / without.bse, 0, atol=0.15)
+    assert_allclose(post.bse, without.bse, 0.07)
+    assert post.weights[:k].max() < 1e-3
+
+
+def test_a_wild_value_does_not_hide_the_other_bad_rows():
+    data = bd.datasets.load("phones")
+    data.loc[3, "calls"] = 999999999
+    post = bd.ols("calls ~ year", data).fit().robust_posterior()
+    assert post.params["year"] == pytest.approx(1.1, abs=0.03)
+
+
+@pytest.mark.parametrize("n", [1000, pytest.param(100_000, marks=pytest.mark.study)])
+def test_clean_data_lose_no_precision(n):
+    y, X = random_problem(3, n)
+    ratios = bd.OLS(y, X).fit().robust_posterior().bse / sm.OLS(y, X).fit().bse
+    print(f"\nclean, n = {n}: SDs over least squares' {ratios.round(3).tolist()}")
+    assert_allclose(ratios, 1, 0.05)
+
+
+@pytest.mark.parametrize(("n", "p"), [(40, 1), (100, 3), (5000, 8)])
+def test_a_response_that_is_mostly_zeros_is_refused(n, p):
+    y, X = random_problem(0, n, p)
+    y[: n * 7 // 10] = 0
+    with pytest.raises(ValueError, match="lie exactly on one plane"):
+        bd.OLS(y, X).fit().robust_posterior()
+
+
+def test_sigma_stays_above_the_rounding_error():
+    y = np.repeat([2.0, 3, 4], [26, 49, 25])
+    post = bd.OLS(y, np.ones(100)).fit().robust_posterior()
+    assert post.bse.item() > 12**-0.5 / 10
+
+
+@pytest.mark.parametrize("name", ["box_behnken", "stackloss"])
+def test_rounded_data_give_stable_answers(name):
+    first, second = (bundled(name).robust_posterior(rng=seed) for seed in (1, 2))
+    assert_allclose((first.params - second.params) / first.bse, 0, atol=0.08)
+    assert_allclose(first.bse, second.bse, 0.2)
+
+
+def test_rare_levels_keep_finite_sds():
+    y, X = random_problem(0, 40)
+    data = pd.DataFrame({"y": y, "x": X[:, 1], "g": [*"abbccc", *"d" * 34]})
+    expected = bd.ols("y ~ x + g", data.drop(5)).fit()
+    data.loc[5, "y"] = 999999999
+    post = bd.ols("y ~ x + g", data).fit().robust_posterior()
+    assert_allclose(post.bse, expected.bse, 0.25)
+    assert_allclose((post.params - expected.params) / post.bse, 0, atol=0.3)
+
+
+def test_a_poor_answer_is_not_passed_off_as_good(monkeypatch):
+    monkeypatch.setattr(chains, "_LIMITS", (1e-9, 1e-9))
+    monkeypatch.setattr("boxdiag.estimation.learnt.sampler._MAX_WORK", 0)
+    with pytest.warns(bd.BoxdiagWarning, match="Monte Carlo error"):
+        post = line().robust_posterior()
+    assert "too large to rely on" in post.summary().notes[-1]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"max_bad": 2}, "needs eps"),
+        ({"against": "ar2"}, "Unknown discrepancy"),
+        ({"against": "ar1", "eps": 0.01}, "eps does not apply"),
+        ({"order_by": "t"}, "order_by does not apply"),
+    ],
+)
+def test_options_that_do_not_go_together(options, message):
+    with pytest.raises(ValueError, match=message):
+        line().robust_posterior(**options)
