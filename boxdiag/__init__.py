@@ -4,7 +4,7 @@ from boxdiag import datasets
 from boxdiag.core.validation import BoxdiagWarning
 from boxdiag.evidence.harmonic import harmonic_mean_pvalue
 from boxdiag.models.bayes import BayesLM, bayes_lm
-from boxdiag.models.comparison import weight_of_evidence
+from boxdiag.models.comparison import compare, weight_of_evidence
 from boxdiag.models.least_squares import OLS, WLS, diagnose, ols, wls
 from boxdiag.models.prior import Prior
 
@@ -16,6 +16,7 @@ __all__ = [
     "BoxdiagWarning",
     "Prior",
     "bayes_lm",
+    "compare",
     "datasets",
     "diagnose",
     "harmonic_mean_pvalue",

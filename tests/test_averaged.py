@@ -135,6 +135,23 @@ def test_powers_against_dense_formulas(is_bayesian):
     assert f"geometric mean g = {g:.6g}" in " ".join(post.summary().notes)
 
 
+def test_a_wild_row_that_is_dummied_out_has_no_say_in_the_power():
+    data = trend(y=np.where(T == 5, 999999999, (2 + T + E / 5) ** 2), odd=T == 5)
+    dummied = bd.ols("y ~ t + odd", data).fit().robust_posterior(against="boxcox")
+    dropped = bd.ols("y ~ t", data.drop(5)).fit().robust_posterior(against="boxcox")
+    assert_allclose(dummied.conf_int().loc["t"], dropped.conf_int().loc["t"], 1e-4)
+
+
+def test_steps_shorter_than_the_commonest_count_in_proportion():
+    time = np.cumsum([2, 2, 1, 2, 3, 2, 2, 1, 2, 5, 2, 2])
+    post = line().robust_posterior(against="ar1", order_by=time)
+    gls = sm.GLS(
+        trend()["y"], np.vander(T, 2, True), 0.6 ** (abs(time - time[:, None]) / 2)
+    )
+    assert_allclose(post.sensitivity([0.6]).params[0.6], gls.fit().params)
+    assert "commonest step, which is 2" in " ".join(post.summary().notes)
+
+
 def coverage(count, groups, length, phi):
     """Of phi and the slope, with a fifth of the times missing."""
     rng, hits = np.random.default_rng([groups, length]), []

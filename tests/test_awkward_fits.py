@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.formula
 import statsmodels.formula.api as smf
 from patsy import PatsyError
 from problems import E, T, every_result, four_tables, line, outside, trend
@@ -154,3 +155,46 @@ def test_rows_of_arrays_keep_their_positions():
     y = np.where(T == 2, np.nan, E + 9 * (T == 7))
     res = bd.OLS(y, np.vander(T, 2), missing="drop").fit()
     assert res.robust_posterior(0.01).prob_bad.idxmax() == 6
+
+
+def test_single_precision_in_a_frame():
+    x = np.random.default_rng(0).random((12, 2), dtype=np.float32)
+    design = pd.DataFrame(x).assign(total=x.sum(axis=1), const=1.0)
+    with pytest.warns(bd.BoxdiagWarning, match="Redundant"):
+        assert bd.OLS(E, design).fit().df_resid == 9
+
+
+def test_arrow_columns():
+    pytest.importorskip("pyarrow")
+    data = trend(y=trend()["y"].where(T != 4), odd=T % 2 == 1, g=list("aab" * 4))
+    frames = data.convert_dtypes(dtype_backend="pyarrow"), data
+    fits = [bd.wls("y ~ t + odd + g", frame, weights="t").fit() for frame in frames]
+    np.testing.assert_allclose(*(four_tables(res, order_by="t") for res in fits))
+
+
+def test_the_other_formula_engine(monkeypatch):
+    if not hasattr(statsmodels.formula, "options"):
+        pytest.skip("statsmodels 0.14 has only patsy")
+    data = trend(y=trend()["y"].where(T != 4), g=list("aab" * 4)).convert_dtypes()
+    expected = four_tables(bd.ols("y ~ g + t", data).fit())
+    monkeypatch.setattr(statsmodels.formula.options, "formula_engine", "formulaic")
+    for res in (
+        bd.ols("y ~ g + t", data).fit(),
+        bd.diagnose(smf.ols("y ~ g + t", data).fit()),
+    ):
+        np.testing.assert_allclose(four_tables(res, order_by="t"), expected)
+
+
+def test_an_unused_level_changes_no_check():
+    used = trend(g=list("ab" * 6))
+    unused = used.astype({"g": pd.CategoricalDtype(["z", "a", "b"])})
+    res = bd.diagnose(smf.ols("y ~ t + g", unused).fit())
+    pd.testing.assert_frame_equal(checks(res), checks(bd.ols("y ~ t + g", used).fit()))
+
+
+def test_weights_in_a_series_go_by_label():
+    weights = pd.Series(T, T)[::-1]
+    expected = smf.wls("y ~ t", trend(), weights=T).fit().params
+    np.testing.assert_allclose(
+        bd.wls("y ~ t", trend(), weights=weights).fit().params, expected
+    )

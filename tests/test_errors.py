@@ -7,6 +7,7 @@ import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from problems import E, T, bundled, line, trend
+from statsmodels.sandbox.regression.gmm import IV2SLS
 
 import boxdiag as bd
 
@@ -131,6 +132,8 @@ def test_nothing_to_learn_from(method, data, message):
         lambda: smf.glm("y ~ t", trend()).fit(),
         lambda: smf.rlm("y ~ t", trend()).fit(),
         lambda: smf.quantreg("y ~ t", trend()).fit(),
+        lambda: IV2SLS(E, T, T**2).fit(),
+        lambda: smf.gls("y ~ t", trend(), sigma=0.5 ** abs(T - T[:, None])).fit(),
         lambda: smf.glsar("y ~ t", trend(), rho=1).fit(),
         lambda: smf.ols("y ~ t", trend()).fit_regularized(alpha=1, L1_wt=0),
         lambda: smf.ols("y ~ t", trend()).fit_regularized(alpha=1, refit=True),

@@ -6,6 +6,7 @@ from problems import ROOT
 # What each layer may not import. Tables know no statistics, and only models and
 # tables know statsmodels.
 ABOVE = {
+    "plots": ["core", "criticism", "estimation", "evidence", "models", "tables"],
     "tables": ["core", "criticism", "estimation", "evidence", "models"],
     "core": ["criticism", "estimation", "evidence", "models", "statsmodels"],
     "criticism": ["estimation", "evidence", "models", "statsmodels"],
@@ -23,4 +24,4 @@ def test_imports_run_downwards(layer):
                 names = [getattr(node, "module", ""), *(a.name for a in node.names)]
                 imported.update(".".join(names).split("."))
     assert "boxdiag" in imported
-    assert not imported & set(ABOVE[layer])
+    assert not imported & {*ABOVE[layer], "matplotlib"}

@@ -16,15 +16,12 @@ from boxdiag.estimation.learnt import chains
 
 def sizes(count, shifts=True):
     """Each sign and kappa of a grid, with its prior chance."""
-    for sign, chance, top in [(0, 0.5, 1e4), (1, 0.25, 100), (-1, 0.25, 100)][
-        : 1 + 2 * shifts
-    ]:
-        edges = np.geomspace(3, top, count * (3 if sign else 1))
-        mass = -np.diff(1 / edges)
-        for kappa, weight in zip(
-            np.sqrt(edges[1:] * edges[:-1]), mass / mass.sum(), strict=True
-        ):
-            yield sign, kappa, weight * (chance if shifts else 1)
+    kinds = [(0, 6 / 8), (1, 1 / 8), (-1, 1 / 8)] if shifts else [(0, 1)]
+    for sign, chance in kinds:
+        # 3.5 / kappa is uniform; its cube root spreads the nodes over large kappas.
+        nodes, masses = special.roots_sh_legendre(count * (3 if sign else 1))
+        for node, mass in zip(nodes, masses, strict=True):
+            yield sign, 3.5 / node**3, chance * mass * 3 * node**2
 
 
 def by_sets(y, X, is_allowed, grid):
@@ -163,17 +160,38 @@ def test_phones():
     assert np.isinf(either.se_obs).all()
 
 
+def stars_by_quadrature():
+    """The slope's mean, SD and chance above 1, with the labels summed out."""
+    data, slopes = bd.datasets.load("stars_cyg"), np.linspace(-1.9, 4.1, 31)
+    x, y = data["log_te"].to_numpy() - 4.4, data["log_light"].to_numpy()
+    sigma = np.geomspace(0.2, 0.9, 13)[:, None, None, None]
+    z = (y - np.linspace(4.6, 5.4, 19)[:, None, None] - slopes[:, None] * x) / sigma
+    good, weights = np.exp(-(z**2) / 2), 0
+    for sign, kappa, chance in sizes(8):
+        spread = 1 if sign else kappa
+        bad = np.exp(-(((z - sign * kappa) / spread) ** 2) / 2) / spread
+        for root in (np.arange(8) + 0.5) / 8:
+            share = root**2 / 2
+            like = np.prod(((1 - share) * good + share * bad) / sigma, axis=-1)
+            weights += chance * root * (1 - share) ** 8 * like.sum(axis=(0, 1))
+    mean = np.average(slopes, weights=weights)
+    sd = np.sqrt(np.average((slopes - mean) ** 2, weights=weights))
+    return mean, sd, np.average(slopes > 1, weights=weights)
+
+
 @pytest.mark.parametrize("seeds", [10, pytest.param(100, marks=pytest.mark.study)])
 def test_seeds_agree_with_quadrature_on_the_stars(seeds):
-    res = bundled("stars_cyg")
+    res, (mean, sd, above) = bundled("stars_cyg"), stars_by_quadrature()
     posts = [res.robust_posterior(rng=seed) for seed in range(seeds)]
-    # By quadrature the slope is 0.40 (SD 1.20), with a chance of 0.36 above 1.
-    errors = np.array([(p.params["log_te"] - 0.40) / p.mcse["log_te"] for p in posts])
-    print(f"\nstars: errors over the stated ones: RMS {np.mean(errors**2) ** 0.5:.2f}")
+    errors = np.array([(p.params["log_te"] - mean) / p.mcse["log_te"] for p in posts])
+    ratio = np.mean(errors**2) ** 0.5
+    print(f"\nstars: {mean:.3f} (SD {sd:.3f}); real over stated error {ratio:.2f}")
     assert np.abs(errors).max() < 4
-    assert 0.4 < np.mean(errors**2) ** 0.5 < 1.7
-    assert_allclose([p.bse["log_te"] for p in posts], 1.20, 0.03)
-    assert np.mean(posts[0].sample(9999)["log_te"] > 1) == pytest.approx(0.36, abs=0.04)
+    assert 0.4 < ratio < 1.7
+    assert_allclose([p.bse["log_te"] for p in posts], sd, 0.03)
+    assert np.mean(posts[0].sample(9999)["log_te"] > 1) == pytest.approx(
+        above, abs=0.04
+    )
 
 
 def test_the_three_row_cluster_is_found():
@@ -190,6 +208,42 @@ def test_wild_values_are_as_if_left_out(values):
     assert_allclose((post.params - without.params) / without.bse, 0, atol=0.15)
     assert_allclose(post.bse, without.bse, 0.07)
     assert post.weights[:k].max() < 1e-3
+
+
+@pytest.mark.parametrize("is_code", [False, True])
+def test_many_rows_hundreds_of_sigmas_away(is_code):
+    y, X = random_problem(4, 100, 2)
+    y[:25] = 333 if is_code else y[:25] + 333
+    post, without = bd.OLS(y, X).fit().robust_posterior(), sm.OLS(y[25:], X[25:]).fit()
+    assert_allclose(
+        (post.params - without.params) / without.bse, 0, atol=0.3 if is_code else 1
+    )
+    assert_allclose(post.bse, without.bse, 0.2)
+
+
+def test_two_fits_keep_their_own_places():
+    group = np.repeat([0, 1, 2], [10, 10, 2])
+    y = np.r_[E[:10], E[2:], 3, 1e9]
+    post = bd.OLS(y, np.eye(3)[group]).fit().robust_posterior()
+    assert_allclose(sorted(fit.params.iloc[2] for fit in post.fits), [3, 1e9], 0, 0.05)
+
+
+def test_designed_levels_are_not_taken_for_rounding():
+    y = np.repeat([0.0, 10, 20], 4)
+    X = np.column_stack([np.ones(12), y + E / 10])
+    post = bd.OLS(y, X).fit().robust_posterior()
+    assert_allclose(post.bse, sm.OLS(y, X).fit().bse, 0.2)
+
+
+def test_timestamps_spoil_no_prediction():
+    stamped = line(t=T + 1.7e9, y=1.7e9 + T + E / 100).robust_posterior()
+    expected = line(y=T + E / 100).get_prediction().se_mean * (10 / 8) ** 0.5
+    assert_allclose(stamped.get_prediction().se_mean, expected, 0.06)
+
+
+def test_a_row_that_cannot_be_judged_is_named():
+    post = line(t=np.where(T == 5, 999999999, T)).robust_posterior()
+    assert "decides its own fit: row 5." in " ".join(post.summary().notes)
 
 
 def test_a_wild_value_does_not_hide_the_other_bad_rows():

@@ -9,24 +9,20 @@ from xml.etree import ElementTree
 import numpy as np
 import pandas as pd
 import pytest
-from problems import bundled, every_result, line, line_with_prior, random_problem, trend
+from problems import (
+    NAMES,
+    E,
+    bundled,
+    every_result,
+    line,
+    line_with_prior,
+    random_problem,
+    trend,
+)
 from statsmodels.iolib.summary import Summary
 
 import boxdiag as bd
 from boxdiag.tables.cells import chance, figure
-
-NAMES = [
-    "cost_%",
-    "R&D",
-    "c#d^2",
-    "e{f}~",
-    "<b>x",
-    "c,d",
-    "a|b",
-    "=1+1",
-    "größe",
-    "[\\",
-]
 
 
 @pytest.fixture(scope="module")
@@ -38,6 +34,7 @@ def results():
         line().robust_posterior(kappa=5),
         *(averaged := [line().robust_posterior(against=x) for x in ("ar1", "boxcox")]),
         averaged[0].sensitivity(),
+        bd.compare({"OLS": line(), "Bayes": res}),
         res,
         res.predictive_check(),
         res.sensitivity(),
@@ -85,6 +82,24 @@ def test_the_body_is_the_frame_rounded(results):
         np.testing.assert_allclose(
             body[:, :5], result.summary_frame().iloc[:, :5], atol=5e-5
         )
+
+
+def test_every_result_has_a_plot(results):
+    for result in results:
+        assert all(ax.has_data() and ax.get_title("left") for ax in result.plot().axes)
+
+
+def test_names_as_levels_and_row_labels():
+    y = np.tile(E[:5], 10) + np.arange(50) % 3
+    y[::5] += 40
+    data = pd.DataFrame({"y": y, "g": np.repeat(NAMES, 5)}, np.repeat(NAMES, 5))
+    post = bd.ols("y ~ 0 + g", data).fit().robust_posterior(contamination=0.2, kappa=50)
+    expected = {*NAMES, *(f"g[{name}]" for name in NAMES)}
+    assert expected <= {x.text for x in ElementTree.fromstring(post.as_html()).iter()}
+    cells = {cell for row in csv.reader(io.StringIO(post.as_csv())) for cell in row}
+    assert expected <= {cell.removeprefix("'") for cell in cells}
+    plain = re.sub(r"\\(.)", r"\1", post.as_markdown())
+    assert all(f"| {name} |" in plain and name in post.as_text() for name in expected)
 
 
 def test_names_in_html(oddly_named):

@@ -27,22 +27,23 @@ class Neighbours:
     ----------
     order : (n,) integer array
         Positions among the rows that count, by group and then by time.
-    lags : (n - 1,) integer array
-        The steps from each row in `order` to the next; zero between groups.
+    linked : (n - 1,) boolean array
+        Whether each row in `order` and the next are neighbours.
+    lags : (n - 1,) array
+        The time from each to the next, in units of `step`; zero between groups.
+    step : int
+        The commonest step, where time is counted.
     n_groups : int
     clock : {"rows", "steps", "order"}
         Whether time is the order of the rows, is counted in steps, or only sorts.
     """
 
     order: Array
+    linked: Array
     lags: Array
+    step: int
     n_groups: int
     clock: str
-
-    @property
-    def linked(self) -> Array:
-        """Whether each row in `order` and the next are neighbours."""
-        return self.lags == 1
 
     @property
     def clock_notes(self) -> tuple[str, ...]:
@@ -105,16 +106,19 @@ def find_neighbours(
         )
     rows = rows[~tied]
 
-    steps = (np.diff(group[rows]) == 0).astype(np.int64)
+    steps, step = (np.diff(group[rows]) == 0).astype(np.int64), 1
     if order_by is not None and clock == "steps" and steps.any():
-        apart = np.diff(order_by.iloc[rows].astype("int64"))
-        values, counts = np.unique(apart[steps > 0], return_counts=True)
-        steps *= -(-apart // values[counts.argmax()])  # a part of a step counts as one
-    counted = used[rows]
-    lags = np.diff(np.r_[0, np.cumsum(steps)][counted])
+        steps *= np.diff(order_by.iloc[rows].astype("int64"))
+        values, counts = np.unique(steps[steps > 0], return_counts=True)
+        step = int(values[counts.argmax()])
+    counted = np.flatnonzero(used[rows])
+    apart = np.diff(np.r_[0, np.cumsum(steps)][counted])
+    apart[np.diff(group[rows[counted]]) != 0] = 0
     return Neighbours(
         order=(np.cumsum(used) - 1)[rows[counted]],
-        lags=np.where(np.diff(group[rows[counted]]) == 0, lags, 0),
+        linked=(apart > 0) & (apart <= step) & (np.diff(counted) == 1),
+        lags=apart / step,
+        step=step,
         n_groups=len(pd.unique(group[used])),
         clock=clock,
     )

@@ -36,10 +36,12 @@ class Powers:
             )
         logs, self._counted = np.log(response), regression.leverage < 1
         centre, others = logs.mean(), logs[self._counted]
-        if len(others) and not others.min() < centre < others.max():
-            # Rows that decide their own fit have dragged that mean beyond all the
-            # others, which would make the posterior improper. So leave them out of it.
-            centre = others.mean()
+        if len(others):
+            # A row that decides its own fit should have no say in the power. If it is
+            # far out it would have much, and could make the posterior improper.
+            low, high = others.min(), others.max()
+            if np.ptp(logs) > 2 * (high - low) or not low < centre < high:
+                centre = others.mean()
         self.geometric_mean = float(np.exp(centre))
         self._logs, self._regression = logs - centre, regression
 

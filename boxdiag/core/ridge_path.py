@@ -31,6 +31,8 @@ class RidgePath:
         varies, ones = regression.varies, regression.ones
         columns = regression.centred[:, :-1][:, varies]
         lengths = norms(columns.T)
+        self.spreads = np.zeros(len(varies))  # the regressors' SDs
+        self.spreads[varies] = lengths / np.sqrt(self.total_weight)
         left, singular, right = linalg.svd(columns / lengths)
         effects = left[:, :k].T @ regression.centred[:, -1] / fit.radius
         self.spectrum = Spectrum(singular[:k], effects, fit.ssr, fit.sigma)

@@ -1,7 +1,8 @@
 """Least squares by a centred and scaled QR that knows its own rounding error."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import linalg
@@ -100,8 +101,13 @@ class Solution(Coefficients):
         return ones
 
 
-def solve(design: Array, response: Array, weights: Array) -> Solution:
-    """Fit finite data with positive weights, in any units and with any offsets."""
+def solve(
+    design: Array, response: Array, weights: Array, types: Sequence[Any]
+) -> Solution:
+    """Fit finite data with positive weights, in any units and with any offsets.
+
+    `types` are those in which the columns and, last, the response were stored.
+    """
     n, p = design.shape
     # A constant is factored first whether or not the model has one, so that the
     # long QR sees centred columns and an offset such as a timestamp's costs no digits.
@@ -119,7 +125,7 @@ def solve(design: Array, response: Array, weights: Array) -> Solution:
     whole = centred + np.outer(ones, means)
 
     # A column is known only to within its own rounding and that of the QR.
-    rounding = np.array([_rounding(design)] * p + [_rounding(response)])
+    rounding = np.array([*map(_rounding, types)])
     spread = linalg.norm(centred, axis=0)
     noise = rounding * linalg.norm(whole, axis=0) + 8 * _EPS * np.sqrt(n) * spread
 
@@ -182,9 +188,10 @@ def _tall_qr(matrix: Array) -> tuple[Callable[[Array], Array], Array]:
     return times_q, triangle
 
 
-def _rounding(values: Array) -> float:
+def _rounding(dtype: Any) -> float:
     """The relative error that a number of this type may already carry."""
-    stored = np.finfo(values.dtype).eps if values.dtype.kind == "f" else 0.0
+    dtype = getattr(dtype, "numpy_dtype", dtype)  # for nullable and Arrow types
+    stored = np.finfo(dtype).eps if dtype.kind == "f" else 0.0
     return max(16 * _EPS, float(stored))
 
 

@@ -1,6 +1,7 @@
 """The check for a power transformation of the response (Box's 4.6 and 4.7)."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,8 @@ from boxdiag.core.quadrature import Parameter
 from boxdiag.core.regression import Regression
 from boxdiag.core.sphere import Simulation
 from boxdiag.criticism.check import Check, ScoreTest
+from boxdiag.plots.canvas import QUIET, Canvas
+from boxdiag.plots.figure import Panel
 from boxdiag.tables.cells import chance, estimate_rows, figure
 from boxdiag.tables.summary import Summary
 from boxdiag.tables.verdict import LEVEL
@@ -48,6 +51,7 @@ class BoxCoxTest(ScoreTest):
     convenient_power: float
     shift: float
     _posterior: Parameter
+    _variable: "_ConstructedVariable"
 
     def conf_int(self, alpha: float = 0.05) -> tuple[float, float]:
         """The equal-tailed 1 - `alpha` posterior interval for the power."""
@@ -80,6 +84,10 @@ class BoxCoxTest(ScoreTest):
         return self._summary(
             "Score Test for a Transformation", headline, [estimate_rows(body)], notes
         )
+
+    def _panels(self) -> dict[str, Panel]:
+        power = partial(self._posterior.draw, "lambda", 1)
+        return {"constructed": self._variable.draw, "lambda": power}
 
     def _advice(self) -> str:
         if self.pvalue > LEVEL:
@@ -125,6 +133,23 @@ class _ConstructedVariable:
         across = np.maximum(np.sqrt(np.vecdot(z, z)), 1e-16 * np.abs(along) + 1e-300)
         return along / across * np.sqrt(self.regression.df_resid - 1)
 
+    def draw(self, canvas: Canvas) -> None:
+        """Box's Fig. 2: a slope calls for another power, unless a few rows make it."""
+        fit = self.regression
+        x, y = self.residuals(fit.direction[None])[0], fit.direction * fit.df_resid**0.5
+        x /= np.sqrt(np.mean(x**2)) or 1
+        canvas.zero()
+        canvas.points(x, y)
+        ends = np.array([x.min(), x.max()])
+        canvas.curve(ends, ends * np.mean(x * y), color=QUIET)
+        most = np.argsort(-np.abs(x * y))[:3]
+        canvas.name_points(x[most], y[most], fit.labels[most])
+        canvas.finish(
+            "Do all the rows ask for another power, or a few?",
+            "constructed variable's residual, in its SDs",
+            "residual, in SDs",
+        )
+
     def score(self) -> float:
         fit = self.regression
         along = self.residuals(fit.direction[None])[0] @ fit.direction
@@ -162,4 +187,5 @@ def score_test(
         convenient_power=min(_CONVENIENT, key=lambda x: abs(x - posterior.peak)),
         shift=variable.powers.shift,
         _posterior=posterior,
+        _variable=variable,
     )

@@ -13,10 +13,11 @@ from boxdiag.tables.verdict import verdict
 class Row:
     """A check that has been made, as a row of the predictive check's table.
 
-    `pvalues` has one for the data, first, and one for each draw from the model.
+    `values` of the statistic, and their `pvalues`, have one for the data, first, and
+    one for each draw from the model.
     """
 
-    statistic: float
+    values: Array
     pvalue: float
     is_bound: bool
     reference: str
@@ -56,7 +57,7 @@ class Check:
         kind = "exact" if self.exact_pvalue else "simulated"
         pvalues = drawn.pvalues(self.alternative)
         return Row(
-            drawn.observed, pvalue, is_bound, kind, pvalues, self.finding, self.notes
+            drawn.values, pvalue, is_bound, kind, pvalues, self.finding, self.notes
         )
 
 

@@ -14,6 +14,8 @@ from boxdiag.core.regression import Regression
 from boxdiag.core.sphere import Simulation
 from boxdiag.core.validation import DEFAULT_KAPPA, valid_kappa
 from boxdiag.criticism.check import Check, ScoreTest
+from boxdiag.criticism.envelope import half_normal
+from boxdiag.plots.figure import Panel
 from boxdiag.tables.cells import chance, figure, listing
 from boxdiag.tables.summary import Summary
 from boxdiag.tables.verdict import LEVEL
@@ -46,6 +48,7 @@ class OutlierTest(ScoreTest):
     D: float
     log_D: float
     observations: pd.DataFrame
+    _regression: Regression
 
     def summary_frame(self) -> pd.DataFrame:
         return self.observations.copy()
@@ -91,6 +94,10 @@ class OutlierTest(ScoreTest):
                 f"Untestable, as each decides its own fit: row {listing(alone)}."
             )
         return self._summary("Score Test for One Bad Value", headline, [body], notes)
+
+    def _panels(self) -> dict[str, Panel]:
+        draw = partial(half_normal, self._regression)
+        return {"residuals": partial(draw, False), "influence": partial(draw, True)}
 
 
 def _unshrunk(regression: Regression, kappa: float) -> Array:
@@ -174,4 +181,5 @@ def score_test(
         D=float(total_d),
         log_D=float(log_total_d),
         observations=observations,
+        _regression=regression,
     )

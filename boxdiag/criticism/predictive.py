@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,9 @@ from boxdiag.criticism import anscombe, boxcox, outlier, serial
 from boxdiag.criticism.check import Row
 from boxdiag.criticism.prior import ORDERINGS, PriorChecks
 from boxdiag.criticism.selection import Makers, Selection, select
-from boxdiag.tables.cells import chance, figure
+from boxdiag.plots.canvas import Canvas
+from boxdiag.plots.figure import Panel
+from boxdiag.tables.cells import chance, figure, p_equals
 from boxdiag.tables.result import Result
 from boxdiag.tables.summary import Summary
 from boxdiag.tables.verdict import LEVEL, verdict
@@ -67,6 +69,21 @@ class PredictiveCheck(Result):
     not_applicable: dict[str, str]
     coefficients: pd.DataFrame
     _rows: pd.DataFrame
+    _most_panels: ClassVar[int] = 12
+
+    @property
+    def findings(self) -> list[str]:
+        """The verdict in words, and then what each row that alarms suggests."""
+        rows = self._rows.dropna()
+        has_prior = any(str(name).startswith("prior_") for name in rows.index)
+        subject = "the model or its prior" if has_prior else "the model"
+        first = verdict(subject, self.pvalue, bool(rows["is_bound"].any()))
+        if self.pvalue > LEVEL:
+            first += (
+                " A check can miss a fault that matters: robust_posterior() shows "
+                "what bad rows would change."
+            )
+        return [first, *(f"{k}: {why}" for k, why in self._suspects(rows).items())]
 
     def summary_frame(self) -> pd.DataFrame:
         return self._rows[["statistic", "pvalue", "pvalue_adjusted"]].copy()
@@ -89,11 +106,8 @@ class PredictiveCheck(Result):
             ]
             for row in self._rows.itertuples()
         ]
-        has_prior = any(str(name).startswith("prior_") for name in rows.index)
-        subject = "the model or its prior" if has_prior else "the model"
         notes = [
-            verdict(subject, self.pvalue, is_bound),
-            *(f"{name}: {why}" for name, why in self._suspects(rows).items()),
+            *self.findings,
             "The overall and adjusted p-values allow for making all these checks.",
             *(f"{k}: {n}" for k, some in rows["notes"].items() for n in some),
             *self._left_out(),
@@ -103,12 +117,11 @@ class PredictiveCheck(Result):
             bodies.append(self._priors_and_estimates())
             if self.coefficients["estimate"].isna().any():
                 notes.append("An estimate is n/a where the data alone do not fix it.")
-        if self.pvalue > LEVEL:
-            notes[0] += (
-                " A check can miss a fault that matters: robust_posterior() "
-                "shows what bad rows would change."
-            )
         return self._summary("Predictive Check", headline, bodies, notes)
+
+    def _panels(self) -> dict[str, Panel]:
+        rows = self._rows.dropna().sort_values("pvalue", kind="stable")
+        return {str(row.Index): partial(_reference, row) for row in rows.itertuples()}
 
     def _priors_and_estimates(self) -> list[list[str]]:
         rows = [["", "prior mean", "prior sd", "estimate", "std err", "t", "p-value"]]
@@ -130,6 +143,12 @@ class PredictiveCheck(Result):
         if self.pvalue <= LEVEL and not suspect.any():
             suspect = rows["pvalue"] <= max(LEVEL, rows["pvalue"].min())
         return rows[suspect].sort_values("pvalue", kind="stable")["finding"]
+
+
+def _reference(row: Any, canvas: Canvas) -> None:
+    beyond = ", off the scale" if canvas.histogram(row.draws, row.statistic) else ""
+    title = f"{row.Index}: {p_equals(row.pvalue, row.is_bound)}"
+    canvas.finish(title, f"observed: {row.statistic:.3g}{beyond}", "if the model holds")
 
 
 def predictive_check(
@@ -165,6 +184,8 @@ def predictive_check(
     # An exact row can be more extreme than draws can show. Bonferroni's bound is
     # then the sharper one.
     frame = pd.DataFrame(map(vars, rows.values()), list(rows)).drop(columns="pvalues")
+    frame["statistic"] = [values[0] for values in frame["values"]]
+    frame["draws"] = [values[1:10_000].copy() for values in frame.pop("values")]
     k, own = len(rows), frame["pvalue"].to_numpy()
     harmonic_mean = float(stats.hmean(np.maximum(own, 1e-305)))
     frame["pvalue_adjusted"] = np.clip(adjusted, own, k * own)

@@ -62,9 +62,7 @@ class PriorChecks:
         finding = "The data are further from the prior's prediction than it allows."
         f, prior_df = (s + t) / df, self._sigma.prior_df
         pvalues = f_distribution(df, prior_df).sf(f) * self._beyond
-        return Row(
-            f[0], pvalues[0], False, _name(df, prior_df), pvalues, finding, [note]
-        )
+        return Row(f, pvalues[0], False, _name(df, prior_df), pvalues, finding, [note])
 
     def coefficients(self) -> Row:
         if not self._k:
@@ -83,7 +81,7 @@ class PriorChecks:
             f"{self._culprits()} Revise the prior, or look for what has changed; the "
             "fit's sensitivity() shows how much it matters."
         )
-        return Row(f[0], pvalues[0], False, _name(*df), pvalues, finding, [])
+        return Row(f, pvalues[0], False, _name(*df), pvalues, finding, [])
 
     def variance(self) -> Row:
         self._require_sigma_prior()
@@ -102,7 +100,7 @@ class PriorChecks:
             f"The residuals' SD is {figure(sigma * np.sqrt(f[0]))}, where the prior "
             f"expects {figure(sigma)}. Revise sigma, or lower sigma_df."
         )
-        return Row(f[0], pvalue, False, _name(nu, prior_df), pvalues, finding, notes)
+        return Row(f, pvalue, False, _name(nu, prior_df), pvalues, finding, notes)
 
     @cached_property
     def table(self) -> pd.DataFrame:

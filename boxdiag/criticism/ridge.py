@@ -10,6 +10,8 @@ from boxdiag.core.conjugate import Conjugate
 from boxdiag.core.ridge_path import RidgePath
 from boxdiag.core.sphere import Simulation
 from boxdiag.core.validation import interval_tails, number
+from boxdiag.plots.canvas import QUIET, Canvas
+from boxdiag.plots.figure import Panel
 from boxdiag.tables.cells import chance, estimate_rows, estimates, figure, p_equals
 from boxdiag.tables.result import Result
 from boxdiag.tables.summary import Summary
@@ -125,6 +127,27 @@ class RidgeCompatibility(Result):
             notes.append("Of the fit's prior, only the part on sigma is kept.")
         body = estimate_rows(self.summary_frame())
         return self._summary("Ridge Compatibility", headline, [body], notes)
+
+    def _panels(self) -> dict[str, Panel]:
+        return {"trace": self._trace}
+
+    def _trace(self, canvas: Canvas) -> None:
+        marks = [x for x in (self.gamma, self.gamma_max) if 0 < x < np.inf]
+        gammas = np.geomspace(min(1e-2, *marks, 1) / 10, max(1, *marks, 1) * 10, 60)
+        varies = self._path.spreads > 0
+        trace = self.trace(gammas).to_numpy()[:, :-2] * self._path.spreads
+        canvas.zero()
+        canvas.curves(gammas, trace.T[varies], self.params.index[varies])
+        if self.gamma_max < np.inf:
+            canvas.shade(self.gamma_max, gammas[-1], "called into question")
+        if 0 < self.gamma < np.inf:
+            canvas.rule(self.gamma, f"gamma = {self.gamma:.3g}", QUIET)
+        canvas.finish(
+            "How much shrinkage do the data allow?",
+            "gamma",
+            "effect of one SD of the regressor",
+            log_x=True,
+        )
 
     def _equivalents(self) -> str:
         columns = (

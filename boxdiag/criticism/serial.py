@@ -16,6 +16,8 @@ from boxdiag.core.regression import Regression
 from boxdiag.core.sphere import Simulation, tail
 from boxdiag.core.validation import NotApplicable
 from boxdiag.criticism.check import Check, ScoreTest
+from boxdiag.plots.canvas import QUIET, Canvas
+from boxdiag.plots.figure import Panel
 from boxdiag.tables.cells import chance, figure
 from boxdiag.tables.summary import Summary
 from boxdiag.tables.verdict import LEVEL
@@ -39,6 +41,7 @@ class SerialTest(ScoreTest):
     durbin_watson_pvalue: float
     n_pairs: int
     _notes: tuple[str, ...]
+    _pairs: Array
 
     def summary_frame(self) -> pd.DataFrame:
         return pd.DataFrame(
@@ -70,6 +73,22 @@ class SerialTest(ScoreTest):
         notes = [f"{self._verdict('independent errors')} {advice}", *self._notes]
         return self._summary(
             "Score Test for Serial Correlation", headline, [body], notes
+        )
+
+    def _panels(self) -> dict[str, Panel]:
+        return {"lag": self._lag}
+
+    def _lag(self, canvas: Canvas) -> None:
+        earlier, later = self._pairs
+        ends = np.array([earlier.min(), earlier.max()])
+        canvas.zero()
+        canvas.points(earlier, later)
+        name = f"lag-one correlation {self.statistic:.2f}"
+        canvas.curve(ends, self.statistic * ends, name, QUIET)
+        canvas.finish(
+            "Does each residual follow the one before?",
+            "previous residual, in SDs",
+            "residual, in SDs",
         )
 
 
@@ -170,4 +189,5 @@ def score_test(
         durbin_watson_pvalue=float(tail(above, below, alternative)),
         n_pairs=len(earlier),
         _notes=_pairing(neighbours),
+        _pairs=np.array([earlier, later]) * regression.df_resid**0.5,
     )

@@ -2,15 +2,19 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar, NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
 from boxdiag.core.arrays import Array
 from boxdiag.core.quadrature import Parameter
 from boxdiag.core.validation import grid_of
 from boxdiag.estimation.estimates import Estimates, MixtureResult, Scale
+from boxdiag.plots.canvas import ALERT, Canvas
+from boxdiag.plots.figure import Panel
 from boxdiag.tables.cells import chance, estimate_rows
 from boxdiag.tables.summary import Summary
 from boxdiag.tables.sweep import Sweep
@@ -88,6 +92,7 @@ class AveragedPosterior(MixtureResult):
 
     discrepancy: Parameter
     _family: Family
+    _most_panels: ClassVar[int] = 2
 
     def sensitivity(
         self, values: Iterable[float] | None = None
@@ -121,12 +126,14 @@ class AveragedPosterior(MixtureResult):
                 *(np.trunc(x * 10**places) / 10**places for x in spread),
             ]
         index = pd.Index(grid_of("values", values, family.valid), name=family.name)
-        logs, means, variances, _ = _fit_each(family, index.to_numpy())
+        logs, shifts, variances, _ = _fit_each(family, index.to_numpy())
         scale = family.scale
         return DiscrepancySensitivity(
             _about=self._about,
             method="exact",
-            params=pd.concat(map(scale.places, means), axis=1, keys=index),
+            params=pd.concat(
+                map(scale.places, shifts @ scale.fit.loadings.T), axis=1, keys=index
+            ),
             bse=pd.concat(map(scale.widths, np.sqrt(variances)), axis=1, keys=index),
             likelihood=pd.Series(np.exp(logs - logs.max()), index),
             _notes=family.notes(),
@@ -146,12 +153,43 @@ class AveragedPosterior(MixtureResult):
         ]
         if np.isinf(self.bse).any():
             notes.append(
-                "An SD is inf where the data hardly fix a series' own level, as phi "
-                "nears its limit. The interval still holds."
+                "An SD is inf because a series' own level is lost if phi is 1, however "
+                "unlikely that is. Report the interval."
             )
         headline = {"Allowing for": family.title}
         bodies = [beside, estimate_rows(pd.DataFrame(values, [family.name]))]
         return self._summary("Robust Posterior", headline, bodies, notes)
+
+    def _panels(self) -> dict[str, Panel]:
+        family, before = self._family, self._base.params
+        moves = ((self.params - before) / self.bse).abs().reset_index(drop=True)
+        joint: dict[str, Panel] = {
+            str(self.params.index[j]): partial(self._joint, j)
+            for j in moves.dropna().sort_values(ascending=False).index
+        }
+        return {
+            family.name: partial(self.discrepancy.draw, family.name, family.null)
+        } | joint
+
+    def _joint(self, j: int, canvas: Canvas) -> None:
+        """Box's Fig. 3, for the jth coefficient."""
+        family, df = self._family, self._base.sigma.df
+        x = np.linspace(*self.discrepancy.conf_int(0.002), 80)
+        table = self.sensitivity([*x, family.null])
+        means, scales = table.params.iloc[j], table.bse.iloc[j] * np.sqrt(1 - 2 / df)
+        low, high = self.conf_int(0.002).iloc[j]
+        y = np.linspace(low, high, 120)
+        density = stats.t.pdf(y[:, None], df, means[x], scales[x])
+        density = (density * self.discrepancy.density(x)).ravel()
+        order, shares = np.argsort(-density), np.empty(len(density))
+        shares[order] = np.cumsum(density[order]) / density.sum()
+        canvas.contours(x, y, shares.reshape(len(y), len(x)))
+        ends = stats.t.interval(0.95, df, means[family.null], scales[family.null])
+        canvas.curve(
+            [family.null] * 2, ends, "95% interval as fitted", ALERT, marker="_"
+        )
+        name = str(self.params.index[j])
+        canvas.finish(f"How does {name} move with {family.name}?", family.name, name)
 
 
 def average(family: Family) -> AveragedPosterior:
@@ -159,9 +197,9 @@ def average(family: Family) -> AveragedPosterior:
     fit, posterior = family.scale.fit, family.posterior()
     some = posterior.weights > 1e-18
     weights = posterior.weights[some]
-    _, means, variances, within = _fit_each(family, posterior.nodes[some], weights)
+    _, shifts, variances, within = _fit_each(family, posterior.nodes[some], weights)
     estimates = Estimates.of(
-        family.scale, weights, means, variances, within, fit.sigma.df
+        family.scale, weights, shifts, variances, within, fit.sigma.df
     )
     return AveragedPosterior(
         _about=fit.about,
@@ -177,14 +215,14 @@ def average(family: Family) -> AveragedPosterior:
 def _fit_each(
     family: Family, values: Array, weights: Array | None = None
 ) -> tuple[Array, Array, Array, Array]:
-    """Each value's log weight, means and variances, and the weighted covariance."""
+    """Each value's log weight, shift and variances, and the weighted covariance."""
     fit, columns = family.scale.fit, []
     within = np.zeros((fit.rank, fit.rank))
     for i, given in enumerate(map(family.at, values)):
         root = given.root * np.sqrt(fit.sigma.mean(given.ssr))
         variances = np.sum((fit.loadings @ root) ** 2, axis=1)
-        columns.append((given.log_weight, fit.loadings @ given.shift, variances))
+        columns.append((given.log_weight, given.shift, variances))
         if weights is not None:
             within += weights[i] * root @ root.T
-    logs, means, variances = map(np.array, zip(*columns, strict=True))
-    return logs, means, variances, within
+    logs, shifts, variances = map(np.array, zip(*columns, strict=True))
+    return logs, shifts, variances, within

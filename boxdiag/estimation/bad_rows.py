@@ -8,17 +8,21 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from boxdiag.core.validation import Seed, generator, one_of, whole_number
+from boxdiag.core.arrays import Array
+from boxdiag.core.validation import MAX_KAPPA, Seed, generator, one_of, whole_number
 from boxdiag.estimation.estimates import MixtureResult
 from boxdiag.estimation.findings import Findings
 from boxdiag.estimation.fixed.sensitivity import Sensitivity, sensitivity
 from boxdiag.estimation.normal import draws_frame
 from boxdiag.estimation.prediction import Prediction, RowReader
 from boxdiag.estimation.two_fits import Fit, two_fits
+from boxdiag.plots.canvas import Canvas
+from boxdiag.plots.figure import Panel
 from boxdiag.tables.cells import chance, figure, listing
 from boxdiag.tables.summary import Summary
 
 _ROWS_SHOWN = 12
+_REACH = 20  # of a plot of residuals, in SDs
 _Body = list[list[str]]
 
 
@@ -168,7 +172,8 @@ class RobustPosterior(MixtureResult):
         ----------
         eps : iterable of float, optional
             By default six values for which 0 to 9% of rows are bad; at kappa = 5
-            they are Box's. A stated `kappa` and `max_bad` stay; otherwise kappa is 5.
+            they are Box's. `kappa` and `max_bad` stay as they are, except that a
+            learnt kappa gives way to 5 if `eps` is given.
 
         Returns
         -------
@@ -182,7 +187,10 @@ class RobustPosterior(MixtureResult):
         >>> table.params.loc["Intercept"].round(2).tolist()
         [20.93, 24.67]
         """
-        return sensitivity(self._base, eps, *self._stated, self._seed)
+        kappa, max_bad = self._stated
+        if kappa is None and eps is None:
+            kappa = float(f"{min(self.kappa, MAX_KAPPA):.2g}")
+        return sensitivity(self._base, eps, kappa, max_bad, self._seed)
 
     def summary(self) -> Summary:
         headline, bodies, notes = self._model()
@@ -208,6 +216,36 @@ class RobustPosterior(MixtureResult):
         notes.insert(0, f"{finding} {moves} {advice}")
         bodies = [beside, *bodies, *suspects]
         return self._summary("Robust Posterior", headline, bodies, notes)
+
+    def _panels(self) -> dict[str, Panel]:
+        return {"chances": self._chances, "weights": self._weights}
+
+    def _chances(self, canvas: Canvas) -> None:
+        self._by_row(
+            canvas, np.flatnonzero(self._base.regression.used) + 1, self.prob_bad
+        )
+        canvas.finish(
+            "Which rows are bad?", "position in the data", "chance of being bad"
+        )
+
+    def _weights(self, canvas: Canvas) -> None:
+        """Box's Fig. 4."""
+        members, fit = self._findings.ensemble, self._base.regression
+        sigma = members.weights @ members.sigmas * self._estimates.scale.unit
+        z = self.resid.to_numpy() * fit.root_weights / sigma
+        self._by_row(canvas, z.clip(-_REACH, _REACH), self.weights)
+        cut = f", cut off at {_REACH}" if np.abs(z).max() > _REACH else ""
+        canvas.finish(
+            "How much does each row count?", f"residual, in SDs{cut}", "weight"
+        )
+
+    def _by_row(self, canvas: Canvas, x: Array, y: pd.Series) -> None:
+        """Plot a share for each row, and name the suspect rows."""
+        canvas.points(x, y)
+        canvas.span(0, 1)
+        chances = self.prob_bad.to_numpy()
+        suspect = np.argsort(-chances)[: min(np.sum(chances > 0.5), _ROWS_SHOWN)]
+        canvas.name_points(x[suspect], y.iloc[suspect], y.index[suspect])
 
     @property
     @abstractmethod

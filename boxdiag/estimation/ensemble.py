@@ -81,8 +81,7 @@ class Ensemble:
                 errors[2][:, :1],
             )
         x = design @ scale.fit.to_params
-        on_loadings = np.linalg.solve(scale.fit.loadings.T, x.T).T
-        se_mean = np.sqrt(np.vecdot(on_loadings @ self.estimates.cov, on_loadings))
+        se_mean = np.sqrt(np.vecdot(x @ self.estimates.cov, x))
         variance = np.inf
         if has_variance or not any_row:
             variance = self.weights @ (

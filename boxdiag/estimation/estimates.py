@@ -37,7 +37,7 @@ class Scale:
 
 @dataclass(frozen=True, eq=False)
 class Estimates:
-    """The mean, covariance and marginals of a mixture of t distributions."""
+    """A mixture of t distributions; its mean and covariance are in the fit's basis."""
 
     scale: Scale
     mean: Array
@@ -49,28 +49,29 @@ class Estimates:
         cls,
         scale: Scale,
         weights: Array,
-        means: Array,
+        shifts: Array,
         variances: Array,
         within: Array,
         df: float,
     ) -> "Estimates":
-        """`within` is the components' mean covariance, in the fit's basis."""
-        mean, loadings = weights @ means, scale.fit.loadings
-        apart = means - mean
-        cov = loadings @ within @ loadings.T + (apart.T * weights) @ apart
+        """`variances` are on the loadings; `within` is the mean covariance."""
+        mean = weights @ shifts
+        apart = shifts - mean
+        cov = within + (apart.T * weights) @ apart
         marginals = [
             TMixture(weights, *moments, df).merged()
-            for moments in zip(apart.T, variances.T, strict=True)
+            for moments in zip(scale.fit.loadings @ apart.T, variances.T, strict=True)
         ]
         return cls(scale, mean, cov, marginals)
 
     @property
     def params(self) -> pd.Series:
-        return self.scale.places(self.mean)
+        return self.scale.places(self.scale.fit.loadings @ self.mean)
 
     @property
     def bse(self) -> pd.Series:
-        return self.scale.widths(np.sqrt(np.diag(self.cov)))
+        loadings = self.scale.fit.loadings
+        return self.scale.widths(np.sqrt(np.vecdot(loadings @ self.cov, loadings)))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -83,7 +84,8 @@ class MixtureResult(Result):
 
     def cov_params(self) -> pd.DataFrame:
         """The posterior covariance of the coefficients."""
-        cov, kept = self._estimates.cov, ~self._base.redundant
+        loadings, kept = self._base.loadings, ~self._base.redundant
+        cov = loadings @ self._estimates.cov @ loadings.T
         sd = np.sqrt(np.diag(cov))
         correlation = np.full((len(kept),) * 2, np.nan)
         correlation[np.ix_(kept, kept)] = cov / sd / sd[:, None]
@@ -96,7 +98,7 @@ class MixtureResult(Result):
         own = self._estimates
         ends = ([m.quantile(q) for m in own.marginals] for q in interval_tails(alpha))
         return pd.DataFrame(
-            {i: own.scale.places(own.mean + end) for i, end in enumerate(ends)}
+            {i: own.params + own.scale.widths(end) for i, end in enumerate(ends)}
         )
 
     def summary_frame(self) -> pd.DataFrame:

@@ -49,6 +49,10 @@ class Autoregression:
         alone = np.vstack([rows[lags == 0], prior, np.zeros((width, width))])
         self._independent = np.linalg.qr(alone, "r")
         self._n_groups, self._notes = neighbours.n_groups, [*neighbours.clock_notes]
+        if neighbours.step != 1:
+            self._notes.append(
+                f"Phi is for the commonest step, which is {neighbours.step}."
+            )
         if gaps := np.count_nonzero(lags > 1):
             self._notes.append(f"Gaps, across which the correlation fades: {gaps:,}.")
 
@@ -58,7 +62,10 @@ class Autoregression:
 
     def _differences(self, phi: float) -> list[Array]:
         lagged = zip(self._lags, self._pairs, strict=True)
-        return [now - phi**lag * before for lag, (now, before) in lagged]
+        return [
+            now - abs(phi) ** lag * np.sign(phi) ** round(lag) * before
+            for lag, (now, before) in lagged
+        ]
 
     def at(self, value: float) -> Conditional:
         # The share of a row's variance that is new since the row before.
@@ -119,24 +126,21 @@ class Transformation:
     def valid(self, value: object) -> float:
         return number("lambda", value, -1e6, 1e6, "Give a power, such as 0 or 0.5.")
 
-    def _fit(self, power: float, skip: Array | None) -> tuple[Array, float]:
+    def at(self, value: float) -> Conditional:
         fit, powers = self.scale.fit, self._powers
-        centre = powers.geometric_mean
+        centre, alone = powers.geometric_mean, fit.room == 0
         z = fit.from_origin(centre - powers.shift) / fit.radius
-        z += powers.at(power, skip) * (
+        change = powers.at(value) * (
             fit.regression.root_weights * (centre / fit.radius)
         )
+        # A row that decides its own fit must not swamp the others with rounding error.
+        most = 1e7 * np.abs(change[~alone]).max(initial=0)
+        z += np.where(alone, change.clip(-most, most), change)
         shift = z @ fit.basis
         size = norms(
             np.r_[z - fit.basis @ shift, fit.prior_basis @ shift, 1e-15 * shift]
         )
-        return shift, min(float(size), 1e150) ** 2
-
-    def at(self, value: float) -> Conditional:
-        fit = self.scale.fit
-        shift, ssr = self._fit(value, None)
-        if (alone := fit.room == 0).any():  # they would add only rounding error
-            ssr = self._fit(value, alone)[1]
+        ssr = min(float(size), 1e150) ** 2
         return Conditional(
             float(fit.sigma.log_kernel(ssr)), shift, np.eye(fit.rank), ssr
         )

@@ -1,6 +1,7 @@
 """The posterior under normal errors and a conjugate prior, with its table."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -9,9 +10,17 @@ from scipy import stats
 from boxdiag.core.arrays import Array
 from boxdiag.core.conjugate import Conjugate
 from boxdiag.core.validation import Seed, generator, interval_tails, whole_number
+from boxdiag.plots.canvas import ALERT, QUIET, Canvas
+from boxdiag.plots.figure import Panel
 from boxdiag.tables.cells import estimate_rows, estimates, figure
 from boxdiag.tables.result import Result
 from boxdiag.tables.summary import Summary
+
+_STYLES = {
+    "posterior": {},
+    "likelihood": {"color": ALERT, "linestyle": "--"},
+    "prior": {"color": QUIET, "linestyle": ":"},
+}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -121,6 +130,39 @@ class NormalPosterior(Result):
                 "have a proper prior. weight_of_evidence() can still compare models."
             )
         return self._summary("Bayesian Regression Results", headline, [body], notes)
+
+    def _panels(self) -> dict[str, Panel]:
+        fit = self._fit
+        order = np.argsort(np.isinf(fit.prior.spread), kind="stable")  # priors first
+        return {
+            str(fit.regression.names[j]): partial(_densities, fit, j)
+            for j in order[~fit.redundant[order]]
+        }
+
+
+def _densities(fit: Conjugate, j: int, canvas: Canvas) -> None:
+    """Plot the jth coefficient's posterior, likelihood and prior, each a t."""
+
+    def marginal(given: Conjugate) -> stats.rv_continuous:
+        scale = given.param_units[j] * (given.error_sd / given.radius)
+        return stats.t(given.sigma.df, given.params[j], scale)
+
+    data, curves = Conjugate.of(fit.regression), {"posterior": marginal(fit)}
+    if data.ssr and data.determines(np.eye(len(fit.params))[[j]]):
+        curves["likelihood"] = marginal(data)
+    ends = [curve.ppf([0.003, 0.997]) for curve in curves.values()]
+    if np.isfinite(sd := fit.prior_sd[j]):
+        mean = fit.prior.mean[j]
+        curves["prior"] = stats.t(fit.prior.sigma_df or np.inf, mean, sd)
+        if sd < np.ptp(ends) or abs(mean - fit.params[j]) > 2 * sd:
+            ends.append(
+                [mean - 3 * sd, mean + 3 * sd]
+            )  # a vague one runs off the edges
+    ends.append([np.min(ends), np.max(ends)])
+    x = np.unique([np.linspace(low, high, 200) for low, high in ends])
+    for name, curve in curves.items():
+        canvas.density(x, curve.pdf(x), name, **_STYLES[name])
+    canvas.finish(str(fit.regression.names[j]), "coefficient", "density")
 
 
 def draws_frame(fit: Conjugate, draws: Array, sigmas: Array) -> pd.DataFrame:

@@ -63,6 +63,7 @@ class LearntPosterior(RobustPosterior):
 
     discrepancy: pd.DataFrame
     prob_kind: pd.Series
+    _alone: pd.Index
     _kappa: float | None
     _beyond_kappa: pd.Index
 
@@ -81,6 +82,11 @@ class LearntPosterior(RobustPosterior):
             return {"Kappa": f"{self.kappa:g}"}, [body], notes
         headline = {f"P({kind})": f"{p:.3f}" for kind, p in self.prob_kind.items()}
         notes = []
+        if len(self._alone):
+            notes.append(
+                "Cannot be judged, as each decides its own fit: row "
+                f"{listing(self._alone)}. If a regressor holds a code, correct it."
+            )
         if self.n_bad < 1:
             notes.append(
                 "With so few bad rows, their size and kind are mostly the prior's."
@@ -159,7 +165,7 @@ def _learnt(
     base: Conjugate, rows: RowReader, seed: int, kappa: float | None
 ) -> LearntPosterior:
     base.require_df(3, "The robust posterior's SD")
-    findings, discrepancy, prob_kind = posterior(Model(base, kappa), seed)
+    findings, discrepancy, prob_kind = posterior(model := Model(base, kappa), seed)
     suspect = findings.prob_bad > 0.5
     return LearntPosterior.of(
         findings,
@@ -167,6 +173,7 @@ def _learnt(
         kappa=float(discrepancy.loc["kappa", "median"]),
         discrepancy=discrepancy,
         prob_kind=prob_kind,
+        _alone=base.regression.labels[model.alone],
         _kappa=kappa,
         _beyond_kappa=beyond_kappa(base, kappa, suspect) if kappa else pd.Index([]),
         _rows=rows,

@@ -68,7 +68,7 @@ def _fit(ensemble: Ensemble, weights: Array) -> Fit:
     loadings = scale.fit.loadings
     means = ensemble.shifts @ loadings.T
     squares = (means - weights @ means) ** 2 + norms(loadings @ ensemble.roots) ** 2
-    params = scale.places(estimates.mean + weights @ means)
+    params = estimates.params + scale.widths(weights @ means)
     sigma = float(weights @ ensemble.sigmas * scale.unit)
     regression = scale.fit.regression
     far = np.abs(regression.resid_at(params) * regression.root_weights) > 3 * sigma

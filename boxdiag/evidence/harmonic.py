@@ -9,6 +9,8 @@ from scipy import special, stats
 
 from boxdiag.core.arrays import Array
 from boxdiag.core.validation import LARGEST, numbers
+from boxdiag.plots.canvas import QUIET, Canvas
+from boxdiag.plots.figure import Panel
 from boxdiag.tables.cells import chance
 from boxdiag.tables.result import About, Result
 from boxdiag.tables.summary import Summary
@@ -32,6 +34,7 @@ class HarmonicMean(Result):
 
     statistic: float
     pvalue: float
+    _pvalues: Array
 
     def summary_frame(self) -> pd.DataFrame:
         columns = {"statistic": self.statistic, "pvalue": self.pvalue}
@@ -49,6 +52,20 @@ class HarmonicMean(Result):
         ]
         headline = {"P-value": chance(self.pvalue)}
         return self._summary("Harmonic Mean of P-values", headline, [body], notes)
+
+    def _panels(self) -> dict[str, Panel]:
+        return {"pvalues": self._against_uniform}
+
+    def _against_uniform(self, canvas: Canvas) -> None:
+        count = len(self._pvalues)
+        expected = -np.log10(np.arange(1, count + 1) / (count + 1))
+        canvas.points(expected, -np.log10(self._pvalues.clip(1e-300)))
+        canvas.curve([0, expected[0]], [0, expected[0]], "by chance", QUIET)
+        canvas.finish(
+            "Are the p-values smaller than chance makes them?",
+            "-log10 p, expected",
+            "-log10 p, observed",
+        )
 
 
 def harmonic_mean_pvalue(
@@ -96,6 +113,7 @@ def harmonic_mean_pvalue(
         method="exact if independent",
         statistic=mean,
         pvalue=_chance_below(mean, w),
+        _pvalues=np.sort(p),
     )
 
 

@@ -45,6 +45,7 @@ class PriorSensitivity(Sweep):
     log_marginal_likelihood: pd.Series
     extremes: pd.DataFrame
     scale_ml: float
+    _is_logarithmic = True
 
     def summary(self) -> Summary:
         scales = self.params.columns

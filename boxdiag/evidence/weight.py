@@ -11,6 +11,8 @@ from boxdiag.core.arrays import Array
 from boxdiag.core.conjugate import Conjugate
 from boxdiag.core.deletion import Deletion
 from boxdiag.core.regression import Regression
+from boxdiag.plots.canvas import Canvas
+from boxdiag.plots.figure import Panel
 from boxdiag.tables.cells import figure, listing
 from boxdiag.tables.result import About, Result
 from boxdiag.tables.summary import Summary
@@ -38,6 +40,7 @@ class WeightOfEvidence(Result):
     log_loo_ratio: float
     loo_decibans: float
     not_applicable: dict[str, str]
+    _by_row: pd.Series
 
     def summary_frame(self) -> pd.DataFrame:
         columns = {
@@ -64,6 +67,21 @@ class WeightOfEvidence(Result):
         notes.append("Positive values favour the first model. 10 decibans is 10 to 1.")
         notes += [f"There is no {k}. {why}" for k, why in self.not_applicable.items()]
         return self._summary("Weight of Evidence", headline, [body], notes)
+
+    def _panels(self) -> dict[str, Panel]:
+        return {"rows": self._rows}
+
+    def _rows(self, canvas: Canvas) -> None:
+        values, places = self._by_row.to_numpy(), np.arange(len(self._by_row)) + 1
+        canvas.zero()
+        canvas.points(places, values)
+        most = np.argsort(-np.abs(values))[: min(3, self._by_row.count())]
+        canvas.name_points(places[most], values[most], self._by_row.index[most])
+        canvas.finish(
+            "Which rows favour the first model?",
+            "row, in order",
+            "leave-one-out ratio, in decibans",
+        )
 
 
 def weigh(a: Conjugate, b: Conjugate) -> WeightOfEvidence:
@@ -113,6 +131,7 @@ def weigh(a: Conjugate, b: Conjugate) -> WeightOfEvidence:
         log_loo_ratio=loo,
         loo_decibans=loo * _DECIBANS,
         not_applicable=left_out,
+        _by_row=pd.Series(ratios * _DECIBANS, a.regression.labels),
     )
 
 

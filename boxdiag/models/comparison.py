@@ -1,9 +1,15 @@
 """Functions of more than one fit."""
 
+from collections.abc import Mapping
 from typing import Any
+
+import numpy as np
+import pandas as pd
 
 from boxdiag.evidence.weight import WeightOfEvidence, weigh
 from boxdiag.models.adapter import source_of
+from boxdiag.tables.comparison import Comparison
+from boxdiag.tables.result import About, Result
 
 
 def weight_of_evidence(a: Any, b: Any) -> WeightOfEvidence:
@@ -43,3 +49,64 @@ def weight_of_evidence(a: Any, b: Any) -> WeightOfEvidence:
     10.5
     """
     return weigh(source_of(a).posterior, source_of(b).posterior)
+
+
+def compare(fits: Mapping[str, Any]) -> Comparison:
+    """Set the estimates of several fits side by side.
+
+    Parameters
+    ----------
+    fits : dict
+        Maps a heading to a fit from statsmodels or boxdiag, or to a result of
+        ``ridge_compatibility`` or ``robust_posterior``. Rows are matched by name.
+
+    Returns
+    -------
+    Comparison
+        It prints, exports and plots like any other result.
+
+    Examples
+    --------
+    >>> import boxdiag as bd
+    >>> res = bd.ols("calls ~ year", bd.datasets.load("phones")).fit()
+    >>> table = bd.compare({"OLS": res, "robust": res.robust_posterior()})
+    >>> table.params.loc["year"].round(1).to_dict()
+    {'OLS': 5.0, 'robust': 1.1}
+    """
+    if not (isinstance(fits, Mapping) and fits):
+        raise ValueError('Give a dict of fits, such as {"OLS": res, "robust": post}.')
+    frames, responses, rows = zip(*(_read(*item) for item in fits.items()), strict=True)
+    params, bse = (
+        pd.concat(
+            [frame[i] for frame in frames], axis=1, keys=[*map(str, fits)], sort=False
+        )
+        for i in (0, 1)
+    )
+    # What the fits share goes in the header, and the rest under each column.
+    described = {"Dep. Variable": responses, "No. Observations": rows}
+    lines = {k: [*values] for k, values in described.items() if len(set(values)) > 1}
+    shared = {k: values[0] for k, values in described.items() if k not in lines}
+    about = About(shared, {})
+    if lines:
+        about = about.noting("The fits are to different data, so compare with care.")
+    limits = [frame[[2, 3]] for frame in frames]
+    return Comparison(about, "as fitted", params, bse, limits, lines)
+
+
+def _read(heading: str, fit: Any) -> tuple[pd.DataFrame, str, str]:
+    """A fit's estimates, SDs and 95% limits; its response; and its number of rows."""
+    if not all(hasattr(fit, name) for name in ("params", "bse", "conf_int")):
+        raise TypeError(
+            f"{heading!r} is a {type(fit).__name__}, and has no estimates to compare. "
+            "Pass a fit, or a result of ridge_compatibility() or robust_posterior()."
+        )
+    values = np.column_stack([fit.params, fit.bse, fit.conf_int()])
+    if isinstance(fit, Result):
+        names, about = fit.params.index, fit._about  # type: ignore[attr-defined]
+        described = about.subject["Dep. Variable"], about.size["No. Observations"]
+    else:
+        names = fit.model.exog_names
+        described = str(fit.model.endog_names), str(int(fit.nobs))
+    if not (index := pd.Index([*map(str, names)])).is_unique:
+        raise ValueError(f"{heading!r} has two columns of one name. Rename one.")
+    return pd.DataFrame(values, index), *described

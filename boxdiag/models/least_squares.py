@@ -109,13 +109,16 @@ class _Model:
 
 
 def _weights(weights: Any, data: pd.DataFrame, subset: Any) -> Any:
-    """Look up a column's name, and keep weights in step with a subset of rows."""
+    """Look up a column's name or a Series' labels, and follow a subset of rows."""
     if isinstance(weights, str):
         if weights not in data:
             raise ValueError(
                 f"weights={weights!r} names no column. Check the spelling."
             )
         weights = data[weights]
+    is_labelled = isinstance(weights, pd.Series) and weights.index.is_unique
+    if is_labelled and data.index.isin(weights.index).all():
+        weights = weights.reindex(data.index)  # statsmodels would go by position
     if subset is not None and np.shape(weights) == (len(data),):
         return pd.Series(weights).set_axis(data.index).loc[subset]
     return weights

@@ -14,9 +14,11 @@ from boxdiag.estimation.averaged import AveragedPosterior, Family, average
 from boxdiag.estimation.bad_rows import RobustPosterior
 from boxdiag.estimation.families import Autoregression, Transformation
 from boxdiag.estimation.robust import robust_posterior
+from boxdiag.models import reporting
 from boxdiag.models.adapter import Source, least_squares_results
 from boxdiag.models.new_rows import NewRows
 from boxdiag.models.prior import Prior, rows_for
+from boxdiag.tables.report import Report
 
 # Each test, with the options that it takes.
 _SCORE_TESTS: dict[str, tuple[Callable[..., ScoreTest], list[str]]] = {
@@ -323,6 +325,38 @@ class BoxMethods:
         options = _options(every, takes, f"against={against!r}")
         fit.require_df(3, "The robust posterior's SD")
         return average(family(fit, **options))
+
+    def report(
+        self,
+        *,
+        prior: Prior | None = None,
+        order_by: Any = None,
+        groups: Any = None,
+        n_resamples: int | None = None,
+        rng: Seed = None,
+    ) -> Report:
+        """The verdict, and every table and plot, as one page. It needs matplotlib.
+
+        Parameters
+        ----------
+        prior, order_by, groups, n_resamples, rng : optional
+            As in `predictive_check`.
+
+        Returns
+        -------
+        Report
+            It shows in a notebook, and ``.save("report.html")`` writes it to a file
+            that needs no other.
+
+        Examples
+        --------
+        >>> import boxdiag as bd
+        >>> page = bd.ols("diff ~ 1", bd.datasets.load("darwin")).fit().report()
+        >>> page.title
+        'Regression of diff'
+        """
+        timing = {"order_by": order_by, "groups": groups}
+        return reporting.report(self, prior, timing, n_resamples, rng)
 
     def _read(self) -> Source:
         if self._source is None:

@@ -4,9 +4,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import zip_longest
+from typing import Any, ClassVar
 
 import pandas as pd
 
+from boxdiag.plots.figure import Panel, draw
+from boxdiag.tables.cells import listing
 from boxdiag.tables.summary import Summary, Table
 
 
@@ -34,6 +37,7 @@ class Result(ABC):
 
     _about: About
     method: str
+    _most_panels: ClassVar[int] = 6
 
     @abstractmethod
     def summary(self) -> Summary:
@@ -42,6 +46,43 @@ class Result(ABC):
     @abstractmethod
     def summary_frame(self) -> pd.DataFrame:
         """The body of the table, unrounded."""
+
+    @abstractmethod
+    def _panels(self) -> dict[str, Panel]:
+        """What draws each panel, by name, with the most telling first."""
+
+    def plot(self, ax: Any = None, *, panel: str | None = None) -> Any:
+        """Draw the picture that belongs to this result. It needs matplotlib.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw one panel: the one named, or else the first. By default a
+            new figure holds them all, or the most telling few.
+        panel : str, optional
+            The name of one panel. Any other name raises an error that lists them.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+
+        Examples
+        --------
+        >>> import boxdiag as bd
+        >>> res = bd.ols("cycles ~ x1 + x2 + x3", bd.datasets.load("wool")).fit()
+        >>> figure = res.score_test("boxcox").plot(panel="lambda")
+        >>> figure.axes[0].get_xlabel()
+        'lambda'
+        """
+        if panel is None:
+            return draw(self._shown(), ax)
+        if str(panel) not in (panels := self._panels()):
+            listed = listing([*map(repr, panels)], 30)
+            raise ValueError(f"Unknown panel {panel!r}. Use one of {listed}.")
+        return draw([panels[str(panel)]], ax)
+
+    def _shown(self) -> list[Panel]:
+        return list(self._panels().values())[: self._most_panels]
 
     def as_text(self) -> str:
         """The table as plain text."""

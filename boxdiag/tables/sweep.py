@@ -1,10 +1,13 @@
-"""A table of estimates with a column for each value of a setting."""
+"""Tables with a column for each set of estimates."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import pandas as pd
 
+from boxdiag.plots.canvas import Canvas
+from boxdiag.plots.figure import Panel
 from boxdiag.tables.cells import figure
 from boxdiag.tables.result import Result
 
@@ -14,20 +17,28 @@ _Lines = Mapping[str, Sequence[str]]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Sweep(Result):
-    """Posterior means and SDs, with a column for each value of a setting."""
+class Columns(Result):
+    """Estimates and their SDs, with a row for each coefficient."""
 
     params: pd.DataFrame
     bse: pd.DataFrame
 
     def summary_frame(self) -> pd.DataFrame:
-        """One row for each coefficient; a ``coef`` and an ``sd`` for each value."""
-        frame = pd.concat({"coef": self.params, "sd": self.bse}, axis=1)
-        return frame.swaplevel(axis=1).sort_index(axis=1)
+        """One row for each coefficient; a ``coef`` and an ``sd`` for each column."""
+        pairs = {
+            (column, part): frame[column]
+            for column in self.params
+            for part, frame in {"coef": self.params, "sd": self.bse}.items()
+        }
+        return pd.DataFrame(pairs).rename_axis(columns=[self.params.columns.name, None])
+
+    def _moves(self, widths: Sequence[float] | None = None) -> pd.Series:
+        """Each estimate's range, over its largest SD."""
+        ranges = self.params.max(axis=1) - self.params.min(axis=1)
+        return ((ranges if widths is None else widths) / self.bse.max(axis=1)).fillna(0)
 
     def _largest_move(self, over: str, widths: Sequence[float] | None = None) -> str:
-        ranges = self.params.max(axis=1) - self.params.min(axis=1)
-        moves = (ranges if widths is None else widths) / self.bse.max(axis=1)
+        moves = self._moves(widths)
         return (
             f"Over {over} the estimate that moves most is {moves.idxmax()}, by "
             f"{moves.max():.2f} times its largest SD."
@@ -36,14 +47,43 @@ class Sweep(Result):
     def _blocks(self, above: _Lines, below: _Lines) -> list[list[list[str]]]:
         """Print the means with SDs beneath, between these other lines."""
         grid = self.params.columns
-        lines = [(str(grid.name), [f"{x:.4g}" for x in grid]), *above.items()]
-        for (name, means), sds in zip(
-            self.params.iterrows(), self.bse.to_numpy(), strict=True
+        headings = [*map(str, grid)]
+        if grid.dtype.kind == "f":  # with the fewest digits that tell them apart
+            printed = ([f"{x:.{digits}g}" for x in grid] for digits in range(4, 18))
+            headings = next(texts for texts in printed if len(set(texts)) == len(grid))
+        lines = [(grid.name or "", headings), *above.items()]
+        finest = self.bse.where(self.bse > 0).min(axis=1)
+        for (name, means), sds, within in zip(
+            self.params.iterrows(), self.bse.to_numpy(), finest, strict=True
         ):
-            lines.append((str(name), [figure(x, sds.min(), 3) for x in means]))
-            lines.append(("", [f"({figure(x, sds.min(), 3)})" for x in sds]))
+            lines.append((str(name), [figure(x, within, 3) for x in means]))
+            lines.append(
+                ("", [f"({figure(x, within, 3)})" if x >= 0 else "" for x in sds])
+            )
         lines += below.items()
         return [
             [[name, *cells[i : i + _COLUMNS]] for name, cells in lines]
             for i in range(0, len(grid), _COLUMNS)
         ]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Sweep(Columns):
+    """Posterior means and SDs, with a column for each value of a setting."""
+
+    _is_logarithmic: ClassVar[bool] = False
+
+    def _panels(self) -> dict[str, Panel]:
+        return {"estimates": self._estimates}
+
+    def _estimates(self, canvas: Canvas) -> None:
+        grid = self.params.columns
+        moves = self.params.sub(self.params.iloc[:, 0], axis=0)
+        moves = moves.div(self.bse.max(axis=1), axis=0)
+        canvas.curves(grid, moves.to_numpy(), moves.index)
+        canvas.finish(
+            f"How far do the estimates depend on {grid.name}?",
+            grid.name,
+            f"change from {grid.name} = {grid[0]:.4g}, in SDs",
+            log_x=self._is_logarithmic,
+        )

@@ -57,9 +57,10 @@ class Posterior:
         some = np.flatnonzero(mixture.weights > 1e-16)
         weights, parts = mixture.weights[some], mixture.components
         within, chances = np.zeros((fit.rank, fit.rank)), np.zeros(fit.nobs)
+        shifts = np.empty((len(some), fit.rank))
         rows = fit.nobs if mixture.is_sampled else 0
         for batch, sets, fits in model.in_batches(parts.sets[some], rows, "Averaging"):
-            variances = fit.sigma.mean(fits.ssr)
+            shifts[batch], variances = fits.shift, fit.sigma.mean(fits.ssr)
             within += np.tensordot(weights[batch] * variances, fits.inverse, 1)
             if mixture.is_sampled:  # chances given the rest vary less than counts
                 log_odds = model.log_odds(sets.toarray(), fits)
@@ -69,7 +70,9 @@ class Posterior:
         chances = chances.clip(max=1)
 
         moments = weights, parts.means[some], parts.variances[some]
-        estimates = Estimates.of(Scale.of(fit), *moments, within, fit.sigma.df)
+        estimates = Estimates.of(
+            Scale.of(fit), weights, shifts, moments[2], within, fit.sigma.df
+        )
         chosen, weights = resample(
             *moments, ensemble_size(fit), np.random.default_rng(seed)
         )
@@ -96,7 +99,7 @@ class Posterior:
         roots = np.linalg.cholesky(inverse) * sigmas[:, None, None]
         kinds = [1 - model.alpha, model.alpha], [0, 0], [1, model.kappa]
         chances, means, spreads = (np.tile(x, (len(chosen), 1)) for x in kinds)
-        shifts -= weights @ shifts
+        shifts -= estimates.mean
         errors = chances, means, spreads
         return Ensemble(estimates, weights, sigmas, shifts, roots, errors)
 

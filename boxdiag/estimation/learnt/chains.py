@@ -22,12 +22,14 @@ class Record(ByChain):
 
     Attributes
     ----------
-    means, variances
-        Of the coefficients given all else, which vary far less than draws of them.
+    shifts, means, variances
+        The coefficients' mean given all else, in the basis and on the loadings, and
+        their variances. These vary far less than draws do.
     log_ratios
         Of the posterior to the jumps' density: at the chain, and at its proposal.
     """
 
+    shifts: Array
     means: Array
     variances: Array
     size_sd: Array
@@ -140,7 +142,7 @@ class Chains:
             root = given.root * self.point.sigma[:, None, None]
             within += np.tensordot(root, root, ([0, 2], [0, 2])) / self.count
             spread = loadings @ root
-            moments = given.mean @ loadings.T, np.vecdot(spread, spread)
+            moments = given.mean, given.mean @ loadings.T, np.vecdot(spread, spread)
             points.append(self.point)
             records.append(Record(*moments, given.size_sd, log_ratios))
             if i % stride == 0:

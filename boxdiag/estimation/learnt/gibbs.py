@@ -41,7 +41,7 @@ def draw_kappa(
     # Candidates for log kappa are logistic, about the likeliest value for their sign.
     scatter = np.sqrt(squares / np.maximum(count, 1) + mean**2)
     centre = np.maximum(np.where(sign, sign * mean, scatter), LEAST_KAPPA)
-    scale = 0.6 / np.sqrt(1 + count * np.where(sign, centre**2, 2))
+    scale = 0.6 / np.sqrt(1 + count * np.where(sign, centre**2, 2)) + 1e-15
     noise = rng.logistic(size=sign.shape)
     kappa = centre * np.exp(scale * noise)
     kappa[:, 0] = point.kappa
@@ -56,6 +56,7 @@ def draw_kappa(
         - misfit / 2
     )
     logs += np.abs(noise) + 2 * np.log1p(np.exp(-np.abs(noise).clip(max=50)))
+    logs[(sign != 0) & tame[:, model.codes].any(axis=1, keepdims=True)] = -np.inf
     chosen = np.arange(len(z)), np.argmax(logs + rng.gumbel(size=logs.shape), axis=1)
     return replace(point, kappa=kappa[chosen], sign=sign[chosen])
 
@@ -77,7 +78,7 @@ def complete(
     step = np.vecdot(root, pull[:, None] @ root)
     mean, resid = near.beta + step, resid - step @ x.T
     ssr = np.vecdot(weights * resid, resid) + np.sum((mean @ prior.T) ** 2, axis=1)
-    ssr = np.maximum(ssr, model.least_ssr)
+    ssr = np.maximum(ssr, model.least_ssr(labels.bad))
 
     # A shift's prior has a factor sigma, which takes one degree of freedom.
     sigma, log_weight = np.empty((2, len(ssr)))
@@ -98,13 +99,14 @@ def complete(
         log_weight += wild_terms(
             labels, WILD_SHAPE + 0.5
         ) - WILD_RATE * labels.wild.sum(1)
+        log_weight -= 1e9 * ((sign != 0) & tame[:, model.codes].any(axis=1))
         each = model.wild_chance * WILD_RATE**WILD_SHAPE / special.gamma(WILD_SHAPE)
         log_weight += (n_bad - n_tame) * np.log(each)
 
     reach = ((tame @ x)[:, None] @ root)[:, 0]
     spare = np.maximum(n_tame - np.vecdot(reach, reach), 0)
     kappa = np.where(sign, size / sigma, size)
-    size_sd = (1 + np.where(sign, kappa**2 * spare, 2 * n_tame)) ** -0.5
+    size_sd = (1 + np.where(sign, kappa**2 * spare, 2 * n_tame)) ** -0.5 + 1e-15
     noise = rng.standard_normal(mean.shape) * sigma[:, None]
     beta, alpha = mean + np.vecdot(root, noise[:, None]), rng.beta(*counts)
     is_within = (alpha < 0.5) & (model.log_kappa_prior(kappa, sign) > -np.inf)

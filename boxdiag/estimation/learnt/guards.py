@@ -12,6 +12,7 @@ from scipy import sparse
 from boxdiag.core.arrays import Array, batches
 from boxdiag.core.conjugate import Conjugate
 
+_NO_ROOM = 1e-11  # about where `allow` sees rank lost
 _LARGEST_GROUP = 10  # in a larger one, a bad majority is too rare ever to be sampled
 
 
@@ -51,7 +52,7 @@ class Guards:
         members = sparse.csc_array(
             (np.ones(len(rows)), rows, ends), (fit.nobs, len(groups))
         )
-        return cls(fit, most, np.flatnonzero(fit.room == 0), groups, members)
+        return cls(fit, most, np.flatnonzero(fit.room < _NO_ROOM), groups, members)
 
     def allow(self, bad: Array) -> Array:
         """Whether each set, one a row, is allowed."""
@@ -96,7 +97,9 @@ def _small_groups(fit: Conjugate) -> list[Array]:
     """Find them among the rows that each influential row's fit is most tied to."""
     # Any data_df + 1 rows decide a coefficient, which makes them no group.
     largest, found = min(_LARGEST_GROUP, fit.sigma.data_df), set()
-    for i in np.flatnonzero((fit.room > 0) & (fit.room < 1 - 0.99 / _LARGEST_GROUP)):
+    for i in np.flatnonzero(
+        (fit.room >= _NO_ROOM) & (fit.room < 1 - 0.99 / _LARGEST_GROUP)
+    ):
         ties = np.abs(fit.basis @ fit.basis[i]).round(9)
         nearest = np.argpartition(-ties, min(largest, len(ties) - 1))[: largest + 1]
         for size in range(2, largest + 1):

@@ -18,9 +18,8 @@ from boxdiag.estimation.learnt.guards import Guards
 from boxdiag.estimation.learnt.state import Chances, Point
 
 GOOD_COUNT = 9  # alpha is Beta(1, 9), below one half
-LEAST_KAPPA = 3.0  # above which its density is 3 / kappa^2
-# Rows further off that agree so closely hold a code, such as 999, not a shifted value.
-MAX_SHIFT = 100.0
+LEAST_KAPPA = 3.5  # above which its density is in proportion to 1 / kappa^2
+SHIFT_CHANCE = 0.25
 # A wild row is normal with a gamma precision, which makes it t on 0.1 df.
 WILD_SHAPE, WILD_RATE = 0.05, 12.5
 
@@ -53,9 +52,23 @@ class Model:
             return np.zeros(kappa.shape)
         logs = np.log(LEAST_KAPPA / kappa)
         if self.can_shift:
-            logs -= np.log(np.where(sign, 4 * (1 - LEAST_KAPPA / MAX_SHIFT), 2))
-        is_possible = (kappa >= LEAST_KAPPA) & ((sign == 0) | (kappa <= MAX_SHIFT))
-        return np.where(is_possible, logs, -np.inf)
+            logs += np.log(np.where(sign, SHIFT_CHANCE / 2, 1 - SHIFT_CHANCE))
+        return np.where(kappa >= LEAST_KAPPA, logs, -np.inf)
+
+    @cached_property
+    def codes(self) -> Array:
+        """The rows that repeat a lone value, such as 999, and so are not shifted.
+
+        A shifted row follows the regressors, and these would pull the slopes to zero.
+        """
+        response = self.base.regression.response
+        values, which, counts = np.unique(
+            response, return_inverse=True, return_counts=True
+        )
+        gaps = np.diff(values, prepend=-np.inf, append=np.inf)
+        spread = np.median(np.abs(response - np.median(response)))
+        is_lone = np.minimum(gaps[1:], gaps[:-1]) > 5 * spread
+        return np.flatnonzero((is_lone & (counts > 1))[which])
 
     @cached_property
     def unit(self) -> float:
@@ -84,13 +97,22 @@ class Model:
         return np.empty(0, dtype=int) if self.kappa else self.guards.alone
 
     @cached_property
-    def least_ssr(self) -> float:
-        """What rounding alone would leave, where ties show the response's step."""
-        fit, values = self.base.regression, np.unique(self.base.regression.response)
-        if self.kappa or self.sigma.prior_df or not 1 < len(values) <= fit.nobs / 2:
-            return 1e-60
+    def _ties(self) -> tuple[Array, float]:
+        """The rows with the commonest response, and the rounding error's variance."""
+        fit = self.base.regression
+        values, counts = np.unique(fit.response, return_counts=True)
+        if self.kappa or self.sigma.prior_df or len(values) == 1:
+            return np.empty(0, dtype=int), 0.0
         step = np.diff(values).min() * fit.root_weights.min() / self.unit
-        return step**2 / 12 * self.sigma.df
+        return np.flatnonzero(fit.response == values[counts.argmax()]), min(
+            step, 1e60
+        ) ** 2 / 12
+
+    def least_ssr(self, bad: Array) -> Array:
+        """Where the good rows nearly all tie, sigma is no less than rounding error."""
+        rows, variance = self._ties
+        is_tied = (~bad[:, rows]).sum(axis=1) > 0.75 * (~bad).sum(axis=1)
+        return np.where(is_tied, variance * self.sigma.data_df, 0) + 1e-60
 
     def allow(self, bad: Array) -> Array:
         return np.ones(len(bad), dtype=bool) if self.kappa else self.guards.allow(bad)
@@ -105,6 +127,7 @@ class Model:
         good = -0.5 * z**2
         tame = (z - (point.sign * point.kappa)[:, None]) * (0.5**0.5 / spread)
         tame = np.log(odds / spread) - tame**2
+        tame[np.ix_(point.sign != 0, self.codes)] = -np.inf
         wild = np.full_like(z, -np.inf)
         if chance := self.wild_chance:
             wild = np.log((1 + odds) * chance / (1 - chance) * _WILD_CONSTANT)

@@ -25,7 +25,7 @@ def posterior(model: Model, seed: int) -> tuple[Findings, pd.DataFrame, pd.Serie
     scale = Scale(model.base, model.base.origin, model.unit)
     weights = np.full(size, 1 / size)
     estimates = Estimates.of(
-        scale, weights, run.record.means, run.record.variances, run.within, np.inf
+        scale, weights, run.record.shifts, run.record.variances, run.within, np.inf
     )
     log_factor, log_error = _log_bayes_factor(model, run, rng)
     error = replace(run.error(), log_total=log_error)
@@ -65,7 +65,7 @@ def _ensemble(
         np.column_stack([zero, point.sign * point.kappa, zero]),
         np.column_stack([zero + 1, point.spread, precision**-0.5]),
     )
-    shifts = means - weights @ means
+    shifts = means - estimates.mean
     return Ensemble(estimates, weights, point.sigma, shifts, roots[chosen], errors)
 
 

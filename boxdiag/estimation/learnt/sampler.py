@@ -17,7 +17,7 @@ from boxdiag.estimation.learnt.starts import start
 from boxdiag.estimation.learnt.state import Point
 
 _ANCHORS = 64
-_MAX_WORK = 1e8  # about half a minute
+_MAX_WORK = 4e7  # up to about half a minute
 
 
 def sample(model: Model, rng: np.random.Generator) -> Run:

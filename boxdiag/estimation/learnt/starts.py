@@ -7,7 +7,7 @@ from scipy import linalg
 
 from boxdiag.core.arrays import Array, batches
 from boxdiag.estimation.learnt.gibbs import draw_kappa
-from boxdiag.estimation.learnt.model import Model
+from boxdiag.estimation.learnt.model import LEAST_KAPPA, Model
 from boxdiag.estimation.learnt.state import Labels, Point
 
 _SAMPLE = 600  # rows, and 20 more for each coefficient, show where the modes are
@@ -46,7 +46,7 @@ def start(model: Model, chains: int, rng: np.random.Generator) -> tuple[Point, L
     point = Point(beta, sigma, alpha, kappa, sign)
     if model.kappa:
         return point, labels
-    close = replace(point, sigma=sigma * 0.55, kappa=kappa * 0.64)
+    close = replace(point, sigma=sigma / 2, kappa=np.full(chains, LEAST_KAPPA + 0.2))
     return draw_kappa(model, point, z, labels.tame, rng).updated(
         sign != 0, close[sign != 0]
     ), labels
@@ -56,7 +56,7 @@ def _refuse_a_plane(model: Model, distance: Array) -> None:
     """If the good rows can all fit exactly, the posterior has no width."""
     if model.kappa or model.sigma.prior_df:
         return
-    off = distance > 1e-11
+    off = distance > 1e-13 * (1 + np.abs(model.y))
     if (exact := model.allow(off)).any():
         count = np.count_nonzero(~off[exact], axis=1).max()
         raise ValueError(

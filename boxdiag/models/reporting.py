@@ -1,0 +1,62 @@
+"""Which results go in a report, and in what order."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from boxdiag.core.validation import Seed
+from boxdiag.models.comparison import compare
+from boxdiag.plots.figure import matplotlib
+from boxdiag.tables.report import Report
+from boxdiag.tables.result import Result
+from boxdiag.tables.verdict import LEVEL
+
+
+def report(
+    fit: Any, prior: Any, timing: dict[str, Any], n_resamples: int | None, rng: Seed
+) -> Report:
+    """Criticise the fit, and then estimate in ways that allow for what was found."""
+    matplotlib("figure")  # before any long work
+    draws = {"n_resamples": n_resamples, "rng": rng}
+    check = fit.predictive_check(prior=prior, **timing, **draws)
+    test, robust = (
+        partial(fit.score_test, **draws),
+        partial(fit.robust_posterior, rng=rng),
+    )
+    calls: dict[str, Callable[[], Result]] = {
+        "Would another scale suit the response?": partial(test, "boxcox"),
+        "Are neighbouring errors correlated?": partial(test, "ar1", **timing),
+        "Is one row bad?": partial(test, "outlier"),
+        "How much shrinkage do the data allow?": partial(
+            fit.ridge_compatibility, **draws
+        ),
+        "What if some rows are bad?": robust,
+    }
+    alarms = check.summary_frame()["pvalue_adjusted"] <= LEVEL
+    if alarms["boxcox"]:
+        calls["What if the scale is wrong?"] = partial(robust, against="boxcox")
+    if alarms["ar1"]:
+        calls["What if errors are correlated?"] = partial(
+            robust, against="ar1", **timing
+        )
+
+    sections: dict[str, Result | str] = {
+        "Do the data call the model into question?": check
+    }
+    if isinstance(fit, Result):
+        sections["What does the model say?"] = fit
+    for heading, call in calls.items():
+        try:
+            sections[heading] = call()
+        except ValueError as reason:  # the options were all accepted above
+            sections[heading] = str(reason)
+    columns = {
+        "as fitted": fit,
+        "ridge": sections["How much shrinkage do the data allow?"],
+        "bad rows": sections["What if some rows are bad?"],
+        "any power": sections.get("What if the scale is wrong?", ""),
+        "correlated": sections.get("What if errors are correlated?", ""),
+    }
+    estimates = compare({k: x for k, x in columns.items() if not isinstance(x, str)})
+    sections["How do the estimates compare?"] = estimates
+    return Report.of(f"Regression of {fit.model.endog_names}", check.findings, sections)

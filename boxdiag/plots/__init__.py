@@ -1,0 +1,1 @@
+"""Numbers and names turned into pictures. Only this layer uses matplotlib."""
