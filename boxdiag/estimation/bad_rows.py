@@ -18,7 +18,7 @@ from boxdiag.estimation.prediction import Prediction, RowReader
 from boxdiag.estimation.two_fits import Fit, two_fits
 from boxdiag.plots.canvas import Canvas
 from boxdiag.plots.figure import Panel
-from boxdiag.tables.cells import chance, figure, listing
+from boxdiag.tables.cells import chance, figure, listing, share
 from boxdiag.tables.summary import Summary
 
 _ROWS_SHOWN = 12
@@ -273,7 +273,7 @@ class RobustPosterior(MixtureResult):
             )
         order = np.lexsort([-np.abs(rows[1]), -rows[0].round(3)])
         body = [["suspect row", "P(bad)", "residual", "weight"]] + [
-            [str(label), f"{p:.3f}", figure(resid), chance(weight)]
+            [str(label), share(p), figure(resid), share(weight)]
             for label, p, resid, weight in rows.iloc[
                 np.sort(order[: min(count, _ROWS_SHOWN)])
             ].itertuples()

@@ -12,7 +12,7 @@ from boxdiag.estimation.fixed.posterior import Posterior, beyond_kappa
 from boxdiag.estimation.learnt.model import Model
 from boxdiag.estimation.learnt.posterior import posterior
 from boxdiag.estimation.prediction import RowReader
-from boxdiag.tables.cells import figure, listing
+from boxdiag.tables.cells import figure, listing, share
 
 _Described = tuple[dict[str, str], list[list[list[str]]], list[str]]
 
@@ -64,6 +64,7 @@ class LearntPosterior(RobustPosterior):
     discrepancy: pd.DataFrame
     prob_kind: pd.Series
     _alone: pd.Index
+    _can_shift: bool
     _kappa: float | None
     _beyond_kappa: pd.Index
 
@@ -80,8 +81,13 @@ class LearntPosterior(RobustPosterior):
         if self._kappa:
             notes = _kappa_cautions(self, self._beyond_kappa)
             return {"Kappa": f"{self.kappa:g}"}, [body], notes
-        headline = {f"P({kind})": f"{p:.3f}" for kind, p in self.prob_kind.items()}
+        headline = {f"P({kind})": share(p) for kind, p in self.prob_kind.items()}
         notes = []
+        if not self._can_shift:
+            headline = {"Kind of bad row": "scattered"}
+            notes.append(
+                "There are too few rows a coefficient to look for a shared shift."
+            )
         if len(self._alone):
             notes.append(
                 "Cannot be judged, as each decides its own fit: row "
@@ -174,6 +180,7 @@ def _learnt(
         discrepancy=discrepancy,
         prob_kind=prob_kind,
         _alone=base.regression.labels[model.alone],
+        _can_shift=model.can_shift,
         _kappa=kappa,
         _beyond_kappa=beyond_kappa(base, kappa, suspect) if kappa else pd.Index([]),
         _rows=rows,

@@ -90,7 +90,7 @@ def compare(fits: Mapping[str, Any]) -> Comparison:
     if lines:
         about = about.noting("The fits are to different data, so compare with care.")
     limits = [frame[[2, 3]] for frame in frames]
-    return Comparison(about, "as fitted", params, bse, limits, lines)
+    return Comparison(about, "side by side", params, bse, limits, lines)
 
 
 def _read(heading: str, fit: Any) -> tuple[pd.DataFrame, str, str]:

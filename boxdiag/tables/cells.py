@@ -35,6 +35,11 @@ def chance(value: float, bound: bool = False) -> str:
     return ("<" if bound else "") + f"{value:{'.4f' if value >= 1e-4 else '.1e'}}"
 
 
+def share(value: float) -> str:
+    """Print a share that may have been sampled, so that only three places count."""
+    return f"{value:.3f}" if value >= 0.001 else "<0.001"
+
+
 def p_equals(value: float, bound: bool = False) -> str:
     """Print a p-value within a sentence."""
     text = chance(value, bound)

@@ -103,6 +103,20 @@ class Table(table.SimpleTable):
             lines.insert(1, r"\midrule")
         opening = rf"\begin{{tabular}}{{{self.aligns}}}"
         lines = [opening, r"\toprule", *lines, r"\bottomrule", r"\end{tabular}"]
+        # These sizes keep about 100 characters within an article's line.
+        width = sum(self.widths()) + 2 * len(self.aligns)
+        size = (
+            r"\small"
+            if width < 78
+            else r"\footnotesize"
+            if width < 88
+            else r"\scriptsize"
+        )
+        lines = [
+            rf"{{{size}\setlength{{\tabcolsep}}{{4pt}}%",
+            *lines[:-1],
+            lines[-1] + "}",
+        ]
         if center:
             lines = [r"\begin{center}", *lines, r"\end{center}"]
         return "\n".join(lines)
@@ -166,7 +180,7 @@ class Summary(summary.Summary):
                 + f"\n{header.as_latex_tabular(center=False)}\n"
                 + r"\end{center}",
                 *(part.as_latex_tabular() for part in bodies),
-                *(rf"\noindent {_latex(note)}" for note in self.notes),
+                *(rf"{{\small\raggedright {_latex(note)}\par}}" for note in self.notes),
             ]
         )
 
