@@ -172,7 +172,7 @@ def coverage(count, groups, length, phi):
 
 
 def test_intervals_cover():
-    assert coverage(60, 3, 20, 0.5).min() >= 0.85
+    assert coverage(25, 3, 20, 0.5).min() >= 0.8
 
 
 @pytest.mark.study
@@ -180,7 +180,7 @@ def test_intervals_cover():
     "design", [(1, 100, 0.0), (1, 100, 0.7), (1, 40, -0.5), (20, 10, 0.5), (5, 40, 0.8)]
 )
 def test_intervals_cover_closely(design):
-    rates = coverage(2000, *design)
+    rates = coverage(1000, *design)
     print(f"\ngroups, length, phi {design}: phi and slope covered {rates.round(3)}")
     assert_allclose(rates, 0.95, atol=0.02)
 

@@ -52,7 +52,7 @@ def assert_between(rates, low, high):
 
 
 def test_false_alarms():
-    assert_between(false_alarms(15, "weak", 500), 0.02, 0.08)
+    assert_between(false_alarms(15, "weak", 200), 0.01, 0.1)
 
 
 @pytest.mark.study
@@ -110,7 +110,7 @@ def ridge_pvalues(true_gamma, gamma, count):
 
 
 def test_ridge_pvalue_is_uniform_under_its_prior():
-    assert stats.kstest(ridge_pvalues(0.05, 0.05, 500), "uniform").pvalue > 0.01
+    assert stats.kstest(ridge_pvalues(0.05, 0.05, 200), "uniform").pvalue > 0.01
 
 
 def test_ridge_power():

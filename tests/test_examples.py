@@ -27,6 +27,10 @@ def test_the_drift_is_found(capsys):
     assert "conflicts with the prior for income." in run("drift.py", capsys)
 
 
+def test_groups_spread_over_processes(capsys):
+    assert len(re.findall(r" p = 0\.\d+\n", run("many_groups.py", capsys))) == 11
+
+
 @pytest.mark.parametrize(
     "page",
     [p for p in PAGES if "```python" in p.read_text("utf-8")],

@@ -6,7 +6,7 @@ from problems import ROOT
 # What each layer may not import. Tables know no statistics, and only models and
 # tables know statsmodels.
 ABOVE = {
-    "plots": ["core", "criticism", "estimation", "evidence", "models", "tables"],
+    "plots": ["core", "criticism", "estimation", "evidence", "models", "statsmodels"],
     "tables": ["core", "criticism", "estimation", "evidence", "models"],
     "core": ["criticism", "estimation", "evidence", "models", "statsmodels"],
     "criticism": ["estimation", "evidence", "models", "statsmodels"],

@@ -108,8 +108,10 @@ def test_prior_likelihood_and_posterior():
     x, curves = ax.lines[0].get_xdata(), [curve.get_ydata() for curve in ax.lines]
     fit = smf.ols("y ~ t", trend()).fit()
     assert keys == ["posterior", "likelihood", "prior"]
-    assert_allclose(curves[1], stats.t.pdf(x, 10, fit.params["t"], fit.bse["t"]))
-    assert_allclose(curves[2], stats.t.pdf(x, 4, 1, 0.4**0.5 / 2))
+    assert_allclose(
+        curves[1], (1 + ((x - fit.params["t"]) / fit.bse["t"]) ** 2 / 10) ** -5.5
+    )
+    assert_allclose(curves[2], (1 + (x - 1) ** 2 / 0.1 / 4) ** -2.5)
 
 
 def test_a_plot_goes_on_the_users_axes():
@@ -180,6 +182,22 @@ def test_compare():
         bd.compare({"check": res.score_test("ar1")})
     with pytest.raises(ValueError, match="dict of fits"):
         bd.compare([res])
+
+
+def test_compare_makes_no_finding_of_an_arbitrary_split():
+    with pytest.warns(bd.BoxdiagWarning, match="Redundant"):
+        res = bd.ols("y ~ t + I(2 * t)", trend()).fit(cov_type="HC3")
+    table = bd.compare(
+        {"OLS": res, "ar1": line(y=trend()["y"] + 50).robust_posterior(against="ar1")}
+    )
+    assert list(table.params["OLS"].isna()) == [False, True, True]
+    assert "moves most is Intercept" in table.summary().notes[0]
+    assert "OLS has HC3 standard errors" in table.as_text()
+
+
+def test_a_fit_that_cannot_be_checked_still_has_a_report():
+    res = bd.BayesLM(*random_problem(0, 5, 6), bd.Prior.ridge(1)).fit()
+    assert res.report().verdict == ["The model cannot be checked."]
 
 
 def test_a_report_is_one_page_that_needs_no_other_file(tmp_path):

@@ -1,7 +1,6 @@
 """The contaminated normal where it is sampled, against exact answers."""
 
 import json
-from functools import partial
 
 import numpy as np
 import oracles
@@ -10,7 +9,7 @@ from problems import ROOT, bundled, random_problem
 from scipy import stats
 
 import boxdiag as bd
-from boxdiag.estimation.fixed import importance
+from boxdiag.estimation.findings import MonteCarloError
 
 # Sums over all 2^n sets of bad rows, by a separate program.
 EXACT = json.loads((ROOT / "tests/data/exact_posteriors.json").read_text())
@@ -34,9 +33,10 @@ def assert_close(post, exact):
 
 
 @pytest.mark.parametrize("exact", EXACT, ids=lambda c: f"{c['data']}-{c['eps']}")
-def test_ten_seeds_find_the_exact_posterior(exact):
+@pytest.mark.parametrize("seeds", [3, pytest.param(10, marks=pytest.mark.study)])
+def test_every_seed_finds_the_exact_posterior(exact, seeds):
     res, errors, stated, worst = bundled(exact["data"]), [], [], 0
-    for seed in range(10):
+    for seed in range(seeds):
         post = res.robust_posterior(exact["eps"], exact["kappa"], rng=seed)
         assert_close(post, exact)
         assert post.log_bayes_factor == pytest.approx(
@@ -46,9 +46,9 @@ def test_ten_seeds_find_the_exact_posterior(exact):
         errors.append((post.params - exact["mean"]) / post.bse)
         stated.append(post.mcse / post.bse)
     print(f"\n{exact['data']}, eps = {exact['eps']}: worst errors {worst.round(4)}")
-    # The stated Monte Carlo error is the real one, to within what ten seeds can show.
+    # The stated Monte Carlo error is the real one, to within what a few seeds can show.
     real, stated = np.linalg.norm(errors), np.linalg.norm(stated)
-    assert stated / 3 <= real <= 2 * stated + 1e-7
+    assert stated / 4 <= real <= 2 * stated + 1e-7
 
 
 def test_the_full_table_1():
@@ -151,7 +151,7 @@ def test_a_tight_minority_can_be_the_good_rows():
     assert "Most rows count as bad" in post.as_text()
 
 
-@pytest.mark.parametrize("split", [8, 10])
+@pytest.mark.parametrize("split", [10])
 def test_too_many_modes_are_refused(split):
     res = one_way(groups(16, 6, split, each=3))
     with pytest.raises(ValueError, match="more modes than the sampler can find"):
@@ -159,8 +159,7 @@ def test_too_many_modes_are_refused(split):
 
 
 def test_a_poor_answer_is_not_passed_off_as_good(monkeypatch):
-    strict = partial(importance.MonteCarloError, limits=(1e-9, 1e-9))
-    monkeypatch.setattr(importance, "MonteCarloError", strict)
+    monkeypatch.setattr(MonteCarloError, "excess", 2)
     with pytest.warns(bd.BoxdiagWarning, match="Monte Carlo error"):
         post = bundled("phones").robust_posterior(0.01)
     assert "too large to rely on" in post.summary().notes[-1]

@@ -12,6 +12,7 @@ import pytest
 from problems import (
     NAMES,
     E,
+    T,
     bundled,
     every_result,
     line,
@@ -100,6 +101,20 @@ def test_names_as_levels_and_row_labels():
     assert expected <= {cell.removeprefix("'") for cell in cells}
     plain = re.sub(r"\\(.)", r"\1", post.as_markdown())
     assert all(f"| {name} |" in plain and name in post.as_text() for name in expected)
+
+
+def test_dated_and_nested_labels_read_plainly():
+    labels = pd.MultiIndex.from_arrays([["a"] * 12, pd.date_range("2020", periods=12)])
+    res = bd.ols("y ~ t", trend(y=E + 9 * (T == 3)).set_axis(labels)).fit()
+    for result in (res.score_test("outlier"), res.robust_posterior(0.01)):
+        assert "\na / 2020-01-03  " in result.as_text()
+
+
+def test_wide_numbers_and_tall_tables_fit_the_page():
+    table = line(y=trend()["y"] * 1e150).robust_posterior(0.01).sensitivity()
+    assert max(map(len, table.as_text().splitlines())) == 78
+    tall = bd.BayesLM(*random_problem(0, 80, 70)).fit().as_latex()
+    assert tall.count("prior mean") == 3
 
 
 def test_names_in_html(oddly_named):

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy import special
 
 from boxdiag.core.arrays import Array
-from boxdiag.core.quadrature import Parameter, posterior_of
+from boxdiag.core.quadrature import Parameter, posterior_of, sharp_posterior_of
 from boxdiag.core.regression import Regression
 from boxdiag.core.validation import LARGEST, NotApplicable, number
 
+_MANY_ROWS = 20_000
 _MAX_EXPONENT = 300  # of e, in y^lambda; its square must not overflow
 
 
@@ -48,7 +48,9 @@ class Powers:
     def at(self, power: float, skip: Array | None = None) -> Array:
         """(y^power - 1) / power, and zero in the rows to `skip`."""
         logs = self._logs if skip is None else np.where(skip, 0, self._logs)
-        return logs * special.exprel(np.minimum(power * logs, _MAX_EXPONENT))
+        return (
+            np.expm1(np.minimum(power * logs, _MAX_EXPONENT)) / power if power else logs
+        )
 
     def posterior(
         self, log_density: Callable[[float], float] | None = None, step: float = 0.2
@@ -59,7 +61,12 @@ class Powers:
         logs = self._logs[self._counted] if self._counted.any() else self._logs
         unit, reach = 1 / np.abs(logs).max(), np.arcsinh(_MAX_EXPONENT)
         scan = np.sinh(np.linspace(-reach, reach, 33))
-        scaled = posterior_of(lambda x: density(unit * x), scan, step)
+        if self._regression.df_resid > _MANY_ROWS:
+            scaled = sharp_posterior_of(
+                lambda x: density(unit * x), _MAX_EXPONENT, step
+            )
+        else:
+            scaled = posterior_of(lambda x: density(unit * x), scan, step)
         return scaled.mapped(lambda x: unit * x)
 
     def _log_density(self, power: float) -> float:
@@ -67,5 +74,7 @@ class Powers:
         fit = self._regression
         # Rows that decide their own fit leave no residual but rounding error.
         z = self.at(power, ~self._counted) * (fit.root_weights / fit.root_weights.max())
-        resid = fit.residuals_of(z)
-        return -fit.df_resid / 2 * np.log(resid @ resid + 1e-30 * (z @ z))
+        total, along = z @ z, z @ fit.basis
+        if (ssr := total - along @ along) < 1e-3 * total:  # it has lost too many digits
+            ssr = np.sum((z - fit.basis @ along) ** 2) + 1e-30 * total
+        return -fit.df_resid / 2 * np.log(ssr)

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from itertools import count
 
 import numpy as np
-from scipy import optimize
+from scipy import optimize, sparse, special
 
 from boxdiag.core.arrays import Array
 
@@ -20,28 +20,45 @@ _STEP = 0.2  # of the trapezoid rule, whose error is near exp(-5 / step)
 _LOG_UNDERFLOW = -750
 
 
+@dataclass(frozen=True)
+class NormalForm:
+    """The large-sample distribution, from the exact mean and SD."""
+
+    mean: float
+    sd: float
+    kind = "large-sample"
+
+    @classmethod
+    def of(cls, matrix: sparse.sparray, basis: Array) -> "NormalForm":
+        scaled, df = matrix @ basis, basis.shape[0] - basis.shape[1]
+        within = basis.T @ scaled
+        mean = (matrix.trace() - np.trace(within)) / df
+        squares = (
+            matrix.data @ matrix.data - 2 * np.vdot(scaled, scaled) + np.sum(within**2)
+        )
+        return cls(mean, np.sqrt(max(squares / df - mean**2, 0) * 2 / (df + 2)))
+
+    def tails(self, observed: float) -> tuple[float, float]:
+        z = (observed - self.mean) / self.sd
+        return special.ndtr(z), special.ndtr(-z)
+
+
 @dataclass(frozen=True, eq=False)
 class QuadraticForm:
-    """A's eigenvalues, and the design's orthonormal basis Q in A's eigenvectors."""
+    """The form's mean, A's eigenvalues, and the basis Q in A's eigenvectors."""
 
+    mean: float
     eigenvalues: Array
     basis: Array
+    kind = "exact"
 
     @property
     def df(self) -> int:
         return self.basis.shape[0] - self.basis.shape[1]
 
-    def moments(self) -> tuple[float, float]:
-        """The mean and variance of the eigenvalues within the residual space."""
-        scaled = self.eigenvalues[:, None] * self.basis
-        within = self.basis.T @ scaled
-        mean = (self.eigenvalues.sum() - np.trace(within)) / self.df
-        squares = np.sum(self.eigenvalues**2) - 2 * np.sum(scaled**2)
-        return mean, (squares + np.sum(within**2)) / self.df - mean**2
-
     def tails(self, observed: float) -> tuple[float, float]:
         """The chances of a value below `observed` and above it."""
-        if observed > self.moments()[0]:
+        if observed > self.mean:
             above = self._positive(self.eigenvalues - observed)
             return 1 - above, above
         below = self._positive(observed - self.eigenvalues)

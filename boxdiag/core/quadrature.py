@@ -75,6 +75,27 @@ class Parameter:
         return f"<mean {self.mean:.4g}, SD {self.sd:.4g}>"
 
 
+def sharp_posterior_of(
+    log_density: Callable[[float], float], reach: float, step: float
+) -> Parameter:
+    """The same for one narrow peak that is dear to evaluate, by a polynomial there."""
+    top = optimize.minimize_scalar(
+        lambda x: -log_density(np.sinh(x)),
+        bounds=np.arcsinh([-reach, reach]),
+        options={"xatol": 1e-4},
+    )
+    mode, nudge = np.sinh(top.x), 0.02 * np.cosh(top.x)
+    fall = -top.fun - (log_density(mode - nudge) + log_density(mode + nudge)) / 2
+    sd = nudge / np.sqrt(2 * max(fall, 1e-4))
+    nodes = np.array([-8, -5, -2, 2, 5, 8])
+    curve = np.polynomial.Polynomial.fit(
+        nodes, [log_density(mode + sd * x) + top.fun for x in nodes], 5
+    )
+    return posterior_of(curve, np.linspace(-8, 8, 17), step).mapped(
+        lambda x: mode + sd * x
+    )
+
+
 def posterior_of(
     log_density: Callable[[float], float], scan: Array, step: float
 ) -> Parameter:

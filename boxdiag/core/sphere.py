@@ -17,6 +17,7 @@ from boxdiag.core.validation import Seed, generator, whole_number
 Statistic = Callable[[Array], Array]
 
 ALTERNATIVES = ("two-sided", "less", "greater")
+MOST_ROWS = 1000  # that are simulated unasked
 MAX_DRAWS = 10**7
 MAX_NUMBERS = 10**10
 
@@ -27,23 +28,33 @@ class Simulation:
 
     draws: int
     rng: np.random.Generator
+    is_forced: bool = False  # whether the user asked for draws
 
     @classmethod
     def of(cls, n_resamples: int | None, rng: Seed) -> "Simulation":
         """Read the user's options."""
         draws = 9999 if n_resamples is None else n_resamples
-        return cls(whole_number("n_resamples", draws, 1), generator(rng))
+        return cls(
+            whole_number("n_resamples", draws, 1),
+            generator(rng),
+            n_resamples is not None,
+        )
 
     @property
     def method(self) -> str:
         return f"simulated, {self.draws:,} draws"
+
+    def is_needed(self, regression: Regression) -> bool:
+        """Whether there are too few rows for a large-sample reference to serve."""
+        return self.is_forced or regression.nobs <= max(MOST_ROWS, 20 * regression.rank)
 
     def require_feasible(self, rows: int) -> None:
         """Refuse a simulation, of so many numbers a draw, that could not finish."""
         if self.draws > (most := min(MAX_DRAWS, MAX_NUMBERS // rows)):
             raise ValueError(
                 f"Simulating {self.draws:,} draws of {rows:,} rows would take too "
-                f"long. Ask for n_resamples={most} or fewer."
+                f"long. Ask for n_resamples={most} or fewer. With many rows for each "
+                "coefficient, the standard checks need no n_resamples."
             )
 
     def run(

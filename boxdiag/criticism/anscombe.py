@@ -4,6 +4,7 @@ import numpy as np
 from scipy import linalg, stats
 
 from boxdiag.core.arrays import Array
+from boxdiag.core.large_sample import Sums
 from boxdiag.core.regression import Regression
 from boxdiag.core.validation import NotApplicable
 from boxdiag.criticism.check import Check
@@ -30,16 +31,16 @@ def nonadditivity(regression: Regression) -> Check:
     added /= linalg.norm(added)
     df = regression.df_resid - 1
 
-    def f(directions: Array) -> Array:
-        explained = (directions @ added) ** 2
-        return df * explained / np.maximum(1 - explained, 1e-16)
+    def f(along: Array) -> Array:
+        return df * along**2 / np.maximum(1 - along**2, 1e-16)
 
     return Check(
-        f,
+        lambda directions: f(directions @ added),
         "The residuals curve with the fitted values: add a square or an "
         'interaction, or try score_test("boxcox").',
         alternative="greater",
-        exact_pvalue=lambda: float(stats.f.sf(f(regression.direction), 1, df)),
+        sums=lambda: Sums([lambda rows, u: added[rows] * u], f),
+        exact_pvalue=lambda: float(stats.f.sf(f(regression.direction @ added), 1, df)),
     )
 
 
@@ -51,6 +52,7 @@ def heteroscedasticity(regression: Regression) -> Check:
     return Check(
         lambda directions: directions**2 @ level,
         'The variance follows the level: try score_test("boxcox"), or weights.',
+        sums=lambda: Sums([lambda rows, u: level[rows] * u**2]),
     )
 
 
@@ -59,6 +61,7 @@ def skewness(regression: Regression) -> Check:
     return Check(
         lambda directions: np.sqrt(regression.nobs) * _moment(directions, 3),
         'The residuals are skewed: try score_test("boxcox") and score_test("outlier").',
+        sums=lambda: Sums([lambda _, u: np.sqrt(regression.nobs) * u**2 * u]),
     )
 
 
@@ -68,6 +71,7 @@ def kurtosis(regression: Regression) -> Check:
         lambda directions: regression.nobs * _moment(directions, 4),
         "The residuals' tails are not normal. If they are heavy (kurtosis above 3), "
         "try robust_posterior(); if light, look for a missing factor.",
+        sums=lambda: Sums([lambda _, u: regression.nobs * (u**2) ** 2]),
     )
 
 

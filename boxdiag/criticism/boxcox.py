@@ -8,11 +8,12 @@ import pandas as pd
 
 from boxdiag.core.arrays import Array
 from boxdiag.core.conjugate import Conjugate
+from boxdiag.core.large_sample import Sums, moments
 from boxdiag.core.power import Powers
 from boxdiag.core.quadrature import Parameter
 from boxdiag.core.regression import Regression
 from boxdiag.core.sphere import Simulation
-from boxdiag.criticism.check import Check, ScoreTest
+from boxdiag.criticism.check import Check, ScoreTest, make
 from boxdiag.plots.canvas import QUIET, Canvas
 from boxdiag.plots.figure import Panel
 from boxdiag.tables.cells import chance, estimate_rows, figure
@@ -133,6 +134,42 @@ class _ConstructedVariable:
         across = np.maximum(np.sqrt(np.vecdot(z, z)), 1e-16 * np.abs(along) + 1e-300)
         return along / across * np.sqrt(self.regression.df_resid - 1)
 
+    def sums(self) -> Sums:
+        """The t, from z's sums with the residuals and with itself."""
+        fit, spread = self.regression, self.radius / self.regression.root_weights
+        fitted = self.response - fit.direction * spread
+
+        def z_and_log(rows: Array | slice, u: Array) -> tuple[Array, Array]:
+            y = fitted[rows] + u * spread[rows]
+            logs = np.log(np.abs(y) + 1e-300)
+            return (y - 1 - y * logs) * fit.root_weights[rows], logs
+
+        mean, slope, _ = moments(fit, lambda rows, u: z_and_log(rows, u)[0])
+        kept, overall = (
+            fit.residuals_of(mean),
+            slope @ (1 - fit.leverage) / fit.df_resid,
+        )
+
+        def along(rows: Array | slice, u: Array) -> Array:
+            z, logs = z_and_log(rows, u)  # the logs' sum moves the geometric mean
+            return z * u + logs * (self.radius / fit.nobs)
+
+        def across(rows: Array | slice, u: Array) -> Array:
+            noise = z_and_log(rows, u)[0] - mean[rows] - overall * u
+            return (kept[rows] + noise) ** 2 - fit.leverage[rows] * noise**2
+
+        df = fit.df_resid - 1
+        return Sums(
+            [along, across], lambda a, b: a * np.sqrt(df / np.maximum(b, 1e-300))
+        )
+
+    def check(self, alternative: str = "two-sided") -> Check:
+        # The t table will not do: this t's variance tends to 3 as the signal fades.
+        finding = (
+            'Another scale may suit the response: score_test("boxcox") finds the power.'
+        )
+        return Check(self.t, finding, alternative, self.sums)
+
     def draw(self, canvas: Canvas) -> None:
         """Box's Fig. 2: a slope calls for another power, unless a few rows make it."""
         fit = self.regression
@@ -158,10 +195,7 @@ class _ConstructedVariable:
 
 def check(regression: Regression) -> Check:
     """The transformation row of a predictive check."""
-    return Check(
-        _ConstructedVariable(regression, 0.0).t,
-        'Another scale may suit the response: score_test("boxcox") finds the power.',
-    )
+    return _ConstructedVariable(regression, 0.0).check()
 
 
 def score_test(
@@ -170,15 +204,14 @@ def score_test(
     """Test the power 1 against its neighbours, and estimate the power."""
     regression = fit.regression
     variable = _ConstructedVariable(regression, shift)
-    # The t table will not do: this t's variance tends to 3 as the signal fades.
-    (reference,) = simulation.run(regression, [variable.t])
-    pvalue, is_bound = reference.pvalue(alternative)
+    (row,), method = make(regression, [variable.check(alternative)], simulation)
+    pvalue, is_bound = (row.pvalue, row.is_bound) if row else (1.0, False)
     posterior = variable.powers.posterior()
     return BoxCoxTest(
         _about=regression.about,
-        method=simulation.method,
+        method=method,
         score=variable.score(),
-        statistic=reference.observed,
+        statistic=float(variable.t(regression.direction[None])[0]),
         pvalue=pvalue,
         alternative=alternative,
         _is_bound=is_bound,

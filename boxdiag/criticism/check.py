@@ -3,8 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
+from boxdiag.core import large_sample
 from boxdiag.core.arrays import Array
-from boxdiag.core.sphere import Reference, Statistic
+from boxdiag.core.large_sample import Sums
+from boxdiag.core.regression import Regression
+from boxdiag.core.sphere import Reference, Simulation, Statistic
 from boxdiag.tables.result import Result
 from boxdiag.tables.verdict import verdict
 
@@ -38,8 +43,13 @@ class Check:
         What an extreme value suggests, and what to try next.
     alternative : str
         Which values are extreme.
-    exact_pvalue : callable, optional
-        Gives the observed p-value, where that needs no simulation.
+    sums : callable, optional
+        Gives the statistic as sums over rows, for a large-sample reference.
+    apart : callable, optional
+        In its place, makes draws of a statistic that is independent of the others in
+        large samples. With neither, the checks are always simulated.
+    exact_pvalue, exact_kind : callable, str, optional
+        Gives the observed p-value, where that needs no draws, and says how.
     notes : tuple of str
         What the table should say of this row, whatever its outcome.
     """
@@ -47,18 +57,43 @@ class Check:
     statistic: Statistic
     finding: str
     alternative: str = "two-sided"
+    sums: Callable[[], Sums] | None = None
+    apart: Callable[[int, np.random.Generator], Array] | None = None
     exact_pvalue: Callable[[], float] | None = None
+    exact_kind: str = "exact"
     notes: tuple[str, ...] = ()
 
-    def row(self, drawn: Reference) -> Row:
-        pvalue, is_bound = drawn.pvalue(self.alternative)
+    def row(self, drawn: Reference, kind: str) -> Row:
+        pvalues, is_bound = drawn.pvalues(self.alternative), False
         if self.exact_pvalue:
-            pvalue, is_bound = self.exact_pvalue(), False
-        kind = "exact" if self.exact_pvalue else "simulated"
-        pvalues = drawn.pvalues(self.alternative)
+            pvalue, kind = self.exact_pvalue(), self.exact_kind
+        else:
+            pvalue, is_bound = drawn.pvalue(self.alternative)
         return Row(
             drawn.values, pvalue, is_bound, kind, pvalues, self.finding, self.notes
         )
+
+
+def make(
+    regression: Regression, checks: Sequence[Check], simulation: Simulation
+) -> tuple[list[Row | None], str]:
+    """Make the checks on common draws, and name the method. None marks a constant."""
+    if simulation.is_needed(regression) or not all(c.sums or c.apart for c in checks):
+        drawn = simulation.run(regression, [check.statistic for check in checks])
+        kind, method = "simulated", simulation.method
+    else:
+        count, rng = simulation.draws, simulation.rng
+        sums = [check.sums() for check in checks if check.sums]
+        joint = iter(large_sample.draw(regression, sums, count, rng) if sums else [])
+        drawn = []
+        for check in checks:
+            values = check.apart(count, rng) if check.apart else next(joint)
+            drawn.append(
+                Reference(np.r_[check.statistic(regression.direction[None]), values], 0)
+            )
+        kind = method = "large-sample"
+    pairs = zip(checks, drawn, strict=True)
+    return [None if x.is_constant else check.row(x, kind) for check, x in pairs], method
 
 
 @dataclass(frozen=True, eq=False, repr=False)

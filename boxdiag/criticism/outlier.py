@@ -10,13 +10,14 @@ from scipy import special, stats
 from boxdiag.core.arrays import Array, log_sum_exp
 from boxdiag.core.conjugate import Conjugate
 from boxdiag.core.deletion import Deletion
+from boxdiag.core.large_sample import Sums
 from boxdiag.core.regression import Regression
 from boxdiag.core.sphere import Simulation
 from boxdiag.core.validation import DEFAULT_KAPPA, valid_kappa
-from boxdiag.criticism.check import Check, ScoreTest
+from boxdiag.criticism.check import Check, ScoreTest, make
 from boxdiag.criticism.envelope import half_normal
 from boxdiag.plots.figure import Panel
-from boxdiag.tables.cells import chance, figure, listing
+from boxdiag.tables.cells import chance, figure, label, listing
 from boxdiag.tables.summary import Summary
 from boxdiag.tables.verdict import LEVEL
 
@@ -68,7 +69,7 @@ class OutlierTest(ScoreTest):
         body = [["", "P(the one)", "student t", "Bonferroni", "leverage", "Cook's D"]]
         body += [
             [
-                str(row.Index),
+                label(row.Index),
                 chance(row.prob_bad),
                 figure(row.student_resid),
                 chance(row.bonferroni),
@@ -78,8 +79,8 @@ class OutlierTest(ScoreTest):
             for row in worst.itertuples()
         ]
         advice = (
-            f"The likeliest is row {worst.index[0]}: look at how it was recorded, and "
-            "estimate with"
+            f"The likeliest is row {label(worst.index[0])}: look at how it was "
+            "recorded, and estimate with"
             if self.pvalue <= LEVEL
             else "Several bad rows can hide each other, so compare the fit with"
         )
@@ -100,17 +101,19 @@ class OutlierTest(ScoreTest):
         return {"residuals": partial(draw, False), "influence": partial(draw, True)}
 
 
-def _unshrunk(regression: Regression, kappa: float) -> Array:
+def _unshrunk(leverage: Array, kappa: float) -> Array:
     """1 - q h, with q = 1 - 1 / kappa^2, in a form that is exact at h = 1."""
-    return 1 - regression.leverage + regression.leverage / kappa**2
+    return 1 - leverage + leverage / kappa**2
 
 
-def _log_bayes_factor(regression: Regression, kappa: float, directions: Array) -> Array:
-    unshrunk = _unshrunk(regression, kappa)
-    share = 1 - directions**2 * ((1 - kappa**-2) / unshrunk)
-    logs = np.log(np.maximum(share, kappa**-2))
+def _log_terms(
+    regression: Regression, kappa: float, rows: Array | slice, u: Array
+) -> Array:
+    """The log of each row's Bayes factor, over n."""
+    unshrunk = _unshrunk(regression.leverage[rows], kappa)
+    logs = np.log(np.maximum(1 - u**2 * ((1 - kappa**-2) / unshrunk), kappa**-2))
     logs *= -regression.df_resid / 2
-    return log_sum_exp(logs - np.log(regression.nobs * kappa * np.sqrt(unshrunk)))
+    return logs - np.log(regression.nobs * kappa * np.sqrt(unshrunk))
 
 
 def _observations(fit: Conjugate, plain: Deletion) -> pd.DataFrame:
@@ -119,10 +122,15 @@ def _observations(fit: Conjugate, plain: Deletion) -> pd.DataFrame:
     with_prior = plain if fit.prior.is_flat else Deletion.of(fit)
     tested = np.count_nonzero(leverage < 1)
     odds = leverage / np.where(leverage < 1, 1 - leverage, np.nan) ** 2
+    bonferroni = np.where(np.isnan(plain.t), np.nan, 1)
+    far = np.abs(plain.t) > stats.t.isf(
+        0.5 / tested, nu - 1
+    )  # the rest are capped at 1
+    bonferroni[far] = 2 * tested * stats.t.sf(np.abs(plain.t[far]), nu - 1)
     columns = {
         "student_resid": plain.t,
         "leverage": leverage,
-        "bonferroni": np.minimum(2 * tested * stats.t.sf(np.abs(plain.t), nu - 1), 1),
+        "bonferroni": bonferroni,
         "log_cpo": with_prior.log_cpo,
         "cook": nu * regression.direction**2 * odds / regression.rank,
         "kl_influence": with_prior.kl,
@@ -130,13 +138,15 @@ def _observations(fit: Conjugate, plain: Deletion) -> pd.DataFrame:
     return pd.DataFrame(columns, index=regression.labels.copy())
 
 
-def check(regression: Regression) -> Check:
+def check(regression: Regression, kappa: float = DEFAULT_KAPPA) -> Check:
     """The outlier row of a predictive check."""
+    logs = partial(_log_terms, regression, kappa)
     return Check(
-        partial(_log_bayes_factor, regression, DEFAULT_KAPPA),
-        'A row may be bad: score_test("outlier") names it, and '
-        "robust_posterior() allows for it.",
+        lambda directions: log_sum_exp(logs(slice(None), directions)),
+        'A row may be bad: score_test("outlier") names it, and robust_posterior() '
+        "allows for it.",
         alternative="greater",
+        sums=lambda: Sums([lambda rows, u: np.exp(logs(rows, u))], np.log),
     )
 
 
@@ -154,13 +164,13 @@ def score_test(
             'alternative "less". Leave alternative out.'
         )
     regression.require_df(2, "The outlier check")
-    statistic = partial(_log_bayes_factor, regression, kappa)
-    pvalue, is_bound = simulation.run(regression, [statistic])[0].pvalue("greater")
+    (row,), method = make(regression, [check(regression, kappa)], simulation)
+    pvalue, is_bound = (row.pvalue, row.is_bound) if row else (1.0, False)
 
     testable = regression.leverage < 1
     room = np.where(testable, 1 - regression.leverage, np.nan)
     plain = Deletion.of(Conjugate.of(regression))
-    unshrunk = _unshrunk(regression, kappa)
+    unshrunk = _unshrunk(regression.leverage, kappa)
     downweighted = plain.ssr + regression.direction**2 / (kappa**2 * room * unshrunk)
     log_d = np.where(testable, -regression.df_resid / 2 * np.log(downweighted), 0)
     log_b = log_d - np.log(kappa * np.sqrt(unshrunk))
@@ -171,7 +181,7 @@ def score_test(
         total_d, total_b = np.exp([log_total_d, log_total_b])
     return OutlierTest(
         _about=regression.about,
-        method=simulation.method,
+        method=method,
         score=float(total_b - regression.nobs),
         statistic=float(log_total_b - np.log(regression.nobs)),
         pvalue=pvalue,

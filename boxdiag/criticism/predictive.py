@@ -8,12 +8,13 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from boxdiag.core.arrays import Array
 from boxdiag.core.conjugate import Conjugate
 from boxdiag.core.regression import Regression
 from boxdiag.core.sphere import Simulation
 from boxdiag.core.validation import NotApplicable, one_of
 from boxdiag.criticism import anscombe, boxcox, outlier, serial
-from boxdiag.criticism.check import Row
+from boxdiag.criticism.check import Row, make
 from boxdiag.criticism.prior import ORDERINGS, PriorChecks
 from boxdiag.criticism.selection import Makers, Selection, select
 from boxdiag.plots.canvas import Canvas
@@ -167,12 +168,12 @@ def predictive_check(
     makers = select(selection, standard, regression)
 
     left_out: dict[str, str] = {}
-    of_residuals = {k: make for k, make in makers.items() if k not in of_prior}
-    rows = _on_the_sphere(regression, of_residuals, simulation, left_out)
+    of_residuals = {k: maker for k, maker in makers.items() if k not in of_prior}
+    rows, method = _of_residuals(regression, of_residuals, simulation, left_out)
     rows |= _attempt({k: of_prior[k] for k in makers if k in of_prior}, left_out)
     if not rows:
         reasons = (f"{', '.join(v)}: {why}" for why, v in _by_reason(left_out).items())
-        raise ValueError(f"None of these checks applies. {' '.join(reasons)}")
+        raise NotApplicable(f"None of these checks applies. {' '.join(reasons)}")
 
     # Each draw, and the data as one more, gets a p-value in every row. They are
     # exchangeable under the model, so any summary of them can be ranked exactly.
@@ -185,13 +186,13 @@ def predictive_check(
     # then the sharper one.
     frame = pd.DataFrame(map(vars, rows.values()), list(rows)).drop(columns="pvalues")
     frame["statistic"] = [values[0] for values in frame["values"]]
-    frame["draws"] = [values[1:10_000].copy() for values in frame.pop("values")]
+    frame["draws"] = [_thinned(values[1:]) for values in frame.pop("values")]
     k, own = len(rows), frame["pvalue"].to_numpy()
     harmonic_mean = float(stats.hmean(np.maximum(own, 1e-305)))
     frame["pvalue_adjusted"] = np.clip(adjusted, own, k * own)
     return PredictiveCheck(
         _about=fit.about,
-        method=simulation.method,
+        method=method,
         statistic=harmonic_mean,
         pvalue=float(np.clip(overall, own.min(), k * harmonic_mean)),
         not_applicable=left_out,
@@ -203,35 +204,40 @@ def predictive_check(
 def _attempt(makers: Makers, left_out: dict[str, str]) -> dict[str, Any]:
     """Call each maker, and put the reason in `left_out` if it does not apply."""
     made = {}
-    for name, make in makers.items():
+    for name, maker in makers.items():
         try:
-            made[name] = make()
+            made[name] = maker()
         except NotApplicable as reason:
             left_out[name] = str(reason)
     return made
 
 
-def _on_the_sphere(
+def _of_residuals(
     regression: Regression,
     makers: Makers,
     simulation: Simulation,
     left_out: dict[str, str],
-) -> dict[str, Row]:
-    """Make the checks of the residuals, all on the same draws."""
+) -> tuple[dict[str, Row], str]:
+    """Make the checks of the residuals, all on the same draws, and say how."""
     try:
         regression.require_df(2, "A check of the residuals")
     except NotApplicable as reason:
         left_out |= dict.fromkeys(makers, str(reason))
-        return {}
-    rows = {}
-    if checks := _attempt(makers, left_out):
-        drawn = simulation.run(regression, [c.statistic for c in checks.values()])
-        for (name, check), reference in zip(checks.items(), drawn, strict=True):
-            if reference.is_constant:
-                left_out[name] = "The design fixes its value."
-            else:
-                rows[name] = check.row(reference)
-    return rows
+        makers = {}
+    if not (checks := _attempt(makers, left_out)):
+        return {}, simulation.method
+    made, method = make(regression, list(checks.values()), simulation)
+    rows = {name: row for name, row in zip(checks, made, strict=True) if row}
+    left_out |= {
+        name: "The design fixes its value." for name in checks if name not in rows
+    }
+    return rows, method
+
+
+def _thinned(draws: Array) -> Array:
+    """Enough for a plot, so that thousands of results stay small."""
+    step = 1 + len(draws) // 1000
+    return np.sort(draws)[step // 2 :: step].copy()
 
 
 def _by_reason(left_out: dict[str, str]) -> dict[str, list[str]]:

@@ -1,17 +1,15 @@
 """The check for first-order serial correlation (Box's 4.12 to 4.14)."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import pandas as pd
-from scipy import fft
+from scipy import fft, sparse
 
 from boxdiag.core.arrays import Array
 from boxdiag.core.conjugate import Conjugate
 from boxdiag.core.neighbours import Neighbours, find_neighbours
-from boxdiag.core.quadratic_form import QuadraticForm
+from boxdiag.core.quadratic_form import NormalForm, QuadraticForm
 from boxdiag.core.regression import Regression
 from boxdiag.core.sphere import Simulation, tail
 from boxdiag.core.validation import NotApplicable
@@ -21,6 +19,8 @@ from boxdiag.plots.figure import Panel
 from boxdiag.tables.cells import chance, figure
 from boxdiag.tables.summary import Summary
 from boxdiag.tables.verdict import LEVEL
+
+_MOST_PAIRS = 3000  # for which the p-values are exact
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -32,7 +32,7 @@ class SerialTest(ScoreTest):
     statistic : float
         The lag-one correlation of the residuals.
     durbin_watson, durbin_watson_pvalue : float
-        Durbin and Watson's d over the same pairs, and its own exact p-value.
+        Durbin and Watson's d over the same pairs, and its own p-value.
     n_pairs : int
         The number of pairs of neighbouring rows.
     """
@@ -92,21 +92,19 @@ class SerialTest(ScoreTest):
         )
 
 
-def _form(
-    regression: Regression,
-    neighbours: Neighbours,
-    eigenvalues_of: Callable[[int], Array],
-    transform: Callable[..., Array],
-) -> QuadraticForm:
-    """A form in each run of neighbours, which `transform` diagonalises."""
+def _normal_form(
+    regression: Regression, neighbours: Neighbours, squared: bool
+) -> NormalForm:
+    """For the sum of neighbours' products, or of their squared differences."""
     regression.require_df(2, "The serial check")
     neighbours.require_pairs()
-    eigenvalues, basis = np.empty(regression.nobs), np.empty_like(regression.basis)
-    for runs in neighbours.runs():
-        eigenvalues[runs] = eigenvalues_of(runs.shape[1])
-        basis[runs] = transform(regression.basis[runs], axis=1, norm="ortho")
-    form = QuadraticForm(eigenvalues, basis)
-    if form.moments()[1] < 1e-11:
+    n, pairs = regression.nobs, np.array(neighbours.pairs)
+    ends = pairs.ravel(), pairs[::-1].ravel()
+    matrix = sparse.csr_array((np.full(pairs.size, 0.5), ends), (n, n))
+    if squared:
+        matrix = sparse.diags_array(2 * matrix.sum(axis=1)) - 2 * matrix
+    form = NormalForm.of(matrix.tocsr(), regression.basis)
+    if form.sd**2 * regression.df_resid < 1e-11:
         raise NotApplicable(
             "The design fixes the serial correlation of the residuals, as when each "
             "group of two rows has its own mean. Longer runs are needed."
@@ -114,17 +112,22 @@ def _form(
     return form
 
 
-# The sum of the products of neighbours, and the sum of their squared differences.
-_lag_one_form = partial(
-    _form,
-    eigenvalues_of=lambda m: np.cos(np.pi * np.arange(1, m + 1) / (m + 1)),
-    transform=partial(fft.dst, type=1),
-)
-_durbin_watson_form = partial(
-    _form,
-    eigenvalues_of=lambda m: 2 - 2 * np.cos(np.pi * np.arange(m) / m),
-    transform=partial(fft.dct, type=2),
-)
+def _form(
+    regression: Regression, neighbours: Neighbours, normal: NormalForm, squared: bool
+) -> QuadraticForm | NormalForm:
+    """The exact form, which a transform of each run diagonalises, unless n is large."""
+    if np.count_nonzero(neighbours.linked) - regression.rank > _MOST_PAIRS:
+        return normal
+    eigenvalues, basis = np.empty(regression.nobs), np.empty_like(regression.basis)
+    for runs in neighbours.runs():
+        steps = np.pi * np.arange(m := runs.shape[1])
+        if squared:
+            eigenvalues[runs] = 2 - 2 * np.cos(steps / m)
+            basis[runs] = fft.dct(regression.basis[runs], 2, axis=1, norm="ortho")
+        else:
+            eigenvalues[runs] = np.cos((steps + np.pi) / (m + 1))
+            basis[runs] = fft.dst(regression.basis[runs], 1, axis=1, norm="ortho")
+    return QuadraticForm(normal.mean, eigenvalues, basis)
 
 
 def _pairing(neighbours: Neighbours) -> tuple[str, ...]:
@@ -146,7 +149,8 @@ def check(
 ) -> Check:
     """The serial row of a predictive check."""
     neighbours = find_neighbours(regression.used, order_by, groups)
-    form = _lag_one_form(regression, neighbours)
+    normal = _normal_form(regression, neighbours, squared=False)
+    form = _form(regression, neighbours, normal, squared=False)
     earlier, later = neighbours.pairs
 
     def lag_one(directions: Array) -> Array:
@@ -158,7 +162,12 @@ def check(
 
     finding = 'Neighbouring errors are correlated: see score_test("ar1").'
     return Check(
-        lag_one, finding, exact_pvalue=exact_pvalue, notes=_pairing(neighbours)
+        lag_one,
+        finding,
+        apart=lambda count, rng: rng.normal(normal.mean, normal.sd, count),
+        exact_pvalue=exact_pvalue,
+        exact_kind=form.kind,
+        notes=_pairing(neighbours),
     )
 
 
@@ -169,16 +178,27 @@ def score_test(
     order_by: pd.Series | None = None,
     groups: pd.Series | None = None,
 ) -> SerialTest:
-    """Test independence against correlation between neighbours, exactly."""
+    """Test independence against correlation between neighbours."""
     regression = fit.regression
     neighbours = find_neighbours(regression.used, order_by, groups)
     earlier, later = (regression.direction[rows] for rows in neighbours.pairs)
     lag_one, d = float(earlier @ later), float(np.sum((later - earlier) ** 2))
-    pvalue = tail(*_lag_one_form(regression, neighbours).tails(lag_one), alternative)
-    below, above = _durbin_watson_form(regression, neighbours).tails(d)
+    products, differences = (
+        _form(
+            regression,
+            neighbours,
+            _normal_form(regression, neighbours, squared),
+            squared,
+        )
+        for squared in (False, True)
+    )
+    pvalue, (below, above) = (
+        tail(*products.tails(lag_one), alternative),
+        differences.tails(d),
+    )
     return SerialTest(
         _about=regression.about,
-        method="exact",
+        method=products.kind,
         score=regression.df_resid * lag_one,
         statistic=lag_one,
         pvalue=float(pvalue),

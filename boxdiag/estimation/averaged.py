@@ -163,13 +163,13 @@ class AveragedPosterior(MixtureResult):
     def _panels(self) -> dict[str, Panel]:
         family, before = self._family, self._base.params
         moves = ((self.params - before) / self.bse).abs().reset_index(drop=True)
-        joint: dict[str, Panel] = {
-            str(self.params.index[j]): partial(self._joint, j)
-            for j in moves.dropna().sort_values(ascending=False).index
-        }
-        return {
+        panels: dict[str, Panel] = {
             family.name: partial(self.discrepancy.draw, family.name, family.null)
-        } | joint
+        }
+        for j in moves.dropna().sort_values(ascending=False).index:
+            name = str(self.params.index[j])
+            panels[name + " (coefficient)" * (name in panels)] = partial(self._joint, j)
+        return panels
 
     def _joint(self, j: int, canvas: Canvas) -> None:
         """Box's Fig. 3, for the jth coefficient."""

@@ -18,7 +18,7 @@ from boxdiag.estimation.prediction import Prediction, RowReader
 from boxdiag.estimation.two_fits import Fit, two_fits
 from boxdiag.plots.canvas import Canvas
 from boxdiag.plots.figure import Panel
-from boxdiag.tables.cells import chance, figure, listing, share
+from boxdiag.tables.cells import chance, figure, label, listing, share
 from boxdiag.tables.summary import Summary
 
 _ROWS_SHOWN = 12
@@ -78,9 +78,9 @@ class RobustPosterior(MixtureResult):
             params=params,
             bse=estimates.bse,
             _estimates=estimates,
-            mcse=estimates.scale.widths(findings.error.means),
+            mcse=findings.moments()[2],
             prob_bad=pd.Series(findings.prob_bad, labels.copy(), name="prob_bad"),
-            n_bad=float(findings.prob_bad.sum()),
+            n_bad=findings.mean_bad,
             weights=pd.Series(findings.weights, labels.copy(), name="weights"),
             resid=pd.Series(base.regression.resid_at(params), labels.copy()),
             fits=two_fits(findings.ensemble),
@@ -269,12 +269,13 @@ class RobustPosterior(MixtureResult):
                 return [], "No row is allowed to be bad."
             return [], (
                 "No row is more likely bad than good; the likeliest is row "
-                f"{self.prob_bad.idxmax()}, with a chance of {chance(rows[0].max())}."
+                f"{label(self.prob_bad.idxmax())}, with a chance of "
+                f"{chance(rows[0].max())}."
             )
         order = np.lexsort([-np.abs(rows[1]), -rows[0].round(3)])
         body = [["suspect row", "P(bad)", "residual", "weight"]] + [
-            [str(label), share(p), figure(resid), share(weight)]
-            for label, p, resid, weight in rows.iloc[
+            [label(name), share(p), figure(resid), share(weight)]
+            for name, p, resid, weight in rows.iloc[
                 np.sort(order[: min(count, _ROWS_SHOWN)])
             ].itertuples()
         ]

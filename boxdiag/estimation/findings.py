@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+import pandas as pd
+
 from boxdiag.core.arrays import Array
 from boxdiag.core.validation import warn
 from boxdiag.estimation.ensemble import Ensemble
@@ -18,6 +21,19 @@ class MonteCarloError:
     of_sds: float = 0.0
     log_total: float = 0.0
     limits: tuple[float, float] = (GOOD_ERROR, GOOD_ERROR)  # above which we warn
+
+    @classmethod
+    def of(
+        cls, noise: Array, weights: Array, apart: Array, squares: Array
+    ) -> "MonteCarloError":
+        """For components whose weights have variance `noise`.
+
+        `apart` and `squares` are their means and mean squares about the overall mean.
+        """
+        variance, of_means = weights @ squares, np.sqrt(noise @ apart**2)
+        of_sds = np.sqrt(noise @ (squares - variance) ** 2 / variance) / 2
+        of_mean, of_sd = np.max([of_means, of_sds] / np.sqrt(variance), axis=1)
+        return cls(of_means, of_mean, of_sd, float(np.sqrt(noise.sum())))
 
     @property
     def largest(self) -> float:
@@ -52,3 +68,12 @@ class Findings:
     log_bayes_factor: float
     error: MonteCarloError
     method: str
+
+    @property
+    def mean_bad(self) -> float:
+        return float(self.prob_bad.sum())
+
+    def moments(self) -> tuple[pd.Series, pd.Series, pd.Series]:
+        """The means, the SDs, and the Monte Carlo errors of the means."""
+        own = self.ensemble.estimates
+        return own.params, own.bse, own.scale.widths(self.error.means)

@@ -161,8 +161,10 @@ def _densities(fit: Conjugate, j: int, canvas: Canvas) -> None:
     ends.append([np.min(ends), np.max(ends)])
     x = np.unique([np.linspace(low, high, 200) for low, high in ends])
     for name, curve in curves.items():
-        canvas.density(x, curve.pdf(x), name, **_STYLES[name])
-    canvas.finish(str(fit.regression.names[j]), "coefficient", "density")
+        canvas.density(
+            x, curve.pdf(x) / curve.pdf(curve.median()), name, **_STYLES[name]
+        )
+    canvas.finish(str(fit.regression.names[j]), "coefficient", "density, over its peak")
 
 
 def draws_frame(fit: Conjugate, draws: Array, sigmas: Array) -> pd.DataFrame:

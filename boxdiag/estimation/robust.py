@@ -8,7 +8,8 @@ from boxdiag.core.conjugate import Conjugate
 from boxdiag.core.validation import Seed, generator, number, valid_kappa, whole_number
 from boxdiag.estimation.bad_rows import RobustPosterior
 from boxdiag.estimation.fixed.bad_sets import Contamination, valid_eps, warn_if_mistaken
-from boxdiag.estimation.fixed.posterior import Posterior, beyond_kappa
+from boxdiag.estimation.fixed.posterior import Posterior, beyond_kappa, find
+from boxdiag.estimation.large.posterior import approximate, require_samplable
 from boxdiag.estimation.learnt.model import Model
 from boxdiag.estimation.learnt.posterior import posterior
 from boxdiag.estimation.prediction import RowReader
@@ -155,7 +156,8 @@ def robust_posterior(
     base.require_df(3, "The robust posterior's SD")
 
     model = Contamination(base, eps, kappa)
-    findings = Posterior.of(model, max_bad, seed).findings(seed)
+    found = find(model, max_bad, seed)
+    findings = found.findings(seed) if isinstance(found, Posterior) else found
     return FixedPosterior.of(
         findings,
         contamination=model.alpha,
@@ -171,7 +173,11 @@ def _learnt(
     base: Conjugate, rows: RowReader, seed: int, kappa: float | None
 ) -> LearntPosterior:
     base.require_df(3, "The robust posterior's SD")
-    findings, discrepancy, prob_kind = posterior(model := Model(base, kappa), seed)
+    model = Model(base, kappa)
+    if not (found := approximate(model, None, seed)):
+        require_samplable(base)
+        found = posterior(model, seed)
+    findings, (discrepancy, prob_kind) = found
     suspect = findings.prob_bad > 0.5
     return LearntPosterior.of(
         findings,

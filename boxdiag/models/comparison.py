@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from statsmodels.regression.linear_model import WLS
 
 from boxdiag.evidence.weight import WeightOfEvidence, weigh
 from boxdiag.models.adapter import source_of
@@ -75,7 +76,8 @@ def compare(fits: Mapping[str, Any]) -> Comparison:
     """
     if not (isinstance(fits, Mapping) and fits):
         raise ValueError('Give a dict of fits, such as {"OLS": res, "robust": post}.')
-    frames, responses, rows = zip(*(_read(*item) for item in fits.items()), strict=True)
+    read = (_read(*item) for item in fits.items())
+    frames, responses, rows, notes = zip(*read, strict=True)
     params, bse = (
         pd.concat(
             [frame[i] for frame in frames], axis=1, keys=[*map(str, fits)], sort=False
@@ -86,27 +88,37 @@ def compare(fits: Mapping[str, Any]) -> Comparison:
     described = {"Dep. Variable": responses, "No. Observations": rows}
     lines = {k: [*values] for k, values in described.items() if len(set(values)) > 1}
     shared = {k: values[0] for k, values in described.items() if k not in lines}
-    about = About(shared, {})
+    about = About(shared, {}, sum(notes, ()))
     if lines:
         about = about.noting("The fits are to different data, so compare with care.")
     limits = [frame[[2, 3]] for frame in frames]
     return Comparison(about, "side by side", params, bse, limits, lines)
 
 
-def _read(heading: str, fit: Any) -> tuple[pd.DataFrame, str, str]:
-    """A fit's estimates, SDs and 95% limits; its response; and its number of rows."""
+def _read(heading: str, fit: Any) -> tuple[pd.DataFrame, str, str, tuple[str, ...]]:
+    """A fit's estimates, SDs and 95% limits; its response, its rows, and any notes."""
     if not all(hasattr(fit, name) for name in ("params", "bse", "conf_int")):
         raise TypeError(
             f"{heading!r} is a {type(fit).__name__}, and has no estimates to compare. "
             "Pass a fit, or a result of ridge_compatibility() or robust_posterior()."
         )
-    values = np.column_stack([fit.params, fit.bse, fit.conf_int()])
-    if isinstance(fit, Result):
-        names, about = fit.params.index, fit._about  # type: ignore[attr-defined]
-        described = about.subject["Dep. Variable"], about.size["No. Observations"]
-    else:
-        names = fit.model.exog_names
-        described = str(fit.model.endog_names), str(int(fit.nobs))
-    if not (index := pd.Index([*map(str, names)])).is_unique:
+    names = (
+        fit.params.index if isinstance(fit.params, pd.Series) else fit.model.exog_names
+    )
+    frame = pd.DataFrame(
+        np.column_stack([fit.params, fit.bse, fit.conf_int()]), [*map(str, names)]
+    )
+    if not frame.index.is_unique:
         raise ValueError(f"{heading!r} has two columns of one name. Rename one.")
-    return pd.DataFrame(values, index), *described
+    if isinstance(fit, Result):
+        about = fit._about
+        return frame, about.subject["Dep. Variable"], about.size["No. Observations"], ()
+
+    notes = []
+    if (cov_type := getattr(fit, "cov_type", "nonrobust")) != "nonrobust":
+        notes.append(f"{heading} has {cov_type} standard errors.")
+    if isinstance(fit.model, WLS) and (fit.model.rank or 0) < len(frame):
+        # Least squares splits an effect among redundant columns in an arbitrary way.
+        frame[~source_of(fit).regression.determines(np.eye(len(frame)))] = np.nan
+        notes.append(f"{heading} has n/a where redundant columns share an effect.")
+    return frame, str(fit.model.endog_names), str(int(fit.nobs)), tuple(notes)

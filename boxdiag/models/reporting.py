@@ -4,7 +4,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from boxdiag.core.validation import Seed
+from boxdiag.core.validation import NotApplicable, Seed
+from boxdiag.criticism.predictive import PredictiveCheck
 from boxdiag.models.comparison import compare
 from boxdiag.plots.figure import matplotlib
 from boxdiag.tables.report import Report
@@ -18,7 +19,15 @@ def report(
     """Criticise the fit, and then estimate in ways that allow for what was found."""
     matplotlib("figure")  # before any long work
     draws = {"n_resamples": n_resamples, "rng": rng}
-    check = fit.predictive_check(prior=prior, **timing, **draws)
+    check: PredictiveCheck | str
+    try:
+        check = made = fit.predictive_check(prior=prior, **timing, **draws)
+        verdict, alarms = (
+            made.findings,
+            made.summary_frame()["pvalue_adjusted"] <= LEVEL,
+        )
+    except NotApplicable as reason:
+        check, verdict, alarms = str(reason), ["The model cannot be checked."], {}
     test, robust = (
         partial(fit.score_test, **draws),
         partial(fit.robust_posterior, rng=rng),
@@ -32,10 +41,9 @@ def report(
         ),
         "What if some rows are bad?": robust,
     }
-    alarms = check.summary_frame()["pvalue_adjusted"] <= LEVEL
-    if alarms["boxcox"]:
+    if alarms.get("boxcox"):
         calls["What if the scale is wrong?"] = partial(robust, against="boxcox")
-    if alarms["ar1"]:
+    if alarms.get("ar1"):
         calls["What if errors are correlated?"] = partial(
             robust, against="ar1", **timing
         )
@@ -59,4 +67,4 @@ def report(
     }
     estimates = compare({k: x for k, x in columns.items() if not isinstance(x, str)})
     sections["How do the estimates compare?"] = estimates
-    return Report.of(f"Regression of {fit.model.endog_names}", check.findings, sections)
+    return Report.of(f"Regression of {fit.model.endog_names}", verdict, sections)

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from boxdiag.tables.cells import label
+
 MAIN, ALERT, QUIET = "#1f5fa8", "#c0392b", "#777777"
 _LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 _MOST_POINTS = 5000  # beyond this, shading shows more than marks do
@@ -26,7 +28,7 @@ class Canvas:
         ax = self._ax
         ax.set_title(textwrap.fill(title, 48), loc="left", fontsize=10, **_LITERAL)
         ax.set_xlabel(x, fontsize=9, **_LITERAL)
-        ax.set_ylabel(y, fontsize=9, **_LITERAL)
+        ax.set_ylabel(textwrap.fill(y, 40), fontsize=9, **_LITERAL)
         ax.tick_params(labelsize=8)
         ax.spines[["top", "right"]].set_visible(False)
         if log_x:
@@ -40,7 +42,7 @@ class Canvas:
                 marks, ["name"] * len(marks), fontsize=8, frameon=False, **place
             )
             for text, name in zip(key.get_texts(), names, strict=True):
-                text.set(text=name, **_LITERAL)
+                text.set(text=_wrapped(name), **_LITERAL)
 
     def points(self, x: ArrayLike, y: ArrayLike) -> None:
         """Mark each point, or shade by their number where there are very many."""
@@ -68,7 +70,7 @@ class Canvas:
         ax.autoscale_view()
         places = np.column_stack([x, y])
         shares = ax.transLimits.transform(places)
-        for place, share, name in zip(places, shares, map(str, names), strict=True):
+        for place, share, name in zip(places, shares, map(label, names), strict=True):
             room = 0.02 * len(name) + 0.02, 0.05
             if not any(np.all(abs(share - other) < room) for other in taken):
                 taken.append(share)
@@ -92,11 +94,13 @@ class Canvas:
     ) -> None:
         self._key(self._ax.plot(x, y, color=color, **style)[0], name)
 
-    def curves(self, x: ArrayLike, rows: Any, names: Sequence[object]) -> None:
+    def curves(
+        self, x: ArrayLike, rows: Any, names: Sequence[object], **style: Any
+    ) -> None:
         """One curve a row. The few that stray furthest from zero are named."""
         order = np.argsort(-np.abs(np.nan_to_num(rows)).max(axis=1), kind="stable")
         for i in order[:_MOST_NAMES]:
-            self.curve(x, rows[i], str(names[i]), None)
+            self.curve(x, rows[i], str(names[i]), None, **style)
         self._ax.plot(x, rows[order[_MOST_NAMES:]].T, color=QUIET, lw=0.5, zorder=0)
 
     def band(
@@ -153,12 +157,16 @@ class Canvas:
         places = -np.arange(len(names))
         self._ax.hlines(places, *np.transpose(ends), color=MAIN)
         self._ax.scatter(middles, places, s=20, color=MAIN)
-        self._ax.set_yticks(places, names, **_LITERAL)
+        self._ax.set_yticks(places, [*map(_wrapped, names)], **_LITERAL)
         self._ax.set_ylim(0.5 - len(names), 0.5)
 
     def _key(self, mark: Any, name: str) -> None:
         if name:
             self._keys.append((mark, name))
+
+
+def _wrapped(name: str) -> str:
+    return textwrap.fill(name, 24, break_on_hyphens=False)
 
 
 def _cells(values: Any) -> tuple[Any, Any]:

@@ -46,9 +46,17 @@ def p_equals(value: float, bound: bool = False) -> str:
     return f"p < {text[1:]}" if text.startswith("<") else f"p = {text}"
 
 
+def label(name: object) -> str:
+    """Print a row's label as a reader would write it."""
+    if isinstance(name, tuple):
+        return " / ".join(map(label, name))
+    is_time = isinstance(name, pd.Timestamp)
+    return str(name).removesuffix(" 00:00:00") if is_time else str(name)
+
+
 def listing(items: Sequence[object] | pd.Index, most: int = 10) -> str:
     """Join the first few items with commas, and count the rest."""
-    shown = ", ".join(map(str, items[:most]))
+    shown = ", ".join(map(label, items[:most]))
     return shown + (f" and {len(items) - most:,} more" if len(items) > most else "")
 
 

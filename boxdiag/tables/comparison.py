@@ -29,6 +29,12 @@ class Comparison(Columns):
             f"{self._largest_move('these fits')} .plot() shows their intervals.",
             "Beneath each estimate is its standard error, or its posterior SD.",
         ]
+        if (self.bse == 0).any(axis=None):
+            notes.append(
+                "An SD is zero where a fit holds it so, as ridge can at its limit."
+            )
+        if (self.bse == float("inf")).any(axis=None):
+            notes.append("Where an SD is inf, the interval in .plot() still holds.")
         blocks = self._blocks({}, self._lines)
         headline = {"No. Fits": str(len(self._limits))}
         return self._summary("Comparison of Estimates", headline, blocks, notes)

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from statsmodels.iolib import summary, table
 
 WIDTH = 78
+_LATEX_NAME, _LATEX_ROWS = 36, 30  # the most characters, and rows, that fit
 
 _LATEX = str.maketrans(
     {c: "\\" + c for c in "&%$#_{}"}
@@ -98,28 +99,24 @@ class Table(table.SimpleTable):
         return "\n".join([opening, *lines, "</table>"])
 
     def as_latex_tabular(self, center: bool = True) -> str:
-        lines = [" & ".join(map(_latex, row)) + r" \\" for row in self.cells]
-        if self.headed:
-            lines.insert(1, r"\midrule")
-        opening = rf"\begin{{tabular}}{{{self.aligns}}}"
-        lines = [opening, r"\toprule", *lines, r"\bottomrule", r"\end{tabular}"]
+        first, *others = widths = self.widths()
+        aligns = self.aligns
+        if self.headed and first > _LATEX_NAME:
+            aligns, first = r"p{0.4\linewidth}" + aligns[1:], _LATEX_NAME
         # These sizes keep about 100 characters within an article's line.
-        width = sum(self.widths()) + 2 * len(self.aligns)
-        size = (
-            r"\small"
-            if width < 78
-            else r"\footnotesize"
-            if width < 88
-            else r"\scriptsize"
-        )
-        lines = [
-            rf"{{{size}\setlength{{\tabcolsep}}{{4pt}}%",
-            *lines[:-1],
-            lines[-1] + "}",
-        ]
-        if center:
-            lines = [r"\begin{center}", *lines, r"\end{center}"]
-        return "\n".join(lines)
+        width = first + sum(others) + 2 * len(widths)
+        size = "small" if width < 78 else "footnotesize" if width < 88 else "scriptsize"
+        rows = [" & ".join(map(_latex, row)) + r" \\" for row in self.cells]
+        head = [rows.pop(0), r"\midrule"] if self.headed else []
+        parts = []
+        for i in range(0, len(rows), _LATEX_ROWS):  # a tabular cannot cross a page
+            lines = [
+                rf"{{\{size}\setlength{{\tabcolsep}}{{4pt}}\begin{{tabular}}{{{aligns}}}",
+                *(r"\toprule", *head, *rows[i : i + _LATEX_ROWS], r"\bottomrule"),
+                r"\end{tabular}}",
+            ]
+            parts += [r"\begin{center}", *lines, r"\end{center}"] if center else lines
+        return "\n".join(parts)
 
     def as_markdown(self) -> str:
         rows = [[_markdown(cell) for cell in row] for row in self.cells]

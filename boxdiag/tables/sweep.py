@@ -1,17 +1,18 @@
 """Tables with a column for each set of estimates."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar
 
 import pandas as pd
 
 from boxdiag.plots.canvas import Canvas
 from boxdiag.plots.figure import Panel
-from boxdiag.tables.cells import figure
+from boxdiag.tables.cells import MISSING, figure
 from boxdiag.tables.result import Result
-
-_COLUMNS = 6  # to a block, to fit the page
+from boxdiag.tables.summary import WIDTH
 
 _Lines = Mapping[str, Sequence[str]]
 
@@ -33,9 +34,10 @@ class Columns(Result):
         return pd.DataFrame(pairs).rename_axis(columns=[self.params.columns.name, None])
 
     def _moves(self, widths: Sequence[float] | None = None) -> pd.Series:
-        """Each estimate's range, over its largest SD."""
+        """Each estimate's range, over its largest finite SD."""
         ranges = self.params.max(axis=1) - self.params.min(axis=1)
-        return ((ranges if widths is None else widths) / self.bse.max(axis=1)).fillna(0)
+        sds = self.bse.where(self.bse < math.inf).max(axis=1)
+        return ((ranges if widths is None else widths) / sds).fillna(0)
 
     def _largest_move(self, over: str, widths: Sequence[float] | None = None) -> str:
         moves = self._moves(widths)
@@ -53,17 +55,22 @@ class Columns(Result):
             headings = next(texts for texts in printed if len(set(texts)) == len(grid))
         lines = [(grid.name or "", headings), *above.items()]
         finest = self.bse.where(self.bse > 0).min(axis=1)
-        for (name, means), sds, within in zip(
+        for (name, means), sds, least in zip(
             self.params.iterrows(), self.bse.to_numpy(), finest, strict=True
         ):
-            lines.append((str(name), [figure(x, within, 3) for x in means]))
-            lines.append(
-                ("", [f"({figure(x, within, 3)})" if x >= 0 else "" for x in sds])
-            )
+            # A row shares its decimals, unless one SD is far larger than another.
+            steps = [sd if 100 * least < sd < math.inf else least for sd in sds]
+            cells = [*map(partial(figure, decimals=3), [*means, *sds], steps * 2)]
+            beneath = ["" if x == MISSING else f"({x})" for x in cells[len(sds) :]]
+            lines += (str(name), cells[: len(sds)]), ("", beneath)
         lines += below.items()
+        # As many columns to a block as fit the page.
+        names, columns = zip(*lines, strict=True)
+        widest = max(len(cell) for row in columns for cell in row) + 2
+        size = max(3, (WIDTH - max(map(len, names))) // widest)
         return [
-            [[name, *cells[i : i + _COLUMNS]] for name, cells in lines]
-            for i in range(0, len(grid), _COLUMNS)
+            [[name, *row[i : i + size]] for name, row in lines]
+            for i in range(0, len(grid), size)
         ]
 
 
@@ -80,7 +87,7 @@ class Sweep(Columns):
         grid = self.params.columns
         moves = self.params.sub(self.params.iloc[:, 0], axis=0)
         moves = moves.div(self.bse.max(axis=1), axis=0)
-        canvas.curves(grid, moves.to_numpy(), moves.index)
+        canvas.curves(grid, moves.to_numpy(), moves.index, marker=".")
         canvas.finish(
             f"How far do the estimates depend on {grid.name}?",
             grid.name,

@@ -42,11 +42,9 @@ class Sample:
         weights = np.exp(log_weights - log_total)
         noise = -np.expm1(log_found).clip(max=0) * weights**2
         mean, squares = self._components.moments(weights)
-        variance = weights @ squares
-        of_means = np.sqrt(noise @ (self._components.means - mean) ** 2)
-        of_sds = np.sqrt(noise @ (squares - variance) ** 2 / variance) / 2
-        of_mean, of_sd = np.max([of_means, of_sds] / np.sqrt(variance), axis=1)
-        error = MonteCarloError(of_means, of_mean, of_sd, float(np.sqrt(noise.sum())))
+        error = MonteCarloError.of(
+            noise, weights, self._components.means - mean, squares
+        )
         method = f"sampled, {self._draws:,} draws"
         return Mixture(self._components, weights, log_total, method, error)
 

@@ -14,6 +14,8 @@ from boxdiag.estimation.estimates import Estimates, Scale
 from boxdiag.estimation.findings import Findings
 from boxdiag.estimation.fixed import enumeration, sampler
 from boxdiag.estimation.fixed.bad_sets import Contamination, Mixture
+from boxdiag.estimation.large.posterior import approximate, require_samplable
+from boxdiag.estimation.learnt.model import Model
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,16 +25,9 @@ class Posterior:
     model: Contamination
     mixture: Mixture
 
-    @classmethod
-    def of(cls, model: Contamination, max_bad: int | None, seed: int) -> "Posterior":
-        """Sum where that is quick or asked for, and sample elsewhere."""
-        n, rank = model.base.nobs, model.base.rank
-        if max_bad is not None or not model.eps or enumeration.is_quick(n, rank):
-            most = n if max_bad is None else max_bad
-            return cls(model, enumeration.exact_sum(model, most))
-        mixture = sampler.sample(model, np.random.default_rng(seed))
-        mixture.error.warn_if_poor()
-        return cls(model, mixture)
+    @property
+    def method(self) -> str:
+        return self.mixture.method
 
     def moments(self) -> tuple[pd.Series, pd.Series, pd.Series]:
         """The means, the SDs, and the Monte Carlo errors of the means."""
@@ -102,6 +97,21 @@ class Posterior:
         shifts -= estimates.mean
         errors = chances, means, spreads
         return Ensemble(estimates, weights, sigmas, shifts, roots, errors)
+
+
+def find(model: Contamination, max_bad: int | None, seed: int) -> Posterior | Findings:
+    """Sum where that is quick or asked for, approximate if n allows, or else sample."""
+    n, rank = model.base.nobs, model.base.rank
+    if max_bad is not None or not model.eps or enumeration.is_quick(n, rank):
+        return Posterior(
+            model, enumeration.exact_sum(model, n if max_bad is None else max_bad)
+        )
+    if found := approximate(Model(model.base, model.kappa), model.alpha, seed):
+        return found[0]
+    require_samplable(model.base)
+    mixture = sampler.sample(model, np.random.default_rng(seed))
+    mixture.error.warn_if_poor()
+    return Posterior(model, mixture)
 
 
 def beyond_kappa(fit: Conjugate, kappa: float, bad: Array) -> pd.Index:

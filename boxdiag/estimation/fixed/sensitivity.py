@@ -10,13 +10,14 @@ from scipy import interpolate
 
 from boxdiag.core.conjugate import Conjugate
 from boxdiag.core.validation import grid_of, valid_kappa
+from boxdiag.estimation.findings import Findings
 from boxdiag.estimation.fixed.bad_sets import (
     Contamination,
     chance_bad,
     valid_eps,
     warn_if_mistaken,
 )
-from boxdiag.estimation.fixed.posterior import Posterior
+from boxdiag.estimation.fixed.posterior import Posterior, find
 from boxdiag.tables.cells import chance
 from boxdiag.tables.summary import Summary
 from boxdiag.tables.sweep import Sweep
@@ -86,9 +87,9 @@ def sensitivity(
     warn_if_mistaken(grid[-1], kappa)
     curve: dict[float, tuple[float, float]] = {}
 
-    def visit(eps: float) -> Posterior:
+    def visit(eps: float) -> Posterior | Findings:
         model = Contamination(base, eps, kappa)
-        posterior = Posterior.of(model, max_bad, seed)
+        posterior = find(model, max_bad, seed)
         # The log likelihood's slope in log eps is the excess of bad rows.
         slope = posterior.mean_bad - base.nobs * model.alpha
         curve[eps] = posterior.log_bayes_factor, slope
@@ -98,7 +99,7 @@ def sensitivity(
     for eps in grid:
         posterior = visit(eps)
         columns.append(posterior.moments())
-        methods.append(posterior.mixture.method)
+        methods.append(posterior.method)
     # If it falls at the least positive eps, the peak may lie between there and zero.
     eps = grid[1] if len(grid) > 1 and grid[0] == 0 else 0
     while eps * kappa * base.nobs > 0.05 and curve[eps][1] < 0:

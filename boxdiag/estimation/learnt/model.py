@@ -120,18 +120,33 @@ class Model:
     def residuals(self, beta: Array) -> Array:
         return self.y - beta @ self.base.basis.T
 
-    def chances(self, point: Point) -> Chances:
-        z = self.residuals(point.beta) / point.sigma[:, None]
+    @property
+    def is_tied(self) -> bool:
+        """Whether so many rows tie that the floor on sigma might matter."""
+        return len(self._ties[0]) > len(self.y) / 3
+
+    @property
+    def log_null(self) -> float:
+        """The log marginal likelihood with no bad rows."""
+        fit = self.base
+        units = fit.sigma.data_df * np.log(fit.radius / self.unit)
+        return float(fit.sigma.log_density(fit.ssr) - units)
+
+    def log_densities(self, z: Array, point: Point) -> tuple[Array, Array, Array]:
+        """Of good, tame and wild rows with their chances, over a good row's peak."""
         odds, spread = (point.alpha / (1 - point.alpha))[:, None], point.spread[:, None]
-        # Log densities, without 1 / sqrt(2 pi), and then densities over the largest.
         good = -0.5 * z**2
         tame = (z - (point.sign * point.kappa)[:, None]) * (0.5**0.5 / spread)
-        tame = np.log(odds / spread) - tame**2
-        tame[np.ix_(point.sign != 0, self.codes)] = -np.inf
         wild = np.full_like(z, -np.inf)
         if chance := self.wild_chance:
             wild = np.log((1 + odds) * chance / (1 - chance) * _WILD_CONSTANT)
             wild = wild - (WILD_SHAPE + 0.5) * np.log(WILD_RATE - good)
+        return good, np.log(odds / spread) - tame**2, wild
+
+    def chances(self, point: Point) -> Chances:
+        z = self.residuals(point.beta) / point.sigma[:, None]
+        good, tame, wild = self.log_densities(z, point)
+        tame[np.ix_(point.sign != 0, self.codes)] = -np.inf
         top = np.maximum(np.maximum(good, tame), wild)
         for logs in (good, tame, wild):
             logs -= top

@@ -1,6 +1,7 @@
 """The chains' draws, read as a posterior."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,49 +14,66 @@ from boxdiag.estimation.findings import Findings
 from boxdiag.estimation.learnt.chains import Run
 from boxdiag.estimation.learnt.model import GOOD_COUNT, WILD_RATE, WILD_SHAPE, Model
 from boxdiag.estimation.learnt.sampler import sample
+from boxdiag.estimation.learnt.state import Point
 
 KINDS = {"scattered": 0, "shifted up": 1, "shifted down": -1}
 
 
-def posterior(model: Model, seed: int) -> tuple[Findings, pd.DataFrame, pd.Series]:
-    """Return the findings, quantiles of the share and size, and each kind's chance."""
+class Shape(NamedTuple):
+    """What the data say of the bad rows."""
+
+    quantiles: pd.DataFrame
+    kinds: pd.Series
+
+
+def posterior(model: Model, seed: int) -> tuple[Findings, Shape]:
+    """Sample the posterior."""
     rng = np.random.default_rng(seed)
     run = sample(model, rng)
-    draws, size = run.points, len(run.points.sign)
+    record, (points, given) = run.record, run.thinned
+    every, some = (np.full(len(x.sign), 1 / len(x.sign)) for x in (run.points, points))
     scale = Scale(model.base, model.base.origin, model.unit)
-    weights = np.full(size, 1 / size)
     estimates = Estimates.of(
-        scale, weights, run.record.shifts, run.record.variances, run.within, np.inf
+        scale, every, record.shifts, record.variances, run.within, np.inf
     )
     log_factor, log_error = _log_bayes_factor(model, run, rng)
     error = replace(run.error(), log_total=log_error)
     error.warn_if_poor()
+    roots = given.root * points.sigma[:, None, None]
     findings = Findings(
-        ensemble=_ensemble(model, run, estimates, rng),
+        ensemble=ensemble_of(model, estimates, some, points, given.mean, roots, rng),
         prob_bad=run.prob_bad,
         weights=run.weights,
         log_bayes_factor=log_factor,
         error=error,
-        method=f"sampled, {size:,} draws",
+        method=f"sampled, {len(every):,} draws",
     )
-    shape = pd.DataFrame({"contamination": draws.alpha, "kappa": draws.kappa})
-    quantiles = shape.quantile([0.5, 0.025, 0.975]).T
-    kinds = {kind: np.mean(draws.sign == sign) for kind, sign in KINDS.items()}
-    columns = ["median", "lower", "upper"]
-    return findings, quantiles.set_axis(columns, axis=1), pd.Series(kinds)
+    return findings, shape_of(run.points, every)
 
 
-def _ensemble(
-    model: Model, run: Run, estimates: Estimates, rng: np.random.Generator
+def shape_of(points: Point, weights: Array) -> Shape:
+    """Quantiles of the share and the size, and each kind's chance."""
+    values, chances = [points.alpha, points.kappa], [0.5, 0.025, 0.975]
+    quantiles = np.quantile(values, chances, 1, weights=weights, method="inverted_cdf")
+    names = ["contamination", "kappa"], ["median", "lower", "upper"]
+    kinds = {k: np.average(points.sign == x, weights=weights) for k, x in KINDS.items()}
+    return Shape(pd.DataFrame(quantiles.T, *names), pd.Series(kinds))
+
+
+def ensemble_of(
+    model: Model,
+    estimates: Estimates,
+    weights: Array,
+    points: Point,
+    means: Array,
+    roots: Array,
+    rng: np.random.Generator,
 ) -> Ensemble:
-    (points, fits), loadings = run.thinned, model.base.loadings
-    roots = fits.root * points.sigma[:, None, None]
+    """Resample these weighted normal posteriors."""
+    loadings, size = model.base.loadings, ensemble_size(model.base)
     variances = np.sum((loadings @ roots) ** 2, axis=2)
-    equal = np.full(len(roots), 1 / len(roots))
-    chosen, weights = resample(
-        equal, fits.mean @ loadings.T, variances, ensemble_size(model.base), rng
-    )
-    point, means, zero = points[chosen], fits.mean[chosen], np.zeros(len(chosen))
+    chosen, weights = resample(weights, means @ loadings.T, variances, size, rng)
+    point, means, zero = points[chosen], means[chosen], np.zeros(len(chosen))
     wild = zero + model.wild_chance
     precision = (
         stats.gamma.ppf(np.cumsum(weights) - weights / 2, WILD_SHAPE) / WILD_RATE
@@ -73,16 +91,14 @@ def _log_bayes_factor(
     model: Model, run: Run, rng: np.random.Generator
 ) -> tuple[float, float]:
     """Against no bad rows, by bridge sampling between the chains and their jumps."""
-    logs, fit = run.record.log_ratios, model.base
+    logs = run.record.log_ratios
     middle = np.median(logs[:, 0])
     sides = run.by_chain(special.expit((logs - middle) * [-1, 1]))
     back, forth = means = sides.mean(axis=0)
     allowed = _allowed_sets(model, rng)
     if not (forth > 0.01 * back and allowed.any()):  # the two hardly overlap
         return np.nan, np.nan
-    null = fit.sigma.log_density(fit.ssr)
-    null -= fit.sigma.data_df * np.log(fit.radius / model.unit)
-    log_factor = middle + np.log(forth / back / allowed.mean()) - null
+    log_factor = middle + np.log(forth / back / allowed.mean()) - model.log_null
     errors = stats.sem(sides / means @ [-1, 1]), stats.sem(allowed) / allowed.mean()
     return float(log_factor), float(np.hypot(*errors))
 

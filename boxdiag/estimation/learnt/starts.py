@@ -14,13 +14,17 @@ _SAMPLE = 600  # rows, and 20 more for each coefficient, show where the modes ar
 _CUT = 3  # a row further out than so many sigmas starts as bad
 
 
-def start(model: Model, chains: int, rng: np.random.Generator) -> tuple[Point, Labels]:
-    """Put six chains at each of the best fits, and six at least squares."""
-    fit = model.base
-    beta, sigma = (best[: chains // 6 - 1] for best in _Search(model, rng).run())
+def best_fits(model: Model, most: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    """The coefficients and sigma of the best robust fits, and last of least squares."""
+    beta, sigma = (best[:most] for best in _Search(model, rng).run())
     _refuse_a_plane(model, np.abs(model.residuals(beta)))
-    beta = np.vstack([beta, model.y @ fit.basis])
-    sigma = np.r_[sigma, min(fit.error_sd / model.unit, 1e60)]
+    plain = model.y @ model.base.basis, min(model.base.error_sd / model.unit, 1e60)
+    return np.vstack([beta, plain[0]]), np.r_[sigma, plain[1]]
+
+
+def start(model: Model, chains: int, rng: np.random.Generator) -> tuple[Point, Labels]:
+    """Put six chains at each fit."""
+    fit, (beta, sigma) = model.base, best_fits(model, chains // 6 - 1, rng)
     which, role = np.divmod(np.arange(chains), 6)
     beta, sigma = beta[which % len(beta)], sigma[which % len(beta)]
     z = model.residuals(beta) / sigma[:, None]

@@ -1,0 +1,125 @@
+"""The joint reference of checks that are sums over rows, at a cost free of n.
+
+A normal limit alone would not do: one large residual can decide the outlier and
+kurtosis checks, and one far-out row the others. So each draw has the influential rows
+and the residuals in the tails as they are, and only the remaining sum is normal.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from boxdiag.core.arrays import Array, batches
+from boxdiag.core.regression import Regression
+
+# Takes some rows, and values of the unit residual vector there, to their terms.
+Term = Callable[[Array | slice, Array], Array]
+
+_INFLUENTIAL, _IN_TAILS, _SAMPLED = 20, 16, 2000  # numbers of rows
+
+
+@dataclass(frozen=True)
+class Sums:
+    """A statistic as a function of sums over the rows."""
+
+    terms: Sequence[Term]
+    combine: Callable[..., Array] = np.asarray
+
+
+def moments(regression: Regression, term: Term) -> tuple[Array, Array, Array]:
+    """For each row: the mean, the slope on the unit residual, the other variance."""
+    nodes, weights = special.roots_hermitenorm(5)
+    weights, spread = weights / weights.sum(), _spread(regression)
+    mean, slope, rest = np.empty((3, regression.nobs))
+    for rows in batches(regression.nobs, 40):
+        values = term(rows, nodes[:, None] * spread[rows])
+        mean[rows], slope[rows] = weights @ values, (weights * nodes) @ values
+        rest[rows] = weights @ (values - mean[rows] - nodes[:, None] * slope[rows]) ** 2
+    return mean, slope / spread, rest
+
+
+def _spread(regression: Regression) -> Array:
+    """The SD of each entry of the unit residual vector."""
+    return np.sqrt(np.maximum(1 - regression.leverage, 1e-12) / regression.df_resid)
+
+
+class _Terms:
+    """Centred terms, as functions of independent standard normals, one a row.
+
+    Residuals are not independent, and that matters only for the part of a term that is
+    linear in them. Projecting that part on the residual space makes it exact.
+    """
+
+    def __init__(self, regression: Regression, terms: list[Term]) -> None:
+        self._terms, self.spread = terms, _spread(regression)
+        self._means, self._slopes = np.empty((2, len(terms), regression.nobs))
+        self.influence = np.zeros(regression.nobs)
+        for j, term in enumerate(terms):
+            self._means[j], slope, variance = moments(regression, term)
+            linear = regression.residuals_of(slope) / np.sqrt(regression.df_resid)
+            self._slopes[j] = linear - slope * self.spread
+            variance += linear**2
+            self.influence += variance / (variance.sum() or 1) / len(terms)
+        self.total = np.r_[self._means.sum(axis=1), 0]
+
+    def at(self, rows: Array, z: Array) -> Array:
+        """Each term along the first axis; last, the squared unit residual."""
+        u = z * self.spread[rows]
+        values = [
+            term(rows, u) - mean[rows] + slope[rows] * z
+            for term, mean, slope in zip(
+                self._terms, self._means, self._slopes, strict=True
+            )
+        ]
+        return np.array([*values, u**2])
+
+
+def draw(
+    regression: Regression, checks: Sequence[Sums], count: int, rng: np.random.Generator
+) -> list[Array]:
+    """Draw all these statistics together, as the model would give them."""
+    terms = _Terms(regression, [term for check in checks for term in check.terms])
+    order = np.argsort(terms.influence)
+    bulk, own = order[:-_INFLUENTIAL], order[-_INFLUENTIAL:]
+    in_tails = _IN_TAILS / len(bulk)
+    mean, root, growth = _body(terms, bulk, -special.ndtri(in_tails / 2))
+
+    sums, most = np.empty((len(mean), count)), 2 * _IN_TAILS + 2
+    for batch in batches(count, (_INFLUENTIAL + most) * len(mean)):
+        size = batch.stop - batch.start
+        tails = rng.binomial(len(bulk), in_tails, (size, 1))
+        rows = np.hstack([np.tile(own, (size, 1)), rng.choice(bulk, (size, most))])
+        far = special.ndtri(rng.random((size, most)) * in_tails / 2 + 1e-300)
+        far *= rng.choice([-1, 1], far.shape)
+        z = np.hstack([rng.standard_normal((size, _INFLUENTIAL)), far])
+        is_used = np.arange(z.shape[1]) < _INFLUENTIAL + tails
+        rest = len(bulk) - tails[:, 0]
+        body = np.outer(mean, rest) + root @ rng.standard_normal((len(mean), size))
+        # Scaling to unit length puts the draw on the sphere.
+        scale = (body[-1] + np.vecdot(is_used, (z * terms.spread[rows]) ** 2)) ** -0.5
+        body += np.outer(growth, rest * (scale - 1))
+        sums[:, batch] = body + np.vecdot(is_used, terms.at(rows, z * scale[:, None]))
+    each = iter(sums + terms.total[:, None])
+    return [check.combine(*(next(each) for _ in check.terms)) for check in checks]
+
+
+def _body(terms: _Terms, bulk: Array, cut: float) -> tuple[Array, Array, Array]:
+    """Within the cut: a row's mean, the sum's root covariance, the mean's growth."""
+    # Rows are sampled by their influence, and weighted to stand for all.
+    chances = terms.influence[bulk] + 1 / len(bulk)
+    chances = np.minimum(chances * (_SAMPLED / chances.sum()), 1)
+    taken = np.diff(np.floor(np.cumsum(chances) + 0.5), prepend=0) > 0
+    shares = 1 / chances[taken] / np.sum(1 / chances[taken])
+    nodes, weights = special.roots_legendre(28)
+    weights = weights * np.exp(-((cut * nodes) ** 2) / 2)
+    weights /= weights.sum()
+    values, wider = (
+        terms.at(bulk[taken], cut * nodes[:, None] * x) for x in (1, 1.001)
+    )
+    means = weights @ values
+    apart = (values - means[:, None]) * np.sqrt(np.outer(weights, shares))
+    root = np.linalg.qr(apart.reshape(len(apart), -1).T, "r")
+    growth = weights @ (wider - values) @ shares / 0.001
+    return means @ shares, np.transpose(root) * np.sqrt(len(bulk) - _IN_TAILS), growth
