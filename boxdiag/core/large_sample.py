@@ -54,12 +54,14 @@ class _Terms:
 
     def __init__(self, regression: Regression, terms: list[Term]) -> None:
         self._terms, self.spread = terms, _spread(regression)
-        self._means, self._slopes = np.empty((2, len(terms), regression.nobs))
+        self._means, self._slopes, self.linear = np.empty(
+            (3, len(terms), regression.nobs)
+        )
         self.influence = np.zeros(regression.nobs)
         for j, term in enumerate(terms):
             self._means[j], slope, variance = moments(regression, term)
             linear = regression.residuals_of(slope) / np.sqrt(regression.df_resid)
-            self._slopes[j] = linear - slope * self.spread
+            self.linear[j], self._slopes[j] = linear, linear - slope * self.spread
             variance += linear**2
             self.influence += variance / (variance.sum() or 1) / len(terms)
         self.total = np.r_[self._means.sum(axis=1), 0]
@@ -86,6 +88,14 @@ def draw(
     in_tails = _IN_TAILS / len(bulk)
     mean, root, growth = _body(terms, bulk, -special.ndtri(in_tails / 2))
 
+    # Influential rows' residuals are correlated, as the nonlinear parts must be too.
+    scaled = (
+        regression.basis[own] / terms.spread[own, None] / np.sqrt(regression.df_resid)
+    )
+    correlation = np.where(np.eye(len(own)), 1, -scaled @ scaled.T)
+    values, vectors = np.linalg.eigh(correlation)
+    mix = vectors * np.sqrt(values.clip(0)) @ vectors.T
+
     sums, most = np.empty((len(mean), count)), 2 * _IN_TAILS + 2
     for batch in batches(count, (_INFLUENTIAL + most) * len(mean)):
         size = batch.stop - batch.start
@@ -93,13 +103,15 @@ def draw(
         rows = np.hstack([np.tile(own, (size, 1)), rng.choice(bulk, (size, most))])
         far = special.ndtri(rng.random((size, most)) * in_tails / 2 + 1e-300)
         far *= rng.choice([-1, 1], far.shape)
-        z = np.hstack([rng.standard_normal((size, _INFLUENTIAL)), far])
+        apart = rng.standard_normal((size, _INFLUENTIAL))
+        z = np.hstack([apart @ mix, far])
         is_used = np.arange(z.shape[1]) < _INFLUENTIAL + tails
         rest = len(bulk) - tails[:, 0]
         body = np.outer(mean, rest) + root @ rng.standard_normal((len(mean), size))
         # Scaling to unit length puts the draw on the sphere.
         scale = (body[-1] + np.vecdot(is_used, (z * terms.spread[rows]) ** 2)) ** -0.5
         body += np.outer(growth, rest * (scale - 1))
+        body[:-1] += terms.linear[:, own] @ (apart - apart @ mix).T
         sums[:, batch] = body + np.vecdot(is_used, terms.at(rows, z * scale[:, None]))
     each = iter(sums + terms.total[:, None])
     return [check.combine(*(next(each) for _ in check.terms)) for check in checks]

@@ -16,6 +16,7 @@ import pandas as pd
 import statsmodels.api as sm
 
 import boxdiag as bd
+from tests import oracles
 from tests.problems import bundled, random_problem
 
 CALLS = {
@@ -31,11 +32,7 @@ CALLS = {
 
 # Each script reads y and X, and prints its time in seconds and then its answer.
 R_READ = 'd <- as.matrix(read.csv(file("stdin"))); y <- d[, 1]; X <- d[, -1]; '
-LMTEST = """
-time <- system.time(p <- lmtest::dwtest(y ~ 0 + X, alternative = "two.sided",
-                                        exact = TRUE, iterations = 100)$p.value)
-cat(time[["elapsed"]], format(p, digits = 12))
-"""
+LMTEST = 'cat(system.time(lmtest::dwtest(y ~ 0 + X, exact = TRUE))[["elapsed"]])'
 LMROB = 'cat(system.time(robustbase::lmrob(y ~ 0 + X))[["elapsed"]])'
 JAGS = """
 suppressMessages(library(rjags))
@@ -138,7 +135,7 @@ def beside_rlm():
 def beside_others(python):
     y, X = problem(2000)
     fit, name = sm.OLS(y, X).fit(), 'score_test("ar1")'
-    time, pvalue = in_r(LMTEST, y, X)
+    time = in_r(LMTEST, y, X)[0]
     show(
         name,
         "2,000",
@@ -146,8 +143,14 @@ def beside_others(python):
         time / ours(name, fit),
         "at least 1,000",
     )
-    error = abs(bd.diagnose(fit).score_test("ar1").durbin_watson_pvalue - pvalue)
-    show(name, "2,000", "difference from lmtest's p-value", error, "at most 1e-06")
+    test = bd.diagnose(fit).score_test("ar1", alternative="less")
+    steps = oracles.pair_matrices(2000, zip(range(1999), range(1, 2000), strict=True))[
+        1
+    ]
+    error = abs(
+        test.durbin_watson_pvalue - oracles.chance_above(steps, X, test.durbin_watson)
+    )
+    show(name, "2,000", "error against dense eigenvalues", error, "at most 1e-06")
 
     res = bundled("box_behnken")
     post, fit = (

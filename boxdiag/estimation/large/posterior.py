@@ -61,7 +61,11 @@ def approximate(
 ) -> tuple[Findings, Shape] | None:
     """The posterior, with alpha fixed if given; None where this would not be right."""
     fit = model.base
-    if fit.nobs < _LEAST_ROWS or fit.room.min() < 1 - _MOST_LEVERAGE or model.is_tied:
+    if (
+        fit.nobs < max(_LEAST_ROWS, 100 * fit.rank)
+        or fit.room.min() < 1 - _MOST_LEVERAGE
+        or model.is_tied
+    ):
         return None
     rng = np.random.default_rng(seed)
     modes: list[_Mode] = []
