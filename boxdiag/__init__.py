@@ -1,6 +1,6 @@
 """Box's predictive checks and robust posteriors for statsmodels regressions."""
 
-from boxdiag import datasets
+from boxdiag import counts, datasets
 from boxdiag.core.validation import BoxdiagWarning
 from boxdiag.evidence.harmonic import harmonic_mean_pvalue
 from boxdiag.models.bayes import BayesLM, bayes_lm
@@ -17,6 +17,7 @@ __all__ = [
     "Prior",
     "bayes_lm",
     "compare",
+    "counts",
     "datasets",
     "diagnose",
     "harmonic_mean_pvalue",

@@ -239,6 +239,12 @@ def test_the_posterior_finds_the_bad_rows(kind):
     )
 
 
+def test_the_sampler_finds_two_close_lines_too():
+    post = bd.OLS(*spoilt("two lines", 3000)).fit().robust_posterior(rng=1)
+    assert post.method.startswith("sampled")
+    assert post.n_bad == pytest.approx(1200, 0.05)
+
+
 @pytest.mark.study
 @pytest.mark.parametrize("arguments", [(), (0.01, 5)])
 @pytest.mark.parametrize(

@@ -5,14 +5,12 @@ from problems import ROOT
 
 # What each layer may not import. Tables know no statistics, and only models and
 # tables know statsmodels.
+METHODS = {"counts", "criticism", "estimation", "evidence"}
 ABOVE = {
-    "plots": ["core", "criticism", "estimation", "evidence", "models", "statsmodels"],
-    "tables": ["core", "criticism", "estimation", "evidence", "models"],
-    "core": ["criticism", "estimation", "evidence", "models", "statsmodels"],
-    "criticism": ["estimation", "evidence", "models", "statsmodels"],
-    "estimation": ["criticism", "evidence", "models", "statsmodels"],
-    "evidence": ["criticism", "estimation", "models", "statsmodels"],
-}
+    "plots": {"core", *METHODS, "models", "statsmodels"},
+    "tables": {"core", *METHODS, "models"},
+    "core": {*METHODS, "models", "statsmodels"},
+} | {layer: METHODS - {layer} | {"models", "statsmodels"} for layer in sorted(METHODS)}
 
 
 @pytest.mark.parametrize("layer", ABOVE)

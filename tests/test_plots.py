@@ -213,7 +213,7 @@ def test_a_report_is_one_page_that_needs_no_other_file(tmp_path):
     )
     assert "into question" in page.findtext(".//div[@class='verdict']/p")
     sources = [image.get("src").split(",") for image in page.iter("img")]
-    assert len(sources) == 6
+    assert len(sources) == 7
     assert all(base64.b64decode(data).startswith(b"\x89PNG") for _, data in sources)
     assert "Not applicable. A power needs a positive response" in text
     assert not re.search("http|<script|<link", text.split("base64")[0])

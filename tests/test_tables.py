@@ -6,6 +6,7 @@ import shutil
 import subprocess
 from xml.etree import ElementTree
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -40,6 +41,9 @@ def results():
         res.predictive_check(),
         res.sensitivity(),
         bd.weight_of_evidence(res, line()),
+        bd.counts.binomial_check(9, 10, prior_mean=0.3, prior_size=20),
+        bd.counts.multinomial_test([4, 3, 0, 0, 1]),
+        bd.counts.good_turing([4, 3, 1, 1, 2]),
         bd.harmonic_mean_pvalue([0.01, 0.2]),
     ]
 
@@ -87,7 +91,8 @@ def test_the_body_is_the_frame_rounded(results):
 
 def test_every_result_has_a_plot(results):
     for result in results:
-        assert all(ax.has_data() and ax.get_title("left") for ax in result.plot().axes)
+        plt.close(picture := result.plot())
+        assert all(ax.has_data() and ax.get_title("left") for ax in picture.axes)
 
 
 def test_names_as_levels_and_row_labels():

@@ -6,6 +6,8 @@ from typing import Any
 
 from boxdiag.core.validation import NotApplicable, Seed
 from boxdiag.criticism.predictive import PredictiveCheck
+from boxdiag.criticism.residuals import residual_shape
+from boxdiag.models.adapter import source_of
 from boxdiag.models.comparison import compare
 from boxdiag.plots.figure import matplotlib
 from boxdiag.tables.report import Report
@@ -33,6 +35,9 @@ def report(
         partial(fit.robust_posterior, rng=rng),
     )
     calls: dict[str, Callable[[], Result]] = {
+        "What do the residuals look like?": partial(
+            residual_shape, source_of(fit).regression
+        ),
         "Would another scale suit the response?": partial(test, "boxcox"),
         "Are neighbouring errors correlated?": partial(test, "ar1", **timing),
         "Is one row bad?": partial(test, "outlier"),

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
 
 from boxdiag.core.arrays import Array, batches
 from boxdiag.estimation.learnt.model import WILD_RATE, WILD_SHAPE, Model
@@ -107,17 +106,3 @@ class Bins:
         logs += (gains[chosen] - log_dets[chosen]) / 2
         logs -= model.sigma.data_df / 2 * np.log(2 * np.pi * point.sigma**2)
         return Laplace(self.beta + sigma * steps[chosen], both[chosen], logs)
-
-    def two_lines(self, sigma: float) -> list[tuple[float, float]]:
-        """The offset and sigma of each close pair of lines that could pass for one."""
-        z, counts = self.centres / sigma, self.grams[:, -2, -2]
-        z, counts = z[np.abs(z) < 5], counts[np.abs(z) < 5]
-        means, shares, sd = np.array([[-0.8], [0.8]]), np.full((2, 1), 0.5), 0.6
-        for _ in range(50):  # EM
-            logs = np.log(shares) - ((z - means) / sd) ** 2 / 2
-            weights = special.softmax(logs, axis=0) * counts / counts.sum() + 1e-300
-            shares = weights.sum(axis=1, keepdims=True)
-            means = weights @ z[:, None] / shares
-            sd = np.sqrt(np.sum(weights * (z - means) ** 2)) + 1e-6
-        is_apart = np.ptp(means) > 2.5 * sd
-        return [(x * sigma, sd * sigma) for x in means[(shares > 0.4) & is_apart]]

@@ -72,13 +72,6 @@ def approximate(
     for beta, sigma in zip(*best_fits(model, _STARTS, rng), strict=True):
         if model.kappa or not modes or sigma < 10 * modes[0].sigma:
             modes += _climb(model, alpha, beta, sigma, modes, rng)
-    if model.can_shift:
-        first, level = modes[0], fit.regression.root_weights @ fit.basis
-        level /= fit.regression.root_weights.mean()
-        for offset, sigma in first.bins.two_lines(first.sigma):
-            modes += _climb(
-                model, alpha, first.bins.beta + offset * level, sigma, modes, rng
-            )
 
     best = max(pilot.log_total for mode in modes for _, pilot in mode.kinds)
     parts = []

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, special
 
 from boxdiag.core.arrays import Array, batches
 from boxdiag.estimation.learnt.gibbs import draw_kappa
@@ -16,10 +16,34 @@ _CUT = 3  # a row further out than so many sigmas starts as bad
 
 def best_fits(model: Model, most: int, rng: np.random.Generator) -> tuple[Array, Array]:
     """The coefficients and sigma of the best robust fits, and last of least squares."""
-    beta, sigma = (best[:most] for best in _Search(model, rng).run())
-    _refuse_a_plane(model, np.abs(model.residuals(beta)))
+    fits = list(zip(*_Search(model, rng).run(), strict=True))
+    _refuse_a_plane(
+        model, np.abs(model.residuals(np.array([x[0] for x in fits[:most]])))
+    )
+    if model.can_shift:
+        fits[1:1] = _two_lines(model, *fits[0])
     plain = model.y @ model.base.basis, min(model.base.error_sd / model.unit, 1e60)
-    return np.vstack([beta, plain[0]]), np.r_[sigma, plain[1]]
+    beta, sigma = zip(*fits[:most], plain, strict=True)
+    return np.array(beta), np.array(sigma)
+
+
+def _two_lines(model: Model, beta: Array, sigma: float) -> list[tuple[Array, float]]:
+    """If two close lines are passing for this one, a fit along the fuller of them."""
+    z = np.sort(model.residuals(beta) / sigma)[:: 1 + len(model.y) // 2000]
+    z, means, shares, sd = (
+        z[np.abs(z) < 5],
+        np.array([[-0.8], [0.8]]),
+        np.ones((2, 1)),
+        0.6,
+    )
+    for _ in range(40):  # EM
+        weights = special.softmax(np.log(shares) - ((z - means) / sd) ** 2 / 2, axis=0)
+        shares = weights.sum(axis=1, keepdims=True) + 1e-9
+        means = weights @ z[:, None] / shares
+        sd = np.sqrt(np.sum(weights * (z - means) ** 2) / shares.sum()) + 1e-3
+    level = model.base.basis.sum(axis=0) * sigma  # moves every fit by one sigma
+    is_apart = np.ptp(means) > 2.5 * sd
+    return [(beta + means[shares.argmax()] * level, sd * sigma)] if is_apart else []
 
 
 def start(model: Model, chains: int, rng: np.random.Generator) -> tuple[Point, Labels]:

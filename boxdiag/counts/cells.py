@@ -1,0 +1,43 @@
+"""Counts as users give them, and the table of each cell's probability."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from boxdiag.core.validation import numbers
+from boxdiag.tables.cells import chance, label
+from boxdiag.tables.result import About
+
+_SHOWN = 12
+
+
+def read_counts(counts: Any) -> pd.Series:
+    """Return whole numbers, by the user's own labels."""
+    counts = pd.Series(counts) if isinstance(counts, Mapping) else counts
+    remedy = "Give a whole number of 0 or more for each kind, as value_counts() does."
+    values = numbers("counts", counts, 0, 1e15, remedy)
+    for value in values[values % 1 > 0][:1]:
+        raise ValueError(f"counts cannot hold the fraction {value:g}. {remedy}")
+    if not values.any():
+        raise ValueError(f"counts are all zero, so nothing has been seen. {remedy}")
+    labels = counts.index.copy() if isinstance(counts, pd.Series) else None
+    return pd.Series(values.astype(np.int64), labels, name="count")
+
+
+def about(counts: pd.Series) -> About:
+    """Describe the counts, for a table's header."""
+    size = {"No. Items": str(counts.sum()), "No. Cells": str(len(counts))}
+    more = f"These are the {_SHOWN} commonest cells; summary_frame() has them all."
+    return About({}, size, (more,) * (len(counts) > _SHOWN))
+
+
+def cell_rows(frame: pd.DataFrame) -> list[list[str]]:
+    """Print each cell's count, and then its probabilities."""
+    if len(frame) > _SHOWN:
+        frame = frame.nlargest(_SHOWN, "count")
+    return [["", *frame.columns]] + [
+        [label(name), str(count), *(chance(p) if p else "0" for p in chances)]
+        for name, count, *chances in frame.itertuples()
+    ]
