@@ -97,6 +97,11 @@ class Conjugate(Coefficients):
         return self.regression.about.noting(*[note] * self.prior.is_approximate)
 
     @property
+    def can_judge_gaps(self) -> bool:
+        """Whether the residuals or the prior give a sigma that the gaps do not set."""
+        return bool(self.data_ssr or self.prior.sigma_df)
+
+    @property
     def ssr(self) -> float:
         """Box's S + T."""
         return float(self.data_ssr + self.gaps @ self.gaps)

@@ -22,9 +22,8 @@ def penalised_density(counts: Array, smoothing: float) -> Array:
         pull = np.divide(shares, root, out=np.zeros_like(root), where=seen)
         curvature = np.divide(pull, root, out=np.zeros_like(root), where=seen)
         step = np.linalg.solve(penalty + np.diag(curvature), pull - penalty @ root)
-        root += step / max(
-            1, -1.5 * np.min(step[seen] / root[seen])
-        )  # to stay positive
+        overshoot = -1.5 * np.min(step[seen] / root[seen])  # the root stays positive
+        root += step / max(1, overshoot)
         if np.abs(step).max() < 1e-9:
             break
     return root**2 / (root @ root)

@@ -54,9 +54,8 @@ class _Terms:
 
     def __init__(self, regression: Regression, terms: list[Term]) -> None:
         self._terms, self.spread = terms, _spread(regression)
-        self._means, self._slopes, self.linear = np.empty(
-            (3, len(terms), regression.nobs)
-        )
+        shape = len(terms), regression.nobs
+        self._means, self._slopes, self.linear = np.empty((3, *shape))
         self.influence = np.zeros(regression.nobs)
         for j, term in enumerate(terms):
             self._means[j], slope, variance = moments(regression, term)
@@ -89,9 +88,8 @@ def draw(
     mean, root, growth = _body(terms, bulk, -special.ndtri(in_tails / 2))
 
     # Influential rows' residuals are correlated, as the nonlinear parts must be too.
-    scaled = (
-        regression.basis[own] / terms.spread[own, None] / np.sqrt(regression.df_resid)
-    )
+    scaled = regression.basis[own] / terms.spread[own, None]
+    scaled /= np.sqrt(regression.df_resid)
     correlation = np.where(np.eye(len(own)), 1, -scaled @ scaled.T)
     values, vectors = np.linalg.eigh(correlation)
     mix = vectors * np.sqrt(values.clip(0)) @ vectors.T

@@ -48,9 +48,8 @@ class Powers:
     def at(self, power: float, skip: Array | None = None) -> Array:
         """(y^power - 1) / power, and zero in the rows to `skip`."""
         logs = self._logs if skip is None else np.where(skip, 0, self._logs)
-        return (
-            np.expm1(np.minimum(power * logs, _MAX_EXPONENT)) / power if power else logs
-        )
+        exponents = np.minimum(power * logs, _MAX_EXPONENT)
+        return np.expm1(exponents) / power if power else logs
 
     def posterior(
         self, log_density: Callable[[float], float] | None = None, step: float = 0.2

@@ -91,9 +91,8 @@ def sharp_posterior_of(
     curve = np.polynomial.Polynomial.fit(
         nodes, [log_density(mode + sd * x) + top.fun for x in nodes], 5
     )
-    return posterior_of(curve, np.linspace(-8, 8, 17), step).mapped(
-        lambda x: mode + sd * x
-    )
+    standard = posterior_of(curve, np.linspace(-8, 8, 17), step)
+    return standard.mapped(lambda x: mode + sd * x)
 
 
 def posterior_of(

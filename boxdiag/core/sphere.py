@@ -33,12 +33,9 @@ class Simulation:
     @classmethod
     def of(cls, n_resamples: int | None, rng: Seed) -> "Simulation":
         """Read the user's options."""
-        draws = 9999 if n_resamples is None else n_resamples
-        return cls(
-            whole_number("n_resamples", draws, 1),
-            generator(rng),
-            n_resamples is not None,
-        )
+        if n_resamples is None:
+            return cls(9999, generator(rng))
+        return cls(whole_number("n_resamples", n_resamples, 1), generator(rng), True)
 
     @property
     def method(self) -> str:

@@ -139,9 +139,8 @@ def multinomial_test(
         )
         size, level = np.divmod(keys[:, None], len(levels))
         weights = np.exp(log_weights)
-        return times @ _rise(weights * levels[level], sizes[size]) - _rise(
-            weights, total
-        )
+        of_cells = _rise(weights * levels[level], sizes[size])
+        return times @ of_cells - _rise(weights, total)
 
     grid, data = np.arange(-20, np.log(total) + 10, 0.25), observed.to_numpy()[None]
     heights = log_factors(data, grid)[0]

@@ -119,9 +119,8 @@ class _ConstructedVariable:
 
     def residuals(self, directions: Array) -> Array:
         fit = self.regression
-        y = self.response + (directions - fit.direction) * (
-            self.radius / fit.root_weights
-        )
+        spread = self.radius / fit.root_weights
+        y = self.response + (directions - fit.direction) * spread
         logs = np.log(np.abs(y))  # a simulated y can be negative
         logs -= logs.mean(axis=1, keepdims=True)
         # The constant absorbs the 1, and the rest is then small where y is near 1.
@@ -145,10 +144,8 @@ class _ConstructedVariable:
             return (y - 1 - y * logs) * fit.root_weights[rows], logs
 
         mean, slope, _ = moments(fit, lambda rows, u: z_and_log(rows, u)[0])
-        kept, overall = (
-            fit.residuals_of(mean),
-            slope @ (1 - fit.leverage) / fit.df_resid,
-        )
+        kept = fit.residuals_of(mean)
+        overall = slope @ (1 - fit.leverage) / fit.df_resid
 
         def along(rows: Array | slice, u: Array) -> Array:
             z, logs = z_and_log(rows, u)  # the logs' sum moves the geometric mean

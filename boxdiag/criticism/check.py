@@ -88,9 +88,8 @@ def make(
         drawn = []
         for check in checks:
             values = check.apart(count, rng) if check.apart else next(joint)
-            drawn.append(
-                Reference(np.r_[check.statistic(regression.direction[None]), values], 0)
-            )
+            observed = check.statistic(regression.direction[None])
+            drawn.append(Reference(np.r_[observed, values], 0))
         kind = method = "large-sample"
     pairs = zip(checks, drawn, strict=True)
     return [None if x.is_constant else check.row(x, kind) for check, x in pairs], method

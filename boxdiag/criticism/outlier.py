@@ -123,9 +123,7 @@ def _observations(fit: Conjugate, plain: Deletion) -> pd.DataFrame:
     tested = np.count_nonzero(leverage < 1)
     odds = leverage / np.where(leverage < 1, 1 - leverage, np.nan) ** 2
     bonferroni = np.where(np.isnan(plain.t), np.nan, 1)
-    far = np.abs(plain.t) > stats.t.isf(
-        0.5 / tested, nu - 1
-    )  # the rest are capped at 1
+    far = np.abs(plain.t) > stats.t.isf(0.5 / tested, nu - 1)  # the rest stay at 1
     bonferroni[far] = 2 * tested * stats.t.sf(np.abs(plain.t[far]), nu - 1)
     columns = {
         "student_resid": plain.t,

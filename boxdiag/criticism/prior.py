@@ -69,7 +69,7 @@ class PriorChecks:
             raise NotApplicable(
                 "The prior is flat on every coefficient that the data determine."
             )
-        if not self._has_variance:
+        if not self._fit.can_judge_gaps:
             raise NotApplicable(
                 "Neither the residuals nor the prior give an estimate of sigma to "
                 "judge by. Give the prior sigma and sigma_df."
@@ -107,7 +107,7 @@ class PriorChecks:
         """Each coefficient's own prior, against its least-squares estimate."""
         fit, regression, prior = self._fit, self._fit.regression, self._fit.prior
         sigma = np.nan
-        if self._has_variance:
+        if fit.can_judge_gaps:
             sigma = fit.radius * float(self._sigma.estimate(fit.data_ssr)) ** 0.5
         estimable = regression.determines(np.eye(len(prior.mean)))
         estimate = np.where(estimable, regression.params, np.nan)
@@ -122,10 +122,6 @@ class PriorChecks:
             "pvalue": 2 * stats.t.sf(np.abs(t), self._sigma.df),
         }
         return pd.DataFrame(columns, regression.names.copy())[np.isfinite(prior.spread)]
-
-    @property
-    def _has_variance(self) -> bool:
-        return bool(self._fit.data_ssr or self._sigma.prior_df)
 
     def _require_sigma_prior(self) -> None:
         if not self._sigma.prior_df:

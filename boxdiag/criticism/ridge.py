@@ -133,7 +133,7 @@ class RidgeCompatibility(Result):
 
     def _trace(self, canvas: Canvas) -> None:
         marks = [x for x in (self.gamma, self.gamma_max) if 0 < x < np.inf]
-        gammas = np.geomspace(min(1e-2, *marks, 1) / 10, max(1, *marks, 1) * 10, 60)
+        gammas = np.geomspace(min([0.01, *marks]) / 10, max([1, *marks]) * 10, 60)
         varies = self._path.spreads > 0
         trace = self.trace(gammas).to_numpy()[:, :-2] * self._path.spreads
         canvas.zero()

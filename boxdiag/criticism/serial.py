@@ -112,12 +112,14 @@ def _normal_form(
     return form
 
 
-def _form(
-    regression: Regression, neighbours: Neighbours, normal: NormalForm, squared: bool
-) -> QuadraticForm | NormalForm:
-    """The exact form, which a transform of each run diagonalises, unless n is large."""
+def _forms(
+    regression: Regression, neighbours: Neighbours, squared: bool
+) -> tuple[QuadraticForm | NormalForm, NormalForm]:
+    """The form for p-values, which is exact unless n is large; and the normal one."""
+    normal = _normal_form(regression, neighbours, squared)
     if np.count_nonzero(neighbours.linked) - regression.rank > _MOST_PAIRS:
-        return normal
+        return normal, normal
+    # A sine or cosine transform of each run makes the matrix diagonal.
     eigenvalues, basis = np.empty(regression.nobs), np.empty_like(regression.basis)
     for runs in neighbours.runs():
         steps = np.pi * np.arange(m := runs.shape[1])
@@ -127,7 +129,7 @@ def _form(
         else:
             eigenvalues[runs] = np.cos((steps + np.pi) / (m + 1))
             basis[runs] = fft.dst(regression.basis[runs], 1, axis=1, norm="ortho")
-    return QuadraticForm(normal.mean, eigenvalues, basis)
+    return QuadraticForm(normal.mean, eigenvalues, basis), normal
 
 
 def _pairing(neighbours: Neighbours) -> tuple[str, ...]:
@@ -135,11 +137,7 @@ def _pairing(neighbours: Neighbours) -> tuple[str, ...]:
     notes = [*neighbours.clock_notes]
     possible = len(neighbours.order) - neighbours.n_groups
     if broken := possible - np.count_nonzero(neighbours.linked):
-        step = (
-            " or a step longer than the commonest"
-            if neighbours.clock == "steps"
-            else ""
-        )
+        step = " or a step longer than the commonest" * (neighbours.clock == "steps")
         notes.append(f"A dropped row{step} breaks {broken:,} of {possible:,} pairs.")
     return tuple(notes)
 
@@ -149,8 +147,7 @@ def check(
 ) -> Check:
     """The serial row of a predictive check."""
     neighbours = find_neighbours(regression.used, order_by, groups)
-    normal = _normal_form(regression, neighbours, squared=False)
-    form = _form(regression, neighbours, normal, squared=False)
+    form, normal = _forms(regression, neighbours, squared=False)
     earlier, later = neighbours.pairs
 
     def lag_one(directions: Array) -> Array:
@@ -183,19 +180,9 @@ def score_test(
     neighbours = find_neighbours(regression.used, order_by, groups)
     earlier, later = (regression.direction[rows] for rows in neighbours.pairs)
     lag_one, d = float(earlier @ later), float(np.sum((later - earlier) ** 2))
-    products, differences = (
-        _form(
-            regression,
-            neighbours,
-            _normal_form(regression, neighbours, squared),
-            squared,
-        )
-        for squared in (False, True)
-    )
-    pvalue, (below, above) = (
-        tail(*products.tails(lag_one), alternative),
-        differences.tails(d),
-    )
+    products = _forms(regression, neighbours, squared=False)[0]
+    pvalue = tail(*products.tails(lag_one), alternative)
+    below, above = _forms(regression, neighbours, squared=True)[0].tails(d)
     return SerialTest(
         _about=regression.about,
         method=products.kind,

@@ -24,6 +24,7 @@ from boxdiag.tables.summary import Summary
 _ROWS_SHOWN = 12
 _REACH = 20  # of a plot of residuals, in SDs
 _Body = list[list[str]]
+Description = tuple[dict[str, str], list[_Body], list[str]]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -221,9 +222,8 @@ class RobustPosterior(MixtureResult):
         return {"chances": self._chances, "weights": self._weights}
 
     def _chances(self, canvas: Canvas) -> None:
-        self._by_row(
-            canvas, np.flatnonzero(self._base.regression.used) + 1, self.prob_bad
-        )
+        positions = np.flatnonzero(self._base.regression.used) + 1
+        self._by_row(canvas, positions, self.prob_bad)
         canvas.finish(
             "Which rows are bad?", "position in the data", "chance of being bad"
         )
@@ -258,7 +258,7 @@ class RobustPosterior(MixtureResult):
         return self._stated[0] is not None
 
     @abstractmethod
-    def _model(self) -> tuple[dict[str, str], list[_Body], list[str]]:
+    def _model(self) -> Description:
         """What the header, further bodies and the notes say of the bad rows' model."""
 
     def _suspects(self) -> tuple[list[_Body], str]:
@@ -273,17 +273,16 @@ class RobustPosterior(MixtureResult):
                 f"{chance(rows[0].max())}."
             )
         order = np.lexsort([-np.abs(rows[1]), -rows[0].round(3)])
+        shown = rows.iloc[np.sort(order[: min(count, _ROWS_SHOWN)])]
         body = [["suspect row", "P(bad)", "residual", "weight"]] + [
             [label(name), share(p), figure(resid), share(weight)]
-            for name, p, resid, weight in rows.iloc[
-                np.sort(order[: min(count, _ROWS_SHOWN)])
-            ].itertuples()
+            for name, p, resid, weight in shown.itertuples()
         ]
         finding = f"{count:,} rows are" if count > 1 else "One row is"
-        more = f"; .prob_bad has those beyond these {_ROWS_SHOWN}" * (
-            count > _ROWS_SHOWN
-        )
-        return [body], f"{finding} more likely bad than good{more}."
+        finding += " more likely bad than good"
+        if count > _ROWS_SHOWN:
+            finding += f"; .prob_bad has those beyond these {_ROWS_SHOWN}"
+        return [body], f"{finding}."
 
     def _both_fits(self) -> _Body:
         frame = pd.concat(

@@ -18,13 +18,17 @@ def ensemble_size(fit: Conjugate) -> int:
     return int(np.clip(min(1e7 / fit.nobs, 4e6 / fit.rank**2), 100, 1000))
 
 
+def reach_of(weights: Array, means: Array, variances: Array) -> Array:
+    """How far beyond its weight each component of a mixture matters to the SDs."""
+    squares = variances + (means - weights @ means) ** 2
+    return 1 + (squares / (weights @ squares)).max(axis=1)
+
+
 def resample(
     weights: Array, means: Array, variances: Array, count: int, rng: np.random.Generator
 ) -> tuple[Array, Array]:
     """Choose a mixture's components evenly, and return them with new weights."""
-    # One that is far from the rest matters to an SD by more than its weight.
-    squares = variances + (means - weights @ means) ** 2
-    reach = 1 + (squares / (weights @ squares)).max(axis=1)
+    reach = reach_of(weights, means, variances)
     order = np.argsort(reach)
     totals = np.cumsum((weights * reach)[order])
     points = (rng.random() + np.arange(count)) / count * totals[-1]
@@ -75,18 +79,14 @@ class Ensemble:
         scale, design = self.estimates.scale, rows.to_numpy()
         errors = self.errors
         if not any_row:
-            errors = (
-                np.ones_like(errors[0][:, :1]),
-                errors[1][:, :1],
-                errors[2][:, :1],
-            )
+            shares, offsets, spreads = (part[:, :1] for part in errors)
+            errors = np.ones_like(shares), offsets, spreads
         x = design @ scale.fit.to_params
         se_mean = np.sqrt(np.vecdot(x @ self.estimates.cov, x))
         variance = np.inf
         if has_variance or not any_row:
-            variance = self.weights @ (
-                self.sigmas**2 * np.vecdot(errors[0], errors[2] ** 2)
-            )
+            ratios = np.vecdot(errors[0], errors[2] ** 2)
+            variance = self.weights @ (self.sigmas**2 * ratios)
         return _MixturePrediction(
             predicted_mean=design @ self.estimates.params.fillna(0).to_numpy(),
             se_mean=scale.unit * se_mean,

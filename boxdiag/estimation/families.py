@@ -100,9 +100,8 @@ class Autoregression:
             singular, right = linalg.svd(np.vstack(self._differences(phi))[:, :-1])[1:]
             lost = right[np.count_nonzero(singular > 1e-9) :]
             if fit.prior.is_flat and len(lost) == self._n_groups:
-                marked |= (
-                    norms(fit.to_params @ lost.T) * norms(fit.coordinates.T) > 1e-6
-                )
+                parts = norms(fit.to_params @ lost.T) * norms(fit.coordinates.T)
+                marked |= parts > 1e-6
         return marked
 
     def notes(self) -> list[str]:
@@ -130,17 +129,14 @@ class Transformation:
         fit, powers = self.scale.fit, self._powers
         centre, alone = powers.geometric_mean, fit.room == 0
         z = fit.from_origin(centre - powers.shift) / fit.radius
-        change = powers.at(value) * (
-            fit.regression.root_weights * (centre / fit.radius)
-        )
+        units = fit.regression.root_weights * (centre / fit.radius)
+        change = powers.at(value) * units
         # A row that decides its own fit must not swamp the others with rounding error.
         most = 1e7 * np.abs(change[~alone]).max(initial=0)
         z += np.where(alone, change.clip(-most, most), change)
         shift = z @ fit.basis
-        size = norms(
-            np.r_[z - fit.basis @ shift, fit.prior_basis @ shift, 1e-15 * shift]
-        )
-        ssr = min(float(size), 1e150) ** 2
+        resid = np.r_[z - fit.basis @ shift, fit.prior_basis @ shift, 1e-15 * shift]
+        ssr = min(float(norms(resid)), 1e150) ** 2
         return Conditional(
             float(fit.sigma.log_kernel(ssr)), shift, np.eye(fit.rank), ssr
         )

@@ -61,9 +61,8 @@ class NormalPosterior(Result):
     def cov_params(self) -> pd.DataFrame:
         """The posterior covariance of the coefficients."""
         fit, bse = self._fit, self.bse
-        unit = (
-            fit.to_params * (fit.radius / fit.by_name(fit.param_units)).values[:, None]
-        )
+        lengths = fit.by_name(fit.param_units).to_numpy() / fit.radius
+        unit = fit.to_params / lengths[:, None]
         with np.errstate(invalid="ignore"):  # with infinite SDs it is undefined
             cov = unit @ unit.T * np.outer(bse, bse)
         return pd.DataFrame(cov, bse.index, bse.index)
@@ -154,10 +153,9 @@ def _densities(fit: Conjugate, j: int, canvas: Canvas) -> None:
     if np.isfinite(sd := fit.prior_sd[j]):
         mean = fit.prior.mean[j]
         curves["prior"] = stats.t(fit.prior.sigma_df or np.inf, mean, sd)
+        # A vague prior that agrees with the data runs off the edges.
         if sd < np.ptp(ends) or abs(mean - fit.params[j]) > 2 * sd:
-            ends.append(
-                [mean - 3 * sd, mean + 3 * sd]
-            )  # a vague one runs off the edges
+            ends.append([mean - 3 * sd, mean + 3 * sd])
     ends.append([np.min(ends), np.max(ends)])
     x = np.unique([np.linspace(low, high, 200) for low, high in ends])
     for name, curve in curves.items():

@@ -6,7 +6,7 @@ import pandas as pd
 
 from boxdiag.core.conjugate import Conjugate
 from boxdiag.core.validation import Seed, generator, number, valid_kappa, whole_number
-from boxdiag.estimation.bad_rows import RobustPosterior
+from boxdiag.estimation.bad_rows import Description, RobustPosterior
 from boxdiag.estimation.fixed.bad_sets import Contamination, valid_eps, warn_if_mistaken
 from boxdiag.estimation.fixed.posterior import Posterior, beyond_kappa, find
 from boxdiag.estimation.large.posterior import approximate, require_samplable
@@ -14,8 +14,6 @@ from boxdiag.estimation.learnt.model import Model
 from boxdiag.estimation.learnt.posterior import posterior
 from boxdiag.estimation.prediction import RowReader
 from boxdiag.tables.cells import figure, listing, share
-
-_Described = tuple[dict[str, str], list[list[list[str]]], list[str]]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -34,7 +32,7 @@ class FixedPosterior(RobustPosterior):
     def _stated(self) -> tuple[float | None, int | None]:
         return self.kappa, self.max_bad
 
-    def _model(self) -> _Described:
+    def _model(self) -> Description:
         headline = {
             "Eps": f"{self.eps:.4g}",
             "Prior P(bad)": f"{self.contamination:.4g}",
@@ -73,7 +71,7 @@ class LearntPosterior(RobustPosterior):
     def _stated(self) -> tuple[float | None, int | None]:
         return self._kappa, None
 
-    def _model(self) -> _Described:
+    def _model(self) -> Description:
         names = ["share", "size (kappa)"][: 1 if self._kappa else 2]
         body = [["bad rows", "median", "[0.025", "0.975]"]] + [
             [name, *(figure(x, decimals=3) for x in values)]
@@ -153,8 +151,6 @@ def robust_posterior(
         )
     if max_bad is not None:
         max_bad = whole_number("max_bad", max_bad, 0)
-    base.require_df(3, "The robust posterior's SD")
-
     model = Contamination(base, eps, kappa)
     found = find(model, max_bad, seed)
     findings = found.findings(seed) if isinstance(found, Posterior) else found
@@ -172,7 +168,6 @@ def robust_posterior(
 def _learnt(
     base: Conjugate, rows: RowReader, seed: int, kappa: float | None
 ) -> LearntPosterior:
-    base.require_df(3, "The robust posterior's SD")
     model = Model(base, kappa)
     if not (found := approximate(model, None, seed)):
         require_samplable(base)

@@ -49,10 +49,9 @@ class PriorSensitivity(Sweep):
 
     def summary(self) -> Summary:
         scales = self.params.columns
+        likeliest = "n/a" if np.isnan(self.scale_ml) else f"{self.scale_ml:.4g}"
         headline = {
-            "Most likely scale": "n/a"
-            if np.isnan(self.scale_ml)
-            else f"{self.scale_ml:.4g}",
+            "Most likely scale": likeliest,
             "Range of scales": f"{scales[0]:.4g} to {scales[-1]:.4g}",
         }
         below = {
@@ -107,7 +106,6 @@ def sensitivity(fit: Conjugate, scales: Iterable[float] | None) -> PriorSensitiv
     spectrum = fit.spectrum()
     gamma = spectrum.most_likely()
     scale_ml = gamma**-0.5 if gamma else math.inf
-    can_check = fit.data_ssr or fit.sigma.prior_df
 
     # An extreme may lie between the scales that are shown.
     steps = 1 + min(round(20 * np.log10(grid[-1] / grid[0])), 100)
@@ -118,7 +116,7 @@ def sensitivity(fit: Conjugate, scales: Iterable[float] | None) -> PriorSensitiv
         means[scale], sds[scale] = refit.by_name(refit.params), refit.bse
         logs[scale] = refit.log_marginal_likelihood
         checks[scale] = {
-            _CHECK: spectrum.check(scale**-2)[1] if can_check else np.nan,
+            _CHECK: spectrum.check(scale**-2)[1] if fit.can_judge_gaps else np.nan,
             _FACTOR: float(spectrum.log_ratio(scale**-2)),
         }
     params, bse, rest = map(pd.DataFrame, (means, sds, checks))

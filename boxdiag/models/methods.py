@@ -86,7 +86,8 @@ class BoxMethods:
             For the "prior_variance" row: twice the smaller tail, or Box's (2.12),
             the chance of a value with a lower density.
         n_resamples : int, optional
-            The number of simulated draws; 9,999 by default.
+            The number of draws. By default 9,999, from a large-sample reference if
+            there are over 1,000 rows. Giving a number forces exact simulation.
         rng : int or numpy.random.Generator, optional
             By default the same call gives the same table.
 
@@ -164,7 +165,7 @@ class BoxMethods:
         kappa : float, optional
             For "outlier": a bad row's SD over a good row's; 5 by default.
         n_resamples : int, optional
-            The number of simulated draws; 9,999 by default. "ar1" needs none.
+            As in `predictive_check`. "ar1" needs none.
         rng : int or numpy.random.Generator, optional
             By default the same call gives the same table.
 
@@ -318,12 +319,12 @@ class BoxMethods:
         }
         every = of_rows | {"shift": shift} | self._timing(order_by, groups)
         fit = self._conjugate()
+        fit.require_df(3, "The robust posterior's SD")
         if one_of("discrepancy", against, ["outlier", *_FAMILIES]) == "outlier":
             options = _options(every, list(of_rows), "against='outlier'")
             return robust_posterior(fit, NewRows(self.model, fit), rng, **options)
         family, takes = _FAMILIES[against]
         options = _options(every, takes, f"against={against!r}")
-        fit.require_df(3, "The robust posterior's SD")
         return average(family(fit, **options))
 
     def report(

@@ -267,10 +267,8 @@ class Prior:
         >>> res.summary_frame().filter(like="prior").loc["year"].round(2).tolist()
         [1.0, 1.33]
         """
-        imagined, after = (
-            read_normals("estimate", estimate),
-            read_normals("belief", belief),
-        )
+        imagined = read_normals("estimate", estimate)
+        after = read_normals("belief", belief)
         if unpaired := set(imagined.index) ^ set(after.index):
             raise ValueError(
                 f"Only one of estimate and belief names {listing([*unpaired])}. Give "

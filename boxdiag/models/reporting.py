@@ -24,26 +24,20 @@ def report(
     check: PredictiveCheck | str
     try:
         check = made = fit.predictive_check(prior=prior, **timing, **draws)
-        verdict, alarms = (
-            made.findings,
-            made.summary_frame()["pvalue_adjusted"] <= LEVEL,
-        )
+        verdict = made.findings
+        alarms = made.summary_frame()["pvalue_adjusted"] <= LEVEL
     except NotApplicable as reason:
         check, verdict, alarms = str(reason), ["The model cannot be checked."], {}
-    test, robust = (
-        partial(fit.score_test, **draws),
-        partial(fit.robust_posterior, rng=rng),
-    )
+    test = partial(fit.score_test, **draws)
+    robust = partial(fit.robust_posterior, rng=rng)
+    ridge = partial(fit.ridge_compatibility, **draws)
+    shape = partial(residual_shape, source_of(fit).regression)
     calls: dict[str, Callable[[], Result]] = {
-        "What do the residuals look like?": partial(
-            residual_shape, source_of(fit).regression
-        ),
+        "What do the residuals look like?": shape,
         "Would another scale suit the response?": partial(test, "boxcox"),
         "Are neighbouring errors correlated?": partial(test, "ar1", **timing),
         "Is one row bad?": partial(test, "outlier"),
-        "How much shrinkage do the data allow?": partial(
-            fit.ridge_compatibility, **draws
-        ),
+        "How much shrinkage do the data allow?": ridge,
         "What if some rows are bad?": robust,
     }
     if alarms.get("boxcox"):

@@ -74,13 +74,7 @@ class Canvas:
             room = 0.02 * len(name) + 0.02, 0.05
             if not any(np.all(abs(share - other) < room) for other in taken):
                 taken.append(share)
-                side = (
-                    "left"
-                    if share[0] < 0.1
-                    else "right"
-                    if share[0] > 0.9
-                    else "center"
-                )
+                side = ("left", "center", "right")[np.digitize(share[0], [0.1, 0.9])]
                 above = {"xytext": (0, 4), "textcoords": "offset points", "ha": side}
                 ax.annotate(name, place, fontsize=8, **above, **_LITERAL)
 

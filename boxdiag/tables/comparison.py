@@ -8,11 +8,11 @@ import pandas as pd
 from boxdiag.plots.canvas import Canvas
 from boxdiag.plots.figure import Panel
 from boxdiag.tables.summary import Summary
-from boxdiag.tables.sweep import Columns
+from boxdiag.tables.sweep import SideBySide
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Comparison(Columns):
+class Comparison(SideBySide):
     """The result of `compare`.
 
     Attributes

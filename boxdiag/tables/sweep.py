@@ -18,7 +18,7 @@ _Lines = Mapping[str, Sequence[str]]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Columns(Result):
+class SideBySide(Result):
     """Estimates and their SDs, with a row for each coefficient."""
 
     params: pd.DataFrame
@@ -75,7 +75,7 @@ class Columns(Result):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Sweep(Columns):
+class Sweep(SideBySide):
     """Posterior means and SDs, with a column for each value of a setting."""
 
     _is_logarithmic: ClassVar[bool] = False

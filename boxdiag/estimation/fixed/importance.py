@@ -52,9 +52,8 @@ class Sample:
         """Mark the sets that would have upset the answer, had they been drawn."""
         log_found = self._log_found(self._proposal.log_chance(sets))
         log_share = self._model.components(sets).log_weight - mixture.log_total
-        return (log_found < -1) & (
-            log_share - log_found > np.log(10 / self._draws**0.5)
-        )
+        would_upset = log_share - log_found > np.log(10 / self._draws**0.5)
+        return (log_found < -1) & would_upset
 
     def _log_found(self, log_chance: Array) -> Array:
         """The log chance that a set is among the draws: 1 - exp(-expected count)."""

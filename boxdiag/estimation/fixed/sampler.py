@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from boxdiag.core.arrays import Array, with_progress
+from boxdiag.estimation.ensemble import reach_of
 from boxdiag.estimation.findings import GOOD_ERROR
 from boxdiag.estimation.fixed import chains
 from boxdiag.estimation.fixed.bad_sets import Contamination, Mixture
@@ -78,9 +79,8 @@ def _anchors(
     model: Contamination, mixture: Mixture, count: int, rng: np.random.Generator
 ) -> Array:
     """Choose sets by how much they matter, and let half of them move on."""
-    # A set far from the rest matters to the SDs by more than its weight.
-    squares = mixture.components.moments(mixture.weights)[1]
-    reach = 1 + (squares / (mixture.weights @ squares)).max(axis=1)
+    parts = mixture.components
+    reach = reach_of(mixture.weights, parts.means, parts.variances)
     anchors = _resample(mixture, mixture.weights * reach, count, rng)
     anchors[::2] = chains.advance(model, anchors[::2], 4, rng)
     return anchors

@@ -56,12 +56,10 @@ class Bins:
         for i, rows in enumerate(np.split(order, np.cumsum(counts)[:-1])):
             centres[i] = resid[rows].mean()
             for some in (rows[batch] for batch in batches(len(rows), len(beta))):
-                columns = (
-                    basis.take(some, 0),
-                    np.ones(len(some)),
-                    resid[some] - centres[i],
+                apart = resid[some] - centres[i]
+                block = np.column_stack(
+                    [basis.take(some, 0), np.ones(len(some)), apart]
                 )
-                block = np.column_stack(columns)
                 grams[i] += block.T @ block
         return cls(model, beta, centres, grams)
 

@@ -41,17 +41,15 @@ class Cloud:
         model, self._sign = bins.model, sign
         z = bins.centres / sigma * sign if sign else np.abs(bins.centres) / sigma
         counts = bins.grams[:, -2, -2] * (z > 3)
-        far = np.argsort(z)[
-            np.cumsum(counts[np.argsort(z)]).searchsorted(counts.sum() / 2)
-        ]
+        order = np.argsort(z)
+        far = order[np.cumsum(counts[order]).searchsorted(counts.sum() / 2)]
         kappa = model.kappa or max(z[far] * (1 if sign else 1.5), LEAST_KAPPA + 0.5)
         share = alpha or np.clip(counts.sum() / len(model.y), 1e-6, 0.4)
         sigma = model.sigma.guess**0.5 if model.sigma.is_known else sigma
         self._mean = np.log([sigma, share / (1 - share), kappa * sigma])
         self._free = np.array([not model.sigma.is_known, not alpha, not model.kappa])
-        self._root = np.diag([0.1, 1, 0.5 / kappa if sign else 0.7])[self._free][
-            :, self._free
-        ]
+        widths = np.array([0.1, 1, 0.5 / kappa if sign else 0.7])
+        self._root = np.diag(widths[self._free])
 
     def settle(self, bins: Bins, rng: np.random.Generator) -> Draws:
         """Move the cloud to the posterior, by no more than its points can support."""
@@ -93,17 +91,13 @@ class Cloud:
         points = Point(beta, sigma, (odds / (1 + odds)).clip(max=0.9), kappa, sign)
         fits = bins.laplace(points)
 
-        logs = (
-            fits.log_likelihood
-            + _log_prior(model, points, self._free[1])
-            - np.log(count)
-        )
+        logs = fits.log_likelihood + _log_prior(model, points, self._free[1])
+        logs -= np.log(count)
         if size:
             logs -= stats.multivariate_t(np.zeros(size), df=_DF).logpdf(t)
             logs += np.log(np.abs(np.diag(self._root))).sum()
-        return Draws(bins, points, fits, np.maximum(logs, -1e300)), values[
-            :, self._free
-        ]
+        draws = Draws(bins, points, fits, np.maximum(logs, -1e300))
+        return draws, values[:, self._free]
 
 
 def _log_prior(model: Model, point: Point, learns_alpha: bool) -> Array:
@@ -117,9 +111,6 @@ def _log_prior(model: Model, point: Point, learns_alpha: bool) -> Array:
         return logs
     if half := sigma.prior_df / 2:
         ratio = sigma.guess / point.sigma**2
-        logs += (
-            np.log(half)
-            + stats.gamma.logpdf(half, half)
-            + half * (np.log(ratio) + 1 - ratio)
-        )
+        constant = np.log(half) + stats.gamma.logpdf(half, half)
+        logs += constant + half * (np.log(ratio) + 1 - ratio)
     return logs + np.log(2)  # on the same terms as Sigma.log_density

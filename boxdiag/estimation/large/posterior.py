@@ -137,14 +137,10 @@ def _read(
     bad, kept = np.zeros((2, len(model.y)))
     for part in parts:
         own = np.exp(part.log_weights - log_total)
-        (_, tame, wild), resid = (
-            part.bins.chances(part.points)[0],
-            model.residuals(part.bins.beta),
-        )
-        bad += np.interp(resid, part.bins.centres, own @ (tame + wild))
-        kept += np.interp(
-            resid, part.bins.centres, own * part.points.kappa**-2.0 @ tame
-        )
+        _, tame, wild = part.bins.chances(part.points)[0]
+        resid, centres = model.residuals(part.bins.beta), part.bins.centres
+        bad += np.interp(resid, centres, own @ (tame + wild))
+        kept += np.interp(resid, centres, own * part.points.kappa**-2.0 @ tame)
     findings = Findings(
         ensemble=ensemble_of(model, estimates, weights, points, fits.mean, roots, rng),
         prob_bad=bad.clip(0, 1),

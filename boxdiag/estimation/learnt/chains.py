@@ -87,9 +87,7 @@ class Chains:
             )
         self._refit()
         # Chances vary less than labels, but need correcting where a draw was refused.
-        refused = self.labels.bad[~allowed].sum(axis=0) - drawn.bad[~allowed].sum(
-            axis=0
-        )
+        refused = self.labels.bad[~allowed].sum(0) - drawn.bad[~allowed].sum(0)
         bad = (chances.bad.sum(axis=0) + refused) / self.count
         kept = point.kappa**-2.0 @ (chances.bad - chances.wild) / self.count
         if model.guards.groups:
@@ -101,9 +99,8 @@ class Chains:
         near, labels = jumps.draw(self.count, self.rng)
         back = jumps.log_density(self.point, self.labels)
         forth, own = jumps.log_density(near, labels), self.given.log_weight
-        log_ratio = np.where(
-            near.spread >= 1, back - forth, -np.inf
-        )  # or none could fit
+        # A spread below 1 is outside the prior, and could not be fitted.
+        log_ratio = np.where(near.spread >= 1, back - forth, -np.inf)
         return np.column_stack([own - back, self._try(near, labels, log_ratio) - forth])
 
     def _refit(self) -> None:
@@ -132,10 +129,8 @@ class Chains:
         """Step and jump so many times, and keep the record."""
         loadings, points, records, givens = self.model.base.loadings, [], [], []
         stride = 1 + sweeps * self.given.root.size // _KEPT_NUMBERS
-        within, rows = (
-            np.zeros(self.given.root.shape[1:]),
-            np.zeros((2, len(self.model.y))),
-        )
+        within = np.zeros(self.given.root.shape[1:])
+        rows = np.zeros((2, len(self.model.y)))
         for i in with_progress(range(sweeps), "Sampling"):
             rows += self.step()
             log_ratios, given = self.jump(jumps), self.given

@@ -96,9 +96,7 @@ def complete(
         # That prior is in proportion to 1 / size, so any kappa gives its constant.
         least = np.full(len(size), LEAST_KAPPA)
         log_weight += model.log_kappa_prior(least, sign) + np.log(least / size)
-        log_weight += wild_terms(
-            labels, WILD_SHAPE + 0.5
-        ) - WILD_RATE * labels.wild.sum(1)
+        log_weight += wild_terms(labels) - WILD_RATE * labels.wild.sum(axis=1)
         log_weight -= 1e9 * ((sign != 0) & tame[:, model.codes].any(axis=1))
         each = model.wild_chance * WILD_RATE**WILD_SHAPE / special.gamma(WILD_SHAPE)
         log_weight += (n_bad - n_tame) * np.log(each)
@@ -114,11 +112,11 @@ def complete(
     return point, Given(mean, root, log_weight, size_sd), is_within
 
 
-def wild_terms(labels: Labels, shape: float) -> Array:
-    """The sum of (shape - 1) log precision over each chain's wild rows."""
+def wild_terms(labels: Labels) -> Array:
+    """The log of the power of the precisions, over each chain's wild rows."""
     chains, rows = np.divmod(np.flatnonzero(labels.wild > 0), labels.wild.shape[1])
     logs = np.log(labels.wild[chains, rows])
-    return (shape - 1) * np.bincount(chains, logs, len(labels.wild))
+    return (WILD_SHAPE - 0.5) * np.bincount(chains, logs, len(labels.wild))
 
 
 def _invert(lower: Array) -> Array:

@@ -97,9 +97,8 @@ def _small_groups(fit: Conjugate) -> list[Array]:
     """Find them among the rows that each influential row's fit is most tied to."""
     # Any data_df + 1 rows decide a coefficient, which makes them no group.
     largest, found = min(_LARGEST_GROUP, fit.sigma.data_df), set()
-    for i in np.flatnonzero(
-        (fit.room >= _NO_ROOM) & (fit.room < 1 - 0.99 / _LARGEST_GROUP)
-    ):
+    influential = (fit.room >= _NO_ROOM) & (fit.room < 1 - 0.99 / _LARGEST_GROUP)
+    for i in np.flatnonzero(influential):
         ties = np.abs(fit.basis @ fit.basis[i]).round(9)
         nearest = np.argpartition(-ties, min(largest, len(ties) - 1))[: largest + 1]
         for size in range(2, largest + 1):

@@ -21,12 +21,8 @@ class Jumps:
         self._anchors, self._scale = anchors, 0 * size_sd if model.kappa else size_sd
         self._weights = np.full(count, 1 / count) if weights is None else weights
         # Rows that look good can be bad together, if they have the leverage to hide it.
-        extra = (
-            (1 - model.base.room)
-            / model.base.rank
-            / 2
-            * (np.arange(count) % 2)[:, None]
-        )
+        share = (1 - model.base.room) / model.base.rank / 2
+        extra = np.outer(np.arange(count) % 2, share)
         extra[:, model.alone] = 0
         keep = 1 - 1e-12
         self._chances = Chances(
@@ -58,7 +54,7 @@ class Jumps:
             logs -= (_DF + 1) / 2 * np.log1p(t**2 / _DF)
             logs -= np.log(self._scale * _DF**0.5) + special.betaln(0.5, _DF / 2)
         logs[point.sign[:, None] != self._anchors.sign] = -1e300
-        return log_sum_exp(logs) + wild_terms(labels, WILD_SHAPE + 0.5)
+        return log_sum_exp(logs) + wild_terms(labels)
 
 
 def swap(

@@ -104,9 +104,8 @@ class Model:
         if self.kappa or self.sigma.prior_df or len(values) == 1:
             return np.empty(0, dtype=int), 0.0
         step = np.diff(values).min() * fit.root_weights.min() / self.unit
-        return np.flatnonzero(fit.response == values[counts.argmax()]), min(
-            step, 1e60
-        ) ** 2 / 12
+        rows = np.flatnonzero(fit.response == values[counts.argmax()])
+        return rows, min(step, 1e60) ** 2 / 12
 
     def least_ssr(self, bad: Array) -> Array:
         """Where the good rows nearly all tie, sigma is no less than rounding error."""

@@ -17,9 +17,8 @@ _CUT = 3  # a row further out than so many sigmas starts as bad
 def best_fits(model: Model, most: int, rng: np.random.Generator) -> tuple[Array, Array]:
     """The coefficients and sigma of the best robust fits, and last of least squares."""
     fits = list(zip(*_Search(model, rng).run(), strict=True))
-    _refuse_a_plane(
-        model, np.abs(model.residuals(np.array([x[0] for x in fits[:most]])))
-    )
+    best = np.array([beta for beta, _ in fits[:most]])
+    _refuse_a_plane(model, np.abs(model.residuals(best)))
     if model.can_shift:
         fits[1:1] = _two_lines(model, *fits[0])
     plain = model.y @ model.base.basis, min(model.base.error_sd / model.unit, 1e60)
@@ -30,12 +29,8 @@ def best_fits(model: Model, most: int, rng: np.random.Generator) -> tuple[Array,
 def _two_lines(model: Model, beta: Array, sigma: float) -> list[tuple[Array, float]]:
     """If two close lines are passing for this one, a fit along the fuller of them."""
     z = np.sort(model.residuals(beta) / sigma)[:: 1 + len(model.y) // 2000]
-    z, means, shares, sd = (
-        z[np.abs(z) < 5],
-        np.array([[-0.8], [0.8]]),
-        np.ones((2, 1)),
-        0.6,
-    )
+    z = z[np.abs(z) < 5]
+    means, shares, sd = np.array([[-0.8], [0.8]]), np.ones((2, 1)), 0.6
     for _ in range(40):  # EM
         weights = special.softmax(np.log(shares) - ((z - means) / sd) ** 2 / 2, axis=0)
         shares = weights.sum(axis=1, keepdims=True) + 1e-9
@@ -64,9 +59,8 @@ def start(model: Model, chains: int, rng: np.random.Generator) -> tuple[Point, L
         # And two count one side as shifted, since two close lines can pass for one.
         sign = np.choose(role, [0, 0, 0, 0, 1, -1]) * model.can_shift
         for i in np.flatnonzero(sign):
-            bad[i] |= sign[i] * z[i] > np.quantile(
-                sign[i] * z[i], rng.uniform(0.55, 0.9)
-            )
+            along = sign[i] * z[i]
+            bad[i] |= along > np.quantile(along, rng.uniform(0.55, 0.9))
     bad = model.guards.trim(bad, np.abs(z))
     bad[~model.allow(bad)] = False
     labels = Labels(bad, (bad & (np.abs(z) > cuts[:, None])) / (1 + z**2))
@@ -75,9 +69,8 @@ def start(model: Model, chains: int, rng: np.random.Generator) -> tuple[Point, L
     if model.kappa:
         return point, labels
     close = replace(point, sigma=sigma / 2, kappa=np.full(chains, LEAST_KAPPA + 0.2))
-    return draw_kappa(model, point, z, labels.tame, rng).updated(
-        sign != 0, close[sign != 0]
-    ), labels
+    drawn = draw_kappa(model, point, z, labels.tame, rng)
+    return drawn.updated(sign != 0, close[sign != 0]), labels
 
 
 def _refuse_a_plane(model: Model, distance: Array) -> None:
