@@ -18,6 +18,7 @@ from boxdiag.core.regression import Regression
 Term = Callable[[Array | slice, Array], Array]
 
 _INFLUENTIAL, _IN_TAILS, _SAMPLED = 20, 16, 2000  # numbers of rows
+_NODES, _WEIGHTS = special.roots_hermitenorm(5)
 
 
 @dataclass(frozen=True)
@@ -30,14 +31,20 @@ class Sums:
 
 def moments(regression: Regression, term: Term) -> tuple[Array, Array, Array]:
     """For each row: the mean, the slope on the unit residual, the other variance."""
-    nodes, weights = special.roots_hermitenorm(5)
-    weights, spread = weights / weights.sum(), _spread(regression)
-    mean, slope, rest = np.empty((3, regression.nobs))
+    spread = _spread(regression)
+    mean, slope, rest = (np.empty(regression.nobs) for _ in range(3))
     for rows in batches(regression.nobs, 40):
-        values = term(rows, nodes[:, None] * spread[rows])
-        mean[rows], slope[rows] = weights @ values, (weights * nodes) @ values
-        rest[rows] = weights @ (values - mean[rows] - nodes[:, None] * slope[rows]) ** 2
-    return mean, slope / spread, rest
+        mean[rows], slope[rows], rest[rows] = _hermite(term, rows, spread)
+    slope /= spread
+    return mean, slope, rest
+
+
+def _hermite(term: Term, rows: Array | slice, spread: Array) -> tuple[Array, ...]:
+    """The same for some rows, with the slope on a standard normal."""
+    values = term(rows, _NODES[:, None] * spread[rows])
+    weights = _WEIGHTS / _WEIGHTS.sum()
+    mean, slope = weights @ values, (weights * _NODES) @ values
+    return mean, slope, weights @ (values - mean - _NODES[:, None] * slope) ** 2
 
 
 def _spread(regression: Regression) -> Array:
@@ -54,16 +61,28 @@ class _Terms:
 
     def __init__(self, regression: Regression, terms: list[Term]) -> None:
         self._terms, self.spread = terms, _spread(regression)
-        shape = len(terms), regression.nobs
-        self._means, self._slopes, self.linear = np.empty((3, *shape))
+        self._means: list[Array] = []
+        self._slopes: list[Array] = []
         self.influence = np.zeros(regression.nobs)
-        for j, term in enumerate(terms):
-            self._means[j], slope, variance = moments(regression, term)
-            linear = regression.residuals_of(slope) / np.sqrt(regression.df_resid)
-            self.linear[j], self._slopes[j] = linear, linear - slope * self.spread
-            variance += linear**2
-            self.influence += variance / (variance.sum() or 1) / len(terms)
-        self.total = np.r_[self._means.sum(axis=1), 0]
+        for term in terms:
+            self._add(regression, term)
+        self.total = np.array([*map(np.sum, self._means), 0])
+
+    def _add(self, regression: Regression, term: Term) -> None:
+        mean, slope, variance = moments(regression, term)
+        linear = regression.residuals_of(slope)
+        linear /= np.sqrt(regression.df_resid)
+        variance += linear**2
+        variance /= (variance.sum() or 1) * len(self._terms)
+        self.influence += variance
+        slope *= self.spread
+        self._means.append(mean)
+        self._slopes.append(np.subtract(linear, slope, out=slope))
+
+    def linear(self, rows: Array) -> Array:
+        """Each term's projected slope. Keeping it for all rows would cost memory."""
+        pairs = zip(self._terms, self._slopes, strict=True)
+        return np.array([x[rows] + _hermite(f, rows, self.spread)[1] for f, x in pairs])
 
     def at(self, rows: Array, z: Array) -> Array:
         """Each term along the first axis; last, the squared unit residual."""
@@ -109,7 +128,7 @@ def draw(
         # Scaling to unit length puts the draw on the sphere.
         scale = (body[-1] + np.vecdot(is_used, (z * terms.spread[rows]) ** 2)) ** -0.5
         body += np.outer(growth, rest * (scale - 1))
-        body[:-1] += terms.linear[:, own] @ (apart - apart @ mix).T
+        body[:-1] += terms.linear(own) @ (apart - apart @ mix).T
         sums[:, batch] = body + np.vecdot(is_used, terms.at(rows, z * scale[:, None]))
     each = iter(sums + terms.total[:, None])
     return [check.combine(*(next(each) for _ in check.terms)) for check in checks]
@@ -120,7 +139,8 @@ def _body(terms: _Terms, bulk: Array, cut: float) -> tuple[Array, Array, Array]:
     # Rows are sampled by their influence, and weighted to stand for all.
     chances = terms.influence[bulk] + 1 / len(bulk)
     chances = np.minimum(chances * (_SAMPLED / chances.sum()), 1)
-    taken = np.diff(np.floor(np.cumsum(chances) + 0.5), prepend=0) > 0
+    totals = np.cumsum(chances)
+    taken = np.unique(totals.searchsorted(np.arange(0.5, totals[-1])))
     shares = 1 / chances[taken] / np.sum(1 / chances[taken])
     nodes, weights = special.roots_legendre(28)
     weights = weights * np.exp(-((cut * nodes) ** 2) / 2)

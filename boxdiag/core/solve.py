@@ -117,7 +117,8 @@ def solve(
     top, bottom = columns.max(axis=0), columns.min(axis=0)
     units = np.ldexp(1.0, np.frexp(np.maximum(top, -bottom))[1])  # exact to divide by
     columns /= units
-    means = np.where(top == bottom, top / units, weights @ columns / weights.sum())
+    sums = linalg.blas.dgemv(1, columns, weights, trans=1)
+    means = np.where(top == bottom, top / units, sums / weights.sum())
     columns -= means
     work *= np.sqrt(weights)[:, None]
     times_q, triangle = _tall_qr(work)
@@ -173,7 +174,8 @@ def redundant_columns(columns: Array, noise: Array) -> list[bool]:
 def _tall_qr(matrix: Array) -> tuple[Callable[[Array], Array], Array]:
     """Overwrite `matrix`, and return a function that multiplies by its Q, and its R.
 
-    Q is kept as one block of reflectors, which is twice as quick as forming it.
+    Q is kept as one block of reflectors, which is twice as quick as forming it. Long
+    products use SciPy's BLAS, as the QR does, since NumPy's threads would fight it.
     """
     size = min(matrix.shape)
     packed, block, _ = linalg.lapack.dgeqrt(size, matrix, overwrite_a=True)
@@ -181,7 +183,9 @@ def _tall_qr(matrix: Array) -> tuple[Callable[[Array], Array], Array]:
     reflectors[:size] = top = np.tril(reflectors[:size], -1) + np.eye(size)
 
     def times_q(short: Array) -> Array:
-        product = reflectors @ -(block @ (top.T @ short))
+        factors = (block @ (top.T @ short)).reshape(size, -1)
+        product = linalg.blas.dgemm(-1, factors.T, reflectors, trans_b=1).T
+        product = product.reshape(-1, *short.shape[1:])
         product[:size] += short
         return product
 

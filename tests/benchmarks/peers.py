@@ -96,7 +96,7 @@ def in_r(script, y, X):
 
 
 def show(call, rows, measure, ratio, target=""):
-    figure = "skipped" if np.isnan(ratio) else f"{ratio:.3g}"
+    figure = "skipped" if np.isnan(ratio) else f"{float(f'{ratio:.3g}'):,g}"
     print(f"| `{call}` | {rows} | {measure} | {figure} | {target} |", flush=True)
 
 
@@ -115,7 +115,8 @@ def beside_least_squares():
         call(bd.diagnose(fit))
         peaks.append(tracemalloc.get_traced_memory()[1] / X.nbytes)
         tracemalloc.stop()
-    show("any call", "10⁶", "peak memory over the design's", max(peaks), "at most 5")
+    worst, measure = list(CALLS)[np.argmax(peaks)], "most memory, over the design's"
+    show(worst, "10⁶", measure, max(peaks), "at most 5")
 
 
 def beside_rlm():
@@ -178,8 +179,9 @@ def growth():
         fit = sm.OLS(*problem(n, bad=0.05)).fit()
         times[n] = {name: ours(name, fit, 1 if n == 10**7 else 2) for name in CALLS}
     ratios = pd.DataFrame(times).T.pct_change() + 1
-    measure = "worst time over that for a tenth of the rows"
-    show("any call", "10⁵ to 10⁷", measure, ratios.max(axis=None), "at most 15")
+    measure = "time over that for a tenth of the rows, for the worst call"
+    for n, rows in {10**6: "10⁶", 10**7: "10⁷"}.items():
+        show(ratios.loc[n].idxmax(), rows, measure, ratios.loc[n].max(), "at most 15")
 
     y, X = problem(5000, bad=0.05)
     X = np.column_stack([X, np.eye(191)[np.arange(5000) % 191, 1:]])
