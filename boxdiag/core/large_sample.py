@@ -111,7 +111,7 @@ def draw(
     scaled /= np.sqrt(regression.df_resid)
     correlation = np.where(np.eye(len(own)), 1, -scaled @ scaled.T)
     values, vectors = np.linalg.eigh(correlation)
-    mix = vectors * np.sqrt(values.clip(0)) @ vectors.T
+    mix, linear = vectors * np.sqrt(values.clip(0)) @ vectors.T, terms.linear(own)
 
     sums, most = np.empty((len(mean), count)), 2 * _IN_TAILS + 2
     for batch in batches(count, (_INFLUENTIAL + most) * len(mean)):
@@ -128,7 +128,7 @@ def draw(
         # Scaling to unit length puts the draw on the sphere.
         scale = (body[-1] + np.vecdot(is_used, (z * terms.spread[rows]) ** 2)) ** -0.5
         body += np.outer(growth, rest * (scale - 1))
-        body[:-1] += terms.linear(own) @ (apart - apart @ mix).T
+        body[:-1] += linear @ (apart - apart @ mix).T
         sums[:, batch] = body + np.vecdot(is_used, terms.at(rows, z * scale[:, None]))
     each = iter(sums + terms.total[:, None])
     return [check.combine(*(next(each) for _ in check.terms)) for check in checks]
