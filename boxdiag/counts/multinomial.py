@@ -77,7 +77,9 @@ class MultinomialTest(Result):
         misfit = (counts - expected) ** 2 / expected
         most = np.argsort(-misfit)[: min(5, np.sum(misfit > 4))]
         canvas.name_points(places[most], counts[most], self._counts.index[most])
-        canvas.finish("Which cells differ from what was expected?", "cell", "count")
+        canvas.finish(
+            "Which cells differ from what was expected?", "cell, in order", "count"
+        )
 
 
 def multinomial_test(

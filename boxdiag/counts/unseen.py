@@ -66,7 +66,7 @@ class GoodTuring(Result):
             "How much do the kinds give up to the unseen?",
             "times seen",
             "smoothed over observed",
-            log_x=True,
+            log_x=frame["count"].max() > 20,
         )
 
 
