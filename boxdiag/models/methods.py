@@ -12,7 +12,8 @@ from boxdiag.criticism.check import ScoreTest
 from boxdiag.criticism.selection import Selection
 from boxdiag.estimation.averaged import AveragedPosterior, Family, average
 from boxdiag.estimation.bad_rows import RobustPosterior
-from boxdiag.estimation.families import Autoregression, Transformation
+from boxdiag.estimation.discrepancies.power import Transformation
+from boxdiag.estimation.discrepancies.serial import Autoregression
 from boxdiag.estimation.robust import robust_posterior
 from boxdiag.models import reporting
 from boxdiag.models.adapter import Source, least_squares_results

@@ -1,4 +1,4 @@
-"""The regression at each serial correlation, and at each power of the response."""
+"""The regression at each serial correlation."""
 
 import math
 from typing import ClassVar
@@ -10,7 +10,6 @@ from scipy import linalg
 from boxdiag.core.arrays import Array, norms
 from boxdiag.core.conjugate import Conjugate
 from boxdiag.core.neighbours import find_neighbours
-from boxdiag.core.power import Powers
 from boxdiag.core.quadrature import Parameter, posterior_of
 from boxdiag.core.validation import number
 from boxdiag.estimation.averaged import Conditional
@@ -106,53 +105,3 @@ class Autoregression:
 
     def notes(self) -> list[str]:
         return self._notes
-
-
-class Transformation:
-    """The response is g + g ((y / g)^lambda - 1) / lambda, for its geometric mean g.
-
-    That is y itself at lambda = 1, and has y's value and slope at g for every lambda.
-    """
-
-    name: ClassVar = "lambda"
-    null: ClassVar = 1.0
-    title: ClassVar = "a power of y"
-
-    def __init__(self, fit: Conjugate, shift: float = 0.0) -> None:
-        self._powers = Powers(fit.regression, shift)
-        self.scale = Scale(fit, fit.origin, fit.radius)
-
-    def valid(self, value: object) -> float:
-        return number("lambda", value, -1e6, 1e6, "Give a power, such as 0 or 0.5.")
-
-    def at(self, value: float) -> Conditional:
-        fit, powers = self.scale.fit, self._powers
-        centre, alone = powers.geometric_mean, fit.room == 0
-        z = fit.from_origin(centre - powers.shift) / fit.radius
-        units = fit.regression.root_weights * (centre / fit.radius)
-        change = powers.at(value) * units
-        # A row that decides its own fit must not swamp the others with rounding error.
-        most = 1e7 * np.abs(change[~alone]).max(initial=0)
-        z += np.where(alone, change.clip(-most, most), change)
-        shift = z @ fit.basis
-        resid = np.r_[z - fit.basis @ shift, fit.prior_basis @ shift, 1e-15 * shift]
-        ssr = min(float(norms(resid)), 1e150) ** 2
-        return Conditional(
-            float(fit.sigma.log_kernel(ssr)), shift, np.eye(fit.rank), ssr
-        )
-
-    def posterior(self) -> Parameter:
-        return self._powers.posterior(lambda power: self.at(power).log_weight, 0.1)
-
-    def unbounded(self, posterior: Parameter) -> Array:
-        return np.zeros(len(self.scale.origin), dtype=bool)
-
-    def notes(self) -> list[str]:
-        powers = self._powers
-        y = f"y + {powers.shift:g}" if powers.shift else "y"
-        return [
-            f"Coefficients are in the units of y, as they act where {y} is at its "
-            f"geometric mean g = {powers.geometric_mean:.6g}. The response is g + g "
-            f"(({y.join('()') if powers.shift else y} / g)^lambda - 1) / lambda"
-            + (f" - {powers.shift:g}." if powers.shift else ".")
-        ]
