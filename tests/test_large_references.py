@@ -1,0 +1,182 @@
+"""Large-sample references, against simulation."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from problems import random_problem
+from scipy import special, stats
+
+import boxdiag as bd
+from boxdiag.core import power
+from boxdiag.core.sphere import Simulation, tail
+from boxdiag.criticism import predictive, serial
+from boxdiag.criticism.check import make
+
+
+def true_model(n, kind):
+    """A design, the response's mean, and the weights."""
+    rng = np.random.default_rng(n)
+    X = np.column_stack([np.ones(n), rng.standard_normal((n, 4))])
+    if "skewed" in kind:
+        X[:, 1:] = np.exp(1.5 * X[:, 1:]) / 8
+    if "groups" in kind:
+        X = np.column_stack([X, np.eye(n // 25)[np.arange(n) % (n // 25), 1:]])
+    weights = np.exp(np.tanh(X[:, 2])) if "weighted" in kind else np.ones(n)
+    signal = (
+        X[:, 1:] @ rng.uniform(0.5, 1, X.shape[1] - 1) * (0.02 if "weak" in kind else 2)
+    )
+    return X, 9 - signal.min() + signal, weights
+
+
+def false_alarms(n, kind, count, draws):
+    """The share of true models that alarm at 5% and at 1%, by each p-value."""
+    X, mean, weights = true_model(n, kind)
+    rng, pvalues = np.random.default_rng([n, *kind.encode()]), []
+    for _ in range(count):
+        res = bd.WLS(mean + rng.standard_normal(n) / weights**0.5, X, weights).fit()
+        check = res.predictive_check(n_resamples=draws, rng=rng)
+        rows, test = check.summary_frame(), res.score_test("ar1")
+        others = test.durbin_watson_pvalue, check.pvalue, rows["pvalue_adjusted"].min()
+        pvalues.append([*rows["pvalue"], *others])
+    frame = pd.DataFrame(
+        pvalues, columns=[*rows.index, "Durbin-Watson", "overall", "any adjusted"]
+    )
+    return pd.DataFrame({level: (frame <= level).mean() for level in (0.05, 0.01)})
+
+
+KINDS = ["weak", "strong skewed", "weak skewed", "strong weighted", "strong groups"]
+
+
+def conditional_alarms(n, kind, draws):
+    """The same share among exact simulations of one fit, which is far cheaper."""
+    X, mean, weights = true_model(n, kind)
+    rng = np.random.default_rng(n)
+    res = bd.WLS(mean + rng.standard_normal(n) / weights**0.5, X, weights).fit()
+    regression = res._conjugate().regression
+    checks = {
+        k: f() for k, f in predictive._residual_checks(regression, None, None).items()
+    }
+    approximate, exact = (
+        make(regression, list(checks.values()), Simulation(draws, rng, forced))[0]
+        for forced in (False, True)
+    )
+
+    def pvalues(rows):
+        for check, reference, row in zip(
+            checks.values(), approximate, rows, strict=True
+        ):
+            below = (np.sort(reference.values).searchsorted(row.values) + 0.5) / (
+                draws + 2
+            )
+            yield tail(below, 1 - below, check.alternative)
+
+    null, real = (np.array([*pvalues(rows)]) for rows in (approximate, exact))
+    frame = pd.DataFrame(real.T, columns=list(checks))
+    for name, f in {"overall": stats.hmean, "any adjusted": np.min}.items():
+        frame[name] = (
+            np.sort(f(null, axis=0)).searchsorted(f(real, axis=0), "right") / draws
+        )
+    return pd.DataFrame({level: (frame <= level).mean() for level in (0.05, 0.01)})
+
+
+def assert_holds(rates):
+    assert rates[0.05].between(0.04, 0.06).all()
+    assert rates[0.01].between(0.006, 0.014).all()
+
+
+def test_the_reference_holds_just_past_the_switch():
+    assert_holds(conditional_alarms(1001, "weak skewed", 15_000))
+
+
+@pytest.mark.study
+@pytest.mark.parametrize(
+    ("n", "kind"),
+    [
+        *((1001, kind) for kind in KINDS),
+        (3010, "strong skewed"),
+        (5000, "weak groups"),
+        *((20_000, kind) for kind in KINDS[:3]),
+    ],
+)
+def test_the_reference_holds_closely(n, kind):
+    rates = conditional_alarms(n, kind, 30_000)
+    print(f"\n{n} {kind}:", (100 * rates.T).round(1).to_numpy().tolist())
+    assert_holds(rates)
+
+
+@pytest.mark.study
+@pytest.mark.parametrize(("n", "draws"), [(1000, 999), (3010, None)])
+def test_false_alarms_from_end_to_end(n, draws):
+    rates = false_alarms(n, "weak skewed", 4000, draws)
+    print(f"\n{n} weak skewed, refitted:", (100 * rates.T).round(1).to_numpy().tolist())
+    # Among few draws the smallest p-values tie, which makes adjusting cautious.
+    assert_holds(rates.drop("any adjusted") if draws else rates)
+
+
+@pytest.mark.study
+def test_the_exact_serial_pvalue_just_short_of_its_switch():
+    X, mean, _ = true_model(3000, "strong skewed")
+    basis, noise = (
+        np.linalg.qr(X)[0],
+        np.random.default_rng(0).standard_normal((30_000, 3000)),
+    )
+    noise -= noise @ basis @ basis.T
+    order = np.argsort(np.vecdot(noise[:, 1:], noise[:, :-1]) / np.vecdot(noise, noise))
+    for level in (0.05, 0.01):
+        ends = noise[order[[int(15_000 * level), -int(15_000 * level)]]]
+        tests = [bd.OLS(mean + e, X).fit().score_test("ar1") for e in ends]
+        print(f"\nserial at {level}:", [round(test.pvalue, 4) for test in tests])
+        assert tests[0].method == "exact"
+        assert_allclose([test.pvalue for test in tests], level, 0.2)
+
+
+@pytest.mark.parametrize(
+    ("row", "fault"),
+    [
+        ("boxcox", lambda x, e: (9 + x + e) ** 2),
+        ("ar1", lambda x, e: 9 + x + e + np.roll(e, 1) / 8),
+        ("outlier", lambda x, e: 9 + x + np.r_[6, e[1:]]),
+        ("nonadditivity", lambda x, e: 9 + x + x**2 / 10 + e),
+        ("heteroscedasticity", lambda x, e: 9 + x + e * np.exp(x / 10)),
+        ("skewness", lambda x, e: 9 + x + e + e**2 / 15),
+        ("kurtosis", lambda x, e: 9 + x + e + e**3 / 25),
+    ],
+)
+def test_power(row, fault):
+    x, e = np.random.default_rng(0).standard_normal((2, 2500))
+    check = bd.OLS(fault(x, e), np.vander(x, 2)).fit().predictive_check(checks=row)
+    assert check.method == "large-sample"
+    assert check.pvalue < 0.01
+
+
+def test_method_says_which_reference_was_used():
+    res = bd.OLS(*random_problem(0, 3100)).fit()
+    assert {res.score_test(k).method for k in ("boxcox", "ar1", "outlier")} == {
+        "large-sample"
+    }
+    assert res.score_test("outlier", n_resamples=99).method == "simulated, 99 draws"
+    with pytest.raises(ValueError, match="would take too long"):
+        res.predictive_check(n_resamples=10**7)
+
+
+def test_serial_pvalues_agree_with_the_exact_ones(monkeypatch):
+    res, group = bd.OLS(*random_problem(1, 4800)).fit(), np.arange(4800) // 3
+    tests = [res.score_test("ar1", groups=group)]
+    monkeypatch.setattr(serial, "_MOST_PAIRS", 10**6)
+    tests.append(res.score_test("ar1", groups=group))
+    assert [test.method for test in tests] == ["large-sample", "exact"]
+    assert_allclose(*(test.summary_frame() for test in tests), atol=0.003)
+
+
+def test_a_sharp_posterior_of_lambda_against_a_grid():
+    y, X = random_problem(2, power._MANY_ROWS + 10, 2)
+    y = (y - 25) ** 2
+    test = bd.OLS(y, X).fit().score_test("boxcox", n_resamples=1)
+    grid = np.linspace(0.4, 0.6, 101)
+    ssr = np.linalg.lstsq(X, special.boxcox(y[:, None] / stats.gmean(y), grid))[1]
+    weights = special.softmax(-(len(y) - 2) / 2 * np.log(ssr))
+    assert test.lmbda == pytest.approx(weights @ grid, abs=2e-4)
+    assert test.lmbda_sd == pytest.approx(
+        np.cov(grid, aweights=weights, ddof=0) ** 0.5, 1e-3
+    )
