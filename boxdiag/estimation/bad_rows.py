@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from boxdiag.core.arrays import Array
-from boxdiag.core.validation import MAX_KAPPA, Seed, generator, one_of, whole_number
+from boxdiag.core.validation import MAX_KAPPA, Seed, one_of
+from boxdiag.estimation.draws import draws_frame
 from boxdiag.estimation.estimates import MixtureResult
 from boxdiag.estimation.findings import Findings
 from boxdiag.estimation.fixed.sensitivity import Sensitivity, sensitivity
-from boxdiag.estimation.normal import draws_frame
 from boxdiag.estimation.prediction import Prediction, RowReader
 from boxdiag.estimation.two_fits import Fit, two_fits
 from boxdiag.plots.canvas import Canvas
@@ -103,7 +103,8 @@ class RobustPosterior(MixtureResult):
         ----------
         size : int
         rng : int or numpy.random.Generator, optional
-            By default the same call gives the same draws.
+            The same call gives the same draws. Those of another posterior are
+            independent of them, whatever the seeds.
 
         Returns
         -------
@@ -122,10 +123,8 @@ class RobustPosterior(MixtureResult):
         >>> print((res.robust_posterior().sample(1000)["year"] > 1).mean() > 0.9)
         True
         """
-        size = whole_number("size", size, 1)
-        return draws_frame(
-            self._base, *self._findings.ensemble.sample(size, generator(rng))
-        )
+        sampler, moments = self._findings.ensemble.sample, np.r_[self.params, self.bse]
+        return draws_frame(sampler, self._base.regression, moments, size, rng)
 
     def get_prediction(
         self,
@@ -230,9 +229,7 @@ class RobustPosterior(MixtureResult):
 
     def _weights(self, canvas: Canvas) -> None:
         """Box's Fig. 4."""
-        members, fit = self._findings.ensemble, self._base.regression
-        sigma = members.weights @ members.sigmas * self._estimates.scale.unit
-        z = self.resid.to_numpy() * fit.root_weights / sigma
+        z = self.resid.to_numpy() * self._base.regression.root_weights / self._sigma
         self._by_row(canvas, z.clip(-_REACH, _REACH), self.weights)
         cut = f", cut off at {_REACH}" if np.abs(z).max() > _REACH else ""
         canvas.finish(
@@ -246,6 +243,13 @@ class RobustPosterior(MixtureResult):
         chances = self.prob_bad.to_numpy()
         suspect = np.argsort(-chances)[: min(np.sum(chances > 0.5), _ROWS_SHOWN)]
         canvas.name_points(x[suspect], y.iloc[suspect], y.index[suspect])
+
+    @property
+    def _sigma(self) -> float:
+        """The estimate of a good row's SD."""
+        members = self._findings.ensemble
+        precision = members.weights @ members.sigmas**-2.0
+        return float(precision**-0.5 * self._estimates.scale.unit)
 
     @property
     @abstractmethod

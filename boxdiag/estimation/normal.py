@@ -9,7 +9,8 @@ from scipy import stats
 
 from boxdiag.core.arrays import Array
 from boxdiag.core.conjugate import Conjugate
-from boxdiag.core.validation import Seed, generator, interval_tails, whole_number
+from boxdiag.core.validation import Seed, interval_tails
+from boxdiag.estimation.draws import draws_frame
 from boxdiag.plots.canvas import ALERT, QUIET, Canvas
 from boxdiag.plots.figure import Panel
 from boxdiag.tables.cells import estimate_rows, estimates, figure
@@ -87,11 +88,15 @@ class NormalPosterior(Result):
         pandas.DataFrame
             A row for each draw, with the coefficients and then ``sigma``.
         """
-        fit, size, random = self._fit, whole_number("size", size, 1), generator(rng)
+        moments = np.r_[self.params, self.bse]
+        return draws_frame(self._draw, self._fit.regression, moments, size, rng)
+
+    def _draw(self, size: int, random: np.random.Generator) -> tuple[Array, Array]:
+        fit = self._fit
         sigmas = np.sqrt(fit.sigma.draw(np.full(size, fit.ssr), random))
         shifts = random.standard_normal((size, fit.rank)) * sigmas[:, None]
         draws = self.params.to_numpy() + shifts @ (fit.radius * fit.to_params.T)
-        return draws_frame(fit, draws, fit.radius * sigmas)
+        return draws, fit.radius * sigmas
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """The prior and the posterior of each coefficient; NaN for a flat prior."""
@@ -163,11 +168,3 @@ def _densities(fit: Conjugate, j: int, canvas: Canvas) -> None:
             x, curve.pdf(x) / curve.pdf(curve.median()), name, **_STYLES[name]
         )
     canvas.finish(str(fit.regression.names[j]), "coefficient", "density, over its peak")
-
-
-def draws_frame(fit: Conjugate, draws: Array, sigmas: Array) -> pd.DataFrame:
-    """Label draws of the coefficients and of sigma."""
-    names = fit.regression.names
-    frame = pd.DataFrame(draws, columns=names.copy())
-    frame["sigma_" if "sigma" in names else "sigma"] = sigmas
-    return frame

@@ -1,0 +1,42 @@
+"""What every posterior's ``sample`` shares: its noise, its limit and its frame."""
+
+import hashlib
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+
+from boxdiag.core.arrays import Array
+from boxdiag.core.regression import Regression
+from boxdiag.core.validation import Seed, generator, whole_number
+
+MAX_NUMBERS = 10**8  # draws times columns, which is 800 MB
+
+# Takes a size and a generator to draws of the coefficients and of sigma.
+Sampler = Callable[[int, np.random.Generator], tuple[Array, Array]]
+
+
+def draws_frame(
+    sampler: Sampler, regression: Regression, moments: Array, size: int, rng: Seed
+) -> pd.DataFrame:
+    """Draw from a posterior, whose `moments` tell it from others on these data."""
+    names, size = regression.names, whole_number("size", size, 1)
+    if size > (most := MAX_NUMBERS // (len(names) + 1)):
+        raise ValueError(
+            f"{size:,} draws of {len(names) + 1:,} columns would take too much memory. "
+            f"Ask for size={most} or fewer."
+        )
+    seed = [int(generator(rng).integers(2**63)), _fingerprint(regression, moments)]
+    coefficients, sigmas = sampler(size, np.random.default_rng(seed))
+    frame = pd.DataFrame(coefficients, columns=names.copy(), copy=False)
+    frame["sigma_" if "sigma" in names else "sigma"] = sigmas
+    return frame
+
+
+def _fingerprint(regression: Regression, moments: Array) -> int:
+    """Two posteriors that shared a seed would have perfectly correlated draws."""
+    rows = pd.util.hash_pandas_object(pd.Series(regression.response, regression.labels))
+    rounded = [f"{x:.7e}" for x in moments]  # the last digits can vary with the BLAS
+    described = regression.about.subject, [*map(str, regression.names)], rounded
+    digest = hashlib.sha256(rows.to_numpy().tobytes() + repr(described).encode())
+    return int.from_bytes(digest.digest())
