@@ -29,6 +29,9 @@ class Regression(Solution):
         What every table says of the fit.
     defect : str
         Why there are no residuals to learn from; empty if there are some.
+    misread : str
+        If no degrees of freedom are left, names the columns that probably took them
+        by being read as factors, such as dates. Otherwise empty.
     """
 
     response: Array
@@ -38,6 +41,7 @@ class Regression(Solution):
     used: Array
     about: About
     defect: str
+    misread: str
 
     @property
     def nobs(self) -> int:

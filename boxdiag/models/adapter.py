@@ -15,6 +15,7 @@ from boxdiag.core.prior import PriorRows
 from boxdiag.core.regression import Regression
 from boxdiag.core.solve import Solution, solve
 from boxdiag.core.validation import warn
+from boxdiag.models import misread
 from boxdiag.models.columns import Columns
 from boxdiag.models.formulas import with_numpy_types
 from boxdiag.tables.cells import listing
@@ -83,6 +84,9 @@ def read(model: WLS, kind: str = "") -> Source:
     if solution.redundant.any():
         notes.append(redundancy(names, solution.redundant))
     nobs, rank = solution.basis.shape
+    factors = misread.as_factors(columns.frame, names, nobs)
+    if factors and nobs > rank:
+        notes.append(factors)
     kind = kind or ("OLS" if isinstance(model, OLS) else "WLS")
     about = About(
         {"Dep. Variable": str(model.endog_names), "Model": kind},
@@ -97,23 +101,19 @@ def read(model: WLS, kind: str = "") -> Source:
         labels=labels[weighty],
         used=used,
         about=about,
-        defect=_defect(solution, columns),
+        defect=_defect(solution, factors),
+        misread=factors if nobs == rank else "",
     )
     return Source(regression, columns)
 
 
-def _defect(solution: Solution, columns: Columns) -> str:
+def _defect(solution: Solution, factors: str) -> str:
     """Say why there are no residuals to learn from, if there are none."""
     if len(solution.basis) == solution.rank:
-        hint = ""
-        if text := columns.numbers_as_text():
-            hint = (
-                " Numbers stored as text become a factor with a coefficient for "
-                f"each value: use pandas.to_numeric on {listing(text)}."
-            )
+        remedy = factors or "Add rows or drop terms."
         return (
             f"The fit has no residual degrees of freedom: {solution.rank} rows and "
-            f"{len(solution.params)} coefficients. Add rows or drop terms.{hint}"
+            f"{len(solution.params)} coefficients. {remedy}"
         )
     if solution.is_exact:
         return (

@@ -72,12 +72,3 @@ class Columns:
                 "position, pass an array."
             )
         return values.reindex(rows)
-
-    def numbers_as_text(self) -> list[str]:
-        """The names of the text columns that mostly hold numbers."""
-        return [
-            str(name)
-            for name, column in self.frame.items()
-            if pd.api.types.is_string_dtype(column.dtype)
-            and pd.to_numeric(column, errors="coerce").notna().mean() > 0.5
-        ]

@@ -8,7 +8,7 @@ from scipy import linalg
 from statsmodels.regression import linear_model
 
 from boxdiag.core.validation import one_of, warn
-from boxdiag.models import adapter, formulas
+from boxdiag.models import adapter, formulas, misread
 from boxdiag.models.results import OLSResults, WLSResults, adopt
 
 
@@ -47,9 +47,15 @@ class _Model:
         data = formulas.for_formula(data, formula)
         if isinstance(data, pd.DataFrame) and "weights" in kwargs:
             kwargs["weights"] = _weights(kwargs["weights"], data, subset)
-        model = super().from_formula(  # type: ignore[misc]
-            formula, data, subset, *args, eval_env=depth, **kwargs
-        )
+        try:
+            model = super().from_formula(  # type: ignore[misc]
+                formula, data, subset, *args, eval_env=depth, **kwargs
+            )
+        except TypeError as error:
+            frame = data if isinstance(data, pd.DataFrame) else pd.DataFrame()
+            if reason := misread.unreadable(frame, str(formula)):
+                raise TypeError(reason) from error
+            raise
         formulas.make_portable(model)
         return model
 

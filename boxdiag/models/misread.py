@@ -1,0 +1,93 @@
+"""Columns that were meant as numbers, and that a formula reads as something else."""
+
+import re
+
+import pandas as pd
+
+from boxdiag.tables.cells import listing
+
+# By pandas' name for what a column holds: our name, and code that makes it a number.
+_DATES = "dates", "pandas.DatetimeIndex({}).to_julian_date()"
+_DURATIONS = "durations", "pandas.to_timedelta({}).dt.total_seconds()"
+_TIMES = {
+    "date": _DATES,
+    "datetime": _DATES,
+    "datetime64": _DATES,
+    "timedelta": _DURATIONS,
+    "timedelta64": _DURATIONS,
+    "period": ("periods", "pandas.PeriodIndex({}).astype('int64')"),
+}
+_DATE_AS_TEXT = r"\d{4}-\d\d|\d{1,4}/\d\d?/\d{2}"
+
+
+def as_factors(frame: pd.DataFrame, names: pd.Index, nobs: int) -> str:
+    """Name the dates and numbers as text that took a coefficient for most rows.
+
+    Fewer levels than that are likely to be meant, as a panel's time effects are, and
+    so is anything inside ``C()``.
+    """
+    factors = [name for name in map(str, names) if "[" in name]
+    text, times, count = [], [], 0
+    for name, column in frame.items():
+        level = re.compile(rf"(^|:){_written(name)}\[")
+        if not (levels := sum(bool(level.search(factor)) for factor in factors)):
+            continue
+        if _is_numbers_as_text(column):
+            text.append(name)
+        elif kind := _kind_of_time(column):
+            fate = "became a factor with a coefficient for each value"
+            times.append(_time_advice(name, kind, fate))
+        else:
+            continue
+        count += levels
+    if count <= nobs / 2:
+        return ""
+    numbers = (
+        "Numbers stored as text become a factor with a coefficient for each value: "
+        f"use pandas.to_numeric on {listing(text)}."
+    )
+    return " ".join([numbers, *times] if text else times)
+
+
+def unreadable(frame: pd.DataFrame, formula: str) -> str:
+    """Name the columns of times that stand alone as terms of a formula that failed."""
+    sentences = []
+    for name, column in frame.items():
+        term = rf"([~+*:/]|\bC\()\s*{_written(name)}\s*($|[-+*:/,)])"
+        is_term = re.search(term, formula)
+        is_text = pd.api.types.is_string_dtype(column.dtype)
+        if is_term and not is_text and (kind := _kind_of_time(column)):
+            factor = f"C({_term(name)}.astype(str))"
+            fate = f"a formula cannot read. For an effect of each value, write {factor}"
+            sentences.append(_time_advice(name, kind, fate))
+    return " ".join(sentences)
+
+
+def _written(name: object) -> str:
+    """A pattern for a column's name in a formula, bare or quoted."""
+    bare = re.escape(str(name))
+    return rf"({bare}|`{bare}`|Q\(.{bare}.\))"
+
+
+def _term(name: object) -> str:
+    return str(name) if str(name).isidentifier() else f"Q({name!r})"
+
+
+def _is_numbers_as_text(column: pd.Series) -> bool:
+    is_text = pd.api.types.is_string_dtype(column.dtype)
+    return is_text and pd.to_numeric(column, errors="coerce").notna().mean() > 0.5
+
+
+def _kind_of_time(column: pd.Series) -> tuple[str, str] | None:
+    holds = pd.api.types.infer_dtype(column)
+    if holds == "string" and column.dropna().str.match(_DATE_AS_TEXT).all():
+        return _DATES
+    return _TIMES.get(holds)
+
+
+def _time_advice(name: object, kind: tuple[str, str], fate: str) -> str:
+    noun, code = kind
+    return (
+        f"The column {name} holds {noun}, which {fate}. For a trend, replace it by the "
+        f"number {code.format(f'data[{name!r}]')}."
+    )
