@@ -1,8 +1,9 @@
 """The joint reference of checks that are sums over rows, at a cost free of n.
 
 A normal limit alone would not do: one large residual can decide the outlier and
-kurtosis checks, and one far-out row the others. So each draw has the influential rows
-and the residuals in the tails as they are, and only the remaining sum is normal.
+kurtosis checks, one far-out row the others, and the residuals of a rare level are far
+from independent. So each draw has the influential rows, those of high leverage and the
+residuals in the tails as they are, and only the remaining sum is normal.
 """
 
 from collections.abc import Callable, Sequence
@@ -17,16 +18,29 @@ from boxdiag.core.regression import Regression
 # Takes some rows, and values of the unit residual vector there, to their terms.
 Term = Callable[[Array | slice, Array], Array]
 
-_INFLUENTIAL, _IN_TAILS, _SAMPLED = 20, 16, 2000  # numbers of rows
+ROUNDING = 1e-9  # a standardised statistic that varies less is fixed by the design
+
+_INFLUENTIAL = 20  # rows that are drawn exactly, whatever their leverage
+_IN_TAILS = 16  # other rows that a draw has in the tails, on average
+_SAMPLED = 2000  # rows from which the remaining sum's moments are found
+_VARIANCE_ERROR = 0.055  # the share of a sum's variance that independence may miss
+# Rows above one of these are drawn exactly. The last always meets that error, and
+# fewer than 20 rows for each coefficient can lie above it.
+_LEVERAGE_CUTS = (1.0, 0.42, 0.21, 0.105, 0.052)
 _NODES, _WEIGHTS = special.roots_hermitenorm(5)
 
 
 @dataclass(frozen=True)
 class Sums:
-    """A statistic as a function of sums over the rows."""
+    """A statistic as a function of sums over the rows.
+
+    The last sum may stand for one from which ``v' H v`` is taken, with H the hat
+    matrix. Its term then takes away the diagonal part, and `projected` gives v.
+    """
 
     terms: Sequence[Term]
     combine: Callable[..., Array] = np.asarray
+    projected: Term | None = None
 
 
 def moments(regression: Regression, term: Term) -> tuple[Array, Array, Array]:
@@ -52,6 +66,17 @@ def _spread(regression: Regression) -> Array:
     return np.sqrt(np.maximum(1 - regression.leverage, 1e-12) / regression.df_resid)
 
 
+def _leverage_cut(leverage: Array, variance: Array, linear: Array) -> float:
+    """The leverage up to which a term's rows may be taken as independent.
+
+    A row's squares of the hat matrix, off the diagonal, sum to h (1 - h). So the
+    covariances of the nonlinear parts sum to at most that of `variance` h / (1 - h).
+    """
+    odds = leverage / np.maximum(1 - leverage, 1e-12)
+    excess = variance * (odds - _VARIANCE_ERROR) - linear**2 * _VARIANCE_ERROR
+    return next(x for x in _LEVERAGE_CUTS if excess.sum(where=leverage <= x) <= 0)
+
+
 class _Terms:
     """Centred terms, as functions of independent standard normals, one a row.
 
@@ -64,6 +89,7 @@ class _Terms:
         self._means: list[Array] = []
         self._slopes: list[Array] = []
         self.influence = np.zeros(regression.nobs)
+        self.leverage_cut = 1.0
         for term in terms:
             self._add(regression, term)
         self.total = np.array([*map(np.sum, self._means), 0])
@@ -72,6 +98,8 @@ class _Terms:
         mean, slope, variance = moments(regression, term)
         linear = regression.residuals_of(slope)
         linear /= np.sqrt(regression.df_resid)
+        cut = _leverage_cut(regression.leverage, variance, linear)
+        self.leverage_cut = min(self.leverage_cut, cut)
         variance += linear**2
         variance /= (variance.sum() or 1) * len(self._terms)
         self.influence += variance
@@ -96,39 +124,62 @@ class _Terms:
         return np.array([*values, u**2])
 
 
+class _ExactRows:
+    """Some rows, with the part of the hat matrix H that joins them."""
+
+    def __init__(self, regression: Regression, rows: Array) -> None:
+        self._vectors, roots, _ = np.linalg.svd(regression.basis[rows], False)
+        self._eigenvalues = np.minimum(roots**2, 1)
+        self._leverage, self._df = regression.leverage[rows], regression.df_resid
+
+    def residuals(self, z: Array) -> Array:
+        """Independent standard normals, times the root of (I - H) / df."""
+        along = z @ self._vectors * (1 - np.sqrt(1 - self._eigenvalues))
+        return (z - along @ self._vectors.T) / np.sqrt(self._df)
+
+    def off_diagonal(self, v: Array) -> Array:
+        """The part of v' H v that comes from pairs of different rows."""
+        return (v @ self._vectors) ** 2 @ self._eigenvalues - v**2 @ self._leverage
+
+
 def draw(
     regression: Regression, checks: Sequence[Sums], count: int, rng: np.random.Generator
 ) -> list[Array]:
     """Draw all these statistics together, as the model would give them."""
     terms = _Terms(regression, [term for check in checks for term in check.terms])
     order = np.argsort(terms.influence)
-    bulk, own = order[:-_INFLUENTIAL], order[-_INFLUENTIAL:]
+    is_exact = regression.leverage[order] > terms.leverage_cut
+    is_exact[-_INFLUENTIAL:] = True
+    bulk, own = order[~is_exact], order[is_exact]
     in_tails = _IN_TAILS / len(bulk)
     mean, root, growth = _body(terms, bulk, -special.ndtri(in_tails / 2))
 
-    # Influential rows' residuals are correlated, as the nonlinear parts must be too.
-    scaled = regression.basis[own] / terms.spread[own, None]
-    scaled /= np.sqrt(regression.df_resid)
-    correlation = np.where(np.eye(len(own)), 1, -scaled @ scaled.T)
-    values, vectors = np.linalg.eigh(correlation)
-    mix, linear = vectors * np.sqrt(values.clip(0)) @ vectors.T, terms.linear(own)
+    exact, linear = _ExactRows(regression, own), terms.linear(own)
+    last_terms = np.cumsum([len(check.terms) for check in checks]) - 1
 
     sums, most = np.empty((len(mean), count)), 2 * _IN_TAILS + 2
-    for batch in batches(count, (_INFLUENTIAL + most) * len(mean)):
+    for batch in batches(count, (len(own) + most) * len(mean), progress="Simulating"):
         size = batch.stop - batch.start
         tails = rng.binomial(len(bulk), in_tails, (size, 1))
         rows = np.hstack([np.tile(own, (size, 1)), rng.choice(bulk, (size, most))])
         far = special.ndtri(rng.random((size, most)) * in_tails / 2 + 1e-300)
         far *= rng.choice([-1, 1], far.shape)
-        apart = rng.standard_normal((size, _INFLUENTIAL))
-        z = np.hstack([apart @ mix, far])
-        is_used = np.arange(z.shape[1]) < _INFLUENTIAL + tails
+        apart = rng.standard_normal((size, len(own)))
+        u = exact.residuals(apart)
+        together = u / terms.spread[own]
+        z = np.hstack([together, far])
+        is_used = np.arange(z.shape[1]) < len(own) + tails
         rest = len(bulk) - tails[:, 0]
         body = np.outer(mean, rest) + root @ rng.standard_normal((len(mean), size))
         # Scaling to unit length puts the draw on the sphere.
         scale = (body[-1] + np.vecdot(is_used, (z * terms.spread[rows]) ** 2)) ** -0.5
         body += np.outer(growth, rest * (scale - 1))
-        body[:-1] += linear @ (apart - apart @ mix).T
+        body[:-1] += linear @ (apart - together).T
+        for last, check in zip(last_terms, checks, strict=True):
+            if check.projected:
+                body[last] -= exact.off_diagonal(
+                    check.projected(own, u * scale[:, None])
+                )
         sums[:, batch] = body + np.vecdot(is_used, terms.at(rows, z * scale[:, None]))
     each = iter(sums + terms.total[:, None])
     return [check.combine(*(next(each) for _ in check.terms)) for check in checks]

@@ -49,10 +49,18 @@ def heteroscedasticity(regression: Regression) -> Check:
     level = _level(regression)
     level -= level.mean()
     level *= regression.nobs / np.sqrt(2 * level @ level)
+
+    def sums() -> Sums:
+        # The squares sum to one, so the level that they share is no source of noise.
+        shared = level @ (1 - regression.leverage) / regression.df_resid
+        return Sums(
+            [lambda rows, u: (level[rows] - shared) * u**2], lambda x: x + shared
+        )
+
     return Check(
         lambda directions: directions**2 @ level,
         'The variance follows the level: try score_test("boxcox"), or weights.',
-        sums=lambda: Sums([lambda rows, u: level[rows] * u**2]),
+        sums=sums,
     )
 
 
