@@ -157,7 +157,9 @@ class _ConstructedVariable:
 
         df = fit.df_resid - 1
         return Sums(
-            [along, across], lambda a, b: a * np.sqrt(df / np.maximum(b, 1e-300))
+            [along, across],
+            lambda a, b: a * np.sqrt(df / np.maximum(b, 1e-300)),
+            lambda rows, u: z_and_log(rows, u)[0] - mean[rows] - overall * u,
         )
 
     def check(self, alternative: str = "two-sided") -> Check:

@@ -89,7 +89,7 @@ def make(
         for check in checks:
             values = check.apart(count, rng) if check.apart else next(joint)
             observed = check.statistic(regression.direction[None])
-            drawn.append(Reference(np.r_[observed, values], 0))
+            drawn.append(Reference(np.r_[observed, values], large_sample.ROUNDING))
         kind = method = "large-sample"
     pairs = zip(checks, drawn, strict=True)
     return [None if x.is_constant else check.row(x, kind) for check, x in pairs], method
