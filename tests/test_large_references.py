@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 from problems import random_problem
 from scipy import special, stats
+from studies import assert_rates, sized
 
 import boxdiag as bd
 from boxdiag.core import power
@@ -48,15 +49,51 @@ def false_alarms(n, kind, count, draws):
 KINDS = ["weak", "strong skewed", "weak skewed", "strong weighted", "strong groups"]
 
 
-def conditional_alarms(n, kind, draws):
+def rare_levels(n, size, levels, effect=5.0, slope=0.0, weights=1.0):
+    """Small levels with effects of either sign, and one level for the other rows."""
+    level = np.minimum(np.arange(n) // size, levels)
+    X = np.eye(levels + 1)[level]
+    mean = 40 + X @ np.r_[np.resize([effect, -effect], levels), 0]
+    if slope:
+        x = np.random.default_rng(1).standard_normal(n)
+        X, mean = np.column_stack([X, x]), mean + slope * x
+    return X, mean, np.resize(weights, n)
+
+
+def wild_weights(n, spread):
+    X, mean, _ = true_model(n, "strong")
+    weights = np.exp(spread * np.random.default_rng(0).standard_normal(n))
+    return X, mean, weights / np.quantile(weights, 0.001)
+
+
+AWKWARD = {
+    "pairs": lambda n: rare_levels(n, 2, 48),
+    "pairs and a slope": lambda n: rare_levels(n, 2, 48, slope=0.5),
+    "pairs of no effect": lambda n: rare_levels(n, 2, 48, effect=0),
+    "unequal pairs": lambda n: rare_levels(n, 2, 48, weights=[1, 30]),
+    "triples": lambda n: rare_levels(n, 3, 48),
+    "eights": lambda n: rare_levels(n, 8, 48),
+    "twenties": lambda n: rare_levels(n, 20, 12),
+    "one level of 60": lambda n: rare_levels(n, 60, 1),
+    "many pairs": lambda n: rare_levels(n, 2, min(n // 21, 300), slope=1),
+    "lone rows": lambda n: rare_levels(n, 1, 3, effect=30, slope=0.001),
+    "many lone rows": lambda n: rare_levels(n, 1, 47, effect=30, slope=0.01),
+    "heavy rows": lambda n: rare_levels(
+        n, 3, 30, slope=1, weights=np.where(np.arange(n) % (n // 7), 1, 1e8)
+    ),
+    "wild weights": lambda n: wild_weights(n, 4),
+}
+
+
+def conditional_alarms(model, draws):
     """The same share among exact simulations of one fit, which is far cheaper."""
-    X, mean, weights = true_model(n, kind)
-    rng = np.random.default_rng(n)
+    X, mean, weights = model
+    rng = np.random.default_rng(n := len(X))
     res = bd.WLS(mean + rng.standard_normal(n) / weights**0.5, X, weights).fit()
     regression = res._conjugate().regression
-    checks = {
-        k: f() for k, f in predictive._residual_checks(regression, None, None).items()
-    }
+    makers = predictive._residual_checks(regression, None, None)
+    checks = predictive._attempt(makers, {})
+    assert not Simulation(draws, rng).is_needed(regression)
     approximate, exact = (
         make(regression, list(checks.values()), Simulation(draws, rng, forced))[0]
         for forced in (False, True)
@@ -80,55 +117,98 @@ def conditional_alarms(n, kind, draws):
     return pd.DataFrame({level: (frame <= level).mean() for level in (0.05, 0.01)})
 
 
-def assert_holds(rates):
-    assert rates[0.05].between(0.04, 0.06).all()
-    assert rates[0.01].between(0.006, 0.014).all()
+def assert_holds(rates, count):
+    assert_rates(rates[0.05], 0.04, 0.06, count)
+    assert_rates(rates[0.01], 0.006, 0.014, count)
 
 
 def test_the_reference_holds_just_past_the_switch():
-    assert_holds(conditional_alarms(1001, "weak skewed", 15_000))
+    rates = conditional_alarms(true_model(1001, "weak skewed"), 15_000)
+    assert_holds(rates, 15_000)
+
+
+def test_the_reference_holds_where_pairs_of_rows_decide():
+    rates = conditional_alarms(AWKWARD["pairs"](1001), 15_000)
+    assert {"boxcox", "heteroscedasticity"} <= {*rates.index}
+    assert_holds(rates, 15_000)
+
+
+@pytest.mark.parametrize(
+    "X",
+    [
+        rare_levels(1001, 1, 1)[0],
+        rare_levels(20_000, 1, 5)[0],
+        np.pad([[1.0], [-1.0]], [(0, 2000), (0, 0)]),
+    ],
+    ids=["one lone row", "five lone rows", "a pair at opposite levels"],
+)
+def test_a_statistic_that_the_design_fixes_does_not_apply(X):
+    n, p = X.shape
+    y = X @ np.arange(1, p + 1) + np.random.default_rng(0).standard_normal(n)
+    check = (
+        bd.OLS(y, X).fit().predictive_check(checks=["heteroscedasticity", "kurtosis"])
+    )
+    assert check.not_applicable == {"heteroscedasticity": "The design fixes its value."}
+
+
+def test_a_statistic_that_the_design_all_but_fixes_keeps_its_power():
+    X, mean, _ = rare_levels(3000, 1, 1, effect=1e4, slope=1)
+    noise = np.random.default_rng(0).standard_normal(3000) * np.exp(X[:, -1] / 10)
+    check = bd.OLS(mean + noise, X).fit().predictive_check(checks="heteroscedasticity")
+    assert check.method == "large-sample"
+    assert check.pvalue < 0.001
+
+
+def test_pairs_that_vary_more_at_a_higher_level_are_seen():
+    X, mean, _ = rare_levels(3000, 2, 48)
+    noise = np.random.default_rng(0).standard_normal(3000) * 1.2 ** (mean - 40)
+    check = bd.OLS(mean + noise, X).fit().predictive_check(checks="heteroscedasticity")
+    assert check.method == "large-sample"
+    assert check.pvalue < 0.001
 
 
 @pytest.mark.study
 @pytest.mark.parametrize(
     ("n", "kind"),
-    [
-        *((1001, kind) for kind in KINDS),
-        (3010, "strong skewed"),
-        (5000, "weak groups"),
-        *((20_000, kind) for kind in KINDS[:3]),
-    ],
+    sized(
+        [
+            *((1001, kind) for kind in [*KINDS, *AWKWARD]),
+            (3010, "strong skewed"),
+            *((5000, kind) for kind in ["weak groups", *AWKWARD]),
+            *((20_000, kind) for kind in [*KINDS[:3], *AWKWARD]),
+        ],
+        [(1001, "strong weighted"), (1001, "triples"), (1001, "lone rows")],
+    ),
 )
 def test_the_reference_holds_closely(n, kind):
-    rates = conditional_alarms(n, kind, 30_000)
+    model = AWKWARD[kind](n) if kind in AWKWARD else true_model(n, kind)
+    rates = conditional_alarms(model, draws := sized(30_000, 4000))
     print(f"\n{n} {kind}:", (100 * rates.T).round(1).to_numpy().tolist())
-    assert_holds(rates)
+    assert_holds(rates, draws / 2)  # both sets of draws are noisy
 
 
 @pytest.mark.study
 @pytest.mark.parametrize(("n", "draws"), [(1000, 999), (3010, None)])
 def test_false_alarms_from_end_to_end(n, draws):
-    rates = false_alarms(n, "weak skewed", 4000, draws)
+    rates = false_alarms(n, "weak skewed", count := sized(4000, 20), draws)
     print(f"\n{n} weak skewed, refitted:", (100 * rates.T).round(1).to_numpy().tolist())
     # Among few draws the smallest p-values tie, which makes adjusting cautious.
-    assert_holds(rates.drop("any adjusted") if draws else rates)
+    assert_holds(rates.drop("any adjusted") if draws else rates, count)
 
 
 @pytest.mark.study
 def test_the_exact_serial_pvalue_just_short_of_its_switch():
     X, mean, _ = true_model(3000, "strong skewed")
-    basis, noise = (
-        np.linalg.qr(X)[0],
-        np.random.default_rng(0).standard_normal((30_000, 3000)),
-    )
+    count, basis = sized(30_000, 4000), np.linalg.qr(X)[0]
+    noise = np.random.default_rng(0).standard_normal((count, 3000))
     noise -= noise @ basis @ basis.T
     order = np.argsort(np.vecdot(noise[:, 1:], noise[:, :-1]) / np.vecdot(noise, noise))
     for level in (0.05, 0.01):
-        ends = noise[order[[int(15_000 * level), -int(15_000 * level)]]]
+        ends = noise[order[[int(count / 2 * level), -int(count / 2 * level)]]]
         tests = [bd.OLS(mean + e, X).fit().score_test("ar1") for e in ends]
         print(f"\nserial at {level}:", [round(test.pvalue, 4) for test in tests])
         assert tests[0].method == "exact"
-        assert_allclose([test.pvalue for test in tests], level, 0.2)
+        assert_allclose([test.pvalue for test in tests], level, sized(0.2, 0.6))
 
 
 @pytest.mark.parametrize(
