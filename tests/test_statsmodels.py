@@ -11,9 +11,20 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
-from problems import FORMULAS, E, T, bundled, every_result, four_tables, line, trend
+from problems import (
+    FORMULAS,
+    E,
+    T,
+    bundled,
+    every_result,
+    four_tables,
+    line,
+    random_problem,
+    trend,
+)
 from statsmodels.iolib.summary2 import summary_col
 from statsmodels.regression.linear_model import RegressionResultsWrapper
+from statsmodels.stats.outliers_influence import OLSInfluence
 
 import boxdiag as bd
 
@@ -204,3 +215,116 @@ def test_weights_by_name_and_with_a_subset():
     for weights in ("t", T, T[3:]):
         res = bd.wls("y ~ t", trend(), subset=T > 3, weights=weights).fit()
         np.testing.assert_allclose(res.bse, expected)
+
+
+UNITS, TIMES = np.divmod(np.arange(48), 6)
+COVARIANCES = [
+    ("nonrobust", {}),
+    ("fixed scale", {"scale": 2.0}),
+    *((f"HC{i}", {}) for i in range(4)),
+    ("HAC", {"maxlags": 2, "use_correction": True}),
+    ("cluster", {"groups": UNITS}),
+    ("cluster", {"groups": pd.Series(UNITS).astype(str)}),
+    ("cluster", {"groups": UNITS.tolist()}),
+    ("cluster", {"groups": np.c_[UNITS, TIMES]}),
+    ("cluster", {"groups": (UNITS, TIMES)}),
+    ("hac-panel", {"groups": UNITS, "maxlags": 2}),
+    ("hac-panel", {"time": TIMES, "maxlags": 2}),
+    ("hac-groupsum", {"time": TIMES, "maxlags": 2}),
+]
+
+
+def panel():
+    x, z, e = np.random.default_rng(0).standard_normal((3, 48))
+    return pd.DataFrame({"x": x, "z": z, "y": x + e})
+
+
+@pytest.mark.filterwarnings("ignore:Redundant", "ignore:The design matrix is rank")
+@pytest.mark.parametrize("formula", ["y ~ x + z", "y ~ x + z + I(x - z)"])
+@pytest.mark.parametrize(("cov_type", "options"), COVARIANCES)
+def test_absorbed_effects_and_redundant_columns(formula, cov_type, options):
+    def covariances(api):
+        model = api.wls(formula, panel(), weights=WEIGHTS)
+        model.df_resid -= 7
+        res = model.fit(cov_type=cov_type, cov_kwds=dict(options))
+        return [res.cov_params(), res.get_robustcov_results("HC1").cov_params()]
+
+    np.testing.assert_allclose(covariances(bd), covariances(smf), atol=1e-13)
+
+
+@pytest.mark.parametrize("offset", [0, 1.7e9])
+def test_absorbed_effects_on_stack_loss(offset):
+    data = bd.datasets.load("stackloss")
+    data["acid_conc"] += offset  # statsmodels then miscounts the rank
+    model = bd.ols(FORMULAS["stackloss"], data)
+    model.df_resid -= 7
+    res = model.fit(cov_type="HC1")
+    assert (res.df_model, res.df_resid) == (3, 10)
+    assert res.bse["air_flow"] == pytest.approx(0.2303, abs=5e-5)
+
+
+@pytest.mark.parametrize("incomplete", [0, 2])
+@pytest.mark.parametrize(("cov_type", "options"), COVARIANCES[6:])
+def test_rows_of_no_weight_leave_the_groups_too(cov_type, options, incomplete):
+    weights, used = WEIGHTS.copy(), ~np.isin(np.arange(48), [3, 20])
+    weights[~used] = 0
+    fewer = {
+        name: value if np.isscalar(value) else np.asarray(value).T[..., used].T
+        for name, value in options.items()
+        if not isinstance(value, tuple)
+    } or {"groups": np.c_[UNITS, TIMES][used]}
+    theirs = smf.wls("y ~ x", panel()[used], weights=weights[used]).fit()
+    expected = theirs.get_robustcov_results(cov_type, **fewer).cov_params()
+
+    # As in statsmodels, the groups leave out the rows with a missing value.
+    extra = pd.DataFrame({"x": [np.nan, 1], "y": 1.0}).head(incomplete)
+    data = pd.concat([extra, panel()], ignore_index=True)
+    model = bd.wls("y ~ x", data, weights=np.r_[[0, np.nan][:incomplete], weights])
+    for res in (
+        model.fit(cov_type=cov_type, cov_kwds=options),
+        model.fit().get_robustcov_results(cov_type, **options),
+        model.fit().get_robustcov_results(cov_type, **fewer),
+    ):
+        np.testing.assert_allclose(res.cov_params(), expected)
+
+
+@pytest.mark.filterwarnings(
+    "ignore:The design matrix is rank", "ignore::RuntimeWarning"
+)
+@pytest.mark.parametrize("influence", [lambda res: res.get_influence(), OLSInfluence])
+@pytest.mark.parametrize("term", ["z", "I(2 * x)", "lone"])
+@pytest.mark.parametrize("wild", [0, 1e7])
+def test_influence_is_statsmodels_own(influence, term, wild):
+    data = panel().assign(lone=np.arange(48) == 5)
+    data.loc[9, "y"] += wild
+    with warnings.catch_warnings(action="ignore"):
+        fits = [api.ols(f"y ~ x + {term}", data).fit() for api in (bd, smf)]
+    ours, theirs = map(influence, fits)
+    names = [
+        "params_not_obsi",
+        "sigma2_not_obsi",
+        "dfbetas",
+        "resid_studentized_external",
+    ]
+    for name in names + (["cov_ratio"] if term == "z" else []):
+        # With a dummy of its own, a row's residual is rounding error over zero.
+        rows = ~data["lone"] if name.startswith("resid") else slice(None)
+        np.testing.assert_allclose(
+            getattr(ours, name)[rows], getattr(theirs, name)[rows], 1e-6, 1e-7
+        )
+
+
+def test_influence_with_a_timestamp():
+    expected = smf.ols("y ~ t", trend()).fit().outlier_test()
+    res = line(t=T + 1.7e9)
+    np.testing.assert_allclose(res.outlier_test(), expected, 1e-4)
+    direct = OLSInfluence(res).resid_studentized_external
+    np.testing.assert_allclose(direct, expected["student_resid"], 1e-4)
+
+
+def test_a_large_outlier_test_needs_no_refits(monkeypatch):
+    y, X = random_problem(0, n=20_000)
+    res = bd.OLS(y, X).fit()
+    monkeypatch.setattr(bd.OLS, "fit", None)
+    dummy = sm.OLS(y, np.c_[X, np.arange(len(y)) == 7]).fit()
+    assert res.outlier_test()[7, 0] == pytest.approx(dummy.tvalues[-1])

@@ -1,5 +1,7 @@
 """statsmodels' OLS and WLS, with our solver and our four methods."""
 
+import copy
+import sys
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,9 @@ from statsmodels.regression import linear_model
 from boxdiag.core.validation import one_of, warn
 from boxdiag.models import adapter, formulas, misread
 from boxdiag.models.results import OLSResults, WLSResults, adopt
+
+# Below this condition number, statsmodels' own solver keeps ten digits.
+_WELL_CONDITIONED = 1e6
 
 
 class _Model:
@@ -84,9 +89,15 @@ class _Model:
             `ridge_compatibility` and `robust_posterior`.
         """
         one_of("method", method, ("pinv", "qr"))
+        # statsmodels' helpers refit through a model's class, on columns of their own.
+        # Its diagnostics may do so for every row, and need none of our methods.
+        caller = sys._getframe(1).f_globals.get("__name__", "")
+        is_diagnostic = caller.startswith("statsmodels.stats.")
+        if is_diagnostic and np.linalg.cond(self.wexog) < _WELL_CONDITIONED:
+            return super().fit(method, cov_type, cov_kwds, use_t, **kwargs)  # type: ignore[misc]
         source = adapter.read(self)
         regression = source.regression
-        if regression.redundant.any():
+        if regression.redundant.any() and not caller.startswith("statsmodels."):
             warn(
                 f"{adapter.redundancy(regression.names, regression.redundant)} Of the "
                 "many sets of coefficients that fit equally well, this is the shortest."
@@ -97,8 +108,12 @@ class _Model:
         self.normalized_cov_params = to_params @ to_params.T
         singular = linalg.svdvals(regression.coordinates)
         self.wexog_singular_values = np.pad(singular, (0, len(params) - len(singular)))
-        if self.rank not in (None, regression.rank):
-            self.df_model = self.df_resid = None  # they were counted from a wrong rank
+        if self.rank is not None:
+            # These were counted from statsmodels' rank, and may hold a user's change.
+            self.df_model, self.df_resid = (
+                self.df_model + regression.rank - self.rank,
+                self.df_resid - regression.rank + self.rank,
+            )
         self.rank = regression.rank
         results = self._results_class(
             self,
@@ -215,8 +230,12 @@ class WLS(_Model, linear_model.WLS):
         endog, exog = _readable(endog, exog)
         weights = adapter.valid_weights(formulas.with_numpy_types(weights))
         if not weights.all():
-            if missing != "drop":  # so refuse any NaN of the user's own
-                linear_model.WLS(endog, exog, weights, missing="raise")
+            # Dropping these rows must not hide a NaN of the user's own. The mask is
+            # copied since statsmodels writes to it.
+            own = kwargs | {"missing_idx": copy.copy(kwargs.get("missing_idx"))}
+            policy = "drop" if missing == "drop" else "raise"
+            whole = linear_model.WLS(endog, exog, weights, policy, **own)
+            self._has_weight = whole.weights > 0
             # statsmodels would count these rows in the degrees of freedom.
             weights, missing = np.where(weights == 0, np.nan, weights), "drop"
         super().__init__(endog, exog, weights, missing, hasconst, **kwargs)

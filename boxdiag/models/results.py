@@ -9,6 +9,7 @@ from statsmodels.regression import linear_model
 from boxdiag.core.arrays import Array
 from boxdiag.models import formulas
 from boxdiag.models.adapter import Source
+from boxdiag.models.influence import OLSInfluence
 from boxdiag.models.methods import BoxMethods
 
 
@@ -40,15 +41,32 @@ class _Results(BoxMethods, linear_model.RegressionResults):
         self, cov_type: str = "HC1", use_t: bool | None = None, **kwargs: Any
     ) -> Any:
         """Return the same fit with a robust covariance, as in statsmodels."""
+        for name in ("groups", "time"):
+            if kwargs.get(name) is not None:
+                kwargs[name] = _for_fitted_rows(kwargs[name], self.model)
         results = super().get_robustcov_results(cov_type, use_t, **kwargs)
         if results is not self:
             results._attach(self._source)
         if (to_params := self._to_params) is not None:
-            twin = linear_model.OLS(self.model.wendog, self.model.wexog @ to_params)
-            cov = twin.fit().get_robustcov_results(cov_type, **kwargs).cov_params()
+            rank = to_params.shape[1]
+            twin = self._in_basis(to_params).get_robustcov_results(cov_type, **kwargs)
+            cov = twin.cov_params()[:rank, :rank]
             results._to_params, results._robust_cov = to_params, cov
             results.cov_params_default = to_params @ cov @ to_params.T
         return results
+
+    def _in_basis(self, to_params: Array) -> linear_model.RegressionResults:
+        """The same fit on orthonormal columns, and one of zeros for each redundant one.
+
+        statsmodels' small-sample factors count all the columns, and read `df_resid`.
+        """
+        size, rank = to_params.shape
+        basis = np.pad(self.model.wexog @ to_params, ((0, 0), (0, size - rank)))
+        model = linear_model.OLS(self.model.wendog, basis, hasconst=False)
+        model.df_model, model.df_resid = self.df_model, self.df_resid
+        model.pinv_wexog = np.linalg.pinv(basis)
+        params = model.pinv_wexog @ model.wendog
+        return linear_model.RegressionResults(model, params, np.eye(size))
 
     def predict(
         self, exog: Any = None, transform: bool = True, *args: Any, **kwargs: Any
@@ -78,9 +96,25 @@ class _Results(BoxMethods, linear_model.RegressionResults):
 class OLSResults(_Results, linear_model.OLSResults):
     """statsmodels' OLS results, with boxdiag's four methods."""
 
+    def get_influence(self) -> Any:
+        """Return the influence and outlier measures, as in statsmodels."""
+        if self._source is None or self._to_params is None:
+            return super().get_influence()
+        return OLSInfluence(self, self._source.regression)
+
 
 class WLSResults(_Results):
     """statsmodels' WLS results, with boxdiag's four methods."""
+
+
+def _for_fitted_rows(values: Any, model: Any) -> Array:
+    """Take the rows of no weight out of a covariance's groups or times."""
+    # Two sets of groups come as the columns of a table, or as the items of a list.
+    values = np.asarray(values) if hasattr(values, "shape") else np.squeeze(values).T
+    has_weight = getattr(model, "_has_weight", None)
+    if has_weight is not None and len(values) == len(has_weight):
+        return values[has_weight]
+    return values
 
 
 def adopt(original: linear_model.RegressionResults, source: Source) -> _Results:
