@@ -76,13 +76,15 @@ def random_problem(seed, n=20, p=3):
     return 30 + X @ rng.standard_normal(p) + rng.standard_normal(n), X
 
 
-def random_prior(seed, p=3, sigma_df=5.0):
+def random_prior(seed, p=3, sigma_df=5.0, conjugate=True):
     """A correlated prior for `random_problem`, and the same for the oracles."""
     rng = np.random.default_rng([seed, p])
     mean, root = np.eye(p)[0] * 30 + rng.standard_normal(p), rng.standard_normal((p, p))
     cov = root @ root.T / p + np.eye(p) / 4
     named = pd.Series(mean, ["const", *(f"x{j}" for j in range(1, p))])
-    prior = bd.Prior.from_cov(named, cov, sigma=1.3, sigma_df=sigma_df)
+    prior = bd.Prior.from_cov(
+        named, cov, sigma=1.3, sigma_df=sigma_df, conjugate=conjugate
+    )
     return prior, (mean, cov, 1.3, sigma_df)
 
 
@@ -95,7 +97,7 @@ def batch_mean(y, variance):
 def line_with_prior(slope=2, **columns):
     sigma = 0.4**0.5
     coef = {"Intercept": (10, 2 * sigma), "t": (slope, sigma / 2)}
-    prior = bd.Prior(coef, sigma=sigma, sigma_df=4)
+    prior = bd.Prior(coef, sigma=sigma, sigma_df=4, conjugate=True)
     return bd.bayes_lm("y ~ t", trend(**columns), prior=prior).fit()
 
 

@@ -100,7 +100,9 @@ def test_with_no_prior_the_four_methods_are_those_of_least_squares():
 
 def test_a_partial_prior_is_extra_rows():
     y, X = random_problem(0, p=4)
-    prior = bd.Prior({"x3": (1, 0.1), "x1": (-1, 0.5)}, sigma=2, sigma_df=0)
+    prior = bd.Prior(
+        {"x3": (1, 0.1), "x1": (-1, 0.5)}, sigma=2, sigma_df=0, conjugate=True
+    )
     rows = np.eye(4)[[3, 1]] * [[20], [4]]
     theirs = sm.OLS(np.r_[y, 20, -4], np.vstack([X, rows])).fit()
     assert_allclose(bd.BayesLM(y, X, prior).fit().conf_int(), theirs.conf_int())

@@ -17,7 +17,7 @@ POSTERIORS = {
 
 
 def arm(treatment):
-    return bd.bayes_lm("time ~ 1", POISONS[POISONS["treat"] == treatment]).fit()
+    return bd.bayes_lm("np.log(time) ~ 1", POISONS[POISONS["treat"] == treatment]).fit()
 
 
 def assert_independent(a, b):
@@ -26,9 +26,10 @@ def assert_independent(a, b):
 
 
 def test_one_treatments_chance_of_beating_another():
-    times = (POISONS["time"][POISONS["treat"] == name] for name in "CD")
+    times = (np.log(POISONS["time"][POISONS["treat"] == name]) for name in "CD")
     c, d = (stats.t(len(y) - 1, y.mean(), y.sem()) for y in times)
-    exact = integrate.quad(lambda x: c.pdf(x) * d.sf(x), -2, 3)[0]
+    exact = integrate.quad(lambda x: c.pdf(x) * d.sf(x), -4, 3)[0]
+    assert round(exact, 2) == 0.96
     wins = arm("D").sample(4000)["Intercept"] > arm("C").sample(4000)["Intercept"]
     assert wins.mean() == pytest.approx(exact, abs=0.012)
 

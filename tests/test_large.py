@@ -29,7 +29,9 @@ def spoilt(kind, n=4000):
 @pytest.mark.parametrize("sigma_df", [0, 50, np.inf])
 def test_the_posterior_against_a_grid(arguments, sigma_df):
     y = stats.t.ppf((np.arange(4000) + 0.5) / 4000, 5) + 0.2 * (np.arange(4000) > 3000)
-    prior = bd.Prior({"const": (0.3, 0.05)}, sigma=1.1, sigma_df=sigma_df)
+    prior = bd.Prior(
+        {"const": (0.3, 0.05)}, sigma=1.1, sigma_df=sigma_df, conjugate=True
+    )
     res = bd.BayesLM(y, np.ones(4000), prior).fit()
     post = res.robust_posterior(*arguments)
     alpha, kappa, mu = (

@@ -106,7 +106,9 @@ def test_a_wild_row_beside_others_against_a_grid(sigma_df):
     sigma = np.ones((1, 1)) if sigma_df == np.inf else sigma
     prior, density = None, 1 / sigma[:, 0] ** 30
     if sigma_df:
-        prior = bd.Prior({"const": (1, 0.3)}, sigma=1, sigma_df=sigma_df)
+        prior = bd.Prior(
+            {"const": (1, 0.3)}, sigma=1, sigma_df=sigma_df, conjugate=True
+        )
         density = density * stats.norm.pdf(mu, 1, 0.3 * sigma)[..., 0]
     if sigma_df == 10:
         density *= stats.chi2.pdf(10 / sigma[:, 0] ** 2, 10) / sigma[:, 0] ** 2

@@ -1,26 +1,29 @@
-"""False alarms, power and coverage, on data drawn from a prior.
-
-To see the rates in the long study: pytest -m study -s
-"""
+"""False alarms, power and coverage, on data drawn from a prior."""
 
 import numpy as np
 import pandas as pd
 import pytest
 from problems import random_prior, random_problem
 from scipy import stats
+from studies import assert_rates, sized
 
 import boxdiag as bd
 
 ROWS = ["prior_overall", "prior_coefficients", "prior_variance"]
 
 
-def drawn(count, n, p, sigma_df, shift=0.0, inflation=1.0):
+def drawn(count, n, p, sigma_df, conjugate, shift=0.0, inflation=1.0):
     """Fits to data from the prior, each with its coefficients and one more response."""
     rng, X = np.random.default_rng([n, p]), random_problem(0, n + 1, p)[1]
-    prior, (mean, cov, guess, _) = random_prior(0, p, sigma_df)
+    prior, (mean, cov, guess, _) = random_prior(0, p, sigma_df, conjugate)
     for _ in range(count):
-        ratio = 1 if np.isinf(sigma_df) else np.sqrt(sigma_df / rng.chisquare(sigma_df))
-        beta = rng.multivariate_normal(mean + shift, cov * ratio**2)
+        ratio = 2  # any sigma will do, if the prior has no belief about it
+        if sigma_df:
+            is_known = np.isinf(sigma_df)
+            ratio = 1 if is_known else np.sqrt(sigma_df / rng.chisquare(sigma_df))
+        beta = rng.multivariate_normal(
+            mean + shift, cov * (ratio**2 if conjugate else 1)
+        )
         y = X @ beta + inflation * guess * ratio * rng.standard_normal(n + 1)
         yield bd.BayesLM(y[:n], X[:n], prior).fit(), beta, (X[n], y[n]), rng
 
@@ -33,7 +36,7 @@ def outcomes(fits, checks=ROWS, draws=199):
         row = check.summary_frame()["pvalue"][ROWS].to_dict() | {
             "verdict": check.pvalue
         }
-        if res.df_resid:
+        if res.df_resid and res.prior.sigma_df:
             other = res.predictive_check(
                 checks=ROWS[2], ordering="density", n_resamples=1
             )
@@ -48,24 +51,35 @@ def outcomes(fits, checks=ROWS, draws=199):
     )
 
 
-@pytest.mark.parametrize(("n", "p", "sigma_df"), [(8, 3, 4), (4, 6, np.inf)])
-def test_pvalues_are_uniform_and_intervals_cover(n, p, sigma_df):
-    pvalues, misses = outcomes(drawn(150, n, p, sigma_df))
+@pytest.mark.parametrize(
+    "design", [(8, 3, 4, True), (4, 6, np.inf, True), (6, 3, 3, False)]
+)
+def test_pvalues_are_uniform_and_intervals_cover(design):
+    pvalues, misses = outcomes(drawn(150, *design))
     assert stats.kstest(pvalues, "uniform").pvalue.min() > 0.002
     assert misses.mean().between(0.01, 0.1).all()
 
 
 @pytest.mark.study
 @pytest.mark.parametrize(
-    ("n", "p", "sigma_df"), [(10, 3, 4), (50, 3, np.inf), (10, 20, 6)]
+    "design",
+    sized(
+        [
+            *[(10, 3, 4, True), (50, 3, np.inf, True), (10, 20, 6, True)],
+            *[(10, 3, 4, False), (10, 20, 6, False), (25, 3, 0, False)],
+        ],
+        [(25, 3, 0, False)],
+    ),
 )
-def test_false_alarms_and_coverage_closely(n, p, sigma_df):
-    pvalues, misses = outcomes(drawn(10_000, n, p, sigma_df), checks=None, draws=999)
+def test_false_alarms_and_coverage_closely(design):
+    count = sized(10_000, 150)
+    pvalues, misses = outcomes(drawn(count, *design), checks=None, draws=999)
     rates = pd.concat([(pvalues <= 0.05).mean(), misses.mean()])
-    print(f"\n{n} x {p}, sigma_df {sigma_df}:", (100 * rates).round(2).to_dict())
-    assert rates.between(0.04, 0.06).all()
+    print(f"\nn, p, sigma_df, conjugate {design}:", (100 * rates).round(2).to_dict())
+    assert_rates(rates, 0.04, 0.06, count)
 
 
+@pytest.mark.parametrize("conjugate", [True, False])
 @pytest.mark.parametrize(
     ("fault", "rows"),
     [
@@ -74,8 +88,8 @@ def test_false_alarms_and_coverage_closely(n, p, sigma_df):
         ({"inflation": 0.4}, ["prior_variance", "by density"]),
     ],
 )
-def test_power(fault, rows):
-    pvalues, _ = outcomes(drawn(20, 20, 3, 30, **fault), checks=None)
+def test_power(fault, rows, conjugate):
+    pvalues, _ = outcomes(drawn(12, 20, 3, 30, conjugate, **fault), checks=None)
     assert (pvalues[[*rows, "verdict"]] <= 0.05).mean().min() >= 0.75
 
 
@@ -104,9 +118,10 @@ def test_likelihood_ratio_level_and_power():
 @pytest.mark.study
 @pytest.mark.parametrize("sigma_df", [0, 5])
 def test_likelihood_ratio_level_closely(sigma_df):
-    rate = np.mean(likelihood_ratio_pvalues(10_000, 0, sigma_df) <= 0.05)
+    count = sized(10_000, 300)
+    rate = np.mean(likelihood_ratio_pvalues(count, 0, sigma_df) <= 0.05)
     print(f"\nType II likelihood ratio, sigma_df {sigma_df}: {100 * rate:.2f}")
-    assert 0.04 <= rate <= 0.06
+    assert_rates(rate, 0.04, 0.06, count)
 
 
 def harmonic_alarms(count, correlation, signal=0):
@@ -131,6 +146,7 @@ def test_harmonic_mean_level_and_power():
 @pytest.mark.study
 @pytest.mark.parametrize("correlation", [0, 0.3, 0.6, 0.9])
 def test_harmonic_mean_level_closely(correlation):
-    rate = harmonic_alarms(10_000, correlation)
+    count = sized(10_000, 300)
+    rate = harmonic_alarms(count, correlation)
     print(f"\nharmonic mean, correlation {correlation}: {100 * rate:.2f}")
-    assert 0.035 <= rate <= 0.06
+    assert_rates(rate, 0.035, 0.06, count)

@@ -79,11 +79,11 @@ def test_theils_textiles():
     assert 2 * prior_rows(res)["statistic"].iloc[1] == pytest.approx(0.8603, abs=5e-5)
 
 
-def test_without_sigma_it_is_theils_mixed_estimate():
+def test_a_conjugate_prior_without_sigma_is_theils_mixed_estimate():
     y, X = random_problem(0)
     mean, cov = np.array([0.5, -1]), np.array([[0.2, -0.05], [-0.05, 0.1]])
     theil = TheilGLS(y, X, r_matrix=np.eye(3)[1:], q_matrix=mean, sigma_prior=cov).fit()
-    prior = bd.Prior.from_cov({"x1": 0.5, "x2": -1}, cov)
+    prior = bd.Prior.from_cov({"x1": 0.5, "x2": -1}, cov, conjugate=True)
     res = bd.BayesLM(y, X, prior).fit()
     check = res.predictive_check()
     assert_allclose(res.params, theil.params)
@@ -251,6 +251,7 @@ PAIR = {"a": 0, "b": 0}
         (lambda: bd.Prior({"t": (np.nan, 1)}), "mean of 't'"),
         (lambda: bd.Prior({"t": 2}), "pairs"),
         (lambda: bd.Prior(sigma=1), "together"),
+        (lambda: bd.Prior(conjugate="no"), "conjugate cannot"),
         (lambda: bd.Prior(sigma_df=1), "together"),
         (lambda: bd.Prior(sigma=0, sigma_df=1), "sigma cannot"),
         (lambda: bd.Prior(sigma=1, sigma_df=-1), "sigma_df cannot"),

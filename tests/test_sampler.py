@@ -177,7 +177,7 @@ def test_the_same_call_gives_the_same_table():
 @pytest.mark.parametrize("sigma_df", [20, np.inf])
 def test_a_prior_that_sides_with_the_minority_of_rows(sigma_df):
     y = np.random.default_rng(0).standard_normal(40) + 6 * (np.arange(40) > 13)
-    prior = bd.Prior({"const": (0, 0.57)}, sigma=1, sigma_df=sigma_df)
+    prior = bd.Prior({"const": (0, 0.57)}, sigma=1, sigma_df=sigma_df, conjugate=True)
     post = bd.BayesLM(y, np.ones(40), prior).fit().robust_posterior(contamination=0.3)
 
     mu = np.linspace(-3, 9, 600)[:, None]

@@ -5,7 +5,7 @@ The data enter through their QR, so the work does not grow with the number of ro
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,7 @@ from scipy import linalg
 from boxdiag.core.arrays import Array, norms
 from boxdiag.core.prior import PriorRows
 from boxdiag.core.regression import Regression
+from boxdiag.core.scale_mixture import ScaleMixture
 from boxdiag.core.sigma import Sigma
 from boxdiag.core.solve import Coefficients, redundant_columns
 from boxdiag.core.spectrum import Spectrum
@@ -24,11 +25,13 @@ class _Checked(NamedTuple):
     """The QR of the data's part of the contrasts, with Q in two blocks.
 
     They span the regression's coordinates that have a proper prior, and the rest.
+    Pivoting puts the vaguest priors last, where they cost the others no digits.
     """
 
     proper: Array
     flat: Array
     triangle: Array
+    pivots: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +65,7 @@ class Conjugate(Coefficients):
     data_ssr: float
 
     @classmethod
-    def of(cls, regression: Regression, prior: PriorRows | None = None) -> "Conjugate":
+    def of(cls, regression: Regression, prior: PriorRows | None = None) -> Self:
         prior = prior or PriorRows.flat(len(regression.names))
         combined, rotation, gaps, origin = _combine(regression, prior)
         own = 0.0 if regression.is_exact else regression.radius
@@ -92,7 +95,7 @@ class Conjugate(Coefficients):
         """For a table that depends on the coefficients' prior."""
         note = (
             "The data's own s stood in for sigma in reading the prior's SDs, which is "
-            "approximate. State sigma to make it exact."
+            "approximate. State sigma, or leave out conjugate=True, to make it exact."
         )
         return self.regression.about.noting(*[note] * self.prior.is_approximate)
 
@@ -163,9 +166,24 @@ class Conjugate(Coefficients):
         return to_params / norms(to_params)[:, None]
 
     @cached_property
-    def param_units(self) -> Array:
-        """Each coefficient's posterior SD, were sigma equal to `radius`."""
-        return self.radius * norms(self.to_params)
+    def mixture(self) -> ScaleMixture:
+        """The coefficients' posterior."""
+        return ScaleMixture(
+            origin=self.params,
+            axes=self.radius * self.to_params,
+            weights=np.ones(1),
+            shifts=np.zeros((1, self.rank)),
+            scales=np.full((1, self.rank), self.error_sd / self.radius),
+            df=self.sigma.df,
+            sigmas=np.array([self.error_sd]),
+            unbounded=np.full(len(self.params), self.sigma.df <= 2),
+        )
+
+    def draw(self, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Draws of the coefficients and of sigma, in the data's units."""
+        sigmas = np.sqrt(self.sigma.draw(np.full(size, self.ssr), rng))
+        shifts = rng.standard_normal((size, self.rank)) * sigmas[:, None]
+        return self.params + shifts @ self.mixture.axes.T, self.radius * sigmas
 
     @property
     def error_sd(self) -> float:
@@ -173,15 +191,18 @@ class Conjugate(Coefficients):
         return float(self.radius * np.sqrt(self.sigma.estimate(self.ssr)))
 
     @property
-    def bse(self) -> pd.Series:
-        """The posterior SDs."""
-        sigma = np.sqrt(self.sigma.mean(self.ssr))
-        return self.by_name(self.param_units) * sigma
+    def error_df(self) -> float:
+        """The degrees of freedom of that estimate."""
+        return self.sigma.df
+
+    def error_quantile(self, chance: float) -> float:
+        """A posterior quantile of sigma."""
+        return float(self.radius * np.sqrt(self.sigma.quantile(self.ssr, chance)))
 
     @property
     def prior_sd(self) -> Array:
         """At the stated sigma or else at s; infinite where the prior is flat."""
-        unit, fit = self.prior.sigma, self.regression
+        unit, fit = self.prior.matched_at or self.prior.sigma, self.regression
         if not unit and len(self.prior.root):
             unit = self.error_sd if fit.defect else fit.radius / np.sqrt(fit.df_resid)
         return self.prior.spread * (unit or 1)
@@ -209,8 +230,8 @@ class Conjugate(Coefficients):
     @cached_property
     def _checked(self) -> _Checked:
         k = len(self.gaps)
-        square, triangle = linalg.qr(self._of_data)
-        return _Checked(square[:, :k], square[:, k:], triangle[:k])
+        square, triangle, pivots = linalg.qr(self._of_data, pivoting=True)
+        return _Checked(square[:, :k], square[:, k:], triangle[:k], pivots)
 
     @property
     def flat_basis(self) -> Array:
@@ -235,11 +256,16 @@ class Conjugate(Coefficients):
 
     def spectrum(self) -> Spectrum:
         """The contrasts, made independent at every scale of the prior."""
-        stacked = np.column_stack([self.gaps, self._of_prior.T])
+        stacked = np.column_stack([self.gaps, self._of_prior.T])[self._checked.pivots]
         solved = linalg.solve_triangular(self._checked.triangle, stacked, trans="T")
+        solved = solved[::-1]  # an SVD keeps small values best if large ones lead
         left, singular, _ = linalg.svd(solved[:, 1:], full_matrices=False)
         sigma = self.sigma.with_more(-len(self.gaps))
         return Spectrum(singular, left.T @ solved[:, 0], self.data_ssr, sigma)
+
+    def check_gaps(self) -> tuple[float, float]:
+        """Box's F for the estimates against their priors, and its p-value."""
+        return self.spectrum().check(1.0)
 
     def as_prior(self) -> PriorRows:
         """The posterior, as the prior for more data."""

@@ -1,9 +1,10 @@
-"""A mixture of t distributions with common degrees of freedom."""
+"""Mixtures of t distributions with common degrees of freedom."""
 
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import optimize, special
+from scipy.optimize import elementwise
 
 from boxdiag.core.arrays import Array
 
@@ -44,3 +45,27 @@ class TMixture:
         return optimize.brentq(
             excess, own.min() - margin, own.max() + margin, xtol=1e-9 * margin
         )
+
+
+def quantiles(
+    weights: Array, means: Array, scales: Array, df: float, chance: float
+) -> Array:
+    """One for each row of `means` and `scales`, which have a column a component."""
+    own = means + scales * special.stdtrit(df, chance)
+    if len(weights) == 1:
+        return own[:, 0]
+    scales = np.maximum(scales, 1e-150)  # a mean can be known, as at the origin
+    unit = scales.min(axis=1)
+
+    def excess(u: Array, row: Array) -> Array:
+        z = ((unit[row] * np.sinh(u))[:, None] - means[row]) / scales[row]
+        below = special.ndtr(z) if np.isinf(df) else special.stdtr(df, z)
+        return below @ weights - chance
+
+    # On this scale a very wide component costs the search few steps.
+    low, high = np.arcsinh([own.min(axis=1) / unit - 1, own.max(axis=1) / unit + 1])
+    rows, tolerances = np.arange(len(unit)), {"xatol": 1e-7}
+    found = elementwise.find_root(
+        excess, (low, high), args=(rows,), tolerances=tolerances
+    )
+    return unit * np.sinh(found.x)

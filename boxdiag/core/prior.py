@@ -1,4 +1,4 @@
-"""A conjugate prior as extra rows of a regression."""
+"""A normal prior as extra rows of a regression."""
 
 from dataclasses import dataclass, replace
 
@@ -23,7 +23,10 @@ class PriorRows:
     sigma, sigma_df : float
         The guess at sigma and its degrees of freedom; zero if unstated.
     is_approximate : bool
-        Whether the data's own s stood in for sigma in reading the stated SDs.
+        Whether the data's own s stood in for sigma in reading a conjugate prior's SDs.
+    matched_at : float
+        If the SDs do not grow with sigma, the one sigma at which `root` and `spread`
+        hold. Zero for a conjugate prior.
     """
 
     mean: Array
@@ -32,6 +35,7 @@ class PriorRows:
     sigma: float = 0.0
     sigma_df: float = 0
     is_approximate: bool = False
+    matched_at: float = 0.0
 
     @classmethod
     def flat(cls, p: int) -> "PriorRows":
@@ -44,6 +48,10 @@ class PriorRows:
     def scaled(self, scale: float) -> "PriorRows":
         """The same prior with the coefficients' SDs multiplied by `scale`."""
         return replace(self, root=self.root / scale, spread=self.spread * scale)
+
+    def matched(self, sigma: float) -> "PriorRows":
+        """The same SDs in the data's units, as rows that hold at another sigma."""
+        return replace(self.scaled(self.matched_at / sigma), matched_at=sigma)
 
     def placed(self, columns: Array, p: int) -> "PriorRows":
         """The same prior on these of `p` columns, and flat on the others."""

@@ -4,13 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import integrate, interpolate, optimize
+from scipy import integrate, interpolate, optimize, special
 
-from boxdiag.core.arrays import Array
+from boxdiag.core.arrays import Array, batches
 from boxdiag.core.validation import interval_tails
 from boxdiag.plots.canvas import ALERT, Canvas
 
 _NEGLIGIBLE = 30  # fall in the log density at which a tail is cut off
+_FINE, _COARSE = 2001, 200  # points for interpolating, and for finding the mass
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +34,13 @@ class Parameter:
     masses: Array
     peak: float
 
+    @classmethod
+    def through(cls, nodes: Array, logs: Array) -> "Parameter":
+        """From the log density at evenly spaced nodes."""
+        grid, logs = np.linspace(nodes[0], nodes[-1], _FINE), logs - logs.max()
+        masses = special.softmax(interpolate.CubicSpline(nodes, logs)(grid))
+        return cls(nodes, special.softmax(logs), grid, masses, grid[masses.argmax()])
+
     @property
     def mean(self) -> float:
         return float(self.masses @ self.grid)
@@ -42,8 +50,11 @@ class Parameter:
         return float(np.sqrt(self.masses @ (self.grid - self.mean) ** 2))
 
     def quantile(self, chance: float) -> float:
+        return float(self.quantiles(np.array(chance)))
+
+    def quantiles(self, chances: Array) -> Array:
         cdf = integrate.cumulative_trapezoid(self.masses, initial=0)
-        return float(np.interp(chance, cdf / cdf[-1], self.grid))
+        return np.interp(chances, cdf / cdf[-1], self.grid)
 
     def conf_int(self, alpha: float = 0.05) -> tuple[float, float]:
         """The equal-tailed 1 - `alpha` interval."""
@@ -124,8 +135,30 @@ def posterior_of(
                 break
             heights[x] = log_density(value) - peak
     knots, logs = np.transpose(sorted(heights.items()))
-    fine = np.linspace(knots[0], knots[-1], 2001)
-    masses = np.exp(interpolate.CubicSpline(knots, logs)(fine)) * np.cosh(fine)
-    weights = np.exp(logs) * np.cosh(knots)
-    nodes, grid = (mode + width * np.sinh(x) for x in (knots, fine))
-    return Parameter(nodes, weights / weights.sum(), grid, masses / masses.sum(), mode)
+    stretched = Parameter.through(knots, logs + np.log(np.cosh(knots)))
+    return replace(stretched.mapped(lambda x: mode + width * np.sinh(x)), peak=mode)
+
+
+def even_rule(
+    log_density: Callable[[Array], Array], low: float, high: float, step: float
+) -> tuple[Array, Array]:
+    """Nodes at most `step` apart, wherever there is mass, and the log density there.
+
+    No peak may have an SD below `step`. Unlike `posterior_of`, this resolves a second
+    mode as finely as the first.
+    """
+    while True:
+        nodes, spacing = np.linspace(low, high, _COARSE, retstep=True)
+        logs = log_density(nodes)
+        # A peak between two nodes can be this much higher than they are.
+        counts = logs >= logs.max() - _NEGLIGIBLE - (spacing / step) ** 2
+        first, last = nodes[counts][[0, -1]]
+        has_shrunk = last - first < (high - low) / 2
+        low, high = max(first - spacing, low), min(last + spacing, high)
+        if not has_shrunk:
+            break
+    nodes = np.linspace(low, high, 3 + int((high - low) / step))
+    logs = np.concatenate([log_density(nodes[x]) for x in batches(len(nodes), _FINE)])
+    first, last = np.flatnonzero(logs >= logs.max() - _NEGLIGIBLE)[[0, -1]]
+    kept = slice(max(first - 1, 0), last + 2)
+    return nodes[kept], logs[kept]

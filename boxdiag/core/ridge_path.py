@@ -1,11 +1,17 @@
 """The ridge prior's posterior at every gamma, from one SVD."""
 
+import math
+
 import numpy as np
-from scipy import linalg, stats
+from scipy import linalg, special
 
 from boxdiag.core.arrays import Array, norms
 from boxdiag.core.conjugate import Conjugate
+from boxdiag.core.quadrature import Parameter, even_rule
+from boxdiag.core.scale_mixture import ScaleMixture
 from boxdiag.core.spectrum import Spectrum
+
+_LOG_REACH = 150  # of gamma, either way
 
 
 class RidgePath:
@@ -22,11 +28,16 @@ class RidgePath:
                 "The model is a mean alone, so ridge has no slope to shrink. "
                 "Add regressors."
             )
-        fit.require_df(3, "The ridge posterior's SD")
+        # With no residuals, the slopes themselves can still speak for sigma.
+        spread = float(norms(regression.centred[:, -1]))
+        is_wide = not regression.df_resid and not regression.misread and spread > 0
+        if not (is_wide or fit.ssr) or fit.sigma.df + k < 3:
+            fit.require_df(3, "The ridge posterior's SD")
         self.has_constant = regression.has_constant
         self.total_weight = float(np.sum(regression.root_weights**2))
-        self._radius = fit.radius
-        self._least_squares = fit.by_name(fit.params).to_numpy(), fit.bse.to_numpy()
+        self.is_weighted = bool(np.any(regression.root_weights != 1))
+        self.nobs = regression.nobs
+        self._radius = fit.radius if fit.can_judge_gaps else spread
 
         varies, ones = regression.varies, regression.ones
         columns = regression.centred[:, :-1][:, varies]
@@ -34,34 +45,65 @@ class RidgePath:
         self.spreads = np.zeros(len(varies))  # the regressors' SDs
         self.spreads[varies] = lengths / np.sqrt(self.total_weight)
         left, singular, right = linalg.svd(columns / lengths)
-        effects = left[:, :k].T @ regression.centred[:, -1] / fit.radius
+        effects = left[:, :k].T @ regression.centred[:, -1] / self._radius
         self.spectrum = Spectrum(singular[:k], effects, fit.ssr, fit.sigma)
 
         # A unit step along each singular vector, as a change in the coefficients.
         steps = np.zeros((len(varies), len(lengths)))
         steps[varies] = right.T / lengths[:, None]
-        self._steps = steps - np.outer(ones, regression.means[:-1] @ steps)
-        self._centre = ones * regression.means[-1]
-        self._centre_unit = ones / np.sqrt(self.total_weight)
-        self._undefined = regression.redundant & ~varies
+        steps -= np.outer(ones, regression.means[:-1] @ steps)
+        mean_step = ones / np.sqrt(self.total_weight)
+        self._axes = self._radius * np.column_stack([steps, mean_step])
+        self._origin = ones * regression.means[-1]
+        self._origin[regression.redundant & ~varies] = np.nan
+        self.has_dummies_for_constant = bool(ones[varies].any())
 
-    def posterior(self, gamma: float) -> tuple[Array, Array]:
-        """The coefficients' posterior means and SDs."""
-        if gamma == 0:
-            return self._least_squares
+    def at(self, gamma: float) -> ScaleMixture:
+        """The posterior at one positive gamma."""
+        return self._mixture(np.array([gamma]), np.ones(1))
+
+    def means(self, gammas: Array) -> Array:
+        """The posterior means, one gamma a row."""
+        k = len(self.spectrum.effects)
+        return self._origin + self._slopes(gammas) @ self._axes[:, :k].T
+
+    def averaged(self) -> tuple[ScaleMixture, float]:
+        """The posterior averaged over gamma, and gamma's median.
+
+        The prior is worth n gamma rows. Its share of that and one more row,
+        ``n gamma / (1 + n gamma)``, is uniform.
+        """
+
+        def log_density(log_gamma: Array) -> Array:
+            log_rows = log_gamma + np.log(self.nobs)
+            prior = special.log_expit(log_rows) + special.log_expit(-log_rows)
+            return prior + self.spectrum.log_ratio(np.exp(log_gamma))
+
+        step = 1 / np.sqrt(len(self.spectrum.effects) + 8)  # under an SD of log gamma
+        nodes, logs = even_rule(log_density, -_LOG_REACH, _LOG_REACH, step)
+        own = Parameter.through(nodes, logs)
+        return self._mixture(np.exp(nodes), own.weights), math.exp(own.quantile(0.5))
+
+    def _slopes(self, gammas: Array) -> Array:
+        singular = self.spectrum.singular
+        return self.spectrum.effects * singular / (singular**2 + gammas[:, None])
+
+    def _mixture(self, gammas: Array, weights: Array) -> ScaleMixture:
         spectrum, k = self.spectrum, len(self.spectrum.effects)
-        precision = np.full(self._steps.shape[1], gamma)
-        precision[:k] += spectrum.singular**2
-        slopes = self._radius * spectrum.effects * spectrum.singular / precision[:k]
-        variance = spectrum.pooled.mean(spectrum.ssr + spectrum.penalty(gamma))
-        spread = np.column_stack([self._steps / np.sqrt(precision), self._centre_unit])
-        mean = self._centre + self._steps[:, :k] @ slopes
-        sd = self._radius * np.sqrt(variance) * norms(spread)
-        mean[self._undefined] = sd[self._undefined] = np.nan
-        return mean, sd
-
-    def quantile(self, gamma: float, chance: float) -> float:
-        """A posterior quantile, in SDs from the mean."""
-        # A flat prior says nothing of sigma; any proper one on k slopes adds k.
-        df = (self.spectrum.pooled if gamma else self.spectrum.sigma).df
-        return stats.t.ppf(chance, df) * np.sqrt(1 - 2 / df)
+        shifts, precision = np.zeros((2, len(gammas), self._axes.shape[1]))
+        shifts[:, :k] = self._slopes(gammas)
+        precision[:, :k] = spectrum.singular**2
+        precision[:, :-1] += gammas[:, None]
+        precision[:, -1] = 1
+        ssr = spectrum.ssr + spectrum.penalty(gammas)
+        sigmas = np.sqrt(spectrum.pooled.estimate(ssr))
+        return ScaleMixture(
+            origin=self._origin,
+            axes=self._axes,
+            weights=weights,
+            shifts=shifts,
+            scales=sigmas[:, None] / np.sqrt(precision),
+            df=spectrum.pooled.df,
+            sigmas=self._radius * sigmas,
+            unbounded=np.zeros(len(self._origin), dtype=bool),
+        )

@@ -62,6 +62,12 @@ class Sigma:
         ratio = 1 if self.is_known else rng.chisquare(self.df, ssr.shape) / self.df
         return self.estimate(ssr) / np.maximum(ratio, 1e-200)  # a tiny df underflows
 
+    def log_posterior(self, ssr: float, log_variance: Array) -> Array:
+        """The posterior density of the variance's logarithm, when it is not known."""
+        half, x = self.df / 2, log_variance - np.log(self.estimate(ssr))
+        peak = half * (np.log(half) - 1) - special.gammaln(half)
+        return peak - half * (x + np.expm1(-x))
+
     def predict(self, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
         """Variances drawn from the prior, and a sum of squares for each.
 

@@ -35,20 +35,36 @@ class Spectrum:
         """For use with `ssr` plus the `penalty`."""
         return self.sigma.with_more(len(self.effects))
 
+    @property
+    def can_judge(self) -> bool:
+        """Whether there is an estimate of sigma that the effects do not set."""
+        return bool(self.ssr or self.sigma.prior_df)
+
     def _ratios(self, gamma: float | Array) -> Array:
         """Each effect's prior variance over its sampling variance."""
         with np.errstate(divide="ignore", over="ignore"):
             return self.singular**2 / np.asarray(gamma)[..., None]
 
+    def shares(self, gamma: float | Array) -> Array:
+        """The part of each effect's variance that is sampling error."""
+        return 1 / (1 + self._ratios(gamma))
+
     def penalty(self, gamma: float | Array) -> Array:
         """Box's T: the rise in the penalised sum of squares above `ssr`."""
-        return (1 / (1 + self._ratios(gamma))) @ self.effects**2
+        return self.shares(gamma) @ self.effects**2
 
     def check(self, gamma: float) -> tuple[float, float]:
         """The F statistic and its p-value."""
+        f, pvalue = self.checks(np.array([gamma]))
+        return f.item(), pvalue.item()
+
+    def checks(self, gammas: Array) -> tuple[Array, Array]:
+        """The same at each gamma; NaN if there is no estimate of sigma."""
+        if not self.can_judge:
+            return np.full(len(gammas), np.nan), np.full(len(gammas), np.nan)
         k = len(self.effects)
-        f = float(self.penalty(gamma) / k / self.sigma.estimate(self.ssr))
-        return f, float(f_distribution(k, self.sigma.df).sf(f))
+        f = self.penalty(gammas) / k / self.sigma.estimate(self.ssr)
+        return f, f_distribution(k, self.sigma.df).sf(f)
 
     def log_ratio(self, gamma: float | Array) -> Array:
         """The log likelihood of gamma, against an infinite one."""
@@ -63,7 +79,7 @@ class Spectrum:
         gain = kernel(ssrs) - kernel(ssr + squares.sum(axis=-1))
         return gain.T - np.log1p(ratios).sum(axis=-1) / 2
 
-    def _log_gammas(self) -> Array:
+    def log_gammas(self) -> Array:
         """A grid that runs from no shrinkage to complete shrinkage."""
         logs = 2 * np.log(self.singular[self.singular > 0])
         variance = self.sigma.estimate(self.ssr) if self.sigma.df else 0
@@ -72,10 +88,12 @@ class Spectrum:
 
     def largest_compatible(self, level: float) -> float:
         """The gamma at which the p-value falls to `level`; F rises with gamma."""
+        if not self.can_judge:
+            return np.nan
         k = len(self.effects)
         critical = f_distribution(k, self.sigma.df).isf(level) * k
         critical *= self.sigma.estimate(self.ssr)
-        low, high = self._log_gammas()[[0, -1]]
+        low, high = self.log_gammas()[[0, -1]]
         if self.penalty(np.exp(high)) <= critical:
             return np.inf
         root = optimize.brentq(lambda x: self.penalty(np.exp(x)) - critical, low, high)
@@ -92,7 +110,7 @@ class Spectrum:
             variance = self.pooled.estimate(self.ssr + self.penalty(gamma))
             return kept.sum(axis=-1) - rise / variance
 
-        grid = self._log_gammas()
+        grid = self.log_gammas()
         if np.ptp(self.log_ratio(np.exp(grid))) < 1e-9:
             return np.nan
         rising = slope(grid) > 0

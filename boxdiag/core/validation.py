@@ -4,6 +4,7 @@ import math
 import sys
 import warnings
 from collections.abc import Callable, Collection, Iterable
+from itertools import islice
 from numbers import Integral, Real
 
 import numpy as np
@@ -16,6 +17,7 @@ Seed = int | np.random.Generator | None
 _DEFAULT_SEED = 143_4_383_430
 DEFAULT_KAPPA = 5.0
 MAX_KAPPA = 1e6
+MAX_GRID = 1000  # values, each of which needs a fit of its own
 SMALLEST, LARGEST = 1e-300, sys.float_info.max
 
 
@@ -63,9 +65,19 @@ def numbers(name: str, values: object, low: float, high: float, remedy: str) -> 
     return array
 
 
+def several(name: str, values: object, most: int) -> list[object]:
+    """Return one or more `values` as a list, without reading far past `most`."""
+    if not isinstance(values, Iterable):
+        return [values]
+    listed = list(islice(values, most + 1))
+    if len(listed) > most:
+        raise ValueError(f"{name} has too many values. Give {most:,} or fewer.")
+    return listed
+
+
 def grid_of(name: str, values: object, valid: Callable[[object], float]) -> list[float]:
     """Return one or more `values`, each of them `valid`, in order."""
-    grid = sorted(set(map(valid, values if isinstance(values, Iterable) else [values])))
+    grid = sorted(set(map(valid, several(name, values, MAX_GRID))))
     if not grid:
         raise ValueError(f"{name} is empty. Give some values, or leave it out.")
     return grid

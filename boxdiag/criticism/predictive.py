@@ -15,7 +15,7 @@ from boxdiag.core.sphere import Simulation
 from boxdiag.core.validation import NotApplicable, one_of
 from boxdiag.criticism import anscombe, boxcox, outlier, serial
 from boxdiag.criticism.check import Row, make
-from boxdiag.criticism.prior import ORDERINGS, PriorChecks
+from boxdiag.criticism.prior import ORDERINGS, PriorChecks, prior_checks
 from boxdiag.criticism.selection import Makers, Selection, select
 from boxdiag.plots.canvas import Canvas
 from boxdiag.plots.figure import Panel
@@ -162,7 +162,7 @@ def predictive_check(
 ) -> PredictiveCheck:
     """Make the selected checks, and calibrate them together."""
     regression = fit.regression
-    prior = PriorChecks(fit, simulation, one_of("ordering", ordering, ORDERINGS))
+    prior = prior_checks(fit, simulation, one_of("ordering", ordering, ORDERINGS))
     of_prior = {} if fit.prior.is_flat else _prior_checks(prior)
     standard = _residual_checks(regression, order_by, groups) | of_prior
     makers = select(selection, standard, regression)

@@ -1,4 +1,4 @@
-"""Whether the data call a conjugate prior into question (Box's 2.3, 3.7 and 3.9)."""
+"""Whether the data call a prior into question (Box's 2.3, 3.7 and 3.9)."""
 
 from functools import cached_property
 
@@ -6,11 +6,13 @@ import numpy as np
 import pandas as pd
 from scipy import optimize, stats
 
-from boxdiag.core.arrays import Array, norms
+from boxdiag.core.arrays import Array, batches, norms
 from boxdiag.core.conjugate import Conjugate
+from boxdiag.core.semiconjugate import SemiConjugate
 from boxdiag.core.sigma import Sigma, f_distribution
 from boxdiag.core.sphere import Reference, Simulation, tail
 from boxdiag.core.validation import NotApplicable
+from boxdiag.core.weighted_squares import chance_above
 from boxdiag.criticism.check import Row
 from boxdiag.tables.cells import figure, listing
 from boxdiag.tables.verdict import LEVEL
@@ -19,7 +21,7 @@ ORDERINGS = ("tails", "density")
 
 
 class PriorChecks:
-    """Three exact F checks, from two sums of squares.
+    """Three exact F checks of a conjugate prior, from two sums of squares.
 
     S is of the residuals, and T of the gaps between the estimates and their priors.
     Neither changes with the residuals' direction, so they are simulated apart.
@@ -31,13 +33,35 @@ class PriorChecks:
         self._sigma = fit.sigma.with_more(-self._k)
 
     @cached_property
-    def _sums(self) -> tuple[Array, Array]:
-        """S and T: the data's first, and then draws from the prior predictive."""
+    def _variances(self) -> tuple[Array, Array]:
+        """Draws of sigma^2 from its prior; and S, for the data and then each draw."""
         self._simulation.require_feasible(2)
-        fit, rng = self._fit, self._simulation.rng
-        variance, s = self._sigma.predict(self._simulation.draws, rng)
-        t = variance * rng.gamma(self._k / 2, 2, len(s))
-        return np.r_[fit.data_ssr, s], np.r_[fit.gaps @ fit.gaps, t]
+        variance, s = self._sigma.predict(self._simulation.draws, self._simulation.rng)
+        return variance, np.r_[self._fit.data_ssr, s]
+
+    @cached_property
+    def _gaps(self) -> Array:
+        """T, for the data and then each draw."""
+        gaps, variance = self._fit.gaps, self._variances[0]
+        drawn = self._simulation.rng.gamma(self._k / 2, 2, len(variance))
+        return np.r_[gaps @ gaps, variance * drawn]
+
+    def _squares_at(self, variances: Array) -> Array:
+        """The sum of the gaps' squared z's, were these the values of sigma^2."""
+        return self._gaps / variances
+
+    def _overall_tail(self, f: Array, df: int) -> tuple[Array, str]:
+        """The p-value of each F, and the name of its reference."""
+        degrees = df, self._sigma.prior_df
+        return f_distribution(*degrees).sf(f) * self._beyond, _name(*degrees)
+
+    def _coefficients_tail(self, f: Array) -> tuple[Array, str]:
+        degrees = self._k, self._sigma.df
+        return f_distribution(*degrees).sf(f), _name(*degrees)
+
+    def _two_sided(self, t: Array, shares: Array) -> Array:
+        """For single gaps, with these shares of their variances from the data."""
+        return 2 * stats.t.sf(np.abs(t), self._sigma.df)
 
     @cached_property
     def _beyond(self) -> Array:
@@ -45,24 +69,22 @@ class PriorChecks:
 
         On a tiny sigma_df many draws of sigma are too large for a float.
         """
-        s, t = self._sums
-        is_capped = s + t > 1e190 * self._sigma.guess
-        is_capped[0] = False
-        return np.where(is_capped, self._simulation.rng.random(len(s)), 1)
+        is_capped = np.r_[False, self._variances[0] > 1e190 * self._sigma.guess]
+        return np.where(is_capped, self._simulation.rng.random(len(is_capped)), 1)
 
     def overall(self) -> Row:
         self._require_sigma_prior()
         if not (df := self._k + self._nu):
             raise NotApplicable("Coefficients with no prior fit every row exactly.")
-        s, t = (sums / self._sigma.guess for sums in self._sums)
+        s = self._variances[1] / self._sigma.guess
+        t = self._squares_at(np.full(len(s), self._sigma.guess))
         note = (
             f"Box's g is {figure(t[0] + s[0])}: {figure(t[0])} from the coefficients "
             f"and {figure(s[0])} from the residuals."
         )
         finding = "The data are further from the prior's prediction than it allows."
-        f, prior_df = (s + t) / df, self._sigma.prior_df
-        pvalues = f_distribution(df, prior_df).sf(f) * self._beyond
-        return Row(f, pvalues[0], False, _name(df, prior_df), pvalues, finding, [note])
+        pvalues, reference = self._overall_tail(f := (s + t) / df, df)
+        return Row(f, pvalues[0], False, reference, pvalues, finding, [note])
 
     def coefficients(self) -> Row:
         if not self._k:
@@ -74,20 +96,19 @@ class PriorChecks:
                 "Neither the residuals nor the prior give an estimate of sigma to "
                 "judge by. Give the prior sigma and sigma_df."
             )
-        s, t = self._sums
-        f, df = t / self._k / self._sigma.estimate(s), (self._k, self._sigma.df)
-        pvalues = f_distribution(*df).sf(f)
+        f = self._squares_at(self._sigma.estimate(self._variances[1])) / self._k
+        pvalues, reference = self._coefficients_tail(f)
         finding = (
-            f"{self._culprits()} Revise the prior, or look for what has changed; the "
-            "fit's sensitivity() shows how much it matters."
+            f"{self._culprits()} Revise the prior, or look for what has changed; a "
+            "bayes_lm fit's sensitivity() shows how much it matters."
         )
-        return Row(f, pvalues[0], False, _name(*df), pvalues, finding, [])
+        return Row(f, pvalues[0], False, reference, pvalues, finding, [])
 
     def variance(self) -> Row:
         self._require_sigma_prior()
         if not (nu := self._nu):
             raise NotApplicable("There are no residuals with which to estimate sigma.")
-        f, prior_df = self._sums[0] / nu / self._sigma.guess, self._sigma.prior_df
+        f, prior_df = self._variances[1] / nu / self._sigma.guess, self._sigma.prior_df
         reference, sigma = f_distribution(nu, prior_df), self._fit.prior.sigma
         above = reference.sf(f) * self._beyond
         below = np.where(above < 0.99, 1 - above, reference.cdf(f))
@@ -112,14 +133,15 @@ class PriorChecks:
         estimable = regression.determines(np.eye(len(prior.mean)))
         estimate = np.where(estimable, regression.params, np.nan)
         spread = np.where(estimable, norms(regression.to_params), np.nan)
-        t = (estimate - prior.mean) / sigma / np.hypot(spread, prior.spread)
+        both = np.hypot(spread, prior.spread)
+        t = (estimate - prior.mean) / sigma / both
         columns = {
             "prior_mean": prior.mean,
             "prior_sd": fit.prior_sd,
             "estimate": estimate,
             "se": spread * sigma,
             "statistic": t,
-            "pvalue": 2 * stats.t.sf(np.abs(t), self._sigma.df),
+            "pvalue": self._two_sided(t, (spread / both) ** 2),
         }
         return pd.DataFrame(columns, regression.names.copy())[np.isfinite(prior.spread)]
 
@@ -132,6 +154,62 @@ class PriorChecks:
         if not len(names := pvalues.index[pvalues * len(pvalues) <= LEVEL]):
             return "The estimates conflict with the prior together, not one by one."
         return f"The estimate conflicts with the prior for {listing(names)}."
+
+
+class _SemiConjugateChecks(PriorChecks):
+    """The same for a prior in the data's units, where the references are not F.
+
+    Effect i has variance sigma^2 + tau[i]^2, and each p-value averages over sigma.
+    """
+
+    @cached_property
+    def _effects(self) -> tuple[Array, Array]:
+        """Their squares, and each one's tau^2."""
+        spectrum = self._fit.spectrum()
+        matched = (self._fit.prior.matched_at / self._fit.radius) ** 2
+        return spectrum.effects**2, matched * spectrum.singular**2
+
+    @cached_property
+    def _seed(self) -> int:
+        return int(self._simulation.rng.integers(2**63))
+
+    def _squares_at(self, variances: Array) -> Array:
+        self._simulation.require_feasible(max(self._k, 1))
+        (squares, priors), true = self._effects, self._variances[0][:, None]
+        sums = [[np.sum(squares / (variances[0] + priors))]]
+        rng = np.random.default_rng(self._seed)  # both rows see the same draws
+        for batch in batches(len(true), self._k):
+            ratios = (true[batch] + priors) / (variances[1:][batch, None] + priors)
+            sums.append(np.vecdot(ratios, rng.standard_normal(ratios.shape) ** 2))
+        return np.concatenate(sums)
+
+    def _overall_tail(self, f: Array, df: int) -> tuple[Array, str]:
+        guess = self._sigma.guess
+        shares = np.r_[guess / (guess + self._effects[1]), 1]
+        counts = np.r_[np.ones(self._k), self._nu]
+        pvalue = chance_above(df * f[0], shares, self._sigma.prior_df, counts)
+        return self._with_ranks(float(pvalue), f)
+
+    def _coefficients_tail(self, f: Array) -> tuple[Array, str]:
+        return self._with_ranks(self._fit.check_gaps()[1], f)
+
+    def _with_ranks(self, pvalue: float, f: Array) -> tuple[Array, str]:
+        """The draws serve only to calibrate the verdict, so their ranks will do."""
+        ranks = stats.rankdata(-f[1:], "ordinal")
+        return np.r_[pvalue, ranks / len(f)], "quadrature"
+
+    def _two_sided(self, t: Array, shares: Array) -> Array:
+        pvalues, tested = np.full(len(t), np.nan), np.isfinite(t) & (shares > 0)
+        if tested.any():
+            df = self._sigma.df
+            pvalues[tested] = chance_above(t[tested] ** 2, shares[tested, None], df)
+        return pvalues
+
+
+def prior_checks(fit: Conjugate, simulation: Simulation, ordering: str) -> PriorChecks:
+    """The checks that suit this fit's kind of prior."""
+    kind = _SemiConjugateChecks if isinstance(fit, SemiConjugate) else PriorChecks
+    return kind(fit, simulation, ordering)
 
 
 def _name(df_num: int, df_denom: float) -> str:

@@ -1,21 +1,31 @@
 """Whether the data are compatible with a ridge prior (Box's 3.10)."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from boxdiag.core.conjugate import Conjugate
 from boxdiag.core.ridge_path import RidgePath
+from boxdiag.core.scale_mixture import Marginals
 from boxdiag.core.sphere import Simulation
-from boxdiag.core.validation import interval_tails, number
+from boxdiag.core.validation import interval_tails, number, several
 from boxdiag.plots.canvas import QUIET, Canvas
 from boxdiag.plots.figure import Panel
-from boxdiag.tables.cells import chance, estimate_rows, estimates, figure, p_equals
+from boxdiag.tables.cells import (
+    MISSING,
+    chance,
+    estimate_rows,
+    estimates,
+    figure,
+    p_equals,
+)
 from boxdiag.tables.result import Result
 from boxdiag.tables.summary import Summary
 from boxdiag.tables.verdict import LEVEL, verdict
+
+_MOST_TRACED = 10**7  # numbers
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -25,11 +35,13 @@ class RidgeCompatibility(Result):
     Attributes
     ----------
     gamma : float
-        What is added to the diagonal of the regressors' correlation matrix.
+        What is added to the diagonal of the regressors' correlation matrix. If none
+        was stated, its posterior median.
     statistic, df_num, df_denom, pvalue
-        The F check of that gamma.
+        The F check of that gamma; NaN if the fit leaves no residuals to judge by.
     params, bse : pandas.Series
-        Posterior means and SDs, in the data's units.
+        Posterior means and SDs, in the data's units. If no gamma was stated, they are
+        averaged over it.
     gamma_ml : float
         Good's Type II maximum likelihood estimate of gamma.
     gamma_max : float
@@ -40,7 +52,8 @@ class RidgeCompatibility(Result):
     sklearn_alpha, mass_lambda : float
         The same penalty for scikit-learn's ``Ridge`` on standardised columns and
         for ``lm.ridge`` in R's MASS: gamma times the number of rows. In a weighted
-        fit it is gamma times the total weight, and MASS has no counterpart.
+        fit it is gamma times the total weight. MASS has no counterpart then, or when
+        a factor's dummies stand in for the intercept.
     """
 
     gamma: float
@@ -58,14 +71,13 @@ class RidgeCompatibility(Result):
     mass_lambda: float
     _is_estimated: bool
     _path: RidgePath
+    _marginals: Marginals
     _llr_note: str
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Equal-tailed 1 - `alpha` posterior intervals, in columns 0 and 1."""
-        ends = (self._path.quantile(self.gamma, q) for q in interval_tails(alpha))
-        return pd.DataFrame(
-            {i: self.params + end * self.bse for i, end in enumerate(ends)}
-        )
+        ends = map(self._marginals.quantile, interval_tails(alpha))
+        return pd.DataFrame(dict(enumerate(ends)), self.params.index)
 
     def trace(self, gammas: Iterable[float] | None = None) -> pd.DataFrame:
         """The estimates and the check at each of several gammas.
@@ -73,7 +85,8 @@ class RidgeCompatibility(Result):
         Parameters
         ----------
         gammas : iterable of float, optional
-            By default zero, and 25 values from 0.0001 to 100.
+            By default zero, and 25 values from 0.0001 to 100. The table may hold up to
+            ten million numbers.
 
         Returns
         -------
@@ -82,51 +95,69 @@ class RidgeCompatibility(Result):
         """
         if gammas is None:
             gammas = [0.0, *np.logspace(-4, 2, 25)]
-        values = gammas if isinstance(gammas, Iterable) else [gammas]
-        index = pd.Index([_valid_gamma(gamma) for gamma in values], name="gamma")
-        path = self._path
-        rows = [[*path.posterior(g)[0], *path.spectrum.check(g)] for g in index]
-        return pd.DataFrame(rows, index, [*self.params.index, "statistic", "pvalue"])
+        names = [*self.params.index, "statistic", "pvalue"]
+        listed = several("gammas", gammas, _MOST_TRACED // len(names))
+        values = np.array([_valid_gamma(gamma) for gamma in listed])
+        columns = self._path.means(values), *self._path.spectrum.checks(values)
+        index = pd.Index(values, name="gamma")
+        return pd.DataFrame(np.column_stack(columns), index, names)
 
     def summary_frame(self) -> pd.DataFrame:
         return estimates(self.params, self.bse, self.conf_int())
 
     def summary(self) -> Summary:
-        largest = {"Largest compatible gamma": f"{self.gamma_max:.4g}"}
-        likeliest = {"Most likely gamma": f"{self.gamma_ml:.4g}"}
-        limit = (
-            f"Any gamma up to {self.gamma_max:.4g} is compatible with the data at the "
-            "5% level."
-            if np.isfinite(self.gamma_max)
-            else "Every gamma is compatible with the data at the 5% level, since they "
-            "do not show that any slope differs from zero."
-        )
         if self._is_estimated:
-            headline = largest | likeliest
-            finding = (
-                f"{limit} The estimates use the most likely gamma. To check a value "
-                "chosen beforehand, call ridge_compatibility(gamma)."
-            )
+            headline = {"Median gamma": f"{self.gamma:.4g}"}
+            notes = [
+                "The estimates are averaged over gamma, under a uniform prior on "
+                f"n gamma / (1 + n gamma). {self._limit()}"
+            ]
+            if self._path.spectrum.can_judge:
+                notes[0] += (
+                    " To check a value chosen beforehand, call "
+                    "ridge_compatibility(gamma)."
+                )
         else:
             headline = {
                 "Gamma": f"{self.gamma:.4g}",
                 f"F({self.df_num}, {self.df_denom:.10g})": figure(self.statistic),
                 "P-value": chance(self.pvalue),
             }
-            headline |= largest | likeliest
-            advice = (
-                "This one shrinks too hard: ridge_compatibility() estimates gamma."
-                if self.pvalue <= LEVEL
-                else ".trace() shows how the estimates move with gamma."
-            )
-            subject = f"gamma = {self.gamma:.4g}"
-            finding = f"{verdict(subject, self.pvalue)} {limit} {advice}"
-        headline["Type II LR statistic"] = figure(self.llr)
-        notes = [finding, self._llr_note, self._equivalents()]
+            notes = [self._finding()]
+        headline |= {
+            "Largest compatible gamma": _gamma(self.gamma_max),
+            "Most likely gamma": _gamma(self.gamma_ml),
+            "Type II LR statistic": figure(self.llr),
+        }
+        notes += [self._llr_note, self._equivalents()]
         if self._path.spectrum.sigma.prior_df:
             notes.append("Of the fit's prior, only the part on sigma is kept.")
         body = estimate_rows(self.summary_frame())
         return self._summary("Ridge Compatibility", headline, [body], notes)
+
+    def _finding(self) -> str:
+        if np.isnan(self.pvalue):
+            return f"{self._limit()} ridge_compatibility() averages over gamma."
+        advice = (
+            "This one shrinks too hard: ridge_compatibility() averages over gamma."
+            if self.pvalue <= LEVEL
+            else ".trace() shows how the estimates move with gamma."
+        )
+        subject = f"gamma = {self.gamma:.4g}"
+        return f"{verdict(subject, self.pvalue)} {self._limit()} {advice}"
+
+    def _limit(self) -> str:
+        if np.isnan(self.gamma_max):
+            return "The fit leaves no residuals, so no gamma can be checked."
+        if np.isinf(self.gamma_max):
+            return (
+                "Every gamma is compatible with the data at the 5% level, since they "
+                "do not show that any slope differs from zero."
+            )
+        return (
+            f"Any gamma up to {self.gamma_max:.4g} is compatible with the data at the "
+            "5% level."
+        )
 
     def _panels(self) -> dict[str, Panel]:
         return {"trace": self._trace}
@@ -141,7 +172,8 @@ class RidgeCompatibility(Result):
         if self.gamma_max < np.inf:
             canvas.shade(self.gamma_max, gammas[-1], "called into question")
         if 0 < self.gamma < np.inf:
-            canvas.rule(self.gamma, f"gamma = {self.gamma:.3g}", QUIET)
+            name = "median gamma" if self._is_estimated else "gamma"
+            canvas.rule(self.gamma, f"{name} = {self.gamma:.3g}", QUIET)
         canvas.finish(
             "How much shrinkage do the data allow?",
             "gamma",
@@ -150,20 +182,25 @@ class RidgeCompatibility(Result):
         )
 
     def _equivalents(self) -> str:
-        columns = (
-            "standardised columns"
-            if self._path.has_constant
-            else "columns scaled to a mean square of 1, with no intercept"
-        )
-        mass = (
-            ", with the weights used for the scaling too"
-            if np.isnan(self.mass_lambda)
-            else f", and lambda={self.mass_lambda:.6g} in MASS::lm.ridge"
-        )
+        path = self._path
+        subject = "The median gamma" if self._is_estimated else "The same penalty"
+        columns = "standardised columns"
+        if not path.has_constant:
+            columns = "columns scaled to a mean square of 1, with no intercept"
+        elif path.has_dummies_for_constant:
+            columns += ", with an intercept added"
+        if path.is_weighted:
+            columns += ", with the weights used for the scaling too"
+        if not np.isnan(self.mass_lambda):
+            columns += f", and lambda={self.mass_lambda:.6g} in MASS::lm.ridge"
         return (
-            f"The same penalty is alpha={self.sklearn_alpha:.6g} in scikit-learn's "
-            f"Ridge on {columns}{mass}."
+            f"{subject} is alpha={self.sklearn_alpha:.6g} in scikit-learn's Ridge on "
+            f"{columns}."
         )
+
+
+def _gamma(value: float) -> str:
+    return MISSING if np.isnan(value) else f"{value:.4g}"
 
 
 def _valid_gamma(gamma: object) -> float:
@@ -174,16 +211,24 @@ def _valid_gamma(gamma: object) -> float:
 def ridge_compatibility(
     fit: Conjugate, gamma: float | None, simulation: Simulation
 ) -> RidgeCompatibility:
-    """Check `gamma` and estimate with it; with None, use the most likely one."""
+    """Check `gamma` and estimate with it; with None, average over it."""
     stated = None if gamma is None else _valid_gamma(gamma)
     regression = fit.regression
-    path = RidgePath(Conjugate.of(regression, fit.prior.on_sigma_alone()))
-    spectrum = path.spectrum
-    gamma_ml = spectrum.most_likely()
-    gamma = gamma_ml if stated is None else stated
+    plain = Conjugate.of(regression, fit.prior.on_sigma_alone())
+    path = RidgePath(plain)
+    if stated is None:
+        mixture, gamma = path.averaged()
+    elif stated:
+        mixture, gamma = path.at(stated), stated
+    else:  # a flat prior says nothing of sigma, where any proper one adds k df
+        plain.require_df(3, "With no shrinkage, the posterior's SD")
+        origin = plain.by_name(plain.params).to_numpy()
+        mixture, gamma = replace(plain.mixture, origin=origin), stated
+    marginals, spectrum = mixture.marginals, path.spectrum
     statistic, pvalue = spectrum.check(gamma)
-    params, bse = path.posterior(gamma)
-    penalty = gamma * path.total_weight
+    gamma_ml, penalty = spectrum.most_likely(), gamma * path.total_weight
+    # MASS takes no weights, and centres only for an intercept.
+    suits_mass = not (path.is_weighted or path.has_dummies_for_constant)
     # The null lies on the boundary, so chi-square would not do.
     llr_pvalue, is_bound = spectrum.null_ratios(simulation).pvalue("greater")
     llr_note = (
@@ -192,21 +237,22 @@ def ridge_compatibility(
     )
     return RidgeCompatibility(
         _about=regression.about,
-        method="exact",
+        method="quadrature" if stated is None else "exact",
         gamma=gamma,
         statistic=statistic,
         df_num=len(spectrum.effects),
         df_denom=spectrum.sigma.df,
         pvalue=pvalue,
-        params=pd.Series(params, regression.names.copy()),
-        bse=pd.Series(bse, regression.names.copy()),
+        params=pd.Series(marginals.mean, regression.names.copy()),
+        bse=pd.Series(marginals.sd, regression.names.copy()),
         gamma_ml=gamma_ml,
         gamma_max=spectrum.largest_compatible(LEVEL),
-        llr=2 * float(spectrum.log_ratio(max(gamma_ml, 1e-100))),
+        llr=2 * float(spectrum.log_ratio(np.fmax(gamma_ml, 1e-100))),
         llr_pvalue=llr_pvalue,
         sklearn_alpha=penalty,
-        mass_lambda=penalty if np.all(regression.root_weights == 1) else np.nan,
+        mass_lambda=penalty if suits_mass else np.nan,
         _is_estimated=stated is None,
         _path=path,
+        _marginals=marginals,
         _llr_note=llr_note,
     )

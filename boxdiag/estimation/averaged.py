@@ -161,7 +161,7 @@ class AveragedPosterior(MixtureResult):
         return self._summary("Robust Posterior", headline, bodies, notes)
 
     def _panels(self) -> dict[str, Panel]:
-        family, before = self._family, self._base.params
+        family, before = self._family, self._base.mixture.mean
         moves = ((self.params - before) / self.bse).abs().reset_index(drop=True)
         panels: dict[str, Panel] = {
             family.name: partial(self.discrepancy.draw, family.name, family.null)

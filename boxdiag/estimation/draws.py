@@ -19,7 +19,7 @@ Sampler = Callable[[int, np.random.Generator], tuple[Array, Array]]
 def draws_frame(
     sampler: Sampler, regression: Regression, moments: Array, size: int, rng: Seed
 ) -> pd.DataFrame:
-    """Draw from a posterior, whose `moments` tell it from others on these data."""
+    """Draw from a posterior, whose `moments` are its means and then its SDs."""
     names, size = regression.names, whole_number("size", size, 1)
     if size > (most := MAX_NUMBERS // (len(names) + 1)):
         raise ValueError(
@@ -28,6 +28,7 @@ def draws_frame(
         )
     seed = [int(generator(rng).integers(2**63)), _fingerprint(regression, moments)]
     coefficients, sigmas = sampler(size, np.random.default_rng(seed))
+    coefficients[:, np.isnan(moments[: len(names)])] = np.nan  # redundant columns
     frame = pd.DataFrame(coefficients, columns=names.copy(), copy=False)
     frame["sigma_" if "sigma" in names else "sigma"] = sigmas
     return frame

@@ -4,11 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy import special
-from scipy.optimize import elementwise
 
 from boxdiag.core.arrays import Array, batches, norms
 from boxdiag.core.conjugate import Conjugate
+from boxdiag.core.mixture import quantiles
 from boxdiag.estimation.estimates import Estimates
 from boxdiag.estimation.prediction import Prediction
 
@@ -117,23 +116,5 @@ class _MixturePrediction(Prediction):
                 means = (means[..., None] + sigmas * offsets).reshape(len(x), -1)
                 sds = np.hypot(sds[..., None], sigmas * spreads).reshape(len(x), -1)
                 weights = (weights[:, None] * shares).ravel()
-            ends[batch] = _quantiles(weights, means, sds, chance)
+            ends[batch] = quantiles(weights, means, sds, np.inf, chance)
         return self.predicted_mean + members.estimates.scale.unit * ends
-
-
-def _quantiles(weights: Array, means: Array, sds: Array, chance: float) -> Array:
-    """One for each row's mixture of normals."""
-    sds = np.maximum(sds, 1e-150)  # a mean can be known, as at zero with no intercept
-    unit, own = sds.min(axis=1), means + sds * special.ndtri(chance)
-
-    def excess(u: Array, row: Array) -> Array:
-        z = ((unit[row] * np.sinh(u))[:, None] - means[row]) / sds[row]
-        return special.ndtr(z) @ weights - chance
-
-    # On this scale a very wide component costs the search few steps.
-    low, high = np.arcsinh([own.min(axis=1) / unit - 1, own.max(axis=1) / unit + 1])
-    rows, tolerances = np.arange(len(unit)), {"xatol": 1e-5}
-    found = elementwise.find_root(
-        excess, (low, high), args=(rows,), tolerances=tolerances
-    )
-    return unit * np.sinh(found.x)

@@ -104,7 +104,7 @@ class MixtureResult(Result):
     def summary_frame(self) -> pd.DataFrame:
         """The estimates, those before, and how far each ``moved``, in its SDs."""
         frame = estimates(self.params, self.bse, self.conf_int())
-        before = self._base.by_name(self._base.params)
+        before = self._base.by_name(self._base.mixture.mean)
         frame["least_squares" if self._base.prior.is_flat else "normal"] = before
         frame["moved"] = ((self.params - before) / self.bse).where(self.bse < np.inf)
         return frame

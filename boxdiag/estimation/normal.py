@@ -1,5 +1,6 @@
-"""The posterior under normal errors and a conjugate prior, with its table."""
+"""The posterior under normal errors and a normal prior, with its table."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -26,7 +27,7 @@ _STYLES = {
 
 @dataclass(frozen=True, eq=False, repr=False)
 class NormalPosterior(Result):
-    """A multivariate t for the coefficients, and an inverse chi-square for sigma."""
+    """The coefficients and sigma, when no row is bad."""
 
     _fit: Conjugate
     _notes: tuple[str, ...]
@@ -34,12 +35,12 @@ class NormalPosterior(Result):
     @property
     def params(self) -> pd.Series:
         """The posterior means; NaN for a redundant column that has no prior."""
-        return self._fit.by_name(self._fit.params)
+        return self._fit.by_name(self._fit.mixture.mean)
 
     @property
     def bse(self) -> pd.Series:
-        """The posterior SDs, which are infinite on 2 degrees of freedom or fewer."""
-        return self._fit.bse
+        """The posterior SDs, which can be infinite on 2 degrees of freedom or fewer."""
+        return self._fit.by_name(self._fit.mixture.marginals.sd)
 
     @property
     def sigma(self) -> float:
@@ -48,8 +49,8 @@ class NormalPosterior(Result):
 
     @property
     def df_posterior(self) -> float:
-        """The degrees of freedom of `sigma`, and of the coefficients' t."""
-        return self._fit.sigma.df
+        """The degrees of freedom of `sigma`; effective ones, unless it is conjugate."""
+        return self._fit.error_df
 
     @property
     def log_marginal_likelihood(self) -> float:
@@ -61,18 +62,15 @@ class NormalPosterior(Result):
 
     def cov_params(self) -> pd.DataFrame:
         """The posterior covariance of the coefficients."""
-        fit, bse = self._fit, self.bse
-        lengths = fit.by_name(fit.param_units).to_numpy() / fit.radius
-        unit = fit.to_params / lengths[:, None]
+        bse = self.bse
         with np.errstate(invalid="ignore"):  # with infinite SDs it is undefined
-            cov = unit @ unit.T * np.outer(bse, bse)
+            cov = self._fit.mixture.correlation() * np.outer(bse, bse)
         return pd.DataFrame(cov, bse.index, bse.index)
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Equal-tailed 1 - `alpha` posterior intervals, in columns 0 and 1."""
-        scales = self._fit.param_units * (self.sigma / self._fit.radius)
-        ends = stats.t.ppf(interval_tails(alpha), self.df_posterior)
-        return pd.DataFrame({i: self.params + t * scales for i, t in enumerate(ends)})
+        ends = map(self._fit.mixture.marginals.quantile, interval_tails(alpha))
+        return pd.DataFrame(dict(enumerate(map(self._fit.by_name, ends))))
 
     def sample(self, size: int = 1000, *, rng: Seed = None) -> pd.DataFrame:
         """Independent draws from the posterior.
@@ -81,7 +79,8 @@ class NormalPosterior(Result):
         ----------
         size : int
         rng : int or numpy.random.Generator, optional
-            By default the same call gives the same draws.
+            The same call gives the same draws. Those of another posterior are
+            independent of them, whatever the seeds.
 
         Returns
         -------
@@ -89,14 +88,7 @@ class NormalPosterior(Result):
             A row for each draw, with the coefficients and then ``sigma``.
         """
         moments = np.r_[self.params, self.bse]
-        return draws_frame(self._draw, self._fit.regression, moments, size, rng)
-
-    def _draw(self, size: int, random: np.random.Generator) -> tuple[Array, Array]:
-        fit = self._fit
-        sigmas = np.sqrt(fit.sigma.draw(np.full(size, fit.ssr), random))
-        shifts = random.standard_normal((size, fit.rank)) * sigmas[:, None]
-        draws = self.params.to_numpy() + shifts @ (fit.radius * fit.to_params.T)
-        return draws, fit.radius * sigmas
+        return draws_frame(self._fit.draw, self._fit.regression, moments, size, rng)
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """The prior and the posterior of each coefficient; NaN for a flat prior."""
@@ -109,12 +101,12 @@ class NormalPosterior(Result):
 
     def summary(self, alpha: float = 0.05) -> Summary:
         fit, frame = self._fit, self.summary_frame(alpha)
-        ends = (fit.sigma.quantile(fit.ssr, q) for q in interval_tails(alpha))
-        interval = " to ".join(f"{fit.radius * x**0.5:.4g}" for x in ends)
+        ends = map(fit.error_quantile, interval_tails(alpha))
+        interval = " to ".join(f"{x:.4g}" for x in ends)
         headline = {
             "Sigma": figure(self.sigma),
             f"Sigma's {100 * (1 - alpha):g}% interval": interval,
-            "Df Posterior": f"{self.df_posterior:.10g}",
+            "Df Posterior": f"{round(self.df_posterior, 2):.10g}",
             "Log marginal lik.": figure(self.log_marginal_likelihood),
         }
         priors = [["prior mean", "prior sd"]] + [
@@ -145,26 +137,26 @@ class NormalPosterior(Result):
 
 
 def _densities(fit: Conjugate, j: int, canvas: Canvas) -> None:
-    """Plot the jth coefficient's posterior, likelihood and prior, each a t."""
-
-    def marginal(given: Conjugate) -> stats.rv_continuous:
-        scale = given.param_units[j] * (given.error_sd / given.radius)
-        return stats.t(given.sigma.df, given.params[j], scale)
-
-    data, curves = Conjugate.of(fit.regression), {"posterior": marginal(fit)}
+    """Plot the jth coefficient's posterior, likelihood and prior."""
+    data, marginals = Conjugate.of(fit.regression), {"posterior": fit.mixture.marginals}
     if data.ssr and data.determines(np.eye(len(fit.params))[[j]]):
-        curves["likelihood"] = marginal(data)
-    ends = [curve.ppf([0.003, 0.997]) for curve in curves.values()]
+        marginals["likelihood"] = data.mixture.marginals
+    ends = [[x.quantile(q)[j] for q in (0.003, 0.997)] for x in marginals.values()]
+    curves: dict[str, Callable[[Array], Array]] = {
+        name: partial(x.density, j) for name, x in marginals.items()
+    }
+    centres = [x.mean[j] for x in marginals.values()]
     if np.isfinite(sd := fit.prior_sd[j]):
         mean = fit.prior.mean[j]
-        curves["prior"] = stats.t(fit.prior.sigma_df or np.inf, mean, sd)
+        df = np.inf if fit.prior.matched_at else fit.prior.sigma_df or np.inf
+        curves["prior"] = stats.t(df, mean, sd).pdf
         # A vague prior that agrees with the data runs off the edges.
-        if sd < np.ptp(ends) or abs(mean - fit.params[j]) > 2 * sd:
+        if sd < np.ptp(ends) or abs(mean - centres[0]) > 2 * sd:
             ends.append([mean - 3 * sd, mean + 3 * sd])
+        centres.append(mean)
     ends.append([np.min(ends), np.max(ends)])
     x = np.unique([np.linspace(low, high, 200) for low, high in ends])
     for name, curve in curves.items():
-        canvas.density(
-            x, curve.pdf(x) / curve.pdf(curve.median()), name, **_STYLES[name]
-        )
+        peak = curve(np.r_[x, centres]).max()
+        canvas.density(x, curve(x) / peak, name, **_STYLES[name])
     canvas.finish(str(fit.regression.names[j]), "coefficient", "density, over its peak")

@@ -6,10 +6,9 @@ from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
-from boxdiag.core.arrays import Array, norms
-from boxdiag.core.conjugate import Conjugate
+from boxdiag.core.arrays import Array
+from boxdiag.core.scale_mixture import Marginals, ScaleMixture
 from boxdiag.core.validation import interval_tails
 
 
@@ -58,26 +57,18 @@ class Prediction(ABC):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class _TPrediction(Prediction):
-    _scales: tuple[Array, Array]  # of the mean, and of a response
-    _df: float
+class _NormalPrediction(Prediction):
+    _marginals: tuple[Marginals, Marginals]  # of the mean, and of a response
 
     def _quantiles(self, chance: float, obs: bool) -> Array:
-        return self.predicted_mean + self._scales[obs] * stats.t.ppf(chance, self._df)
+        return self._marginals[obs].quantile(chance)
 
 
-def conjugate_prediction(
-    fit: Conjugate, rows: pd.DataFrame, weights: Array
+def normal_prediction(
+    mixture: ScaleMixture, rows: pd.DataFrame, weights: Array
 ) -> Prediction:
-    """Predict at these rows of the design; each is a t distribution."""
-    of_mean = fit.radius * norms(rows.to_numpy() @ fit.to_params)
-    of_obs = np.hypot(of_mean, fit.radius / np.sqrt(weights))
-    scale, sd = np.sqrt([fit.sigma.estimate(fit.ssr), fit.sigma.mean(fit.ssr)])
-    return _TPrediction(
-        predicted_mean=rows.to_numpy() @ fit.params,
-        se_mean=np.multiply(of_mean, sd, out=of_mean.copy(), where=of_mean > 0),
-        se_obs=of_obs * sd,
-        row_labels=rows.index,
-        _scales=(of_mean * scale, of_obs * scale),
-        _df=fit.sigma.df,
+    """Predict at these rows of the design, for normal errors."""
+    mean, response = mixture.at(rows.to_numpy()), mixture.at(rows.to_numpy(), weights)
+    return _NormalPrediction(
+        mean.mean, mean.sd, response.sd, rows.index, (mean, response)
     )

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from scipy import optimize
 
 from boxdiag.core.conjugate import Conjugate
+from boxdiag.core.semiconjugate import SemiConjugate, combine
 from boxdiag.core.validation import grid_of, valid_scale
 from boxdiag.tables.cells import chance, figure
 from boxdiag.tables.summary import Summary
@@ -15,6 +17,7 @@ from boxdiag.tables.sweep import Sweep
 from boxdiag.tables.verdict import LEVEL
 
 _SCALES = (0.1, 0.3, 1, 3, 10)
+_NO_GAIN = 1e-6  # in the log likelihood, as the quadrature cannot tell it from zero
 _CHECK, _FACTOR = "prior check p", "log Bayes factor"
 
 
@@ -103,21 +106,22 @@ def sensitivity(fit: Conjugate, scales: Iterable[float] | None) -> PriorSensitiv
             "The prior is flat on every coefficient that the data determine, so it "
             "has no scale to vary. Give bayes_lm a prior on some coefficients."
         )
-    spectrum = fit.spectrum()
-    gamma = spectrum.most_likely()
-    scale_ml = gamma**-0.5 if gamma else math.inf
+    scale_ml = _most_likely(fit)
+    held = Conjugate.of(fit.regression, fit.prior)  # at a scale of 0 both kinds agree
+    log_null = held.log_evidence - float(held.spectrum().log_ratio(1.0))
 
     # An extreme may lie between the scales that are shown.
     steps = 1 + min(round(20 * np.log10(grid[-1] / grid[0])), 100)
     between = np.geomspace(grid[0], grid[-1], steps)
     means, sds, checks, logs = {}, {}, {}, {}
     for scale in {*grid, *between, *[scale_ml] * (grid[0] < scale_ml < grid[-1])}:
-        refit = Conjugate.of(fit.regression, fit.prior.scaled(scale))
-        means[scale], sds[scale] = refit.by_name(refit.params), refit.bse
+        refit = _scaled(fit, scale)
+        own = refit.mixture.marginals
+        means[scale], sds[scale] = refit.by_name(own.mean), refit.by_name(own.sd)
         logs[scale] = refit.log_marginal_likelihood
         checks[scale] = {
-            _CHECK: spectrum.check(scale**-2)[1] if fit.can_judge_gaps else np.nan,
-            _FACTOR: float(spectrum.log_ratio(scale**-2)),
+            _CHECK: refit.check_gaps()[1] if scale in grid else np.nan,  # it only rises
+            _FACTOR: refit.log_evidence - log_null,
         }
     params, bse, rest = map(pd.DataFrame, (means, sds, checks))
     every, shown = pd.concat([params, rest]), pd.Index(grid, name="scale")
@@ -135,3 +139,26 @@ def sensitivity(fit: Conjugate, scales: Iterable[float] | None) -> PriorSensitiv
         ),
         scale_ml=scale_ml,
     )
+
+
+def _scaled(fit: Conjugate, scale: float) -> Conjugate:
+    return combine(fit.regression, fit.prior.scaled(scale))
+
+
+def _most_likely(fit: Conjugate) -> float:
+    """The scale that maximises the marginal likelihood."""
+    spectrum = fit.spectrum()
+    if not isinstance(fit, SemiConjugate):
+        gamma = spectrum.most_likely()
+        return gamma**-0.5 if gamma else math.inf
+
+    def fall(log_scale: float) -> float:
+        return -_scaled(fit, math.exp(log_scale)).log_evidence
+
+    scan = -spectrum.log_gammas()[::-8] / 2  # from the sharpest, a factor of e apart
+    falls = np.array([*map(fall, scan)])
+    best = scan[falls.argmin()]
+    top = optimize.minimize_scalar(
+        fall, bounds=(best - 1, best + 1), options={"xatol": 1e-7}
+    )
+    return math.exp(top.x) if top.fun < falls[0] - _NO_GAIN else 0.0

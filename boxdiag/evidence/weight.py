@@ -18,6 +18,7 @@ from boxdiag.tables.result import About, Result
 from boxdiag.tables.summary import Summary
 
 _DECIBANS = 10 / math.log(10)
+_METHODS = ("exact", "quadrature", "approximate")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -125,7 +126,7 @@ def weigh(a: Conjugate, b: Conjugate) -> WeightOfEvidence:
     subject = {"Dep. Variable": a.regression.about.subject["Dep. Variable"]}
     return WeightOfEvidence(
         _about=About(subject, {"No. Observations": str(a.nobs)}, tuple(notes)),
-        method=a.method if a.prior.is_approximate else b.method,
+        method=max(a.method, b.method, key=_METHODS.index),
         log_bayes_factor=factor,
         decibans=factor * _DECIBANS,
         log_loo_ratio=loo,

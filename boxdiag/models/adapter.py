@@ -13,6 +13,7 @@ from boxdiag.core.arrays import Array, norms
 from boxdiag.core.conjugate import Conjugate
 from boxdiag.core.prior import PriorRows
 from boxdiag.core.regression import Regression
+from boxdiag.core.semiconjugate import combine
 from boxdiag.core.solve import Solution, solve
 from boxdiag.core.validation import warn
 from boxdiag.models import misread
@@ -32,7 +33,7 @@ class Source:
 
     @cached_property
     def posterior(self) -> Conjugate:
-        return Conjugate.of(self.regression, self.prior)
+        return combine(self.regression, self.prior)
 
 
 def source_of(fit: object) -> Source:

@@ -1,4 +1,4 @@
-"""The conjugate Bayesian linear model."""
+"""The Bayesian linear model."""
 
 from dataclasses import replace
 from typing import Any
@@ -28,10 +28,11 @@ class BayesLM(WLS):
 
     Notes
     -----
-    With prior mean m and precision ``P / sigma^2``, the posterior is a multivariate t
-    about::
+    Given sigma, let the prior have mean m and precision ``P / sigma^2``. The posterior
+    is this, averaged over sigma: in closed form if P is free of sigma, as it is in a
+    conjugate prior, and otherwise by quadrature::
 
-        (X'X + P)^-1 (X'y + P m)
+        N((X'X + P)^-1 (X'y + P m), sigma^2 (X'X + P)^-1)
 
     Examples
     --------
@@ -74,16 +75,16 @@ class BayesLM(WLS):
         Examples
         --------
         >>> import boxdiag as bd
-        >>> prior = bd.Prior({"year": (1, 0.5)}, sigma=50, sigma_df=5)
+        >>> prior = bd.Prior({"year": (1, 0.5)})
         >>> res = bd.bayes_lm("calls ~ year", bd.datasets.load("phones"), prior).fit()
         >>> print(round(res.params["year"], 3))
-        1.417
+        1.287
         """
         kwargs["eval_env"] = formulas.one_frame_deeper(kwargs.get("eval_env"))
         return super().from_formula(formula, data, prior=prior, **kwargs)
 
     def fit(self) -> BayesResults:  # type: ignore[override]
-        """Find the posterior, in closed form."""
+        """Find the posterior."""
         source = adapter.read(self, "Bayesian")
         rows = rows_for(self.prior, self, source.regression)
         return BayesResults.of(self, replace(source, prior=rows), self.prior or Prior())

@@ -8,7 +8,7 @@ import pandas as pd
 
 from boxdiag.core.validation import warn
 from boxdiag.estimation.normal import NormalPosterior
-from boxdiag.estimation.prediction import Prediction, conjugate_prediction
+from boxdiag.estimation.prediction import Prediction, normal_prediction
 from boxdiag.evidence import scale as scales
 from boxdiag.models import adapter
 from boxdiag.models.adapter import Source
@@ -67,8 +67,9 @@ class BayesResults(NormalPosterior, BoxMethods):
     @property
     def resid(self) -> pd.Series:
         fit, regression = self._fit, self._fit.regression
-        resid = fit.resid * fit.radius / regression.root_weights
-        return pd.Series(resid, regression.labels.copy())
+        moved = regression.coordinates @ (fit.mixture.mean - fit.params)
+        whitened = fit.resid * fit.radius - regression.basis @ moved
+        return pd.Series(whitened / regression.root_weights, regression.labels.copy())
 
     @property
     def fittedvalues(self) -> pd.Series:
@@ -77,7 +78,7 @@ class BayesResults(NormalPosterior, BoxMethods):
     def predict(self, exog: Any = None, transform: bool = True) -> pd.Series:
         """The posterior mean of the response; see `get_prediction`."""
         rows = NewRows(self.model, self._fit).design(exog, transform)
-        return pd.Series(rows.to_numpy() @ self._fit.params, rows.index)
+        return pd.Series(rows.to_numpy() @ self._fit.mixture.mean, rows.index)
 
     def get_prediction(
         self, exog: Any = None, transform: bool = True, weights: Any = None
@@ -100,9 +101,9 @@ class BayesResults(NormalPosterior, BoxMethods):
 
         Notes
         -----
-        A new response at x is t on `df_posterior`, about ``x'params``, with scale::
+        A new response at x is this, averaged over the posterior of sigma::
 
-            sigma sqrt(x'(X'X + P)^-1 x + 1 / weight)
+            N(x'(X'X + P)^-1 (X'y + P m), sigma^2 (x'(X'X + P)^-1 x + 1 / weight))
 
         Examples
         --------
@@ -112,7 +113,7 @@ class BayesResults(NormalPosterior, BoxMethods):
         [[12.6, 16.9]]
         """
         rows = NewRows(self.model, self._fit).weighted(exog, transform, weights)
-        return conjugate_prediction(self._fit, *rows)
+        return normal_prediction(self._fit.mixture, *rows)
 
     def sensitivity(
         self, scale: Iterable[float] | None = None

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from boxdiag.core.conjugate import Conjugate
@@ -14,6 +15,7 @@ from boxdiag.estimation.averaged import AveragedPosterior, Family, average
 from boxdiag.estimation.bad_rows import RobustPosterior
 from boxdiag.estimation.discrepancies.power import Transformation
 from boxdiag.estimation.discrepancies.serial import Autoregression
+from boxdiag.estimation.matching import with_matched_prior
 from boxdiag.estimation.robust import robust_posterior
 from boxdiag.models import reporting
 from boxdiag.models.adapter import Source, least_squares_results
@@ -114,6 +116,9 @@ class BoxMethods:
             coefficients  T / (k pooled s^2)             on F(k, nu + sigma_df)
             variance      s^2 / sigma^2                  on F(nu, sigma_df)
 
+        Unless the prior is conjugate, ``sigma^2 V0`` is fixed. The first two rows are
+        then referred to weighted sums of chi-squares, averaged over sigma.
+
         Examples
         --------
         >>> import boxdiag as bd
@@ -213,8 +218,8 @@ class BoxMethods:
         ----------
         gamma : float, optional
             Added to the diagonal of the regressors' correlation matrix; from 0 to
-            infinity. By default the most likely value, on which the table gives no
-            verdict, since the data chose it.
+            infinity. By default the estimates are averaged over it, and the table gives
+            no verdict.
         n_resamples : int, optional
             The number of draws for the likelihood-ratio test; 9,999 by default.
         rng : int or numpy.random.Generator, optional
@@ -232,6 +237,9 @@ class BoxMethods:
         their least-squares coefficients, this is referred to F(k, nu)::
 
             b' ((Z'Z)^-1 + I / gamma)^-1 b / (k s^2)
+
+        The average is under a uniform prior on ``n gamma / (1 + n gamma)``. With more
+        columns than rows there are estimates, but no check.
 
         On a Bayesian fit, the ridge prior takes the place of the coefficients' prior.
         The prior on sigma is kept, and pooled into s^2 and nu.
@@ -323,7 +331,9 @@ class BoxMethods:
         fit.require_df(3, "The robust posterior's SD")
         if one_of("discrepancy", against, ["outlier", *_FAMILIES]) == "outlier":
             options = _options(every, list(of_rows), "against='outlier'")
-            return robust_posterior(fit, NewRows(self.model, fit), rng, **options)
+            rows = NewRows(self.model, fit)
+            find = partial(robust_posterior, rows=rows, rng=rng, **options)
+            return with_matched_prior(fit, find)
         family, takes = _FAMILIES[against]
         options = _options(every, takes, f"against={against!r}")
         return average(family(fit, **options))

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from boxdiag.core import prior as rows
+from boxdiag.core.conjugate import Conjugate
 from boxdiag.core.prior import PriorRows
 from boxdiag.core.regression import Regression
 from boxdiag.core.validation import LARGEST, SMALLEST, number, valid_scale
@@ -20,6 +21,8 @@ from boxdiag.tables.cells import listing
 
 Normals = Mapping[Any, tuple[float, float]]
 
+_AS_IF_KNOWN = 1e9  # a sigma_df at which the two kinds of prior are one
+
 
 @dataclass(frozen=True)
 class _Belief:
@@ -29,16 +32,22 @@ class _Belief:
     make: Callable[[Regression], PriorRows]
     scale: float = 1.0
     in_data_units: bool = False  # or else in units of sigma
+    is_conjugate: bool = True
     coding: Coding | None = None
 
 
-def _by_name(names: pd.Index, stated: PriorRows) -> _Belief:
-    label = f"normal on {listing(names)}" if len(names) else "flat"
-    return _Belief(label, Named(names, stated), in_data_units=len(names) > 0)
+def _by_name(names: pd.Index, stated: PriorRows, conjugate: object) -> _Belief:
+    if not isinstance(conjugate, bool | np.bool_):
+        raise ValueError(f"conjugate cannot be {conjugate!r}. Give True or False.")
+    if not len(names):
+        return _Belief("flat", Named(names, stated))
+    label = f"{'conjugate normal' if conjugate else 'normal'} on {listing(names)}"
+    make = Named(names, stated)
+    return _Belief(label, make, in_data_units=True, is_conjugate=bool(conjugate))
 
 
 class Prior:
-    """A conjugate prior for a linear model, in the data's units.
+    """A normal prior for a linear model, in the data's units.
 
     Parameters
     ----------
@@ -49,17 +58,19 @@ class Prior:
         A guess at the errors' SD; in a weighted fit, that of a row with weight 1.
     sigma_df : float, optional
         How many observations that guess is worth: ``inf`` if sigma is known, and 0 if
-        it is only the unit of the SDs. Give it with `sigma`.
+        it is no belief at all. Give it with `sigma`.
+    conjugate : bool
+        Whether the SDs are as stated only if the errors' SD is `sigma`, and grow with
+        it otherwise, as in Box's (3.1). Without `sigma`, the data's own s then stands
+        in for it, which is approximate and gives Theil's mixed estimate.
 
     Notes
     -----
-    Each coefficient is normal, and its SD is in proportion to the true sigma::
+    With no `sigma`, the prior is flat in its logarithm. Otherwise::
 
-        coefficient ~ N(mean, (SD * true sigma / sigma)^2)
+        coefficient ~ N(mean, SD^2)
+        coefficient ~ N(mean, (SD * true sigma / sigma)^2), if conjugate
         true sigma^2 ~ sigma_df * sigma^2 / chi-square(sigma_df)
-
-    Without `sigma`, the data's own s is the unit, which gives Theil's mixed estimate.
-    The prior's check is then approximate.
 
     Examples
     --------
@@ -75,12 +86,12 @@ class Prior:
         *,
         sigma: float | None = None,
         sigma_df: float | None = None,
+        conjugate: bool = False,
     ) -> None:
         if (sigma is None) != (sigma_df is None):
             raise ValueError(
                 "Give sigma and sigma_df together. sigma_df is how many observations "
-                "the guess is worth: inf if sigma is known, or 0 if it is only the "
-                "unit of the SDs."
+                "the guess is worth: inf if sigma is known, or 0 if it is no belief."
             )
         self._sigma = self._sigma_df = None
         if sigma is not None:
@@ -90,7 +101,8 @@ class Prior:
             self._sigma_df = number("sigma_df", sigma_df, 0, math.inf, remedy)
         normals = read_normals("coef", {} if coef is None else coef)
         mean, sd = normals.to_numpy().T
-        self._belief = _by_name(normals.index, PriorRows(mean, np.diag(1 / sd), sd))
+        stated = PriorRows(mean, np.diag(1 / sd), sd)
+        self._belief = _by_name(normals.index, stated, conjugate)
 
     @property
     def sigma(self) -> float | None:
@@ -108,6 +120,7 @@ class Prior:
         *,
         sigma: float | None = None,
         sigma_df: float | None = None,
+        conjugate: bool = False,
     ) -> "Prior":
         """A prior under which the coefficients are correlated.
 
@@ -118,7 +131,7 @@ class Prior:
         cov : pandas.DataFrame or array_like
             Their covariance, in the data's units. A frame is matched by name, and an
             array is in the order of `mean`.
-        sigma, sigma_df : float, optional
+        sigma, sigma_df, conjugate : optional
             As in `Prior`.
 
         Examples
@@ -146,7 +159,7 @@ class Prior:
                 f"cov must be a finite matrix with a row and a column for each of the "
                 f"{len(names)} means. To make a column's prior flat, leave it out."
             )
-        belief = _by_name(names, rows.correlated_rows(means, cov))
+        belief = _by_name(names, rows.correlated_rows(means, cov), conjugate)
         return cls(sigma=sigma, sigma_df=sigma_df)._with(belief)
 
     @classmethod
@@ -161,7 +174,7 @@ class Prior:
             As in ``ridge_compatibility``. A slope is N(0, sigma^2 / gamma) when its
             column is centred and scaled to unit length.
         sigma, sigma_df : float, optional
-            As in `Prior`. The check is exact without them.
+            As in `Prior`. This prior is conjugate, and needs neither.
 
         Examples
         --------
@@ -186,7 +199,7 @@ class Prior:
             The slopes are N(0, g sigma^2 (Z'Z)^-1), for the centred regressors Z. With
             g equal to the number of rows, the prior is worth about one row.
         sigma, sigma_df : float, optional
-            As in `Prior`. The check is exact without them.
+            As in `Prior`. This prior is conjugate, and needs neither.
 
         Examples
         --------
@@ -215,7 +228,8 @@ class Prior:
         Notes
         -----
         From least squares, the coefficients are N(b, sigma^2 (X'X)^-1), and sigma is
-        s on the residual degrees of freedom.
+        s on the residual degrees of freedom. The prior is always conjugate, so a
+        posterior that is not gives way to the one that matches it at its own `sigma`.
 
         Examples
         --------
@@ -241,6 +255,7 @@ class Prior:
         *,
         sigma: float | None = None,
         sigma_df: float | None = None,
+        conjugate: bool = False,
     ) -> "Prior":
         """Good's device of imaginary results: Bayes' theorem, run backwards.
 
@@ -250,7 +265,7 @@ class Prior:
             Maps a column's name to the (estimate, standard error) of an imagined study.
         belief : dict
             Maps the same names to the (mean, SD) that you would then believe.
-        sigma, sigma_df : float, optional
+        sigma, sigma_df, conjugate : optional
             As in `Prior`.
 
         Notes
@@ -287,7 +302,7 @@ class Prior:
                 )
             share = 1 - (sd / error) ** 2  # of the belief's precision, due to the prior
             coef[name] = value + (mean - value) / share, sd / share**0.5
-        return cls(coef, sigma=sigma, sigma_df=sigma_df)
+        return cls(coef, sigma=sigma, sigma_df=sigma_df, conjugate=conjugate)
 
     def scaled(self, scale: float) -> "Prior":
         """The same prior, with each coefficient's SD multiplied by `scale`.
@@ -306,7 +321,7 @@ class Prior:
         sigma = "unstated" if self.sigma is None else f"{self.sigma:.4g}"
         if self.sigma_df is not None:
             is_known = math.isinf(self.sigma_df)
-            sigma += ", known" if is_known else f" on {self.sigma_df:.10g} df"
+            sigma += ", known" if is_known else f" on {self.sigma_df:.7g} df"
         return f"{self._belief.label}; sigma {sigma}"
 
     def __repr__(self) -> str:
@@ -319,21 +334,29 @@ class Prior:
 
     def _for(self, model: Any, regression: Regression) -> PriorRows:
         """The rows that this prior adds to a regression."""
-        belief, unit = self._belief, self.sigma or 0.0
+        belief = self._belief
         if belief.coding:
             belief.coding.require_same(model)
         made = belief.make(regression).scaled(belief.scale)
-        if belief.in_data_units:
-            if not unit:
-                if regression.defect:
-                    raise ValueError(
-                        "The data leave no residuals to estimate sigma from, so the "
-                        "prior's SDs have no unit. Give the prior sigma and sigma_df."
-                    )
-                unit = regression.radius / math.sqrt(regression.df_resid)
-                made = replace(made, is_approximate=True)
-            made = made.scaled(1 / unit)
-        return replace(made, sigma=unit, sigma_df=self.sigma_df or 0)
+        made = replace(made, sigma=self.sigma or 0.0, sigma_df=self.sigma_df or 0)
+        if not belief.in_data_units:
+            return made
+        if made.sigma and (belief.is_conjugate or made.sigma_df > _AS_IF_KNOWN):
+            return made.scaled(1 / made.sigma)
+        unit = _pooled_sd(regression, made)
+        if belief.is_conjugate:
+            return replace(made.scaled(1 / unit), sigma=unit, is_approximate=True)
+        return replace(made.scaled(1 / unit), matched_at=unit)
+
+
+def _pooled_sd(regression: Regression, prior: PriorRows) -> float:
+    """The estimate of sigma that owes nothing to the coefficients' prior."""
+    if regression.defect and not prior.sigma_df:
+        raise ValueError(
+            "The data leave no residuals to estimate sigma from. Give the prior sigma, "
+            "and a sigma_df above 0."
+        )
+    return Conjugate.of(regression, prior.on_sigma_alone()).error_sd
 
 
 def rows_for(prior: object, model: Any, regression: Regression) -> PriorRows | None:

@@ -30,9 +30,7 @@ class Comparison(SideBySide):
             "Beneath each estimate is its standard error, or its posterior SD.",
         ]
         if (self.bse == 0).any(axis=None):
-            notes.append(
-                "An SD is zero where a fit holds it so, as ridge can at its limit."
-            )
+            notes.append("An SD is zero where a fit holds it so, as gamma = inf does.")
         if (self.bse == float("inf")).any(axis=None):
             notes.append("Where an SD is inf, the interval in .plot() still holds.")
         blocks = self._blocks({}, self._lines)
