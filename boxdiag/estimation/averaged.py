@@ -33,9 +33,11 @@ class Family(Protocol):
     """Models that differ in one parameter, which is `null` in the one fitted."""
 
     name: ClassVar[str]
-    null: ClassVar[float]
     title: ClassVar[str]
     scale: Scale
+
+    @property
+    def null(self) -> float: ...
 
     def valid(self, value: object) -> float: ...
 
