@@ -1,8 +1,12 @@
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.api as sm
-from problems import E, T, bundled, line, random_problem, trend
-from scipy import stats
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from problems import E, T, bundled, line, random_problem, real, trend
+from scipy import special, stats
+from studies import assert_rates, sized
 
 import boxdiag as bd
 
@@ -110,3 +114,202 @@ def test_a_wild_row_with_its_own_dummy_does_not_set_the_power():
     test = bd.ols("y ~ t + I(t == 6)", data).fit().score_test("boxcox")
     without = bd.ols("y ~ t", data.drop(6)).fit().score_test("boxcox")
     assert test.conf_int() == pytest.approx(without.conf_int())
+
+
+def wage_fit(response, **columns):
+    data = real("wooldridge", "wage1").assign(**columns)
+    return bd.ols(f"{response} ~ educ + exper + expersq + female", data).fit()
+
+
+def numbers(res):
+    """Of the three places that take powers of the response."""
+    test = res.score_test("boxcox", n_resamples=199)
+    row = res.predictive_check(checks="boxcox", n_resamples=199).summary_frame()
+    power = res.robust_posterior(against="boxcox").discrepancy
+    return np.r_[test.summary_frame().iloc[0], row.iloc[0], power.mean, power.sd]
+
+
+def test_a_logarithm_is_tested_as_the_power_zero():
+    res = wage_fit("np.log(wage)")
+    X, wage = res.model.exog, np.exp(res.model.endog)
+    scaled = wage / stats.gmean(wage)
+
+    def log_density(powers):
+        ssr = np.linalg.lstsq(X, special.boxcox(scaled[:, None], powers))[1]
+        return -res.df_resid / 2 * np.log(ssr)
+
+    grid, test = np.linspace(-0.5, 0.2, 3501), res.score_test("boxcox")
+    assert test.lmbda == pytest.approx(grid[log_density(grid).argmax()], abs=2e-4)
+    slope = np.diff(log_density(np.array([-1e-5, 1e-5]))).item() / 2e-5
+    assert test.score == pytest.approx(slope, 1e-6)
+    added = sm.OLS(np.log(wage), np.c_[X, -(np.log(scaled) ** 2)]).fit()
+    assert test.statistic == pytest.approx(added.tvalues[-1])
+    raw = wage_fit("wage").score_test("boxcox")
+    assert test.conf_int() == pytest.approx(raw.conf_int())
+    assert test.convenient_power == 0
+
+
+@pytest.mark.parametrize(
+    ("response", "of"),
+    [
+        ("np.log(wage * 100)", "wage * 100"),
+        ("np.log(wage / 100)", "wage / 100"),  # all negative
+        ("I(np.log(wage))", "wage"),
+        ("np.log10(wage)", "wage"),
+        ("np.log2(wage)", "wage"),
+        ("np.log1p(less)", "less + 1"),
+        ("np.log(less + 1)", "less + 1"),
+        ("I(100 * np.log(wage))", "wage"),
+        ("I(np.log(wage) / 2)", "wage"),
+        ("I(np.log(pay) - np.log(hours))", "pay / hours"),
+        ("lwage", "wage"),
+        ("decimal", "wage"),
+        ("Q('rounded off')", "wage"),
+    ],
+)
+def test_every_way_to_write_a_logarithm(response, of):
+    wage = real("wooldridge", "wage1")["wage"]
+    hours = 20 + wage.index % 30
+    columns = {"less": wage - 1, "pay": wage * hours, "hours": hours}
+    stored = {"decimal": np.log10(wage), "rounded off": np.log(wage).round(4)}
+    res = wage_fit(response, **columns, **stored)
+    np.testing.assert_allclose(numbers(res), numbers(wage_fit("np.log(wage)")), 2e-3)
+    notes = res.score_test("boxcox", n_resamples=19).summary().notes
+    assert f"already a logarithm. So powers are of {of}," in notes[1]
+
+
+@pytest.mark.parametrize(
+    ("name", "base"),
+    [
+        ("log(y)", np.e),
+        ("log_y", np.e),
+        ("lnwage", np.e),
+        ("y_log10", 10),
+        ("log2FC", 2),
+    ],
+)
+def test_a_series_named_as_a_logarithm(name, base):
+    y, X = random_problem(0)
+    res = bd.OLS(pd.Series(np.log(y) / np.log(base), name=name), X).fit()
+    expected = bd.OLS(y, X).fit().score_test("boxcox").lmbda
+    assert res.score_test("boxcox").lmbda == pytest.approx(expected, 1e-5)
+
+
+@pytest.mark.parametrize("name", ["length", "logins", "LOGINS", "lng", "log_count"])
+def test_a_name_that_only_looks_like_a_logarithm(name):
+    y = (10 + 2 * T + E).round(0 if name == "log_count" else 2)
+    res = bd.ols(f"{name} ~ t", trend(**{name: y})).fit()
+    np.testing.assert_allclose(numbers(res), numbers(line(y=y)))
+
+
+def test_columns_that_only_look_like_a_logarithms_argument():
+    small = (10 + 2 * T + E) * 1e-6  # so that log(1 + y) is all but y
+    res = line(y=small, copy=small, index=100 * (1 + small))
+    np.testing.assert_allclose(numbers(res), numbers(line()), 1e-5)
+    close = bd.ols("y ~ np.log(t)", trend(y=1 + np.log(T) + 1e-5 * E)).fit()
+    assert "logarithm." not in close.score_test("boxcox").as_text()
+
+
+@settings(max_examples=10, derandomize=True, deadline=None)
+@given(st.floats(-200, 200))
+def test_the_units_inside_a_logarithm_do_not_matter(exponent):
+    fits = [
+        bd.wls("np.log(y) ~ t", trend(y=(2 + T + E) ** 2 * unit), weights=T).fit()
+        for unit in (1, 10**exponent)
+    ]
+    np.testing.assert_allclose(*map(numbers, fits), 1e-5)
+
+
+@pytest.mark.parametrize(("log", "unit"), [("log", 1), ("log10", np.log(10))])
+def test_a_logarithms_posterior_keeps_its_units(log, unit):
+    res = wage_fit(f"np.{log}(wage)")
+    post = res.robust_posterior(against="boxcox")
+    assert "takes lambda to be 0," in post.summary().notes[0]
+    np.testing.assert_allclose(post.sensitivity().params[0.0], res.params)
+    g = np.exp(res.model.endog.mean() * unit)
+    root = np.log(g) + special.boxcox(np.exp(res.model.endog * unit) / g, 0.5)
+    expected = sm.OLS(root / unit, res.model.exog).fit().params
+    np.testing.assert_allclose(post.sensitivity([0.5]).params[0.5], expected)
+
+
+def test_a_shift_asks_for_powers_of_the_logarithm_itself():
+    test = wage_fit("lwage").score_test("boxcox", shift=2)
+    plain = wage_fit("I(lwage + 2)").score_test("boxcox")
+    pd.testing.assert_frame_equal(test.summary_frame(), plain.summary_frame())
+    assert "Leave shift out for powers of wage." in test.summary().notes[1]
+
+
+@pytest.mark.parametrize(
+    ("y", "response", "advice", "refit"),
+    [
+        (np.exp(T / 4 + E / 20), "np.log(y)", "Keep the logarithm.", "np.log(y)"),
+        (2 + T + E / 5, "np.log(y)", "refit y itself", "y"),
+        ((2 + T + E / 5) ** 2, "np.log(y)", "refit y to the power 0.5", "I(y**0.5)"),
+        (
+            (2 + T + E / 5) ** 4,
+            "np.sqrt(y)",
+            "refit np.sqrt(y) to the power 0.5",
+            "I(np.sqrt(y) ** 0.5)",
+        ),
+        (
+            np.exp(T / 4 + E / 20),
+            "I(1 / y)",
+            "refit the logarithm of I(1 / y)",
+            "np.log(I(1 / y))",
+        ),
+    ],
+)
+def test_the_advice_names_its_variable_and_settles_the_scale(
+    y, response, advice, refit
+):
+    before, after = (
+        bd.ols(f"{left} ~ t", trend(y=y)).fit().score_test("boxcox")
+        for left in (response, refit)
+    )
+    assert advice in before.summary().notes[0]
+    assert after.pvalue > 0.05
+
+
+def rejections(count, n, power, spread, weighted=False, **options):
+    """Of the logarithm, at 5%, when this power of y is linear in x."""
+    rng = np.random.default_rng(n)
+    X, pvalues = sm.add_constant(rng.uniform(-1, 1, n)), []
+    weights = rng.uniform(0.3, 3, n) if weighted else np.ones(n)
+    for seed in range(count):
+        z = spread * X[:, 1] + 0.2 * rng.standard_normal(n) / np.sqrt(weights)
+        y = pd.Series(np.log(special.inv_boxcox(z, power)), name="log(y)")
+        res = bd.WLS(y, X, weights).fit()
+        pvalues.append(
+            res.predictive_check(checks="boxcox", rng=seed, **options).pvalue
+        )
+    return np.mean(np.array(pvalues) <= 0.05)
+
+
+def test_a_logarithms_two_references_agree():
+    rng = np.random.default_rng(1)
+    x, weights = rng.uniform(-1, 1, 1200), rng.uniform(0.3, 3, 1200)
+    y = np.exp(x + rng.standard_normal(1200) / np.sqrt(weights))
+    res = bd.wls("np.log(y) ~ x", pd.DataFrame({"x": x, "y": y}), weights=weights).fit()
+    large, drawn = (res.score_test("boxcox", n_resamples=n) for n in (None, 4999))
+    assert large.method == "large-sample"
+    assert large.pvalue == pytest.approx(drawn.pvalue, abs=0.04)
+
+
+@pytest.mark.study
+@pytest.mark.parametrize(("n", "options"), [(30, {"n_resamples": 199}), (1200, {})])
+@pytest.mark.parametrize(("spread", "weighted"), [(0, False), (0.2, True), (1, False)])
+def test_a_true_logarithm_is_seldom_questioned(n, options, spread, weighted):
+    count = sized(2000, 60)
+    rate = rejections(count, n, 0, spread, weighted, **options)
+    print(f"\n{n} rows, slope {spread}, weighted {weighted}: {rate:.3f}")
+    assert_rates(rate, 0.035, 0.065, count)
+
+
+@pytest.mark.study
+@pytest.mark.parametrize(
+    ("n", "power", "options"), [(100, 0.5, {"n_resamples": 199}), (1200, -0.15, {})]
+)
+def test_a_wrong_logarithm_is_found(n, power, options):
+    rate = rejections(sized(400, 30), n, power, 1, **options)
+    print(f"\n{n} rows, power {power}: {rate:.3f}")
+    assert rate > 0.85

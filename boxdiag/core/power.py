@@ -14,17 +14,34 @@ _MAX_EXPONENT = 300  # of e, in y^lambda; its square must not overflow
 
 
 class Powers:
-    """Powers of the shifted response over its geometric mean: there is no Jacobian."""
+    """Powers of a variable over its geometric mean g: there is no Jacobian.
+
+    The variable is the response plus `shift`. But if the response is a logarithm, and
+    there is no shift, it is what the logarithm was taken of.
+
+    Attributes
+    ----------
+    logarithm : Logarithm or None
+        The response's, if the powers are of its argument.
+    null : float
+        The power that was fitted: 0 for a logarithm, and otherwise 1.
+    logs : (n,) array
+        The natural logarithms of the variable over g.
+    log_g : float
+    centre, slope : float
+        The response is ``centre + slope * at(null)``.
+    """
 
     def __init__(self, regression: Regression, shift: object) -> None:
         self.shift = number("shift", shift, -LARGEST, LARGEST, "Give a finite number.")
-        self.response = response = regression.response + self.shift
+        self.logarithm = None if self.shift else regression.logarithm
+        response = regression.response + self.shift
         if np.isin(response, [response.min(), response.max()]).all():
             raise NotApplicable(
                 "The response takes only two values, so every power gives the same "
                 "fit. Consider a model for binary data."
             )
-        if count := np.count_nonzero(response <= 0):
+        if not self.logarithm and (count := np.count_nonzero(response <= 0)):
             raise NotApplicable(
                 f"A power needs a positive response, and {count} of {len(response)} "
                 "values are zero or negative. Give score_test or robust_posterior a "
@@ -34,7 +51,8 @@ class Powers:
             raise NotApplicable(
                 "A power of the response needs a constant term. Add an intercept."
             )
-        logs, self._counted = np.log(response), regression.leverage < 1
+        logs = response * self.logarithm.unit if self.logarithm else np.log(response)
+        self._counted = regression.leverage < 1
         centre, others = logs.mean(), logs[self._counted]
         if len(others):
             # A row that decides its own fit should have no say in the power. If it is
@@ -42,12 +60,47 @@ class Powers:
             low, high = others.min(), others.max()
             if np.ptp(logs) > 2 * (high - low) or not low < centre < high:
                 centre = others.mean()
-        self.geometric_mean = float(np.exp(centre))
-        self._logs, self._regression = logs - centre, regression
+        self.logs, self.log_g, self._regression = logs - centre, centre, regression
+        if self.logarithm:
+            self.null, self.slope = 0.0, 1 / self.logarithm.unit
+            self.centre = centre * self.slope
+        else:
+            self.null, self.slope = 1.0, float(np.exp(centre))
+            self.centre = self.slope - self.shift
+
+    @property
+    def variable(self) -> str:
+        """What the powers are of, if a reader could mistake it; otherwise empty."""
+        name = self._regression.response_name
+        if self.logarithm:
+            return self.logarithm.factor
+        if "(" not in name or name.startswith("Q("):
+            return ""
+        return f"({name} + {self.shift:g})" if self.shift else name
+
+    def notes(self) -> list[str]:
+        """Say what the powers are of, unless that is a plain response."""
+        name = self._regression.response_name
+        if self.logarithm:
+            return [
+                f"The response, {name}, is already a logarithm. So powers are of "
+                f"{self.logarithm.of}, and the fit has the power 0."
+            ]
+        if self._regression.logarithm:
+            return [
+                f"The response, {name}, is already a logarithm, and with a shift the "
+                f"powers are of that plus {self.shift:g}. Leave shift out for powers "
+                f"of {self._regression.logarithm.of}."
+            ]
+        if self.variable:
+            return [f"Powers are of the response as it was fitted: {self.variable}."]
+        return (
+            [f"Powers are of the response plus {self.shift:g}."] if self.shift else []
+        )
 
     def at(self, power: float, skip: Array | None = None) -> Array:
         """(y^power - 1) / power, and zero in the rows to `skip`."""
-        logs = self._logs if skip is None else np.where(skip, 0, self._logs)
+        logs = self.logs if skip is None else np.where(skip, 0, self.logs)
         exponents = np.minimum(power * logs, _MAX_EXPONENT)
         return np.expm1(exponents) / power if power else logs
 
@@ -57,7 +110,7 @@ class Powers:
         """Under a flat prior on the power; by default, on the coefficients too."""
         density = log_density or self._log_density
         # Measured in this unit, the power is near 1 whatever the response's range.
-        logs = self._logs[self._counted] if self._counted.any() else self._logs
+        logs = self.logs[self._counted] if self._counted.any() else self.logs
         unit, reach = 1 / np.abs(logs).max(), np.arcsinh(_MAX_EXPONENT)
         scan = np.sinh(np.linspace(-reach, reach, 33))
         if self._regression.df_resid > _MANY_ROWS:

@@ -12,6 +12,19 @@ from boxdiag.core.validation import NotApplicable
 from boxdiag.tables.result import About
 
 
+@dataclass(frozen=True)
+class Logarithm:
+    """Says that the response, times `unit`, is the natural logarithm of `of`."""
+
+    of: str
+    unit: float
+
+    @property
+    def factor(self) -> str:
+        """`of`, in brackets if it is an expression."""
+        return f"({self.of})" if " " in self.of else self.of
+
+
 @dataclass(frozen=True, eq=False)
 class Regression(Solution):
     """A least-squares solution with its data and names, made once for a fit.
@@ -20,6 +33,9 @@ class Regression(Solution):
     ----------
     response, root_weights : (n,) arrays
         On the raw scale, for the rows that count.
+    response_name : str
+    logarithm : Logarithm or None
+        What the response is the logarithm of, if it is known to be one.
     names, labels : pandas.Index
         The user's own, for the columns and for the rows that count.
     used : boolean array
@@ -36,6 +52,8 @@ class Regression(Solution):
 
     response: Array
     root_weights: Array
+    response_name: str
+    logarithm: Logarithm | None
     names: pd.Index
     labels: pd.Index
     used: Array

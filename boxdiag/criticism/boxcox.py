@@ -40,11 +40,13 @@ class BoxCoxTest(ScoreTest):
     statistic : float
         The constructed variable's t; negative when a lower power is wanted.
     lmbda, lmbda_sd : float
-        The posterior mode and SD of the power.
+        The posterior mode and SD of the power. If the response is a logarithm, such as
+        ``np.log(wage)``, this is a power of ``wage``, and the test is of the power 0.
     convenient_power : float
         The nearest of -2, -1, -0.5, 0, 0.5, 1 and 2 to `lmbda`.
     shift : float
-        What was added to the response.
+        What was added to the response. With a shift, the powers are of the response as
+        it was fitted, even if that is a logarithm.
     """
 
     lmbda: float
@@ -80,51 +82,74 @@ class BoxCoxTest(ScoreTest):
         body = self.summary_frame()[["lmbda", "sd", "lower", "upper"]]
         body.index, body.columns = ["lambda"], ["mode", "sd", "[0.025", "0.975]"]
         notes = [f"{self._verdict('the scale of the response')} {self._advice()}"]
-        if self.shift:
-            notes.append(f"Powers are of the response plus {self.shift:g}.")
+        notes += self._variable.powers.notes()
         return self._summary(
             "Score Test for a Transformation", headline, [estimate_rows(body)], notes
         )
 
     def _panels(self) -> dict[str, Panel]:
-        power = partial(self._posterior.draw, "lambda", 1)
+        power = partial(self._posterior.draw, "lambda", self._variable.powers.null)
         return {"constructed": self._variable.draw, "lambda": power}
 
     def _advice(self) -> str:
+        powers, power = self._variable.powers, self.convenient_power
         if self.pvalue > LEVEL:
-            return "predictive_check() looks in other directions."
-        lower, upper = self.conf_int()
-        power = self.convenient_power
+            keep = "Keep the logarithm. " if powers.logarithm else ""
+            return f"{keep}predictive_check() looks in other directions."
         nearest = f"The nearest convenient power is {power:g}, {_CONVENIENT[power]}"
-        if power != 1 and lower <= power <= upper:
-            return f"{nearest}: refit on that scale and run predictive_check() again."
+        refit, refit_other = "refit on that scale", "refit with that power"
+        if of := powers.variable:
+            plain = {0.0: f"refit the logarithm of {of}", 1.0: f"refit {of} itself"}
+            refit = plain.get(power, f"refit {of} to the power {power:g}")
+            refit_other = f"refit {of} to that power"
+        lower, upper = self.conf_int()
+        if power != powers.null and lower <= power <= upper:
+            return f"{nearest}: {refit} and run predictive_check() again."
+        shift = f", shift={self.shift:g}" if self.shift else ""
         return (
             f"{nearest}, but the data want a power near {self.lmbda:.3g}. Run "
             'score_test("outlier") to see whether one row is the cause; if not, '
-            'refit with that power, or use robust_posterior(against="boxcox").'
+            f'{refit_other}, or use robust_posterior(against="boxcox"{shift}).'
         )
 
 
 class _ConstructedVariable:
-    """Box's z = y (1 - log(y / geometric mean)), for any direction of residuals."""
+    """Box's z = y (1 - log(y / geometric mean)), for any direction of residuals.
+
+    That is minus the slope of the family at the power 1. At the power 0, for a response
+    that is log y, it is -log(y / geometric mean)^2 / 2.
+    """
 
     def __init__(self, regression: Regression, shift: float) -> None:
         regression.require_df(2, "The transformation check")
-        self.powers = Powers(regression, shift)
-        response = self.powers.response
-        unit = np.exp(np.log(response).mean())
         self.regression = regression
-        self.response = response / unit
-        self.radius = regression.radius / unit
+        self.powers = powers = Powers(regression, shift)
+        if powers.logarithm:
+            self.response = powers.logs - powers.logs.mean()
+            self.radius = regression.radius / powers.slope
+        else:
+            response = regression.response + powers.shift
+            unit = np.exp(np.log(response).mean())
+            self.response, self.radius = response / unit, regression.radius / unit
+
+    def _logs(self, response: Array) -> Array:
+        if self.powers.logarithm:
+            return response
+        return np.log(np.abs(response) + 1e-300)  # a simulated one can be negative
+
+    def _z(self, response: Array, logs: Array) -> Array:
+        if self.powers.logarithm:
+            return -(logs**2) / 2
+        # The constant absorbs the 1, and the rest is then small where y is near 1.
+        return response - 1 - response * logs
 
     def residuals(self, directions: Array) -> Array:
         fit = self.regression
         spread = self.radius / fit.root_weights
         y = self.response + (directions - fit.direction) * spread
-        logs = np.log(np.abs(y))  # a simulated y can be negative
+        logs = self._logs(y)
         logs -= logs.mean(axis=1, keepdims=True)
-        # The constant absorbs the 1, and the rest is then small where y is near 1.
-        return fit.residuals_of((y - 1 - y * logs) * fit.root_weights)
+        return fit.residuals_of(self._z(y, logs) * fit.root_weights)
 
     def t(self, directions: Array) -> Array:
         z = self.residuals(directions)
@@ -140,8 +165,8 @@ class _ConstructedVariable:
 
         def z_and_log(rows: Array | slice, u: Array) -> tuple[Array, Array]:
             y = fitted[rows] + u * spread[rows]
-            logs = np.log(np.abs(y) + 1e-300)
-            return (y - 1 - y * logs) * fit.root_weights[rows], logs
+            logs = self._logs(y)
+            return self._z(y, logs) * fit.root_weights[rows], logs
 
         mean, slope, _ = moments(fit, lambda rows, u: z_and_log(rows, u)[0])
         kept = fit.residuals_of(mean)
@@ -164,8 +189,12 @@ class _ConstructedVariable:
 
     def check(self, alternative: str = "two-sided") -> Check:
         # The t table will not do: this t's variance tends to 3 as the signal fades.
+        logarithm = self.powers.logarithm
+        what = (
+            f"{logarithm.of} better than its logarithm" if logarithm else "the response"
+        )
         finding = (
-            'Another scale may suit the response: score_test("boxcox") finds the power.'
+            f'Another scale may suit {what}: score_test("boxcox") finds the power.'
         )
         return Check(self.t, finding, alternative, self.sums)
 
@@ -200,7 +229,7 @@ def check(regression: Regression) -> Check:
 def score_test(
     fit: Conjugate, alternative: str, simulation: Simulation, shift: float = 0.0
 ) -> BoxCoxTest:
-    """Test the power 1 against its neighbours, and estimate the power."""
+    """Test the fitted power against its neighbours, and estimate the power."""
     regression = fit.regression
     variable = _ConstructedVariable(regression, shift)
     (row,), method = make(regression, [variable.check(alternative)], simulation)

@@ -1,5 +1,6 @@
 """The one place that validates a statsmodels fit and reads its data."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -16,9 +17,8 @@ from boxdiag.core.regression import Regression
 from boxdiag.core.semiconjugate import combine
 from boxdiag.core.solve import Solution, solve
 from boxdiag.core.validation import warn
-from boxdiag.models import misread
+from boxdiag.models import formulas, frames, logarithm, misread
 from boxdiag.models.columns import Columns
-from boxdiag.models.formulas import with_numpy_types
 from boxdiag.tables.cells import listing
 from boxdiag.tables.result import About, Result
 
@@ -36,9 +36,10 @@ class Source:
         return combine(self.regression, self.prior)
 
 
-def source_of(fit: object) -> Source:
+def source_of(fit: object, scope: Mapping[str, Any] | None = None) -> Source:
     """Read a least-squares or Bayesian fit, unless it has been read already."""
-    return getattr(fit, "_source", None) or read(least_squares_results(fit).model)
+    source = getattr(fit, "_source", None)
+    return source or read(least_squares_results(fit).model, scope=scope)
 
 
 def least_squares_results(fit: object) -> RegressionResults:
@@ -63,13 +64,18 @@ def least_squares_results(fit: object) -> RegressionResults:
     return results
 
 
-def read(model: WLS, kind: str = "") -> Source:
-    """Solve the model's regression afresh, from copies of its data."""
+def read(model: WLS, kind: str = "", scope: Mapping[str, Any] | None = None) -> Source:
+    """Solve the model's regression afresh, from copies of its data.
+
+    `scope` holds the caller's names, which the formula may use.
+    """
     design, response, weights = _arrays(model)
     dropped = np.asarray(getattr(model.data, "missing_row_idx", []), dtype=int)
     kept = np.ones(len(response) + len(dropped), dtype=bool)
     kept[dropped] = False
-    columns = Columns(_frame(model), kept, model.data.row_labels)
+    given = formulas.from_polars(getattr(model.data, "frame", model.data.orig_exog))
+    frame = given if isinstance(given, pd.DataFrame) else None
+    columns = _columns(model, frame, kept, scope or {})
     labels = model.data.row_labels
     labels = pd.Index(np.flatnonzero(kept)) if labels is None else labels
 
@@ -85,7 +91,7 @@ def read(model: WLS, kind: str = "") -> Source:
     if solution.redundant.any():
         notes.append(redundancy(names, solution.redundant))
     nobs, rank = solution.basis.shape
-    factors = misread.as_factors(columns.frame, names, nobs)
+    factors = "" if frame is None else misread.as_factors(frame, names, nobs)
     if factors and nobs > rank:
         notes.append(factors)
     kind = kind or ("OLS" if isinstance(model, OLS) else "WLS")
@@ -98,6 +104,8 @@ def read(model: WLS, kind: str = "") -> Source:
         **vars(solution),
         response=response.astype(float),
         root_weights=np.sqrt(weights),
+        response_name=str(model.endog_names),
+        logarithm=logarithm.find(str(model.endog_names), response, frame, names),
         names=names,
         labels=labels[weighty],
         used=used,
@@ -173,22 +181,17 @@ def redundancy(names: pd.Index, redundant: Array) -> str:
     return f"Redundant in the data, as the other columns determine it: {listed}."
 
 
-def _frame(model: WLS) -> pd.DataFrame:
-    """The formula's data, or else the array form's regressors, as they are now.
-
-    It is empty if they have been sorted or edited since the model was made.
-    """
-    frame = getattr(model.data, "frame", model.data.orig_exog)
-    if not isinstance(frame, pd.DataFrame):
-        return pd.DataFrame()
-    fitted = {model.endog_names: model.endog}
-    fitted.update(zip(model.exog_names, model.exog.T, strict=True))
-    shared = [name for name in fitted if isinstance(frame.get(name), pd.Series)]
-    if shared and frame.index.is_unique:  # one column is enough to show a new order
-        now = with_numpy_types(frame[shared[-1]]).reindex(model.data.row_labels)
-        if not np.array_equal(now, fitted[shared[-1]]):
-            return pd.DataFrame()
-    return frame.copy(deep=pd.__version__.startswith("2."))  # later ones copy on write
+def _columns(
+    model: WLS, frame: pd.DataFrame | None, kept: Array, scope: Mapping[str, Any]
+) -> Columns:
+    """The formula's data, or else the array form's regressors."""
+    labels = model.data.row_labels
+    if frame is None:
+        return Columns(pd.DataFrame(), kept, labels, frames.Watched())
+    if hasattr(model, "_original"):  # our formulas take their own copy at once
+        return Columns(frame, kept, labels, model._original)
+    fitted = frames.as_fitted(model, formulas.snapshot(frame), kept, scope)
+    return Columns(fitted, kept, labels, frames.Watched(frame))
 
 
 def warn_unless_solved(results: RegressionResults, regression: Regression) -> None:

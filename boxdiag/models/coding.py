@@ -30,7 +30,8 @@ class Coding:
         """None if there is no formula that can be run on new rows."""
         if not formulas.can_transform(model):
             return None
-        formula, data = str(model.formula), pd.DataFrame(model.data.frame)
+        formula = str(model.formula)
+        data = pd.DataFrame(formulas.from_polars(model.data.frame))
         data = data.loc[:, [str(name) in formula for name in data]]
         data = data.reset_index(drop=True)
         with suppress(Exception):  # formulaic cannot run a local function again

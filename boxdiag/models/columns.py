@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 
 from boxdiag.core.arrays import Array
+from boxdiag.models.formulas import from_polars
+from boxdiag.models.frames import Watched
 
 
 @dataclass(frozen=True, eq=False)
@@ -15,16 +17,20 @@ class Columns:
 
     Attributes
     ----------
-    frame : pandas.DataFrame
+    frame : pandas.DataFrame or None
+        A copy, in the fitted order. None if that order was lost before it was made.
     kept : boolean array
         One entry for each row that the user gave: False if statsmodels dropped it.
     labels : pandas.Index or None
         Of the rows that it kept, if they had any.
+    original : Watched
+        The user's own frame, from which a Series may come later.
     """
 
-    frame: pd.DataFrame
+    frame: pd.DataFrame | None
     kept: Array
     labels: pd.Index | None
+    original: Watched
 
     def get(self, option: str, key: Any) -> pd.Series | None:
         """One value for each row that the user gave, from a name or an array."""
@@ -32,9 +38,11 @@ class Columns:
             return None
         if not pd.api.types.is_list_like(key):
             key = self._named(option, key)
+        elif isinstance(key, pd.Series) and self._may_be_renumbered(key):
+            raise _changed(option)
         if np.ndim(key) != 1 or isinstance(key, pd.MultiIndex):
             raise ValueError(f"{option} must be one column. Give a name or an array.")
-        values = pd.Series(key)
+        values = pd.Series(from_polars(key))
         if isinstance(key, pd.Series) and not self._lines_up(key.index):
             values = self._by_label(option, values)
         values = values.reset_index(drop=True)
@@ -49,6 +57,8 @@ class Columns:
         )
 
     def _named(self, option: str, name: Any) -> pd.Series:
+        if self.frame is None:
+            raise _changed(option)
         if name in self.frame.columns:
             return self.frame[name]
         if name in self.frame.index.names:
@@ -58,12 +68,20 @@ class Columns:
             "were fitted. Check the spelling, or pass the values themselves."
         )
 
+    def _may_be_renumbered(self, values: pd.Series) -> bool:
+        if self.frame is None:
+            return True
+        is_as_fitted = values.equals(self.frame.get(values.name))
+        return not is_as_fitted and self.original.was_renumbered(self.frame)
+
     def _lines_up(self, index: pd.Index) -> bool:
         kept = index[self.kept] if len(index) == len(self.kept) else index
         return self.labels is None or kept.equals(self.labels)
 
     def _by_label(self, option: str, values: pd.Series) -> pd.Series:
-        rows = self.frame.index if self._lines_up(self.frame.index) else self.labels
+        rows = self.labels
+        if self.frame is not None and len(self.frame) == len(self.kept):
+            rows = self.frame.index
         if not (
             values.index.is_unique and pd.Index(self.labels).isin(values.index).all()
         ):
@@ -72,3 +90,11 @@ class Columns:
                 "position, pass an array."
             )
         return values.reindex(rows)
+
+
+def _changed(option: str) -> ValueError:
+    return ValueError(
+        f"The data were sorted or edited after the model was made, so {option} cannot "
+        "be matched to the rows as they were fitted. Make the model again from the "
+        "data as they are now, and fit that."
+    )

@@ -1,4 +1,4 @@
-"""Where formulas need help: pandas' newer column types, new rows, and pickling."""
+"""Where formulas need help: polars, pandas' newer types, new rows, and pickling."""
 
 from typing import Any
 
@@ -9,8 +9,19 @@ from statsmodels.base.data import PandasData
 from statsmodels.base.model import Results
 
 
+def from_polars(data: Any) -> Any:
+    """Turn a polars frame or Series into pandas', without importing polars."""
+    return data.to_pandas() if hasattr(type(data), "to_pandas") else data
+
+
+def snapshot(frame: pd.DataFrame) -> pd.DataFrame:
+    """A copy that no later edit can reach."""
+    return frame.copy(deep=pd.__version__.startswith("2."))  # later ones copy on write
+
+
 def with_numpy_types(data: Any) -> Any:
     """Turn nullable and Arrow columns into NumPy's, with NaN for a missing value."""
+    data = from_polars(data)
     if isinstance(data, pd.Series):
         if getattr(data.dtype, "na_value", None) is not pd.NA:
             return data
@@ -26,7 +37,7 @@ def for_formula(data: Any, formula: object) -> Any:
     """Convert the columns that the formula names, since patsy cannot read them."""
     options = getattr(statsmodels.formula, "options", None)
     is_patsy = options is None or options.formula_engine == "patsy"
-    return _convert(data, str(formula) if is_patsy else "")
+    return _convert(from_polars(data), str(formula) if is_patsy else "")
 
 
 def _convert(data: Any, named_in: str | None) -> Any:
@@ -85,6 +96,7 @@ def design_rows(model: Any, exog: Any, transform: bool = True) -> pd.DataFrame:
 
 def matrix_rows(names: pd.Index, exog: Any, needs_names: bool) -> pd.DataFrame:
     """Read rows that are already the design's, by name if they have its names."""
+    exog = from_polars(exog)
     if isinstance(exog, pd.Series) and names.isin(exog.index).all():
         exog = exog.to_frame().T
     labels = exog.index if isinstance(exog, pd.DataFrame) else None

@@ -10,7 +10,7 @@ from scipy import linalg
 from statsmodels.regression import linear_model
 
 from boxdiag.core.validation import one_of, warn
-from boxdiag.models import adapter, formulas, misread
+from boxdiag.models import adapter, formulas, frames, misread
 from boxdiag.models.results import OLSResults, WLSResults, adopt
 
 # Below this condition number, statsmodels' own solver keeps ten digits.
@@ -49,9 +49,12 @@ class _Model:
         5.041
         """
         depth = formulas.one_frame_deeper(kwargs.pop("eval_env", None))
-        data = formulas.for_formula(data, formula)
-        if isinstance(data, pd.DataFrame) and "weights" in kwargs:
-            kwargs["weights"] = _weights(kwargs["weights"], data, subset)
+        original = frames.Watched(data)
+        data, subset = formulas.for_formula(data, formula), formulas.from_polars(subset)
+        if isinstance(data, pd.DataFrame):
+            data = formulas.snapshot(data)
+            if "weights" in kwargs:
+                kwargs["weights"] = _weights(kwargs["weights"], data, subset)
         try:
             model = super().from_formula(  # type: ignore[misc]
                 formula, data, subset, *args, eval_env=depth, **kwargs
@@ -62,6 +65,7 @@ class _Model:
                 raise TypeError(reason) from error
             raise
         formulas.make_portable(model)
+        model._original = original
         return model
 
     def fit(
@@ -141,7 +145,7 @@ def _weights(weights: Any, data: pd.DataFrame, subset: Any) -> Any:
     if is_labelled and data.index.isin(weights.index).all():
         weights = weights.reindex(data.index)  # statsmodels would go by position
     if subset is not None and np.shape(weights) == (len(data),):
-        return pd.Series(weights).set_axis(data.index).loc[subset]
+        return pd.Series(formulas.from_polars(weights)).set_axis(data.index).loc[subset]
     return weights
 
 
@@ -278,6 +282,7 @@ def diagnose(fit: Any) -> linear_model.RegressionResultsWrapper:
     59.05
     """
     original = adapter.least_squares_results(fit)
-    source = adapter.source_of(original)
+    caller = sys._getframe(1)  # its names may be in the formula
+    source = adapter.source_of(original, caller.f_globals | dict(caller.f_locals))
     adapter.warn_unless_solved(original, source.regression)
     return linear_model.RegressionResultsWrapper(adopt(original, source))

@@ -17,14 +17,16 @@ class Transformation:
     """The response is g + g ((y / g)^lambda - 1) / lambda, for its geometric mean g.
 
     That is y itself at lambda = 1, and has y's value and slope at g for every lambda.
+    If the fit is of log y, it is log g + ((y / g)^lambda - 1) / lambda, which is log y
+    at lambda = 0.
     """
 
     name: ClassVar = "lambda"
-    null: ClassVar = 1.0
     title: ClassVar = "a power of y"
 
     def __init__(self, fit: Conjugate, shift: float = 0.0) -> None:
         self._powers = Powers(fit.regression, shift)
+        self.null = self._powers.null
         self.scale = Scale(fit, fit.origin, fit.radius)
 
     def valid(self, value: object) -> float:
@@ -32,9 +34,9 @@ class Transformation:
 
     def at(self, value: float) -> Conditional:
         fit, powers = self.scale.fit, self._powers
-        centre, alone = powers.geometric_mean, fit.room == 0
-        z = fit.from_origin(centre - powers.shift) / fit.radius
-        units = fit.regression.root_weights * (centre / fit.radius)
+        alone = fit.room == 0
+        z = fit.from_origin(powers.centre) / fit.radius
+        units = fit.regression.root_weights * (powers.slope / fit.radius)
         change = powers.at(value) * units
         # A row that decides its own fit must not swamp the others with rounding error.
         most = 1e7 * np.abs(change[~alone]).max(initial=0)
@@ -54,10 +56,20 @@ class Transformation:
 
     def notes(self) -> list[str]:
         powers = self._powers
-        y = f"y + {powers.shift:g}" if powers.shift else "y"
+        with np.errstate(over="ignore"):
+            at_g = f"is at its geometric mean g = {np.exp(powers.log_g):.6g}"
+        if powers.logarithm:
+            y, name = powers.logarithm.factor, self.scale.fit.regression.response_name
+            response = f"log(g) + (({y} / g)^lambda - 1) / lambda"
+            if powers.slope != 1:
+                response = f"{powers.slope:.6g} ({response})"
+        else:
+            y, name = f"(y + {powers.shift:g})" if powers.shift else "y", "y"
+            response = f"g + g (({y} / g)^lambda - 1) / lambda"
+            if powers.shift:
+                response += f" - {powers.shift:g}"
         return [
-            f"Coefficients are in the units of y, as they act where {y} is at its "
-            f"geometric mean g = {powers.geometric_mean:.6g}. The response is g + g "
-            f"(({y.join('()') if powers.shift else y} / g)^lambda - 1) / lambda"
-            + (f" - {powers.shift:g}." if powers.shift else ".")
+            *powers.notes(),
+            f"Coefficients are in the units of {name}, as they act where {y} {at_g}. "
+            f"The response is {response}.",
         ]
