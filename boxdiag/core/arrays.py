@@ -1,5 +1,7 @@
 """Array types, and work done in batches of bounded memory."""
 
+import sys
+import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,6 +12,7 @@ from tqdm import tqdm
 Array = NDArray[Any]
 
 _BATCH_NUMBERS = 2**18  # 2 MB of floats, which stays in the processor's cache
+_QUIET_SECONDS = 2  # before a progress bar appears
 
 
 def batches(count: int, width: int, *, progress: str = "") -> Iterator[slice]:
@@ -24,8 +27,21 @@ def batches(count: int, width: int, *, progress: str = "") -> Iterator[slice]:
 
 
 def with_progress(steps: range, name: str) -> Iterator[int]:
-    """Yield the steps, with a bar on a terminal once they have taken two seconds."""
-    yield from tqdm(steps, desc=name, delay=2, leave=False, disable=None)
+    """Yield the steps, with a bar on a terminal once they have taken some seconds."""
+    deadline = time.monotonic() + _QUIET_SECONDS
+    for done, step in enumerate(steps):
+        # Even a hidden bar starts a thread and fixes multiprocessing's start method.
+        if time.monotonic() >= deadline and _is_terminal(sys.stderr):
+            yield from tqdm(steps[done:], name, len(steps), leave=False, initial=done)
+            return
+        yield step
+
+
+def _is_terminal(stream: Any) -> bool:
+    try:
+        return stream.isatty()
+    except (AttributeError, ValueError):  # it is None, a bare writer, or closed
+        return False
 
 
 def norms(matrix: Array) -> Array:
