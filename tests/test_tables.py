@@ -3,7 +3,9 @@ import html
 import io
 import re
 import shutil
+import string
 import subprocess
+from collections import Counter
 from xml.etree import ElementTree
 
 import matplotlib.pyplot as plt
@@ -24,7 +26,9 @@ from problems import (
 from statsmodels.iolib.summary import Summary
 
 import boxdiag as bd
+from boxdiag.tables import summary
 from boxdiag.tables.cells import chance, figure
+from boxdiag.tables.summary import Table
 
 
 @pytest.fixture(scope="module")
@@ -142,6 +146,52 @@ def test_names_in_markdown(oddly_named):
     rows = [row[2:-2].split(" | ") for row in body]
     assert [re.sub(r"\\(.)", r"\1", row[0]) for row in rows] == NAMES
     assert not re.search(r"[<|&_~\[]", "".join(re.sub(r"\\.", "", r[0]) for r in rows))
+
+
+MARKUP = {
+    "x^2+z^2": r"x\^2+z\^2",
+    "@smith": r"\@smith",
+    "a--b": r"a\-\-b",
+    "a---b": r"a\-\-\-b",
+    "Q('a b')": r"Q(\'a b\')",
+    'Q("a b")': r"Q(\"a b\")",
+    "a...b": r"a\.\.\.b",
+    ":smile:": r"\:smile:",
+    "a:b:x:c": r"a\:b\:x:c",
+    "http://a.org": r"http\://a.org",
+    "www.a.org": r"www\.a.org",
+    "me@a.org": r"me\@a.org",
+    "![a](b){.c}": r"!\[a\](b)\{.c}",
+    "H~2~O $x$": r"H\~2\~O \$x\$",
+    "&amp;": r"\&amp;",
+} | {x: x for x in ["1. a", "- a", "+ a", "(a) b", ": a", "% a", "-1.5e-07", "a:b"]}
+
+
+def summary_of(name):
+    tables = [Table([["Name:", name, "", ""]], headed=False), Table([[name], [name]])]
+    return summary.Summary(name, tables, [name, f"{name} or {name}"])
+
+
+@pytest.mark.parametrize(("name", "escaped"), MARKUP.items())
+def test_markdown_escapes_markup_and_leaves_numbers(name, escaped):
+    lines = summary_of(name).as_markdown().splitlines()
+    assert lines[0] == f"**{escaped}**"
+    assert lines.count(f"| {escaped} |") == 2
+    assert lines[-3] == rf"\[1\] {escaped}"
+
+
+@pytest.mark.skipif(not shutil.which("pandoc"), reason="needs pandoc")
+@pytest.mark.parametrize("reader", ["markdown", "gfm", "commonmark_x"])
+def test_names_stay_literal_through_pandoc(reader):
+    names = [*MARKUP, *NAMES, *(f"{c}a{c} {c}{c}b{c}{c}" for c in string.punctuation)]
+    text = "\n\n".join(summary_of(name).as_markdown() for name in names)
+    command = ["pandoc", "--from", reader, "--to", "html", "--wrap", "none"]
+    page = subprocess.check_output(command, input=text, encoding="utf-8")
+    elements = ElementTree.fromstring(f"<div>{page}</div>").iter()
+    found = Counter(element.text for element in elements)
+    for name in names:
+        assert found[name] == 4, name
+        assert found[f"[1] {name}"] == found[f"[2] {name} or {name}"] == 1, name
 
 
 def test_names_in_latex(oddly_named):

@@ -27,12 +27,25 @@ _LATEX = str.maketrans(
 )
 
 
+_MARKDOWN = re.compile(
+    r"""
+      [\\`*_\[\]<>|&$~\#^@{'"]      # markup, citations and quotes, wherever they are
+    | -(?=-) | (?<=-)-            # dashes
+    | \.(?=\.) | (?<=\.)\.        # an ellipsis
+    | :(?=[\w+-]+:)               # an emoji
+    | :(?=//) | (?<=www)\.        # a bare link
+    """,
+    re.VERBOSE,
+)
+
+
 def _latex(text: str) -> str:
     return re.sub("-(?=-)", "-{}", text.translate(_LATEX))
 
 
 def _markdown(text: str) -> str:
-    return re.sub(r"[\\`*_\[\]<>|&$~#]", r"\\\g<0>", text)
+    """Escape inline markup. No name begins a line, where it could start a list."""
+    return _MARKDOWN.sub(r"\\\g<0>", text)
 
 
 def _csv(rows: Sequence[Sequence[str]]) -> str:
