@@ -5,14 +5,20 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from boxdiag.core.arrays import Array
+from boxdiag.core.validation import interval_tails
 from boxdiag.counts.cells import about, cell_rows, read_counts
 from boxdiag.plots.canvas import QUIET, Canvas
 from boxdiag.plots.figure import Panel
 from boxdiag.tables.cells import figure
 from boxdiag.tables.result import Result
 from boxdiag.tables.summary import Summary
+
+# Kinds seen twice that the interval adds to those in the sample, which may by chance
+# have none.
+_EXTRA_PAIRS = 2.5
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -33,22 +39,54 @@ class GoodTuring(Result):
     probabilities: pd.Series
     _counts: pd.Series
 
+    def conf_int(self, alpha: float = 0.05) -> tuple[float, float]:
+        """A 1 - `alpha` interval for the total chance of the kinds not yet seen.
+
+        It is a score interval. With z the normal quantile, it holds each m for which::
+
+            (n[1] - N m)^2 <= z^2 (N m (1 - m) + 2 (n[2] + 2.5))
+
+        Examples
+        --------
+        >>> import boxdiag as bd
+        >>> lower, upper = bd.counts.good_turing([1] * 20).conf_int()
+        >>> round(lower, 2), upper
+        (0.7, 1.0)
+        """
+        total, share = float(self._counts.sum()), self.prob_unseen
+        pairs = (self._counts == 2).sum() + _EXTRA_PAIRS
+        pull = special.ndtri(interval_tails(alpha)[0]) ** 2 / total
+        variance = share * (1 - share) + pull / 4 + (1 + pull) * 2 * pairs / total
+        ends = share + pull / 2 + np.array([-1, 1]) * np.sqrt(pull * variance)
+        lower, upper = np.clip(ends / (1 + pull), 0, 1)
+        return float(lower), float(upper)
+
     def summary_frame(self) -> pd.DataFrame:
         shares = self._counts.to_numpy() / self._counts.sum()
         smoothed = self.probabilities.to_numpy()
         return self._counts.to_frame().assign(observed=shares, smoothed=smoothed)
 
     def summary(self) -> Summary:
+        lower, upper = self.conf_int()
         headline = {
             "P(unseen)": figure(self.prob_unseen),
             "Std. Error": figure(self.prob_unseen_se),
+            "95% Interval": f"{figure(lower)} to {figure(upper)}",
             "No. Seen Once": str((self._counts == 1).sum()),
         }
-        finding = (
-            f"About 1 in {1 / self.prob_unseen:.3g} future items will be of a new kind"
-            if self.prob_unseen
-            else "No kind was seen just once, so new ones are too rare to measure"
-        )
+        if self.prob_unseen == 0:
+            finding = (
+                f"No kind was seen just once, but up to {100 * upper:.3g}% of future "
+                "items may be of a new kind"
+            )
+        elif self.prob_unseen == 1:
+            finding = (
+                f"No kind was seen twice, so {100 * lower:.3g}% to 100% of future "
+                "items may be of a new kind"
+            )
+        else:
+            odds = 1 / self.prob_unseen
+            finding = f"About 1 in {odds:.3g} future items will be of a new kind"
         notes = [
             f"{finding}, if they are drawn as these were. plot() shows the smoothing."
         ]
@@ -82,7 +120,8 @@ def good_turing(counts: Any) -> GoodTuring:
     Returns
     -------
     GoodTuring
-        With `prob_unseen`, and smoothed `probabilities` for the other kinds.
+        With `prob_unseen`, its `conf_int()`, and smoothed `probabilities` for the
+        other kinds.
 
     Notes
     -----
@@ -91,7 +130,11 @@ def good_turing(counts: Any) -> GoodTuring:
 
         (r + 1) n[r + 1] / n[r]
 
-    Where that ratio is no different from a power law's, the power law is used.
+    Where that ratio is no different from a power law's, the power law is used. The
+    standard error is the larger of ``1 / (N + 2)``, which is Laplace's chance of what
+    has never happened, and::
+
+        sqrt(n[1] (1 - n[1] / N) + 2 n[2]) / N
 
     Examples
     --------
@@ -107,11 +150,12 @@ def good_turing(counts: Any) -> GoodTuring:
     once, twice = (np.count_nonzero(counts == r) for r in (1, 2))
     adjusted = _adjusted(times.astype(float), kinds)[which]
     smoothed = adjusted / adjusted.sum() * (1 - once / total)
+    error = np.sqrt(once * (1 - once / total) + 2 * twice) / total
     return GoodTuring(
         _about=about(counts),
         method="Good-Turing",
         prob_unseen=float(once / total),
-        prob_unseen_se=float(np.sqrt(once * (1 - once / total) + 2 * twice) / total),
+        prob_unseen_se=float(max(error, 1 / (total + 2))),
         probabilities=pd.Series(smoothed, counts.index, name="smoothed"),
         _counts=counts,
     )
