@@ -2,6 +2,8 @@
 
 import itertools
 import math
+import re
+import tracemalloc
 from collections import Counter
 
 import numpy as np
@@ -11,10 +13,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import integrate, optimize, stats
+from studies import assert_rates, sized
 
 import boxdiag as bd
 from boxdiag.core.density import penalised_density
-from boxdiag.counts import binomial_check, good_turing, multinomial_test
+from boxdiag.counts import binomial_check, good_turing, multinomial, multinomial_test
 from boxdiag.criticism.residuals import residual_shape
 
 
@@ -26,9 +29,11 @@ def test_the_binomial_check_against_scipy(successes, mean, size):
     assert check.pvalue == pytest.approx(
         chances[chances <= chances[successes] * (1 + 1e-7)].sum()
     )
-    after = stats.beta(a + successes, b + 30 - successes)
-    expected = [after.mean(), after.std(), *after.interval(0.95)]
-    assert_allclose(check.summary_frame().loc["posterior"], expected, atol=1e-12)
+    betas = stats.beta(a, b), stats.beta(a + successes, b + 30 - successes)
+    expected = [[x.mean(), x.std(), *x.interval(0.95)] for x in betas]
+    assert_allclose(check.summary_frame(), expected, atol=1e-12)
+    given = check.statistic, check.trials, check.prior_mean, check.prior_size
+    assert given == (successes, 30, mean, size)
 
 
 @pytest.mark.parametrize("size", [1e10, 1e300, np.inf])
@@ -39,6 +44,11 @@ def test_a_sharp_prior_gives_the_exact_binomial_test(size, successes, mean):
         stats.binomtest(successes, 20, mean).pvalue, 1e-6, 0
     )
     assert "nan" not in check.as_text()
+
+
+def test_a_very_sharp_prior_keeps_its_interval():
+    frame = binomial_check(3, 10, prior_mean=0.2, prior_size=1e14).summary_frame()
+    assert_allclose(frame.iloc[0, 2:] - 0.2, stats.norm.interval(0.95, 0, 4e-8), 1e-6)
 
 
 def test_the_binomial_checks_level_and_power():
@@ -75,17 +85,92 @@ def test_goods_g_against_scipy(counts, q):
     assert [test.statistic, test.weight] == pytest.approx([g, weight], 1e-4)
     expected = (counts + weight * np.array(q)) / (sum(counts) + weight)
     assert_allclose(test.probabilities, expected, 1e-4)
+    assert_allclose(test.summary_frame()["smoothed"], expected, 1e-4)
 
 
-def test_the_multinomial_pvalue_against_every_table():
-    q = np.array([0.2, 0.3, 0.5])
-    tables = [t for t in itertools.product(range(7), repeat=3) if sum(t) == 6]
-    g = np.array([goods_g(table, q)[0] for table in tables])
-    exact = stats.multinomial.pmf(tables, 6, q) @ (g >= goods_g([4, 1, 1], q)[0] - 1e-6)
-    by_name = {"a": 4, "b": 1, "c": 1}, {"c": 5, "a": 2, "b": 3}
-    assert multinomial_test(*by_name, n_resamples=40_000).pvalue == pytest.approx(
-        exact, abs=0.004
-    )
+def rare_excess(counts, q):
+    """The docstring's second statistic, by SciPy's binomial."""
+    total, best = sum(counts), 0
+    for most in q[(q * total < 1) & (q < np.sum(q**2) / 2)]:
+        seen, mass = np.array(counts)[q <= most].sum(), q[q <= most].sum()
+        if seen > total * mass:
+            fitted, stated = stats.binom.logpmf(seen, total, [seen / total, mass])
+            best = max(best, fitted - stated)
+    return math.sqrt(2 * best)
+
+
+@pytest.mark.parametrize(
+    ("total", "q"),
+    [(6, [0.2, 0.3, 0.5]), (5, [1 / 3] * 3), (4, [0.02, 0.1, 0.1, 0.78])],
+)
+def test_the_multinomial_pvalue_against_every_table(total, q):
+    q, every = np.array(q), itertools.product(range(total + 1), repeat=len(q))
+    tables = [table for table in every if sum(table) == total]
+    chances = stats.multinomial.pmf(tables, total, q)
+    both = np.array([(goods_g(t, q)[0], rare_excess(t, q)) for t in tables]).T
+    surprise = sum(1 / ((x >= x[:, None] - 1e-4) @ chances) for x in both)
+    # Simulation may swap the ranks of tables that are nearly as surprising.
+    low, high = ((surprise >= surprise[:, None] * x) @ chances for x in (1.05, 0.95))
+    tests = [multinomial_test(table, q) for table in tables]
+    found = np.array([(t.statistic, t.rare_statistic, t.pvalue) for t in tests]).T
+    assert_allclose(found[:2], both, atol=1e-3)
+    assert np.all((0.95 * low - 0.005 <= found[2]) & (found[2] <= 1.05 * high + 0.005))
+    assert chances @ (found[2] <= 0.05) <= 0.05
+
+
+def test_single_items_in_improbable_cells_are_seen():
+    by_name = {"a": 1, "b": 1, "c": 8}, {"c": 998, "a": 1, "b": 1}
+    test = multinomial_test(*by_name, n_resamples=200_000)
+    assert test.pvalue == pytest.approx(stats.binom.sf(1, 10, 0.002), abs=8e-5)
+    assert (test.statistic, test.weight) == (0, np.inf)
+    assert "2 rarest cells hold 2 of the items, against 0.02" in test.summary().notes[2]
+    expected = [[1, 0.1, 0.001, 0.001], [1, 0.1, 0.001, 0.001], [8, 0.8, 0.998, 0.998]]
+    assert_allclose(test.summary_frame(), expected)
+
+
+@pytest.mark.parametrize("tiny", [1e-7, 1e-300])
+def test_one_item_in_an_improbable_cell_is_seen_among_many(tiny):
+    q = np.r_[1 / np.arange(1, 300), tiny]
+    counts = np.random.default_rng(0).multinomial(500, q / q.sum())
+    counts[-1] = 1
+    assert multinomial_test(counts, q, n_resamples=999).pvalue <= 0.002
+
+
+def test_no_cell_is_rare_among_nearly_equal_ones():
+    assert multinomial_test([3, 0, 0, 1, 0], range(998, 1003)).rare_statistic == 0
+
+
+def test_equal_probabilities_give_the_exact_pvalue_of_g():
+    # Only five items in one cell, or four, are as clumped as this.
+    test = multinomial_test([4, 1, 0, 0], n_resamples=100_000)
+    assert test.pvalue == pytest.approx((4 + 4 * 3 * 5) / 4**5, abs=0.003)
+
+
+@pytest.mark.parametrize(
+    ("cells", "total", "draws"), [(100, 10**9, 9999), (10**6, 10**6, 1)]
+)
+def test_huge_tables_take_little_memory(cells, total, draws):
+    rng = np.random.default_rng(0)
+    q = rng.dirichlet(np.full(cells, 5))
+    counts = rng.multinomial(total, q)
+    tracemalloc.start()
+    try:
+        multinomial_test(counts, q, n_resamples=draws)
+        assert tracemalloc.get_traced_memory()[1] < 50e6 + 100 * cells
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_huge_table_gets_fewer_draws_or_advice_that_works(monkeypatch):
+    monkeypatch.setattr(multinomial, "_DEFAULT_WORK", 10**5)
+    monkeypatch.setattr(multinomial, "MAX_NUMBERS", 10**7)
+    counts, q = np.arange(1, 1001), np.arange(1001, 2001)
+    test = multinomial_test(counts, q)
+    assert (test.method, test.pvalue) == ("simulated, 99 draws", 0.01)
+    with pytest.raises(ValueError, match="too long") as refusal:
+        multinomial_test(counts, q, n_resamples=9999)
+    most = int(re.search(r"n_resamples=(\d+)", str(refusal.value))[1])
+    assert multinomial_test(counts, q, n_resamples=most).pvalue == 1 / (most + 1)
 
 
 def test_even_counts_give_no_evidence():
@@ -94,25 +179,37 @@ def test_even_counts_give_no_evidence():
     assert_allclose(test.probabilities, 0.25)
 
 
-def sparse_alarms(count, weight):
-    """With 80 items in 200 cells, so that two cells in three are empty."""
+EVEN = np.full(200, 1 / 200)
+STEEP = np.arange(1, 201) ** -2.0 / np.sum(np.arange(1, 201) ** -2.0)
+
+
+def sparse_alarms(count, q, weight=1e12, strays=0):
+    """With 80 items in 200 cells, of which a share may stray to any cell."""
     rng = np.random.default_rng(0)
-    tables = rng.multinomial(80, rng.dirichlet(np.full(200, weight / 200), count))
-    return np.mean(
-        [multinomial_test(t, n_resamples=199, rng=rng).pvalue <= 0.05 for t in tables]
+    truths = (1 - strays) * rng.dirichlet(weight * q, count) + strays / 200
+    tests = (
+        multinomial_test(table, q, n_resamples=199, rng=rng)
+        for table in rng.multinomial(80, truths)
     )
+    return np.mean([test.pvalue <= 0.05 for test in tests])
 
 
-def test_the_multinomial_tests_level_and_power_with_empty_cells():
-    assert 0.01 <= sparse_alarms(200, 1e12) <= 0.09
-    assert sparse_alarms(20, 100) >= 0.75
+@pytest.mark.parametrize(("q", "weight"), [(EVEN, 100), (STEEP, 10)])
+def test_the_multinomial_tests_level_and_power_with_empty_cells(q, weight):
+    assert 0.01 <= sparse_alarms(200, q) <= 0.09
+    assert sparse_alarms(20, q, weight) >= 0.75
+
+
+def test_the_multinomial_tests_power_against_strays():
+    assert sparse_alarms(20, STEEP, strays=0.1) >= 0.75
 
 
 @pytest.mark.study
-def test_the_multinomial_tests_level_closely():
-    rate = sparse_alarms(10_000, 1e12)
-    print(f"\nmultinomial, two cells in three empty: {100 * rate:.2f}")
-    assert 0.04 <= rate <= 0.056
+@pytest.mark.parametrize("q", [EVEN, STEEP], ids=["even", "steep"])
+def test_the_multinomial_tests_level_closely(q):
+    rate = sparse_alarms(count := sized(10_000, 400), q)
+    print(f"\nmultinomial, most cells empty: {100 * rate:.2f}")
+    assert_rates(rate, 0.04, 0.056, count)
 
 
 def test_good_turing_against_plain_loops():
@@ -130,9 +227,9 @@ def test_good_turing_against_plain_loops():
     expected = counts.map(adjusted)
     result = good_turing(counts)
     assert result.prob_unseen == n[1] / 20_000
-    assert_allclose(
-        result.probabilities, expected / expected.sum() * (1 - n[1] / 20_000)
-    )
+    expected *= (1 - n[1] / 20_000) / expected.sum()
+    assert_allclose(result.probabilities, expected)
+    assert_allclose(result.summary_frame()["smoothed"], expected)
 
 
 def test_good_turing_estimates_the_true_unseen_share():
@@ -145,6 +242,60 @@ def test_good_turing_estimates_the_true_unseen_share():
             (result.prob_unseen - truth[counts == 0].sum()) / result.prob_unseen_se
         )
     assert stats.kstest(errors, "norm").pvalue > 0.01
+
+
+@pytest.mark.parametrize(
+    ("counts", "se"),
+    [
+        ([5, 2, 2, 1, 1, 1], math.sqrt(3 * 9 / 12 + 4) / 12),
+        ([1, 1, 1, 1], 1 / 6),
+        ([50, 30, 20], 1 / 102),
+    ],
+)
+def test_good_turings_error_and_interval(counts, se):
+    result, total, n = good_turing(counts), sum(counts), Counter(counts)
+    assert result.prob_unseen_se == pytest.approx(se)
+    assert_allclose(result.summary_frame()["observed"], np.divide(counts, total))
+    m = np.linspace(0, 1, 100_001)
+    score = (n[1] - total * m) ** 2 / (total * m * (1 - m) + 2 * n[2] + 5)
+    for alpha in (0.5, 0.05):
+        inside = m[stats.chi2.sf(score, 1) >= alpha]
+        assert_allclose(result.conf_int(alpha), inside[[0, -1]], atol=1e-5)
+    assert "{:.4f} to {:.4f}".format(*result.conf_int()) in result.as_text()
+    with pytest.raises(ValueError, match="alpha cannot be 95"):
+        result.conf_int(95)
+
+
+POPULATIONS = {
+    "6 even": np.ones(6),
+    "100 even": np.ones(100),
+    "5,000 even": np.ones(5000),
+    "Zipf": 1 / np.arange(1, 2001),
+    "geometric": 0.7 ** np.arange(60),
+    "3 common and 1,000 rare": np.r_[[10_000] * 3, np.ones(1000)],
+}
+
+
+def unseen_coverage(population, total, count):
+    truth = POPULATIONS[population] / POPULATIONS[population].sum()
+    samples = np.random.default_rng(total).multinomial(total, truth, count)
+    lower, upper = np.transpose([good_turing(x).conf_int() for x in samples])
+    unseen = (samples == 0) @ truth
+    return np.mean((lower <= unseen) & (unseen <= upper))
+
+
+@pytest.mark.parametrize("population", POPULATIONS)
+def test_good_turings_interval_covers_the_unseen_share(population):
+    assert min(unseen_coverage(population, n, 100) for n in (4, 30, 500)) >= 0.89
+
+
+@pytest.mark.study
+@pytest.mark.parametrize("population", POPULATIONS)
+def test_good_turings_coverage_closely(population):
+    count, totals = sized(3000, 100), (4, 10, 30, 100, 1000, 10_000)
+    rates = np.array([unseen_coverage(population, n, count) for n in totals])
+    print(f"\nunseen share, {population}:", (100 * rates).round(1).tolist())
+    assert_rates(rates, 0.935, 1, count)
 
 
 def test_good_turing_on_a_factor_with_common_and_unused_levels():

@@ -18,8 +18,8 @@ def read_counts(counts: Any) -> pd.Series:
     counts = pd.Series(counts) if isinstance(counts, Mapping) else counts
     remedy = "Give a whole number of 0 or more for each kind, as value_counts() does."
     values = numbers("counts", counts, 0, 1e15, remedy)
-    for value in values[values % 1 > 0][:1]:
-        raise ValueError(f"counts cannot hold the fraction {value:g}. {remedy}")
+    if len(fractions := values[values % 1 > 0]):
+        raise ValueError(f"counts cannot hold the fraction {fractions[0]:g}. {remedy}")
     if not values.any():
         raise ValueError(f"counts are all zero, so nothing has been seen. {remedy}")
     labels = counts.index.copy() if isinstance(counts, pd.Series) else None

@@ -1,23 +1,27 @@
 """Good's Type II likelihood-ratio test of a multinomial's probabilities."""
 
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import optimize, sparse, special
 
 from boxdiag.core.arrays import Array, batches
-from boxdiag.core.sphere import Reference, Simulation
+from boxdiag.core.sphere import MAX_DRAWS, MAX_NUMBERS, Reference, Simulation
 from boxdiag.core.validation import LARGEST, SMALLEST, Seed, numbers
 from boxdiag.counts.cells import about, cell_rows, read_counts
+from boxdiag.counts.misfit import ROUNDING, Clumping, RareCells
 from boxdiag.plots.canvas import QUIET, Canvas
 from boxdiag.plots.figure import Panel
 from boxdiag.tables.cells import chance, figure
 from boxdiag.tables.result import Result
 from boxdiag.tables.summary import Summary
-from boxdiag.tables.verdict import verdict
+from boxdiag.tables.verdict import LEVEL, verdict
+
+_DEFAULT_WORK = 3 * 10**8  # in draws of a cell, which take some 20 seconds
+_FEWEST_DRAWS = 99  # by default, so that the p-value can reach 0.01
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -28,7 +32,11 @@ class MultinomialTest(Result):
     ----------
     statistic : float
         Good's G: the root of twice the log of the largest Bayes factor.
+    rare_statistic : float
+        The root of twice the log of the largest likelihood ratio for an excess of
+        items in the rare cells. It is 0 if there is no excess, or no cell is rare.
     pvalue : float
+        Of the two statistics together.
     weight : float
         The likeliest weight of the Dirichlet prior, in items. It is infinite if the
         counts vary no more than chance would make them.
@@ -37,12 +45,14 @@ class MultinomialTest(Result):
     """
 
     statistic: float
+    rare_statistic: float
     pvalue: float
     weight: float
     probabilities: pd.Series
     _counts: pd.Series
     _stated: Array
     _is_bound: bool
+    _rare_note: str
 
     def summary_frame(self) -> pd.DataFrame:
         shares = self._counts.to_numpy() / self._counts.sum()
@@ -56,6 +66,8 @@ class MultinomialTest(Result):
             "P-value": chance(self.pvalue, self._is_bound),
             "Prior Weight": f"{self.weight:.4g}",
         }
+        if self.rare_statistic:
+            headline["Rare Cells' Excess"] = figure(self.rare_statistic)
         kind = "the stated" if np.ptp(self._stated) else "equal"
         notes = [
             f"{verdict(f'{kind} probabilities', self.pvalue, self._is_bound)} plot() "
@@ -63,6 +75,11 @@ class MultinomialTest(Result):
             "The smoothed probabilities lie between the observed and the stated ones, "
             "as far as the data allow.",
         ]
+        if self._rare_note:
+            notes.append(
+                f"{self._rare_note} The p-value allows for this, though Good's G and "
+                "the smoothing may not."
+            )
         body = cell_rows(self.summary_frame())
         return self._summary("Multinomial Test", headline, [body], notes)
 
@@ -99,7 +116,8 @@ def multinomial_test(
         Positive, and in proportion to the cells' probabilities; equal by default. If
         they and the counts have labels, they are matched by label.
     n_resamples : int, optional
-        The number of simulated draws; 9,999 by default.
+        The number of simulated draws; by default 9,999, or as few as 99 if the table
+        is huge.
     rng : int or numpy.random.Generator, optional
         By default the same call gives the same table.
 
@@ -116,69 +134,71 @@ def multinomial_test(
         F(K) = Gamma(K) / Gamma(K + N) * prod(Gamma(K q + n) / (Gamma(K q) q^n))
         G = sqrt(2 log(max F))
 
+    A cell with one item adds nothing to F, however improbable it is. So call a cell
+    rare if ``q < min(1 / N, sum(q^2) / 2)``, and let the rare cells up to some
+    probability hold r items where m are expected. `rare_statistic` is the largest of::
+
+        sqrt(2 r log(r / m) + 2 (N - r) log((N - r) / (N - m))),  for r > m
+
+    The p-value ranks the harmonic mean of the two statistics' p-values among simulated
+    tables. With equal probabilities no cell is rare, and it is the p-value of G.
+
     Examples
     --------
     >>> import boxdiag as bd
     >>> test = bd.counts.multinomial_test([4, 3, 0, 0, 0, 0, 0, 0, 0, 1])
     >>> test.pvalue < 0.01
     True
+    >>> bd.counts.multinomial_test([1, 1, 8], [0.001, 0.001, 0.998]).pvalue < 0.001
+    True
     """
     observed = read_counts(counts)
     stated = _read_probabilities(probabilities, observed, counts)
-    simulation, total = Simulation.of(n_resamples, rng), int(observed.sum())
-    simulation.require_feasible(len(stated))
-    levels, level_of = np.unique(stated, return_inverse=True)
+    data, total = observed.to_numpy(), int(observed.sum())
+    clumping, rare = Clumping(stated, total), RareCells(stated, total)
+    simulation = _affordable(Simulation.of(n_resamples, rng), clumping.cost)
 
-    def log_factors(tables: Array, log_weights: Array) -> Array:
-        """One row for each table. Like cells are worked out once, and only if n > 1."""
-        table, cell = np.nonzero(tables > 1)
-        sizes, size_of = np.unique(tables[table, cell], return_inverse=True)
-        keys, key_of = np.unique(
-            size_of * len(levels) + level_of[cell], return_inverse=True
-        )
-        times = sparse.csr_array(
-            (np.ones(len(cell)), (table, key_of)), (len(tables), len(keys))
-        )
-        size, level = np.divmod(keys[:, None], len(levels))
-        weights = np.exp(log_weights)
-        of_cells = _rise(weights * levels[level], sizes[size])
-        return times @ of_cells - _rise(weights, total)
+    def misfits(tables: Array) -> Array:
+        return np.array([clumping.log_factors(tables), rare.log_ratios(tables)])
 
-    grid, data = np.arange(-20, np.log(total) + 10, 0.25), observed.to_numpy()[None]
-    heights = log_factors(data, grid)[0]
-    values = [[heights.max()]]
+    values = [misfits(data[None])]
     for batch in batches(simulation.draws, len(stated), progress="Simulating"):
-        tables = simulation.rng.multinomial(total, stated, batch.stop - batch.start)
-        values.append(log_factors(tables, grid).max(axis=1))
-    pvalue, is_bound = Reference(np.concatenate(values).clip(0), 1e-7).pvalue("greater")
+        size = batch.stop - batch.start
+        values.append(misfits(simulation.rng.multinomial(total, stated, size)))
+    references = [Reference(row, ROUNDING) for row in np.hstack(values)]
+    # The data and the draws are exchangeable, so the harmonic mean ranks them exactly.
+    surprise = sum(1 / reference.pvalues("greater") for reference in references)
+    is_bound = any(reference.pvalue("greater")[1] for reference in references)
 
-    near = grid[heights.argmax()]
-    top = optimize.minimize_scalar(
-        lambda x: -log_factors(data, np.array([x])).item(),
-        bounds=(near - 0.25, near + 0.25),
-    )
-    is_flat = -top.fun < 1e-7
-    weight = np.inf if is_flat else float(np.exp(top.x))
+    log_factor, weight = clumping.likeliest(data)
     smoothed = stated + (observed - total * stated) / (total + weight)
+    is_crowded = references[1].pvalue("greater")[0] <= LEVEL
     return MultinomialTest(
         _about=about(observed),
         method=simulation.method,
-        statistic=0.0 if is_flat else float(np.sqrt(-2 * top.fun)),
-        pvalue=pvalue,
+        statistic=math.sqrt(2 * log_factor),
+        rare_statistic=math.sqrt(2 * references[1].observed),
+        pvalue=float(np.mean(surprise >= surprise[0])),
         weight=weight,
         probabilities=smoothed.rename("smoothed"),
         _counts=observed,
         _stated=stated,
         _is_bound=is_bound,
+        _rare_note=rare.describe(data) if is_crowded else "",
     )
 
 
-def _rise(x: Array, n: Array | int) -> Array:
-    """The log of x (x + 1) ... (x + n - 1) over x^n, which tends to 0 as x grows."""
-    direct = special.gammaln(x + n) - special.gammaln(x) - n * np.log(x)
-    # Stirling's series keeps the digits that the subtraction loses.
-    series = (x + n - 0.5) * np.log1p(n / x) - n - n / (12 * x * (x + n))
-    return np.where(x > 300, series, direct)
+def _affordable(simulation: Simulation, cost: int) -> Simulation:
+    """Take fewer draws of a huge table by default, and refuse too many."""
+    if not simulation.is_forced:
+        draws = max(_FEWEST_DRAWS, min(simulation.draws, _DEFAULT_WORK // cost))
+        simulation = replace(simulation, draws=draws)
+    if simulation.draws > (most := min(MAX_DRAWS, MAX_NUMBERS // cost)):
+        raise ValueError(
+            f"Simulating {simulation.draws:,} tables like this one would take too "
+            f"long. Ask for n_resamples={most} or fewer, or pool some cells."
+        )
+    return simulation
 
 
 def _read_probabilities(given: Any, observed: pd.Series, counts: Any) -> Array:
@@ -194,4 +214,4 @@ def _read_probabilities(given: Any, observed: pd.Series, counts: Any) -> Array:
     values = numbers("probabilities", given, SMALLEST, LARGEST / len(observed), remedy)
     if len(values) != len(observed):
         raise ValueError(f"There are {len(values)} probabilities. {remedy}")
-    return values / values.sum()
+    return np.maximum(values / values.sum(), SMALLEST)
