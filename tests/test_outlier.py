@@ -14,7 +14,9 @@ def test_darwin():
     assert round(test.D, 4) == 59.0476
     assert test.score == pytest.approx(-2.79341, abs=5e-6)
     assert test.statistic == pytest.approx(-0.206074, abs=5e-7)
+    assert test.log_D == pytest.approx(np.log(59.0476))
     assert test.pvalue == pytest.approx(0.137, abs=0.01)
+    assert (test.kappa, test.alternative) == (5, "greater")
 
 
 def test_box_behnken():
@@ -35,6 +37,33 @@ def test_bayes_factors_agree_with_a_weighted_fit_for_each_row(kappa):
     assert test.statistic == pytest.approx(np.log(factors.mean()))
     assert test.score == pytest.approx(factors.sum() - len(y))
     np.testing.assert_allclose(test.observations["prob_bad"], factors / factors.sum())
+
+
+@pytest.mark.parametrize("kappa", [1.5, 20])
+def test_d_and_the_pvalue_against_weighted_fits(kappa):
+    y, X = random_problem(5, n=8, p=2)
+    y[0] += 3
+    responses = np.column_stack([y, np.random.default_rng(0).normal(size=(8, 20_000))])
+    ssr, d, factors = np.linalg.lstsq(X, responses)[1], 0, 0
+    for roots in np.where(np.eye(8), 1 / kappa, 1)[:, :, None]:
+        ratio = (np.linalg.lstsq(roots * X, roots * responses)[1] / ssr) ** -3
+        volumes = [np.linalg.det(x.T @ x) for x in (X, roots * X)]
+        d, factors = d + ratio, factors + ratio * np.sqrt(volumes[0] / volumes[1])
+    test = bd.OLS(y, X).fit().score_test("outlier", kappa=kappa, n_resamples=20_000)
+    assert (test.D, np.exp(test.log_D), test.kappa) == pytest.approx(
+        (d[0], d[0], kappa)
+    )
+    assert test.pvalue == pytest.approx(np.mean(factors >= factors[0]), abs=0.01)
+
+
+def test_the_table_shows_the_likeliest_rows():
+    test = bundled("stackloss").score_test("outlier")
+    rows = test.summary_frame().sort_values("prob_bad", ascending=False)[:5]
+    rows = rows[["prob_bad", "student_resid", "bonferroni", "leverage", "cook"]]
+    header, body = (np.array(table.cells) for table in test.summary().tables)
+    np.testing.assert_allclose(body[1:].astype(float), rows.reset_index(), atol=5e-5)
+    expected = [test.statistic, test.pvalue, test.score, test.D, 5]
+    np.testing.assert_allclose(header[:5, 3].astype(float), expected, atol=5e-5)
 
 
 def test_rows_agree_with_statsmodels():
@@ -92,6 +121,9 @@ def test_a_row_with_leverage_one_is_untestable():
     row = test.observations.loc[5, ["student_resid", "bonferroni"]]
     assert row.tolist() == pytest.approx([-13.026928, 1.258424e-5], 1e-6)
     assert np.isnan(test.observations.loc[12, "student_resid"])
+    assert test.observations.loc[12, "prob_bad"] == pytest.approx(
+        1 / (12 * np.exp(test.statistic))  # its own Bayes factor is 1
+    )
     assert test.observations.drop(12).notna().all(axis=None)
     assert "own fit: row 12" in test.summary().notes[-1]
 
