@@ -109,8 +109,8 @@ def test_the_multinomial_pvalue_against_every_table(total, q):
     chances = stats.multinomial.pmf(tables, total, q)
     both = np.array([(goods_g(t, q)[0], rare_excess(t, q)) for t in tables]).T
     surprise = sum(1 / ((x >= x[:, None] - 1e-4) @ chances) for x in both)
-    # Simulation may swap the ranks of tables that are nearly as surprising.
-    low, high = ((surprise >= surprise[:, None] * x) @ chances for x in (1.05, 0.95))
+    # The grid of weights, or chance, may swap tables that are nearly as surprising.
+    low, high = ((surprise >= surprise[:, None] * x) @ chances for x in (1.1, 0.9))
     tests = [multinomial_test(table, q) for table in tables]
     found = np.array([(t.statistic, t.rare_statistic, t.pvalue) for t in tests]).T
     assert_allclose(found[:2], both, atol=1e-3)

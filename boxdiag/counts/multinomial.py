@@ -167,7 +167,7 @@ def multinomial_test(
         values.append(misfits(simulation.rng.multinomial(total, stated, size)))
     references = [Reference(row, ROUNDING) for row in np.hstack(values)]
     # The data and the draws are exchangeable, so the harmonic mean ranks them exactly.
-    surprise = sum(1 / reference.pvalues("greater") for reference in references)
+    surprise = np.sum([1 / x.pvalues("greater") for x in references], axis=0)
     is_bound = any(reference.pvalue("greater")[1] for reference in references)
 
     log_factor, weight = clumping.likeliest(data)
