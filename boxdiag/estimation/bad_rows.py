@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from boxdiag.core.arrays import Array
-from boxdiag.core.validation import MAX_KAPPA, Seed, one_of
+from boxdiag.core.validation import Seed, one_of
 from boxdiag.estimation.draws import draws_frame
 from boxdiag.estimation.estimates import MixtureResult
 from boxdiag.estimation.findings import Findings
-from boxdiag.estimation.fixed.sensitivity import Sensitivity, sensitivity
+from boxdiag.estimation.fixed.sensitivity import Sensitivity
 from boxdiag.estimation.prediction import Prediction, RowReader
 from boxdiag.estimation.two_fits import Fit, two_fits
 from boxdiag.plots.canvas import Canvas
@@ -172,8 +172,10 @@ class RobustPosterior(MixtureResult):
         ----------
         eps : iterable of float, optional
             By default six values for which 0 to 9% of rows are bad; at kappa = 5
-            they are Box's. `kappa` and `max_bad` stay as they are, except that a
-            learnt kappa gives way to 5 if `eps` is given.
+            they are Box's. `kappa` and `max_bad` stay as they are. If the size and
+            kind of the bad rows were learnt, they are learnt again at each value, and
+            the share's median and upper limit join the values; but giving `eps` then
+            asks for Box's model, with kappa = 5.
 
         Returns
         -------
@@ -187,10 +189,7 @@ class RobustPosterior(MixtureResult):
         >>> table.params.loc["Intercept"].round(2).tolist()
         [20.93, 24.67]
         """
-        kappa, max_bad = self._stated
-        if kappa is None and eps is None:
-            kappa = float(f"{min(self.kappa, MAX_KAPPA):.2g}")
-        return sensitivity(self._base, eps, kappa, max_bad, self._seed)
+        return self._sensitivity(eps)
 
     def summary(self) -> Summary:
         headline, bodies, notes = self._model()
@@ -252,14 +251,12 @@ class RobustPosterior(MixtureResult):
         return float(precision**-0.5 * self._estimates.scale.unit)
 
     @property
-    @abstractmethod
-    def _stated(self) -> tuple[float | None, int | None]:
-        """The user's own kappa and max_bad."""
-
-    @property
     def _has_variance(self) -> bool:
         """Whether a bad row does."""
-        return self._stated[0] is not None
+        return True
+
+    @abstractmethod
+    def _sensitivity(self, eps: Iterable[float] | None) -> Sensitivity: ...
 
     @abstractmethod
     def _model(self) -> Description:

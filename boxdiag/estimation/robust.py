@@ -1,6 +1,7 @@
 """The two models of bad rows: Box's with eps and kappa fixed, and one that learns."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
 import pandas as pd
 
@@ -9,9 +10,14 @@ from boxdiag.core.validation import Seed, generator, number, valid_kappa, whole_
 from boxdiag.estimation.bad_rows import Description, RobustPosterior
 from boxdiag.estimation.fixed.bad_sets import Contamination, valid_eps, warn_if_mistaken
 from boxdiag.estimation.fixed.posterior import Posterior, beyond_kappa, find
-from boxdiag.estimation.large.posterior import approximate, require_samplable
+from boxdiag.estimation.fixed.sensitivity import (
+    Sensitivity,
+    learnt_sensitivity,
+    sensitivity,
+)
+from boxdiag.estimation.large.posterior import beyond_learning, learn
 from boxdiag.estimation.learnt.model import Model
-from boxdiag.estimation.learnt.posterior import posterior
+from boxdiag.estimation.learnt.plane import LEAST_SQUARES
 from boxdiag.estimation.prediction import RowReader
 from boxdiag.tables.cells import figure, listing, share
 
@@ -28,9 +34,8 @@ class FixedPosterior(RobustPosterior):
     max_bad: int | None
     _beyond_kappa: pd.Index
 
-    @property
-    def _stated(self) -> tuple[float | None, int | None]:
-        return self.kappa, self.max_bad
+    def _sensitivity(self, eps: Iterable[float] | None) -> Sensitivity:
+        return sensitivity(self._base, eps, self.kappa, self.max_bad, self._seed)
 
     def _model(self) -> Description:
         headline = {
@@ -68,8 +73,21 @@ class LearntPosterior(RobustPosterior):
     _beyond_kappa: pd.Index
 
     @property
-    def _stated(self) -> tuple[float | None, int | None]:
-        return self._kappa, None
+    def _has_variance(self) -> bool:
+        return self._kappa is not None
+
+    def _sensitivity(self, eps: Iterable[float] | None) -> Sensitivity:
+        if self._kappa:
+            return sensitivity(self._base, eps, self._kappa, None, self._seed)
+        if eps is None:
+            shares = self.discrepancy.loc["contamination", ["median", "upper"]]
+            return learnt_sensitivity(self._base, shares, self.kappa, self._seed)
+        table = sensitivity(self._base, eps, None, None, self._seed)
+        note = (
+            "This is Box's model, in which bad rows scatter with a fixed kappa, and "
+            "not the one that was learnt. For that, call .sensitivity() with no eps."
+        )
+        return replace(table, _about=table._about.noting(note))
 
     def _model(self) -> Description:
         names = ["share", "size (kappa)"][: 1 if self._kappa else 2]
@@ -109,13 +127,14 @@ def _kappa_cautions(result: RobustPosterior, beyond: pd.Index) -> list[str]:
     if result.prob_bad.mean() > 0.5:
         notes.append(
             "Most rows count as bad, because the rest fit so closely. If that is "
-            "only rounding or ties, use a smaller kappa."
+            f"only rounding or ties, use {LEAST_SQUARES}."
         )
     if len(beyond):
+        remedy = "Correct the data, or call robust_posterior() with no arguments."
         notes.append(
             f"Further out than kappa = {result.kappa:g} allows, and so still pulling "
-            f"on the estimates: row {listing(beyond)}. Correct the data, or call "
-            "robust_posterior() with no arguments."
+            f"on the estimates: row {listing(beyond)}. "
+            f"{beyond_learning(result._base) or remedy}"
         )
     return notes
 
@@ -169,10 +188,7 @@ def _learnt(
     base: Conjugate, rows: RowReader, seed: int, kappa: float | None
 ) -> LearntPosterior:
     model = Model(base, kappa)
-    if not (found := approximate(model, None, seed)):
-        require_samplable(base)
-        found = posterior(model, seed)
-    findings, (discrepancy, prob_kind) = found
+    findings, (discrepancy, prob_kind) = learn(model, seed)
     suspect = findings.prob_bad > 0.5
     return LearntPosterior.of(
         findings,

@@ -29,19 +29,19 @@ def chance_bad(eps: float, kappa: float) -> float:
 def valid_eps(eps: object, kappa: float) -> float:
     """Return an eps at which at most half the rows are bad."""
     remedy = (
-        f"It is alpha / ((1 - alpha) kappa), so it runs from 0 to {1 / kappa:.3g}, "
-        "where half the rows are bad; 0.01 is usual with kappa = 5. To state alpha, "
-        "the chance that a row is bad, use contamination=."
+        "It is alpha / ((1 - alpha) kappa), so it runs from 0 to 1 / kappa, where half "
+        "the rows are bad; 0.01 is usual with kappa = 5. To state alpha, the chance "
+        "that a row is bad, give robust_posterior contamination= in place of eps."
     )
     return number("eps", eps, 0, 1 / kappa, remedy)
 
 
 def warn_if_mistaken(eps: float, kappa: float) -> None:
     """Warn of an eps that was probably meant as alpha."""
-    if (alpha := chance_bad(eps, kappa)) > 0.25:
+    if (alpha := chance_bad(eps, kappa)) > 0.25 and eps <= 0.5:
         warn(
             f"eps={eps:g} with kappa={kappa:g} means that {alpha:.0%} of rows are bad. "
-            f"If you meant {eps:.0%} of them, use contamination={eps:g}."
+            f"If you meant {eps:.0%} of them, use contamination={eps:g} in its place."
         )
 
 

@@ -106,7 +106,7 @@ def find(model: Contamination, max_bad: int | None, seed: int) -> Posterior | Fi
         return Posterior(
             model, enumeration.exact_sum(model, n if max_bad is None else max_bad)
         )
-    if found := approximate(Model(model.base, model.kappa), model.alpha, seed):
+    if found := approximate(Model(model.base, model.kappa, model.alpha), seed):
         return found[0]
     require_samplable(model.base)
     mixture = sampler.sample(model, np.random.default_rng(seed))

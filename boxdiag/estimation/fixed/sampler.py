@@ -16,6 +16,7 @@ from boxdiag.estimation.fixed import chains
 from boxdiag.estimation.fixed.bad_sets import Contamination, Mixture
 from boxdiag.estimation.fixed.importance import Sample
 from boxdiag.estimation.fixed.modes import find_modes, rivals
+from boxdiag.estimation.learnt.plane import LEAST_SQUARES
 
 _BURN_IN = 12
 _ATTEMPTS = 6
@@ -56,8 +57,8 @@ def sample(model: Contamination, rng: np.random.Generator) -> Mixture:
     else:
         raise ValueError(
             "The posterior has more modes than the sampler can find, as when many "
-            "groups of rows are each split in two. Look for a missing factor, correct "
-            "the worst rows, or use a smaller kappa."
+            "groups of rows are each split in two. Look for a missing factor, or use "
+            f"{LEAST_SQUARES}."
         )
 
     for _ in with_progress(range(_MAX_ROUNDS), "Sampling"):

@@ -34,11 +34,9 @@ class Draws:
 class Cloud:
     """A t distribution in log sigma, logit alpha and log(kappa sigma), where free."""
 
-    def __init__(
-        self, bins: Bins, sigma: float, sign: int, alpha: float | None
-    ) -> None:
+    def __init__(self, bins: Bins, sigma: float, sign: int) -> None:
         """Start from the rows that lie far out, on the side of `sign` if it has one."""
-        model, self._sign = bins.model, sign
+        model, alpha, self._sign = bins.model, bins.model.alpha, sign
         z = bins.centres / sigma * sign if sign else np.abs(bins.centres) / sigma
         counts = bins.grams[:, -2, -2] * (z > 3)
         order = np.argsort(z)
@@ -91,7 +89,7 @@ class Cloud:
         points = Point(beta, sigma, (odds / (1 + odds)).clip(max=0.9), kappa, sign)
         fits = bins.laplace(points)
 
-        logs = fits.log_likelihood + _log_prior(model, points, self._free[1])
+        logs = fits.log_likelihood + _log_prior(model, points)
         logs -= np.log(count)
         if size:
             logs -= stats.multivariate_t(np.zeros(size), df=_DF).logpdf(t)
@@ -100,9 +98,9 @@ class Cloud:
         return draws, values[:, self._free]
 
 
-def _log_prior(model: Model, point: Point, learns_alpha: bool) -> Array:
+def _log_prior(model: Model, point: Point) -> Array:
     logs, sigma = model.log_kappa_prior(point.kappa, point.sign), model.sigma
-    if learns_alpha:
+    if not model.alpha:
         logs += np.log(GOOD_COUNT * point.alpha / (1 - 0.5**GOOD_COUNT))
         logs += np.where(
             point.alpha < 0.5, GOOD_COUNT * np.log1p(-point.alpha), -np.inf

@@ -12,15 +12,16 @@ from boxdiag.estimation.findings import Findings, MonteCarloError
 from boxdiag.estimation.large.bins import Bins, Laplace
 from boxdiag.estimation.large.cloud import Cloud, Draws
 from boxdiag.estimation.learnt.model import Model
-from boxdiag.estimation.learnt.posterior import Shape, ensemble_of, shape_of
-from boxdiag.estimation.learnt.starts import best_fits
+from boxdiag.estimation.learnt.plane import LEAST_SQUARES
+from boxdiag.estimation.learnt.posterior import Shape, ensemble_of, posterior, shape_of
+from boxdiag.estimation.learnt.starts import best_fits, plane_in
 from boxdiag.estimation.learnt.state import Point
 
 _LEAST_ROWS = 4000
 # One row's error is about its leverage^1.5 SDs, if it is neither plainly good nor bad.
 _SAFE_LEVERAGE, _MOST_LEVERAGE = 0.05, 0.3
 _STARTS, _PASSES = 3, 10
-_MOST_SAMPLED = 10**6
+MOST_SAMPLED = 10**6
 _NEGLIGIBLE = 15  # fall in the log likelihood
 
 
@@ -48,18 +49,32 @@ class _Mode(NamedTuple):
 
 def require_samplable(fit: Conjugate) -> None:
     """Refuse to sample where `approximate` has given up and there are too many rows."""
-    if fit.nobs > _MOST_SAMPLED:
+    if fit.nobs > MOST_SAMPLED:
         raise ValueError(
             f"The large-sample posterior does not hold for these {fit.nobs:,} rows, "
-            f"and sampling takes at most {_MOST_SAMPLED:,}. The usual cause is a rare "
-            "factor level or a far-out regressor: merge or drop it, or use fewer rows."
+            f"and sampling takes at most {MOST_SAMPLED:,}. The usual cause is a rare "
+            "factor level or a far-out regressor: merge or drop it. If a third of the "
+            f"responses tie, use {LEAST_SQUARES}."
         )
 
 
-def approximate(
-    model: Model, alpha: float | None, seed: int
-) -> tuple[Findings, Shape] | None:
-    """The posterior, with alpha fixed if given; None where this would not be right."""
+def learn(model: Model, seed: int) -> tuple[Findings, Shape]:
+    """Approximate the posterior if n allows, or else sample it."""
+    if found := approximate(model, seed):
+        return found
+    require_samplable(model.base)
+    return posterior(model, seed)
+
+
+def beyond_learning(fit: Conjugate) -> str:
+    """What to do if `learn` could not take these data, though a fixed kappa can."""
+    if fit.nobs > MOST_SAMPLED and Model(fit, None).is_tied:
+        return f"As a third of the responses tie, use {LEAST_SQUARES}."
+    return plane_in(fit)
+
+
+def approximate(model: Model, seed: int) -> tuple[Findings, Shape] | None:
+    """The posterior; None where this would not be right."""
     fit = model.base
     if (
         fit.nobs < max(_LEAST_ROWS, 100 * fit.rank)
@@ -71,7 +86,7 @@ def approximate(
     modes: list[_Mode] = []
     for beta, sigma in zip(*best_fits(model, _STARTS, rng), strict=True):
         if model.kappa or not modes or sigma < 10 * modes[0].sigma:
-            modes += _climb(model, alpha, beta, sigma, modes, rng)
+            modes += _climb(model, beta, sigma, modes, rng)
 
     best = max(pilot.log_total for mode in modes for _, pilot in mode.kinds)
     parts = []
@@ -87,7 +102,6 @@ def approximate(
 
 def _climb(
     model: Model,
-    alpha: float | None,
     beta: Array,
     sigma: float,
     found: list[_Mode],
@@ -100,7 +114,7 @@ def _climb(
         if any(mode.is_near(beta, sigma) for mode in found):
             return []
         bins = Bins.of(model, beta, sigma)
-        clouds = clouds or [Cloud(bins, sigma, sign, alpha) for sign in signs]
+        clouds = clouds or [Cloud(bins, sigma, sign) for sign in signs]
         kinds = [(cloud, cloud.settle(bins, rng)) for cloud in clouds]
         best = max((pilot for _, pilot in kinds), key=lambda pilot: pilot.log_total)
         weights, means = best.weights, best.fits.mean

@@ -17,6 +17,7 @@ from boxdiag.estimation.learnt.model import (
 from boxdiag.estimation.learnt.state import Chances, Given, Labels, Point
 
 _CANDIDATES = 8
+_LEAST_CHANCE = 1e-250
 
 
 def draw_labels(chances: Chances, rng: np.random.Generator) -> Labels:
@@ -66,7 +67,7 @@ def complete(
 ) -> tuple[Point, Given, Array]:
     """Draw alpha, sigma and beta, given these labels and the sign and size of `near`.
 
-    The draws ignore the limits on alpha and kappa, so also mark those that keep them.
+    The draws ignore the limit on kappa, so also mark those that keep it.
     """
     x, prior = model.base.basis, model.base.prior_basis
     size, sign, tame = near.size, near.sign, labels.tame
@@ -87,9 +88,9 @@ def complete(
         sigma[some] = np.sqrt(own.draw(ssr[some], rng))
         log_weight[some] = own.log_density(ssr[some]) - shifted * np.log(2 * np.pi) / 2
     n_bad, n_tame = (np.count_nonzero(rows, axis=1) for rows in (labels.bad, tame))
-    counts = 1 + n_tame, GOOD_COUNT + len(x) - len(model.alone) - n_bad
-    log_weight += special.betaln(*counts) + np.log(GOOD_COUNT / (1 - 0.5**GOOD_COUNT))
-    log_weight += (counts[1] - GOOD_COUNT + n_tame) * np.log1p(-model.wild_chance)
+    n_good = len(x) - len(model.alone) - n_bad
+    alpha, log_chance = _share(model, n_tame, n_good, rng)
+    log_weight += log_chance + (n_good + n_tame) * np.log1p(-model.wild_chance)
     log_weight -= n_tame * np.log(near.spread)
     log_weight += np.log(np.diagonal(root, axis1=1, axis2=2)).sum(axis=1)
     if not model.kappa:
@@ -106,10 +107,31 @@ def complete(
     kappa = np.where(sign, size / sigma, size)
     size_sd = (1 + np.where(sign, kappa**2 * spare, 2 * n_tame)) ** -0.5 + 1e-15
     noise = rng.standard_normal(mean.shape) * sigma[:, None]
-    beta, alpha = mean + np.vecdot(root, noise[:, None]), rng.beta(*counts)
-    is_within = (alpha < 0.5) & (model.log_kappa_prior(kappa, sign) > -np.inf)
-    point = Point(beta, sigma, alpha, kappa, sign)
+    is_within = model.log_kappa_prior(kappa, sign) > -np.inf
+    point = Point(mean + np.vecdot(root, noise[:, None]), sigma, alpha, kappa, sign)
     return point, Given(mean, root, log_weight, size_sd), is_within
+
+
+def _share(
+    model: Model, n_tame: Array, n_good: Array, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """Draw alpha, and give the log prior chance of labels with these counts."""
+    if held := model.alpha:
+        log_chance = n_tame * np.log(held) + n_good * np.log1p(-held)
+        return np.full(len(n_tame), held), log_chance
+    a, b = 1 + n_tame, GOOD_COUNT + n_good
+    alpha, below = rng.beta(a, b), special.betainc(a, b, 0.5)
+    # Merely refusing a draw above one half would stall chains whose rows are most bad.
+    over = alpha > 0.5
+    chances = below[over] * rng.random(over.sum())
+    alpha[over] = special.betaincinv(a[over], b[over], chances)
+    log_chance = special.betaln(a, b) + np.log(np.maximum(below, _LEAST_CHANCE))
+    # Where that chance underflows, the density falls away from one half exponentially.
+    far = below < _LEAST_CHANCE
+    rate = 2 * (a[far] - b[far])
+    alpha[far] = 0.5 - rng.exponential(1 / rate)
+    log_chance[far] = (a[far] + b[far] - 2) * np.log(0.5) - np.log(rate)
+    return alpha, log_chance + np.log(GOOD_COUNT / (1 - 0.5**GOOD_COUNT))
 
 
 def wild_terms(labels: Labels) -> Array:

@@ -28,6 +28,8 @@ WILD_SHAPE, WILD_RATE = 0.05, 12.5
 class Model:
     """A regression with such bad rows; or, given `kappa`, with Box's scattered ones.
 
+    The share is learnt, unless `alpha` holds it.
+
     Coefficients are coordinates in the base fit's basis, measured from the prior
     mean. The response is used as it came, since least squares' residuals lose the
     other rows' digits to a wild one.
@@ -35,6 +37,7 @@ class Model:
 
     base: Conjugate
     kappa: float | None
+    alpha: float | None = None
 
     @property
     def wild_chance(self) -> float:

@@ -109,6 +109,8 @@ def _allowed_sets(model: Model, rng: np.random.Generator) -> Array:
     count = int(np.clip(2e7 / n / (10 + model.base.rank**2), 20, 4000))
     below_half = rng.uniform(0.5**GOOD_COUNT, 1, (count, 1))
     alpha, allowed = 1 - below_half ** (1 / GOOD_COUNT), np.empty(count)
+    if model.alpha:
+        alpha[:] = model.alpha
     for batch in batches(count, n):
         bad = rng.random((len(alpha[batch]), n)) < alpha[batch]
         bad[:, model.alone] = False

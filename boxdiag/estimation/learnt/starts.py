@@ -6,24 +6,55 @@ import numpy as np
 from scipy import linalg, special
 
 from boxdiag.core.arrays import Array, batches
+from boxdiag.core.conjugate import Conjugate
+from boxdiag.estimation.fixed.bad_sets import Contamination
+from boxdiag.estimation.fixed.modes import find_modes
 from boxdiag.estimation.learnt.gibbs import draw_kappa
 from boxdiag.estimation.learnt.model import LEAST_KAPPA, Model
+from boxdiag.estimation.learnt.plane import exact_plane
 from boxdiag.estimation.learnt.state import Labels, Point
 
 _SAMPLE = 600  # rows, and 20 more for each coefficient, show where the modes are
 _CUT = 3  # a row further out than so many sigmas starts as bad
+_FIRST_STEPS, _MOST_STEPS = 4, 50  # of concentration: for all starts, and for the best
+_FINALISTS = 4
+_SEARCH_SEED = 0  # its own, so that whether data are refused cannot depend on rng
+_LARGE_ODDS = 0.5  # of a bad row, at which to look for modes where many rows are bad
 
 
 def best_fits(model: Model, most: int, rng: np.random.Generator) -> tuple[Array, Array]:
     """The coefficients and sigma of the best robust fits, and last of least squares."""
-    fits = list(zip(*_Search(model, rng).run(), strict=True))
-    best = np.array([beta for beta, _ in fits[:most]])
-    _refuse_a_plane(model, np.abs(model.residuals(best)))
+    betas, sigmas = _Search(model).run()
+    if not model.kappa and (plane := exact_plane(model, betas[:_FINALISTS])):
+        raise ValueError(plane)
+    fits = list(zip(betas, sigmas, strict=True))
+    if model.kappa:
+        fits[1:1] = _minority_fit(model, model.kappa, rng)
     if model.can_shift:
         fits[1:1] = _two_lines(model, *fits[0])
     plain = model.y @ model.base.basis, min(model.base.error_sd / model.unit, 1e60)
     beta, sigma = zip(*fits[:most], plain, strict=True)
     return np.array(beta), np.array(sigma)
+
+
+def plane_in(base: Conjugate) -> str:
+    """The reason why `best_fits` would refuse these data; empty if it would not."""
+    model = Model(base, None)
+    return exact_plane(model, _Search(model).run()[0][:_FINALISTS])
+
+
+def _minority_fit(
+    model: Model, kappa: float, rng: np.random.Generator
+) -> list[tuple[Array, float]]:
+    """Box's model lets most rows be bad, which no fit to a majority would show."""
+    base, scale = model.base, model.base.radius / model.unit
+    box = Contamination(base, _LARGE_ODDS / kappa, kappa)
+    shifts, variances = find_modes(box, _start_count(base.nobs, base.rank), 1, rng)
+    return [(model.y @ base.basis + scale * shifts[0], scale * variances[0] ** 0.5)]
+
+
+def _start_count(rows: int, rank: int) -> int:
+    return int(np.clip(2e7 / (rows * (rank**2 + 100)), 20, 400))
 
 
 def _two_lines(model: Model, beta: Array, sigma: float) -> list[tuple[Array, float]]:
@@ -61,10 +92,12 @@ def start(model: Model, chains: int, rng: np.random.Generator) -> tuple[Point, L
         for i in np.flatnonzero(sign):
             along = sign[i] * z[i]
             bad[i] |= along > np.quantile(along, rng.uniform(0.55, 0.9))
-    bad = model.guards.trim(bad, np.abs(z))
-    bad[~model.allow(bad)] = False
+        bad = model.guards.trim(bad, np.abs(z))
+        bad[~model.allow(bad)] = False
     labels = Labels(bad, (bad & (np.abs(z) > cuts[:, None])) / (1 + z**2))
     alpha = ((bad.sum(axis=1) + 1) / (fit.nobs + 10)).clip(max=0.49)
+    if model.alpha:
+        alpha[:] = model.alpha
     point = Point(beta, sigma, alpha, kappa, sign)
     if model.kappa:
         return point, labels
@@ -73,26 +106,11 @@ def start(model: Model, chains: int, rng: np.random.Generator) -> tuple[Point, L
     return drawn.updated(sign != 0, close[sign != 0]), labels
 
 
-def _refuse_a_plane(model: Model, distance: Array) -> None:
-    """If the good rows can all fit exactly, the posterior has no width."""
-    if model.kappa or model.sigma.prior_df:
-        return
-    off = distance > 1e-13 * (1 + np.abs(model.y))
-    if (exact := model.allow(off)).any():
-        count = np.count_nonzero(~off[exact], axis=1).max()
-        raise ValueError(
-            f"Most rows ({count:,} of {model.base.nobs:,}) lie exactly on one plane, "
-            "as when a response is mostly zeros or one repeated value. All the others "
-            "would count as bad, leaving no error to estimate. Model the repeated "
-            "value separately, or fix the size of bad rows with kappa=5."
-        )
-
-
 class _Search:
     """Least trimmed squares from random exact fits, then rejection of far rows."""
 
-    def __init__(self, model: Model, rng: np.random.Generator) -> None:
-        fit = model.base
+    def __init__(self, model: Model) -> None:
+        fit, rng = model.base, np.random.default_rng(_SEARCH_SEED)
         # Weighting by leverage keeps some rows of every factor level.
         rows = rng.random(fit.nobs) < _SAMPLE / fit.nobs + 20 * (1 - fit.room)
         self._model, self._rng = model, rng
@@ -104,12 +122,15 @@ class _Search:
     def run(self) -> tuple[Array, Array]:
         """Return distinct fits and their sigmas, the best first."""
         n, rank = self._x.shape
-        count = int(np.clip(2e7 / (n * (rank**2 + 100)), 20, 400))
+        count = _start_count(n, rank)
         beta = self._refit(np.zeros((count, rank)), self._elemental(count))
-        for _ in range(4):
-            distance = self._distance(beta)
-            beta = self._refit(beta, distance <= self._median(distance))
-        beta = np.vstack([beta, self._least_absolute()])
+        beta = self._concentrate(beta, _FIRST_STEPS)
+        # With many coefficients, it can take dozens of steps to close in on a plane.
+        order = np.argsort(self._median(self._distance(beta))[:, 0])
+        plain = self._refit(np.zeros((1, rank)), np.ones((1, n)))
+        absolute = self._least_absolute()
+        finalists = np.vstack([beta[order[:_FINALISTS]], plain, absolute])
+        beta = np.vstack([beta, absolute, self._concentrate(finalists, _MOST_STEPS)])
 
         distance = self._distance(beta)
         sigma = 1.5 * self._median(distance)[:, 0] + 1e-13
@@ -130,6 +151,17 @@ class _Search:
             if np.all(apart + np.log(sigma[distinct] / sigma[i]) ** 2 > 2 / n):
                 distinct.append(i)
         return beta[distinct], sigma[distinct]
+
+    def _concentrate(self, beta: Array, steps: int) -> Array:
+        """Refit to the nearer half of the rows, until that half stays the same."""
+        beta, before = beta.copy(), np.zeros((len(beta), len(self._y)), dtype=bool)
+        for _ in range(steps):
+            distance = self._distance(beta)
+            near = distance <= self._median(distance)
+            if not (moving := np.any(near != before, axis=1)).any():
+                break
+            beta[moving], before = self._refit(beta[moving], near[moving]), near
+        return beta
 
     def _elemental(self, count: int) -> Array:
         """Just enough random rows to fit. Pivoting makes them cover every level."""
