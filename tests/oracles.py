@@ -69,18 +69,33 @@ def _mixture(fit, n, nu, eps, kappa, max_bad):
     cov = np.tensordot(weights, shapes, 1) / (1 - 2 / nu)
     cov += ((means - mean).T * weights) @ (means - mean)
     scales = np.sqrt(np.einsum("sjj->sj", shapes))
+    alpha, variance = (
+        eps * kappa / (1 + eps * kappa),
+        weights @ variances / (1 - 2 / nu),
+    )
+
+    def below(row, ratio, x):
+        """For the mean at `row`, plus an error with `ratio` times sigma's variance."""
+        scales = np.sqrt(shapes @ row @ row + ratio * variances)
+        return weights @ stats.t.cdf(x, nu, means @ row, scales)
+
+    def new_cdf(row, weight, is_any, x):
+        good, bad = below(row, 1 / weight, x), below(row, kappa**2 / weight, x)
+        return good + is_any * alpha * (bad - good)
+
     return {
         "mean": mean,
         "sd": np.sqrt(np.diag(cov)),
         "cov": cov,
         "cdf": lambda x: weights @ stats.t.cdf(x, nu, means, scales),
-        # The cdf at x of a new response, whose variance is `ratio` times sigma's.
-        "predict": lambda row, ratio, x: (
-            weights
-            @ stats.t.cdf(
-                x, nu, means @ row, np.sqrt(shapes @ row @ row + ratio * variances)
-            )
-        ),
+        "mean_cdf": lambda row, x: below(row, 0, x),
+        "new_cdf": new_cdf,
+        "sigma_cdf": lambda x: weights @ stats.chi2.sf(nu * variances / x**2, nu),
+        "error_variance": {
+            "good": variance,
+            "any": variance * (1 - alpha + alpha * kappa**2),
+        },
+        "weights": weights @ np.where(members, kappa**-2.0, 1),
         "prob_bad": weights @ members,
         "log_bayes_factor": special.logsumexp(logs) - n * np.log1p(eps * kappa),
     }

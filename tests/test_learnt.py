@@ -2,13 +2,15 @@
 
 import itertools
 
+import grid_oracle
 import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
-from problems import E, T, bundled, line, random_problem
+from problems import E, T, bundled, line, random_problem, real
 from scipy import special, stats
+from studies import sized
 
 import boxdiag as bd
 from boxdiag.estimation.learnt import chains
@@ -150,6 +152,46 @@ def test_hbk():
     assert "two different fits" in post.as_text()
 
 
+def test_the_sensitivity_of_hbk_is_about_the_posterior_in_hand():
+    post = bundled("hbk").robust_posterior()
+    table = post.sensitivity()
+    intercepts = table.params.loc["Intercept"]
+    assert post.params["Intercept"] == pytest.approx(-0.26, abs=0.02)
+    assert intercepts[0.1 / table.kappa] == pytest.approx(-0.26, abs=0.04)
+    # Where rows 1 to 10 are sure to be the bad ones, it is near the fit without them.
+    without = sm.OLS.from_formula(
+        "y ~ x1 + x2 + x3", bd.datasets.load("hbk")[10:]
+    ).fit()
+    assert intercepts[table.eps_mode] == pytest.approx(without.params.iloc[0], abs=0.04)
+
+
+def test_a_sensitivity_to_given_eps_is_of_boxs_model_and_says_so():
+    table = bundled("darwin").robust_posterior().sensitivity([0, 0.01])
+    assert table.params.loc["Intercept", 0.01] == pytest.approx(24.66735)
+    assert any("This is Box's model" in note for note in table.summary().notes)
+
+
+@pytest.mark.parametrize("n", [100, 1000, 3900, 4000])
+def test_with_kappa_alone_a_tight_minority_can_be_the_good_rows(n):
+    good = n * 3 // 10
+    scores = [stats.norm.ppf((np.arange(k) + 0.5) / k) for k in (good, n - good)]
+    y, reach = np.r_[scores[0] / 1000, 1 + scores[1]], 9 / n**0.5
+    exact = grid_oracle.posterior(
+        y,
+        np.ones((n, 1)),
+        betas=[(-reach / 500, reach / 500, 21)],
+        sigma=(0.0013 / (1 + reach), 0.0013 * (1 + reach), 21),
+        share=(0.5 - 15 / n, 0.5, 12),
+        kappa=1000,
+    )
+    assert exact["log_bayes_factor"] > 50  # so least squares, off this grid, is nothing
+    post = bd.OLS(y, np.ones(n)).fit().robust_posterior(kappa=1000)
+    assert_allclose(post.params, exact["mean"], atol=0.05 * exact["sd"].item())
+    assert_allclose(post.bse, exact["sd"], 0.03)
+    assert post.log_bayes_factor == pytest.approx(exact["log_bayes_factor"], abs=0.2)
+    assert exact["share_cdf"](post.contamination) == pytest.approx(0.5, abs=0.1)
+
+
 def test_phones():
     post = bundled("phones").robust_posterior()
     assert post.prob_bad.loc[15:21].min() > 0.9
@@ -181,7 +223,9 @@ def stars_by_quadrature():
     return mean, sd, np.average(slopes > 1, weights=weights)
 
 
-@pytest.mark.parametrize("seeds", [10, pytest.param(100, marks=pytest.mark.study)])
+@pytest.mark.parametrize(
+    "seeds", [10, pytest.param(sized(100, 12), marks=pytest.mark.study)]
+)
 def test_seeds_agree_with_quadrature_on_the_stars(seeds):
     res, (mean, sd, above) = bundled("stars_cyg"), stars_by_quadrature()
     posts = [res.robust_posterior(rng=seed) for seed in range(seeds)]
@@ -255,7 +299,9 @@ def test_a_wild_value_does_not_hide_the_other_bad_rows():
     assert post.params["year"] == pytest.approx(1.1, abs=0.03)
 
 
-@pytest.mark.parametrize("n", [1000, pytest.param(100_000, marks=pytest.mark.study)])
+@pytest.mark.parametrize(
+    "n", [1000, pytest.param(sized(100_000, 10_000), marks=pytest.mark.study)]
+)
 def test_clean_data_lose_no_precision(n):
     y, X = random_problem(3, n)
     ratios = bd.OLS(y, X).fit().robust_posterior().bse / sm.OLS(y, X).fit().bse
@@ -269,6 +315,18 @@ def test_a_response_that_is_mostly_zeros_is_refused(n, p):
     y[: n * 7 // 10] = 0
     with pytest.raises(ValueError, match="lie exactly on one plane"):
         bd.OLS(y, X).fit().robust_posterior()
+
+
+@pytest.mark.filterwarnings("ignore:Redundant in the data")
+@pytest.mark.parametrize("seed", range(4))
+def test_a_plane_among_many_factor_levels_is_refused_whatever_the_seed_or_order(seed):
+    formula = (
+        "no_cylinders ~ division + car_truck + drive_desc + hwy_mpg + no_gears"
+        " + mfr_code + comb_mpg + guzzler"
+    )
+    data = real("openintro", "epa2012").sample(frac=1, random_state=seed)
+    with pytest.raises(ValueError, match="lie exactly on one plane"):
+        bd.ols(formula, data).fit().robust_posterior(rng=seed)
 
 
 def test_sigma_stays_above_the_rounding_error():

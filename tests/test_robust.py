@@ -82,32 +82,6 @@ def test_a_fixed_kappa_checks_itself(rows):
     assert "allows" not in bundled("darwin").robust_posterior(0.01).as_text()
 
 
-def test_draws_and_predictions_follow_the_exact_mixture():
-    y, X = random_problem(3, n=10, p=2)
-    y[0] += 6
-    post, new = bd.OLS(y, X).fit().robust_posterior(0.02, 5), np.array([1, 2.0])
-    exact = oracles.every_set(y, X, 0.02, 5)
-    draws = post.sample(50_000).drop(columns="sigma")
-    for chance in (0.025, 0.5, 0.975):
-        below = exact["cdf"](draws.quantile(chance).to_numpy())
-        np.testing.assert_allclose(below, chance, atol=0.008)
-
-    good, either = (
-        post.get_prediction([new], weights=2, row=r) for r in ("good", "any")
-    )
-    assert good.predicted_mean.item() == pytest.approx(new @ exact["mean"])
-    assert good.se_mean.item() == pytest.approx(np.sqrt(new @ exact["cov"] @ new))
-    for ends, kinds in [
-        (good.conf_int()[0], {0: 1}),
-        (good.conf_int(obs=True)[0], {1 / 2: 1}),
-        (either.conf_int(obs=True)[0], {1 / 2: 10 / 11, 25 / 2: 1 / 11}),
-    ]:
-        below = [
-            sum(w * exact["predict"](new, v, x) for v, w in kinds.items()) for x in ends
-        ]
-        np.testing.assert_allclose(below, [0.025, 0.975], atol=0.004)
-
-
 def test_an_unpickled_posterior_predicts_from_a_matrix_only():
     post = line().robust_posterior(0.01)
     again = pickle.loads(pickle.dumps(post))

@@ -5,13 +5,15 @@ import json
 import numpy as np
 import oracles
 import pytest
+from data import exact_posteriors
 from problems import ROOT, bundled, random_problem
 from scipy import stats
+from studies import sized
 
 import boxdiag as bd
 from boxdiag.estimation.findings import MonteCarloError
 
-# Sums over all 2^n sets of bad rows, by a separate program.
+# Sums over all 2^n sets of bad rows, by exact_posteriors.py.
 EXACT = json.loads((ROOT / "tests/data/exact_posteriors.json").read_text())
 
 
@@ -32,8 +34,28 @@ def assert_close(post, exact):
     np.testing.assert_array_less(worst_errors(post, exact), TOLERANCE)
 
 
+@pytest.mark.parametrize(
+    "name",
+    [
+        "darwin",
+        "stackloss",
+        *(
+            pytest.param(x, marks=pytest.mark.study)
+            for x in sized(["phones", "box_behnken"], ["phones"])
+        ),
+    ],
+)
+def test_the_exact_posteriors_can_be_remade(name):
+    saved = [entry for entry in EXACT if entry["data"] == name]
+    for old, new in zip(saved, exact_posteriors.entries(name), strict=True):
+        for key, value in old.items():
+            assert new[key] == pytest.approx(value, abs=2e-6)
+
+
 @pytest.mark.parametrize("exact", EXACT, ids=lambda c: f"{c['data']}-{c['eps']}")
-@pytest.mark.parametrize("seeds", [3, pytest.param(10, marks=pytest.mark.study)])
+@pytest.mark.parametrize(
+    "seeds", [3, pytest.param(sized(10, 4), marks=pytest.mark.study)]
+)
 def test_every_seed_finds_the_exact_posterior(exact, seeds):
     res, errors, stated, worst = bundled(exact["data"]), [], [], 0
     for seed in range(seeds):
@@ -118,8 +140,8 @@ def test_small_groups(y, eps, kappa):
 
 @pytest.mark.study
 def test_random_layouts_of_small_groups():
-    errors = []
-    for seed in range(200):
+    errors, count = [], sized(200, 5)
+    for seed in range(count):
         rng = np.random.default_rng(seed)
         size = rng.integers(2, 7)
         y = rng.standard_normal((rng.integers(20, 101) // size, size))
@@ -134,9 +156,9 @@ def test_random_layouts_of_small_groups():
         post = one_way(y).robust_posterior(eps, kappa)
         errors.append(worst_errors(post, oracles.one_way(y, eps, kappa)))
     within, worst = np.all(errors < TOLERANCE, axis=1).sum(), np.max(errors, axis=0)
-    print(f"\n{within} of 200 within tolerance; worst errors {worst.round(4)}")
+    print(f"\n{within} of {count} within tolerance; worst errors {worst.round(4)}")
     # The tolerance is two of the largest Monte Carlo errors that we allow.
-    assert within >= 190
+    assert within >= int(0.95 * count)
     np.testing.assert_array_less(worst, 2 * TOLERANCE)
 
 
@@ -151,11 +173,33 @@ def test_a_tight_minority_can_be_the_good_rows():
     assert "Most rows count as bad" in post.as_text()
 
 
-@pytest.mark.parametrize("split", [10])
-def test_too_many_modes_are_refused(split):
+@pytest.mark.parametrize(
+    ("split", "seeds"),
+    [
+        (8, [None]),
+        pytest.param(8, range(sized(30, 1)), marks=pytest.mark.study),
+        pytest.param(10, range(sized(30, 1)), marks=pytest.mark.study),
+    ],
+)
+def test_too_many_modes_are_refused(split, seeds):
     res = one_way(groups(16, 6, split, each=3))
-    with pytest.raises(ValueError, match="more modes than the sampler can find"):
-        res.robust_posterior(0.01, 10)
+    for seed in seeds:
+        with pytest.raises(ValueError, match="more modes than the sampler can find"):
+            res.robust_posterior(0.01, 10, rng=seed)
+
+
+def test_with_kappa_alone_the_lower_mode_of_sigma_is_found():
+    y, shares = groups(30, 2, 15, shift=30), np.linspace(0.01, 0.49, 25)
+    fixed = [oracles.one_way(y, x / (1 - x) / 10, 10) for x in shares]
+    chances = np.exp([x["log_bayes_factor"] for x in fixed]) * (1 - shares) ** 8
+    n_bad = np.average([x["prob_bad"].sum() for x in fixed], weights=chances)
+    sd = np.sqrt(np.average([x["sd"] ** 2 for x in fixed], 0, chances))
+    assert (n_bad, np.median(sd[15:])) == pytest.approx((20.6, 2.6), abs=0.05)
+    post = one_way(y).robust_posterior(kappa=10)
+    assert post.n_bad == pytest.approx(n_bad, abs=0.3)
+    np.testing.assert_allclose(post.bse[:15], sd[:15], 0.03)
+    # Each of these has a Monte Carlo error of 8%.
+    assert post.bse[15:].mean() == pytest.approx(sd[15:].mean(), 0.08)
 
 
 def test_a_poor_answer_is_not_passed_off_as_good(monkeypatch):
