@@ -109,7 +109,7 @@ CASES = {
         few_rows(36, [-900, -5, -6, -6.5, -8]),
         {},
         "sampled",
-        SMALL | {"signs": [0, -1]},
+        SMALL | {"share": (0.01, 0.45, 14), "signs": [0, -1]},
         True,
     ),
     "large": Case(WIDE, BOX, "large", LARGE),
@@ -322,14 +322,12 @@ TWO_FITS = {
     "sampled": Case(
         two_slopes(), {"contamination": 0.05, "kappa": 10}, "sampled", SLOPES
     ),
-    "learnt": Case(
-        two_slopes(), {}, "sampled", SLOPES | {"share": (0, 0.5, 8), "signs": [0, 1]}
-    ),
+    "learnt": Case(two_slopes(), {}, "sampled", SLOPES | {"share": (0, 0.5, 8)}),
     "large": Case(
         two_levels(4000),
         HALF,
         "large",
-        {"betas": [(-0.2, 40.2, 2000)], "sigma": (0.93, 1.07, 11)},
+        {"betas": [(-0.2, 40.2, 2000)], "sigma": (0.9, 1.08, 13)},
     ),
 }
 

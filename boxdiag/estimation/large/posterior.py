@@ -20,7 +20,7 @@ from boxdiag.estimation.learnt.state import Point
 _LEAST_ROWS = 4000
 # One row's error is about its leverage^1.5 SDs, if it is neither plainly good nor bad.
 _SAFE_LEVERAGE, _MOST_LEVERAGE = 0.05, 0.3
-_STARTS, _PASSES = 3, 10
+_STARTS, _BOX_STARTS, _PASSES = 3, 5, 10
 MOST_SAMPLED = 10**6
 _NEGLIGIBLE = 15  # fall in the log likelihood
 
@@ -84,7 +84,8 @@ def approximate(model: Model, seed: int) -> tuple[Findings, Shape] | None:
         return None
     rng = np.random.default_rng(seed)
     modes: list[_Mode] = []
-    for beta, sigma in zip(*best_fits(model, _STARTS, rng), strict=True):
+    starts = best_fits(model, _BOX_STARTS if model.kappa else _STARTS, rng)
+    for beta, sigma in zip(*starts, strict=True):
         if model.kappa or not modes or sigma < 10 * modes[0].sigma:
             modes += _climb(model, beta, sigma, modes, rng)
 

@@ -17,7 +17,7 @@ from boxdiag.estimation.learnt.state import Labels, Point
 _SAMPLE = 600  # rows, and 20 more for each coefficient, show where the modes are
 _CUT = 3  # a row further out than so many sigmas starts as bad
 _FIRST_STEPS, _MOST_STEPS = 4, 50  # of concentration: for all starts, and for the best
-_FINALISTS = 4
+_FINALISTS, _MINORITY_FITS = 4, 2
 _SEARCH_SEED = 0  # its own, so that whether data are refused cannot depend on rng
 _LARGE_ODDS = 0.5  # of a bad row, at which to look for modes where many rows are bad
 
@@ -29,7 +29,7 @@ def best_fits(model: Model, most: int, rng: np.random.Generator) -> tuple[Array,
         raise ValueError(plane)
     fits = list(zip(betas, sigmas, strict=True))
     if model.kappa:
-        fits[1:1] = _minority_fit(model, model.kappa, rng)
+        fits[1:1] = _minority_fits(model, model.kappa, rng)
     if model.can_shift:
         fits[1:1] = _two_lines(model, *fits[0])
     plain = model.y @ model.base.basis, min(model.base.error_sd / model.unit, 1e60)
@@ -43,14 +43,16 @@ def plane_in(base: Conjugate) -> str:
     return exact_plane(model, _Search(model).run()[0][:_FINALISTS])
 
 
-def _minority_fit(
+def _minority_fits(
     model: Model, kappa: float, rng: np.random.Generator
 ) -> list[tuple[Array, float]]:
     """Box's model lets most rows be bad, which no fit to a majority would show."""
     base, scale = model.base, model.base.radius / model.unit
     box = Contamination(base, _LARGE_ODDS / kappa, kappa)
-    shifts, variances = find_modes(box, _start_count(base.nobs, base.rank), 1, rng)
-    return [(model.y @ base.basis + scale * shifts[0], scale * variances[0] ** 0.5)]
+    count = _start_count(base.nobs, base.rank)
+    shifts, variances = find_modes(box, count, _MINORITY_FITS, rng)
+    betas = model.y @ base.basis + scale * shifts
+    return list(zip(betas, scale * np.sqrt(variances), strict=True))
 
 
 def _start_count(rows: int, rank: int) -> int:
