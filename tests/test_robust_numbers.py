@@ -335,7 +335,7 @@ TWO_FITS = {
 @pytest.mark.parametrize("case", TWO_FITS.values(), ids=TWO_FITS)
 def test_two_fits(case):
     (y, X, _), post, part = case.data, case.post, case.exact["part"]
-    cut = 4 if X.shape[1] == 2 else 20
+    cut = 3.5 if X.shape[1] == 2 else 20  # midway between the fits
     parts = part(lambda beta: beta[-1] < cut), part(lambda beta: beta[-1] >= cut)
     assert post.method.startswith(case.method)
     for fit, exact in zip(
