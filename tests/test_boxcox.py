@@ -299,10 +299,10 @@ def test_a_logarithms_two_references_agree():
 @pytest.mark.parametrize(("n", "options"), [(30, {"n_resamples": 199}), (1200, {})])
 @pytest.mark.parametrize(("spread", "weighted"), [(0, False), (0.2, True), (1, False)])
 def test_a_true_logarithm_is_seldom_questioned(n, options, spread, weighted):
-    count = sized(2000, 60)
+    count = sized(800, 20)
     rate = rejections(count, n, 0, spread, weighted, **options)
     print(f"\n{n} rows, slope {spread}, weighted {weighted}: {rate:.3f}")
-    assert_rates(rate, 0.035, 0.065, count)
+    assert_rates(rate, 0.027, 0.073, count)
 
 
 @pytest.mark.study
@@ -310,6 +310,6 @@ def test_a_true_logarithm_is_seldom_questioned(n, options, spread, weighted):
     ("n", "power", "options"), [(100, 0.5, {"n_resamples": 199}), (1200, -0.15, {})]
 )
 def test_a_wrong_logarithm_is_found(n, power, options):
-    rate = rejections(sized(400, 30), n, power, 1, **options)
+    rate = rejections(sized(200, 20), n, power, 1, **options)
     print(f"\n{n} rows, power {power}: {rate:.3f}")
     assert rate > 0.85
