@@ -119,7 +119,8 @@ def conditional_alarms(model, draws):
 
 def assert_holds(rates, count):
     assert_rates(rates[0.05], 0.04, 0.06, count)
-    assert_rates(rates[0.01], 0.006, 0.014, count)
+    if count >= 1000:  # fewer give too few alarms at 1% to judge
+        assert_rates(rates[0.01], 0.006, 0.014, count)
 
 
 def test_the_reference_holds_just_past_the_switch():
@@ -190,7 +191,7 @@ def test_the_reference_holds_closely(n, kind):
 @pytest.mark.study
 @pytest.mark.parametrize(("n", "draws"), [(1000, 999), (3010, None)])
 def test_false_alarms_from_end_to_end(n, draws):
-    rates = false_alarms(n, "weak skewed", count := sized(4000, 20), draws)
+    rates = false_alarms(n, "weak skewed", count := sized(4000, 30), draws)
     print(f"\n{n} weak skewed, refitted:", (100 * rates.T).round(1).to_numpy().tolist())
     # Among few draws the smallest p-values tie, which makes adjusting cautious.
     assert_holds(rates.drop("any adjusted") if draws else rates, count)

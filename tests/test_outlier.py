@@ -42,6 +42,7 @@ def test_bayes_factors_agree_with_a_weighted_fit_for_each_row(kappa):
 @pytest.mark.parametrize("kappa", [1.5, 20])
 def test_d_and_the_pvalue_against_weighted_fits(kappa):
     y, X = random_problem(5, n=8, p=2)
+    X[0, 1] = 6  # with unequal leverages, the p-value depends on kappa
     y[0] += 3
     responses = np.column_stack([y, np.random.default_rng(0).normal(size=(8, 20_000))])
     ssr, d, factors = np.linalg.lstsq(X, responses)[1], 0, 0
