@@ -8,6 +8,7 @@ import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from problems import E, T, bundled, line, outside, random_prior, random_problem, trend
 from scipy import signal, special, stats
+from studies import assert_rates, sized
 
 import boxdiag as bd
 
@@ -175,14 +176,16 @@ def test_intervals_cover():
     assert coverage(25, 3, 20, 0.5).min() >= 0.8
 
 
+DESIGNS = [(1, 40, -0.5), (1, 100, 0.0), (1, 100, 0.7), (20, 10, 0.5), (5, 40, 0.8)]
+
+
 @pytest.mark.study
-@pytest.mark.parametrize(
-    "design", [(1, 100, 0.0), (1, 100, 0.7), (1, 40, -0.5), (20, 10, 0.5), (5, 40, 0.8)]
-)
+@pytest.mark.parametrize("design", sized(DESIGNS, DESIGNS[:1]))
 def test_intervals_cover_closely(design):
-    rates = coverage(1000, *design)
+    count = sized(1000, 30)
+    rates = coverage(count, *design)
     print(f"\ngroups, length, phi {design}: phi and slope covered {rates.round(3)}")
-    assert_allclose(rates, 0.95, atol=0.02)
+    assert_rates(rates, 0.93, 0.97, count)
 
 
 @pytest.mark.parametrize(

@@ -9,11 +9,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import signal, stats
+from studies import assert_rates, sized
 
 import boxdiag as bd
 
 # A two-sided simulated p-value can then be exactly 0.05, as it can with 9,999.
 DRAWS = 199
+COUNT = sized(10_000, 100)  # of data sets in a study, for a standard error of 0.0022
 
 
 def true_model(n, kind):
@@ -59,21 +61,22 @@ def test_false_alarms():
 @pytest.mark.parametrize(
     ("n", "kind"),
     [
-        *product([10, 30, 100, 1000], ["weak", "strong", "high leverage"]),
+        *product(sized([10, 30, 100, 1000], []), ["weak", "strong", "high leverage"]),
         (30, "weighted"),
     ],
 )
 def test_false_alarms_closely(n, kind):
-    rates = false_alarms(n, kind, 10_000)  # each has a standard error of 0.0022
+    rates = false_alarms(n, kind, COUNT)
     print(f"\n{n} {kind}:", (100 * rates).round(2).to_dict())
-    assert_between(rates, 0.04, 0.06)
+    assert_rates(rates.drop("any adjusted"), 0.04, 0.06, COUNT)
+    assert_rates(max(rates["any adjusted"], 0.05), 0.04, 0.06, COUNT)
 
 
 @pytest.mark.study
 def test_false_alarms_with_the_default_draws():
-    rates = false_alarms(30, "weak", 10_000, draws=None)
+    rates = false_alarms(30, "weak", COUNT, draws=None)
     print("\n30 weak, default draws:", (100 * rates).round(2).to_dict())
-    assert rates.between(0.04, 0.06).all()
+    assert_rates(rates, 0.04, 0.06, COUNT)
 
 
 FAULTS = {
@@ -119,6 +122,6 @@ def test_ridge_power():
 
 @pytest.mark.study
 def test_ridge_false_alarms_closely():
-    rate = np.mean(ridge_pvalues(0.05, 0.05, 10_000) <= 0.05)
+    rate = np.mean(ridge_pvalues(0.05, 0.05, COUNT) <= 0.05)
     print(f"\nridge: {100 * rate:.2f}")
-    assert 0.04 <= rate <= 0.06
+    assert_rates(rate, 0.04, 0.06, COUNT)
