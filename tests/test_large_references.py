@@ -91,7 +91,7 @@ def conditional_alarms(model, draws):
     rng = np.random.default_rng(n := len(X))
     res = bd.WLS(mean + rng.standard_normal(n) / weights**0.5, X, weights).fit()
     regression = res._conjugate().regression
-    makers = predictive._residual_checks(regression, None, None)
+    makers = predictive._residual_checks(regression, Simulation(draws, rng), None, None)
     checks = predictive._attempt(makers, {})
     assert not Simulation(draws, rng).is_needed(regression)
     approximate, exact = (

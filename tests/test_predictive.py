@@ -128,3 +128,16 @@ def test_randomness_is_repeatable_and_local():
     assert seeded == res.predictive_check(rng=np.random.default_rng(1)).pvalue
     assert seeded != res.predictive_check(rng=2).pvalue
     np.testing.assert_equal(np.random.get_state(), before)  # noqa: NPY002
+
+
+@pytest.mark.parametrize(
+    ("y", "is_advised"),
+    [([1, 4, 2, 5, 3, 7], True), ([0, 1, 1, 0, 1, 0], False), ([1, 4, 2, 5], False)],
+)
+def test_the_robust_posterior_is_advised_only_where_it_can_answer(y, is_advised):
+    res = bd.OLS(np.array(y), np.vander(np.arange(len(y)), 2)).fit()
+    check = res.predictive_check(checks="outlier")
+    assert check.pvalue > 0.05
+    assert ("robust_posterior()" in check.findings[0]) == is_advised
+    if is_advised:
+        assert np.isfinite(res.robust_posterior().bse).all()

@@ -1,7 +1,7 @@
 """Which rows really are next to each other in time."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,7 @@ _CLOCK_NOTES = {
         "gap, give whole numbers or periods.",
     ),
     "steps": (),
+    "index": (),
 }
 
 
@@ -34,8 +35,9 @@ class Neighbours:
     step : int
         The commonest step, where time is counted.
     n_groups : int
-    clock : {"rows", "steps", "order"}
-        Whether time is the order of the rows, is counted in steps, or only sorts.
+    clock : {"rows", "index", "steps", "order"}
+        Whether time is the order of the rows, as assumed or as their dates show; is
+        counted in steps; or only sorts.
     """
 
     order: Array
@@ -50,6 +52,16 @@ class Neighbours:
         """Say how time was read, where the user might expect otherwise."""
         return _CLOCK_NOTES[self.clock]
 
+    @property
+    def proviso(self) -> str:
+        """The sentence that must follow any advice that rests on an assumed order."""
+        if self.clock != "rows":
+            return ""
+        return (
+            " This assumes that row order is time order: if it is not, disregard it, "
+            "or give the times as order_by=."
+        )
+
     def require_pairs(self) -> None:
         if not self.linked.any():
             raise NotApplicable(
@@ -61,6 +73,24 @@ class Neighbours:
     def pairs(self) -> tuple[Array, Array]:
         """The earlier and the later row of each pair."""
         return self.order[:-1][self.linked], self.order[1:][self.linked]
+
+    def followed(self, steps: int) -> Array:
+        """The places in `order` from which a run goes on for so many `steps`."""
+        run = np.cumsum(np.r_[True, ~self.linked])
+        return np.flatnonzero(run[:-steps] == run[steps:])
+
+    def part(self, start: int, stop: int) -> "Neighbours":
+        """Only these places in `order`."""
+        order, between = self.order[start:stop], slice(start, stop - 1)
+        return replace(
+            self, order=order, linked=self.linked[between], lags=self.lags[between]
+        )
+
+    def reversed(self) -> "Neighbours":
+        """With time running the other way."""
+        return replace(
+            self, order=self.order[::-1], linked=self.linked[::-1], lags=self.lags[::-1]
+        )
 
     def runs(self) -> list[Array]:
         """The unbroken runs: for each length, an array with one run a row."""

@@ -14,7 +14,7 @@ from boxdiag.core.regression import Regression
 from boxdiag.core.sphere import Simulation
 from boxdiag.core.validation import NotApplicable, one_of
 from boxdiag.criticism import anscombe, boxcox, outlier, serial
-from boxdiag.criticism.check import Row, make
+from boxdiag.criticism.check import FEWEST_ROBUST_DF, Check, Row, make
 from boxdiag.criticism.prior import ORDERINGS, PriorChecks, prior_checks
 from boxdiag.criticism.selection import Makers, Selection, select
 from boxdiag.plots.canvas import Canvas
@@ -26,11 +26,14 @@ from boxdiag.tables.verdict import LEVEL, verdict
 
 
 def _residual_checks(
-    regression: Regression, order_by: pd.Series | None, groups: pd.Series | None
+    regression: Regression,
+    simulation: Simulation,
+    order_by: pd.Series | None,
+    groups: pd.Series | None,
 ) -> Makers:
     return {
         "boxcox": partial(boxcox.check, regression),
-        "ar1": partial(serial.check, regression, order_by, groups),
+        "ar1": partial(serial.check, regression, simulation, order_by, groups),
         "outlier": partial(outlier.check, regression),
         "nonadditivity": partial(anscombe.nonadditivity, regression),
         "heteroscedasticity": partial(anscombe.heteroscedasticity, regression),
@@ -70,6 +73,7 @@ class PredictiveCheck(Result):
     not_applicable: dict[str, str]
     coefficients: pd.DataFrame
     _rows: pd.DataFrame
+    _can_discount: bool
     _most_panels: ClassVar[int] = 12
 
     @property
@@ -80,10 +84,9 @@ class PredictiveCheck(Result):
         subject = "the model or its prior" if has_prior else "the model"
         first = verdict(subject, self.pvalue, bool(rows["is_bound"].any()))
         if self.pvalue > LEVEL:
-            first += (
-                " A check can miss a fault that matters: robust_posterior() shows "
-                "what bad rows would change."
-            )
+            first += " A check can miss a fault that matters"
+            robust = ": robust_posterior() shows what bad rows would change."
+            first += robust if self._can_discount else "."
         return [first, *(f"{k}: {why}" for k, why in self._suspects(rows).items())]
 
     def summary_frame(self) -> pd.DataFrame:
@@ -164,7 +167,7 @@ def predictive_check(
     regression = fit.regression
     prior = prior_checks(fit, simulation, one_of("ordering", ordering, ORDERINGS))
     of_prior = {} if fit.prior.is_flat else _prior_checks(prior)
-    standard = _residual_checks(regression, order_by, groups) | of_prior
+    standard = _residual_checks(regression, simulation, order_by, groups) | of_prior
     makers = select(selection, standard, regression)
 
     left_out: dict[str, str] = {}
@@ -198,7 +201,16 @@ def predictive_check(
         not_applicable=left_out,
         coefficients=prior.table,
         _rows=frame.reindex(list(makers)),
+        _can_discount=_can_discount(regression),
     )
+
+
+def _can_discount(regression: Regression) -> bool:
+    """Whether bad rows can be told apart: if half the rows tie, the rest look bad."""
+    if regression.defect or regression.df_resid < FEWEST_ROBUST_DF:
+        return False
+    commonest = np.unique(regression.response, return_counts=True)[1].max()
+    return bool(2 * commonest < regression.nobs)
 
 
 def _attempt(makers: Makers, left_out: dict[str, str]) -> dict[str, Any]:
@@ -224,10 +236,12 @@ def _of_residuals(
     except NotApplicable as reason:
         left_out |= dict.fromkeys(makers, str(reason))
         makers = {}
-    if not (checks := _attempt(makers, left_out)):
-        return {}, simulation.method
+    rows = _attempt(makers, left_out)
+    if not (checks := {k: x for k, x in rows.items() if isinstance(x, Check)}):
+        return rows, simulation.method
     made, method = make(regression, list(checks.values()), simulation)
-    rows = {name: row for name, row in zip(checks, made, strict=True) if row}
+    rows |= zip(checks, made, strict=True)
+    rows = {name: row for name, row in rows.items() if row}
     left_out |= {
         name: "The design fixes its value." for name in checks if name not in rows
     }

@@ -8,12 +8,16 @@ from scipy import fft, sparse
 
 from boxdiag.core.arrays import Array
 from boxdiag.core.conjugate import Conjugate
-from boxdiag.core.neighbours import Neighbours, find_neighbours
+from boxdiag.core.dynamics import MORE_LAGS, Dynamics
+from boxdiag.core.lags import find_dynamics
+from boxdiag.core.neighbours import Neighbours
 from boxdiag.core.quadratic_form import NormalForm, QuadraticForm
 from boxdiag.core.regression import Regression
+from boxdiag.core.row_order import time_order
 from boxdiag.core.sphere import Simulation, tail
 from boxdiag.core.validation import NotApplicable
-from boxdiag.criticism.check import Check, ScoreTest
+from boxdiag.criticism.check import FEWEST_ROBUST_DF, Check, Row, ScoreTest
+from boxdiag.criticism.durbin import Durbin
 from boxdiag.plots.canvas import QUIET, Canvas
 from boxdiag.plots.figure import Panel
 from boxdiag.tables.cells import chance, figure
@@ -30,20 +34,29 @@ class SerialTest(ScoreTest):
     Attributes
     ----------
     statistic : float
-        The lag-one correlation of the residuals.
+        The lag-one correlation of the residuals; with a lagged response, Durbin's m.
     durbin_watson, durbin_watson_pvalue : float
-        Durbin and Watson's d over the same pairs, and its own p-value.
+        Durbin and Watson's d over the same pairs, and its own p-value, which is NaN
+        with a lagged response.
     n_pairs : int
         The number of pairs of neighbouring rows.
+    lagged : list
+        The names of the regressors that hold earlier values of the response.
     """
 
     durbin_watson: float
     durbin_watson_pvalue: float
     n_pairs: int
+    lagged: list[str]
+    _lag_one: float
+    _advice: str
     _notes: tuple[str, ...]
     _pairs: Array
 
     def summary_frame(self) -> pd.DataFrame:
+        if self.lagged:
+            test = {"statistic": self.statistic, "pvalue": self.pvalue}
+            return pd.DataFrame(test, index=["Durbin's m"])
         return pd.DataFrame(
             {
                 "statistic": [self.statistic, self.durbin_watson],
@@ -64,13 +77,7 @@ class SerialTest(ScoreTest):
             [name, figure(statistic), chance(pvalue)]
             for name, statistic, pvalue in self.summary_frame().itertuples()
         ]
-        advice = (
-            "Classical standard errors may mislead. Look for a missing trend or lag; "
-            'failing that, estimate with robust_posterior(against="ar1").'
-            if self.pvalue <= LEVEL
-            else "predictive_check() looks in other directions."
-        )
-        notes = [f"{self._verdict('independent errors')} {advice}", *self._notes]
+        notes = [f"{self._verdict('independent errors')} {self._advice}", *self._notes]
         return self._summary(
             "Score Test for Serial Correlation", headline, [body], notes
         )
@@ -83,8 +90,8 @@ class SerialTest(ScoreTest):
         ends = np.array([earlier.min(), earlier.max()])
         canvas.zero()
         canvas.points(earlier, later)
-        name = f"lag-one correlation {self.statistic:.2f}"
-        canvas.curve(ends, self.statistic * ends, name, QUIET)
+        name = f"lag-one correlation {self._lag_one:.2f}"
+        canvas.curve(ends, self._lag_one * ends, name, QUIET)
         canvas.finish(
             "Does each residual follow the one before?",
             "previous residual, in SDs",
@@ -96,8 +103,6 @@ def _normal_form(
     regression: Regression, neighbours: Neighbours, squared: bool
 ) -> NormalForm:
     """For the sum of neighbours' products, or of their squared differences."""
-    regression.require_df(2, "The serial check")
-    neighbours.require_pairs()
     n, pairs = regression.nobs, np.array(neighbours.pairs)
     ends = pairs.ravel(), pairs[::-1].ravel()
     matrix = sparse.csr_array((np.full(pairs.size, 0.5), ends), (n, n))
@@ -142,11 +147,62 @@ def _pairing(neighbours: Neighbours) -> tuple[str, ...]:
     return tuple(notes)
 
 
-def check(
+def _same_options(order_by: pd.Series | None, groups: pd.Series | None) -> str:
+    """Remind the user to repeat these, without which a call pairs other rows."""
+    options = {"order_by": order_by, "groups": groups}
+    given = [name for name, column in options.items() if column is not None]
+    return f" with the same {' and '.join(given)}" if given else ""
+
+
+def _advice(regression: Regression, dynamics: Dynamics | None, options: str) -> str:
+    """What to do if the errors are correlated."""
+    if dynamics:
+        return f"With a lagged response, that biases the estimates. {MORE_LAGS}"
+    advice = "Classical standard errors may mislead. Look for a missing trend or lag"
+    if regression.df_resid < FEWEST_ROBUST_DF:
+        return f"{advice}."
+    return (
+        f"{advice}; failing that, estimate with "
+        f'robust_posterior(against="ar1"){options}.'
+    )
+
+
+def _read(
     regression: Regression, order_by: pd.Series | None, groups: pd.Series | None
-) -> Check:
+) -> tuple[Neighbours, Dynamics | None, tuple[str, ...]]:
+    """The rows in time, any lags of the response, and what to say of both."""
+    regression.require_df(2, "The serial check")
+    neighbours = time_order(regression, order_by, groups)
+    if not (dynamics := find_dynamics(regression, neighbours)):
+        return neighbours, None, _pairing(neighbours)
+    notes = [
+        f"{dynamics.description} So the statistic is Durbin's m, the t of the previous "
+        "residual as a regressor; Durbin and Watson's test would not be valid."
+    ]
+    lost = neighbours.linked.sum() - dynamics.neighbours.linked.sum()
+    if lost:
+        notes.append(f"Pairs left out, as the lag does not link them: {lost:,}.")
+    return neighbours, dynamics, (*notes, *_pairing(neighbours))
+
+
+def check(
+    regression: Regression,
+    simulation: Simulation,
+    order_by: pd.Series | None,
+    groups: pd.Series | None,
+) -> Check | Row:
     """The serial row of a predictive check."""
-    neighbours = find_neighbours(regression.used, order_by, groups)
+    neighbours, dynamics, notes = _read(regression, order_by, groups)
+    finding = (
+        'Neighbouring errors are correlated: see score_test("ar1")'
+        f"{_same_options(order_by, groups)}.{neighbours.proviso}"
+    )
+    if dynamics:
+        durbin = Durbin.of(dynamics, simulation)
+        values = np.r_[durbin.m, durbin.draw(simulation.draws, simulation.rng)]
+        pvalues = durbin.pvalues(values, "two-sided")
+        return Row(values, pvalues[0], False, durbin.kind, pvalues, finding, notes)
+
     form, normal = _forms(regression, neighbours, squared=False)
     earlier, later = neighbours.pairs
 
@@ -157,44 +213,57 @@ def check(
         observed = float(lag_one(regression.direction))
         return float(tail(*form.tails(observed), "two-sided"))
 
-    finding = 'Neighbouring errors are correlated: see score_test("ar1").'
     return Check(
         lag_one,
         finding,
         apart=lambda count, rng: rng.normal(normal.mean, normal.sd, count),
         exact_pvalue=exact_pvalue,
         exact_kind=form.kind,
-        notes=_pairing(neighbours),
+        notes=notes,
     )
 
 
 def score_test(
     fit: Conjugate,
     alternative: str,
-    _simulation: Simulation,
+    simulation: Simulation,
     order_by: pd.Series | None = None,
     groups: pd.Series | None = None,
 ) -> SerialTest:
     """Test independence against correlation between neighbours."""
     regression = fit.regression
-    neighbours = find_neighbours(regression.used, order_by, groups)
-    earlier, later = (regression.direction[rows] for rows in neighbours.pairs)
+    neighbours, dynamics, notes = _read(regression, order_by, groups)
+    pairs = (dynamics.neighbours if dynamics else neighbours).pairs
+    earlier, later = (regression.direction[rows] for rows in pairs)
     lag_one, d = float(earlier @ later), float(np.sum((later - earlier) ** 2))
-    products = _forms(regression, neighbours, squared=False)[0]
-    pvalue = tail(*products.tails(lag_one), alternative)
-    below, above = _forms(regression, neighbours, squared=True)[0].tails(d)
+    if dynamics:
+        durbin = Durbin.of(dynamics, simulation)
+        method, statistic = durbin.kind, durbin.m
+        pvalue, d_pvalue = durbin.pvalues(durbin.m, alternative), np.array(np.nan)
+    else:
+        products = _forms(regression, neighbours, squared=False)[0]
+        method, statistic = products.kind, lag_one
+        pvalue = tail(*products.tails(lag_one), alternative)
+        below, above = _forms(regression, neighbours, squared=True)[0].tails(d)
+        d_pvalue = tail(above, below, alternative)  # positive correlation makes d small
+    options = _same_options(order_by, groups)
+    advice = f"predictive_check(){options} looks in other directions."
+    if pvalue <= LEVEL:
+        advice = _advice(regression, dynamics, options) + neighbours.proviso
     return SerialTest(
         _about=regression.about,
-        method=products.kind,
+        method=method,
         score=regression.df_resid * lag_one,
-        statistic=lag_one,
+        statistic=statistic,
         pvalue=float(pvalue),
         alternative=alternative,
         _is_bound=False,
         durbin_watson=d,
-        # Positive correlation makes d small.
-        durbin_watson_pvalue=float(tail(above, below, alternative)),
+        durbin_watson_pvalue=float(d_pvalue),
         n_pairs=len(earlier),
-        _notes=_pairing(neighbours),
+        lagged=list(regression.names[dynamics.columns]) if dynamics else [],
+        _lag_one=lag_one,
+        _advice=advice,
+        _notes=notes,
         _pairs=np.array([earlier, later]) * regression.df_resid**0.5,
     )

@@ -9,13 +9,18 @@ from scipy import linalg
 
 from boxdiag.core.arrays import Array, norms
 from boxdiag.core.conjugate import Conjugate
-from boxdiag.core.neighbours import find_neighbours
+from boxdiag.core.dynamics import MORE_LAGS, Dynamics
+from boxdiag.core.lags import find_dynamics
 from boxdiag.core.quadrature import Parameter, posterior_of
-from boxdiag.core.validation import number
+from boxdiag.core.row_order import time_order
+from boxdiag.core.validation import NotApplicable, number
 from boxdiag.estimation.averaged import Conditional
 from boxdiag.estimation.estimates import Scale
 
 _REACH = 13  # of arctanh(phi), where 1 - phi is 1e-11
+# With a lagged response, each of these over the root of the rows biases its coefficient
+# by about half a posterior SD: levels beyond a line's two, and series beyond the first.
+_MOST_LEVELS, _MOST_SERIES = 0.2, 0.5
 
 
 class Autoregression:
@@ -35,8 +40,10 @@ class Autoregression:
         groups: pd.Series | None = None,
     ) -> None:
         self.scale = Scale.of(fit)
-        neighbours = find_neighbours(fit.regression.used, order_by, groups)
-        neighbours.require_pairs()
+        neighbours = time_order(fit.regression, order_by, groups)
+        if dynamics := find_dynamics(fit.regression, neighbours):
+            _require_long_series(dynamics)
+        self.proviso = neighbours.proviso
         rows = np.column_stack([fit.basis, fit.resid])[neighbours.order]
         lags, width = np.r_[0, neighbours.lags], fit.rank + 1
         self._lags, self._counts = np.unique(lags[lags > 0], return_counts=True)
@@ -105,3 +112,14 @@ class Autoregression:
 
     def notes(self) -> list[str]:
         return self._notes
+
+
+def _require_long_series(dynamics: Dynamics) -> None:
+    root = math.sqrt(dynamics.regression.nobs)
+    dynamics.require_levels(2 + _MOST_LEVELS * root)
+    if (breaks := np.count_nonzero(~dynamics.neighbours.linked)) > _MOST_SERIES * root:
+        raise NotApplicable(
+            f"{dynamics.description} In the first row of each of {breaks + 1:,} "
+            "series, it holds an error that was not seen, which would bias these "
+            f"estimates. {MORE_LAGS}"
+        )

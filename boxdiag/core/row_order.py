@@ -1,0 +1,180 @@
+"""Whether the order of the rows can stand for time, when the user has named none.
+
+Sorting by the response makes neighbouring residuals alike, since each is part of its
+response. The sign of it is a response that rises even where the fit does not. A
+trending series can do that too. But it rises by steady steps, or its regressors trend
+or wander with it, where those of a sorted table jump about.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from scipy import special, stats
+
+from boxdiag.core.arrays import Array, batches
+from boxdiag.core.design import design_at
+from boxdiag.core.neighbours import Neighbours, find_neighbours
+from boxdiag.core.regression import Regression
+from boxdiag.core.validation import NotApplicable
+
+_DATES = {"datetime64", "datetime", "date", "period", "timedelta64", "timedelta"}
+_LEAST_Z = 4.0  # SDs by which the falls are fewer than the fit predicts
+_MOST_FALLS = 0.45  # of those predicted, as in sorted blocks of five rows
+_SOME_SIGN = 0.9  # the same, as in sorted blocks of two or three
+_MOST_SLIPS = 0.03  # of the moves may be falls that start no new block
+_ONE_WAY = 0.8  # of its steps, for a regressor that trends
+_FEWEST_STEPS = 5  # that can show how a regressor moves
+_WANDERING = -0.2  # successive steps correlate 0 in a random walk, and -1/2 in noise
+_STEADY = 0.4  # successive steps' difference over their sum; 1/2 in a sorted sample
+_SERIES_Z = 3.0  # SDs from what sorting gives, in either of those two
+_SAMPLED = 2000  # steps of the regressors
+
+
+def time_order(
+    regression: Regression, order_by: pd.Series | None, groups: pd.Series | None
+) -> Neighbours:
+    """Pair the rows in time, or refuse if their order says nothing of time."""
+    neighbours = find_neighbours(regression.used, order_by, groups)
+    neighbours.require_pairs()
+    if order_by is not None:
+        return neighbours
+    if _has_dates_in_order(regression.labels, neighbours):
+        return replace(neighbours, clock="index")
+    if _is_sorted(regression, neighbours) and not _is_series(regression, neighbours):
+        raise NotApplicable(
+            "The rows are sorted by the response, which makes neighbours alike whether "
+            "or not errors are correlated. If the rows have an order in time, give it "
+            "as order_by=."
+        )
+    return neighbours
+
+
+def _has_dates_in_order(labels: pd.Index, neighbours: Neighbours) -> bool:
+    """Whether a level of the index holds dates that run one way within the others."""
+    earlier, later = neighbours.pairs
+    levels = [labels.get_level_values(i) for i in range(labels.nlevels)]
+    within = np.ones(len(earlier), dtype=bool)
+    for level in levels:
+        if level.inferred_type in _DATES:
+            steps = np.diff(pd.factorize(level, sort=True)[0][[earlier, later]], axis=0)
+            steps = steps[0, within]
+            return bool(len(steps) and ((steps > 0).all() or (steps < 0).all()))
+        if len(levels) > 1:
+            codes = pd.factorize(level)[0]
+            within &= codes[earlier] == codes[later]
+    return False
+
+
+def _is_sorted(regression: Regression, neighbours: Neighbours) -> bool:
+    """Whether the response runs one way, in blocks or within a factor's levels."""
+    y = regression.response[neighbours.order] / regression.radius
+    counts = np.unique(y, return_counts=True)[1]
+    untied = 1 - counts @ (counts - 1.0) / (len(y) * (len(y) - 1.0))
+    fitted = regression.fitted[neighbours.order] / regression.radius
+    variances = regression.root_weights[neighbours.order] ** -2 / regression.df_resid
+    expected = np.diff(fitted) / np.sqrt(variances[:-1] + variances[1:])
+
+    linked = neighbours.linked
+    for way in (1, -1):
+        chances = untied * special.ndtr(-way * expected)
+        if _rises(way * y, linked, chances):
+            return True
+        # Reading the whole design is slow, so it waits for some sign of sorting.
+        n_falls = np.count_nonzero(way * np.diff(y)[linked] < 0)
+        if n_falls < _SOME_SIGN * chances[linked].sum():
+            within = linked & _within_levels(regression, neighbours)
+            if _rises(way * y, within, chances):
+                return True
+    return False
+
+
+def _rises(y: Array, counted: Array, chances: Array) -> bool:
+    """Whether `y` falls far less than `chances` say, and only to start a block."""
+    steps, chances = np.diff(y) * counted, chances[counted]
+    falls, rises = steps < 0, steps > 0
+    n_falls, n_rises = np.count_nonzero(falls), np.count_nonzero(rises)
+    # A fall makes the next one less likely, which leaves a third of the variance.
+    sd = np.sqrt(chances @ (1 - chances) / 3)
+    most = min(_MOST_FALLS * chances.sum(), chances.sum() - _LEAST_Z * sd)
+    if n_falls >= most or n_falls > n_rises / 3 + 1:
+        return False
+    # A new block starts below the last few rows of the old one, and then goes up.
+    at = np.flatnonzero(falls)
+    starts = (y[at + 1] < y[(at - 2).clip(0)]) & ~np.r_[falls, False][at + 1]
+    return bool(np.count_nonzero(~starts) <= _MOST_SLIPS * (n_falls + n_rises))
+
+
+def _within_levels(regression: Regression, neighbours: Neighbours) -> Array:
+    """Mark the steps that change none of the columns that seldom change."""
+    order, width = neighbours.order, len(regression.params)
+    changes = np.empty((len(order) - 1, width), dtype=bool)
+    for batch in batches(len(changes), width):
+        rows = order[batch.start : batch.stop + 1]
+        changes[batch] = np.diff(design_at(regression, rows), axis=0) != 0
+    return np.count_nonzero(changes[:, changes.mean(axis=0) < 0.5], axis=1) == 0
+
+
+def _is_series(regression: Regression, neighbours: Neighbours) -> bool:
+    """Whether anything but the response's direction shows the passing of time."""
+    pairs = np.array(neighbours.pairs)
+    own = np.diff(regression.response[pairs] / regression.radius, axis=0)[0]
+    own *= 1 if np.sign(own).sum() >= 0 else -1
+    pairs, own = pairs[:, own >= 0], own[own >= 0]  # a fall starts a new block
+    if _has_trend(regression, pairs, own > 0):
+        return True
+
+    follows = pairs[1, :-1] == pairs[0, 1:]
+    fitted = np.diff(regression.fitted[pairs] / regression.radius, axis=0)[0]
+    own, fitted = (np.array([x[:-1], x[1:]])[:, follows] for x in (own, fitted))
+    # Rows that tie in the response may have been sorted by something else.
+    is_moving = np.all((own > 0) & (np.abs(fitted) > 1e-9), axis=0)
+    return _is_steady(own) or _wanders(fitted[:, is_moving][:, :_SAMPLED])
+
+
+def _has_trend(regression: Regression, pairs: Array, rises: Array) -> bool:
+    """Whether a regressor counts the rows, or goes one way as the response rises."""
+    some = np.s_[:: 1 + len(rises) // _SAMPLED]
+    steps, at_rises = _steps(regression, pairs[:, some]), rises[some]
+    usual = np.median(steps, axis=0)
+    # A stable sort keeps a counter's steps among ties, but not between them.
+    between = _steps(regression, pairs[:, rises][:, :_SAMPLED])
+    is_usual = [np.abs(x - usual) < np.abs(usual) / 8 for x in (steps, between)]
+    if np.any(np.min([x.mean(axis=0) for x in is_usual], axis=0) >= _ONE_WAY):
+        return True
+
+    moves = np.count_nonzero(steps, axis=0)
+    one_way = np.max([np.sum(way * steps[at_rises] > 0, axis=0) for way in (1, -1)], 0)
+    moves[-1] = len(steps)  # a fit that moves only between levels shows no trend
+    return bool(np.any((one_way >= _ONE_WAY * moves) & (one_way >= _FEWEST_STEPS)))
+
+
+def _steps(regression: Regression, pairs: Array) -> Array:
+    """Of each column and, last, of the fitted values."""
+    earlier, later = pairs
+    columns = design_at(regression, later) - design_at(regression, earlier)
+    fitted = (regression.fitted[later] - regression.fitted[earlier]) / regression.radius
+    return np.column_stack([columns, fitted.round(11)])
+
+
+def _is_steady(steps: Array) -> bool:
+    """Whether successive steps are more alike than the gaps in a sorted sample.
+
+    Those are independent exponentials, whose difference over their sum is uniform.
+    Equal steps are left out, since ties and ranks have them.
+    """
+    differences, sums = np.abs(steps[1] - steps[0]), steps.sum(axis=0)
+    is_unequal = differences > 1e-6 * sums
+    if (count := np.count_nonzero(is_unequal)) < _FEWEST_STEPS:
+        return False
+    ratios = differences[is_unequal] / sums[is_unequal]
+    return bool(ratios.mean() < min(_STEADY, 0.5 - _SERIES_Z / np.sqrt(12 * count)))
+
+
+def _wanders(steps: Array) -> bool:
+    """Whether successive steps undo each other less than those of independent rows."""
+    if (count := steps.shape[1]) < _FEWEST_STEPS:
+        return False
+    ranks = stats.rankdata(steps, axis=1) - (count + 1) / 2
+    correlation = 12 * ranks[0] @ ranks[1] / (count**3 - count)
+    return bool(correlation > max(_WANDERING, -0.5 + _SERIES_Z / np.sqrt(2 * count)))
