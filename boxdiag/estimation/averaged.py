@@ -35,6 +35,7 @@ class Family(Protocol):
     name: ClassVar[str]
     title: ClassVar[str]
     scale: Scale
+    proviso: str  # follows the finding, if that rests on what was only assumed
 
     @property
     def null(self) -> float: ...
@@ -150,7 +151,7 @@ class AveragedPosterior(MixtureResult):
         notes = [
             f"Least squares takes {family.name} to be {family.null:g}, which is "
             f"{place} its 95% interval. {moves} .sensitivity() gives the estimates at "
-            f"each {family.name}.",
+            f"each {family.name}.{family.proviso}",
             *family.notes(),
         ]
         if np.isinf(self.bse).any():

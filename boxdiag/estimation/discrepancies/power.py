@@ -23,6 +23,7 @@ class Transformation:
 
     name: ClassVar = "lambda"
     title: ClassVar = "a power of y"
+    proviso = ""
 
     def __init__(self, fit: Conjugate, shift: float = 0.0) -> None:
         self._powers = Powers(fit.regression, shift)
