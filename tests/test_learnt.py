@@ -171,9 +171,10 @@ def test_a_sensitivity_to_given_eps_is_of_boxs_model_and_says_so():
     assert any("This is Box's model" in note for note in table.summary().notes)
 
 
-@pytest.mark.parametrize("n", [100, 1000, 3900, 4000])
-def test_with_kappa_alone_a_tight_minority_can_be_the_good_rows(n):
-    good = n * 3 // 10
+@pytest.mark.parametrize(
+    ("n", "good"), [(100, 30), (1000, 300), (3900, 600), (4000, 1200)]
+)
+def test_with_kappa_alone_a_tight_minority_can_be_the_good_rows(n, good):
     scores = [stats.norm.ppf((np.arange(k) + 0.5) / k) for k in (good, n - good)]
     y, reach = np.r_[scores[0] / 1000, 1 + scores[1]], 9 / n**0.5
     exact = grid_oracle.posterior(

@@ -292,6 +292,11 @@ def test_the_stated_monte_carlo_errors_are_the_real_ones(name, seeds):
     assert np.all((ratios > 0.4) & (ratios < 1.8)), ratios
 
 
+def test_a_sensitivity_states_the_errors_of_its_posteriors():
+    post = CASES["sampled"].post
+    assert_allclose(post.sensitivity([post.eps]).mcse.iloc[:, 0], post.mcse, 0.3)
+
+
 def test_an_exact_sum_has_no_monte_carlo_error():
     post = CASES["exact"].post
     assert [*post.mcse, post.log_bayes_factor_mcse] == [0, 0, 0]
@@ -307,7 +312,8 @@ def two_slopes():
 def two_levels(n):
     """Two clusters of rows. The lower is a little tighter, and so the likelier."""
     cluster = normal_scores(n // 2).round(1)
-    return np.r_[cluster, 40 + (1 + 2 / n) * cluster], np.ones((n, 1)), np.ones(n)
+    y = np.r_[cluster, 40 + (1 + 2 / n) * cluster]
+    return y, np.ones((n, 1)), np.full(n, 4.0)
 
 
 SLOPES = SMALL | {"betas": [(27.5, 32.7, 13), (-3, 7.5, 43)], "sigma": (1.2, 5.5, 14)}
@@ -317,7 +323,7 @@ TWO_FITS = {
         two_levels(14),
         HALF,
         "exact",
-        {"betas": [(-9, 49, 400)], "sigma": (0.4, 60, 40)},
+        {"betas": [(-9, 49, 400)], "sigma": (0.8, 120, 40)},
     ),
     "sampled": Case(
         two_slopes(), {"contamination": 0.05, "kappa": 10}, "sampled", SLOPES
@@ -327,14 +333,14 @@ TWO_FITS = {
         two_levels(4000),
         HALF,
         "large",
-        {"betas": [(-0.2, 40.2, 2000)], "sigma": (0.9, 1.08, 13)},
+        {"betas": [(-0.2, 40.2, 2000)], "sigma": (1.8, 2.16, 13)},
     ),
 }
 
 
 @pytest.mark.parametrize("case", TWO_FITS.values(), ids=TWO_FITS)
 def test_two_fits(case):
-    (y, X, _), post, part = case.data, case.post, case.exact["part"]
+    (y, X, weights), post, part = case.data, case.post, case.exact["part"]
     cut = 3.5 if X.shape[1] == 2 else 20  # midway between the fits
     parts = part(lambda beta: beta[-1] < cut), part(lambda beta: beta[-1] >= cut)
     assert post.method.startswith(case.method)
@@ -345,6 +351,6 @@ def test_two_fits(case):
         assert_allclose((fit.params - exact["mean"]) / exact["sd"], 0, atol=0.1)
         assert_allclose(fit.bse, exact["sd"], 0.1)
         assert fit.sigma == pytest.approx(exact["sigma"], 0.03)
-        distance = np.abs(y - X @ exact["mean"]) / exact["sigma"]
+        distance = np.abs(y - X @ exact["mean"]) * weights**0.5 / exact["sigma"]
         assert set(np.flatnonzero(distance > 3.1)) <= set(fit.far_rows)
         assert distance[fit.far_rows].min(initial=3) > 2.9
