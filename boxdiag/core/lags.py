@@ -20,7 +20,8 @@ from boxdiag.core.regression import Regression
 _LONGEST = 12  # lag that is looked for; longer ones hardly touch a test of lag one
 _SAMPLED = 600  # consecutive rows in which to look
 _MOST_TRIED = 40  # of the columns and lags whose rises and falls match the response's
-_MATCH_Z, _MATCH_SHARE = 2.0, 0.25  # the least match that is tried
+_MATCH_Z, _MATCH_SHARE = 2.8, 0.25  # the least match that is tried
+_NEAR_MATCH = 0.65  # a share that is tried whatever its z, for a very short series
 _CHANCE = 1e-8  # of mistaking one column at one lag
 _LOOSE = 0.2  # the share that a coarsely rounded lag may leave unexplained
 _CLOSE = 0.01  # the same on weaker grounds: a delayed cause can pass for a lag
@@ -116,7 +117,8 @@ def _candidates(
     agreement = np.abs(lagged @ moves)
     z = agreement / np.sqrt(np.maximum(lagged**2 @ moves**2, 1))
     share = agreement / np.maximum(np.sum(lagged**2, axis=2, keepdims=True), 1)
-    share = np.where(z >= _MATCH_Z, share, 0).max(axis=1)
+    is_tried = (z >= _MATCH_Z) | (agreement >= _NEAR_MATCH * len(response))
+    share = np.where(is_tried, share, 0).max(axis=1)
     best = np.argsort(-share, axis=None, kind="stable")[:_MOST_TRIED]
     best = best[share.flat[best] >= _MATCH_SHARE]
     lags, columns = np.unravel_index(best, share.shape)

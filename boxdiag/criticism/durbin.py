@@ -6,7 +6,7 @@ many levels fitted, its mean is not zero; so its mean and SD are found from seri
 are grown again from the fitted model.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -18,9 +18,10 @@ from boxdiag.core.dynamics import Dynamics
 from boxdiag.core.sphere import Simulation
 
 # The mean of m is about the number of levels fitted over the root of the rows.
-_NEGLIGIBLE_BIAS, _MOST_BIAS = 0.06, 1.0
+_NEGLIGIBLE_BIAS, _MOST_BIAS = 0.06, 0.7
 _MOST_NUMBERS = 5 * 10**6  # that are drawn unasked
 _FEWEST_DRAWS = 100
+_PILOT = 4  # draws for each one that measures the slopes' bias
 
 
 @dataclass(frozen=True)
@@ -79,25 +80,46 @@ def _m(
 
 
 def _regrown(dynamics: Dynamics, count: int, rng: np.random.Generator) -> Array:
-    """Values of m from series that follow the fitted model, each fitted afresh."""
-    regression, own = dynamics.regression, dynamics.own_basis()
-    n, values = regression.nobs, np.empty(count)
+    """Values of m from series that follow the model, each fitted afresh.
 
-    def beyond(lagged: list[Array], vectors: Array) -> Array:
-        """What the fixed columns and these orthonormal lags leave of the vectors."""
-        vectors = regression.residuals_of(vectors) + vectors @ own @ own.T
-        for lag in lagged:
-            vectors -= lag * np.vecdot(lag, vectors)[:, None]
-        return vectors
+    Least squares understates how long a series remembers, and m's mean depends on
+    that. So a first round of series measures the bias in the slopes of the lags.
+    """
+    n_lags = len(dynamics.lags)
+    slopes = [
+        np.linalg.solve(lags @ lags.mT, lags @ errors[:, :, None])[:, :, 0]
+        for errors, lags in _series(dynamics, np.zeros(n_lags), count // _PILOT, rng)
+    ]
+    values = []
+    for errors, lags in _series(dynamics, np.vstack(slopes).mean(axis=0), count, rng):
+        residuals_of = partial(_refitted, dynamics, np.linalg.qr(lags.mT)[0])
+        values.append(_m(dynamics, residuals_of(errors), residuals_of))
+    return np.concatenate(values)
 
-    for batch in batches(count, n, progress="Simulating"):
-        errors = np.empty((batch.stop - batch.start, n))
+
+def _series(
+    dynamics: Dynamics, bias: Array, count: int, rng: np.random.Generator
+) -> Iterator[tuple[Array, Array]]:
+    """Batches of errors, with what their lagged columns add to the fixed ones."""
+    regression = dynamics.regression
+    width = regression.nobs * len(dynamics.lags)
+    for batch in batches(count, width, progress="Simulating"):
+        errors = np.empty((batch.stop - batch.start, regression.nobs))
         errors[:, dynamics.neighbours.order] = rng.standard_normal(errors.shape)
         errors /= np.sqrt(regression.df_resid)
-        lagged: list[Array] = []
-        for column in dynamics.columns_given(errors):
-            column = beyond(lagged, column)
-            lagged.append(column / np.sqrt(np.vecdot(column, column))[:, None])
-        residuals_of = partial(beyond, lagged)
-        values[batch] = _m(dynamics, residuals_of(errors), residuals_of)
-    return values
+        lags = [
+            _beyond_fixed(dynamics, x) for x in dynamics.columns_given(errors, bias)
+        ]
+        yield errors, np.stack(lags, axis=1)
+
+
+def _beyond_fixed(dynamics: Dynamics, vectors: Array) -> Array:
+    """What the columns other than the lags leave of each vector."""
+    own = dynamics.own_basis
+    return dynamics.regression.residuals_of(vectors) + vectors @ own @ own.T
+
+
+def _refitted(dynamics: Dynamics, bases: Array, vectors: Array) -> Array:
+    """What those columns, and the basis of its own series' lags, leave of each."""
+    along = bases @ (bases.mT @ vectors[:, :, None])
+    return _beyond_fixed(dynamics, vectors) - along[:, :, 0]
