@@ -99,8 +99,8 @@ class PriorChecks:
         f = self._squares_at(self._sigma.estimate(self._variances[1])) / self._k
         pvalues, reference = self._coefficients_tail(f)
         finding = (
-            f"{self._culprits()} Revise the prior, or look for what has changed; a "
-            "bayes_lm fit's sensitivity() shows how much it matters."
+            f"{self._culprits()} Revise the prior, or look for what has changed; "
+            "bayes_lm(..., prior).fit().sensitivity() shows how much it matters."
         )
         return Row(f, pvalues[0], False, reference, pvalues, finding, [])
 

@@ -112,11 +112,6 @@ class RidgeCompatibility(Result):
                 "The estimates are averaged over gamma, under a uniform prior on "
                 f"n gamma / (1 + n gamma). {self._limit()}"
             ]
-            if self._path.spectrum.can_judge:
-                notes[0] += (
-                    " To check a value chosen beforehand, call "
-                    "ridge_compatibility(gamma)."
-                )
         else:
             headline = {
                 "Gamma": f"{self.gamma:.4g}",

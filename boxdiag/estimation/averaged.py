@@ -70,8 +70,7 @@ class DiscrepancySensitivity(Sweep):
     def summary(self) -> Summary:
         name = self.params.columns.name
         notes = [
-            f"{self._largest_move(f'these values of {name}')} robust_posterior(against="
-            "...) averages over them all.",
+            self._largest_move(f"these values of {name}"),
             "Posterior means, with SDs beneath. The likelihood is over its largest "
             "value here.",
             *self._notes,

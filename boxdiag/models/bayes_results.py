@@ -46,7 +46,7 @@ class BayesResults(NormalPosterior, BoxMethods):
         fit = source.posterior
         fit.require_df(0, "A posterior")
         notes = [f"Prior: {prior}."]
-        if not fit.prior.is_flat:
+        if not fit.prior.is_flat and fit.can_judge_gaps and fit.sigma.data_df:
             notes[0] += (
                 " A posterior can look fine when its prior is wrong: "
                 "predictive_check() tests the prior too."
