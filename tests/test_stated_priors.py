@@ -303,6 +303,53 @@ def test_boxs_model_against_every_set():
     assert_allclose(post.prob_bad, weights @ sets, atol=0.02)
 
 
+def assert_averages(post, grid, fits, log_weights):
+    weights, means = special.softmax(log_weights), np.array([fit.mean for fit in fits])
+    mean = weights @ means
+    sd = np.sqrt(weights @ ([fit.sd**2 for fit in fits] + (means - mean) ** 2))
+    finite = np.isfinite(post.bse)
+    assert post.discrepancy.mean == pytest.approx(weights @ grid, abs=1e-3)
+    assert_allclose((post.params - mean) / sd, 0, atol=1e-3)
+    assert_allclose(post.bse[finite], sd[finite], 2e-3)
+    upper = post.conf_int().loc["x1", 1]
+    below = weights @ [fit.cdf(np.array([0, 1.0]), upper) for fit in fits]
+    assert below == pytest.approx(0.975, abs=3e-4)
+    table = post.sensitivity(grid[[40]])
+    assert_allclose(
+        [table.params, table.bse], np.array([means[40], fits[40].sd])[..., None], 1e-5
+    )
+
+
+def test_serial_correlation_against_a_grid():
+    y, X = random_problem(0, 30, 2)
+    y += 2 * np.random.default_rng(1).standard_normal(30).cumsum()
+    res = bd.BayesLM(y, X, bd.Prior({"x1": (0.3, 0.2)})).fit()
+    post, steps = res.robust_posterior(against="ar1"), np.arange(30)
+    angles = (np.arange(100) + 0.5) / 200 * np.pi
+    grid, fits, logs = np.cos(angles)[::-1], [], np.log(np.sin(angles))[::-1]
+    for i, phi in enumerate(grid):
+        root = np.linalg.cholesky(phi ** abs(steps - steps[:, None]))
+        data = np.linalg.solve(root, y), np.linalg.solve(root, X)
+        prior = np.array([0, 0.3]), np.diag([0, 25.0]), 0, 0
+        fits.append(OnAGrid(*data, *prior, sigmas=SIGMAS[::4]))
+        logs[i] += fits[-1].log_evidence - np.log(np.diag(root)).sum()
+    assert_averages(post, grid, fits, logs)
+    assert list(np.isinf(post.bse)) == [True, False]
+
+
+def test_a_power_against_a_grid():
+    y, X = random_problem(1, 25, 2)
+    y = np.exp((y - 30) / 2)
+    res = bd.BayesLM(y, X, bd.Prior({"x1": (0.3, 0.2)}, sigma=5, sigma_df=1)).fit()
+    grid, g = np.linspace(-8, 5, 100), stats.gmean(y)
+    prior = np.array([0, 0.3]), np.diag([0, 25.0]), 5, 1
+    responses = (g + g * special.boxcox(y / g, power) for power in grid)
+    fits = [OnAGrid(z, X, *prior, sigmas=SIGMAS[::4]) for z in responses]
+    post = res.robust_posterior(against="boxcox")
+    assert_averages(post, grid, fits, [fit.log_evidence for fit in fits])
+    assert post.plot().axes
+
+
 @given(st.integers(0, 10**6), st.floats(0.01, 100))
 def test_with_no_belief_about_sigma_its_guess_changes_nothing(seed, guess):
     y, X = random_problem(seed)

@@ -45,6 +45,11 @@ class PriorRows:
     def is_flat(self) -> bool:
         return not (len(self.root) or self.sigma_df)
 
+    @property
+    def is_silent_on_sigma(self) -> bool:
+        """A conjugate prior on the coefficients speaks of sigma too."""
+        return not self.sigma_df and bool(self.matched_at or not len(self.root))
+
     def scaled(self, scale: float) -> "PriorRows":
         """The same prior with the coefficients' SDs multiplied by `scale`."""
         return replace(self, root=self.root / scale, spread=self.spread * scale)

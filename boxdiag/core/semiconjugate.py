@@ -19,7 +19,7 @@ from boxdiag.core.scale_mixture import ScaleMixture
 from boxdiag.core.sigma import Sigma
 from boxdiag.core.weighted_squares import chance_above
 
-_LOG_REACH = 300  # the most that a log variance may stray, short of overflow
+_LOG_REACH = 200  # the most that a log variance may stray, short of overflow
 _ROUNDING = 1e-12  # of a sum of squares, which must not take it below zero
 
 
@@ -72,7 +72,7 @@ class SigmaQuadrature:
     def given(self, variances: Array) -> tuple[Array, Array]:
         """The coefficients' shifts and SDs along the axes, one variance a row."""
         weight, precision = self._precision(variances)
-        shifts = (weight - 1) * self._singular * self._resid / precision
+        shifts = (weight - 1) / precision * self._singular * self._resid
         flat = (0, 0), (0, len(self.axes) - len(self._singular))
         precision = np.pad(precision, flat, constant_values=1)
         return np.pad(shifts, flat), np.sqrt(variances[:, None] / precision)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
-from typing import ClassVar, NamedTuple, Protocol
+from typing import ClassVar, Protocol
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ from scipy import stats
 from boxdiag.core.arrays import Array
 from boxdiag.core.quadrature import Parameter
 from boxdiag.core.validation import grid_of
+from boxdiag.estimation.conditional import Conditional
 from boxdiag.estimation.estimates import Estimates, MixtureResult, Scale
 from boxdiag.plots.canvas import ALERT, Canvas
 from boxdiag.plots.figure import Panel
@@ -19,14 +20,7 @@ from boxdiag.tables.cells import chance, estimate_rows
 from boxdiag.tables.summary import Summary
 from boxdiag.tables.sweep import Sweep
 
-
-class Conditional(NamedTuple):
-    """The fit at one value, in the base's basis, with covariance sigma^2 root root'."""
-
-    log_weight: float
-    shift: Array
-    root: Array
-    ssr: float
+_NEGLIGIBLE = 1e-18  # a component's weight
 
 
 class Family(Protocol):
@@ -128,16 +122,17 @@ class AveragedPosterior(MixtureResult):
                 *(np.trunc(x * 10**places) / 10**places for x in spread),
             ]
         index = pd.Index(grid_of("values", values, family.valid), name=family.name)
-        logs, shifts, variances, _ = _fit_each(family, index.to_numpy())
-        scale = family.scale
+        scale, columns = family.scale, []
+        for given in map(family.at, index):
+            mean, sd = given.moments(scale.fit.loadings)
+            columns.append((given.log_weight, scale.places(mean), scale.widths(sd)))
+        logs, params, bse = zip(*columns, strict=True)
         return DiscrepancySensitivity(
             _about=self._about,
-            method="exact",
-            params=pd.concat(
-                map(scale.places, shifts @ scale.fit.loadings.T), axis=1, keys=index
-            ),
-            bse=pd.concat(map(scale.widths, np.sqrt(variances)), axis=1, keys=index),
-            likelihood=pd.Series(np.exp(logs - logs.max()), index),
+            method=scale.fit.method,
+            params=pd.concat(params, axis=1, keys=index),
+            bse=pd.concat(bse, axis=1, keys=index),
+            likelihood=pd.Series(np.exp(np.subtract(logs, max(logs))), index),
             _notes=family.notes(),
         )
 
@@ -197,11 +192,25 @@ class AveragedPosterior(MixtureResult):
 def average(family: Family) -> AveragedPosterior:
     """Find the parameter's posterior, and average the coefficients over it."""
     fit, posterior = family.scale.fit, family.posterior()
-    some = posterior.weights > 1e-18
-    weights = posterior.weights[some]
-    _, shifts, variances, within = _fit_each(family, posterior.nodes[some], weights)
+    some = posterior.weights > _NEGLIGIBLE
+    parts, within = [], np.zeros((fit.rank, fit.rank))
+    for value, weight in zip(
+        posterior.nodes[some], posterior.weights[some], strict=True
+    ):
+        given = family.at(value)
+        parts.append(
+            (weight * given.weights, given.shifts, given.variances(fit.loadings))
+        )
+        within += weight * given.within
+    weights, shifts, variances = map(np.concatenate, zip(*parts, strict=True))
+    some = weights > _NEGLIGIBLE
     estimates = Estimates.of(
-        family.scale, weights, shifts, variances, within, fit.sigma.df
+        family.scale,
+        weights[some],
+        shifts[some],
+        variances[some],
+        within,
+        fit.mixture.df,
     )
     return AveragedPosterior(
         _about=fit.about,
@@ -212,19 +221,3 @@ def average(family: Family) -> AveragedPosterior:
         discrepancy=posterior,
         _family=family,
     )
-
-
-def _fit_each(
-    family: Family, values: Array, weights: Array | None = None
-) -> tuple[Array, Array, Array, Array]:
-    """Each value's log weight, shift and variances, and the weighted covariance."""
-    fit, columns = family.scale.fit, []
-    within = np.zeros((fit.rank, fit.rank))
-    for i, given in enumerate(map(family.at, values)):
-        root = given.root * np.sqrt(fit.sigma.mean(given.ssr))
-        variances = np.sum((fit.loadings @ root) ** 2, axis=1)
-        columns.append((given.log_weight, given.shift, variances))
-        if weights is not None:
-            within += weights[i] * root @ root.T
-    logs, shifts, variances = map(np.array, zip(*columns, strict=True))
-    return logs, shifts, variances, within

@@ -9,8 +9,10 @@ from boxdiag.core.conjugate import Conjugate
 from boxdiag.core.power import Powers
 from boxdiag.core.quadrature import Parameter
 from boxdiag.core.validation import number
-from boxdiag.estimation.averaged import Conditional
+from boxdiag.estimation.conditional import Conditional
 from boxdiag.estimation.estimates import Scale
+
+_LARGEST_LENGTH = 1e90  # whose square leaves room to integrate over sigma
 
 
 class Transformation:
@@ -43,11 +45,10 @@ class Transformation:
         most = 1e7 * np.abs(change[~alone]).max(initial=0)
         z += np.where(alone, change.clip(-most, most), change)
         shift = z @ fit.basis
-        resid = np.r_[z - fit.basis @ shift, fit.prior_basis @ shift, 1e-15 * shift]
-        ssr = min(float(norms(resid)), 1e150) ** 2
-        return Conditional(
-            float(fit.sigma.log_kernel(ssr)), shift, np.eye(fit.rank), ssr
-        )
+        prior_resid = -fit.prior_basis @ shift
+        resid = np.r_[z - fit.basis @ shift, prior_resid, 1e-15 * shift]
+        ssr = min(float(norms(resid)), _LARGEST_LENGTH) ** 2
+        return Conditional.of(fit, 0.0, shift, np.eye(fit.rank), ssr, prior_resid)
 
     def posterior(self) -> Parameter:
         return self._powers.posterior(lambda power: self.at(power).log_weight, 0.1)

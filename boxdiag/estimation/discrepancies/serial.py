@@ -14,7 +14,7 @@ from boxdiag.core.lags import find_dynamics
 from boxdiag.core.quadrature import Parameter, posterior_of
 from boxdiag.core.row_order import time_order
 from boxdiag.core.validation import NotApplicable, number
-from boxdiag.estimation.averaged import Conditional
+from boxdiag.estimation.conditional import Conditional
 from boxdiag.estimation.estimates import Scale
 
 _REACH = 13  # of arctanh(phi), where 1 - phi is 1e-11
@@ -80,11 +80,10 @@ class Autoregression:
         triangle = np.asarray(np.linalg.qr(np.vstack([*rows, self._independent]), "r"))
         root = linalg.solve_triangular(triangle[:-1, :-1], np.eye(len(triangle) - 1))
         ssr = max(triangle[-1, -1] ** 2, 1e-40)
-        log_weight = (
-            self.scale.fit.sigma.log_kernel(ssr) - self._counts @ np.log(new) / 2
-        )
-        log_weight += np.log(np.abs(np.diag(root))).sum()
-        return Conditional(float(log_weight), root @ triangle[:-1, -1], root, ssr)
+        log_det = np.log(np.abs(np.diag(root))).sum() - self._counts @ np.log(new) / 2
+        fit, shift = self.scale.fit, root @ triangle[:-1, -1]
+        prior_resid = fit.prior_resid - fit.prior_basis @ shift
+        return Conditional.of(fit, log_det, shift, root, ssr, prior_resid)
 
     def posterior(self) -> Parameter:
         def log_density(u: float) -> float:
@@ -102,10 +101,13 @@ class Autoregression:
         """
         fit = self.scale.fit
         marked = np.zeros(len(fit.params), dtype=bool)
+        if not fit.prior.is_silent_on_sigma:
+            return marked  # sigma grows as phi nears 1, so such a prior holds phi back
         for phi in (1.0, -1.0)[: 1 + (posterior.quantile(1e-6) < -0.999)]:
-            singular, right = linalg.svd(np.vstack(self._differences(phi))[:, :-1])[1:]
+            rows = [x[:, :-1] for x in self._differences(phi)]
+            singular, right = linalg.svd(np.vstack([*rows, fit.prior_basis]))[1:]
             lost = right[np.count_nonzero(singular > 1e-9) :]
-            if fit.prior.is_flat and len(lost) == self._n_groups:
+            if len(lost) == self._n_groups:
                 parts = norms(fit.to_params @ lost.T) * norms(fit.coordinates.T)
                 marked |= parts > 1e-6
         return marked
