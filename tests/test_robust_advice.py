@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
-from problems import E, T, bundled, line, random_problem
+from problems import E, T, line, random_problem
 
 import boxdiag as bd
 from boxdiag.estimation.large import posterior as large
@@ -135,15 +135,6 @@ def test_an_eps_too_large_to_be_a_share_gives_no_warning():
     assert line().robust_posterior(0.6, 1.5).contamination == pytest.approx(9 / 19)
 
 
-@pytest.mark.parametrize("options", [{"kappa": 6}, {"kappa": 12.5, "max_bad": 1}])
-def test_a_sensitivitys_call_for_intervals_is_of_the_same_model(options):
-    res = bundled("darwin")
-    table = res.robust_posterior(0.001, **options).sensitivity()
-    post = follow(notes(table), "robust_posterior", res)
-    likeliest = table.params[table.likelihood.idxmax()]
-    np.testing.assert_allclose(post.params, likeliest, 1e-3)
-
-
 @pytest.mark.parametrize("kappa", [1.5, 6, 9.9])
 def test_a_rising_likelihood_is_followed_to_its_end(kappa):
     y = np.r_[E[:4] / 10, 3, -4, 2, -5, 6, -2.5]
@@ -155,3 +146,11 @@ def test_a_rising_likelihood_is_followed_to_its_end(kappa):
     assert second.log_bayes_factor.max() > first.log_bayes_factor.max()
     assert "rising" not in notes(second)
     assert "rising" not in notes(post.sensitivity([0, 1 / kappa]))
+
+
+def test_a_stated_prior_does_not_hide_the_plane():
+    X, prior = np.vander(T, 2, True), bd.Prior({"x1": (1, 1)})
+    res = bd.BayesLM(3 + 2 * T + 5 * (T == 4), X, prior).fit()
+    assert "const = 3, x1 = 2. Off it: row 3." in refusal(res.robust_posterior)
+    res = bd.BayesLM(1.0 * (T % 4 == 0), X, prior).fit()
+    assert "every coefficient is 0" in refusal(res.robust_posterior)

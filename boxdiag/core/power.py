@@ -41,15 +41,15 @@ class Powers:
                 "The response takes only two values, so every power gives the same "
                 "fit. Consider a model for binary data."
             )
+        if not regression.has_constant:
+            raise NotApplicable(
+                "A power of the response needs a constant term. Add an intercept."
+            )
         if not self.logarithm and (count := np.count_nonzero(response <= 0)):
             raise NotApplicable(
                 f"A power needs a positive response, and {count} of {len(response)} "
                 "values are zero or negative. Give score_test or robust_posterior a "
                 f"shift= above {0.0 - regression.response.min():g}."
-            )
-        if not regression.has_constant:
-            raise NotApplicable(
-                "A power of the response needs a constant term. Add an intercept."
             )
         logs = response * self.logarithm.unit if self.logarithm else np.log(response)
         self._counted = regression.leverage < 1

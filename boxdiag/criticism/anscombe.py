@@ -7,6 +7,7 @@ from boxdiag.core.arrays import Array
 from boxdiag.core.large_sample import Sums
 from boxdiag.core.regression import Regression
 from boxdiag.core.validation import NotApplicable
+from boxdiag.criticism.advice import ROBUST_ERRORS, can_discount
 from boxdiag.criticism.check import Check
 
 
@@ -36,8 +37,8 @@ def nonadditivity(regression: Regression) -> Check:
 
     return Check(
         lambda directions: f(directions @ added),
-        "The residuals curve with the fitted values: add a square or an "
-        'interaction, or try score_test("boxcox").',
+        "The residuals curve with the fitted values: add a square or an interaction, "
+        "or change the response's scale.",
         alternative="greater",
         sums=lambda: Sums([lambda rows, u: added[rows] * u], f),
         exact_pvalue=lambda: float(stats.f.sf(f(regression.direction @ added), 1, df)),
@@ -59,7 +60,8 @@ def heteroscedasticity(regression: Regression) -> Check:
 
     return Check(
         lambda directions: directions**2 @ level,
-        'The variance follows the level: try score_test("boxcox"), or weights.',
+        "The variance follows the level: change the response's scale, or use weights. "
+        f"Otherwise {ROBUST_ERRORS}.",
         sums=sums,
     )
 
@@ -68,17 +70,18 @@ def skewness(regression: Regression) -> Check:
     """The residuals' standardised third moment."""
     return Check(
         lambda directions: np.sqrt(regression.nobs) * _moment(directions, 3),
-        'The residuals are skewed: try score_test("boxcox") and score_test("outlier").',
+        "The residuals are skewed, as a wrong scale or bad rows can make them.",
         sums=lambda: Sums([lambda _, u: np.sqrt(regression.nobs) * u**2 * u]),
     )
 
 
 def kurtosis(regression: Regression) -> Check:
     """The residuals' standardised fourth moment, which is near 3 for normal errors."""
+    heavy = "try robust_posterior()" if can_discount(regression) else "look for ties"
     return Check(
         lambda directions: regression.nobs * _moment(directions, 4),
         "The residuals' tails are not normal. If they are heavy (kurtosis above 3), "
-        "try robust_posterior(); if light, look for a missing factor.",
+        f"{heavy}; if light, look for a missing factor.",
         sums=lambda: Sums([lambda _, u: regression.nobs * (u**2) ** 2]),
     )
 

@@ -13,6 +13,7 @@ from boxdiag.core.power import Powers
 from boxdiag.core.quadrature import Parameter
 from boxdiag.core.regression import Regression
 from boxdiag.core.sphere import Simulation
+from boxdiag.criticism.advice import FEWEST_ROBUST_DF
 from boxdiag.criticism.check import Check, ScoreTest, make
 from boxdiag.plots.canvas import QUIET, Canvas
 from boxdiag.plots.figure import Panel
@@ -104,12 +105,14 @@ class BoxCoxTest(ScoreTest):
             refit_other = f"refit {of} to that power"
         lower, upper = self.conf_int()
         if power != powers.null and lower <= power <= upper:
-            return f"{nearest}: {refit} and run predictive_check() again."
-        shift = f", shift={self.shift:g}" if self.shift else ""
+            return f"{nearest}: {refit}, and check the new fit."
+        if self._variable.regression.df_resid >= FEWEST_ROBUST_DF:
+            shift = f", shift={self.shift:.15g}" if self.shift else ""
+            refit_other += f', or use robust_posterior(against="boxcox"{shift})'
         return (
             f"{nearest}, but the data want a power near {self.lmbda:.3g}. Run "
             'score_test("outlier") to see whether one row is the cause; if not, '
-            f'{refit_other}, or use robust_posterior(against="boxcox"{shift}).'
+            f"{refit_other}."
         )
 
 
@@ -176,15 +179,18 @@ class _ConstructedVariable:
             z, logs = z_and_log(rows, u)  # the logs' sum moves the geometric mean
             return z * u + logs * (self.radius / fit.nobs)
 
+        def noise(rows: Array | slice, u: Array) -> Array:
+            return z_and_log(rows, u)[0] - mean[rows] - overall * u
+
         def across(rows: Array | slice, u: Array) -> Array:
-            noise = z_and_log(rows, u)[0] - mean[rows] - overall * u
-            return (kept[rows] + noise) ** 2 - fit.leverage[rows] * noise**2
+            own = noise(rows, u)
+            return (kept[rows] + own) ** 2 - fit.leverage[rows] * own**2
 
         df = fit.df_resid - 1
         return Sums(
             [along, across],
             lambda a, b: a * np.sqrt(df / np.maximum(b, 1e-300)),
-            lambda rows, u: z_and_log(rows, u)[0] - mean[rows] - overall * u,
+            noise,
         )
 
     def check(self, alternative: str = "two-sided") -> Check:

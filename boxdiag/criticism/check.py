@@ -13,8 +13,6 @@ from boxdiag.core.sphere import Reference, Simulation, Statistic
 from boxdiag.tables.result import Result
 from boxdiag.tables.verdict import verdict
 
-FEWEST_ROBUST_DF = 3  # below which robust_posterior() refuses, and so is not advised
-
 
 @dataclass(frozen=True, eq=False)
 class Row:

@@ -14,6 +14,7 @@ from boxdiag.core.large_sample import Sums
 from boxdiag.core.regression import Regression
 from boxdiag.core.sphere import Simulation
 from boxdiag.core.validation import DEFAULT_KAPPA, valid_kappa
+from boxdiag.criticism.advice import can_discount
 from boxdiag.criticism.check import Check, ScoreTest, make
 from boxdiag.criticism.envelope import half_normal
 from boxdiag.plots.figure import Panel
@@ -78,15 +79,9 @@ class OutlierTest(ScoreTest):
             ]
             for row in worst.itertuples()
         ]
-        advice = (
-            f"The likeliest is row {label(worst.index[0])}: look at how it was "
-            "recorded, and estimate with"
-            if self.pvalue <= LEVEL
-            else "Several bad rows can hide each other, so compare the fit with"
-        )
+        advice = self._advice(worst.index[0])
         notes = [
-            f"{self._verdict('the assumption of no bad rows')} {advice} "
-            "robust_posterior().",
+            f"{self._verdict('the assumption of no bad rows')} {advice}",
             "P(the one) is a row's chance of being the bad one, if exactly one is. "
             f"These are the {len(worst)} likeliest; .observations has every row.",
         ]
@@ -95,6 +90,17 @@ class OutlierTest(ScoreTest):
                 f"Untestable, as each decides its own fit: row {listing(alone)}."
             )
         return self._summary("Score Test for One Bad Value", headline, [body], notes)
+
+    def _advice(self, likeliest: object) -> str:
+        if self.pvalue <= LEVEL:
+            advice = (
+                f"The likeliest is row {label(likeliest)}: look at how it was recorded"
+            )
+            then = ", and estimate with robust_posterior()."
+        else:
+            advice = "Several bad rows can hide each other"
+            then = ", so compare the fit with robust_posterior()."
+        return advice + (then if can_discount(self._regression) else ".")
 
     def _panels(self) -> dict[str, Panel]:
         draw = partial(half_normal, self._regression)
@@ -141,8 +147,7 @@ def check(regression: Regression, kappa: float = DEFAULT_KAPPA) -> Check:
     logs = partial(_log_terms, regression, kappa)
     return Check(
         lambda directions: log_sum_exp(logs(slice(None), directions)),
-        'A row may be bad: score_test("outlier") names it, and robust_posterior() '
-        "allows for it.",
+        'A row may be bad: score_test("outlier") names it.',
         alternative="greater",
         sums=lambda: Sums([lambda rows, u: np.exp(logs(rows, u))], np.log),
     )

@@ -14,7 +14,8 @@ from boxdiag.core.regression import Regression
 from boxdiag.core.sphere import Simulation
 from boxdiag.core.validation import NotApplicable, one_of
 from boxdiag.criticism import anscombe, boxcox, outlier, serial
-from boxdiag.criticism.check import FEWEST_ROBUST_DF, Check, Row, make
+from boxdiag.criticism.advice import can_discount
+from boxdiag.criticism.check import Check, Row, make
 from boxdiag.criticism.prior import ORDERINGS, PriorChecks, prior_checks
 from boxdiag.criticism.selection import Makers, Selection, select
 from boxdiag.plots.canvas import Canvas
@@ -201,16 +202,8 @@ def predictive_check(
         not_applicable=left_out,
         coefficients=prior.table,
         _rows=frame.reindex(list(makers)),
-        _can_discount=_can_discount(regression),
+        _can_discount=can_discount(regression),
     )
-
-
-def _can_discount(regression: Regression) -> bool:
-    """Whether bad rows can be told apart: if half the rows tie, the rest look bad."""
-    if regression.defect or regression.df_resid < FEWEST_ROBUST_DF:
-        return False
-    commonest = np.unique(regression.response, return_counts=True)[1].max()
-    return bool(2 * commonest < regression.nobs)
 
 
 def _attempt(makers: Makers, left_out: dict[str, str]) -> dict[str, Any]:

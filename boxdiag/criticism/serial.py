@@ -16,7 +16,8 @@ from boxdiag.core.regression import Regression
 from boxdiag.core.row_order import time_order
 from boxdiag.core.sphere import Simulation, tail
 from boxdiag.core.validation import NotApplicable
-from boxdiag.criticism.check import FEWEST_ROBUST_DF, Check, Row, ScoreTest
+from boxdiag.criticism.advice import FEWEST_ROBUST_DF
+from boxdiag.criticism.check import Check, Row, ScoreTest
 from boxdiag.criticism.durbin import Durbin
 from boxdiag.plots.canvas import QUIET, Canvas
 from boxdiag.plots.figure import Panel

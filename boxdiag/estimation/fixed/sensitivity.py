@@ -64,7 +64,6 @@ class Sensitivity(Sweep):
     likelihood: pd.Series
     eps_mode: float
     kappa: float
-    _max_bad: int | None
     _is_learnt: bool
 
     @classmethod
@@ -112,18 +111,13 @@ class Sensitivity(Sweep):
                 f"kind. Its eps is the odds of a bad row over {self.kappa:g}, the "
                 "median kappa."
             )
-        likeliest = chance_bad(self.likelihood.idxmax(), self.kappa)
-        options = f"contamination={likeliest:.3g}, kappa={self.kappa:.15g}"
-        if self._max_bad is not None:
-            options += f", max_bad={self._max_bad}"
-        advice = f"For intervals at the likeliest, run robust_posterior({options})."
         grid = self.params.columns
         if len(grid) == 1 or self.eps_mode < grid[-1]:
-            return advice
+            return ""
         if chance_bad(grid[-1], self.kappa) > _NEARLY_HALF:
-            return f"{advice} About half the rows are then bad, the most allowed."
+            return "At the likeliest, about half the rows are bad, the most allowed."
         larger = ", ".join(f"{odds / self.kappa:.3g}" for odds in _LARGER_ODDS)
-        return f"{advice} The likelihood is still rising: try sensitivity([{larger}])."
+        return f"The likelihood is still rising: try sensitivity([{larger}])."
 
 
 def sensitivity(
@@ -160,7 +154,6 @@ def sensitivity(
         columns,
         eps_mode=_peak(curve),
         kappa=kappa,
-        _max_bad=max_bad,
         _is_learnt=False,
     )
 
@@ -181,7 +174,6 @@ def learnt_sensitivity(
         columns,
         eps_mode=float(logs.idxmax()),
         kappa=kappa,
-        _max_bad=None,
         _is_learnt=True,
     )
 

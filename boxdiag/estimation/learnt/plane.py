@@ -25,7 +25,7 @@ def exact_plane(model: Model, fits: Array) -> str:
     if len(rows) > model.guards.most:
         return ""
     params = base.origin + base.to_params @ fits[best] * model.unit
-    noise = _NEGLIGIBLE * model.unit * norms(fits[best]) * norms(base.to_params)
+    noise = _NEGLIGIBLE * model.unit * (1 + norms(fits[best])) * norms(base.to_params)
     named = base.by_name(params)[np.abs(params) > noise].dropna()
     terms = listing([f"{name} = {value:.8g}" for name, value in named.items()])
     if len(named) < base.rank:

@@ -25,8 +25,13 @@ _LARGE_ODDS = 0.5  # of a bad row, at which to look for modes where many rows ar
 def best_fits(model: Model, most: int, rng: np.random.Generator) -> tuple[Array, Array]:
     """The coefficients and sigma of the best robust fits, and last of least squares."""
     betas, sigmas = _Search(model).run()
-    if not model.kappa and (plane := exact_plane(model, betas[:_FINALISTS])):
-        raise ValueError(plane)
+    if not model.kappa:
+        if model.base.prior.matched_at:
+            plane = plane_in(model.base)
+        else:
+            plane = exact_plane(model, betas[:_FINALISTS])
+        if plane:
+            raise ValueError(plane)
     fits = list(zip(betas, sigmas, strict=True))
     if model.kappa:
         fits[1:1] = _minority_fits(model, model.kappa, rng)
@@ -39,6 +44,8 @@ def best_fits(model: Model, most: int, rng: np.random.Generator) -> tuple[Array,
 
 def plane_in(base: Conjugate) -> str:
     """The reason why `best_fits` would refuse these data; empty if it would not."""
+    if base.prior.matched_at:  # such a prior has no pull on rows that fit exactly
+        base = Conjugate.of(base.regression, base.prior.on_sigma_alone())
     model = Model(base, None)
     return exact_plane(model, _Search(model).run()[0][:_FINALISTS])
 

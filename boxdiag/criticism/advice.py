@@ -1,0 +1,40 @@
+"""Whether a robust posterior would answer, so that no check advises one in vain."""
+
+import numpy as np
+
+from boxdiag.core.arrays import Array
+from boxdiag.core.regression import Regression
+
+FEWEST_ROBUST_DF = 3  # below which every robust posterior refuses
+ROBUST_ERRORS = "fit(cov_type='HC3') gives standard errors that allow for it"
+
+_SAMPLED, _ROWS_A_COLUMN = 500, 4  # in which to look for ties and planes
+_MOST_STEPS = 10
+_ROUNDING = 1e-12  # of a residual, relative to the response
+
+
+def can_discount(regression: Regression) -> bool:
+    """Whether bad rows can be told from good, which they cannot if most fit exactly."""
+    if regression.defect or regression.df_resid < FEWEST_ROBUST_DF:
+        return False
+    step = 1 + regression.nobs // (_SAMPLED + _ROWS_A_COLUMN * regression.rank)
+    response, basis = regression.response[::step], regression.basis[::step]
+    if 2 * np.unique(response, return_counts=True)[1].max() >= len(response):
+        return False
+    y = response * regression.root_weights[::step]
+    starts = np.abs(regression.direction[::step]), regression.leverage[::step]
+    return not any(_closes_on_a_plane(y, basis, distance) for distance in starts)
+
+
+def _closes_on_a_plane(y: Array, basis: Array, distance: Array) -> bool:
+    """Refit to the nearer half of the rows, for as long as that halves their misfit."""
+    half, before = (len(y) + basis.shape[1] + 1) // 2, np.inf
+    for _ in range(_MOST_STEPS):
+        near = np.argsort(distance)[:half]
+        distance = np.abs(y - basis @ np.linalg.lstsq(basis[near], y[near])[0])
+        if (misfit := distance[near].max()) <= _ROUNDING * np.abs(y[near]).max():
+            return True
+        if misfit > before / 2:
+            break
+        before = misfit
+    return False
