@@ -105,7 +105,10 @@ class BoxCoxTest(ScoreTest):
             refit_other = f"refit {of} to that power"
         lower, upper = self.conf_int()
         if power != powers.null and lower <= power <= upper:
-            return f"{nearest}: {refit}, and check the new fit."
+            return (
+                f"{nearest}: {refit}, and check the new fit. plot() shows whether all "
+                "the rows ask for it."
+            )
         if self._variable.regression.df_resid >= FEWEST_ROBUST_DF:
             shift = f", shift={self.shift:.15g}" if self.shift else ""
             refit_other += f', or use robust_posterior(against="boxcox"{shift})'

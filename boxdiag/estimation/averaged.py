@@ -64,7 +64,7 @@ class DiscrepancySensitivity(Sweep):
     def summary(self) -> Summary:
         name = self.params.columns.name
         notes = [
-            self._largest_move(f"these values of {name}"),
+            f"{self._largest_move(f'these values of {name}')} plot() shows the moves.",
             "Posterior means, with SDs beneath. The likelihood is over its largest "
             "value here.",
             *self._notes,

@@ -113,7 +113,7 @@ class Sensitivity(Sweep):
             )
         grid = self.params.columns
         if len(grid) == 1 or self.eps_mode < grid[-1]:
-            return ""
+            return "plot() shows the moves."
         if chance_bad(grid[-1], self.kappa) > _NEARLY_HALF:
             return "At the likeliest, about half the rows are bad, the most allowed."
         larger = ", ".join(f"{odds / self.kappa:.3g}" for odds in _LARGER_ODDS)
