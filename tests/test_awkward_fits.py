@@ -198,3 +198,31 @@ def test_weights_in_a_series_go_by_label():
     np.testing.assert_allclose(
         bd.wls("y ~ t", trend(), weights=weights).fit().params, expected
     )
+
+
+@pytest.mark.parametrize("cov_type", ["nonrobust", "HC3"])
+@pytest.mark.parametrize("offset", [1e5, 1.7e9])
+def test_contrasts_keep_their_digits_beside_a_timestamp(offset, cov_type):
+    theirs = smf.ols("y ~ t", trend()).fit(cov_type=cov_type)
+    ours = bd.ols("y ~ t", trend(t=T + offset)).fit(cov_type=cov_type)
+    sd = ours.t_test([[1, offset + 6]]).sd
+    np.testing.assert_allclose(sd, theirs.t_test([[1, 6]]).sd, 1e-5)
+    joint = ours.f_test(f"Intercept = {10 - 2 * offset}, t = 2")
+    expected = theirs.f_test("Intercept = 10, t = 2")
+    assert (joint.fvalue, joint.df_num) == pytest.approx((expected.fvalue, 2), 1e-4)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "Float32"])
+def test_a_formulas_single_precision_columns_are_known_to_be_rounded(dtype):
+    data = trend(a=np.cos(T), b=np.sin(T), c=np.cos(T) / 3 + np.sin(T)).astype(dtype)
+    with pytest.warns(bd.BoxdiagWarning, match="determine it: c"):
+        res = bd.ols("y ~ a + b + c", data).fit()
+    expected = smf.ols("y ~ a + b", data.astype(float)).fit()
+    np.testing.assert_allclose(res.fittedvalues, expected.fittedvalues, 1e-5)
+
+
+def test_years_in_single_precision_are_exact():
+    data = trend(year=2000 + T % 4).astype("float32")
+    res = bd.ols("y ~ year + I(year**2)", data).fit()
+    expected = smf.ols("y ~ I(t % 4) + I((t % 4)**2)", data.astype(float)).fit()
+    np.testing.assert_allclose(res.fittedvalues, expected.fittedvalues, 1e-6)

@@ -110,8 +110,8 @@ class RidgeCompatibility(Result):
             headline = {"Median gamma": f"{self.gamma:.4g}"}
             notes = [
                 "The estimates are averaged over gamma, under a uniform prior on "
-                f"n gamma / (1 + n gamma). {self._limit()} .trace() shows how they move "
-                "with it."
+                f"n gamma / (1 + n gamma). {self._limit()} .trace() shows how they "
+                "move with it."
             ]
         else:
             headline = {

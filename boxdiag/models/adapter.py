@@ -19,6 +19,7 @@ from boxdiag.core.solve import Solution, solve
 from boxdiag.core.validation import warn
 from boxdiag.models import formulas, frames, logarithm, misread
 from boxdiag.models.columns import Columns
+from boxdiag.models.precision import stored_types
 from boxdiag.tables.cells import listing
 from boxdiag.tables.result import About, Result
 
@@ -83,7 +84,7 @@ def read(model: WLS, kind: str = "", scope: Mapping[str, Any] | None = None) -> 
     used[kept] = weighty
     if not weighty.all():
         design, response, weights = design[weighty], response[weighty], weights[weighty]
-    solution = solve(design, response, weights, _stored_types(model))
+    solution = solve(design, response, weights, stored_types(model, frame))
     names = pd.Index(model.exog_names, tupleize_cols=False)
     notes = []
     if left_out := np.count_nonzero(~used):
@@ -152,16 +153,6 @@ def _arrays(model: WLS) -> tuple[Array, Array, Array]:
                 'zero or a division by zero; missing="drop" leaves out rows with NaN.'
             )
     return model.exog, model.endog, valid_weights(weights)
-
-
-def _stored_types(model: WLS) -> list[Any]:
-    """Of the columns and the response, before statsmodels made a frame float64."""
-    given = model.data.orig_exog
-    own = [model.exog.dtype] * model.exog.shape[1]
-    return [
-        *(given.dtypes if isinstance(given, pd.DataFrame) else own),
-        model.endog.dtype,
-    ]
 
 
 def valid_weights(weights: Any) -> Array:

@@ -25,6 +25,8 @@ def with_numpy_types(data: Any) -> Any:
     if isinstance(data, pd.Series):
         if getattr(data.dtype, "na_value", None) is not pd.NA:
             return data
+        if data.dtype.kind == "f":  # keeping its precision
+            return data.astype(data.dtype.numpy_dtype)
         plain = data.astype(object).where(data.notna(), np.nan).infer_objects()
         if data.dtype.kind == "b" and data.hasnans:
             # As objects, arithmetic on these would silently give a factor.

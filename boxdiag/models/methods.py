@@ -163,7 +163,8 @@ class BoxMethods:
             For "boxcox": added to the response to make it positive; 0 by default.
         order_by : str or array_like, optional
             For "ar1": the time of each row, or the name of a column or index level
-            that holds it. By default, row order. A dropped row breaks a pair, and so
+            that holds it. By default, row order, unless the rows are sorted by the
+            response. A dropped row breaks a pair, and so
             does a step longer than the commonest in whole numbers or periods. Dates
             and other numbers only set the order.
         groups : str or array_like, optional
@@ -171,7 +172,7 @@ class BoxMethods:
         kappa : float, optional
             For "outlier": a bad row's SD over a good row's; 5 by default.
         n_resamples : int, optional
-            As in `predictive_check`. "ar1" needs none.
+            As in `predictive_check`. "ar1" needs none, except beside a lagged response.
         rng : int or numpy.random.Generator, optional
             By default the same call gives the same table.
 

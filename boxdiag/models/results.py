@@ -4,13 +4,21 @@ import copy
 from typing import Any
 
 import numpy as np
+from patsy import PatsyError
+from patsy.constraint import linear_constraint
+from scipy import linalg
 from statsmodels.regression import linear_model
 
-from boxdiag.core.arrays import Array
+from boxdiag.core.arrays import Array, norms
 from boxdiag.models import formulas
 from boxdiag.models.adapter import Source
 from boxdiag.models.influence import OLSInfluence
 from boxdiag.models.methods import BoxMethods
+
+_COVS = ("cov_p", "invcov")  # the options by which a caller gives their own
+# Condition numbers of constraints: one that costs few digits, and one that shows that
+# some of them repeat others.
+_SAFE, _DEPENDENT = 1e4, 1e13
 
 
 class _Results(BoxMethods, linear_model.RegressionResults):
@@ -68,6 +76,28 @@ class _Results(BoxMethods, linear_model.RegressionResults):
         params = model.pinv_wexog @ model.wendog
         return linear_model.RegressionResults(model, params, np.eye(size))
 
+    def cov_params(self, r_matrix: Any = None, *args: Any, **kwargs: Any) -> Any:
+        """Return the covariance of the coefficients or contrasts, as in statsmodels."""
+        is_plain = all(x is None for x in (*args, *kwargs.values()))
+        if self._to_params is None or np.ndim(r_matrix) == 0 or not is_plain:
+            return super().cov_params(r_matrix, *args, **kwargs)
+        rows = np.asarray(r_matrix) @ self._to_params
+        return self._times_cov(rows) @ rows.T
+
+    def wald_test(self, r_matrix: Any, *args: Any, **kwargs: Any) -> Any:
+        """Test a joint linear hypothesis, as in statsmodels."""
+        has_own_cov = any(x is not None for x in (*args[:2], *map(kwargs.get, _COVS)))
+        if self._to_params is not None and not has_own_cov:
+            names = [*map(str, self.model.exog_names)]
+            r_matrix = _well_conditioned(r_matrix, names, self._to_params)
+        return super().wald_test(r_matrix, *args, **kwargs)
+
+    def _times_cov(self, rows: Array) -> Array:
+        """Multiply rows in the basis by the coefficients' covariance there."""
+        return (
+            rows * self.scale if self._robust_cov is None else rows @ self._robust_cov
+        )
+
     def predict(
         self, exog: Any = None, transform: bool = True, *args: Any, **kwargs: Any
     ) -> Any:
@@ -87,9 +117,7 @@ class _Results(BoxMethods, linear_model.RegressionResults):
             mapping = copy.copy(self)
             mapping.params = self._to_params
             rows = super(_Results, mapping).get_prediction(*args, **kwargs).predicted
-            cov = self._robust_cov
-            spread = rows * self.scale if cov is None else rows @ cov
-            prediction.var_pred = np.vecdot(spread, rows)
+            prediction.var_pred = np.vecdot(self._times_cov(rows), rows)
         return prediction
 
 
@@ -105,6 +133,24 @@ class OLSResults(_Results, linear_model.OLSResults):
 
 class WLSResults(_Results):
     """statsmodels' WLS results, with boxdiag's four methods."""
+
+
+def _well_conditioned(hypothesis: Any, names: list[str], to_params: Array) -> Any:
+    """The same constraints, made orthonormal if their covariance would lose digits."""
+    try:
+        constraint = linear_constraint(hypothesis, names)
+    except (PatsyError, ValueError):  # statsmodels will read it, or say what is wrong
+        return hypothesis
+    rows = constraint.coefs @ to_params
+    lengths = norms(rows)[:, None]
+    if len(rows) > to_params.shape[1] or not lengths.all():
+        return hypothesis
+    root = np.transpose(np.linalg.qr((rows / lengths).T, "r"))
+    condition = np.linalg.cond(root)
+    if condition > _DEPENDENT or condition * lengths.max() < _SAFE * lengths.min():
+        return hypothesis
+    parts = constraint.coefs, constraint.constants
+    return tuple(linalg.solve_triangular(root, x / lengths, lower=True) for x in parts)
 
 
 def _for_fitted_rows(values: Any, model: Any) -> Array:
