@@ -217,7 +217,7 @@ def test_power():
 
 SIZES = [
     ("trend", {"n": 25, "rho": 0.95}),
-    ("unit effects", {"n": 20, "rho": 0.5, "units": 10, "effects": 1}),
+    ("unit effects", {"n": 45, "rho": 0.9, "units": 10, "effects": 1}),
     ("alone", {"n": 25, "rho": 0.0}),
     ("alone", {"n": 25, "rho": 0.95}),
     ("trend", {"n": 25, "rho": 0.5}),

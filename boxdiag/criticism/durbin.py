@@ -18,7 +18,7 @@ from boxdiag.core.dynamics import Dynamics
 from boxdiag.core.sphere import Simulation
 
 # The mean of m is about the number of levels fitted over the root of the rows.
-_NEGLIGIBLE_BIAS, _MOST_BIAS = 0.06, 0.7
+_NEGLIGIBLE_BIAS, _MOST_BIAS = 0.06, 0.5
 _MOST_NUMBERS = 5 * 10**6  # that are drawn unasked
 _FEWEST_DRAWS = 100
 _PILOT = 4  # draws for each one that measures the slopes' bias
