@@ -313,3 +313,18 @@ def test_a_wrong_logarithm_is_found(n, power, options):
     rate = rejections(sized(200, 20), n, power, 1, **options)
     print(f"\n{n} rows, power {power}: {rate:.3f}")
     assert rate > 0.85
+
+
+@pytest.mark.parametrize("name", ["lwage", "lwg", "logwage", "lnhr", "lprice2"])
+def test_a_logarithm_under_its_usual_name(name):
+    data = real("wooldridge", "wage1")
+    alone = data[["educ", "exper"]].assign(**{name: np.log(100 * data["wage"])})
+    test = bd.ols(f"{name} ~ educ + exper", alone).fit().score_test("boxcox")
+    raw = bd.ols("wage ~ educ + exper", data).fit().score_test("boxcox")
+    assert test.lmbda == pytest.approx(raw.lmbda, abs=1e-5)
+
+
+def test_a_logarithm_that_cannot_be_known_is_asked_about():
+    data = real("wooldridge", "wage1").assign(const=1)
+    res = bd.OLS(np.log(100 * data["wage"]), data[["const", "educ", "exper"]]).fit()
+    assert "already a logarithm" in " ".join(res.score_test("boxcox").summary().notes)

@@ -213,3 +213,10 @@ def test_a_polars_series_has_no_labels_and_goes_by_position():
     res = bd.wls("y ~ t", data, weights=pl.Series(data["x"].to_numpy())).fit()
     expected = lag_one(bd.wls("y ~ t", data, weights="x").fit(), order_by="t")
     assert lag_one(res, order_by=pl.Series(data["t"].to_numpy())) == expected
+
+
+@pytest.mark.parametrize("make", [bd.ols, bd.bayes_lm])
+def test_a_polars_categorical_predicts_from_a_few_of_its_levels(make):
+    data = pl.DataFrame({"y": [1.0, 2, 5, 7, 10, 14], "g": [*"ccaabb"]})
+    data = data.cast({"g": pl.Categorical})
+    np.testing.assert_allclose(make("y ~ g", data).fit().predict(data[-2:]), 12)

@@ -46,7 +46,7 @@ def outcomes(fits, checks=ROWS, draws=199):
         misses.append(
             [not a < z < b for (a, b), z in zip(limits, (beta[1], y), strict=True)]
         )
-    return pd.DataFrame(pvalues).dropna(axis=1), pd.DataFrame(
+    return pd.DataFrame(pvalues).dropna(axis=1, how="all"), pd.DataFrame(
         misses, columns=["slope", "new y"]
     )
 
@@ -74,6 +74,7 @@ def test_pvalues_are_uniform_and_intervals_cover(design):
 def test_false_alarms_and_coverage_closely(design):
     count = sized(10_000, 150)
     pvalues, misses = outcomes(drawn(count, *design), checks=None, draws=999)
+    assert pvalues.notna().all(axis=None)
     rates = pd.concat([(pvalues <= 0.05).mean(), misses.mean()])
     print(f"\nn, p, sigma_df, conjugate {design}:", (100 * rates).round(2).to_dict())
     assert_rates(rates, 0.04, 0.06, count)

@@ -177,6 +177,17 @@ def test_with_more_columns_than_rows_there_are_estimates_but_no_check():
         res.ridge_compatibility(0)
 
 
+@pytest.mark.filterwarnings("ignore:Redundant")
+def test_a_repeated_row_in_wide_data_counts_as_a_weight_of_two():
+    y, X = random_problem(0, 8, 20)
+    twice = bd.OLS(np.r_[y, y[0]], np.vstack([X, X[0]])).fit()
+    weighted = bd.WLS(y, X, 1 + np.eye(8)[0]).fit()
+    np.testing.assert_allclose(
+        *(x.ridge_compatibility(0.2).conf_int() for x in (twice, weighted))
+    )
+    assert twice.ridge_compatibility().bse.min() > 0
+
+
 def test_mass_is_claimed_only_where_it_has_the_same_penalty():
     data = trend(g=[*"ab"] * 6)
     ridge = bd.ols("y ~ 0 + g + t", data).fit().ridge_compatibility(0.3)

@@ -185,3 +185,27 @@ def test_unsorted_rows_are_almost_never_refused(kind, n):
     print(f"\n{kind}, {n} rows: {100 * share:.1f}")
     # A dozen rows that all rise may be a walk or a sorted table.
     assert share <= (0.2 if kind == "walks with drift" and n <= 12 else 0.01)
+
+
+@pytest.mark.parametrize(
+    ("package", "name", "formula", "key"),
+    [
+        ("Ecdat", "Caschool", "mathscr ~ str", "testscr"),
+        ("ggplot2", "diamonds", "np.log(price / carat) ~ np.log(carat)", "price"),
+        ("Stat2Data", "Diamonds2", "Carat ~ Depth", "the response"),
+    ],
+)
+def test_a_file_that_is_sorted_by_a_relative_or_only_roughly(
+    package, name, formula, key
+):
+    res = bd.ols(formula, real(package, name)).fit()
+    with pytest.raises(ValueError, match=f"sorted by {key}"):
+        res.robust_posterior(against="ar1")
+
+
+@pytest.mark.parametrize(
+    "formula", ["pce ~ unemploy", "unemploy ~ psavert", "pce ~ pop"]
+)
+def test_a_series_beside_a_column_that_only_grows_is_still_a_series(formula):
+    res = bd.ols(formula, real("ggplot2", "economics")).fit()
+    assert res.score_test("ar1").pvalue < 1e-10

@@ -219,6 +219,12 @@ def test_the_reference_is_f_or_chi_square_at_its_two_ends(k, df):
         assert chance_above(chi2, np.zeros(1), df, k) == pytest.approx(pvalue, 1e-3, 0)
 
 
+def test_the_reference_falls_steadily():
+    observed = np.linspace(0.5, 0.6, 300)
+    pvalues = chance_above(observed, np.full((300, 1), 0.5), 11)
+    assert (np.diff(pvalues) < 0).all()
+
+
 def test_one_coefficient_is_behrens_and_fishers_problem():
     y, X = random_problem(0, 8)
     ols, res = bd.OLS(y, X).fit(), bd.BayesLM(y, X, bd.Prior({"x1": (4, 0.5)})).fit()
@@ -257,15 +263,20 @@ def test_the_priors_checks_against_simulation():
     assert_allclose(rows["pvalue"], [overall, coefficients], 0.05)
 
 
-def test_a_later_batch_gets_the_conjugate_prior_that_matches():
-    y, X = random_problem(0, 200)
-    prior = bd.Prior({"x1": (0, 0.1)}, sigma=20, sigma_df=0.01)
-    first = bd.BayesLM(y[:100], X[:100], prior).fit()
-    second = bd.BayesLM(y[100:], X[100:], bd.Prior.from_results(first)).fit()
-    exact = OnAGrid(y, X, np.zeros(3), np.diag([0, 100.0, 0]), 20, 0.01)
-    assert second.method == "exact"
-    assert_allclose((second.params - exact.mean) / exact.sd, 0, atol=0.5)
-    assert_allclose(second.bse, exact.sd, 0.05)
+@pytest.mark.parametrize("split", [10, 100])
+def test_a_later_batch_keeps_the_stated_sd(split):
+    prior = bd.Prior({"female": (-0.3, 0.05)}, sigma=4, sigma_df=1)
+    data, formula = (
+        real("wooldridge", "wage1"),
+        "lwage ~ educ + exper + expersq + female",
+    )
+    first = bd.bayes_lm(formula, data[:split], prior).fit()
+    second = bd.bayes_lm(formula, data[split:], bd.Prior.from_results(first)).fit()
+    female = second.summary_frame().loc["female"]
+    assert female["coef"] == pytest.approx(-0.32292, abs=0.002)  # from all rows at once
+    assert female["sd"] == pytest.approx(0.03097, 0.02)
+    assert 0.04 < female["prior_sd"] <= 0.05
+    assert "F(5, " in second.predictive_check().as_text()
 
 
 @pytest.mark.parametrize("options", [{}, {"kappa": 1e5}])

@@ -93,11 +93,12 @@ class Conjugate(Coefficients):
     @property
     def about(self) -> About:
         """For a table that depends on the coefficients' prior."""
-        note = (
-            "The data's own s stood in for sigma in reading the prior's SDs, which is "
-            "approximate. State sigma, or leave out conjugate=True, to make it exact."
+        if not self.prior.is_approximate:
+            return self.regression.about
+        return self.regression.about.noting(
+            "The prior is conjugate, and has its stated SDs only if sigma is at its "
+            "estimate. That is approximate."
         )
-        return self.regression.about.noting(*[note] * self.prior.is_approximate)
 
     @property
     def can_judge_gaps(self) -> bool:
@@ -201,8 +202,11 @@ class Conjugate(Coefficients):
 
     @property
     def prior_sd(self) -> Array:
-        """At the stated sigma or else at s; infinite where the prior is flat."""
+        """At the stated sigma, or else at its estimate; infinite for a flat prior."""
         unit, fit = self.prior.matched_at or self.prior.sigma, self.regression
+        if self.prior.is_approximate:
+            pooled = self.sigma.with_more(-len(self.gaps)).estimate(self.data_ssr)
+            unit = self.radius * float(np.sqrt(pooled))
         if not unit and len(self.prior.root):
             unit = self.error_sd if fit.defect else fit.radius / np.sqrt(fit.df_resid)
         return self.prior.spread * (unit or 1)

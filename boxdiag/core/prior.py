@@ -23,7 +23,7 @@ class PriorRows:
     sigma, sigma_df : float
         The guess at sigma and its degrees of freedom; zero if unstated.
     is_approximate : bool
-        Whether the data's own s stood in for sigma in reading a conjugate prior's SDs.
+        Whether an estimate stood in for sigma in reading a conjugate prior's SDs.
     matched_at : float
         If the SDs do not grow with sigma, the one sigma at which `root` and `spread`
         hold. Zero for a conjugate prior.

@@ -26,6 +26,14 @@ class Logarithm:
 
 
 @dataclass(frozen=True, eq=False)
+class SortKey:
+    """A column outside the model that runs one way, and goes with the response."""
+
+    name: str
+    values: Array
+
+
+@dataclass(frozen=True, eq=False)
 class Regression(Solution):
     """A least-squares solution with its data and names, made once for a fit.
 
@@ -36,6 +44,7 @@ class Regression(Solution):
     response_name : str
     logarithm : Logarithm or None
         What the response is the logarithm of, if it is known to be one.
+    sort_key : SortKey or None
     names, labels : pandas.Index
         The user's own, for the columns and for the rows that count.
     used : boolean array
@@ -54,6 +63,7 @@ class Regression(Solution):
     root_weights: Array
     response_name: str
     logarithm: Logarithm | None
+    sort_key: SortKey | None
     names: pd.Index
     labels: pd.Index
     used: Array

@@ -1,6 +1,7 @@
 """The ridge prior's posterior at every gamma, from one SVD."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 from scipy import linalg, special
@@ -30,8 +31,11 @@ class RidgePath:
             )
         # With no residuals, the slopes themselves can still speak for sigma.
         spread = float(norms(regression.centred[:, -1]))
-        is_wide = not regression.df_resid and not regression.misread and spread > 0
-        if not (is_wide or fit.ssr) or fit.sigma.df + k < 3:
+        is_wide = len(regression.names) >= regression.nobs
+        is_wide = is_wide and not regression.misread and spread > 0
+        # Repeated rows leave degrees of freedom, but say nothing of sigma either.
+        sigma = fit.sigma if fit.can_judge_gaps else replace(fit.sigma, data_df=0)
+        if not (is_wide or fit.ssr) or sigma.df + k < 3:
             fit.require_df(3, "The ridge posterior's SD")
         self.has_constant = regression.has_constant
         self.total_weight = float(np.sum(regression.root_weights**2))
@@ -46,7 +50,7 @@ class RidgePath:
         self.spreads[varies] = lengths / np.sqrt(self.total_weight)
         left, singular, right = linalg.svd(columns / lengths)
         effects = left[:, :k].T @ regression.centred[:, -1] / self._radius
-        self.spectrum = Spectrum(singular[:k], effects, fit.ssr, fit.sigma)
+        self.spectrum = Spectrum(singular[:k], effects, fit.ssr, sigma)
 
         # A unit step along each singular vector, as a change in the coefficients.
         steps = np.zeros((len(varies), len(lengths)))

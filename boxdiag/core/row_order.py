@@ -22,7 +22,7 @@ _DATES = {"datetime64", "datetime", "date", "period", "timedelta64", "timedelta"
 _LEAST_Z = 4.0  # SDs by which the falls are fewer than the fit predicts
 _MOST_FALLS = 0.45  # of those predicted, as in sorted blocks of five rows
 _SOME_SIGN = 0.9  # the same, as in sorted blocks of two or three
-_MOST_SLIPS = 0.03  # of the moves may be falls that start no new block
+_MOST_SLIPS = 0.05  # of the moves may be falls that start no new block
 _ONE_WAY = 0.8  # of its steps, for a regressor that trends
 _FEWEST_STEPS = 5  # that can show how a regressor moves
 _WANDERING = -0.2  # successive steps correlate 0 in a random walk, and -1/2 in noise
@@ -41,13 +41,24 @@ def time_order(
         return neighbours
     if _has_dates_in_order(regression.labels, neighbours):
         return replace(neighbours, clock="index")
-    if _is_sorted(regression, neighbours) and not _is_series(regression, neighbours):
+    if key := _sorted_by(regression, neighbours):
         raise NotApplicable(
-            "The rows are sorted by the response, which makes neighbours alike whether "
-            "or not errors are correlated. If the rows have an order in time, give it "
-            "as order_by=."
+            f"The rows are sorted by {key}, which makes neighbours alike whether or "
+            "not errors are correlated. If the rows have an order in time, give it as "
+            "order_by=."
         )
     return neighbours
+
+
+def _sorted_by(regression: Regression, neighbours: Neighbours) -> str:
+    """The response or its relative, unless the rows seem to be a series after all."""
+    if _is_sorted(regression, neighbours):
+        name, values = "the response", regression.response / regression.radius
+    elif key := regression.sort_key:
+        name, values = f"{key.name}, a close relative of the response", key.values
+    else:
+        return ""
+    return "" if _is_series(regression, neighbours, values) else name
 
 
 def _has_dates_in_order(labels: pd.Index, neighbours: Neighbours) -> bool:
@@ -115,10 +126,10 @@ def _within_levels(regression: Regression, neighbours: Neighbours) -> Array:
     return np.count_nonzero(changes[:, changes.mean(axis=0) < 0.5], axis=1) == 0
 
 
-def _is_series(regression: Regression, neighbours: Neighbours) -> bool:
-    """Whether anything but the response's direction shows the passing of time."""
+def _is_series(regression: Regression, neighbours: Neighbours, values: Array) -> bool:
+    """Whether anything but the direction of these values shows the passing of time."""
     pairs = np.array(neighbours.pairs)
-    own = np.diff(regression.response[pairs] / regression.radius, axis=0)[0]
+    own = np.diff(values[pairs], axis=0)[0]
     own *= 1 if np.sign(own).sum() >= 0 else -1
     pairs, own = pairs[:, own >= 0], own[own >= 0]  # a fall starts a new block
     if _has_trend(regression, pairs, own > 0):

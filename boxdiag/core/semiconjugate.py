@@ -164,15 +164,10 @@ class SemiConjugate(Conjugate):
         pvalue = chance_above(k * statistic, spectrum.shares(1.0), spectrum.sigma.df)
         return statistic, float(pvalue)
 
-    def as_prior(self) -> PriorRows:
-        """The conjugate prior that matches this posterior at the estimate of sigma."""
-        match = Conjugate.of(self.regression, self.prior.matched(self.error_sd))
-        return replace(
-            match.as_prior(),
-            mean=self.mixture.mean,
-            sigma=self.error_sd,
-            sigma_df=self.error_df,
-        )
+    def as_prior_at(self, sigma: float) -> PriorRows:
+        """The posterior as a conjugate prior, with the stated SDs at this sigma."""
+        match = Conjugate.of(self.regression, self.prior.matched(sigma))
+        return replace(match.as_prior(), is_approximate=True)
 
 
 def combine(regression: Regression, prior: PriorRows | None) -> Conjugate:

@@ -13,6 +13,7 @@ from scipy import integrate, special
 from boxdiag.core.arrays import Array
 
 _MOST_RATIO = 1e30  # beyond which the powers below would overflow
+_CUTS = 1e-280, 1 - 1e-9  # which leave room for nodes on either side
 
 
 def chance_above(
@@ -49,7 +50,7 @@ def chance_above(
     # The tail can fall steeply where the sum's mean is the one observed, so cut there.
     fixed, varying = powers[0]
     excess = np.maximum(observed - fixed, 1 / _MOST_RATIO)
-    cut = special.chdtr(df, df * varying / excess)
+    cut = special.chdtr(df, df * varying / excess).clip(*_CUTS)
     parts = integrate.tanhsinh(
         given_sigma,
         [np.zeros_like(cut), cut],

@@ -21,6 +21,7 @@ from boxdiag.tables.cells import chance, estimate_rows, figure
 from boxdiag.tables.summary import Summary
 from boxdiag.tables.verdict import LEVEL
 
+_LARGEST_LOG = 30  # that of ten trillion
 _CONVENIENT = {
     -2.0: "the reciprocal of the square",
     -1.0: "the reciprocal",
@@ -84,6 +85,11 @@ class BoxCoxTest(ScoreTest):
         body.index, body.columns = ["lambda"], ["mode", "sd", "[0.025", "0.975]"]
         notes = [f"{self._verdict('the scale of the response')} {self._advice()}"]
         notes += self._variable.powers.notes()
+        if self.pvalue <= LEVEL and self._variable.may_be_a_logarithm:
+            notes.append(
+                "If the response is already a logarithm, these powers mean nothing. "
+                "Write it as np.log(...) in the formula, or give it a name like log_y."
+            )
         return self._summary(
             "Score Test for a Transformation", headline, [estimate_rows(body)], notes
         )
@@ -137,6 +143,14 @@ class _ConstructedVariable:
             response = regression.response + powers.shift
             unit = np.exp(np.log(response).mean())
             self.response, self.radius = response / unit, regression.radius / unit
+
+    @property
+    def may_be_a_logarithm(self) -> bool:
+        """Whether it is not known to be one, but is as small and finely divided."""
+        y = self.regression.response
+        if self.regression.logarithm or self.powers.variable:
+            return False
+        return bool(np.abs(y).max() < _LARGEST_LOG and np.any(y.round(3) != y))
 
     def _logs(self, response: Array) -> Array:
         if self.powers.logarithm:

@@ -17,7 +17,7 @@ from boxdiag.core.regression import Regression
 from boxdiag.core.semiconjugate import combine
 from boxdiag.core.solve import Solution, solve
 from boxdiag.core.validation import warn
-from boxdiag.models import formulas, frames, logarithm, misread
+from boxdiag.models import formulas, frames, logarithm, misread, sort_key
 from boxdiag.models.columns import Columns
 from boxdiag.models.precision import stored_types
 from boxdiag.tables.cells import listing
@@ -107,6 +107,7 @@ def read(model: WLS, kind: str = "", scope: Mapping[str, Any] | None = None) -> 
         root_weights=np.sqrt(weights),
         response_name=str(model.endog_names),
         logarithm=logarithm.find(str(model.endog_names), response, frame, names),
+        sort_key=sort_key.find(columns, used, response, names),
         names=names,
         labels=labels[weighty],
         used=used,

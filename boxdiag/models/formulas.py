@@ -11,7 +11,14 @@ from statsmodels.base.model import Results
 
 def from_polars(data: Any) -> Any:
     """Turn a polars frame or Series into pandas', without importing polars."""
-    return data.to_pandas() if hasattr(type(data), "to_pandas") else data
+    if not hasattr(type(data), "to_pandas"):
+        return data
+    data = data.to_pandas()
+    if isinstance(data, pd.DataFrame):
+        # Unless they are an Enum's, categories come in the order that the rows have.
+        for name, column in data.select_dtypes("category").items():
+            data[name] = column if column.cat.ordered else column.astype(object)
+    return data
 
 
 def snapshot(frame: pd.DataFrame) -> pd.DataFrame:

@@ -20,10 +20,12 @@ _FUNCTIONS = {
     "log2": (math.log(2), 0),
     "log10": (math.log(10), 0),
 }
-# As log_wage, logWage, lnwage and wage_log10 are; but not logins, or lng.
+_LOGGED = "wage|wg|earn|income|salary|price|cost|rent|sales|gdp|pop"  # very often
+# As log_wage, logWage, lnwage, wage_log10 and lwage are; but not logins, lng or length.
 _NAME = re.compile(
-    r"(?i:log|ln)(10|2|1p)?[_. ].+|([Ll]og|[Ll]n)(10|2)?[A-Z].*|ln[a-z]{3}.*"
+    r"(?i:log|ln)(10|2|1p)?[_. ].+|([Ll]og|[Ll]n)(10|2)?[A-Z].*|ln[a-z]{2}.*"
     r"|.+[_. ](?i:log|ln)(10|2|1p)?"
+    rf"|(?i:(l|log)({_LOGGED}))s?\d*"
 )
 # A stored logarithm may have been rounded by this many of its SDs, and must be this
 # many times nearer to a column's logarithm than to a straight line in the column.

@@ -4,6 +4,7 @@ import copy
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from boxdiag.core import prior as rows
 from boxdiag.core.conjugate import Conjugate
 from boxdiag.core.prior import PriorRows
 from boxdiag.core.regression import Regression
+from boxdiag.core.semiconjugate import SemiConjugate
 from boxdiag.core.validation import LARGEST, SMALLEST, number, valid_scale
 from boxdiag.models import adapter
 from boxdiag.models.coding import Coding
@@ -228,8 +230,8 @@ class Prior:
         Notes
         -----
         From least squares, the coefficients are N(b, sigma^2 (X'X)^-1), and sigma is
-        s on the residual degrees of freedom. The prior is always conjugate, so a
-        posterior that is not gives way to the one that matches it at its own `sigma`.
+        s on the residual degrees of freedom. The prior is always conjugate. So any SDs
+        that were stated for the earlier fit hold at the two batches' pooled sigma.
 
         Examples
         --------
@@ -241,10 +243,14 @@ class Prior:
         posterior = adapter.source_of(fit).posterior
         if posterior.sigma.df:  # with none, the fit still informs the coefficients
             posterior.require_df(0, "A prior")
-        held = posterior.as_prior()
-        prior = cls(sigma=held.sigma, sigma_df=held.sigma_df) if held.sigma else cls()
+        df = posterior.error_df
+        prior = cls(sigma=posterior.error_sd, sigma_df=df) if df else cls()
         label = f"an earlier fit of {posterior.nobs:,} rows"
-        make = Named(posterior.regression.names, held)
+        make: Callable[[Regression], PriorRows]
+        if isinstance(posterior, SemiConjugate):
+            make = partial(_at_pooled_sigma, posterior)
+        else:
+            make = Named(posterior.regression.names, posterior.as_prior())
         return prior._with(_Belief(label, make, coding=Coding.of(fit.model)))
 
     @classmethod
@@ -347,6 +353,14 @@ class Prior:
         if belief.is_conjugate:
             return replace(made.scaled(1 / unit), sigma=unit, is_approximate=True)
         return replace(made.scaled(1 / unit), matched_at=unit)
+
+
+def _at_pooled_sigma(earlier: SemiConjugate, regression: Regression) -> PriorRows:
+    """A small first batch can be far out in sigma, and would rescale a stated SD."""
+    flat = PriorRows.flat(len(regression.names))
+    belief = replace(flat, sigma=earlier.error_sd, sigma_df=earlier.error_df)
+    held = earlier.as_prior_at(_pooled_sd(regression, belief))
+    return Named(earlier.regression.names, held)(regression)
 
 
 def _pooled_sd(regression: Regression, prior: PriorRows) -> float:
