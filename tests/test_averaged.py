@@ -34,7 +34,7 @@ def test_poisons_and_wool(name, mode, sd):
 
 
 def flat_fit(y, X, covariance):
-    """The log likelihood, means, scales and df, by statsmodels' GLS."""
+    """The log likelihood, means, shape and df, by statsmodels' GLS."""
     fit = sm.GLS(y, X, covariance).fit()
     log_dets = (
         np.linalg.slogdet(covariance)[1]
@@ -43,7 +43,7 @@ def flat_fit(y, X, covariance):
     return (
         -(log_dets + fit.df_resid * np.log(fit.ssr)) / 2,
         fit.params,
-        fit.bse,
+        fit.cov_params(),
         fit.df_resid,
     )
 
@@ -52,11 +52,12 @@ def proper_fit(y, X, covariance, stated):
     root = np.linalg.cholesky(covariance)
     fit = oracles.conjugate(np.linalg.solve(root, y), np.linalg.solve(root, X), *stated)
     log = fit["log_evidence"] - np.log(np.diag(root)).sum()
-    return log, fit["mean"], np.diag(fit["shape"]) ** 0.5, len(y) + stated[-1]
+    return log, fit["mean"], fit["shape"], len(y) + stated[-1]
 
 
 def assert_averages(post, grid, fits, spacing=1):
-    logs, means, scales, df = map(np.array, zip(*fits, strict=True))
+    logs, means, shapes, df = map(np.array, zip(*fits, strict=True))
+    scales = np.sqrt(np.einsum("sjj->sj", shapes))
     weights, df = special.softmax(logs + np.log(spacing)), df[0]
     centre, mean = weights @ grid, weights @ means
     sd = np.sqrt(weights @ (scales**2 / (1 - 2 / df) + (means - mean) ** 2))
@@ -67,6 +68,12 @@ def assert_averages(post, grid, fits, spacing=1):
     assert_allclose((post.params - mean) / sd, 0, atol=1e-3)
     finite = np.isfinite(post.bse)
     assert_allclose(post.bse[finite], sd[finite], 2e-3)
+    cov = np.tensordot(weights, shapes, 1) / (1 - 2 / df)
+    cov += (means - mean).T * weights @ (means - mean)
+    errors = (post.cov_params().to_numpy() - cov) / np.outer(sd, sd)
+    assert_allclose(errors[finite][:, finite], 0, atol=5e-3)
+    before, moved = post.summary_frame().to_numpy()[finite, -2:].T
+    assert_allclose(moved, (mean[finite] - before) / sd[finite], 5e-3, 1e-3)
     upper = post.conf_int()[1].to_numpy()
     assert_allclose(weights @ stats.t.cdf(upper, df, means, scales), 0.975, atol=3e-4)
     table = post.sensitivity(grid[[20, 60]])

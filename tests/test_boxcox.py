@@ -195,7 +195,7 @@ def test_a_series_named_as_a_logarithm(name, base):
     assert res.score_test("boxcox").lmbda == pytest.approx(expected, 1e-5)
 
 
-@pytest.mark.parametrize("name", ["length", "logins", "LOGINS", "lng", "log_count"])
+@pytest.mark.parametrize("name", ["length", "logins", "LOGINS", "lnchprg", "log_count"])
 def test_a_name_that_only_looks_like_a_logarithm(name):
     y = (10 + 2 * T + E).round(0 if name == "log_count" else 2)
     res = bd.ols(f"{name} ~ t", trend(**{name: y})).fit()
@@ -328,3 +328,18 @@ def test_a_logarithm_that_cannot_be_known_is_asked_about():
     data = real("wooldridge", "wage1").assign(const=1)
     res = bd.OLS(np.log(100 * data["wage"]), data[["const", "educ", "exper"]]).fit()
     assert "already a logarithm" in " ".join(res.score_test("boxcox").summary().notes)
+
+
+def test_the_frame_against_a_grid():
+    y, X = random_problem(0, 30)
+    y = (y - 24) ** 2
+    frame = bd.OLS(y, X).fit().score_test("boxcox").summary_frame().loc["boxcox"]
+    grid = np.linspace(-1, 2, 3001)
+    ssr = np.linalg.lstsq(X, special.boxcox(y[:, None] / stats.gmean(y), grid))[1]
+    weights = special.softmax(-27 / 2 * np.log(ssr))
+    ends = np.interp([0.025, 0.975], np.cumsum(weights), grid)
+    sd = np.cov(grid, aweights=weights, ddof=0) ** 0.5
+    expected = [grid[weights.argmax()], sd, *ends]
+    np.testing.assert_allclose(
+        frame[["lmbda", "sd", "lower", "upper"]], expected, atol=2e-3
+    )

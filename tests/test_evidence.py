@@ -35,7 +35,9 @@ def test_proper_priors_against_dense_formulas():
     assert [weight.log_bayes_factor, weight.log_loo_ratio] == pytest.approx(
         [whole, loo]
     )
-    assert weight.decibans == pytest.approx(10 * np.log10(np.exp(whole)))
+    decibans = 10 * np.log10(np.exp([whole, loo]))
+    assert_allclose([weight.decibans, weight.loo_decibans], decibans)
+    assert_allclose(weight.summary_frame().T, [[whole, loo], decibans])
 
 
 def test_shared_flat_priors_give_zellners_factor():

@@ -220,3 +220,30 @@ def test_a_polars_categorical_predicts_from_a_few_of_its_levels(make):
     data = pl.DataFrame({"y": [1.0, 2, 5, 7, 10, 14], "g": [*"ccaabb"]})
     data = data.cast({"g": pl.Categorical})
     np.testing.assert_allclose(make("y ~ g", data).fit().predict(data[-2:]), 12)
+
+
+def test_diagnose_runs_nothing_that_could_change_the_users_state():
+    data, rng, calls = walk(), np.random.default_rng(0), []
+
+    def counted(x):
+        calls.append(1)
+        return x
+
+    for formula in [
+        "np.random.permutation(y) ~ x",
+        "y ~ x + rng.normal(size=60)",
+        "counted(y) ~ counted(x)",
+    ]:
+        fit = smf.ols(formula, data).fit()
+        before = np.random.get_state(), rng.bit_generator.state, len(calls)  # noqa: NPY002
+        assert bd.diagnose(fit).score_test("ar1", order_by="t").n_pairs == 59
+        after = np.random.get_state(), rng.bit_generator.state, len(calls)  # noqa: NPY002
+        np.testing.assert_equal(after, before)
+
+
+def test_a_response_in_new_units_has_not_moved():
+    data = walk()
+    fit = smf.ols("np.log(y + 10) ~ x", data).fit()
+    expected = lag_one(bd.diagnose(fit), order_by=data["t"].to_numpy())
+    data["y"] *= 2
+    assert lag_one(bd.diagnose(fit), order_by="t") == expected

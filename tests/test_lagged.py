@@ -56,6 +56,9 @@ def test_uk_gas():
     test, check = res.score_test("ar1"), res.predictive_check()
     expected = acorr_breusch_godfrey(sm.OLS(res.model.endog, res.model.exog).fit(), 1)
     assert test.statistic**2 == pytest.approx(expected[2])
+    e = res.resid.to_numpy()
+    assert test.score == pytest.approx(e[1:] @ e[:-1] / res.scale)
+    assert test.durbin_watson == pytest.approx(sm.stats.durbin_watson(e))
     assert 1e-5 < test.pvalue < 6e-5  # Breusch-Godfrey's is 3e-5
     assert check.summary_frame().loc["ar1", "pvalue"] == test.pvalue
     assert check.pvalue < 1e-3

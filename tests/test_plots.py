@@ -178,6 +178,8 @@ def test_compare():
     assert list(table.params.index) == ["Intercept", "t", "I(t ** 2)", "x1"]
     assert re.search(r"No. Observations +12 +12 +12 +11 +12", table.as_text())
     assert "different data" in table.summary().notes[-1]
+    drawn = table.plot(panel="t").axes[0].collections[0].get_segments()[3]
+    assert_allclose(drawn[:, 0], rlm.conf_int().loc["t"])
     with pytest.raises(TypeError, match="no estimates"):
         bd.compare({"check": res.score_test("ar1")})
     with pytest.raises(ValueError, match="dict of fits"):

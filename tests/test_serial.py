@@ -29,6 +29,8 @@ def test_stack_loss():
     assert test.durbin_watson_pvalue == pytest.approx(0.0434582240088, 1e-8)
     assert lag_one(test) == (0.0817163, 0.1348293)
     assert test.score == pytest.approx(17 * 0.0817163, 1e-6)
+    expected = [[0.0817163, 0.1348293], [1.485131, 0.0434582]]
+    np.testing.assert_allclose(test.summary_frame(), expected, 2e-6)
 
 
 def test_spirits_in_the_far_tail():

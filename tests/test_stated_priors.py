@@ -129,6 +129,9 @@ def test_a_conflict_that_gives_sigma_two_modes():
         draws["sigma"], SIGMAS, np.cumsum(exact.weights) - exact.weights / 2
     )
     assert stats.kstest(below, "uniform").pvalue > 0.01
+    precision = 12 / draws["sigma"] ** 2 + 0.16  # given sigma
+    z = (draws["const"] - 20 * 0.16 / precision) * np.sqrt(precision)
+    assert stats.kstest(z, "norm").pvalue > 0.01
 
 
 @pytest.mark.parametrize("vague", [1e6, 1e20, 1e80])
@@ -185,7 +188,8 @@ def test_each_row_given_the_others(wild):
 def test_the_weight_of_evidence():
     (a, first), (b, second) = (proper(0, 15, 3, 4, scale) for scale in (1, 5))
     expected = OnAGrid(*first).log_evidence - OnAGrid(*second).log_evidence
-    assert bd.weight_of_evidence(a, b).log_bayes_factor == pytest.approx(expected)
+    weight = bd.weight_of_evidence(a, b)
+    assert weight.log_bayes_factor == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("sigma_df", [0, 4])
@@ -291,6 +295,29 @@ def test_a_wild_row_does_not_change_what_the_sd_means(sd, options):
     assert_allclose((post.params - exact.mean) / exact.sd, 0, atol=0.15)
     assert_allclose(post.bse, exact.sd, 0.06)
     assert_allclose(post.summary_frame()["normal"], res.params)
+
+
+@pytest.mark.parametrize(
+    ("mean", "sd", "p"), [(0, 0.3, 2), (-20, 2, 2), (0, 1000, 15), (1, 0.4, 15)]
+)
+def test_with_no_bad_rows_the_match_is_close_even_in_a_conflict(mean, sd, p):
+    X = random_problem(0, 30, p)[1]
+    y = 2 * X[:, 1] + stats.norm.ppf((np.arange(30) * 7 % 30 + 0.5) / 30)
+    prior = bd.Prior({f"x{j}": (mean, sd) for j in range(1, p)})
+    exact = OnAGrid(y, X, np.full(p, mean), np.diag([0] + [sd**-2.0] * (p - 1)), 0, 0)
+    post = bd.BayesLM(y, X, prior).fit().robust_posterior(eps=1e-9)
+    assert_allclose((post.params - exact.mean) / exact.sd, 0, atol=0.12)
+    assert_allclose(post.bse[1:], exact.sd[1:], 0.1)
+    assert "approximate" in post.summary().notes[-1]
+
+
+def test_vague_priors_leave_the_learnt_posterior_as_it_was():
+    y, X = random_problem(0, 40, 8)
+    y[0] += 8
+    prior = bd.Prior({f"x{j}": (0, 1000) for j in range(1, 8)})
+    flat, vague = (bd.BayesLM(y, X, x).fit().robust_posterior() for x in (None, prior))
+    assert_allclose((vague.params - flat.params) / flat.bse, 0, atol=0.08)
+    assert_allclose(vague.bse, flat.bse, 0.05)
 
 
 def test_boxs_model_against_every_set():

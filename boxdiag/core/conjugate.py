@@ -110,10 +110,15 @@ class Conjugate(Coefficients):
         """Box's S + T."""
         return float(self.data_ssr + self.gaps @ self.gaps)
 
+    @property
+    def data_df(self) -> int:
+        """The number of errors in `ssr`: the residuals' and the gaps."""
+        return self.regression.df_resid + len(self.gaps)
+
     @cached_property
     def sigma(self) -> Sigma:
         """For use with `ssr`."""
-        prior, df = self.prior, self.regression.df_resid + len(self.gaps)
+        prior, df = self.prior, self.data_df + self.prior.extra_df
         guess = (prior.sigma / self.radius) ** 2 if prior.sigma_df else 0.0
         return Sigma(guess, prior.sigma_df, df)
 

@@ -26,6 +26,8 @@ _CHANCE = 1e-8  # of mistaking one column at one lag
 _LOOSE = 0.2  # the share that a coarsely rounded lag may leave unexplained
 _CLOSE = 0.01  # the same on weaker grounds: a delayed cause can pass for a lag
 _EXACT, _EXACT_RANKS = 1e-5, 3e-3  # less is no more convincing, as ties match by chance
+# Of standardised columns: a rank cut-off, and an SD and a variance that are nothing.
+_RCOND, _ROUNDING, _NO_VARIANCE = 1e-9, 1e-6, 1e-16
 _ROWS_A_COLUMN = 5  # that are needed to try all the columns together
 _REWEIGHTINGS = 12  # of the fit that ignores false pairs
 _FAR = 10  # median residuals from a fit, beyond which a pair of rows is not really one
@@ -81,9 +83,9 @@ def _shared_lag(
         return []
     now = np.column_stack([_standard(design[earlier]), np.ones(len(earlier))])
     both = _standard(np.column_stack([response[earlier], design[earlier + 1]]))
-    both -= now @ np.linalg.lstsq(now, both, rcond=1e-9)[0]
-    resid, new = both[:, 0], both[:, 1:] * (both[:, 1:].std(axis=0) > 1e-6)
-    parts = new * np.linalg.lstsq(new, resid, rcond=1e-9)[0]
+    both -= now @ np.linalg.lstsq(now, both, rcond=_RCOND)[0]
+    resid, new = both[:, 0], both[:, 1:] * (both[:, 1:].std(axis=0) > _ROUNDING)
+    parts = new * np.linalg.lstsq(new, resid, rcond=_RCOND)[0]
     share = _unexplained(np.column_stack([parts.sum(axis=1), resid]), now.shape[1] * 2)
     if share > _CLOSE:
         return []
@@ -176,7 +178,7 @@ def _inliers(values: Array) -> Array:
     for _ in range(_REWEIGHTINGS):
         weighted = X.T * weights
         size = np.abs(y - X @ np.linalg.lstsq(weighted @ X, weighted @ y)[0])
-        typical = max(np.median(size), 1e-7)
+        typical = max(np.median(size), _ROUNDING / 10)
         weights = 1 / (1 + (size / typical) ** 2) ** 2
     near = size <= _FAR * typical
     return near | (len(np.unique(y[near])) < _FEWEST_VALUES)
@@ -188,10 +190,10 @@ def _unexplained(values: Array, n_chosen: int, least: float = _EXACT) -> float:
     Each of `n_chosen` choices made to suit the data costs a degree of freedom.
     """
     both, given = values[:, :2], values[:, 2:]
-    coefficients, _, rank, _ = np.linalg.lstsq(given, both, rcond=1e-9)
+    coefficients, _, rank, _ = np.linalg.lstsq(given, both, rcond=_RCOND)
     resid = both - given @ coefficients
     squares = np.sum(resid**2, axis=0)
-    if squares.min() < 1e-16 * len(values):
+    if squares.min() < _NO_VARIANCE * len(values):
         return 1.0
     share = max(1 - (resid[:, 0] @ resid[:, 1]) ** 2 / squares.prod(), least)
     # Residuals with heavy tails count for fewer: any spike matches one wild row.

@@ -27,6 +27,8 @@ class PriorRows:
     matched_at : float
         If the SDs do not grow with sigma, the one sigma at which `root` and `spread`
         hold. Zero for a conjugate prior.
+    extra_df : float
+        Added to sigma's degrees of freedom, to undo what those rows say of it.
     """
 
     mean: Array
@@ -36,6 +38,7 @@ class PriorRows:
     sigma_df: float = 0
     is_approximate: bool = False
     matched_at: float = 0.0
+    extra_df: float = 0.0
 
     @classmethod
     def flat(cls, p: int) -> "PriorRows":
@@ -46,9 +49,13 @@ class PriorRows:
         return not (len(self.root) or self.sigma_df)
 
     @property
+    def is_conjugate(self) -> bool:
+        return not self.matched_at
+
+    @property
     def is_silent_on_sigma(self) -> bool:
         """A conjugate prior on the coefficients speaks of sigma too."""
-        return not self.sigma_df and bool(self.matched_at or not len(self.root))
+        return not self.sigma_df and not (self.is_conjugate and len(self.root))
 
     def scaled(self, scale: float) -> "PriorRows":
         """The same prior with the coefficients' SDs multiplied by `scale`."""
@@ -56,7 +63,8 @@ class PriorRows:
 
     def matched(self, sigma: float) -> "PriorRows":
         """The same SDs in the data's units, as rows that hold at another sigma."""
-        return replace(self.scaled(self.matched_at / sigma), matched_at=sigma)
+        rows = self.scaled(self.matched_at / sigma)
+        return replace(rows, matched_at=sigma, extra_df=0.0)
 
     def placed(self, columns: Array, p: int) -> "PriorRows":
         """The same prior on these of `p` columns, and flat on the others."""

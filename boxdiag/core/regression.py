@@ -11,6 +11,8 @@ from boxdiag.core.solve import Solution
 from boxdiag.core.validation import NotApplicable
 from boxdiag.tables.result import About
 
+LARGEST_LOG = 45  # that a measurement is likely to have, even in base 2
+
 
 @dataclass(frozen=True)
 class Logarithm:

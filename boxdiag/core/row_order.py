@@ -28,6 +28,9 @@ _FEWEST_STEPS = 5  # that can show how a regressor moves
 _WANDERING = -0.2  # successive steps correlate 0 in a random walk, and -1/2 in noise
 _STEADY = 0.4  # successive steps' difference over their sum; 1/2 in a sorted sample
 _SERIES_Z = 3.0  # SDs from what sorting gives, in either of those two
+_RISES_A_FALL = 3  # at the least, as in sorted blocks of four
+_ALIKE = 1 / 8  # the share by which a counter's steps may differ, as months do
+_NO_MOVE, _EQUAL, _DECIMALS = 1e-9, 1e-6, 11  # rounding, in steps of the fit
 _SAMPLED = 2000  # steps of the regressors
 
 
@@ -108,7 +111,7 @@ def _rises(y: Array, counted: Array, chances: Array) -> bool:
     # A fall makes the next one less likely, which leaves a third of the variance.
     sd = np.sqrt(chances @ (1 - chances) / 3)
     most = min(_MOST_FALLS * chances.sum(), chances.sum() - _LEAST_Z * sd)
-    if n_falls >= most or n_falls > n_rises / 3 + 1:
+    if n_falls >= most or n_falls > n_rises / _RISES_A_FALL + 1:
         return False
     # A new block starts below the last few rows of the old one, and then goes up.
     at = np.flatnonzero(falls)
@@ -139,7 +142,7 @@ def _is_series(regression: Regression, neighbours: Neighbours, values: Array) ->
     fitted = np.diff(regression.fitted[pairs] / regression.radius, axis=0)[0]
     own, fitted = (np.array([x[:-1], x[1:]])[:, follows] for x in (own, fitted))
     # Rows that tie in the response may have been sorted by something else.
-    is_moving = np.all((own > 0) & (np.abs(fitted) > 1e-9), axis=0)
+    is_moving = np.all((own > 0) & (np.abs(fitted) > _NO_MOVE), axis=0)
     return _is_steady(own) or _wanders(fitted[:, is_moving][:, :_SAMPLED])
 
 
@@ -150,7 +153,7 @@ def _has_trend(regression: Regression, pairs: Array, rises: Array) -> bool:
     usual = np.median(steps, axis=0)
     # A stable sort keeps a counter's steps among ties, but not between them.
     between = _steps(regression, pairs[:, rises][:, :_SAMPLED])
-    is_usual = [np.abs(x - usual) < np.abs(usual) / 8 for x in (steps, between)]
+    is_usual = [np.abs(x - usual) < np.abs(usual) * _ALIKE for x in (steps, between)]
     if np.any(np.min([x.mean(axis=0) for x in is_usual], axis=0) >= _ONE_WAY):
         return True
 
@@ -165,7 +168,7 @@ def _steps(regression: Regression, pairs: Array) -> Array:
     earlier, later = pairs
     columns = design_at(regression, later) - design_at(regression, earlier)
     fitted = (regression.fitted[later] - regression.fitted[earlier]) / regression.radius
-    return np.column_stack([columns, fitted.round(11)])
+    return np.column_stack([columns, fitted.round(_DECIMALS)])
 
 
 def _is_steady(steps: Array) -> bool:
@@ -175,7 +178,7 @@ def _is_steady(steps: Array) -> bool:
     Equal steps are left out, since ties and ranks have them.
     """
     differences, sums = np.abs(steps[1] - steps[0]), steps.sum(axis=0)
-    is_unequal = differences > 1e-6 * sums
+    is_unequal = differences > _EQUAL * sums
     if (count := np.count_nonzero(is_unequal)) < _FEWEST_STEPS:
         return False
     ratios = differences[is_unequal] / sums[is_unequal]

@@ -105,7 +105,8 @@ class SemiConjugate(Conjugate):
     def quadrature(self, rows: Array, resid: Array, ssr: float) -> SigmaQuadrature:
         """For any fit with this prior, whose own rows and residuals are these."""
         matched = (self.prior.matched_at / self.radius) ** 2
-        return SigmaQuadrature(rows, resid, ssr, self.sigma, matched)
+        sigma = replace(self.sigma, data_df=self.data_df)
+        return SigmaQuadrature(rows, resid, ssr, sigma, matched)
 
     @cached_property
     def over_sigma(self) -> SigmaQuadrature:
@@ -172,6 +173,6 @@ class SemiConjugate(Conjugate):
 
 def combine(regression: Regression, prior: PriorRows | None) -> Conjugate:
     """The posterior under either kind of prior."""
-    if prior and prior.matched_at:
+    if prior and not prior.is_conjugate:
         return SemiConjugate.of(regression, prior)
     return Conjugate.of(regression, prior)

@@ -19,12 +19,12 @@ class Sigma:
         Of the variance, in the units of `ssr`.
     prior_df : float
         Zero for a flat prior on log sigma, and infinite when sigma is known.
-    data_df : int
+    data_df : float
     """
 
     guess: float
     prior_df: float
-    data_df: int
+    data_df: float
 
     @property
     def df(self) -> float:

@@ -11,7 +11,7 @@ from boxdiag.core.conjugate import Conjugate
 from boxdiag.core.large_sample import Sums, moments
 from boxdiag.core.power import Powers
 from boxdiag.core.quadrature import Parameter
-from boxdiag.core.regression import Regression
+from boxdiag.core.regression import LARGEST_LOG, Regression
 from boxdiag.core.sphere import Simulation
 from boxdiag.criticism.advice import FEWEST_ROBUST_DF
 from boxdiag.criticism.check import Check, ScoreTest, make
@@ -21,7 +21,6 @@ from boxdiag.tables.cells import chance, estimate_rows, figure
 from boxdiag.tables.summary import Summary
 from boxdiag.tables.verdict import LEVEL
 
-_LARGEST_LOG = 30  # that of ten trillion
 _CONVENIENT = {
     -2.0: "the reciprocal of the square",
     -1.0: "the reciprocal",
@@ -150,7 +149,7 @@ class _ConstructedVariable:
         y = self.regression.response
         if self.regression.logarithm or self.powers.variable:
             return False
-        return bool(np.abs(y).max() < _LARGEST_LOG and np.any(y.round(3) != y))
+        return bool(np.abs(y).max() < LARGEST_LOG and np.any(y.round(3) != y))
 
     def _logs(self, response: Array) -> Array:
         if self.powers.logarithm:

@@ -148,7 +148,7 @@ def _densities(fit: Conjugate, j: int, canvas: Canvas) -> None:
     centres = [x.mean[j] for x in marginals.values()]
     if np.isfinite(sd := fit.prior_sd[j]):
         mean = fit.prior.mean[j]
-        df = np.inf if fit.prior.matched_at else fit.prior.sigma_df or np.inf
+        df = (fit.prior.is_conjugate and fit.prior.sigma_df) or np.inf
         curves["prior"] = stats.t(df, mean, sd).pdf
         # A vague prior that agrees with the data runs off the edges.
         if sd < np.ptp(ends) or abs(mean - centres[0]) > 2 * sd:

@@ -113,8 +113,10 @@ def sensitivity(fit: Conjugate, scales: Iterable[float] | None) -> PriorSensitiv
     # An extreme may lie between the scales that are shown.
     steps = 1 + min(round(20 * np.log10(grid[-1] / grid[0])), 100)
     between = np.geomspace(grid[0], grid[-1], steps)
+    if grid[0] < scale_ml < grid[-1]:
+        between = np.r_[between, scale_ml]
     means, sds, checks, logs = {}, {}, {}, {}
-    for scale in {*grid, *between, *[scale_ml] * (grid[0] < scale_ml < grid[-1])}:
+    for scale in {*grid, *between}:
         refit = _scaled(fit, scale)
         own = refit.mixture.marginals
         means[scale], sds[scale] = refit.by_name(own.mean), refit.by_name(own.sd)
@@ -155,7 +157,8 @@ def _most_likely(fit: Conjugate) -> float:
     def fall(log_scale: float) -> float:
         return -_scaled(fit, math.exp(log_scale)).log_evidence
 
-    scan = -spectrum.log_gammas()[::-8] / 2  # from the sharpest, a factor of e apart
+    vaguest, sharpest = -spectrum.log_gammas()[[0, -1]] / 2
+    scan = np.arange(sharpest, vaguest + 1)
     falls = np.array([*map(fall, scan)])
     best = scan[falls.argmin()]
     top = optimize.minimize_scalar(

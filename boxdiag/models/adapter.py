@@ -1,6 +1,5 @@
 """The one place that validates a statsmodels fit and reads its data."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -37,10 +36,9 @@ class Source:
         return combine(self.regression, self.prior)
 
 
-def source_of(fit: object, scope: Mapping[str, Any] | None = None) -> Source:
+def source_of(fit: object) -> Source:
     """Read a least-squares or Bayesian fit, unless it has been read already."""
-    source = getattr(fit, "_source", None)
-    return source or read(least_squares_results(fit).model, scope=scope)
+    return getattr(fit, "_source", None) or read(least_squares_results(fit).model)
 
 
 def least_squares_results(fit: object) -> RegressionResults:
@@ -65,18 +63,15 @@ def least_squares_results(fit: object) -> RegressionResults:
     return results
 
 
-def read(model: WLS, kind: str = "", scope: Mapping[str, Any] | None = None) -> Source:
-    """Solve the model's regression afresh, from copies of its data.
-
-    `scope` holds the caller's names, which the formula may use.
-    """
+def read(model: WLS, kind: str = "") -> Source:
+    """Solve the model's regression afresh, from copies of its data."""
     design, response, weights = _arrays(model)
     dropped = np.asarray(getattr(model.data, "missing_row_idx", []), dtype=int)
     kept = np.ones(len(response) + len(dropped), dtype=bool)
     kept[dropped] = False
     given = formulas.from_polars(getattr(model.data, "frame", model.data.orig_exog))
     frame = given if isinstance(given, pd.DataFrame) else None
-    columns = _columns(model, frame, kept, scope or {})
+    columns = _columns(model, frame, kept)
     labels = model.data.row_labels
     labels = pd.Index(np.flatnonzero(kept)) if labels is None else labels
 
@@ -173,16 +168,14 @@ def redundancy(names: pd.Index, redundant: Array) -> str:
     return f"Redundant in the data, as the other columns determine it: {listed}."
 
 
-def _columns(
-    model: WLS, frame: pd.DataFrame | None, kept: Array, scope: Mapping[str, Any]
-) -> Columns:
+def _columns(model: WLS, frame: pd.DataFrame | None, kept: Array) -> Columns:
     """The formula's data, or else the array form's regressors."""
     labels = model.data.row_labels
     if frame is None:
         return Columns(pd.DataFrame(), kept, labels, frames.Watched())
     if hasattr(model, "_original"):  # our formulas take their own copy at once
         return Columns(frame, kept, labels, model._original)
-    fitted = frames.as_fitted(model, formulas.snapshot(frame), kept, scope)
+    fitted = frames.as_fitted(model, formulas.snapshot(frame), kept)
     return Columns(fitted, kept, labels, frames.Watched(frame))
 
 

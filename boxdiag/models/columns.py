@@ -96,5 +96,5 @@ def _changed(option: str) -> ValueError:
     return ValueError(
         f"The data were sorted or edited after the model was made, so {option} cannot "
         "be matched to the rows as they were fitted. Make the model again from the "
-        "data as they are now, and fit that."
+        "data as they are now, and fit that; or pass an array, in the fitted order."
     )

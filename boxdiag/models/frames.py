@@ -4,15 +4,15 @@ statsmodels keeps the frame itself, so sorting it in place and renumbering it le
 the fit's labels on other rows. Only the values can show that.
 """
 
+import re
 import weakref
-from collections import ChainMap
-from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import patsy
+from scipy import stats
 
 from boxdiag.core.arrays import Array
 from boxdiag.models import formulas
@@ -21,6 +21,13 @@ from boxdiag.models import formulas
 # change to be a sort. It is under 1 since a mean's rounding depends on the order.
 _MOVED_SHARE = 0.9
 _TRIAL_ROWS = 1000  # if these give the fitted design, a sort is ruled out
+# The only calls that are run again. Others may draw random numbers, or change things.
+_NUMPY = ("log", "log1p", "log2", "log10", "exp", "sqrt", "abs", "square", "sin", "cos")
+_PURE = {
+    *_NUMPY,
+    *("I", "Q", "C", "Treatment", "Sum", "center", "standardize", "scale", "bs", "cr"),
+    *("shift", "diff", "mean", "std", "min", "max", "astype", "power", "where"),
+}
 
 
 class Watched:
@@ -50,12 +57,10 @@ class Watched:
         )
 
 
-def as_fitted(
-    model: Any, frame: pd.DataFrame, kept: Array, names: Mapping[str, Any]
-) -> pd.DataFrame | None:
+def as_fitted(model: Any, frame: pd.DataFrame, kept: Array) -> pd.DataFrame | None:
     """Put the frame's rows in the fitted order; None if that is lost.
 
-    `kept` marks the rows that statsmodels kept, and `names` are the caller's.
+    `kept` marks the rows that statsmodels kept.
     """
     labels = model.data.row_labels
     if len(frame) != len(kept) or not frame.index[kept].equals(labels):
@@ -65,44 +70,63 @@ def as_fitted(
             frame = frame.loc[labels]
         kept = np.ones(len(labels), dtype=bool)
     with np.errstate(all="ignore"):  # the formula has given these warnings once
-        if _response_differs(model, frame, kept, names):
+        if _response_has_moved(model, frame, kept):
             return None
         return None if _design_is_shuffled(model, frame, kept) else frame
 
 
-def _response_differs(
-    model: Any, frame: pd.DataFrame, kept: Array, names: Mapping[str, Any]
-) -> bool:
+def _response_has_moved(model: Any, frame: pd.DataFrame, kept: Array) -> bool:
+    """A change of units is no sign of a sort, so only the order of values counts."""
     if not hasattr(model, "formula"):
         return False
-    code, fitted = model.endog_names, _spread(model.endog, kept)
-    now = _evaluate(code, frame, {"np": np})
-    if now is not None and "random" not in code:
-        return not _agree(now, fitted)[kept].all()
-    # The caller's names may have changed since the fit, so ask for more evidence.
-    now = _evaluate(code, frame, ChainMap(dict(names), vars(np)))
-    return now is not None and _is_shuffled(now, fitted)
+    code, fitted = model.endog_names, model.endog
+    if (now := _evaluate(code, frame)) is not None:
+        return not (_agree(now[kept], fitted).all() or _rises_with(now[kept], fitted))
+    # Of the user's own function, only the argument is run, if nothing else can tell.
+    call = re.fullmatch(r"\w+\((.*)\)", code)
+    if not call or np.ptp(model.exog, axis=0).any():
+        return False
+    now = _evaluate(call[1], frame)
+    return now is not None and not any(
+        _rises_with(x * now[kept], fitted) for x in (1, -1)
+    )
 
 
-def _evaluate(code: str, frame: pd.DataFrame, names: Mapping[str, Any]) -> Array | None:
-    with suppress(Exception):  # the user's own functions may raise anything
+def _rises_with(now: Array, fitted: Array) -> bool:
+    return np.array_equal(stats.rankdata(now), stats.rankdata(fitted))
+
+
+def _is_pure(code: str) -> bool:
+    return _PURE.issuperset(re.findall(r"(\w+)\s*\(", code))
+
+
+def _evaluate(code: str, frame: pd.DataFrame) -> Array | None:
+    with suppress(Exception):  # it may use the caller's names, or a column now gone
         if code in frame:
             return _floats(frame[code])
-        data, scope = formulas.for_formula(frame, code), patsy.EvalEnvironment([names])
-        keep_all = patsy.NAAction(NA_types=[])
-        values = patsy.dmatrix(f"0 + I({code})", data, scope, keep_all)
-        return np.asarray(values).reshape(len(frame))
+        if _is_pure(code):
+            names = {"np": np} | {name: getattr(np, name) for name in _NUMPY}
+            data, scope = (
+                formulas.for_formula(frame, code),
+                patsy.EvalEnvironment([names]),
+            )
+            keep_all = patsy.NAAction(NA_types=[])
+            values = patsy.dmatrix(f"0 + I({code})", data, scope, keep_all)
+            return np.asarray(values).reshape(len(frame))
     return None
 
 
 def _design_is_shuffled(model: Any, frame: pd.DataFrame, kept: Array) -> bool:
     """Look for a sort among rows whose responses are tied."""
-    with suppress(Exception):  # formulaic cannot run a local function again
-        step = max(len(model.exog) // _TRIAL_ROWS, 1)
-        trial = formulas.design_rows(model, frame.iloc[np.flatnonzero(kept)[::step]])
-        if _agree(trial.to_numpy(), model.exog[::step]).all():
-            return False
-        frame = formulas.design_rows(model, frame)
+    if _is_pure(str(getattr(model, "formula", "")).rpartition("~")[2]):
+        with suppress(Exception):  # a column may have gone since the fit
+            step = max(len(model.exog) // _TRIAL_ROWS, 1)
+            trial = formulas.design_rows(
+                model, frame.iloc[np.flatnonzero(kept)[::step]]
+            )
+            if _agree(trial.to_numpy(), model.exog[::step]).all():
+                return False
+            frame = formulas.design_rows(model, frame)
     numeric = numeric_columns(frame)
     return any(
         _is_shuffled(_floats(numeric[name]), _spread(column, kept))

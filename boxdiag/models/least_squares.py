@@ -282,7 +282,6 @@ def diagnose(fit: Any) -> linear_model.RegressionResultsWrapper:
     59.05
     """
     original = adapter.least_squares_results(fit)
-    caller = sys._getframe(1)  # its names may be in the formula
-    source = adapter.source_of(original, caller.f_globals | dict(caller.f_locals))
+    source = adapter.source_of(original)
     adapter.warn_unless_solved(original, source.regression)
     return linear_model.RegressionResultsWrapper(adopt(original, source))

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from boxdiag.core.arrays import Array
-from boxdiag.core.regression import Logarithm
+from boxdiag.core.regression import LARGEST_LOG, Logarithm
 from boxdiag.models.frames import numeric_columns
 
 # Each function's natural logarithm of its base, and what it adds to its argument.
@@ -20,12 +20,12 @@ _FUNCTIONS = {
     "log2": (math.log(2), 0),
     "log10": (math.log(10), 0),
 }
-_LOGGED = "wage|wg|earn|income|salary|price|cost|rent|sales|gdp|pop"  # very often
-# As log_wage, logWage, lnwage, wage_log10 and lwage are; but not logins, lng or length.
+_LOGGED = "wage|wg|earn|income|salary|price|cost|rent|sales|gdp|pop|hours|hr"
+# As log_wage, logWage, lnwage, wage_log10 and lwage are; but not logins or length.
 _NAME = re.compile(
-    r"(?i:log|ln)(10|2|1p)?[_. ].+|([Ll]og|[Ll]n)(10|2)?[A-Z].*|ln[a-z]{2}.*"
+    r"(?i:log|ln)(10|2|1p)?[_. ].+|([Ll]og|[Ll]n)(10|2)?[A-Z].*"
     r"|.+[_. ](?i:log|ln)(10|2|1p)?"
-    rf"|(?i:(l|log)({_LOGGED}))s?\d*"
+    rf"|(?i:(l|ln|log)({_LOGGED}))s?\d*"
 )
 # A stored logarithm may have been rounded by this many of its SDs, and must be this
 # many times nearer to a column's logarithm than to a straight line in the column.
@@ -47,7 +47,9 @@ def find(
 def _named(name: str, response: Array) -> Logarithm | None:
     """If the name gives no base, the response is still the logarithm of its exp()."""
     is_count = np.array_equal(response, response.round())  # as of logs of timber
-    if is_count or not (_NAME.fullmatch(name) and re.fullmatch(r"[\w. ]+", name)):
+    if is_count or np.abs(response).max() > LARGEST_LOG:
+        return None
+    if not (_NAME.fullmatch(name) and re.fullmatch(r"[\w. ]+", name)):
         return None
     if base := re.search(r"(?i:log)(10|2)", name):
         return Logarithm(f"{base[1]} ** {name}", math.log(int(base[1])))

@@ -368,7 +368,7 @@ def _pooled_sd(regression: Regression, prior: PriorRows) -> float:
     if regression.defect and not prior.sigma_df:
         raise ValueError(
             "The data leave no residuals to estimate sigma from. Give the prior sigma, "
-            "and a sigma_df above 0."
+            "with either a sigma_df above 0 or conjugate=True."
         )
     return Conjugate.of(regression, prior.on_sigma_alone()).error_sd
 

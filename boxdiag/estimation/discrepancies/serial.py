@@ -103,7 +103,8 @@ class Autoregression:
         marked = np.zeros(len(fit.params), dtype=bool)
         if not fit.prior.is_silent_on_sigma:
             return marked  # sigma grows as phi nears 1, so such a prior holds phi back
-        for phi in (1.0, -1.0)[: 1 + (posterior.quantile(1e-6) < -0.999)]:
+        reaches_minus_one = posterior.quantile(1e-6) < -0.999
+        for phi in (1.0, -1.0) if reaches_minus_one else (1.0,):
             rows = [x[:, :-1] for x in self._differences(phi)]
             singular, right = linalg.svd(np.vstack([*rows, fit.prior_basis]))[1:]
             lost = right[np.count_nonzero(singular > 1e-9) :]

@@ -37,7 +37,7 @@ def find_modes(
         return shifts, y - shifts @ x.T
 
     # With few rows to spare, a mode may have barely more good rows than coefficients.
-    needed = fit.nobs - sigma.data_df  # those on which the prior is flat
+    needed = fit.nobs - fit.data_df  # those on which the prior is flat
     half = max(n // 2, needed)
     most_good = max(half, (n + min(fit.rank, n - 1)) // 2)
     good = rng.integers(half, most_good + 1, (starts, 1))

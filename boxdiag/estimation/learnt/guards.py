@@ -41,7 +41,8 @@ class Guards:
 
     @classmethod
     def of(cls, fit: Conjugate) -> "Guards":
-        most = min(fit.sigma.data_df // 2, (fit.nobs - 1) // 2)
+        df = round(min(fit.data_df, fit.sigma.data_df))  # a vague prior adds none
+        most = min(df // 2, (fit.nobs - 1) // 2)
         groups = [
             rows[np.argsort(fit.resid[rows])]
             for rows in _small_groups(fit)
@@ -96,7 +97,7 @@ def weighted_gram(basis: Array, weights: Array) -> Array:
 def _small_groups(fit: Conjugate) -> list[Array]:
     """Find them among the rows that each influential row's fit is most tied to."""
     # Any data_df + 1 rows decide a coefficient, which makes them no group.
-    largest, found = min(_LARGEST_GROUP, fit.sigma.data_df), set()
+    largest, found = min(_LARGEST_GROUP, fit.data_df), set()
     influential = (fit.room >= _NO_ROOM) & (fit.room < 1 - 0.99 / _LARGEST_GROUP)
     for i in np.flatnonzero(influential):
         ties = np.abs(fit.basis @ fit.basis[i]).round(9)

@@ -26,10 +26,10 @@ def best_fits(model: Model, most: int, rng: np.random.Generator) -> tuple[Array,
     """The coefficients and sigma of the best robust fits, and last of least squares."""
     betas, sigmas = _Search(model).run()
     if not model.kappa:
-        if model.base.prior.matched_at:
-            plane = plane_in(model.base)
-        else:
+        if model.base.prior.is_conjugate:
             plane = exact_plane(model, betas[:_FINALISTS])
+        else:
+            plane = plane_in(model.base)
         if plane:
             raise ValueError(plane)
     fits = list(zip(betas, sigmas, strict=True))
@@ -44,7 +44,7 @@ def best_fits(model: Model, most: int, rng: np.random.Generator) -> tuple[Array,
 
 def plane_in(base: Conjugate) -> str:
     """The reason why `best_fits` would refuse these data; empty if it would not."""
-    if base.prior.matched_at:  # such a prior has no pull on rows that fit exactly
+    if not base.prior.is_conjugate:  # it then has no pull on rows that fit exactly
         base = Conjugate.of(base.regression, base.prior.on_sigma_alone())
     model = Model(base, None)
     return exact_plane(model, _Search(model).run()[0][:_FINALISTS])
@@ -125,7 +125,7 @@ class _Search:
         self._model, self._rng = model, rng
         self._x, self._y = fit.basis[rows], model.y[rows]
         self._prior = rows.mean() * fit.prior_basis.T @ fit.prior_basis
-        self._flat = fit.nobs - fit.sigma.data_df  # coefficients with no prior
+        self._flat = fit.nobs - fit.data_df  # coefficients with no prior
         self._half = min((len(self._y) + self._flat + 1) // 2, len(self._y) - 1)
 
     def run(self) -> tuple[Array, Array]:
