@@ -147,7 +147,7 @@ def first_advice(**timing):
 
 
 def test_advice_says_when_the_order_was_assumed():
-    assert all("assumes that row order" in advice for advice in first_advice())
+    assert all("Row order was used" in advice for advice in first_advice())
 
 
 def test_advice_keeps_the_users_order_and_groups():

@@ -51,12 +51,14 @@ class Deletion:
         variance = others.estimate(ssr)
         t = resid / np.sqrt(variance * room)
         # These two densities are of the whitened response, in units of the radius.
-        log_cpo = stats.t.logpdf(t, others.df) - np.log(variance / room) / 2
-        misfit = resid**2 / fit.sigma.estimate(fit.ssr) + 1 - room
-        mean_loglike = -(np.log(2 * np.pi) + fit.sigma.mean_log(fit.ssr) + misfit) / 2
-        units = np.log(fit.regression.root_weights / fit.radius)
         if isinstance(fit, SemiConjugate):
             log_cpo, mean_loglike = _over_sigma(fit)
+        else:
+            log_cpo = stats.t.logpdf(t, others.df) - np.log(variance / room) / 2
+            misfit = resid**2 / fit.sigma.estimate(fit.ssr) + 1 - room
+            log_variance = np.log(2 * np.pi) + fit.sigma.mean_log(fit.ssr)
+            mean_loglike = -(log_variance + misfit) / 2
+        units = np.log(fit.regression.root_weights / fit.radius)
         return cls(ssr, t, log_cpo + units, mean_loglike - log_cpo)
 
 

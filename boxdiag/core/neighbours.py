@@ -55,12 +55,7 @@ class Neighbours:
     @property
     def proviso(self) -> str:
         """The sentence that must follow any advice that rests on an assumed order."""
-        if self.clock != "rows":
-            return ""
-        return (
-            " This assumes that row order is time order: if it is not, disregard it, "
-            "or give the times as order_by=."
-        )
+        return f" {_CLOCK_NOTES['rows'][0]}" if self.clock == "rows" else ""
 
     def require_pairs(self) -> None:
         if not self.linked.any():

@@ -49,7 +49,6 @@ class SerialTest(ScoreTest):
     durbin_watson_pvalue: float
     n_pairs: int
     lagged: list[str]
-    _lag_one: float
     _advice: str
     _notes: tuple[str, ...]
     _pairs: Array
@@ -91,11 +90,16 @@ class SerialTest(ScoreTest):
         ends = np.array([earlier.min(), earlier.max()])
         canvas.zero()
         canvas.points(earlier, later)
-        name = f"lag-one correlation {self._lag_one:.2f}"
-        canvas.curve(ends, self._lag_one * ends, name, QUIET)
+        name = f"lag-one correlation {self.statistic:.2f}"
+        slope, previous = self.statistic, "previous residual, in SDs"
+        if self.lagged:
+            slope = earlier @ later / (earlier @ earlier)
+            name = f"slope {slope:.2f}"
+            previous = "previous residual less its fit on the regressors, in SDs"
+        canvas.curve(ends, slope * ends, name, QUIET)
         canvas.finish(
             "Does each residual follow the one before?",
-            "previous residual, in SDs",
+            previous,
             "residual, in SDs",
         )
 
@@ -238,6 +242,9 @@ def score_test(
     earlier, later = (regression.direction[rows] for rows in pairs)
     lag_one, d = float(earlier @ later), float(np.sum((later - earlier) ** 2))
     if dynamics:
+        # The plot is of the added variable, since the lag takes up most of it.
+        previous = np.bincount(pairs[1], earlier, regression.nobs)
+        earlier = regression.residuals_of(previous)[pairs[1]]
         durbin = Durbin.of(dynamics, simulation)
         method, statistic = durbin.kind, durbin.m
         pvalue, d_pvalue = durbin.pvalues(durbin.m, alternative), np.array(np.nan)
@@ -263,7 +270,6 @@ def score_test(
         durbin_watson_pvalue=float(d_pvalue),
         n_pairs=len(earlier),
         lagged=list(regression.names[dynamics.columns]) if dynamics else [],
-        _lag_one=lag_one,
         _advice=advice,
         _notes=notes,
         _pairs=np.array([earlier, later]) * regression.df_resid**0.5,

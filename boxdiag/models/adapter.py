@@ -173,8 +173,8 @@ def _columns(model: WLS, frame: pd.DataFrame | None, kept: Array) -> Columns:
     labels = model.data.row_labels
     if frame is None:
         return Columns(pd.DataFrame(), kept, labels, frames.Watched())
-    if hasattr(model, "_original"):  # our formulas take their own copy at once
-        return Columns(frame, kept, labels, model._original)
+    if original := getattr(model, "_original", None):  # our formulas copy at once
+        return Columns(frame, kept, labels, original)
     fitted = frames.as_fitted(model, formulas.snapshot(frame), kept)
     return Columns(fitted, kept, labels, frames.Watched(frame))
 

@@ -9,6 +9,7 @@ import pandas as pd
 from scipy import linalg
 from statsmodels.regression import linear_model
 
+from boxdiag.core.arrays import Array
 from boxdiag.core.validation import one_of, warn
 from boxdiag.models import adapter, formulas, frames, misread
 from boxdiag.models.results import OLSResults, WLSResults, adopt
@@ -21,6 +22,8 @@ class _Model:
     """Replaces the solver, which in statsmodels can lose a badly scaled column."""
 
     _results_class: type
+    _original: frames.Watched | None = None  # the user's frame, if a formula copied it
+    _has_weight: Array | None = None  # if some rows were dropped for having none
 
     @classmethod
     def from_formula(

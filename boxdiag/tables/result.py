@@ -1,5 +1,6 @@
 """What every result has in common: it prints as its table."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -123,4 +124,16 @@ class Result(ABC):
         left, right = ([(f"{k}:", v) for k, v in d.items()] for d in (fit, headline))
         header = [(*a, *b) for a, b in zip_longest(left, right, fillvalue=("", ""))]
         tables = [Table(header, headed=False), *map(Table, bodies)]
-        return Summary(title, tables, [*notes, *about.notes])
+        return Summary(title, tables, _unrepeated([*notes, *about.notes]))
+
+
+def _unrepeated(notes: list[str]) -> list[str]:
+    """Leave out a note, with or without its row's name, that ends an earlier one."""
+    return [
+        note
+        for i, note in enumerate(notes)
+        if not any(
+            x.endswith(re.sub(r"^\w+: ", "", note)) and len(x) > len(note)
+            for x in notes[:i]
+        )
+    ]
