@@ -19,10 +19,10 @@ from boxdiag.core.regression import Regression
 from boxdiag.core.validation import NotApplicable
 
 _DATES = {"datetime64", "datetime", "date", "period", "timedelta64", "timedelta"}
-_LEAST_Z = 4.0  # SDs by which the falls are fewer than the fit predicts
+_LEAST_Z = 3.5  # SDs by which the falls are fewer than the fit predicts
 _MOST_FALLS = 0.45  # of those predicted, as in sorted blocks of five rows
 _SOME_SIGN = 0.9  # the same, as in sorted blocks of two or three
-_MOST_SLIPS = 0.05  # of the moves may be falls that start no new block
+_MOST_SLIPS = 0.05  # of the moves, less one, may be falls that start no new block
 _ONE_WAY = 0.8  # of its steps, for a regressor that trends
 _FEWEST_STEPS = 5  # that can show how a regressor moves
 _WANDERING = -0.2  # successive steps correlate 0 in a random walk, and -1/2 in noise
@@ -105,18 +105,20 @@ def _is_sorted(regression: Regression, neighbours: Neighbours) -> bool:
 
 def _rises(y: Array, counted: Array, chances: Array) -> bool:
     """Whether `y` falls far less than `chances` say, and only to start a block."""
-    steps, chances = np.diff(y) * counted, chances[counted]
+    steps, chances = np.diff(y) * counted, chances * counted
     falls, rises = steps < 0, steps > 0
     n_falls, n_rises = np.count_nonzero(falls), np.count_nonzero(rises)
-    # A fall makes the next one less likely, which leaves a third of the variance.
-    sd = np.sqrt(chances @ (1 - chances) / 3)
+    # A fall makes the next one less likely: the two correlate by a third.
+    sds = np.sqrt(chances * (1 - chances))
+    sd = np.sqrt(sds @ sds - 2 / 3 * sds[1:] @ sds[:-1])
     most = min(_MOST_FALLS * chances.sum(), chances.sum() - _LEAST_Z * sd)
     if n_falls >= most or n_falls > n_rises / _RISES_A_FALL + 1:
         return False
     # A new block starts below the last few rows of the old one, and then goes up.
     at = np.flatnonzero(falls)
     starts = (y[at + 1] < y[(at - 2).clip(0)]) & ~np.r_[falls, False][at + 1]
-    return bool(np.count_nonzero(~starts) <= _MOST_SLIPS * (n_falls + n_rises))
+    slips = np.count_nonzero(~starts)
+    return bool(slips <= max(_MOST_SLIPS * (n_falls + n_rises) - 1, 0))
 
 
 def _within_levels(regression: Regression, neighbours: Neighbours) -> Array:
