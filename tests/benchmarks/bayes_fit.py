@@ -1,6 +1,6 @@
 """A Bayesian fit beside statsmodels' OLS fit, on 10 columns.
 
-Run with: python -m tests.benchmarks.bayes_fit
+Run with: PYTHONPATH=tests python -m benchmarks.bayes_fit
 """
 
 import timeit
@@ -9,9 +9,9 @@ import tracemalloc
 import pandas as pd
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
+from problems import random_prior, random_problem
 
 import boxdiag as bd
-from tests.problems import random_prior, random_problem
 
 
 def measure(n):

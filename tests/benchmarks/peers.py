@@ -1,6 +1,6 @@
 """Speed and memory beside statsmodels, R and PyMC, on the same data in one run.
 
-Run with: python -m tests.benchmarks.peers [a Python that has PyMC]
+Run with: PYTHONPATH=tests python -m benchmarks.peers [a Python that has PyMC]
 
 R needs the lmtest, robustbase and rjags packages. A peer that is absent is skipped.
 """
@@ -12,12 +12,12 @@ import timeit
 import tracemalloc
 
 import numpy as np
+import oracles
 import pandas as pd
 import statsmodels.api as sm
+from problems import bundled, random_problem
 
 import boxdiag as bd
-from tests import oracles
-from tests.problems import bundled, random_problem
 
 CALLS = {
     'score_test("boxcox")': lambda res: res.score_test("boxcox"),

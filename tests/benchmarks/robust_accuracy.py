@@ -1,6 +1,6 @@
 """robust_posterior() beside OLS, statsmodels' RLM and R's lmrob, on the same draws.
 
-Run with: python -m tests.benchmarks.robust_accuracy [draws]
+Run with: PYTHONPATH=tests python -m benchmarks.robust_accuracy [draws]
 lmrob needs Rscript and the robustbase package, and is skipped without them.
 """
 

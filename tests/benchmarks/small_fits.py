@@ -1,6 +1,6 @@
 """Each call, with its table, on up to 100 rows, beside statsmodels' own.
 
-Run with: python -m tests.benchmarks.small_fits
+Run with: PYTHONPATH=tests python -m benchmarks.small_fits
 """
 
 import timeit
@@ -9,9 +9,9 @@ import tracemalloc
 import numpy as np
 import pandas as pd
 import statsmodels.api as sm
+from problems import bundled, random_problem
 
 import boxdiag as bd
-from tests.problems import bundled, random_problem
 
 CALLS = {
     "predictive": lambda res: res.predictive_check(),
