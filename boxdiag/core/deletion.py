@@ -70,15 +70,15 @@ def _over_sigma(fit: SemiConjugate) -> tuple[Array, Array]:
     rule, mixture = fit.over_sigma, fit.mixture
     variances, tested = np.exp(rule.log_variances), np.flatnonzero(fit.room > 0)
     lost = 1 - mixture.scales**2 / variances[:, None]
+    normal = np.log(2 * np.pi * variances)
+    log_weights = np.log(rule.weights.clip(1e-300))
     for batch in batches(len(tested), len(variances) + fit.rank):
         rows = tested[batch]
         x = fit.basis[rows] @ rule.axes
         squares = (fit.resid[rows, None] - x @ mixture.shifts.T) ** 2 / variances
         room = np.maximum(fit.room[rows, None] + x**2 @ lost.T, 1e-300)
-        normal = np.log(2 * np.pi * variances)
         mean_loglike[rows] = -(normal + squares + 1 - room) @ rule.weights / 2
-        logs = np.log(rule.weights.clip(1e-300))
-        logs = logs + (normal - np.log(room) + squares / room) / 2
+        logs = log_weights + (normal - np.log(room) + squares / room) / 2
         log_cpo[rows] = -log_sum_exp(logs)
         # Without a wild row, sigma lies beyond the nodes that served with it.
         edges = special.softmax(logs, axis=1)[:, [0, -1]].max(axis=1)

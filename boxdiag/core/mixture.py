@@ -8,6 +8,8 @@ from scipy.optimize import elementwise
 
 from boxdiag.core.arrays import Array
 
+LEAST_SCALE = 1e-150  # whose square is still a float
+
 
 @dataclass(frozen=True, eq=False)
 class TMixture:
@@ -54,7 +56,7 @@ def quantiles(
     own = means + scales * special.stdtrit(df, chance)
     if len(weights) == 1:
         return own[:, 0]
-    scales = np.maximum(scales, 1e-150)  # a mean can be known, as at the origin
+    scales = np.maximum(scales, LEAST_SCALE)  # a mean can be known, as at the origin
     unit = scales.min(axis=1)
 
     def excess(u: Array, row: Array) -> Array:

@@ -10,9 +10,7 @@ import numpy as np
 from scipy import stats
 
 from boxdiag.core.arrays import Array, batches, norms
-from boxdiag.core.mixture import quantiles
-
-_LEAST_SCALE = 1e-150  # whose square is still a float
+from boxdiag.core.mixture import LEAST_SCALE, quantiles
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,7 +110,7 @@ class Marginals:
 
     def density(self, row: int, values: Array) -> Array:
         z = (values[:, None] - self.mean[row]) / self.unit[row]
-        scales = np.maximum(self.scales[row], _LEAST_SCALE)
+        scales = np.maximum(self.scales[row], LEAST_SCALE)
         heights = stats.t.pdf(z, self.df, self.shifts[row], scales)
         return heights @ self.weights / self.unit[row]
 

@@ -168,5 +168,10 @@ def numeric_columns(frame: pd.DataFrame) -> pd.DataFrame:
     return frame.loc[:, is_real & ~frame.columns.duplicated()]
 
 
+def names_in(terms: pd.Index) -> set[str]:
+    """The words of the terms, among them the columns that they are made from."""
+    return set(re.findall(r"\w+", " ".join(map(str, terms))))
+
+
 def _floats(column: pd.Series) -> Array:
     return column.to_numpy(float, na_value=np.nan)

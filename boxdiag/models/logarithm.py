@@ -10,7 +10,7 @@ import pandas as pd
 
 from boxdiag.core.arrays import Array
 from boxdiag.core.regression import LARGEST_LOG, Logarithm
-from boxdiag.models.frames import numeric_columns
+from boxdiag.models.frames import names_in, numeric_columns
 
 # Each function's natural logarithm of its base, and what it adds to its argument.
 _FUNCTIONS = {
@@ -96,7 +96,7 @@ def _stored(
         return None
     stored = numeric[name].to_numpy(float, na_value=np.nan)
     rows = np.flatnonzero(np.isfinite(stored))
-    regressors = set(re.findall(r"\w+", " ".join(map(str, terms))))
+    regressors = names_in(terms)
     others = np.array([other != name and other not in regressors for other in numeric])
     if not (others.any() and len(rows)):
         return None

@@ -9,7 +9,7 @@ from scipy import stats
 from boxdiag.core.arrays import Array
 from boxdiag.core.regression import SortKey
 from boxdiag.models.columns import Columns
-from boxdiag.models.frames import numeric_columns
+from boxdiag.models.frames import names_in, numeric_columns
 
 _SAMPLED, _FEWEST_MOVES = 2000, 20  # rows, and steps among them that are not ties
 _ONE_WAY = 0.95  # of the steps
@@ -23,7 +23,7 @@ def find(
     """Look among the columns that are neither regressors nor named as times."""
     if columns.frame is None:
         return None
-    regressors = set(re.findall(r"\w+", " ".join(map(str, terms))))
+    regressors = names_in(terms)
     start = max(len(columns.frame) - _SAMPLED, 0) // 2
     sample = numeric_columns(columns.frame.iloc[start : start + _SAMPLED])
     steps = np.diff(sample.to_numpy(float, na_value=np.nan), axis=0)
