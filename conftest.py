@@ -2,7 +2,10 @@
 
 import matplotlib.pyplot as plt
 import pytest
+import statsmodels.formula
 from hypothesis import settings
+
+HAS_ENGINES = hasattr(statsmodels.formula, "options")  # from statsmodels 0.15
 
 plt.switch_backend("agg")
 settings.register_profile(
@@ -15,3 +18,13 @@ settings.load_profile("seeded")
 def _close_figures():
     yield
     plt.close("all")
+
+
+@pytest.fixture(params=["patsy", "formulaic"] if HAS_ENGINES else ["patsy"])
+def engine(request, monkeypatch):
+    """Run a test under each of the formula engines."""
+    if HAS_ENGINES:
+        monkeypatch.setattr(
+            statsmodels.formula.options, "formula_engine", request.param
+        )
+    return request.param

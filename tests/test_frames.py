@@ -7,7 +7,6 @@ import pandas as pd
 import polars as pl
 import pytest
 import statsmodels.api as sm
-import statsmodels.formula
 import statsmodels.formula.api as smf
 from problems import four_tables
 
@@ -15,7 +14,6 @@ import boxdiag as bd
 
 pytestmark = pytest.mark.filterwarnings("ignore:The inplace keyword")
 
-HAS_ENGINES = hasattr(statsmodels.formula, "options")  # from statsmodels 0.15
 FORMULAS = {
     "np.log(y) ~ 1": "range",
     "y ~ C(g)": "constant",
@@ -57,15 +55,6 @@ def walk(index="range"):
 
 def lag_one(res, **timing):
     return res.score_test("ar1", **timing).statistic
-
-
-@pytest.fixture(params=["patsy", "formulaic"] if HAS_ENGINES else ["patsy"])
-def engine(request, monkeypatch):
-    if HAS_ENGINES:
-        monkeypatch.setattr(
-            statsmodels.formula.options, "formula_engine", request.param
-        )
-    return request.param
 
 
 @pytest.mark.parametrize(("formula", "index"), FORMULAS.items())

@@ -8,6 +8,7 @@ import pandas as pd
 
 from boxdiag.core.arrays import Array
 from boxdiag.core.solve import Solution
+from boxdiag.core.terms import Term
 from boxdiag.core.validation import NotApplicable
 from boxdiag.tables.result import About
 
@@ -49,6 +50,8 @@ class Regression(Solution):
     sort_key : SortKey or None
     names, labels : pandas.Index
         The user's own, for the columns and for the rows that count.
+    terms : tuple of Term
+        The formula's, with the intercept; without a formula, one for each column.
     used : boolean array
         One entry for each row that the user gave: False if it was dropped or has
         no weight.
@@ -68,6 +71,7 @@ class Regression(Solution):
     sort_key: SortKey | None
     names: pd.Index
     labels: pd.Index
+    terms: tuple[Term, ...]
     used: Array
     about: About
     defect: str

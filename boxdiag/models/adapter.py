@@ -16,7 +16,7 @@ from boxdiag.core.regression import Regression
 from boxdiag.core.semiconjugate import combine
 from boxdiag.core.solve import Solution, solve
 from boxdiag.core.validation import warn
-from boxdiag.models import formulas, frames, logarithm, misread, sort_key
+from boxdiag.models import formulas, frames, logarithm, misread, sort_key, terms
 from boxdiag.models.columns import Columns
 from boxdiag.models.precision import stored_types
 from boxdiag.tables.cells import listing
@@ -105,6 +105,7 @@ def read(model: WLS, kind: str = "") -> Source:
         sort_key=sort_key.find(columns, used, response, names),
         names=names,
         labels=labels[weighty],
+        terms=terms.find(model),
         used=used,
         about=about,
         defect=_defect(solution, factors),
