@@ -9,7 +9,7 @@ METHODS = {"counts", "criticism", "estimation", "evidence"}
 ABOVE = {
     "plots": {"core", *METHODS, "models", "statsmodels"},
     "tables": {"core", *METHODS, "models"},
-    "core": {*METHODS, "models", "statsmodels"},
+    "core": {*METHODS, "models", "statsmodels", "tables", "plots"},
 } | {layer: METHODS - {layer} | {"models", "statsmodels"} for layer in sorted(METHODS)}
 
 

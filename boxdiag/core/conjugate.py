@@ -18,7 +18,7 @@ from boxdiag.core.scale_mixture import ScaleMixture
 from boxdiag.core.sigma import Sigma
 from boxdiag.core.solve import Coefficients, redundant_columns
 from boxdiag.core.spectrum import Spectrum
-from boxdiag.tables.result import About
+from boxdiag.wording import About
 
 
 class _Checked(NamedTuple):

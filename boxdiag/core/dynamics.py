@@ -13,7 +13,7 @@ from boxdiag.core.design import column_sizes
 from boxdiag.core.neighbours import Neighbours
 from boxdiag.core.regression import Regression
 from boxdiag.core.validation import NotApplicable
-from boxdiag.tables.cells import listing
+from boxdiag.wording import listing
 
 _FEW_LEVELS = 5  # as one short series on a few trending regressors has
 

@@ -8,7 +8,6 @@ from scipy import integrate, interpolate, optimize, special
 
 from boxdiag.core.arrays import Array, batches
 from boxdiag.core.validation import interval_tails
-from boxdiag.plots.canvas import ALERT, Canvas
 
 _NEGLIGIBLE = 30  # fall in the log density at which a tail is cut off
 _FINE, _COARSE = 2001, 200  # points for interpolating, and for finding the mass
@@ -65,15 +64,6 @@ class Parameter:
         """The posterior density at these values."""
         heights = self.masses / np.maximum(np.gradient(self.grid), 1e-300)
         return np.interp(values, self.grid, heights, left=0, right=0)
-
-    def draw(self, name: str, null: float, canvas: Canvas) -> None:
-        """Plot the density, against the value that least squares takes."""
-        x = np.linspace(*self.conf_int(1e-4), 300)
-        inside = np.linspace(*self.conf_int(), 200)
-        canvas.density(x, self.density(x))
-        canvas.band(inside, 0, self.density(inside), "95% interval")
-        canvas.rule(null, "as fitted", ALERT)
-        canvas.finish(f"What do the data say of {name}?", name, "posterior density")
 
     def mapped(self, rising: Callable[[Array], Array]) -> "Parameter":
         """The posterior of a rising function of this parameter."""

@@ -10,7 +10,7 @@ from boxdiag.core.arrays import Array
 from boxdiag.core.solve import Solution
 from boxdiag.core.terms import Term
 from boxdiag.core.validation import NotApplicable
-from boxdiag.tables.result import About
+from boxdiag.wording import About
 
 LARGEST_LOG = 45  # that a measurement is likely to have, even in base 2
 

@@ -12,9 +12,10 @@ from boxdiag.core.validation import SMALLEST, interval_tails, number
 from boxdiag.plots.canvas import ALERT, Canvas
 from boxdiag.plots.figure import Panel
 from boxdiag.tables.cells import chance, estimate_rows
-from boxdiag.tables.result import About, Result
+from boxdiag.tables.result import Result
 from boxdiag.tables.summary import Summary
 from boxdiag.tables.verdict import LEVEL, verdict
+from boxdiag.wording import About
 
 MAX_TRIALS = 10**7
 

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from boxdiag.core.validation import numbers
-from boxdiag.tables.cells import chance, label
-from boxdiag.tables.result import About
+from boxdiag.tables.cells import chance
+from boxdiag.wording import About, label
 
 _SHOWN = 12
 

@@ -17,6 +17,7 @@ from boxdiag.criticism.advice import FEWEST_ROBUST_DF
 from boxdiag.criticism.check import Check, ScoreTest, make
 from boxdiag.plots.canvas import QUIET, Canvas
 from boxdiag.plots.figure import Panel
+from boxdiag.plots.parameter import draw_parameter
 from boxdiag.tables.cells import chance, estimate_rows, figure
 from boxdiag.tables.summary import Summary
 from boxdiag.tables.verdict import LEVEL
@@ -94,7 +95,9 @@ class BoxCoxTest(ScoreTest):
         )
 
     def _panels(self) -> dict[str, Panel]:
-        power = partial(self._posterior.draw, "lambda", self._variable.powers.null)
+        power = partial(
+            draw_parameter, self._posterior, "lambda", self._variable.powers.null
+        )
         return {"constructed": self._variable.draw, "lambda": power}
 
     def _advice(self) -> str:

@@ -18,9 +18,10 @@ from boxdiag.criticism.advice import can_discount
 from boxdiag.criticism.check import Check, ScoreTest, make
 from boxdiag.criticism.envelope import half_normal
 from boxdiag.plots.figure import Panel
-from boxdiag.tables.cells import chance, figure, label, listing
+from boxdiag.tables.cells import chance, figure
 from boxdiag.tables.summary import Summary
 from boxdiag.tables.verdict import LEVEL
+from boxdiag.wording import label, listing
 
 _ROWS_SHOWN = 5
 

@@ -14,8 +14,9 @@ from boxdiag.core.sphere import Reference, Simulation, tail
 from boxdiag.core.validation import NotApplicable
 from boxdiag.core.weighted_squares import chance_above
 from boxdiag.criticism.check import Row
-from boxdiag.tables.cells import figure, listing
+from boxdiag.tables.cells import figure
 from boxdiag.tables.verdict import LEVEL
+from boxdiag.wording import listing
 
 ORDERINGS = ("tails", "density")
 

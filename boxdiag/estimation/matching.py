@@ -12,7 +12,7 @@ import numpy as np
 from boxdiag.core.arrays import Array
 from boxdiag.core.conjugate import Conjugate
 from boxdiag.core.semiconjugate import SemiConjugate
-from boxdiag.estimation.bad_rows import RobustPosterior
+from boxdiag.estimation.results.bad_rows import RobustPosterior
 
 _TOLERANCE = 0.02  # in log sigma, and so in the log of the prior's SDs
 _MOST_ROUNDS = 10

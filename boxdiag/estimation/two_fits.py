@@ -7,7 +7,7 @@ import pandas as pd
 from scipy import linalg
 
 from boxdiag.core.arrays import Array, norms
-from boxdiag.estimation.ensemble import Ensemble
+from boxdiag.estimation.members import Ensemble
 
 _LEAST_CHANCE = 0.05
 _LEAST_GAP = 3.0  # in SDs of the two fits; the halves of one normal are 2.65 apart

@@ -12,9 +12,10 @@ from boxdiag.core.validation import LARGEST, numbers
 from boxdiag.plots.canvas import QUIET, Canvas
 from boxdiag.plots.figure import Panel
 from boxdiag.tables.cells import chance
-from boxdiag.tables.result import About, Result
+from boxdiag.tables.result import Result
 from boxdiag.tables.summary import Summary
 from boxdiag.tables.verdict import verdict
+from boxdiag.wording import About
 
 # For Abate and Whitt's inversion of a Laplace transform, with Euler's summation.
 _DAMPING, _TERMS, _AVERAGED = 18.4, 60, 12

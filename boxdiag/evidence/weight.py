@@ -13,9 +13,10 @@ from boxdiag.core.deletion import Deletion
 from boxdiag.core.regression import Regression
 from boxdiag.plots.canvas import Canvas
 from boxdiag.plots.figure import Panel
-from boxdiag.tables.cells import figure, listing
-from boxdiag.tables.result import About, Result
+from boxdiag.tables.cells import figure
+from boxdiag.tables.result import Result
 from boxdiag.tables.summary import Summary
+from boxdiag.wording import About, listing
 
 _DECIBANS = 10 / math.log(10)
 _METHODS = ("exact", "quadrature", "approximate")

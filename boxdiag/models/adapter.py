@@ -19,8 +19,8 @@ from boxdiag.core.validation import warn
 from boxdiag.models import formulas, frames, logarithm, misread, sort_key, terms
 from boxdiag.models.columns import Columns
 from boxdiag.models.precision import stored_types
-from boxdiag.tables.cells import listing
-from boxdiag.tables.result import About, Result
+from boxdiag.tables.result import Result
+from boxdiag.wording import About, listing
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from typing import Any
 import pandas as pd
 
 from boxdiag.core.validation import warn
-from boxdiag.estimation.normal import NormalPosterior
-from boxdiag.estimation.prediction import Prediction, normal_prediction
+from boxdiag.estimation.results.normal import NormalPosterior
+from boxdiag.estimation.results.prediction import Prediction, normal_prediction
 from boxdiag.evidence import scale as scales
 from boxdiag.models import adapter
 from boxdiag.models.adapter import Source

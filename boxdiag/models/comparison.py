@@ -10,7 +10,8 @@ from statsmodels.regression.linear_model import WLS
 from boxdiag.evidence.weight import WeightOfEvidence, weigh
 from boxdiag.models.adapter import source_of
 from boxdiag.tables.comparison import Comparison
-from boxdiag.tables.result import About, Result
+from boxdiag.tables.result import Result
+from boxdiag.wording import About
 
 
 def weight_of_evidence(a: Any, b: Any) -> WeightOfEvidence:

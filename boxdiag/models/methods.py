@@ -11,12 +11,13 @@ from boxdiag.core.validation import Seed, one_of
 from boxdiag.criticism import boxcox, outlier, predictive, ridge, serial
 from boxdiag.criticism.check import ScoreTest
 from boxdiag.criticism.selection import Selection
-from boxdiag.estimation.averaged import AveragedPosterior, Family, average
-from boxdiag.estimation.bad_rows import RobustPosterior
-from boxdiag.estimation.discrepancies.power import Transformation
-from boxdiag.estimation.discrepancies.serial import Autoregression
+from boxdiag.estimation.engines.grid.averaging import Family
+from boxdiag.estimation.engines.grid.power import Transformation
+from boxdiag.estimation.engines.grid.serial import Autoregression
 from boxdiag.estimation.matching import with_matched_prior
-from boxdiag.estimation.robust import robust_posterior
+from boxdiag.estimation.results.averaged import AveragedPosterior, average
+from boxdiag.estimation.results.bad_rows import RobustPosterior
+from boxdiag.estimation.results.robust import robust_posterior
 from boxdiag.models import reporting
 from boxdiag.models.adapter import Source, least_squares_results
 from boxdiag.models.new_rows import NewRows

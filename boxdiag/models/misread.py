@@ -4,7 +4,7 @@ import re
 
 import pandas as pd
 
-from boxdiag.tables.cells import listing
+from boxdiag.wording import listing
 
 # By pandas' name for what a column holds: our name, and code that makes it a number.
 _DATES = "dates", "pandas.DatetimeIndex({}).to_julian_date()"

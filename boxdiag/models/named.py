@@ -10,7 +10,7 @@ import pandas as pd
 from boxdiag.core.prior import PriorRows
 from boxdiag.core.regression import Regression
 from boxdiag.core.validation import LARGEST, SMALLEST, number
-from boxdiag.tables.cells import listing
+from boxdiag.wording import listing
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,7 @@ from boxdiag.core.arrays import Array
 from boxdiag.core.conjugate import Conjugate
 from boxdiag.core.validation import LARGEST, SMALLEST, numbers
 from boxdiag.models import formulas
-from boxdiag.tables.cells import listing
+from boxdiag.wording import listing
 
 
 @dataclass(frozen=True, eq=False)

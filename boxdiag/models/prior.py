@@ -19,7 +19,7 @@ from boxdiag.core.validation import LARGEST, SMALLEST, number, valid_scale
 from boxdiag.models import adapter
 from boxdiag.models.coding import Coding
 from boxdiag.models.named import Named, read_mean, read_normals
-from boxdiag.tables.cells import listing
+from boxdiag.wording import listing
 
 Normals = Mapping[Any, tuple[float, float]]
 

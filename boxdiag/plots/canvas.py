@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from boxdiag.tables.cells import label
+from boxdiag.wording import label
 
 MAIN, ALERT, QUIET = "#1f5fa8", "#c0392b", "#777777"
 _LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}

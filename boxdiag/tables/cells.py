@@ -1,7 +1,6 @@
-"""Numbers and names as the text of a cell or a note."""
+"""Numbers as the text of a cell or a note."""
 
 import math
-from collections.abc import Sequence
 
 import pandas as pd
 
@@ -44,20 +43,6 @@ def p_equals(value: float, bound: bool = False) -> str:
     """Print a p-value within a sentence."""
     text = chance(value, bound)
     return f"p < {text[1:]}" if text.startswith("<") else f"p = {text}"
-
-
-def label(name: object) -> str:
-    """Print a row's label as a reader would write it."""
-    if isinstance(name, tuple):
-        return " / ".join(map(label, name))
-    is_time = isinstance(name, pd.Timestamp)
-    return str(name).removesuffix(" 00:00:00") if is_time else str(name)
-
-
-def listing(items: Sequence[object] | pd.Index, most: int = 10) -> str:
-    """Join the first few items with commas, and count the rest."""
-    shown = ", ".join(map(label, items[:most]))
-    return shown + (f" and {len(items) - most:,} more" if len(items) > most else "")
 
 
 def estimates(

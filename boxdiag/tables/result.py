@@ -3,27 +3,15 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any, ClassVar
 
 import pandas as pd
 
 from boxdiag.plots.figure import Panel, draw
-from boxdiag.tables.cells import listing
 from boxdiag.tables.summary import Summary, Table
-
-
-@dataclass(frozen=True)
-class About:
-    """The data, as a header describes them around its method, and the last notes."""
-
-    subject: dict[str, str]
-    size: dict[str, str]
-    notes: tuple[str, ...] = ()
-
-    def noting(self, *notes: str) -> "About":
-        return replace(self, notes=(*self.notes, *notes))
+from boxdiag.wording import About, listing
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -1,0 +1,1 @@
+"""The ways to compute a posterior. No engine imports another."""

@@ -1,0 +1,114 @@
+"""Adaptive importance sampling of sigma, alpha and kappa, for one kind of bad row."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special, stats
+
+from boxdiag.core.arrays import Array, log_sum_exp
+from boxdiag.estimation.engines.bins.binning import Bins, Laplace
+from boxdiag.estimation.engines.labels.state import Point
+from boxdiag.estimation.rows.learnt import GOOD_COUNT, LEAST_KAPPA, Model
+
+_DF, _PILOT, _GENERATIONS = 6, 120, 40
+
+
+@dataclass(frozen=True, eq=False)
+class Draws:
+    """Weighted points. The sum of the weights is the marginal likelihood."""
+
+    bins: Bins
+    points: Point
+    fits: Laplace
+    log_weights: Array
+
+    @property
+    def log_total(self) -> float:
+        return float(log_sum_exp(self.log_weights))
+
+    @property
+    def weights(self) -> Array:
+        return special.softmax(self.log_weights)
+
+
+class Cloud:
+    """A t distribution in log sigma, logit alpha and log(kappa sigma), where free."""
+
+    def __init__(self, bins: Bins, sigma: float, sign: int) -> None:
+        """Start from the rows that lie far out, on the side of `sign` if it has one."""
+        model, alpha, self._sign = bins.model, bins.model.alpha, sign
+        z = bins.centres / sigma * sign if sign else np.abs(bins.centres) / sigma
+        counts = bins.grams[:, -2, -2] * (z > 3)
+        order = np.argsort(z)
+        far = order[np.cumsum(counts[order]).searchsorted(counts.sum() / 2)]
+        kappa = model.kappa or max(z[far] * (1 if sign else 1.5), LEAST_KAPPA + 0.5)
+        share = alpha or np.clip(counts.sum() / len(model.y), 1e-6, 0.4)
+        sigma = model.sigma.guess**0.5 if model.sigma.is_known else sigma
+        self._mean = np.log([sigma, share / (1 - share), kappa * sigma])
+        self._free = np.array([not model.sigma.is_known, not alpha, not model.kappa])
+        widths = np.array([0.1, 1, 0.5 / kappa if sign else 0.7])
+        self._root = np.diag(widths[self._free])
+
+    def settle(self, bins: Bins, rng: np.random.Generator) -> Draws:
+        """Move the cloud to the posterior, by no more than its points can support."""
+        settled = 0
+        for _ in range(_GENERATIONS):
+            draws, values = self._draw(bins, _PILOT, rng)
+            logs = np.maximum(draws.log_weights - draws.log_weights.max(), -1e30)
+            power = 1.0
+            while (
+                power > 1e-30
+                and np.sum(special.softmax(power * logs) ** 2) > 5 / _PILOT
+            ):
+                power /= 3
+            weights, free = special.softmax(power * logs), self._free
+            # Until it settles, spread about the old mean, which stretches it uphill.
+            apart = values - (weights @ values if power == 1 else self._mean[free])
+            self._mean[free] = weights @ values
+            rows = np.vstack([apart * np.sqrt(weights)[:, None], 0.2 * self._root.T])
+            self._root = np.transpose(np.linalg.qr(rows, "r"))
+            if (settled := settled + 1 if power == 1 else 0) == 2:
+                break
+        return draws
+
+    def draw(self, bins: Bins, count: int, rng: np.random.Generator) -> Draws:
+        return self._draw(bins, count, rng)[0]
+
+    def _draw(
+        self, bins: Bins, count: int, rng: np.random.Generator
+    ) -> tuple[Draws, Array]:
+        model, size = bins.model, len(self._root)
+        t = rng.standard_normal((count // 2, size))
+        t /= np.sqrt(rng.chisquare(_DF, (count // 2, 1)) / _DF)
+        t = np.vstack([t, -t])  # opposite pairs cancel most of the error
+        values = np.tile(self._mean, (count, 1))
+        values[:, self._free] += (t @ self._root.T).clip(-20, 20)
+        sigma, odds, shift = np.exp(values).T
+        kappa = np.full(count, model.kappa or shift / sigma)
+        beta, sign = np.tile(bins.beta, (count, 1)), np.full(count, self._sign)
+        points = Point(beta, sigma, (odds / (1 + odds)).clip(max=0.9), kappa, sign)
+        fits = bins.laplace(points)
+
+        logs = fits.log_likelihood + _log_prior(model, points)
+        logs -= np.log(count)
+        if size:
+            logs -= stats.multivariate_t(np.zeros(size), df=_DF).logpdf(t)
+            logs += np.log(np.abs(np.diag(self._root))).sum()
+        draws = Draws(bins, points, fits, np.maximum(logs, -1e300))
+        return draws, values[:, self._free]
+
+
+def _log_prior(model: Model, point: Point) -> Array:
+    logs, sigma = model.log_kappa_prior(point.kappa, point.sign), model.sigma
+    if not model.alpha:
+        logs += np.log(GOOD_COUNT * point.alpha / (1 - 0.5**GOOD_COUNT))
+        logs += np.where(
+            point.alpha < 0.5, GOOD_COUNT * np.log1p(-point.alpha), -np.inf
+        )
+    if sigma.is_known:
+        return logs
+    if half := sigma.prior_df / 2:
+        ratio = sigma.guess / point.sigma**2
+        constant = np.log(half) + stats.gamma.logpdf(half, half)
+        logs += constant + half * (np.log(ratio) + 1 - ratio)
+    return logs + np.log(2)  # on the same terms as Sigma.log_density

@@ -1,0 +1,1 @@
+"""One parameter of discrepancy, integrated out by quadrature."""

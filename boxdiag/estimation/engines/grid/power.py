@@ -1,0 +1,77 @@
+"""The regression at each power of the response."""
+
+from typing import ClassVar
+
+import numpy as np
+
+from boxdiag.core.arrays import Array, norms
+from boxdiag.core.conjugate import Conjugate
+from boxdiag.core.power import Powers
+from boxdiag.core.quadrature import Parameter
+from boxdiag.core.validation import number
+from boxdiag.estimation.engines.grid.conditional import Conditional
+from boxdiag.estimation.estimates import Scale
+
+_LARGEST_LENGTH = 1e90  # whose square leaves room to integrate over sigma
+
+
+class Transformation:
+    """The response is g + g ((y / g)^lambda - 1) / lambda, for its geometric mean g.
+
+    That is y itself at lambda = 1, and has y's value and slope at g for every lambda.
+    If the fit is of log y, it is log g + ((y / g)^lambda - 1) / lambda, which is log y
+    at lambda = 0.
+    """
+
+    name: ClassVar = "lambda"
+    title: ClassVar = "a power of y"
+    proviso = ""
+
+    def __init__(self, fit: Conjugate, shift: float = 0.0) -> None:
+        self._powers = Powers(fit.regression, shift)
+        self.null = self._powers.null
+        self.scale = Scale(fit, fit.origin, fit.radius)
+
+    def valid(self, value: object) -> float:
+        return number("lambda", value, -1e6, 1e6, "Give a power, such as 0 or 0.5.")
+
+    def at(self, value: float) -> Conditional:
+        fit, powers = self.scale.fit, self._powers
+        alone = fit.room == 0
+        z = fit.from_origin(powers.centre) / fit.radius
+        units = fit.regression.root_weights * (powers.slope / fit.radius)
+        change = powers.at(value) * units
+        # A row that decides its own fit must not swamp the others with rounding error.
+        most = 1e7 * np.abs(change[~alone]).max(initial=0)
+        z += np.where(alone, change.clip(-most, most), change)
+        shift = z @ fit.basis
+        prior_resid = -fit.prior_basis @ shift
+        resid = np.r_[z - fit.basis @ shift, prior_resid, 1e-15 * shift]
+        ssr = min(float(norms(resid)), _LARGEST_LENGTH) ** 2
+        return Conditional.of(fit, 0.0, shift, np.eye(fit.rank), ssr, prior_resid)
+
+    def posterior(self) -> Parameter:
+        return self._powers.posterior(lambda power: self.at(power).log_weight, 0.1)
+
+    def unbounded(self, posterior: Parameter) -> Array:
+        return np.zeros(len(self.scale.origin), dtype=bool)
+
+    def notes(self) -> list[str]:
+        powers = self._powers
+        with np.errstate(over="ignore"):
+            at_g = f"is at its geometric mean g = {np.exp(powers.log_g):.6g}"
+        if powers.logarithm:
+            y, name = powers.logarithm.factor, self.scale.fit.regression.response_name
+            response = f"log(g) + (({y} / g)^lambda - 1) / lambda"
+            if powers.slope != 1:
+                response = f"{powers.slope:.6g} ({response})"
+        else:
+            y, name = f"(y + {powers.shift:g})" if powers.shift else "y", "y"
+            response = f"g + g (({y} / g)^lambda - 1) / lambda"
+            if powers.shift:
+                response += f" - {powers.shift:g}"
+        return [
+            *powers.notes(),
+            f"Coefficients are in the units of {name}, as they act where {y} {at_g}. "
+            f"The response is {response}.",
+        ]

@@ -1,0 +1,128 @@
+"""The regression at each serial correlation."""
+
+import math
+from typing import ClassVar
+
+import numpy as np
+import pandas as pd
+from scipy import linalg
+
+from boxdiag.core.arrays import Array, norms
+from boxdiag.core.conjugate import Conjugate
+from boxdiag.core.dynamics import MORE_LAGS, Dynamics
+from boxdiag.core.lags import find_dynamics
+from boxdiag.core.quadrature import Parameter, posterior_of
+from boxdiag.core.row_order import time_order
+from boxdiag.core.validation import NotApplicable, number
+from boxdiag.estimation.engines.grid.conditional import Conditional
+from boxdiag.estimation.estimates import Scale
+
+_REACH = 13  # of arctanh(phi), where 1 - phi is 1e-11
+# With a lagged response, each of these over the root of the rows biases its coefficient
+# by about half a posterior SD: levels beyond a line's two, and series beyond the first.
+_MOST_LEVELS, _MOST_SERIES = 0.2, 0.5
+
+
+class Autoregression:
+    """Errors k steps apart in a group have correlation phi^k (Box's 4.12).
+
+    The rows at each lag are reduced once by QR, so that no phi costs n rows.
+    """
+
+    name: ClassVar = "phi"
+    null: ClassVar = 0.0
+    title: ClassVar = "serial correlation"
+
+    def __init__(
+        self,
+        fit: Conjugate,
+        order_by: pd.Series | None = None,
+        groups: pd.Series | None = None,
+    ) -> None:
+        self.scale = Scale.of(fit)
+        neighbours = time_order(fit.regression, order_by, groups)
+        if dynamics := find_dynamics(fit.regression, neighbours):
+            _require_long_series(dynamics)
+        self.proviso = neighbours.proviso
+        rows = np.column_stack([fit.basis, fit.resid])[neighbours.order]
+        lags, width = np.r_[0, neighbours.lags], fit.rank + 1
+        self._lags, self._counts = np.unique(lags[lags > 0], return_counts=True)
+        self._pairs = [
+            np.split(np.linalg.qr(np.hstack([rows[at], rows[at - 1]]), "r"), 2, axis=1)
+            for at in (np.flatnonzero(lags == lag) for lag in self._lags)
+        ]
+        prior = np.column_stack([fit.prior_basis, fit.prior_resid])
+        alone = np.vstack([rows[lags == 0], prior, np.zeros((width, width))])
+        self._independent = np.linalg.qr(alone, "r")
+        self._n_groups, self._notes = neighbours.n_groups, [*neighbours.clock_notes]
+        if neighbours.step != 1:
+            self._notes.append(
+                f"Phi is for the commonest step, which is {neighbours.step}."
+            )
+        if gaps := np.count_nonzero(lags > 1):
+            self._notes.append(f"Gaps, across which the correlation fades: {gaps:,}.")
+
+    def valid(self, value: object) -> float:
+        limit, remedy = math.nextafter(1, 0), "Give a correlation between -1 and 1."
+        return number("phi", value, -limit, limit, remedy)
+
+    def _differences(self, phi: float) -> list[Array]:
+        lagged = zip(self._lags, self._pairs, strict=True)
+        return [
+            now - abs(phi) ** lag * np.sign(phi) ** round(lag) * before
+            for lag, (now, before) in lagged
+        ]
+
+    def at(self, value: float) -> Conditional:
+        # The share of a row's variance that is new since the row before.
+        new = -np.expm1(2 * self._lags * np.log(max(abs(value), 1e-300)))
+        rows = map(np.divide, self._differences(value), np.sqrt(new))
+        triangle = np.asarray(np.linalg.qr(np.vstack([*rows, self._independent]), "r"))
+        root = linalg.solve_triangular(triangle[:-1, :-1], np.eye(len(triangle) - 1))
+        ssr = max(triangle[-1, -1] ** 2, 1e-40)
+        log_det = np.log(np.abs(np.diag(root))).sum() - self._counts @ np.log(new) / 2
+        fit, shift = self.scale.fit, root @ triangle[:-1, -1]
+        prior_resid = fit.prior_resid - fit.prior_basis @ shift
+        return Conditional.of(fit, log_det, shift, root, ssr, prior_resid)
+
+    def posterior(self) -> Parameter:
+        def log_density(u: float) -> float:
+            return self.at(np.tanh(u)).log_weight - 2 * np.log(np.cosh(u))
+
+        reach = np.arcsinh(_REACH)
+        scan = np.sinh(np.linspace(-reach, reach, 81))
+        return posterior_of(log_density, scan, 0.1).mapped(np.tanh)
+
+    def unbounded(self, posterior: Parameter) -> Array:
+        """If each series has its own level, that level is lost as phi nears 1.
+
+        Its variance then grows as fast as the interval left for phi shrinks. The same
+        can happen at -1 to an alternating pattern, but only counts if phi gets there.
+        """
+        fit = self.scale.fit
+        marked = np.zeros(len(fit.params), dtype=bool)
+        if not fit.prior.is_silent_on_sigma:
+            return marked  # sigma grows as phi nears 1, so such a prior holds phi back
+        reaches_minus_one = posterior.quantile(1e-6) < -0.999
+        for phi in (1.0, -1.0) if reaches_minus_one else (1.0,):
+            rows = [x[:, :-1] for x in self._differences(phi)]
+            singular, right = linalg.svd(np.vstack([*rows, fit.prior_basis]))[1:]
+            lost = right[np.count_nonzero(singular > 1e-9) :]
+            if len(lost) == self._n_groups:
+                parts = norms(fit.to_params @ lost.T) * norms(fit.coordinates.T)
+                marked |= parts > 1e-6
+        return marked
+
+    def notes(self) -> list[str]:
+        return self._notes
+
+
+def _require_long_series(dynamics: Dynamics) -> None:
+    root = math.sqrt(dynamics.regression.nobs)
+    dynamics.require_levels(2 + _MOST_LEVELS * root)
+    if (breaks := np.count_nonzero(~dynamics.neighbours.linked)) > _MOST_SERIES * root:
+        raise NotApplicable(
+            f"{dynamics.description} In the first row of each of {breaks + 1:,} "
+            "series, it holds an error that was not seen, which would bias these "
+            f"estimates. {MORE_LAGS}"
+        )

@@ -1,0 +1,1 @@
+"""The posteriors' result classes, with their wording, tables and plots."""

@@ -1,0 +1,181 @@
+"""The results of allowing for serial correlation or for a power."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import partial
+from typing import ClassVar
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from boxdiag.core.quadrature import Parameter
+from boxdiag.core.validation import grid_of
+from boxdiag.estimation.engines.grid.averaging import Family, estimates_of
+from boxdiag.estimation.results.mixture import MixtureResult
+from boxdiag.plots.canvas import ALERT, Canvas
+from boxdiag.plots.figure import Panel
+from boxdiag.plots.parameter import draw_parameter
+from boxdiag.tables.cells import chance, estimate_rows
+from boxdiag.tables.summary import Summary
+from boxdiag.tables.sweep import Sweep
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class DiscrepancySensitivity(Sweep):
+    """The result of ``robust_posterior(against=...).sensitivity()``.
+
+    Attributes
+    ----------
+    params, bse : pandas.DataFrame
+        Posterior means and SDs; a column for each value of phi or lambda.
+    likelihood : pandas.Series
+        Of each value, over the largest of them.
+    """
+
+    likelihood: pd.Series
+    _notes: list[str]
+
+    def summary(self) -> Summary:
+        name = self.params.columns.name
+        notes = [
+            f"{self._largest_move(f'these values of {name}')} plot() shows the moves.",
+            "Posterior means, with SDs beneath. The likelihood is over its largest "
+            "value here.",
+            *self._notes,
+        ]
+        headline = {f"Likeliest {name} here": f"{self.likelihood.idxmax():.4g}"}
+        blocks = self._blocks({}, {"likelihood": [*map(chance, self.likelihood)]})
+        return self._summary(f"Sensitivity to {name.title()}", headline, blocks, notes)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class AveragedPosterior(MixtureResult):
+    """The result of ``robust_posterior(against=...)``.
+
+    Attributes
+    ----------
+    params, bse : pandas.Series
+        Posterior means and SDs. An SD may be infinite; `conf_int` still holds.
+    discrepancy : Parameter
+        The posterior of phi or lambda, with its `mean`, `sd` and `conf_int()`.
+    """
+
+    discrepancy: Parameter
+    _family: Family
+    _most_panels: ClassVar[int] = 2
+
+    def sensitivity(
+        self, values: Iterable[float] | None = None
+    ) -> DiscrepancySensitivity:
+        """The estimates and the likelihood at each of several values.
+
+        Parameters
+        ----------
+        values : iterable of float, optional
+            Of phi or lambda. By default that of least squares, and five that span the
+            posterior.
+
+        Returns
+        -------
+        DiscrepancySensitivity
+
+        Examples
+        --------
+        >>> import boxdiag as bd
+        >>> res = bd.ols("cycles ~ x1 + x2 + x3", bd.datasets.load("wool")).fit()
+        >>> table = res.robust_posterior(against="boxcox").sensitivity([0, 1])
+        >>> table.params.loc["x1"].round().tolist()
+        [469.0, 660.0]
+        """
+        family, own = self._family, self.discrepancy
+        if values is None:
+            places = 1 - int(np.floor(np.log10(own.sd)))
+            spread = map(own.quantile, (0.025, 0.25, 0.5, 0.75, 0.975))
+            values = [
+                family.null,
+                *(np.trunc(x * 10**places) / 10**places for x in spread),
+            ]
+        index = pd.Index(grid_of("values", values, family.valid), name=family.name)
+        scale, columns = family.scale, []
+        for given in map(family.at, index):
+            mean, sd = given.moments(scale.fit.loadings)
+            columns.append((given.log_weight, scale.places(mean), scale.widths(sd)))
+        logs, params, bse = zip(*columns, strict=True)
+        return DiscrepancySensitivity(
+            _about=self._about,
+            method=scale.fit.method,
+            params=pd.concat(params, axis=1, keys=index),
+            bse=pd.concat(bse, axis=1, keys=index),
+            likelihood=pd.Series(np.exp(np.subtract(logs, max(logs))), index),
+            _notes=family.notes(),
+        )
+
+    def summary(self) -> Summary:
+        family, own = self._family, self.discrepancy
+        lower, upper = own.conf_int()
+        values = {"mean": own.mean, "sd": own.sd, "[0.025": lower, "0.975]": upper}
+        beside, moves = self._beside()
+        place = "inside" if lower <= family.null <= upper else "outside"
+        notes = [
+            f"Least squares takes {family.name} to be {family.null:g}, which is "
+            f"{place} its 95% interval. {moves} .sensitivity() gives the estimates at "
+            f"each {family.name}.{family.proviso}",
+            *family.notes(),
+        ]
+        if np.isinf(self.bse).any():
+            notes.append(
+                "An SD is inf because a series' own level is lost if phi is 1, however "
+                "unlikely that is. Report the interval."
+            )
+        headline = {"Allowing for": family.title}
+        bodies = [beside, estimate_rows(pd.DataFrame(values, [family.name]))]
+        return self._summary("Robust Posterior", headline, bodies, notes)
+
+    def _panels(self) -> dict[str, Panel]:
+        family, before = self._family, self._base.mixture.mean
+        moves = ((self.params - before) / self.bse).abs().reset_index(drop=True)
+        panels: dict[str, Panel] = {
+            family.name: partial(
+                draw_parameter, self.discrepancy, family.name, family.null
+            )
+        }
+        for j in moves.dropna().sort_values(ascending=False).index:
+            name = str(self.params.index[j])
+            panels[name + " (coefficient)" * (name in panels)] = partial(self._joint, j)
+        return panels
+
+    def _joint(self, j: int, canvas: Canvas) -> None:
+        """Box's Fig. 3, for the jth coefficient."""
+        family, df = self._family, self._base.sigma.df
+        x = np.linspace(*self.discrepancy.conf_int(0.002), 80)
+        table = self.sensitivity([*x, family.null])
+        means, scales = table.params.iloc[j], table.bse.iloc[j] * np.sqrt(1 - 2 / df)
+        low, high = self.conf_int(0.002).iloc[j]
+        y = np.linspace(low, high, 120)
+        density = stats.t.pdf(y[:, None], df, means[x], scales[x])
+        density = (density * self.discrepancy.density(x)).ravel()
+        order, shares = np.argsort(-density), np.empty(len(density))
+        shares[order] = np.cumsum(density[order]) / density.sum()
+        canvas.contours(x, y, shares.reshape(len(y), len(x)))
+        ends = stats.t.interval(0.95, df, means[family.null], scales[family.null])
+        canvas.curve(
+            [family.null] * 2, ends, "95% interval as fitted", ALERT, marker="_"
+        )
+        name = str(self.params.index[j])
+        canvas.finish(f"How does {name} move with {family.name}?", family.name, name)
+
+
+def average(family: Family) -> AveragedPosterior:
+    """Find the parameter's posterior, and average the coefficients over it."""
+    fit, posterior = family.scale.fit, family.posterior()
+    estimates = estimates_of(family, posterior)
+    return AveragedPosterior(
+        _about=fit.about,
+        method="quadrature",
+        params=estimates.params,
+        bse=estimates.bse.mask(family.unbounded(posterior), np.inf),
+        _estimates=estimates,
+        discrepancy=posterior,
+        _family=family,
+    )

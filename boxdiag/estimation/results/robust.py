@@ -1,0 +1,210 @@
+"""The two models of bad rows: Box's with eps and kappa fixed, and one that learns."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import pandas as pd
+
+from boxdiag.core.conjugate import Conjugate
+from boxdiag.core.validation import Seed, generator, number, valid_kappa, whole_number
+from boxdiag.estimation.engines.bins.approximation import beyond_learning, learn
+from boxdiag.estimation.engines.sets.mixture import Posterior, beyond_kappa, find
+from boxdiag.estimation.results.bad_rows import Description, RobustPosterior
+from boxdiag.estimation.results.prediction import RowReader
+from boxdiag.estimation.results.sensitivity import (
+    Sensitivity,
+    learnt_sensitivity,
+    sensitivity,
+)
+from boxdiag.estimation.rows.contaminated import (
+    Contamination,
+    valid_eps,
+    warn_if_mistaken,
+)
+from boxdiag.estimation.rows.learnt import Model
+from boxdiag.estimation.rows.plane import LEAST_SQUARES
+from boxdiag.tables.cells import figure, share
+from boxdiag.wording import listing
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FixedPosterior(RobustPosterior):
+    """The result of ``robust_posterior(eps, kappa)``; see `RobustPosterior`.
+
+    Attributes
+    ----------
+    max_bad : int or None
+    """
+
+    max_bad: int | None
+    _beyond_kappa: pd.Index
+
+    def _sensitivity(self, eps: Iterable[float] | None) -> Sensitivity:
+        return sensitivity(self._base, eps, self.kappa, self.max_bad, self._seed)
+
+    def _model(self) -> Description:
+        headline = {
+            "Eps": f"{self.eps:.4g}",
+            "Prior P(bad)": f"{self.contamination:.4g}",
+            "Kappa": f"{self.kappa:g}",
+        }
+        notes = _kappa_cautions(self, self._beyond_kappa)
+        if self.max_bad is not None and self.max_bad < len(self.prob_bad):
+            notes.append(
+                f"Sets of more than {self.max_bad} bad rows are left out. Omit "
+                "max_bad for the full posterior."
+            )
+        return headline, [], notes
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LearntPosterior(RobustPosterior):
+    """The result of ``robust_posterior()``; see `RobustPosterior`.
+
+    Attributes
+    ----------
+    discrepancy : pandas.DataFrame
+        The ``median`` and the 95% ``lower`` and ``upper`` limits of ``contamination``
+        and of ``kappa``, which has no mean.
+    prob_kind : pandas.Series
+        The chances that bad rows are scattered, shifted up or shifted down.
+    """
+
+    discrepancy: pd.DataFrame
+    prob_kind: pd.Series
+    _alone: pd.Index
+    _can_shift: bool
+    _kappa: float | None
+    _beyond_kappa: pd.Index
+
+    @property
+    def _has_variance(self) -> bool:
+        return self._kappa is not None
+
+    def _sensitivity(self, eps: Iterable[float] | None) -> Sensitivity:
+        if self._kappa:
+            return sensitivity(self._base, eps, self._kappa, None, self._seed)
+        if eps is None:
+            shares = self.discrepancy.loc["contamination", ["median", "upper"]]
+            return learnt_sensitivity(self._base, shares, self.kappa, self._seed)
+        table = sensitivity(self._base, eps, None, None, self._seed)
+        note = (
+            "This is Box's model, in which bad rows scatter with a fixed kappa, and "
+            "not the one that was learnt. For that, call .sensitivity() with no eps."
+        )
+        return replace(table, _about=table._about.noting(note))
+
+    def _model(self) -> Description:
+        names = ["share", "size (kappa)"][: 1 if self._kappa else 2]
+        body = [["bad rows", "median", "[0.025", "0.975]"]] + [
+            [name, *(figure(x, decimals=3) for x in values)]
+            for name, values in zip(names, self.discrepancy.to_numpy(), strict=False)
+        ]
+        if self._kappa:
+            notes = _kappa_cautions(self, self._beyond_kappa)
+            return {"Kappa": f"{self.kappa:g}"}, [body], notes
+        headline = {f"P({kind})": share(p) for kind, p in self.prob_kind.items()}
+        notes = []
+        if not self._can_shift:
+            headline = {"Kind of bad row": "scattered"}
+            notes.append(
+                "There are too few rows a coefficient to look for a shared shift."
+            )
+        if len(self._alone):
+            notes.append(
+                "Cannot be judged, as each decides its own fit: row "
+                f"{listing(self._alone)}. If a regressor holds a code, correct it."
+            )
+        if self.n_bad < 1:
+            notes.append(
+                "With so few bad rows, their size and kind are mostly the prior's."
+            )
+        if self.n_bad > max(0.4 * len(self.prob_bad), 3):
+            notes.append(
+                "Nearly half the rows count as bad, which is the most allowed. Look "
+                "for a missing factor, or a value that is repeated."
+            )
+        return headline, [body], notes
+
+
+def _kappa_cautions(result: RobustPosterior, beyond: pd.Index) -> list[str]:
+    notes = []
+    if result.prob_bad.mean() > 0.5:
+        notes.append(
+            "Most rows count as bad, because the rest fit so closely. If that is "
+            f"only rounding or ties, use {LEAST_SQUARES}."
+        )
+    if len(beyond):
+        remedy = "Correct the data, or call robust_posterior() with no arguments."
+        notes.append(
+            f"Further out than kappa = {result.kappa:g} allows, and so still pulling "
+            f"on the estimates: row {listing(beyond)}. "
+            f"{beyond_learning(result._base) or remedy}"
+        )
+    return notes
+
+
+def robust_posterior(
+    base: Conjugate,
+    rows: RowReader,
+    rng: Seed,
+    eps: float | None = None,
+    kappa: float | None = None,
+    contamination: float | None = None,
+    max_bad: int | None = None,
+) -> RobustPosterior:
+    """Find the posterior, learning whatever the user has not stated."""
+    seed = int(generator(rng).integers(2**63))
+    if eps is None and contamination is None:
+        if max_bad is not None:
+            raise ValueError(
+                "max_bad needs eps or contamination. Give one, or omit it."
+            )
+        return _learnt(base, rows, seed, None if kappa is None else valid_kappa(kappa))
+
+    kappa = valid_kappa(kappa)
+    if eps is None:
+        remedy = "It is the chance that a row is bad, so give a number from 0 to 0.5."
+        alpha = number("contamination", contamination, 0, 0.5, remedy)
+        eps = alpha / (1 - alpha) / kappa
+    elif contamination is None:
+        warn_if_mistaken(eps := valid_eps(eps, kappa), kappa)
+    else:
+        raise ValueError(
+            "Give either eps or contamination, since each fixes the other."
+        )
+    if max_bad is not None:
+        max_bad = whole_number("max_bad", max_bad, 0)
+    model = Contamination(base, eps, kappa)
+    found = find(model, max_bad, seed)
+    findings = found.findings(seed) if isinstance(found, Posterior) else found
+    return FixedPosterior.of(
+        findings,
+        contamination=model.alpha,
+        kappa=kappa,
+        max_bad=max_bad,
+        _beyond_kappa=beyond_kappa(base, kappa, findings.prob_bad > 0.5),
+        _rows=rows,
+        _seed=seed,
+    )
+
+
+def _learnt(
+    base: Conjugate, rows: RowReader, seed: int, kappa: float | None
+) -> LearntPosterior:
+    model = Model(base, kappa)
+    findings, (discrepancy, prob_kind) = learn(model, seed)
+    suspect = findings.prob_bad > 0.5
+    return LearntPosterior.of(
+        findings,
+        contamination=float(discrepancy.loc["contamination", "median"]),
+        kappa=float(discrepancy.loc["kappa", "median"]),
+        discrepancy=discrepancy,
+        prob_kind=prob_kind,
+        _alone=base.regression.labels[model.alone],
+        _can_shift=model.can_shift,
+        _kappa=kappa,
+        _beyond_kappa=beyond_kappa(base, kappa, suspect) if kappa else pd.Index([]),
+        _rows=rows,
+        _seed=seed,
+    )

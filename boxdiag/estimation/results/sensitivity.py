@@ -1,0 +1,189 @@
+"""How the estimates depend on eps, and what the data say of it (Box's Table 1)."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+from scipy import interpolate
+
+from boxdiag.core.conjugate import Conjugate
+from boxdiag.core.validation import DEFAULT_KAPPA, grid_of, valid_kappa
+from boxdiag.estimation.engines.bins.approximation import learn
+from boxdiag.estimation.engines.sets.mixture import Posterior, find
+from boxdiag.estimation.posterior import Findings
+from boxdiag.estimation.rows.contaminated import Contamination, chance_bad, valid_eps
+from boxdiag.estimation.rows.learnt import Model
+from boxdiag.tables.cells import chance, figure
+from boxdiag.tables.summary import Summary
+from boxdiag.tables.sweep import Sweep
+
+_TABLE_1_ODDS = (0, 0.005, 0.025, 0.05, 0.075, 0.1)  # eps times kappa
+_LARGER_ODDS = (0, 0.25, 0.5, 0.99)  # the last is within the limit, even when rounded
+_NEARLY_HALF = 0.495
+
+
+class _Column(NamedTuple):
+    """What the table keeps of the posterior at one eps."""
+
+    params: pd.Series
+    bse: pd.Series
+    mcse: pd.Series
+    log_bayes_factor: float
+    method: str
+
+    @classmethod
+    def of(cls, found: Posterior | Findings) -> Self:
+        return cls(*found.moments(), found.log_bayes_factor, found.method)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Sensitivity(Sweep):
+    """The result of ``robust_posterior(...).sensitivity()``.
+
+    Attributes
+    ----------
+    params, bse, mcse : pandas.DataFrame
+        Posterior means, SDs and the means' Monte Carlo errors; a column for each eps.
+    log_bayes_factor : pandas.Series
+        The log likelihood of each eps, against eps = 0.
+    likelihood : pandas.Series
+        The likelihood of each eps, over the largest of them.
+    eps_mode : float
+        Where the likelihood is largest, between the least and the greatest eps. If
+        kappa is learnt, it is the likeliest of the columns.
+    kappa : float
+        If it is learnt, its posterior median, which serves only to turn each share of
+        bad rows into an eps.
+    """
+
+    mcse: pd.DataFrame
+    log_bayes_factor: pd.Series
+    likelihood: pd.Series
+    eps_mode: float
+    kappa: float
+    _is_learnt: bool
+
+    @classmethod
+    def of(cls, base: Conjugate, columns: dict[float, _Column], **own: Any) -> Self:
+        index = pd.Index(columns, name="eps")
+        *moments, logs, methods = zip(*columns.values(), strict=True)
+        params, bse, mcse = (pd.concat(x, axis=1, keys=index) for x in moments)
+        log_bayes_factor = pd.Series(logs, index)
+        return cls(
+            _about=base.about,
+            method=methods[-1],
+            params=params,
+            bse=bse,
+            mcse=mcse,
+            log_bayes_factor=log_bayes_factor,
+            likelihood=np.exp(log_bayes_factor - log_bayes_factor.max()),
+            **own,
+        )
+
+    def summary(self) -> Summary:
+        grid = self.params.columns
+        kappa = "learnt" if self._is_learnt else f"{self.kappa:g}"
+        headline = {"Kappa": kappa, "Mode of eps": f"{self.eps_mode:.3g}"}
+        above = {"prior P(bad)": [f"{chance_bad(x, self.kappa):.3g}" for x in grid]}
+        below = {
+            "likelihood": [chance(x) for x in self.likelihood],
+            "log Bayes factor": [figure(x, 0.1, 3) for x in self.log_bayes_factor],
+        }
+        notes = [
+            f"{self._largest_move('these values of eps')} {self._advice()}",
+            "Posterior means, with SDs beneath. The likelihood is over its largest "
+            "value here; the Bayes factor is against eps = 0.",
+        ]
+        if error := np.nanmax(self.mcse / self.bse):
+            notes.append(
+                f"Monte Carlo error: {100 * error:.2g}% of an SD at most in any mean."
+            )
+        title = "Sensitivity to Bad Values"
+        return self._summary(title, headline, self._blocks(above, below), notes)
+
+    def _advice(self) -> str:
+        if self._is_learnt:
+            return (
+                "Each column holds the share of bad rows, and learns their size and "
+                f"kind. Its eps is the odds of a bad row over {self.kappa:g}, the "
+                "median kappa."
+            )
+        grid = self.params.columns
+        if len(grid) == 1 or self.eps_mode < grid[-1]:
+            return "plot() shows the moves."
+        if chance_bad(grid[-1], self.kappa) > _NEARLY_HALF:
+            return "At the likeliest, about half the rows are bad, the most allowed."
+        larger = ", ".join(f"{odds / self.kappa:.3g}" for odds in _LARGER_ODDS)
+        return f"The likelihood is still rising: try sensitivity([{larger}])."
+
+
+def sensitivity(
+    base: Conjugate,
+    values: Iterable[float] | None,
+    kappa: float | None,
+    max_bad: int | None,
+    seed: int,
+) -> Sensitivity:
+    """Find the posterior at each of these values of eps."""
+    kappa = valid_kappa(kappa)
+    if values is None:
+        values = [odds / kappa for odds in _TABLE_1_ODDS]
+    grid = grid_of("eps", values, partial(valid_eps, kappa=kappa))
+    curve: dict[float, tuple[float, float]] = {}
+
+    def visit(eps: float) -> Posterior | Findings:
+        model = Contamination(base, eps, kappa)
+        posterior = find(model, max_bad, seed)
+        # The log likelihood's slope in log eps is the excess of bad rows.
+        slope = posterior.mean_bad - base.nobs * model.alpha
+        curve[eps] = posterior.log_bayes_factor, slope
+        return posterior
+
+    columns = {eps: _Column.of(visit(eps)) for eps in grid}
+    # If it falls at the least positive eps, the peak may lie between there and zero.
+    eps = grid[1] if len(grid) > 1 and grid[0] == 0 else 0
+    while eps * kappa * base.nobs > 0.05 and curve[eps][1] < 0:
+        visit(eps := eps / 10)
+    if (guess := _peak(curve)) not in curve:
+        visit(guess)
+    return Sensitivity.of(
+        base,
+        columns,
+        eps_mode=_peak(curve),
+        kappa=kappa,
+        _is_learnt=False,
+    )
+
+
+def learnt_sensitivity(
+    base: Conjugate, shares: Iterable[float], kappa: float, seed: int
+) -> Sensitivity:
+    """Learn the size and kind at Table 1's shares of bad rows, and at these."""
+    kappa = float(f"{kappa:.2g}")
+    own = (float(f"{share / (1 - share):.2g}") for share in shares)
+    columns = {0.0: _Column.of(find(Contamination(base, 0, DEFAULT_KAPPA), None, seed))}
+    for odds in sorted({*_TABLE_1_ODDS, *own} - {0}):
+        findings = learn(Model(base, None, odds / (1 + odds)), seed)[0]
+        columns[odds / kappa] = _Column.of(findings)
+    logs = pd.Series({eps: x.log_bayes_factor for eps, x in columns.items()})
+    return Sensitivity.of(
+        base,
+        columns,
+        eps_mode=float(logs.idxmax()),
+        kappa=kappa,
+        _is_learnt=True,
+    )
+
+
+def _peak(curve: dict[float, tuple[float, float]]) -> float:
+    """The highest point of the cubic through these log likelihoods and slopes."""
+    heights = {eps: height for eps, (height, _) in curve.items()}
+    if len(grid := sorted(eps for eps in curve if eps)) > 1:
+        values, slopes = np.transpose([curve[eps] for eps in grid])
+        cubic = interpolate.CubicHermiteSpline(np.log(grid), values, slopes)
+        turns = cubic.derivative().roots(extrapolate=False)
+        heights |= {float(np.exp(x)): float(cubic(x)) for x in turns}
+    return max(heights, key=heights.__getitem__)

@@ -1,0 +1,1 @@
+"""The models of bad rows, their guards, and the search for their modes."""

@@ -1,0 +1,185 @@
+"""The contaminated normal given which rows are bad, where all is in closed form.
+
+Coefficients are shifts from the fit with no bad rows, in its orthonormal basis, and
+the response is its scaled residuals, so nothing here has units. A prior is extra rows
+that cannot be bad.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+import numpy as np
+from scipy import sparse
+
+from boxdiag.core.arrays import Array, batches
+from boxdiag.core.conjugate import Conjugate
+from boxdiag.core.validation import number, warn
+from boxdiag.estimation.posterior import MonteCarloError
+
+# One row for each set, with a True for each of its bad rows.
+Sets: TypeAlias = sparse.csr_array
+
+
+def chance_bad(eps: float, kappa: float) -> float:
+    """Box's alpha: the prior chance that a row is bad."""
+    return eps * kappa / (1 + eps * kappa)
+
+
+def valid_eps(eps: object, kappa: float) -> float:
+    """Return an eps at which at most half the rows are bad."""
+    remedy = (
+        "It is alpha / ((1 - alpha) kappa), so it runs from 0 to 1 / kappa, where half "
+        "the rows are bad; 0.01 is usual with kappa = 5. To state alpha, the chance "
+        "that a row is bad, give robust_posterior contamination= in place of eps."
+    )
+    return number("eps", eps, 0, 1 / kappa, remedy)
+
+
+def warn_if_mistaken(eps: float, kappa: float) -> None:
+    """Warn of an eps that was probably meant as alpha."""
+    if (alpha := chance_bad(eps, kappa)) > 0.25 and eps <= 0.5:
+        warn(
+            f"eps={eps:g} with kappa={kappa:g} means that {alpha:.0%} of rows are bad. "
+            f"If you meant {eps:.0%} of them, use contamination={eps:g} in its place."
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Fits:
+    """The weighted least-squares fit for each of several sets."""
+
+    log_weight: Array  # log of eps^b |X'WX|^(-1/2) S_W^(-nu/2); 0 for the empty set
+    shift: Array
+    inverse: Array  # of X'WX
+    ssr: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Components:
+    """Each set's weight, and the mean and variance that it gives each coefficient."""
+
+    sets: Sets
+    log_weight: Array
+    means: Array
+    variances: Array
+
+    def __add__(self, other: "Components") -> "Components":
+        return Components(
+            sparse.vstack([self.sets, other.sets], format="csr"),
+            np.concatenate([self.log_weight, other.log_weight]),
+            np.concatenate([self.means, other.means]),
+            np.concatenate([self.variances, other.variances]),
+        )
+
+    def moments(self, weights: Array) -> tuple[Array, Array]:
+        """The mixture's mean, and each component's mean square about it."""
+        mean = weights @ self.means
+        return mean, self.variances + (self.means - mean) ** 2
+
+
+@dataclass(frozen=True, eq=False)
+class Mixture:
+    """The posterior as weighted components, however they were found."""
+
+    components: Components
+    weights: Array
+    log_total: float  # of the weights of all sets, those not found too
+    method: str
+    error: MonteCarloError = field(default_factory=MonteCarloError)
+
+    @property
+    def is_sampled(self) -> bool:
+        return isinstance(self.error.means, np.ndarray)
+
+
+@dataclass(frozen=True, eq=False)
+class Contamination:
+    """A regression in which each row may be bad, with SD kappa sigma."""
+
+    base: Conjugate
+    eps: float
+    kappa: float
+
+    @property
+    def alpha(self) -> float:
+        return chance_bad(self.eps, self.kappa)
+
+    @property
+    def q(self) -> float:
+        """The weight that a row loses by being bad."""
+        return 1 - self.kappa**-2
+
+    def residuals(self, shifts: Array, rows: Array | slice = slice(None)) -> Array:
+        return self.base.resid[rows] - shifts @ self.base.basis[rows].T
+
+    def fit(self, sets: Sets) -> Fits:
+        """Fit each set, by updating the base fit for its bad rows alone."""
+        base, rank, sigma = self.base, self.base.rank, self.base.sigma
+        sizes = np.diff(sets.indptr)
+        filled = np.arange(sizes.max()) < sizes[:, None]
+        rows = np.zeros(filled.shape, dtype=np.intp)
+        rows[filled] = sets.indices
+        x, e = base.basis.take(rows, axis=0), base.resid.take(rows)
+        x[~filled], e[~filled] = 0, 0  # smaller sets are padded with empty rows
+
+        if filled.shape[1] < rank:  # Woodbury's identity leaves less to invert
+            matrix = np.eye(filled.shape[1]) - self.q * x @ x.mT
+            inverse = np.eye(rank) + x.mT @ (self.q * np.linalg.inv(matrix) @ x)
+        else:
+            matrix = np.eye(rank) - self.q * (x.mT @ x)
+            inverse = np.linalg.inv(matrix)
+        pull = -self.q * (e[:, None] @ x)[:, 0]
+        shift = np.vecdot(inverse, pull[:, None])
+        ssr = base.ssr - self.q * np.vecdot(e, e) - np.vecdot(pull, shift)
+        # There the subtraction loses its digits.
+        for i in np.flatnonzero(ssr < 1e-6 * base.ssr):
+            resid = self.residuals(shift[i])
+            resid[sets.indices[sets.indptr[i] : sets.indptr[i + 1]]] /= self.kappa
+            ssr[i] = resid @ resid + base.prior_ssr(shift[i])
+
+        log_det = np.linalg.slogdet(matrix)[1]
+        log_weight = sigma.log_kernel(ssr) - sigma.log_kernel(base.ssr) - log_det / 2
+        if sets.nnz:
+            log_weight += sizes * np.log(self.eps)
+        return Fits(log_weight, shift, inverse, ssr)
+
+    def in_batches(
+        self, sets: Sets, rows: int = 0, progress: str = ""
+    ) -> Iterator[tuple[slice, Sets, Fits]]:
+        """Fit a few sets at a time, leaving room for work on `rows` rows of each."""
+        rank, count = self.base.rank, sets.shape[0]
+        width = rank * (rank + max(rows, 2 * sets.nnz // max(count, 1)))
+        for batch in batches(count, width, progress=progress):
+            some = sets[batch]
+            yield batch, some, self.fit(some)
+
+    def components(self, sets: Sets) -> Components:
+        log_weight, loadings = np.empty(sets.shape[0]), self.base.loadings
+        means, variances = np.empty((2, sets.shape[0], self.base.rank))
+        for batch, _, fits in self.in_batches(sets, progress="Weighing"):
+            log_weight[batch] = fits.log_weight
+            means[batch] = fits.shift @ loadings.T
+            spread = np.vecdot(loadings @ fits.inverse, loadings)
+            variances[batch] = spread * self.base.sigma.mean(fits.ssr)[:, None]
+        return Components(sets, log_weight, means, variances)
+
+    def leverages(self, fits: Fits, rows: Array | slice = slice(None)) -> Array:
+        """x'(X'WX)^-1 x for each of `rows`, one fit a row."""
+        basis = self.base.basis[rows]
+        return np.einsum("mij,ij->mi", basis @ fits.inverse, basis)
+
+    def log_odds(self, bad: Array, fits: Fits) -> Array:
+        """The log odds that each row is bad, given the state of all others."""
+        floor, kernel = self.kappa**-2, self.base.sigma.log_kernel
+        sign, before = np.where(bad, -1.0, 1.0), fits.ssr[:, None]
+        # If the row changes state, |X'WX| changes by this factor, and S_W to this.
+        det = np.maximum(1 - sign * self.q * self.leverages(fits), floor)
+        squares = self.residuals(fits.shift) ** 2
+        ssr = np.maximum(before - sign * self.q * squares / det, floor * before)
+        change = kernel(ssr) - kernel(before) - np.log(det) / 2
+        return np.log(self.eps) + sign * change
+
+    def log_odds_given(self, resid: Array, variance: Array) -> Array:
+        """The same log odds given the coefficients and sigma, one fit a row."""
+        return np.log(self.eps) + resid**2 * (self.q / 2 / variance[:, None])

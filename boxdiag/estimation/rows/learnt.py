@@ -1,0 +1,162 @@
+"""The model for bad rows of unknown share, size and kind.
+
+A row is bad with chance alpha. Bad rows either scatter, with SD kappa sigma, or are
+all shifted by kappa sigma in one direction. Very rarely a row is wild instead, so
+that a typing error leaves kappa free to describe the others.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import special
+
+from boxdiag.core.arrays import Array
+from boxdiag.core.conjugate import Conjugate
+from boxdiag.core.sigma import Sigma
+from boxdiag.estimation.engines.labels.state import Chances, Point
+from boxdiag.estimation.rows.guards import Guards
+
+GOOD_COUNT = 9  # alpha is Beta(1, 9), below one half
+LEAST_KAPPA = 3.5  # above which its density is in proportion to 1 / kappa^2
+SHIFT_CHANCE = 0.25
+# A wild row is normal with a gamma precision, which makes it t on 0.1 df.
+WILD_SHAPE, WILD_RATE = 0.05, 12.5
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """A regression with such bad rows; or, given `kappa`, with Box's scattered ones.
+
+    The share is learnt, unless `alpha` holds it.
+
+    Coefficients are coordinates in the base fit's basis, measured from the prior
+    mean. The response is used as it came, since least squares' residuals lose the
+    other rows' digits to a wild one.
+    """
+
+    base: Conjugate
+    kappa: float | None
+    alpha: float | None = None
+
+    @property
+    def wild_chance(self) -> float:
+        """For each row, such that one data set in a hundred has a wild one."""
+        return 0.0 if self.kappa else 0.01 / self.base.nobs
+
+    @property
+    def can_shift(self) -> bool:
+        """With fewer rows for each coefficient, some shifted set fits any data."""
+        return not self.kappa and self.base.nobs >= 4 * self.base.rank
+
+    def log_kappa_prior(self, kappa: Array, sign: Array) -> Array:
+        """The density of log kappa, times the chance of the sign."""
+        if self.kappa:
+            return np.zeros(kappa.shape)
+        logs = np.log(LEAST_KAPPA / kappa)
+        if self.can_shift:
+            logs += np.log(np.where(sign, SHIFT_CHANCE / 2, 1 - SHIFT_CHANCE))
+        return np.where(kappa >= LEAST_KAPPA, logs, -np.inf)
+
+    @cached_property
+    def codes(self) -> Array:
+        """The rows that repeat a lone value, such as 999, and so are not shifted.
+
+        A shifted row follows the regressors, and these would pull the slopes to zero.
+        """
+        response = self.base.regression.response
+        values, which, counts = np.unique(
+            response, return_inverse=True, return_counts=True
+        )
+        gaps = np.diff(values, prepend=-np.inf, append=np.inf)
+        spread = np.median(np.abs(response - np.median(response)))
+        is_lone = np.minimum(gaps[1:], gaps[:-1]) > 5 * spread
+        return np.flatnonzero((is_lone & (counts > 1))[which])
+
+    @cached_property
+    def unit(self) -> float:
+        """A size for the response that a wild value does not affect."""
+        sizes = np.abs(self.base.from_origin(self.base.regression.response))
+        return float(np.median(sizes[sizes > 0])) if sizes.any() else self.base.radius
+
+    @cached_property
+    def y(self) -> Array:
+        y = self.base.from_origin(self.base.regression.response)
+        return y.clip(-1e60 * self.unit, 1e60 * self.unit) / self.unit
+
+    @cached_property
+    def sigma(self) -> Sigma:
+        own = self.base.sigma
+        guess = (self.base.prior.sigma / self.unit) ** 2 if own.prior_df else 0.0
+        return Sigma(guess, own.prior_df, own.data_df)
+
+    @cached_property
+    def guards(self) -> Guards:
+        return Guards.of(self.base)
+
+    @cached_property
+    def alone(self) -> Array:
+        """The rows that cannot be bad."""
+        return np.empty(0, dtype=int) if self.kappa else self.guards.alone
+
+    @cached_property
+    def _ties(self) -> tuple[Array, float]:
+        """The rows with the commonest response, and the rounding error's variance."""
+        fit = self.base.regression
+        values, counts = np.unique(fit.response, return_counts=True)
+        if self.kappa or self.sigma.prior_df or len(values) == 1:
+            return np.empty(0, dtype=int), 0.0
+        step = np.diff(values).min() * fit.root_weights.min() / self.unit
+        rows = np.flatnonzero(fit.response == values[counts.argmax()])
+        return rows, min(step, 1e60) ** 2 / 12
+
+    def least_ssr(self, bad: Array) -> Array:
+        """Where the good rows nearly all tie, sigma is no less than rounding error."""
+        rows, variance = self._ties
+        is_tied = (~bad[:, rows]).sum(axis=1) > 0.75 * (~bad).sum(axis=1)
+        return np.where(is_tied, variance * self.sigma.data_df, 0) + 1e-60
+
+    def allow(self, bad: Array) -> Array:
+        return np.ones(len(bad), dtype=bool) if self.kappa else self.guards.allow(bad)
+
+    def residuals(self, beta: Array) -> Array:
+        return self.y - beta @ self.base.basis.T
+
+    @property
+    def is_tied(self) -> bool:
+        """Whether so many rows tie that the floor on sigma might matter."""
+        return len(self._ties[0]) > len(self.y) / 3
+
+    @property
+    def log_null(self) -> float:
+        """The log marginal likelihood with no bad rows."""
+        fit = self.base
+        units = fit.sigma.data_df * np.log(fit.radius / self.unit)
+        return float(fit.sigma.log_density(fit.ssr) - units)
+
+    def log_densities(self, z: Array, point: Point) -> tuple[Array, Array, Array]:
+        """Of good, tame and wild rows with their chances, over a good row's peak."""
+        odds, spread = (point.alpha / (1 - point.alpha))[:, None], point.spread[:, None]
+        good = -0.5 * z**2
+        tame = (z - (point.sign * point.kappa)[:, None]) * (0.5**0.5 / spread)
+        wild = np.full_like(z, -np.inf)
+        if chance := self.wild_chance:
+            wild = np.log((1 + odds) * chance / (1 - chance) * _WILD_CONSTANT)
+            wild = wild - (WILD_SHAPE + 0.5) * np.log(WILD_RATE - good)
+        return good, np.log(odds / spread) - tame**2, wild
+
+    def chances(self, point: Point) -> Chances:
+        z = self.residuals(point.beta) / point.sigma[:, None]
+        good, tame, wild = self.log_densities(z, point)
+        tame[np.ix_(point.sign != 0, self.codes)] = -np.inf
+        top = np.maximum(np.maximum(good, tame), wild)
+        for logs in (good, tame, wild):
+            logs -= top
+            np.exp(np.maximum(logs, -100, out=logs), out=logs)  # underflow is slow
+        tame += wild
+        good += tame
+        good[:, self.alone] = np.inf
+        return Chances(tame / good, wild / good, z)
+
+
+_WILD_CONSTANT = WILD_RATE**WILD_SHAPE * special.poch(WILD_SHAPE, 0.5)

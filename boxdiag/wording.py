@@ -1,0 +1,32 @@
+"""The words that every layer shares: what is said of the data, and lists of names."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import pandas as pd
+
+
+@dataclass(frozen=True)
+class About:
+    """The data, as a header describes them around its method, and the last notes."""
+
+    subject: dict[str, str]
+    size: dict[str, str]
+    notes: tuple[str, ...] = ()
+
+    def noting(self, *notes: str) -> "About":
+        return replace(self, notes=(*self.notes, *notes))
+
+
+def label(name: object) -> str:
+    """Print a row's label as a reader would write it."""
+    if isinstance(name, tuple):
+        return " / ".join(map(label, name))
+    is_time = isinstance(name, pd.Timestamp)
+    return str(name).removesuffix(" 00:00:00") if is_time else str(name)
+
+
+def listing(items: Sequence[object] | pd.Index, most: int = 10) -> str:
+    """Join the first few items with commas, and count the rest."""
+    shown = ", ".join(map(label, items[:most]))
+    return shown + (f" and {len(items) - most:,} more" if len(items) > most else "")
