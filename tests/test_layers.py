@@ -3,13 +3,14 @@ import ast
 import pytest
 from problems import ROOT
 
-# What each layer may not import. Tables know no statistics, and only models and
-# tables know statsmodels.
+# What each layer may not import. Tables know no statistics, and only models, tables
+# and hypotheses know statsmodels.
 METHODS = {"counts", "criticism", "estimation", "evidence"}
 ABOVE = {
-    "plots": {"core", *METHODS, "models", "statsmodels"},
-    "tables": {"core", *METHODS, "models"},
-    "core": {*METHODS, "models", "statsmodels", "tables", "plots"},
+    "plots": {"core", "hypotheses", *METHODS, "models", "statsmodels"},
+    "tables": {"core", "hypotheses", *METHODS, "models"},
+    "core": {"hypotheses", *METHODS, "models", "statsmodels", "tables", "plots"},
+    "hypotheses": {*METHODS, "models"},
 } | {layer: METHODS - {layer} | {"models", "statsmodels"} for layer in sorted(METHODS)}
 
 

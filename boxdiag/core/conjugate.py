@@ -294,8 +294,7 @@ def _combine(
 ) -> tuple[Coefficients, Array, Array, Array]:
     """Return the joint fit, the rotation, the gaps in the data's units, the origin."""
     if not len(prior.root):
-        own = fit.params, fit.to_params, fit.coordinates, fit.redundant, fit.noise
-        return Coefficients(*own), np.eye(fit.rank), np.empty(0), prior.mean
+        return fit.alone(), np.eye(fit.rank), np.empty(0), prior.mean
 
     stack = np.vstack([fit.coordinates, prior.root])
     noise = fit.noise + 1e-13 * norms(prior.root.T)

@@ -7,7 +7,7 @@ ridge's gamma, has a component for each node of the quadrature.
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import stats
+from scipy import special, stats
 
 from boxdiag.core.arrays import Array, batches, norms
 from boxdiag.core.mixture import LEAST_SCALE, quantiles
@@ -60,10 +60,16 @@ class ScaleMixture:
 
     def correlation(self) -> Array:
         apart = (self.shifts - self.weights @ self.shifts).T * np.sqrt(self.weights)
-        within = np.sqrt(self.weights @ self.scales**2 * _t_variance(self.df))
+        within = np.sqrt(self.weights @ self.scales**2 * t_variance(self.df))
         root = np.hstack([self.axes * within, self.axes @ apart])
         root /= np.maximum(norms(root), np.finfo(float).tiny)[:, None]
         return root @ root.T
+
+    def cov(self) -> Array:
+        """NaN for a column that was left out, or where infinite SDs leave it so."""
+        sd = self.marginals.sd
+        with np.errstate(invalid="ignore"):
+            return self.correlation() * np.outer(sd, sd)
 
     def _marginals(
         self, centre: Array, loadings: Array, noise: Array | float, unbounded: Array
@@ -95,10 +101,14 @@ class Marginals:
     unbounded: Array
 
     @property
+    def spread(self) -> Array:
+        """The SD, or a finite stand-in for one that is `unbounded`."""
+        squares = self.shifts**2 + self.scales**2 * t_variance(self.df)
+        return self.unit * np.sqrt(squares @ self.weights)
+
+    @property
     def sd(self) -> Array:
-        squares = self.shifts**2 + self.scales**2 * _t_variance(self.df)
-        sd = self.unit * np.sqrt(squares @ self.weights)
-        sd[self.unbounded] = np.inf
+        sd = np.where(self.unbounded, np.inf, self.spread)
         return np.where(np.isnan(self.mean), np.nan, sd)
 
     def quantile(self, chance: float) -> Array:
@@ -108,6 +118,13 @@ class Marginals:
             ends[rows] = quantiles(*components, self.df, chance)
         return self.mean + self.unit * ends
 
+    def tail_area(self, values: Array) -> Array:
+        """Twice the chance below each value, or above it if that is less."""
+        gaps = ((values - self.mean) / self.unit)[:, None] - self.shifts
+        z = gaps / np.maximum(self.scales, LEAST_SCALE)
+        below, above = (special.stdtr(self.df, x) @ self.weights for x in (z, -z))
+        return np.minimum(2 * np.minimum(below, above), 1)
+
     def density(self, row: int, values: Array) -> Array:
         z = (values[:, None] - self.mean[row]) / self.unit[row]
         scales = np.maximum(self.scales[row], LEAST_SCALE)
@@ -115,6 +132,6 @@ class Marginals:
         return heights @ self.weights / self.unit[row]
 
 
-def _t_variance(df: float) -> float:
-    """Where it is infinite, `unbounded` says so."""
+def t_variance(df: float) -> float:
+    """A t's variance over its squared scale; 1 where that is infinite."""
     return 1 / (1 - 2 / df) if df > 2 else 1.0

@@ -1,7 +1,7 @@
 """Least squares by a centred and scaled QR that knows its own rounding error."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from scipy import linalg
 from boxdiag.core.arrays import Array, norms
 
 _EPS = float(np.finfo(float).eps)
+_LEAST_PART = 1e-8  # of a redundancy among columns, below which it is rounding error
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +36,12 @@ class Coefficients:
     redundant: Array
     noise: Array
 
+    @classmethod
+    def known(cls, params: Array) -> "Coefficients":
+        """Coefficients that are each determined, but for those that are NaN."""
+        absent, own = np.isnan(params), np.eye(len(params))
+        return cls(params, own[:, ~absent], own[~absent], absent, np.zeros(len(params)))
+
     @property
     def rank(self) -> int:
         return self.to_params.shape[1]
@@ -50,6 +57,23 @@ class Coefficients:
         free = self._free
         slack = np.outer(norms(rows @ self.to_params), self.noise @ np.abs(free))
         return ~np.any(np.abs(rows @ free) > 10 * slack, axis=1)
+
+    def within(self, columns: Array) -> Array:
+        """Rows that span the estimable combinations of just these coefficients."""
+        rows = np.zeros((len(columns), len(self.params)))
+        rows[np.arange(len(columns)), columns] = 1
+        if (known := self.determines(rows)).all():
+            return rows
+        sizes = norms(self.coordinates.T)
+        sizes[sizes == 0] = 1
+        free, others = self._free * sizes[:, None], columns[~known]
+        left, singular, _ = linalg.svd((free / norms(free.T))[others])
+        combined = left.T[np.count_nonzero(singular > _LEAST_PART) :] * sizes[others]
+        return np.vstack([rows[known], combined @ rows[~known]])
+
+    def alone(self) -> "Coefficients":
+        """Without whatever else a subclass holds, such as arrays with n rows."""
+        return Coefficients(*(getattr(self, x.name) for x in fields(Coefficients)))
 
     def shortest(self) -> tuple[Array, Array]:
         """`params` and `to_params` of minimum norm, as a pseudo-inverse gives."""

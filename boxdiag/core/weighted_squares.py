@@ -25,8 +25,7 @@ def chance_above(
     chi-square with the same three moments (Pearson's fit), which is exact where the
     shares are equal.
     """
-    observed, rows = np.asarray(observed), np.atleast_2d(shares)
-    # The sums of the weights' first three powers, as polynomials in the ratio.
+    rows = np.atleast_2d(shares)
     powers = [
         np.array(
             [
@@ -36,10 +35,17 @@ def chance_above(
         )
         for m in (1, 2, 3)
     ]
+    return chance_from_powers(np.asarray(observed), powers, df)
 
-    def given_sigma(chance: Array, row: Array, total: Array) -> Array:
-        chi2 = 2 * special.gammaincinv(df / 2, chance)
-        ratio = df / chi2.clip(df / _MOST_RATIO, df * _MOST_RATIO)
+
+def chance_from_powers(observed: Array, powers: list[Array], df: float) -> Array:
+    """The same for any weighted squares, from the sums of the weights' powers 1 to 3.
+
+    Each is a polynomial in df / chi2(df), with a column of coefficients for each sum.
+    """
+    rows = np.arange(powers[0].shape[1])
+
+    def given_ratio(ratio: Array, row: Array, total: Array) -> Array:
         first, second, third = (
             polyval(ratio, x[:, row.astype(int)], tensor=False) for x in powers
         )
@@ -47,6 +53,13 @@ def chance_above(
         own_df = second / scale**2
         return special.chdtrc(own_df, np.maximum((total - first) / scale + own_df, 0))
 
+    def given_sigma(chance: Array, row: Array, total: Array) -> Array:
+        chi2 = 2 * special.gammaincinv(df / 2, chance)
+        ratio = df / chi2.clip(df / _MOST_RATIO, df * _MOST_RATIO)
+        return given_ratio(ratio, row, total)
+
+    if np.isinf(df):
+        return given_ratio(np.ones(1), rows, observed).reshape(observed.shape)
     # The tail can fall steeply where the sum's mean is the one observed, so cut there.
     fixed, varying = powers[0]
     excess = np.maximum(observed - fixed, 1 / _MOST_RATIO)
@@ -55,7 +68,7 @@ def chance_above(
         given_sigma,
         [np.zeros_like(cut), cut],
         [cut, np.ones_like(cut)],
-        args=(np.arange(len(rows)), observed),
+        args=(rows, observed),
         rtol=1e-7,
         atol=1e-300,
         minlevel=4,

@@ -7,10 +7,14 @@ import numpy as np
 import pandas as pd
 
 from boxdiag.core.conjugate import Conjugate
+from boxdiag.core.inference import ExactPosterior
 from boxdiag.core.ridge_path import RidgePath
-from boxdiag.core.scale_mixture import Marginals
+from boxdiag.core.scale_mixture import ScaleMixture
+from boxdiag.core.solve import Coefficients
 from boxdiag.core.sphere import Simulation
+from boxdiag.core.terms import Term
 from boxdiag.core.validation import interval_tails, number, several
+from boxdiag.hypotheses.methods import HypothesisTests, Subject
 from boxdiag.plots.canvas import QUIET, Canvas
 from boxdiag.plots.figure import Panel
 from boxdiag.tables.cells import (
@@ -21,7 +25,6 @@ from boxdiag.tables.cells import (
     figure,
     p_equals,
 )
-from boxdiag.tables.result import Result
 from boxdiag.tables.summary import Summary
 from boxdiag.tables.verdict import LEVEL, verdict
 
@@ -29,7 +32,7 @@ _MOST_TRACED = 10**7  # numbers
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class RidgeCompatibility(Result):
+class RidgeCompatibility(HypothesisTests):
     """The result of ``ridge_compatibility()``.
 
     Attributes
@@ -71,13 +74,25 @@ class RidgeCompatibility(Result):
     mass_lambda: float
     _is_estimated: bool
     _path: RidgePath
-    _marginals: Marginals
+    _mixture: ScaleMixture
+    _terms: tuple[Term, ...]
+    _estimable: Coefficients
     _llr_note: str
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Equal-tailed 1 - `alpha` posterior intervals, in columns 0 and 1."""
-        ends = map(self._marginals.quantile, interval_tails(alpha))
+        ends = map(self._mixture.marginals.quantile, interval_tails(alpha))
         return pd.DataFrame(dict(enumerate(ends)), self.params.index)
+
+    def cov_params(self) -> pd.DataFrame:
+        """The posterior covariance of the coefficients."""
+        return pd.DataFrame(self._mixture.cov(), self.params.index, self.params.index)
+
+    @property
+    def _subject(self) -> Subject:
+        kind = "ridge" if self._is_estimated else f"ridge at {self.gamma:.4g}"
+        posterior = ExactPosterior.of(self._mixture, self._mixture.df)
+        return Subject(kind, self.params.index, self._terms, self._estimable, posterior)
 
     def trace(self, gammas: Iterable[float] | None = None) -> pd.DataFrame:
         """The estimates and the check at each of several gammas.
@@ -249,6 +264,9 @@ def ridge_compatibility(
         mass_lambda=penalty if suits_mass else np.nan,
         _is_estimated=stated is None,
         _path=path,
-        _marginals=marginals,
+        _mixture=mixture,
+        _terms=regression.terms,
+        # Any penalty at all settles what collinear columns leave open.
+        _estimable=Coefficients.known(marginals.mean) if gamma else plain.alone(),
         _llr_note=llr_note,
     )

@@ -6,10 +6,12 @@ from typing import Any
 
 import pandas as pd
 
+from boxdiag.core.inference import ExactPosterior
 from boxdiag.core.validation import warn
 from boxdiag.estimation.results.normal import NormalPosterior
 from boxdiag.estimation.results.prediction import Prediction, normal_prediction
 from boxdiag.evidence import scale as scales
+from boxdiag.hypotheses.methods import HypothesisTests, Subject
 from boxdiag.models import adapter
 from boxdiag.models.adapter import Source
 from boxdiag.models.methods import BoxMethods
@@ -18,7 +20,7 @@ from boxdiag.models.prior import Prior
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class BayesResults(NormalPosterior, BoxMethods):
+class BayesResults(NormalPosterior, HypothesisTests, BoxMethods):
     """The result of ``bayes_lm(...).fit()``, with boxdiag's four methods.
 
     Attributes
@@ -74,6 +76,14 @@ class BayesResults(NormalPosterior, BoxMethods):
     @property
     def fittedvalues(self) -> pd.Series:
         return self._fit.regression.response - self.resid
+
+    @property
+    def _subject(self) -> Subject:
+        fit, regression = self._fit, self._fit.regression
+        posterior = ExactPosterior.of(fit.mixture, fit.error_df)
+        return Subject(
+            "normal errors", regression.names, regression.terms, fit, posterior
+        )
 
     def predict(self, exog: Any = None, transform: bool = True) -> pd.Series:
         """The posterior mean of the response; see `get_prediction`."""

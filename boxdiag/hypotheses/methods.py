@@ -1,0 +1,296 @@
+"""statsmodels' four tests of coefficients, for any result that has a posterior."""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import compress
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from statsmodels.stats.multitest import multipletests, multitest_alias
+
+from boxdiag.core.inference import Joint, LinearPosterior
+from boxdiag.core.solve import Coefficients
+from boxdiag.core.terms import Term
+from boxdiag.core.validation import number, one_of
+from boxdiag.hypotheses import constraints
+from boxdiag.hypotheses.constraints import Constraints
+from boxdiag.hypotheses.results import FTest, PairwiseTests, TermTests, TTest
+from boxdiag.tables.result import Result
+from boxdiag.wording import About, listing
+
+_UNDETERMINED = (
+    "Neither the data nor a prior determine {}, since a column is redundant or a level "
+    "was never observed."
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Subject:
+    """All that the tests need from a result.
+
+    Attributes
+    ----------
+    kind : str
+        What the header calls the posterior.
+    names : pandas.Index
+    terms : tuple of Term
+    estimable : Coefficients
+        Says which combinations of the coefficients are determined.
+    posterior : LinearPosterior
+    """
+
+    kind: str
+    names: pd.Index
+    terms: tuple[Term, ...]
+    estimable: Coefficients
+    posterior: LinearPosterior
+
+    def read(self, r_matrix: Any) -> Constraints:
+        """Read constraints, and refuse any that is not estimable."""
+        found = constraints.read(r_matrix, self.names)
+        if not (known := self.estimable.determines(found.rows)).all():
+            raise ValueError(
+                _UNDETERMINED.format(listing([*compress(found.labels, ~known)]))
+                + " Drop the redundant columns, or give them a prior."
+            )
+        return found
+
+    def term(self, name: str) -> Term:
+        """The term of this name, however it is spaced."""
+        for term in self.terms:
+            if term.name.replace(" ", "") == str(name).replace(" ", ""):
+                return term
+        listed = listing([repr(term.name) for term in self.terms])
+        raise ValueError(f"Unknown term {name!r}. Use one of {listed}.")
+
+    def interactions(self, names: Iterable[str]) -> list[str]:
+        """A note on those of these terms that are part of another, if any are."""
+        parts = [set(term.name.split(":")) for term in self.terms]
+        inner = [x for x in names if any(set(x.split(":")) < own for own in parts)]
+        if not inner:
+            return []
+        return [
+            f"Also in an interaction: {listing(inner)}. Such a term is tested where "
+            "the columns that it interacts with are zero, so their coding matters."
+        ]
+
+
+class HypothesisTests(Result):
+    """statsmodels' tests of coefficients, answered from the posterior."""
+
+    @property
+    @abstractmethod
+    def _subject(self) -> Subject: ...
+
+    def t_test(self, r_matrix: Any) -> TTest:
+        """The posterior of each of some contrasts, and a test of each.
+
+        Parameters
+        ----------
+        r_matrix : str, array_like or tuple
+            Constraints R b = q, as in statsmodels: text such as ``"x1 = x2, x3 = 2"``,
+            an array R with a column for each coefficient, or a pair ``(R, q)``.
+
+        Returns
+        -------
+        TTest
+            With `effect`, `sd`, `tvalue`, `pvalue` and `conf_int()`.
+
+        Notes
+        -----
+        Intervals are equal-tailed, and the p-value of a row r is the smallest alpha
+        whose interval leaves out q::
+
+            p = 2 min(P(r'b < q | y), P(r'b > q | y))
+
+        Under a flat prior and normal errors, both are those of least squares.
+
+        Examples
+        --------
+        >>> import boxdiag as bd
+        >>> cement = bd.datasets.load("hald_cement")
+        >>> test = bd.bayes_lm("y ~ x1 + x2", cement).fit().t_test("x1 = 2 * x2")
+        >>> test.conf_int().round(2).tolist(), round(float(test.pvalue), 3)
+        ([[-0.23, 0.52]], 0.412)
+        """
+        subject = self._subject
+        found = subject.read(r_matrix)
+        each = subject.posterior.contrasts(found.rows, found.values)
+        return TTest(*self._header(subject), found, each)
+
+    def f_test(self, r_matrix: Any) -> FTest:
+        """Test several constraints at once.
+
+        Parameters
+        ----------
+        r_matrix : str, array_like or tuple
+            As for `t_test`. A constraint that the others imply is not counted.
+
+        Returns
+        -------
+        FTest
+            With `fvalue`, `pvalue`, `df_num` and `df_denom`.
+
+        Notes
+        -----
+        The p-value is the posterior chance outside the smallest ellipsoid that reaches
+        the hypothesis, as in Box and Tiao's *Bayesian Inference in Statistical
+        Analysis*. With m and V the posterior mean and covariance of R b::
+
+            D(x) = (x - m)' V^-1 (x - m),    p = P(D(R b) > D(q) | y)
+
+        Under a flat prior and normal errors, that is the F test. A single constraint
+        has the p-value of `t_test`.
+
+        Examples
+        --------
+        >>> import boxdiag as bd
+        >>> cement = bd.datasets.load("hald_cement")
+        >>> res = bd.bayes_lm("y ~ x1 + x2 + x3 + x4", cement).fit()
+        >>> round(res.f_test("x3 = 0, x4 = 0").pvalue, 3)
+        0.467
+        """
+        each, subject = self.t_test(r_matrix), self._subject
+        rows, values, _ = each._constraints
+        joint = subject.posterior.joint(rows, values)
+        return FTest(*self._header(subject), *joint, each)
+
+    def wald_test_terms(
+        self,
+        skip_single: bool = False,
+        extra_constraints: Iterable[tuple[str, Any]] | None = None,
+        combine_terms: Iterable[str] | None = None,
+    ) -> TermTests:
+        """For each term, the `f_test` that all its coefficients are zero.
+
+        Parameters
+        ----------
+        skip_single : bool
+            Whether to leave out the terms that have one column.
+        extra_constraints : list of (str, r_matrix), optional
+            More rows, each with its name.
+        combine_terms : list of str, optional
+            More rows, each for all the terms whose names contain that text.
+
+        Returns
+        -------
+        TermTests
+            With a `table`.
+
+        Notes
+        -----
+        Every other term is kept, as in a type III analysis of variance. A term with
+        redundant columns is tested in the part that is estimable.
+
+        Examples
+        --------
+        >>> import boxdiag as bd
+        >>> poisons = bd.datasets.load("poisons")
+        >>> res = bd.bayes_lm("I(1 / time) ~ C(poison) * treat", poisons).fit()
+        >>> round(float(res.wald_test_terms().table.pvalue["C(poison):treat"]), 3)
+        0.387
+        """
+        subject = self._subject
+        groups = [
+            (term.name, term.columns)
+            for term in subject.terms
+            if len(term.columns) > 1 or not skip_single
+        ]
+        notes = subject.interactions(name for name, _ in groups)
+        for text in _listed(combine_terms):
+            found = [term.columns for term in subject.terms if text in term.name]
+            groups.append((text, np.concatenate(found or [subject.term(text).columns])))
+        tests, short = [], []
+        for name, columns in groups:
+            rows, joint = subject.estimable.within(columns), Joint(np.nan, np.nan, 0)
+            if len(rows):
+                joint = subject.posterior.joint(rows, np.zeros(len(rows)))
+            if len(rows) < len(columns):
+                short.append(name)
+            tests.append((name, joint))
+        for name, r_matrix in extra_constraints or ():
+            rows, values, _ = subject.read(r_matrix)
+            tests.append((str(name), subject.posterior.joint(rows, values)))
+        if not tests:
+            raise ValueError("Every term has one column. Leave out skip_single.")
+        if short:
+            reason = _UNDETERMINED.format(f"all of {listing(short)}")
+            notes.append(f"{reason} The df count what is left to test.")
+        body = [(*joint, subject.posterior.df) for _, joint in tests]
+        table = pd.DataFrame(body, [name for name, _ in tests], TermTests.COLUMNS)
+        return TermTests(*self._header(subject, *notes), table)
+
+    def t_test_pairwise(
+        self,
+        term_name: str,
+        method: str | Sequence[str] = "hs",
+        alpha: float = 0.05,
+        factor_labels: Sequence[str] | None = None,
+    ) -> PairwiseTests:
+        """The `t_test` of each pair of a factor's levels, whatever its coding.
+
+        Parameters
+        ----------
+        term_name : str
+            A factor, as the formula writes it.
+        method : str or list of str
+            How to allow for the number of pairs: any method of statsmodels'
+            ``multipletests``. By default Holm and Sidak's.
+        alpha : float
+            The level at which a pair is said to differ.
+        factor_labels : list of str, optional
+            Other names for the levels.
+
+        Returns
+        -------
+        PairwiseTests
+            With a `result_frame`. Pairs that are not estimable are left out.
+
+        Notes
+        -----
+        If the term's columns hold c_i at level i, the row ``j-i`` is (c_j - c_i)'b.
+
+        Examples
+        --------
+        >>> import boxdiag as bd
+        >>> poisons = bd.datasets.load("poisons")
+        >>> res = bd.bayes_lm("I(1 / time) ~ C(poison) + treat", poisons).fit()
+        >>> res.t_test_pairwise("C(poison)").result_frame["coef"].round(2).to_dict()
+        {'2-1': 0.47, '3-1': 2.0, '3-2': 1.53}
+        """
+        subject = self._subject
+        term = subject.term(term_name)
+        rows, values, labels = constraints.pairs(
+            term, len(subject.names), factor_labels
+        )
+        methods = [
+            one_of("method", x, multitest_alias) for x in _listed(method) or [""]
+        ]
+        alpha = number("alpha", alpha, 1e-12, 1 - 1e-12, "Give a level such as 0.05.")
+        notes = subject.interactions([term.name])
+        known = subject.estimable.determines(rows) & rows.any(axis=1)
+        if not known.any():
+            raise ValueError(_UNDETERMINED.format(f"any difference in {term.name!r}"))
+        if not known.all():
+            reason = _UNDETERMINED.format(listing([*compress(labels, ~known)]))
+            notes.append(f"{reason} Those pairs are left out.")
+        found = Constraints(rows[known], values[known], [*compress(labels, known)])
+        each = subject.posterior.contrasts(found.rows, found.values)
+        with np.errstate(divide="ignore"):  # Sidak's formula, at a p-value of 1
+            adjusted = {x: multipletests(each.pvalue, alpha, x)[:2] for x in methods}
+        header = self._header(subject, *notes)
+        return PairwiseTests(*header, found, each, term.name, alpha, adjusted)
+
+    def _header(self, subject: Subject, *notes: str) -> tuple[About, str, float]:
+        """The fields with which every test's result begins."""
+        about = self._about.noting(*notes)
+        about = replace(about, subject=about.subject | {"Posterior": subject.kind})
+        return about, self.method, subject.posterior.df
+
+
+def _listed(names: str | Iterable[str] | None) -> list[str]:
+    if names is None:
+        return []
+    return [names] if isinstance(names, str) else list(names)

@@ -1,0 +1,337 @@
+"""The tables and plots of contrasts, joint tests, terms and pairs of levels."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from boxdiag.core.arrays import Array
+from boxdiag.core.inference import Contrasts
+from boxdiag.core.validation import interval_tails
+from boxdiag.hypotheses.constraints import Constraints
+from boxdiag.plots.canvas import ALERT, Canvas
+from boxdiag.plots.figure import Panel
+from boxdiag.tables.cells import chance, estimate_rows, estimates, figure
+from boxdiag.tables.result import Result
+from boxdiag.tables.summary import Summary
+from boxdiag.tables.verdict import LEVEL, verdict
+
+_MOST_DRAWN = 20  # rows of one panel: those with the smallest p-values
+_DRAWN_TAIL = 0.002  # of a density, left off each side
+_SMALLEST_DRAWN = 1e-10  # p-value
+
+_TAIL_AREA = (
+    "A p-value is twice the posterior chance that the contrast lies on the far side "
+    "of {}."
+)
+_ELLIPSOID = (
+    "A joint p-value is the posterior chance outside the smallest ellipsoid about the "
+    "estimates that reaches the hypothesis."
+)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _Test(Result):
+    df_denom: float
+
+    @property
+    def _df(self) -> str:
+        return f"{round(self.df_denom, 2):.10g}"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TTest(_Test):
+    """The result of ``t_test()``. Each array has an entry for each contrast.
+
+    Attributes
+    ----------
+    effect, sd : arrays
+        The posterior means and SDs of R b. An SD may be infinite.
+    tvalue, statistic : array
+        The distance from q, over the scale of a t distribution with that SD and
+        `df_denom` degrees of freedom. NaN if there is no such scale.
+    pvalue : array
+        The two-sided posterior tail area beyond q. As in statsmodels, it has no
+        dimensions if there is one contrast.
+    df_denom : float
+    """
+
+    _constraints: Constraints
+    _contrasts: Contrasts
+
+    @property
+    def effect(self) -> Array:
+        return self._contrasts.mean.copy()
+
+    @property
+    def sd(self) -> Array:
+        return self._contrasts.sd.copy()
+
+    @property
+    def tvalue(self) -> Array:
+        return self._contrasts.statistic.copy()
+
+    statistic = tvalue
+
+    @property
+    def pvalue(self) -> Array:
+        return self._contrasts.pvalue.squeeze().copy()
+
+    def conf_int(self, alpha: float = 0.05) -> Array:
+        """Equal-tailed 1 - `alpha` posterior intervals, one a row."""
+        return np.column_stack([*map(self._contrasts.quantile, interval_tails(alpha))])
+
+    def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
+        """With statsmodels' headings, of which ``std err`` is the posterior SD."""
+        lower, upper = self.conf_int(alpha).T
+        columns = {
+            "coef": self.effect,
+            "std err": self.sd,
+            "t": self.tvalue,
+            "P>|t|": self._contrasts.pvalue.copy(),
+            "Conf. Int. Low": lower,
+            "Conf. Int. Upp.": upper,
+        }
+        return pd.DataFrame(columns, self._labels)
+
+    def summary(self, alpha: float = 0.05) -> Summary:
+        headline = {"Contrasts": str(len(self.effect)), "Df Posterior": self._df}
+        notes = [_TAIL_AREA.format("the value tested")]
+        if len(self.effect) == 1:
+            notes.insert(0, verdict(self._equations[0], float(self.pvalue)))
+        else:
+            notes[0] += " None is adjusted for the others: f_test() tests them jointly."
+        notes += self._infinite()
+        body = self._body(self._labels, alpha)
+        return self._summary("Posterior Contrasts", headline, [body], notes)
+
+    @property
+    def _equations(self) -> list[str]:
+        _, values, labels = self._constraints
+        return [f"{x} = {q:z.10g}" for x, q in zip(labels, values, strict=True)]
+
+    @property
+    def _labels(self) -> list[str]:
+        own = self._constraints
+        return self._equations if own.values.any() else own.labels
+
+    def _body(self, labels: list[str], alpha: float) -> list[list[str]]:
+        limits = pd.DataFrame(self.conf_int(alpha))
+        frame = estimates(pd.Series(self.effect), pd.Series(self.sd), limits, alpha)
+        rows = estimate_rows(frame.set_axis(labels))
+        cells = ["p-value", *map(chance, self._contrasts.pvalue)]
+        return [[*row, cell] for row, cell in zip(rows, cells, strict=True)]
+
+    def _infinite(self) -> list[str]:
+        if np.isinf(self.sd).any():
+            return ["Where an SD is inf, the interval and the p-value still hold."]
+        return []
+
+    def _panels(self) -> dict[str, Panel]:
+        return {name: partial(self._density, i) for i, name in enumerate(self._labels)}
+
+    def _density(self, i: int, canvas: Canvas) -> None:
+        label, value = self._constraints.labels[i], self._constraints.values[i]
+        low, high = self.conf_int(2 * _DRAWN_TAIL)[i]
+        lower, upper = self.conf_int()[i]
+        is_near = 2 * low - high <= value <= 2 * high - low
+        if is_near:
+            low, high = min(low, value), max(high, value)
+        x = np.linspace(low, high, 400)
+        canvas.density(x, self._contrasts.density(i, x))
+        x = np.linspace(lower, upper, 200)
+        canvas.band(x, 0 * x, self._contrasts.density(i, x), "95% interval")
+        title = f"Is {self._equations[i]} plausible?"
+        if is_near:
+            canvas.rule(value, "value tested", ALERT)
+        else:
+            title += " It is off the scale."
+        canvas.finish(title, label, "posterior density")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PairwiseTests(TTest):
+    """The result of ``t_test_pairwise()``: a `TTest` of each pair of levels.
+
+    Attributes
+    ----------
+    result_frame : pandas.DataFrame
+        As in statsmodels: `summary_frame`, whose last columns are ``pvalue-hs`` and
+        ``reject-hs``, or those of the methods that were asked for.
+    term : str
+    contrasts : array
+        R, with a row for each pair.
+    contrast_labels : list of str
+    """
+
+    term: str
+    _alpha: float
+    _adjusted: dict[str, tuple[Array, Array]]  # each method's rejections and p-values
+
+    @property
+    def contrasts(self) -> Array:
+        return self._constraints.rows.copy()
+
+    @property
+    def contrast_labels(self) -> list[str]:
+        return list(self._labels)
+
+    @property
+    def result_frame(self) -> pd.DataFrame:
+        return self.summary_frame()
+
+    def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
+        """As for `TTest`, with each method's adjusted p-values and rejections."""
+        frame = super().summary_frame(alpha)
+        for method, (reject, pvalue) in self._adjusted.items():
+            frame[f"pvalue-{method}"], frame[f"reject-{method}"] = pvalue, reject
+        return frame
+
+    def summary(self, alpha: float = 0.05) -> Summary:
+        body = self._body(self._labels, alpha)
+        for method, (_, pvalue) in self._adjusted.items():
+            for row, cell in zip(
+                body, [f"p-{method}", *map(chance, pvalue)], strict=True
+            ):
+                row.append(cell)
+        method, (reject, _) = next(iter(self._adjusted.items()))
+        notes = [
+            f"Pairs that differ at the {100 * self._alpha:g}% level: {reject.sum():,} "
+            f"of {len(reject):,}, by p-{method}, which allows for the number of pairs. "
+            "The intervals do not allow for it.",
+            _TAIL_AREA.format("zero"),
+            *self._infinite(),
+        ]
+        headline = {"Factor": self.term, "Df Posterior": self._df}
+        return self._summary("Pairwise Comparisons", headline, [body], notes)
+
+    def _panels(self) -> dict[str, Panel]:
+        return {"differences": self._differences}
+
+    def _differences(self, canvas: Canvas) -> None:
+        shown, remark = _most_telling(self._contrasts.pvalue)
+        labels = [self._labels[i] for i in shown]
+        canvas.intervals(self.effect[shown], self.conf_int()[shown], labels)
+        canvas.rule(0)
+        title = f"Which levels of {self.term} differ?{remark}"
+        canvas.finish(title, "difference and 95% interval", "")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FTest(_Test):
+    """The result of ``f_test()``.
+
+    Attributes
+    ----------
+    fvalue, statistic : float
+        NaN if a contrast's SD is infinite and no scale stands in for it.
+    pvalue : float
+        From the posterior itself. It is F's tail only if that is a single t.
+    df_num : int
+        The number of independent constraints.
+    df_denom : float
+    """
+
+    fvalue: float
+    pvalue: float
+    df_num: int
+    _each: TTest
+
+    @property
+    def statistic(self) -> float:
+        return self.fvalue
+
+    def summary_frame(self) -> pd.DataFrame:
+        """One row, with the columns of ``wald_test_terms().table``."""
+        row = self.fvalue, self.pvalue, self.df_num, self.df_denom
+        return pd.DataFrame([row], ["joint"], TermTests.COLUMNS)
+
+    def summary(self) -> Summary:
+        equations = self._each._equations
+        headline = {
+            f"F({self.df_num}, {self._df})": figure(self.fvalue),
+            "P-value": chance(self.pvalue),
+        }
+        if len(equations) == 1:
+            notes = [verdict(equations[0], self.pvalue)]
+        else:
+            notes = [
+                verdict("the joint hypothesis", self.pvalue),
+                f"{_ELLIPSOID} Each row's own p-value is for that constraint alone.",
+            ]
+        if implied := len(equations) - self.df_num:
+            notes.append(f"Constraints that the others imply: {implied}.")
+        notes += self._each._infinite()
+        body = self._each._body(equations, LEVEL)
+        return self._summary("Joint Test", headline, [body], notes)
+
+    def _panels(self) -> dict[str, Panel]:
+        return self._each._panels()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TermTests(_Test):
+    """The result of ``wald_test_terms()``.
+
+    Attributes
+    ----------
+    table : pandas.DataFrame
+        As in statsmodels, a row for each term, with its F as ``statistic``, and
+        ``pvalue``, ``df_constraint`` and ``df_denom``.
+    statistic, pvalues, df_constraints : arrays
+        Its columns.
+    df_denom : float
+    """
+
+    COLUMNS = ("statistic", "pvalue", "df_constraint", "df_denom")
+
+    table: pd.DataFrame
+
+    @property
+    def statistic(self) -> Array:
+        return self.table["statistic"].to_numpy()
+
+    @property
+    def pvalues(self) -> Array:
+        return self.table["pvalue"].to_numpy()
+
+    @property
+    def df_constraints(self) -> Array:
+        return self.table["df_constraint"].to_numpy()
+
+    def summary_frame(self) -> pd.DataFrame:
+        return self.table.copy()
+
+    def summary(self) -> Summary:
+        body = [["", "df", "F", "p-value"]] + [
+            [name, str(df), figure(statistic), chance(pvalue)]
+            for name, statistic, pvalue, df, _ in self.table.itertuples()
+        ]
+        notes = ["Each row tests that a term is zero, with all the others kept."]
+        if (self.df_constraints > 1).any():
+            notes[0] += f" {_ELLIPSOID}"
+        if (np.isnan(self.statistic) & ~np.isnan(self.pvalues)).any():
+            notes.append("Where an SD is inf there is no F. The p-value still holds.")
+        return self._summary(
+            "Tests of Terms", {"Df Posterior": self._df}, [body], notes
+        )
+
+    def _panels(self) -> dict[str, Panel]:
+        return {"terms": self._evidence}
+
+    def _evidence(self, canvas: Canvas) -> None:
+        shown, remark = _most_telling(self.pvalues)
+        heights = -np.log10(np.maximum(self.pvalues[shown], _SMALLEST_DRAWN))
+        stems = np.column_stack([np.zeros(len(shown)), heights])
+        canvas.intervals(heights, stems, list(self.table.index[shown]))
+        canvas.rule(-np.log10(LEVEL), f"p = {LEVEL:g}", ALERT)
+        axis = f"-log10(p), up to {-np.log10(_SMALLEST_DRAWN):g}"
+        canvas.finish(f"Which terms do the data need?{remark}", axis, "")
+
+
+def _most_telling(pvalues: Array) -> tuple[Array, str]:
+    """The rows to draw, in order, and a remark for the title if some are left out."""
+    shown = np.sort(np.argsort(pvalues, kind="stable")[:_MOST_DRAWN])
+    is_all = len(shown) == len(pvalues)
+    return shown, "" if is_all else f" The clearest {len(shown)} of {len(pvalues):,}."
