@@ -1,3 +1,5 @@
+"""Which modules may import which."""
+
 import ast
 
 import pytest
@@ -12,15 +14,65 @@ ABOVE = {
     "core": {"hypotheses", *METHODS, "models", "statsmodels", "tables", "plots"},
     "hypotheses": {*METHODS, "models"},
 } | {layer: METHODS - {layer} | {"models", "statsmodels"} for layer in sorted(METHODS)}
+ENGINES, RESULTS = "boxdiag.estimation.engines", "boxdiag.estimation.results"
+
+
+def imports():
+    """Yield each module's name beside the full name of each thing that it imports."""
+    for path in sorted((ROOT / "boxdiag").rglob("*.py")):
+        module = ".".join(path.relative_to(ROOT).with_suffix("").parts)
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+            if isinstance(node, ast.Import):
+                yield from ((module, name.name) for name in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                assert not node.level, f"{module} has a relative import"
+                yield from ((module, f"{node.module}.{x.name}") for x in node.names)
+
+
+IMPORTS = list(imports())
+
+
+def within(name, *packages):
+    return any(f"{name}.".startswith(f"{package}.") for package in packages)
+
+
+def engine(name):
+    """The module or folder in `engines` that holds this name, if one does."""
+    return name.split(".")[3] if name.startswith(f"{ENGINES}.") else None
 
 
 @pytest.mark.parametrize("layer", ABOVE)
 def test_imports_run_downwards(layer):
-    imported = set()
-    for path in (ROOT / "boxdiag" / layer).rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                names = [getattr(node, "module", ""), *(a.name for a in node.names)]
-                imported.update(".".join(names).split("."))
+    names = [name for module, name in IMPORTS if within(module, f"boxdiag.{layer}")]
+    imported = set(".".join(names).split("."))
     assert "boxdiag" in imported
     assert not imported & {*ABOVE[layer], "matplotlib"}
+
+
+def test_the_shared_wording_imports_no_layer():
+    names = [name for module, name in IMPORTS if module == "boxdiag.wording"]
+    assert names
+    assert not [name for name in names if within(name, "boxdiag")]
+
+
+def test_only_the_choice_imports_an_engine():
+    importers = {
+        module
+        for module, name in IMPORTS
+        if engine(name) not in (None, "choose", engine(module))
+    }
+    assert importers == {f"{ENGINES}.choose"}
+
+
+def test_no_engine_reaches_another_through_the_choice():
+    assert not [m for m, name in IMPORTS if engine(m) and engine(name) == "choose"]
+
+
+def test_only_the_results_of_estimation_import_tables_and_plots():
+    assert not [
+        (module, name)
+        for module, name in IMPORTS
+        if within(module, "boxdiag.estimation")
+        and not within(module, RESULTS)
+        and within(name, "boxdiag.tables", "boxdiag.plots", RESULTS)
+    ]

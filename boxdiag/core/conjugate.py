@@ -165,6 +165,10 @@ class Conjugate(Coefficients):
         lent = fit.basis @ self._of_data
         return np.where(alone, 0, own + np.vecdot(lent, lent))
 
+    @property
+    def leverage(self) -> Array:
+        return 1 - self.room
+
     @cached_property
     def loadings(self) -> Array:
         """Takes a shift to the identified coefficients, in their `param_units`."""

@@ -1,60 +1,66 @@
 """Mixtures of t distributions with common degrees of freedom."""
 
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
-from scipy import optimize, special
+from scipy import special
 from scipy.optimize import elementwise
 
 from boxdiag.core.arrays import Array
 
 LEAST_SCALE = 1e-150  # whose square is still a float
+_LOG_VARIANCE_STEP, _MEAN_STEP = 0.1, 0.2  # the sides of a cell; the second in SDs
 
 
 @dataclass(frozen=True, eq=False)
 class TMixture:
-    """Components with these weights, means and variances."""
+    """A mixture in each row, with a column for each component."""
 
     weights: Array
     means: Array
     variances: Array
     df: float
 
-    def merged(self) -> "TMixture":
+    @classmethod
+    def merged(cls, weights: Array, means: Array, variances: Array, df: float) -> Self:
         """Pool components that nearly coincide, keeping their first two moments.
 
         Quantiles move by under 0.001 SD, and cost no more for a million components.
         """
-        spread = np.round(np.log(self.variances) / 0.1)
-        centre = np.round(self.means / np.exp(0.05 * spread) / 0.2)
-        cell = np.unique(spread + 1e4 * centre, return_inverse=True)[1]
-        weights = np.bincount(cell, self.weights)
-        means = np.bincount(cell, self.weights * self.means) / weights
-        squares = self.variances + (self.means - means[cell]) ** 2
-        variances = np.bincount(cell, self.weights * squares) / weights
-        return TMixture(weights, means, variances, self.df)
+        rows = [_pool(weights, *row) for row in zip(means, variances, strict=True)]
+        padded = np.zeros((3, len(rows), max(row.shape[1] for row in rows)))
+        for i, row in enumerate(rows):
+            padded[1:, i] = row[1:, :1]  # spare columns are copies with no weight
+            padded[:, i, : row.shape[1]] = row
+        return cls(padded[0], padded[1], padded[2], df)
 
-    def quantile(self, chance: float) -> float:
-        """The value with this chance below it."""
+    def quantile(self, chance: float) -> Array:
+        """The value in each row with this chance below it."""
         scales = np.sqrt(self.variances * (1 - 2 / self.df))
-        own = self.means + scales * special.stdtrit(self.df, chance)
+        return quantiles(self.weights, self.means, scales, self.df, chance)
 
-        def excess(x: float) -> float:
-            below = special.stdtr(self.df, (x - self.means) / scales)
-            return self.weights @ below / self.weights.sum() - chance
 
-        margin = scales.min()
-        return optimize.brentq(
-            excess, own.min() - margin, own.max() + margin, xtol=1e-9 * margin
-        )
+def _pool(weights: Array, means: Array, variances: Array) -> Array:
+    """The weights, means and variances of the cells, in three rows."""
+    spread = np.round(np.log(variances) / _LOG_VARIANCE_STEP)
+    centre = np.round(means / np.exp(_LOG_VARIANCE_STEP / 2 * spread) / _MEAN_STEP)
+    cell = np.unique(spread + 1e4 * centre, return_inverse=True)[1]
+    totals = np.bincount(cell, weights)
+    centres = np.bincount(cell, weights * means) / totals
+    squares = np.bincount(cell, weights * (variances + (means - centres[cell]) ** 2))
+    return np.array([totals / totals.sum(), centres, squares / totals])
 
 
 def quantiles(
     weights: Array, means: Array, scales: Array, df: float, chance: float
 ) -> Array:
-    """One for each row of `means` and `scales`, which have a column a component."""
+    """One for each row of `means` and `scales`, which have a column a component.
+
+    The rows may share their `weights`, or have a row of them each.
+    """
     own = means + scales * special.stdtrit(df, chance)
-    if len(weights) == 1:
+    if means.shape[1] == 1:
         return own[:, 0]
     scales = np.maximum(scales, LEAST_SCALE)  # a mean can be known, as at the origin
     unit = scales.min(axis=1)
@@ -62,7 +68,7 @@ def quantiles(
     def excess(u: Array, row: Array) -> Array:
         z = ((unit[row] * np.sinh(u))[:, None] - means[row]) / scales[row]
         below = special.ndtr(z) if np.isinf(df) else special.stdtr(df, z)
-        return below @ weights - chance
+        return np.vecdot(below, weights if weights.ndim == 1 else weights[row]) - chance
 
     # On this scale a very wide component costs the search few steps.
     low, high = np.arcsinh([own.min(axis=1) / unit - 1, own.max(axis=1) / unit + 1])

@@ -23,12 +23,12 @@ class Scale:
         """For shifts from the fit itself."""
         return cls(fit, fit.params, fit.radius)
 
-    def widths(self, values: Array | float | list[float]) -> pd.Series:
+    def widths(self, values: Array | float) -> pd.Series:
         full = np.zeros(len(self.origin))
         full[~self.fit.redundant] = values
         return self.fit.by_name(full * self.unit * norms(self.fit.to_params))
 
-    def places(self, values: Array | list[float]) -> pd.Series:
+    def places(self, values: Array) -> pd.Series:
         return self.origin + self.widths(values)
 
 
@@ -39,7 +39,7 @@ class Estimates:
     scale: Scale
     mean: Array
     cov: Array
-    marginals: list[TMixture]
+    marginals: TMixture  # about the mean, with a row for each of the fit's loadings
 
     @classmethod
     def of(
@@ -55,10 +55,9 @@ class Estimates:
         mean = weights @ shifts
         apart = shifts - mean
         cov = within + (apart.T * weights) @ apart
-        marginals = [
-            TMixture(weights, *moments, df).merged()
-            for moments in zip(scale.fit.loadings @ apart.T, variances.T, strict=True)
-        ]
+        marginals = TMixture.merged(
+            weights, scale.fit.loadings @ apart.T, variances.T, df
+        )
         return cls(scale, mean, cov, marginals)
 
     @property

@@ -12,7 +12,7 @@ import numpy as np
 from boxdiag.core.arrays import Array
 from boxdiag.core.conjugate import Conjugate
 from boxdiag.core.semiconjugate import SemiConjugate
-from boxdiag.estimation.results.bad_rows import RobustPosterior
+from boxdiag.estimation.posterior import Posterior
 
 _TOLERANCE = 0.02  # in log sigma, and so in the log of the prior's SDs
 _MOST_ROUNDS = 10
@@ -21,27 +21,21 @@ _FEWEST_DF = 3  # that give the coefficients an SD
 
 
 def with_matched_prior(
-    fit: Conjugate, find: Callable[[Conjugate], RobustPosterior]
-) -> RobustPosterior:
+    fit: Conjugate, find: Callable[[Conjugate], Posterior]
+) -> Posterior:
     """Find the posterior again, until its sigma is the one at which the prior holds."""
     if not isinstance(fit, SemiConjugate):
         return find(fit)
     fit = _matched(fit, fit.error_sd, fit.mixture.mean)
     for _ in range(_MOST_ROUNDS):
         posterior, before = find(fit), fit
-        params = posterior.params.fillna(0).to_numpy()
-        fit = _matched(fit, _from_the_data(fit, posterior._sigma, params), params)
+        params = posterior.estimates.params.fillna(0).to_numpy()
+        fit = _matched(fit, _from_the_data(fit, posterior.sigma, params), params)
         sigmas = fit.prior.matched_at / before.prior.matched_at
-        if (
-            np.abs(np.log([sigmas, np.sqrt(fit.sigma.df / before.sigma.df)])).max()
-            < _TOLERANCE
-        ):
+        df = fit.sigma.df / before.sigma.df
+        if np.abs(np.log([sigmas, np.sqrt(df)])).max() < _TOLERANCE:
             break
-    about = fit.about.noting(
-        "The prior is taken as the conjugate one with the same SDs at sigma = "
-        f"{before.prior.matched_at:.3g}, which is approximate."
-    )
-    return replace(posterior, _about=about)
+    return posterior
 
 
 def _matched(fit: SemiConjugate, sigma: float, params: Array) -> SemiConjugate:

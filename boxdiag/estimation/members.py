@@ -1,43 +1,51 @@
-"""A robust posterior as a few hundred normal ones, to draw and predict from."""
+"""A posterior as a few hundred normal ones, to draw and predict from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import numpy as np
-import pandas as pd
 
 from boxdiag.core.arrays import Array, batches, norms
 from boxdiag.core.conjugate import Conjugate
 from boxdiag.core.mixture import quantiles
-from boxdiag.estimation.estimates import Estimates
-from boxdiag.estimation.results.prediction import Prediction
+
+_FEWEST, _MOST = 100, 1000  # members
+_MEMBER_ROWS = 1e7  # members times rows: with many rows they are alike, and few serve
+KEPT_NUMBERS = 4 * 10**6  # in a stack of covariance matrices, which is 32 MB
 
 
-def ensemble_size(fit: Conjugate) -> int:
-    """With many rows the members are alike, and few are needed."""
-    return int(np.clip(min(1e7 / fit.nobs, 4e6 / fit.rank**2), 100, 1000))
+def member_count(fit: Conjugate) -> int:
+    """How many members a posterior of this fit should have."""
+    count = min(_MEMBER_ROWS / fit.nobs, KEPT_NUMBERS / fit.rank**2)
+    return int(np.clip(count, _FEWEST, _MOST))
 
 
-def reach_of(weights: Array, means: Array, variances: Array) -> Array:
-    """How far beyond its weight each component of a mixture matters to the SDs."""
-    squares = variances + (means - weights @ means) ** 2
-    return 1 + (squares / (weights @ squares)).max(axis=1)
+def summed_covariance(roots: Array, weights: Array) -> Array:
+    """The weighted sum of ``root @ root.T``."""
+    return np.tensordot(roots * weights[:, None, None], roots, ([0, 2], [0, 2]))
 
 
-def resample(
-    weights: Array, means: Array, variances: Array, count: int, rng: np.random.Generator
-) -> tuple[Array, Array]:
-    """Choose a mixture's components evenly, and return them with new weights."""
-    reach = reach_of(weights, means, variances)
-    order = np.argsort(reach)
-    totals = np.cumsum((weights * reach)[order])
-    points = (rng.random() + np.arange(count)) / count * totals[-1]
-    chosen = rng.permutation(order[totals[:-1].searchsorted(points)])
-    return chosen, 1 / reach[chosen] / np.sum(1 / reach[chosen])
+class RowErrors(NamedTuple):
+    """A new row's error over sigma, as a normal mixture for each member.
+
+    There is a column for each kind of row, and good rows come first.
+    """
+
+    chances: Array
+    means: Array
+    sds: Array
+
+    @classmethod
+    def centred(cls, count: int, chances: list[float], sds: list[float]) -> Self:
+        """With means of zero, and the same for all `count` members."""
+        return cls(*(np.tile(x, (count, 1)) for x in (chances, [0.0] * len(sds), sds)))
 
 
 @dataclass(frozen=True, eq=False)
-class Ensemble:
-    """Each member is a normal posterior in the fit's basis, with its own sigma.
+class Members:
+    """Weighted draws of the parameters, each with the coefficients' normal posterior.
+
+    Sigmas, shifts and roots are in the basis and unit of the estimates' `Scale`.
 
     Attributes
     ----------
@@ -46,75 +54,52 @@ class Ensemble:
         From the posterior mean.
     roots : (k, rank, rank) array
         Each covariance is ``root @ root.T``.
-    errors : three (k, kinds) arrays
-        The chance, mean and SD, over sigma, of each kind of row; good rows first.
+    values : dict of (k,) arrays
+        The discrepancies' parameters, in their natural units. Bad rows have "share",
+        "kappa" and "direction", which is 0 if they scatter and 1 or -1 if they are
+        shifted. Serial correlation has "phi", and the power has "lambda".
+    errors : RowErrors
     """
 
-    estimates: Estimates
     weights: Array
     sigmas: Array
     shifts: Array
     roots: Array
-    errors: tuple[Array, Array, Array]
+    values: dict[str, Array]
+    errors: RowErrors
 
     @property
-    def to_params(self) -> Array:
-        return self.estimates.scale.fit.to_params * self.estimates.scale.unit
+    def error_variance(self) -> float:
+        """The mean variance of a new row's error, given its kind."""
+        ratios = np.vecdot(self.errors.chances, self.errors.sds**2)
+        return self.weights @ (self.sigmas**2 * ratios)
 
-    def sample(self, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
-        """Draw the coefficients and sigma, in the data's units."""
+    def for_good_rows(self) -> Self:
+        """The same, if a new row is known to be good."""
+        chances, means, sds = (part[:, :1] for part in self.errors)
+        return replace(self, errors=RowErrors(np.ones_like(chances), means, sds))
+
+    def draw(self, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Choose members, and draw a shift from each."""
         member = rng.choice(len(self.weights), size, p=self.weights)
-        shifts = rng.standard_normal((size, self.shifts.shape[1]))
+        noise = rng.standard_normal((size, self.shifts.shape[1]))
         for batch in batches(size, self.roots[0].size):
-            shifts[batch] = np.vecdot(self.roots[member[batch]], shifts[batch, None])
-        shifts += self.shifts[member]
-        draws = self.estimates.params.to_numpy() + shifts @ self.to_params.T
-        return draws, self.sigmas[member] * self.estimates.scale.unit
+            noise[batch] = np.vecdot(self.roots[member[batch]], noise[batch, None])
+        return member, noise + self.shifts[member]
 
-    def predict(
-        self, rows: pd.DataFrame, weights: Array, any_row: bool, has_variance: bool
-    ) -> Prediction:
-        """Predict at these rows of the design, for a good row or for any."""
-        scale, design = self.estimates.scale, rows.to_numpy()
-        errors = self.errors
-        if not any_row:
-            shares, offsets, spreads = (part[:, :1] for part in errors)
-            errors = np.ones_like(shares), offsets, spreads
-        x = design @ scale.fit.to_params
-        se_mean = np.sqrt(np.vecdot(x @ self.estimates.cov, x))
-        variance = np.inf
-        if has_variance or not any_row:
-            ratios = np.vecdot(errors[0], errors[2] ** 2)
-            variance = self.weights @ (self.sigmas**2 * ratios)
-        return _MixturePrediction(
-            predicted_mean=design @ self.estimates.params.fillna(0).to_numpy(),
-            se_mean=scale.unit * se_mean,
-            se_obs=scale.unit * np.sqrt(se_mean**2 + variance / weights),
-            row_labels=rows.index,
-            _ensemble=self,
-            _x=x,
-            _root_weights=np.sqrt(weights),
-            _errors=errors,
-        )
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class _MixturePrediction(Prediction):
-    _ensemble: Ensemble
-    _x: Array
-    _root_weights: Array
-    _errors: tuple[Array, Array, Array]
-
-    def _quantiles(self, chance: float, obs: bool) -> Array:
-        members, (shares, offsets, spreads) = self._ensemble, self._errors
-        ends, width = np.empty(len(self._x)), members.shifts.size
-        for batch in batches(len(ends), width, progress="Predicting"):
-            x, weights = self._x[batch], members.weights
-            means, sds = x @ members.shifts.T, norms(x @ members.roots).T
-            if obs:
-                sigmas = (members.sigmas / self._root_weights[batch, None])[..., None]
+    def quantiles(
+        self, rows: Array, chance: float, root_weights: Array | None = None
+    ) -> Array:
+        """Of the shift in the mean at these rows; given weights, in new responses."""
+        ends = np.empty(len(rows))
+        for batch in batches(len(ends), self.shifts.size, progress="Predicting"):
+            x, weights = rows[batch], self.weights
+            means, sds = x @ self.shifts.T, norms(x @ self.roots).T
+            if root_weights is not None:
+                shares, offsets, spreads = self.errors
+                sigmas = (self.sigmas / root_weights[batch, None])[..., None]
                 means = (means[..., None] + sigmas * offsets).reshape(len(x), -1)
                 sds = np.hypot(sds[..., None], sigmas * spreads).reshape(len(x), -1)
                 weights = (weights[:, None] * shares).ravel()
             ends[batch] = quantiles(weights, means, sds, np.inf, chance)
-        return self.predicted_mean + members.estimates.scale.unit * ends
+        return ends

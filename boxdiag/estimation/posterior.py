@@ -1,4 +1,4 @@
-"""What either model of bad rows finds, whether by summing or by sampling."""
+"""What every engine returns."""
 
 from dataclasses import dataclass
 
@@ -6,63 +6,37 @@ import numpy as np
 import pandas as pd
 
 from boxdiag.core.arrays import Array
-from boxdiag.core.validation import warn
-from boxdiag.estimation.members import Ensemble
-
-GOOD_ERROR = 0.02  # of a posterior SD
-
-
-@dataclass(frozen=True, eq=False)
-class MonteCarloError:
-    """Standard errors due to sampling; all zero for an exact sum."""
-
-    means: Array | float = 0.0
-    of_means: float = 0.0  # the largest, in SDs
-    of_sds: float = 0.0
-    log_total: float = 0.0
-    limits: tuple[float, float] = (GOOD_ERROR, GOOD_ERROR)  # above which we warn
-
-    @classmethod
-    def of(
-        cls, noise: Array, weights: Array, apart: Array, squares: Array
-    ) -> "MonteCarloError":
-        """For components whose weights have variance `noise`.
-
-        `apart` and `squares` are their means and mean squares about the overall mean.
-        """
-        variance, of_means = weights @ squares, np.sqrt(noise @ apart**2)
-        of_sds = np.sqrt(noise @ (squares - variance) ** 2 / variance) / 2
-        of_mean, of_sd = np.max([of_means, of_sds] / np.sqrt(variance), axis=1)
-        return cls(of_means, of_mean, of_sd, float(np.sqrt(noise.sum())))
-
-    @property
-    def largest(self) -> float:
-        return max(self.of_means, self.of_sds)
-
-    @property
-    def excess(self) -> float:
-        """Over the limits."""
-        return max(self.of_means / self.limits[0], self.of_sds / self.limits[1])
-
-    def __str__(self) -> str:
-        return (
-            f"{100 * self.of_means:.2g}% of an SD at most in any mean, and "
-            f"{100 * self.of_sds:.2g}% in any SD"
-        )
-
-    def warn_if_poor(self) -> None:
-        if self.excess > 1:
-            warn(
-                f"The sampler stopped with a Monte Carlo error of {self}. Compare the "
-                "answers from several values of rng."
-            )
+from boxdiag.core.conjugate import Conjugate
+from boxdiag.core.quadrature import Parameter
+from boxdiag.estimation.estimates import Estimates
+from boxdiag.estimation.members import Members
+from boxdiag.estimation.monte_carlo import MonteCarloError
 
 
 @dataclass(frozen=True, eq=False)
-class Findings:
-    """The posterior; `prob_bad` and `weights` have one entry a row."""
+class Posterior:
+    """The posterior of a regression that allows for discrepancies.
 
-    ensemble: Ensemble
+    Attributes
+    ----------
+    estimates : Estimates
+        The coefficients' mean, covariance and marginals, from all the engine's work.
+    parameters : dict of Parameter
+        Likewise the marginals of the discrepancies' parameters, with the keys of
+        `members.values`. One that is held fixed may be absent.
+    members : Members
+        A few hundred draws of the joint posterior, for whatever else is asked of it.
+    prob_bad, weights : (n,) arrays
+        Each row's chance of being bad, and its expected weight.
+    log_bayes_factor : float
+        Against the model as fitted; NaN if a prior is improper or it was not found.
+    error : MonteCarloError
+    method : str
+    """
+
+    estimates: Estimates
+    parameters: dict[str, Parameter]
+    members: Members
     prob_bad: Array
     weights: Array
     log_bayes_factor: float
@@ -70,10 +44,29 @@ class Findings:
     method: str
 
     @property
-    def mean_bad(self) -> float:
+    def base(self) -> Conjugate:
+        """The fit with no discrepancy."""
+        return self.estimates.scale.fit
+
+    @property
+    def n_bad(self) -> float:
+        """The expected number of bad rows."""
         return float(self.prob_bad.sum())
 
-    def moments(self) -> tuple[pd.Series, pd.Series, pd.Series]:
-        """The means, the SDs, and the Monte Carlo errors of the means."""
-        own = self.ensemble.estimates
-        return own.params, own.bse, own.scale.widths(self.error.means)
+    @property
+    def mcse(self) -> pd.Series:
+        """The Monte Carlo error of each coefficient's mean."""
+        return self.estimates.scale.widths(self.error.means)
+
+    @property
+    def sigma(self) -> float:
+        """The estimate of a good row's SD, in the data's units."""
+        precision = self.members.weights @ self.members.sigmas**-2.0
+        return float(precision**-0.5 * self.estimates.scale.unit)
+
+    def sample(self, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Draw the coefficients and sigma, in the data's units."""
+        member, shifts = self.members.draw(size, rng)
+        unit, mean = self.estimates.scale.unit, self.estimates.params.to_numpy()
+        draws = mean + shifts @ (self.base.to_params * unit).T
+        return draws, self.members.sigmas[member] * unit

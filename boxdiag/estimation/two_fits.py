@@ -1,50 +1,41 @@
 """Whether a posterior is really two different fits, which its mean would hide."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import pandas as pd
 from scipy import linalg
 
 from boxdiag.core.arrays import Array, norms
-from boxdiag.estimation.members import Ensemble
+from boxdiag.estimation.members import Members, summed_covariance
+from boxdiag.estimation.posterior import Posterior
 
-_LEAST_CHANCE = 0.05
+_AXES = 3  # along which to look: those on which the members differ most
+_LEAST_CHANCE = 0.05  # of a part that is worth reporting
 _LEAST_GAP = 3.0  # in SDs of the two fits; the halves of one normal are 2.65 apart
 
 
-@dataclass(frozen=True, eq=False)
-class Fit:
-    """One of the different fits that the data support.
-
-    Attributes
-    ----------
-    chance : float
-        Its share of the posterior.
-    params, bse : pandas.Series
-    sigma : float
-    far_rows : pandas.Index
-        The rows that lie more than three sigmas from it.
-    """
-
-    chance: float
-    params: pd.Series
-    bse: pd.Series
-    sigma: float
-    far_rows: pd.Index
-
-
-def two_fits(ensemble: Ensemble) -> tuple[Fit, ...]:
-    """Return two fits, the likelier first, or none if there is only one."""
-    weights, shifts, roots = ensemble.weights, ensemble.shifts, ensemble.roots
-    within = np.tensordot(roots * weights[:, None, None], roots, ([0, 2], [0, 2]))
-    axes = linalg.eigh((shifts.T * weights) @ shifts, within)[1].T[-3:]
+def two_parts(members: Members) -> list[Array]:
+    """The members' weights in two distinct parts, the likelier first; or in none."""
+    weights, shifts, roots = members.weights, members.shifts, members.roots
+    between, within = (shifts.T * weights) @ shifts, summed_covariance(roots, weights)
+    axes = linalg.eigh(between, within)[1].T[-_AXES:]
     splits = (_split(weights, shifts @ a, norms(a @ roots) ** 2) for a in axes)
     gap, side = max(splits, key=lambda split: split[0])
     if gap < _LEAST_GAP:
-        return ()
-    fits = _fit(ensemble, weights * side), _fit(ensemble, weights * ~side)
-    return tuple(sorted(fits, key=lambda fit: -fit.chance))
+        return []
+    return sorted([weights * side, weights * ~side], key=np.sum, reverse=True)
+
+
+def part_moments(
+    posterior: Posterior, weights: Array
+) -> tuple[pd.Series, pd.Series, float]:
+    """The coefficients' means and SDs, and sigma, with these weights on the members."""
+    members, scale = posterior.members, posterior.estimates.scale
+    weights, loadings = weights / weights.sum(), scale.fit.loadings
+    means = members.shifts @ loadings.T
+    squares = (means - weights @ means) ** 2 + norms(loadings @ members.roots) ** 2
+    params = posterior.estimates.params + scale.widths(weights @ means)
+    sigma = float(weights @ members.sigmas * scale.unit)
+    return params, scale.widths(np.sqrt(weights @ squares)), sigma
 
 
 def _split(weights: Array, means: Array, variances: Array) -> tuple[float, Array]:
@@ -60,17 +51,3 @@ def _split(weights: Array, means: Array, variances: Array) -> tuple[float, Array
     best = np.argmin(np.sum(spread * sides[:, 0, cuts], axis=0))
     gap = np.ptp(mean[:, best]) / np.sqrt(spread[:, best].mean())
     return float(gap), means <= means[order[cuts[best]]]
-
-
-def _fit(ensemble: Ensemble, weights: Array) -> Fit:
-    estimates, chance = ensemble.estimates, float(weights.sum())
-    scale, weights = estimates.scale, weights / chance
-    loadings = scale.fit.loadings
-    means = ensemble.shifts @ loadings.T
-    squares = (means - weights @ means) ** 2 + norms(loadings @ ensemble.roots) ** 2
-    params = estimates.params + scale.widths(weights @ means)
-    sigma = float(weights @ ensemble.sigmas * scale.unit)
-    regression = scale.fit.regression
-    far = np.abs(regression.resid_at(params) * regression.root_weights) > 3 * sigma
-    bse = scale.widths(np.sqrt(weights @ squares))
-    return Fit(chance, params, bse, sigma, regression.labels[far])

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from boxdiag.core.conjugate import Conjugate
@@ -11,10 +10,7 @@ from boxdiag.core.validation import Seed, one_of
 from boxdiag.criticism import boxcox, outlier, predictive, ridge, serial
 from boxdiag.criticism.check import ScoreTest
 from boxdiag.criticism.selection import Selection
-from boxdiag.estimation.engines.grid.averaging import Family
-from boxdiag.estimation.engines.grid.power import Transformation
-from boxdiag.estimation.engines.grid.serial import Autoregression
-from boxdiag.estimation.matching import with_matched_prior
+from boxdiag.estimation.engines.choose import Autoregression, Family, Transformation
 from boxdiag.estimation.results.averaged import AveragedPosterior, average
 from boxdiag.estimation.results.bad_rows import RobustPosterior
 from boxdiag.estimation.results.robust import robust_posterior
@@ -333,9 +329,7 @@ class BoxMethods:
         fit.require_df(3, "The robust posterior's SD")
         if one_of("discrepancy", against, ["outlier", *_FAMILIES]) == "outlier":
             options = _options(every, list(of_rows), "against='outlier'")
-            rows = NewRows(self.model, fit)
-            find = partial(robust_posterior, rows=rows, rng=rng, **options)
-            return with_matched_prior(fit, find)
+            return robust_posterior(fit, NewRows(self.model, fit), rng, **options)
         family, takes = _FAMILIES[against]
         options = _options(every, takes, f"against={against!r}")
         return average(family(fit, **options))

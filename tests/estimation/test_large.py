@@ -9,6 +9,7 @@ from scipy import stats
 from studies import sized
 
 import boxdiag as bd
+from boxdiag.estimation.engines import choose
 from boxdiag.estimation.engines.bins import approximation as large
 
 
@@ -96,6 +97,6 @@ def test_a_rare_level_is_sampled_or_else_refused(monkeypatch):
     y, X = random_problem(0, 4000, 2)
     res = bd.OLS(y, np.column_stack([X, np.arange(4000) < 2])).fit()
     assert res.robust_posterior(0.01).method.startswith("sampled")
-    monkeypatch.setattr(large, "MOST_SAMPLED", 3999)
+    monkeypatch.setattr(choose, "MOST_SAMPLED", 3999)
     with pytest.raises(ValueError, match="rare factor level"):
         res.robust_posterior()

@@ -8,7 +8,7 @@ import pytest
 from problems import E, T, line, random_problem
 
 import boxdiag as bd
-from boxdiag.estimation.engines.bins import approximation as large
+from boxdiag.estimation.engines import choose
 
 
 def notes(result):
@@ -86,7 +86,7 @@ def test_a_row_beyond_kappa_is_discounted_with_no_arguments():
 
 
 def test_too_many_tied_rows_to_sample(monkeypatch):
-    monkeypatch.setattr(large, "MOST_SAMPLED", 4999)
+    monkeypatch.setattr(choose, "MOST_SAMPLED", 4999)
     y, X = random_problem(0, 5000, 2)
     y[:2000], y[-1] = 30, 1e6
     model = bd.OLS(y, X)

@@ -11,7 +11,7 @@ from scipy import stats
 from studies import sized
 
 import boxdiag as bd
-from boxdiag.estimation.posterior import MonteCarloError
+from boxdiag.estimation.monte_carlo import MonteCarloError
 
 # Sums over all 2^n sets of bad rows, by exact_posteriors.py.
 EXACT = json.loads((ROOT / "tests/data/exact_posteriors.json").read_text())

@@ -11,7 +11,7 @@ from scipy import stats
 
 from boxdiag.core.quadrature import Parameter
 from boxdiag.core.validation import grid_of
-from boxdiag.estimation.engines.grid.averaging import Family, estimates_of
+from boxdiag.estimation.engines.choose import Family, find_posterior
 from boxdiag.estimation.results.mixture import MixtureResult
 from boxdiag.plots.canvas import ALERT, Canvas
 from boxdiag.plots.figure import Panel
@@ -98,9 +98,11 @@ class AveragedPosterior(MixtureResult):
             ]
         index = pd.Index(grid_of("values", values, family.valid), name=family.name)
         scale, columns = family.scale, []
-        for given in map(family.at, index):
-            mean, sd = given.moments(scale.fit.loadings)
-            columns.append((given.log_weight, scale.places(mean), scale.widths(sd)))
+        for conditional in map(family.at, index):
+            mean, sd = conditional.moments(scale.fit.loadings)
+            columns.append(
+                (conditional.log_weight, scale.places(mean), scale.widths(sd))
+            )
         logs, params, bse = zip(*columns, strict=True)
         return DiscrepancySensitivity(
             _about=self._about,
@@ -168,14 +170,14 @@ class AveragedPosterior(MixtureResult):
 
 def average(family: Family) -> AveragedPosterior:
     """Find the parameter's posterior, and average the coefficients over it."""
-    fit, posterior = family.scale.fit, family.posterior()
-    estimates = estimates_of(family, posterior)
+    posterior = find_posterior(family)
+    estimates, parameter = posterior.estimates, posterior.parameters[family.name]
     return AveragedPosterior(
-        _about=fit.about,
-        method="quadrature",
+        _about=posterior.base.about,
+        method=posterior.method,
         params=estimates.params,
-        bse=estimates.bse.mask(family.unbounded(posterior), np.inf),
-        _estimates=estimates,
-        discrepancy=posterior,
+        bse=estimates.bse.mask(family.unbounded(parameter), np.inf),
+        _posterior=posterior,
+        discrepancy=parameter,
         _family=family,
     )

@@ -9,13 +9,19 @@ import numpy as np
 import pandas as pd
 
 from boxdiag.core.arrays import Array
+from boxdiag.core.semiconjugate import SemiConjugate
 from boxdiag.core.validation import Seed, one_of
-from boxdiag.estimation.posterior import Findings
+from boxdiag.estimation.posterior import Posterior
 from boxdiag.estimation.results.draws import draws_frame
+from boxdiag.estimation.results.fit import Fit
 from boxdiag.estimation.results.mixture import MixtureResult
-from boxdiag.estimation.results.prediction import Prediction, RowReader
+from boxdiag.estimation.results.prediction import (
+    Prediction,
+    RowReader,
+    mixture_prediction,
+)
 from boxdiag.estimation.results.sensitivity import Sensitivity
-from boxdiag.estimation.two_fits import Fit, two_fits
+from boxdiag.estimation.two_fits import two_parts
 from boxdiag.plots.canvas import Canvas
 from boxdiag.plots.figure import Panel
 from boxdiag.tables.cells import chance, figure, share
@@ -23,7 +29,7 @@ from boxdiag.tables.summary import Summary
 from boxdiag.wording import label, listing
 
 _ROWS_SHOWN = 12
-_REACH = 20  # of a plot of residuals, in SDs
+_MOST_SDS = 20  # of a plot of residuals, in SDs
 _Body = list[list[str]]
 Description = tuple[dict[str, str], list[_Body], list[str]]
 
@@ -65,30 +71,33 @@ class RobustPosterior(MixtureResult):
     log_bayes_factor_mcse: float
     contamination: float
     kappa: float
-    _findings: Findings
     _rows: RowReader
     _seed: int
 
     @classmethod
-    def of(cls, findings: Findings, **own: Any) -> Self:
-        estimates = findings.ensemble.estimates
+    def of(cls, posterior: Posterior, **own: Any) -> Self:
+        estimates = posterior.estimates
         base, params = estimates.scale.fit, estimates.params
-        labels = base.regression.labels
+        labels, about = base.regression.labels, base.about
+        if isinstance(base, SemiConjugate):
+            about = about.noting(
+                "The prior is taken as the conjugate one with the same SDs at sigma = "
+                f"{base.prior.matched_at:.3g}, which is approximate."
+            )
         return cls(
-            _about=base.about,
-            method=findings.method,
+            _about=about,
+            method=posterior.method,
             params=params,
             bse=estimates.bse,
-            _estimates=estimates,
-            mcse=findings.moments()[2],
-            prob_bad=pd.Series(findings.prob_bad, labels.copy(), name="prob_bad"),
-            n_bad=findings.mean_bad,
-            weights=pd.Series(findings.weights, labels.copy(), name="weights"),
+            mcse=posterior.mcse,
+            prob_bad=pd.Series(posterior.prob_bad, labels.copy(), name="prob_bad"),
+            n_bad=posterior.n_bad,
+            weights=pd.Series(posterior.weights, labels.copy(), name="weights"),
             resid=pd.Series(base.regression.resid_at(params), labels.copy()),
-            fits=two_fits(findings.ensemble),
-            log_bayes_factor=findings.log_bayes_factor,
-            log_bayes_factor_mcse=findings.error.log_total,
-            _findings=findings,
+            fits=tuple(Fit._of(posterior, x) for x in two_parts(posterior.members)),
+            log_bayes_factor=posterior.log_bayes_factor,
+            log_bayes_factor_mcse=posterior.error.log_total,
+            _posterior=posterior,
             **own,
         )
 
@@ -124,7 +133,7 @@ class RobustPosterior(MixtureResult):
         >>> print((res.robust_posterior().sample(1000)["year"] > 1).mean() > 0.9)
         True
         """
-        sampler, moments = self._findings.ensemble.sample, np.r_[self.params, self.bse]
+        sampler, moments = self._posterior.sample, np.r_[self.params, self.bse]
         return draws_frame(sampler, self._base.regression, moments, size, rng)
 
     def get_prediction(
@@ -164,7 +173,7 @@ class RobustPosterior(MixtureResult):
         """
         is_any = one_of("row", row, ("good", "any")) == "any"
         rows = self._rows.weighted(exog, transform, weights)
-        return self._findings.ensemble.predict(*rows, is_any, self._has_variance)
+        return mixture_prediction(self._posterior, *rows, is_any, self._has_variance)
 
     def sensitivity(self, eps: Iterable[float] | None = None) -> Sensitivity:
         """The estimates and the likelihood at each of several eps: Box's Table 1.
@@ -209,7 +218,7 @@ class RobustPosterior(MixtureResult):
             )
         if not self._base.prior.is_flat:
             notes.append("The fit's prior is kept.")
-        if (error := self._findings.error).largest:
+        if (error := self._posterior.error).largest:
             poor = " That is too large to rely on." if error.excess > 1 else ""
             notes.append(f"Monte Carlo error: {error}.{poor}")
         advice = ".get_prediction() and .sensitivity() go further."
@@ -229,9 +238,10 @@ class RobustPosterior(MixtureResult):
 
     def _weights(self, canvas: Canvas) -> None:
         """Box's Fig. 4."""
-        z = self.resid.to_numpy() * self._base.regression.root_weights / self._sigma
-        self._by_row(canvas, z.clip(-_REACH, _REACH), self.weights)
-        cut = f", cut off at {_REACH}" if np.abs(z).max() > _REACH else ""
+        z = self.resid.to_numpy() * self._base.regression.root_weights
+        z /= self._posterior.sigma
+        self._by_row(canvas, z.clip(-_MOST_SDS, _MOST_SDS), self.weights)
+        cut = f", cut off at {_MOST_SDS}" if np.abs(z).max() > _MOST_SDS else ""
         canvas.finish(
             "How much does each row count?", f"residual, in SDs{cut}", "weight"
         )
@@ -243,13 +253,6 @@ class RobustPosterior(MixtureResult):
         chances = self.prob_bad.to_numpy()
         suspect = np.argsort(-chances)[: min(np.sum(chances > 0.5), _ROWS_SHOWN)]
         canvas.name_points(x[suspect], y.iloc[suspect], y.index[suspect])
-
-    @property
-    def _sigma(self) -> float:
-        """The estimate of a good row's SD."""
-        members = self._findings.ensemble
-        precision = members.weights @ members.sigmas**-2.0
-        return float(precision**-0.5 * self._estimates.scale.unit)
 
     @property
     def _has_variance(self) -> bool:

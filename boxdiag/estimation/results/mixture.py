@@ -7,7 +7,7 @@ import pandas as pd
 
 from boxdiag.core.conjugate import Conjugate
 from boxdiag.core.validation import interval_tails
-from boxdiag.estimation.estimates import Estimates
+from boxdiag.estimation.posterior import Posterior
 from boxdiag.tables.cells import estimate_rows, estimates, figure
 from boxdiag.tables.result import Result
 
@@ -18,12 +18,12 @@ class MixtureResult(Result):
 
     params: pd.Series
     bse: pd.Series
-    _estimates: Estimates
+    _posterior: Posterior
 
     def cov_params(self) -> pd.DataFrame:
         """The posterior covariance of the coefficients."""
         loadings, kept = self._base.loadings, ~self._base.redundant
-        cov = loadings @ self._estimates.cov @ loadings.T
+        cov = loadings @ self._posterior.estimates.cov @ loadings.T
         sd = np.sqrt(np.diag(cov))
         correlation = np.full((len(kept),) * 2, np.nan)
         correlation[np.ix_(kept, kept)] = cov / sd / sd[:, None]
@@ -33,8 +33,8 @@ class MixtureResult(Result):
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Equal-tailed 1 - `alpha` intervals of the mixture, in columns 0 and 1."""
-        own = self._estimates
-        ends = ([m.quantile(q) for m in own.marginals] for q in interval_tails(alpha))
+        own = self._posterior.estimates
+        ends = map(own.marginals.quantile, interval_tails(alpha))
         return pd.DataFrame(
             {i: own.params + own.scale.widths(end) for i, end in enumerate(ends)}
         )
@@ -49,7 +49,7 @@ class MixtureResult(Result):
 
     @property
     def _base(self) -> Conjugate:
-        return self._estimates.scale.fit
+        return self._posterior.base
 
     def _beside(self) -> tuple[list[list[str]], str]:
         """The body of the table, and a sentence on the largest move."""

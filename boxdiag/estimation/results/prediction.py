@@ -10,6 +10,8 @@ import pandas as pd
 from boxdiag.core.arrays import Array
 from boxdiag.core.scale_mixture import Marginals, ScaleMixture
 from boxdiag.core.validation import interval_tails
+from boxdiag.estimation.members import Members
+from boxdiag.estimation.posterior import Posterior
 
 
 class RowReader(Protocol):
@@ -71,4 +73,42 @@ def normal_prediction(
     mean, response = mixture.at(rows.to_numpy()), mixture.at(rows.to_numpy(), weights)
     return _NormalPrediction(
         mean.mean, mean.sd, response.sd, rows.index, (mean, response)
+    )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _MixturePrediction(Prediction):
+    _members: Members
+    _unit: float
+    _x: Array
+    _root_weights: Array
+
+    def _quantiles(self, chance: float, obs: bool) -> Array:
+        root_weights = self._root_weights if obs else None
+        ends = self._members.quantiles(self._x, chance, root_weights)
+        return self.predicted_mean + self._unit * ends
+
+
+def mixture_prediction(
+    posterior: Posterior,
+    rows: pd.DataFrame,
+    weights: Array,
+    any_row: bool,
+    has_variance: bool,
+) -> Prediction:
+    """Predict at these rows of the design, for a good row or for any."""
+    estimates, design = posterior.estimates, rows.to_numpy()
+    members = posterior.members if any_row else posterior.members.for_good_rows()
+    x, unit = design @ posterior.base.to_params, estimates.scale.unit
+    se_mean = np.sqrt(np.vecdot(x @ estimates.cov, x))
+    variance = members.error_variance if has_variance or not any_row else np.inf
+    return _MixturePrediction(
+        predicted_mean=design @ estimates.params.fillna(0).to_numpy(),
+        se_mean=unit * se_mean,
+        se_obs=unit * np.sqrt(se_mean**2 + variance / weights),
+        row_labels=rows.index,
+        _members=members,
+        _unit=unit,
+        _x=x,
+        _root_weights=np.sqrt(weights),
     )

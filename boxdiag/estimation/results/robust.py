@@ -7,8 +7,8 @@ import pandas as pd
 
 from boxdiag.core.conjugate import Conjugate
 from boxdiag.core.validation import Seed, generator, number, valid_kappa, whole_number
-from boxdiag.estimation.engines.bins.approximation import beyond_learning, learn
-from boxdiag.estimation.engines.sets.mixture import Posterior, beyond_kappa, find
+from boxdiag.estimation.engines.choose import beyond_learning, find_posterior
+from boxdiag.estimation.matching import with_matched_prior
 from boxdiag.estimation.results.bad_rows import Description, RobustPosterior
 from boxdiag.estimation.results.prediction import RowReader
 from boxdiag.estimation.results.sensitivity import (
@@ -18,6 +18,8 @@ from boxdiag.estimation.results.sensitivity import (
 )
 from boxdiag.estimation.rows.contaminated import (
     Contamination,
+    beyond_kappa,
+    chance_bad,
     valid_eps,
     warn_if_mistaken,
 )
@@ -25,6 +27,8 @@ from boxdiag.estimation.rows.learnt import Model
 from boxdiag.estimation.rows.plane import LEAST_SQUARES
 from boxdiag.tables.cells import figure, share
 from boxdiag.wording import listing
+
+_KINDS = {0: "scattered", 1: "shifted up", -1: "shifted down"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -175,15 +179,15 @@ def robust_posterior(
         )
     if max_bad is not None:
         max_bad = whole_number("max_bad", max_bad, 0)
-    model = Contamination(base, eps, kappa)
-    found = find(model, max_bad, seed)
-    findings = found.findings(seed) if isinstance(found, Posterior) else found
+    posterior = with_matched_prior(
+        base, lambda fit: find_posterior(Contamination(fit, eps, kappa), seed, max_bad)
+    )
     return FixedPosterior.of(
-        findings,
-        contamination=model.alpha,
+        posterior,
+        contamination=chance_bad(eps, kappa),
         kappa=kappa,
         max_bad=max_bad,
-        _beyond_kappa=beyond_kappa(base, kappa, findings.prob_bad > 0.5),
+        _beyond_kappa=beyond_kappa(posterior.base, kappa, posterior.prob_bad > 0.5),
         _rows=rows,
         _seed=seed,
     )
@@ -192,11 +196,20 @@ def robust_posterior(
 def _learnt(
     base: Conjugate, rows: RowReader, seed: int, kappa: float | None
 ) -> LearntPosterior:
-    model = Model(base, kappa)
-    findings, (discrepancy, prob_kind) = learn(model, seed)
-    suspect = findings.prob_bad > 0.5
+    posterior = with_matched_prior(
+        base, lambda fit: find_posterior(Model(fit, kappa), seed)
+    )
+    model, own = Model(posterior.base, kappa), posterior.parameters
+    discrepancy = pd.DataFrame(
+        [[x.quantile(0.5), *x.conf_int()] for x in (own["share"], own["kappa"])],
+        ["contamination", "kappa"],
+        ["median", "lower", "upper"],
+    )
+    direction = pd.Series(own["direction"].weights, own["direction"].nodes)
+    prob_kind = direction.reindex(list(_KINDS), fill_value=0.0).rename(_KINDS)
+    suspect = posterior.prob_bad > 0.5
     return LearntPosterior.of(
-        findings,
+        posterior,
         contamination=float(discrepancy.loc["contamination", "median"]),
         kappa=float(discrepancy.loc["kappa", "median"]),
         discrepancy=discrepancy,
@@ -204,7 +217,9 @@ def _learnt(
         _alone=base.regression.labels[model.alone],
         _can_shift=model.can_shift,
         _kappa=kappa,
-        _beyond_kappa=beyond_kappa(base, kappa, suspect) if kappa else pd.Index([]),
+        _beyond_kappa=beyond_kappa(posterior.base, kappa, suspect)
+        if kappa
+        else pd.Index([]),
         _rows=rows,
         _seed=seed,
     )

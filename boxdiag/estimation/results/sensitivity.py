@@ -3,17 +3,15 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from scipy import interpolate
 
 from boxdiag.core.conjugate import Conjugate
 from boxdiag.core.validation import DEFAULT_KAPPA, grid_of, valid_kappa
-from boxdiag.estimation.engines.bins.approximation import learn
-from boxdiag.estimation.engines.sets.mixture import Posterior, find
-from boxdiag.estimation.posterior import Findings
+from boxdiag.estimation.engines.choose import find_posterior
+from boxdiag.estimation.profile import Column, profile
 from boxdiag.estimation.rows.contaminated import Contamination, chance_bad, valid_eps
 from boxdiag.estimation.rows.learnt import Model
 from boxdiag.tables.cells import chance, figure
@@ -23,20 +21,6 @@ from boxdiag.tables.sweep import Sweep
 _TABLE_1_ODDS = (0, 0.005, 0.025, 0.05, 0.075, 0.1)  # eps times kappa
 _LARGER_ODDS = (0, 0.25, 0.5, 0.99)  # the last is within the limit, even when rounded
 _NEARLY_HALF = 0.495
-
-
-class _Column(NamedTuple):
-    """What the table keeps of the posterior at one eps."""
-
-    params: pd.Series
-    bse: pd.Series
-    mcse: pd.Series
-    log_bayes_factor: float
-    method: str
-
-    @classmethod
-    def of(cls, found: Posterior | Findings) -> Self:
-        return cls(*found.moments(), found.log_bayes_factor, found.method)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -67,7 +51,7 @@ class Sensitivity(Sweep):
     _is_learnt: bool
 
     @classmethod
-    def of(cls, base: Conjugate, columns: dict[float, _Column], **own: Any) -> Self:
+    def of(cls, base: Conjugate, columns: dict[float, Column], **own: Any) -> Self:
         index = pd.Index(columns, name="eps")
         *moments, logs, methods = zip(*columns.values(), strict=True)
         params, bse, mcse = (pd.concat(x, axis=1, keys=index) for x in moments)
@@ -132,27 +116,11 @@ def sensitivity(
     if values is None:
         values = [odds / kappa for odds in _TABLE_1_ODDS]
     grid = grid_of("eps", values, partial(valid_eps, kappa=kappa))
-    curve: dict[float, tuple[float, float]] = {}
-
-    def visit(eps: float) -> Posterior | Findings:
-        model = Contamination(base, eps, kappa)
-        posterior = find(model, max_bad, seed)
-        # The log likelihood's slope in log eps is the excess of bad rows.
-        slope = posterior.mean_bad - base.nobs * model.alpha
-        curve[eps] = posterior.log_bayes_factor, slope
-        return posterior
-
-    columns = {eps: _Column.of(visit(eps)) for eps in grid}
-    # If it falls at the least positive eps, the peak may lie between there and zero.
-    eps = grid[1] if len(grid) > 1 and grid[0] == 0 else 0
-    while eps * kappa * base.nobs > 0.05 and curve[eps][1] < 0:
-        visit(eps := eps / 10)
-    if (guess := _peak(curve)) not in curve:
-        visit(guess)
+    columns, mode = profile(base, grid, kappa, max_bad, seed)
     return Sensitivity.of(
         base,
         columns,
-        eps_mode=_peak(curve),
+        eps_mode=mode,
         kappa=kappa,
         _is_learnt=False,
     )
@@ -164,10 +132,10 @@ def learnt_sensitivity(
     """Learn the size and kind at Table 1's shares of bad rows, and at these."""
     kappa = float(f"{kappa:.2g}")
     own = (float(f"{share / (1 - share):.2g}") for share in shares)
-    columns = {0.0: _Column.of(find(Contamination(base, 0, DEFAULT_KAPPA), None, seed))}
+    columns = {0.0: Column.of(find_posterior(Contamination(base, 0, DEFAULT_KAPPA)))}
     for odds in sorted({*_TABLE_1_ODDS, *own} - {0}):
-        findings = learn(Model(base, None, odds / (1 + odds)), seed)[0]
-        columns[odds / kappa] = _Column.of(findings)
+        posterior = find_posterior(Model(base, None, odds / (1 + odds)), seed)
+        columns[odds / kappa] = Column.of(posterior)
     logs = pd.Series({eps: x.log_bayes_factor for eps, x in columns.items()})
     return Sensitivity.of(
         base,
@@ -176,14 +144,3 @@ def learnt_sensitivity(
         kappa=kappa,
         _is_learnt=True,
     )
-
-
-def _peak(curve: dict[float, tuple[float, float]]) -> float:
-    """The highest point of the cubic through these log likelihoods and slopes."""
-    heights = {eps: height for eps, (height, _) in curve.items()}
-    if len(grid := sorted(eps for eps in curve if eps)) > 1:
-        values, slopes = np.transpose([curve[eps] for eps in grid])
-        cubic = interpolate.CubicHermiteSpline(np.log(grid), values, slopes)
-        turns = cubic.derivative().roots(extrapolate=False)
-        heights |= {float(np.exp(x)): float(cubic(x)) for x in turns}
-    return max(heights, key=heights.__getitem__)

@@ -6,16 +6,16 @@ that cannot be bad.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
-from scipy import sparse
+import pandas as pd
+from scipy import sparse, stats
 
 from boxdiag.core.arrays import Array, batches
 from boxdiag.core.conjugate import Conjugate
-from boxdiag.core.validation import number, warn
-from boxdiag.estimation.posterior import MonteCarloError
+from boxdiag.core.validation import MAX_KAPPA, number, warn
 
 # One row for each set, with a True for each of its bad rows.
 Sets: TypeAlias = sparse.csr_array
@@ -46,51 +46,13 @@ def warn_if_mistaken(eps: float, kappa: float) -> None:
 
 
 @dataclass(frozen=True, eq=False)
-class Fits:
+class SetFits:
     """The weighted least-squares fit for each of several sets."""
 
     log_weight: Array  # log of eps^b |X'WX|^(-1/2) S_W^(-nu/2); 0 for the empty set
     shift: Array
     inverse: Array  # of X'WX
     ssr: Array
-
-
-@dataclass(frozen=True, eq=False)
-class Components:
-    """Each set's weight, and the mean and variance that it gives each coefficient."""
-
-    sets: Sets
-    log_weight: Array
-    means: Array
-    variances: Array
-
-    def __add__(self, other: "Components") -> "Components":
-        return Components(
-            sparse.vstack([self.sets, other.sets], format="csr"),
-            np.concatenate([self.log_weight, other.log_weight]),
-            np.concatenate([self.means, other.means]),
-            np.concatenate([self.variances, other.variances]),
-        )
-
-    def moments(self, weights: Array) -> tuple[Array, Array]:
-        """The mixture's mean, and each component's mean square about it."""
-        mean = weights @ self.means
-        return mean, self.variances + (self.means - mean) ** 2
-
-
-@dataclass(frozen=True, eq=False)
-class Mixture:
-    """The posterior as weighted components, however they were found."""
-
-    components: Components
-    weights: Array
-    log_total: float  # of the weights of all sets, those not found too
-    method: str
-    error: MonteCarloError = field(default_factory=MonteCarloError)
-
-    @property
-    def is_sampled(self) -> bool:
-        return isinstance(self.error.means, np.ndarray)
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,7 +75,7 @@ class Contamination:
     def residuals(self, shifts: Array, rows: Array | slice = slice(None)) -> Array:
         return self.base.resid[rows] - shifts @ self.base.basis[rows].T
 
-    def fit(self, sets: Sets) -> Fits:
+    def fit(self, sets: Sets) -> SetFits:
         """Fit each set, by updating the base fit for its bad rows alone."""
         base, rank, sigma = self.base, self.base.rank, self.base.sigma
         sizes = np.diff(sets.indptr)
@@ -142,34 +104,24 @@ class Contamination:
         log_weight = sigma.log_kernel(ssr) - sigma.log_kernel(base.ssr) - log_det / 2
         if sets.nnz:
             log_weight += sizes * np.log(self.eps)
-        return Fits(log_weight, shift, inverse, ssr)
+        return SetFits(log_weight, shift, inverse, ssr)
 
     def in_batches(
         self, sets: Sets, rows: int = 0, progress: str = ""
-    ) -> Iterator[tuple[slice, Sets, Fits]]:
-        """Fit a few sets at a time, leaving room for work on `rows` rows of each."""
+    ) -> Iterator[tuple[slice, Sets, SetFits]]:
+        """Fit a few sets at a time, leaving memory for work on `rows` rows of each."""
         rank, count = self.base.rank, sets.shape[0]
         width = rank * (rank + max(rows, 2 * sets.nnz // max(count, 1)))
         for batch in batches(count, width, progress=progress):
             some = sets[batch]
             yield batch, some, self.fit(some)
 
-    def components(self, sets: Sets) -> Components:
-        log_weight, loadings = np.empty(sets.shape[0]), self.base.loadings
-        means, variances = np.empty((2, sets.shape[0], self.base.rank))
-        for batch, _, fits in self.in_batches(sets, progress="Weighing"):
-            log_weight[batch] = fits.log_weight
-            means[batch] = fits.shift @ loadings.T
-            spread = np.vecdot(loadings @ fits.inverse, loadings)
-            variances[batch] = spread * self.base.sigma.mean(fits.ssr)[:, None]
-        return Components(sets, log_weight, means, variances)
-
-    def leverages(self, fits: Fits, rows: Array | slice = slice(None)) -> Array:
+    def leverages(self, fits: SetFits, rows: Array | slice = slice(None)) -> Array:
         """x'(X'WX)^-1 x for each of `rows`, one fit a row."""
         basis = self.base.basis[rows]
         return np.einsum("mij,ij->mi", basis @ fits.inverse, basis)
 
-    def log_odds(self, bad: Array, fits: Fits) -> Array:
+    def log_odds(self, bad: Array, fits: SetFits) -> Array:
         """The log odds that each row is bad, given the state of all others."""
         floor, kernel = self.kappa**-2, self.base.sigma.log_kernel
         sign, before = np.where(bad, -1.0, 1.0), fits.ssr[:, None]
@@ -183,3 +135,22 @@ class Contamination:
     def log_odds_given(self, resid: Array, variance: Array) -> Array:
         """The same log odds given the coefficients and sigma, one fit a row."""
         return np.log(self.eps) + resid**2 * (self.q / 2 / variance[:, None])
+
+    def log_likelihood(self, resid: Array, variance: Array) -> Array:
+        """With the labels summed out, and without the power of sigma; one fit a row."""
+        mixed = np.logaddexp(0, self.log_odds_given(resid, variance))
+        return np.sum(mixed - resid**2 / (2 * variance[:, None]), axis=1)
+
+
+def beyond_kappa(fit: Conjugate, kappa: float, bad: Array) -> pd.Index:
+    """The rows, among `bad`, that are too far from the others even for bad rows."""
+    others = fit.sigma.with_more(-int(bad.sum()))
+    if others.df <= 0:
+        return fit.regression.labels[:0]
+    without = Contamination(fit, 1.0, MAX_KAPPA)
+    fits = without.fit(sparse.csr_array(bad[None]))
+    squares = without.residuals(fits.shift[0]) ** 2
+    variance = others.estimate(squares[~bad].sum() + fit.prior_ssr(fits.shift[0]))
+    variance = (variance + 1e-40) * (kappa**2 + without.leverages(fits, bad)[0])
+    pvalues = 2 * stats.t.sf(np.sqrt(squares[bad] / variance), others.df)
+    return fit.regression.labels[bad][pvalues * len(pvalues) < 0.001]

@@ -12,7 +12,7 @@ from scipy import sparse
 from boxdiag.core.arrays import Array, batches
 from boxdiag.core.conjugate import Conjugate
 
-_NO_ROOM = 1e-11  # about where `allow` sees rank lost
+_FULL_LEVERAGE = 1 - 1e-11  # about where `allow` sees rank lost
 _LARGEST_GROUP = 10  # in a larger one, a bad majority is too rare ever to be sampled
 
 
@@ -53,7 +53,7 @@ class Guards:
         members = sparse.csc_array(
             (np.ones(len(rows)), rows, ends), (fit.nobs, len(groups))
         )
-        return cls(fit, most, np.flatnonzero(fit.room < _NO_ROOM), groups, members)
+        return cls(fit, most, alone_rows(fit), groups, members)
 
     def allow(self, bad: Array) -> Array:
         """Whether each set, one a row, is allowed."""
@@ -61,7 +61,7 @@ class Guards:
         if self.groups:
             allowed &= np.all((2 * bad - 1) @ self.members <= 0, axis=1)
         # Rank can be lost only with the leverage of one whole coefficient.
-        risky = np.flatnonzero(allowed & (bad @ (1 - self.fit.room) > 1 - 1e-9))
+        risky = np.flatnonzero(allowed & (bad @ self.fit.leverage > 1 - 1e-9))
         gram = weighted_gram(self.fit.basis, ~bad[risky])
         # Only an eigenvalue of zero lets so small a ridge change the determinant.
         roots = (
@@ -83,6 +83,11 @@ class Guards:
         return bad
 
 
+def alone_rows(fit: Conjugate) -> Array:
+    """The rows that decide their own fit."""
+    return np.flatnonzero(fit.leverage > _FULL_LEVERAGE)
+
+
 def weighted_gram(basis: Array, weights: Array) -> Array:
     """X'WX with the prior's rows, for each row of `weights`, most of which are 1."""
     rank = basis.shape[1]
@@ -98,7 +103,8 @@ def _small_groups(fit: Conjugate) -> list[Array]:
     """Find them among the rows that each influential row's fit is most tied to."""
     # Any data_df + 1 rows decide a coefficient, which makes them no group.
     largest, found = min(_LARGEST_GROUP, fit.data_df), set()
-    influential = (fit.room >= _NO_ROOM) & (fit.room < 1 - 0.99 / _LARGEST_GROUP)
+    leverage = fit.leverage
+    influential = (leverage <= _FULL_LEVERAGE) & (leverage > 0.99 / _LARGEST_GROUP)
     for i in np.flatnonzero(influential):
         ties = np.abs(fit.basis @ fit.basis[i]).round(9)
         nearest = np.argpartition(-ties, min(largest, len(ties) - 1))[: largest + 1]

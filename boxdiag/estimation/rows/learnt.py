@@ -9,19 +9,24 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import special
+from scipy import special, stats
 
 from boxdiag.core.arrays import Array
 from boxdiag.core.conjugate import Conjugate
 from boxdiag.core.sigma import Sigma
-from boxdiag.estimation.engines.labels.state import Chances, Point
-from boxdiag.estimation.rows.guards import Guards
+from boxdiag.estimation.estimates import Scale
+from boxdiag.estimation.members import Members, RowErrors, member_count
+from boxdiag.estimation.monte_carlo import midpoints, resample
+from boxdiag.estimation.rows.guards import Guards, alone_rows
+from boxdiag.estimation.rows.points import Chances, Point
+from boxdiag.estimation.rows.share import Share
 
-GOOD_COUNT = 9  # alpha is Beta(1, 9), below one half
+LARGEST = 1e60  # response, over a typical one, so that products of squares stay finite
 LEAST_KAPPA = 3.5  # above which its density is in proportion to 1 / kappa^2
 SHIFT_CHANCE = 0.25
 # A wild row is normal with a gamma precision, which makes it t on 0.1 df.
 WILD_SHAPE, WILD_RATE = 0.05, 12.5
+_WILD_CONSTANT = WILD_RATE**WILD_SHAPE * special.poch(WILD_SHAPE, 0.5)
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +43,14 @@ class Model:
     base: Conjugate
     kappa: float | None
     alpha: float | None = None
+
+    @property
+    def share(self) -> Share:
+        return Share(self.alpha)
+
+    @property
+    def scale(self) -> Scale:
+        return Scale(self.base, self.base.origin, self.unit)
 
     @property
     def wild_chance(self) -> float:
@@ -82,7 +95,7 @@ class Model:
     @cached_property
     def y(self) -> Array:
         y = self.base.from_origin(self.base.regression.response)
-        return y.clip(-1e60 * self.unit, 1e60 * self.unit) / self.unit
+        return y.clip(-LARGEST * self.unit, LARGEST * self.unit) / self.unit
 
     @cached_property
     def sigma(self) -> Sigma:
@@ -97,7 +110,7 @@ class Model:
     @cached_property
     def alone(self) -> Array:
         """The rows that cannot be bad."""
-        return np.empty(0, dtype=int) if self.kappa else self.guards.alone
+        return np.empty(0, dtype=int) if self.kappa else alone_rows(self.base)
 
     @cached_property
     def _ties(self) -> tuple[Array, float]:
@@ -108,13 +121,13 @@ class Model:
             return np.empty(0, dtype=int), 0.0
         step = np.diff(values).min() * fit.root_weights.min() / self.unit
         rows = np.flatnonzero(fit.response == values[counts.argmax()])
-        return rows, min(step, 1e60) ** 2 / 12
+        return rows, min(step, LARGEST) ** 2 / 12
 
     def least_ssr(self, bad: Array) -> Array:
         """Where the good rows nearly all tie, sigma is no less than rounding error."""
         rows, variance = self._ties
         is_tied = (~bad[:, rows]).sum(axis=1) > 0.75 * (~bad).sum(axis=1)
-        return np.where(is_tied, variance * self.sigma.data_df, 0) + 1e-60
+        return np.where(is_tied, variance * self.sigma.data_df, 0) + 1 / LARGEST
 
     def allow(self, bad: Array) -> Array:
         return np.ones(len(bad), dtype=bool) if self.kappa else self.guards.allow(bad)
@@ -135,28 +148,49 @@ class Model:
         return float(fit.sigma.log_density(fit.ssr) - units)
 
     def log_densities(self, z: Array, point: Point) -> tuple[Array, Array, Array]:
-        """Of good, tame and wild rows with their chances, over a good row's peak."""
+        """Of good, ordinary bad and wild rows times their chances, over the peak."""
         odds, spread = (point.alpha / (1 - point.alpha))[:, None], point.spread[:, None]
         good = -0.5 * z**2
-        tame = (z - (point.sign * point.kappa)[:, None]) * (0.5**0.5 / spread)
+        ordinary = (z - (point.sign * point.kappa)[:, None]) * (0.5**0.5 / spread)
         wild = np.full_like(z, -np.inf)
         if chance := self.wild_chance:
             wild = np.log((1 + odds) * chance / (1 - chance) * _WILD_CONSTANT)
             wild = wild - (WILD_SHAPE + 0.5) * np.log(WILD_RATE - good)
-        return good, np.log(odds / spread) - tame**2, wild
+        return good, np.log(odds / spread) - ordinary**2, wild
 
     def chances(self, point: Point) -> Chances:
         z = self.residuals(point.beta) / point.sigma[:, None]
-        good, tame, wild = self.log_densities(z, point)
-        tame[np.ix_(point.sign != 0, self.codes)] = -np.inf
-        top = np.maximum(np.maximum(good, tame), wild)
-        for logs in (good, tame, wild):
+        good, ordinary, wild = self.log_densities(z, point)
+        ordinary[np.ix_(point.sign != 0, self.codes)] = -np.inf
+        top = np.maximum(np.maximum(good, ordinary), wild)
+        for logs in (good, ordinary, wild):
             logs -= top
             np.exp(np.maximum(logs, -100, out=logs), out=logs)  # underflow is slow
-        tame += wild
-        good += tame
+        ordinary += wild
+        good += ordinary
         good[:, self.alone] = np.inf
-        return Chances(tame / good, wild / good, z)
+        return Chances(ordinary / good, wild / good, z)
 
-
-_WILD_CONSTANT = WILD_RATE**WILD_SHAPE * special.poch(WILD_SHAPE, 0.5)
+    def members(
+        self,
+        weights: Array,
+        points: Point,
+        shifts: Array,
+        roots: Array,
+        rng: np.random.Generator,
+    ) -> Members:
+        """Resample weighted points, each with the coefficients' normal posterior."""
+        loadings, count = self.base.loadings, member_count(self.base)
+        variances = np.sum((loadings @ roots) ** 2, axis=2)
+        chosen, weights = resample(weights, shifts @ loadings.T, variances, count, rng)
+        point, zero = points[chosen], np.zeros(count)
+        wild = zero + self.wild_chance
+        precision = stats.gamma.ppf(midpoints(weights), WILD_SHAPE) / WILD_RATE
+        errors = RowErrors(
+            np.column_stack([1 - point.alpha - wild, point.alpha, wild]),
+            np.column_stack([zero, point.sign * point.kappa, zero]),
+            np.column_stack([zero + 1, point.spread, precision**-0.5]),
+        )
+        return Members(
+            weights, point.sigma, shifts[chosen], roots[chosen], point.values, errors
+        )

@@ -1,35 +1,54 @@
-"""Fits to a majority of the rows, from which chains can reach every mode."""
+"""The search for a posterior's modes, which a chain could not cross between.
 
-from dataclasses import replace
+It is that of Rousseeuw and Van Driessen's FAST-LTS. Each start fits a few random rows
+exactly, and concentrates on the rows nearest that fit. It is then refined for the model
+in hand, and the best distinct fits are kept.
+"""
 
 import numpy as np
 from scipy import linalg, special
 
 from boxdiag.core.arrays import Array, batches
 from boxdiag.core.conjugate import Conjugate
-from boxdiag.estimation.engines.labels.gibbs import draw_kappa
-from boxdiag.estimation.engines.labels.state import Labels, Point
-from boxdiag.estimation.engines.sets.modes import find_modes
 from boxdiag.estimation.rows.contaminated import Contamination
-from boxdiag.estimation.rows.learnt import LEAST_KAPPA, Model
+from boxdiag.estimation.rows.learnt import LARGEST, Model
 from boxdiag.estimation.rows.plane import exact_plane
 
-_SAMPLE = 600  # rows, and 20 more for each coefficient, show where the modes are
-_CUT = 3  # a row further out than so many sigmas starts as bad
-_FIRST_STEPS, _MOST_STEPS = 4, 50  # of concentration: for all starts, and for the best
-_FINALISTS, _MINORITY_FITS = 4, 2
-_SEARCH_SEED = 0  # its own, so that whether data are refused cannot depend on rng
-_LARGE_ODDS = 0.5  # of a bad row, at which to look for modes where many rows are bad
+CUT = 3  # a row further out than so many sigmas starts as bad
+_SEED = 0  # the search's own, so that whether data are refused cannot depend on rng
+# So many rows show where the modes are: in all, and for each coefficient.
+_LTS_ROWS, _BOX_ROWS = (600, 20), (1500, 5)
+_WORK, _STARTS = 2e7, (20, 400)  # the starts' cost in all, and the range of their count
+_PIVOT_SPREAD = 8  # of the rows' random log scales; so wide that leverage hardly counts
+_RIDGE = 1e-12  # leaves as it is any direction that the rows miss
+_LEAST_SIGMA = 1e-13  # rounding error, for rows that fit exactly
+# Steps of concentration: for all starts, and for the best. With many coefficients, it
+# can take dozens to close in on a plane.
+_FIRST_STEPS, _MOST_STEPS, _FINALISTS = 4, 50, 4
+_REJECTION_STEPS, _HUBER_STEPS, _EM_STEPS = 4, 30, 10
+_SIGMA_PER_MEDIAN = 1.5  # for normal errors' absolute values
+_FAR_MISFIT = 3  # about where a far row's own density takes over from the normal
+_LEAST_APART = 2  # posterior SDs, between distinct fits
+_MINORITY_FITS, _MINORITY_ODDS = 2, 0.5  # sought at these odds that a row is bad
+# Two lines are sought in at most so many residuals, within so many sigmas. They start
+# at a mixture of unit variance, and count if they end so many of their SDs apart.
+_LINE_ROWS, _LINE_CUT, _LINE_STEPS = 2000, 5, 40
+_LINE_MEAN, _LINE_SD, _LINES_APART = 0.8, 0.6, 2.5
 
 
 def best_fits(model: Model, most: int, rng: np.random.Generator) -> tuple[Array, Array]:
-    """The coefficients and sigma of the best robust fits, and last of least squares."""
-    betas, sigmas = _Search(model).run()
+    """The coefficients and sigma of the best robust fits, and last of least squares.
+
+    They are on `model.scale`. Unless kappa is fixed, data that lie mostly on one exact
+    plane are refused.
+    """
+    base = model.base
+    betas, sigmas = _trimmed_fits(model, max(most, _FINALISTS))
     if not model.kappa:
-        if model.base.prior.is_conjugate:
+        if base.prior.is_conjugate:
             plane = exact_plane(model, betas[:_FINALISTS])
         else:
-            plane = plane_in(model.base)
+            plane = plane_in(base)
         if plane:
             raise ValueError(plane)
     fits = list(zip(betas, sigmas, strict=True))
@@ -37,7 +56,7 @@ def best_fits(model: Model, most: int, rng: np.random.Generator) -> tuple[Array,
         fits[1:1] = _minority_fits(model, model.kappa, rng)
     if model.can_shift:
         fits[1:1] = _two_lines(model, *fits[0])
-    plain = model.y @ model.base.basis, min(model.base.error_sd / model.unit, 1e60)
+    plain = model.y @ base.basis, min(base.error_sd / model.unit, LARGEST)
     beta, sigma = zip(*fits[:most], plain, strict=True)
     return np.array(beta), np.array(sigma)
 
@@ -47,7 +66,80 @@ def plane_in(base: Conjugate) -> str:
     if not base.prior.is_conjugate:  # it then has no pull on rows that fit exactly
         base = Conjugate.of(base.regression, base.prior.on_sigma_alone())
     model = Model(base, None)
-    return exact_plane(model, _Search(model).run()[0][:_FINALISTS])
+    return exact_plane(model, _trimmed_fits(model, _FINALISTS)[0])
+
+
+def box_modes(
+    model: Contamination, starts: int, most: int, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """The shifts and sigmas of the highest modes of Box's model, refined by EM."""
+    fit, sigma = model.base, model.base.sigma
+    n = min(fit.nobs, max(_BOX_ROWS[0], _BOX_ROWS[1] * fit.rank))
+    chosen = rng.choice(fit.nobs, n, replace=False)
+    rows = _Subsample(fit, chosen, fit.resid, fit.prior_resid)
+
+    # With few rows to spare, a mode may have barely more good rows than coefficients.
+    half = max(n // 2, rows.flat)
+    most_good = max(half, (n + min(fit.rank, n - 1)) // 2)
+    good = rng.integers(half, most_good + 1, (starts, 1))
+    # With a large kappa, a tight minority of the rows can be the good ones.
+    good[::3] = rng.integers(rows.flat, half + 1, good[::3].shape)
+    shifts = rows.elemental(np.minimum(fit.rank, good), rng)
+    shifts = rows.concentrate(shifts, _FIRST_STEPS, good)
+
+    least = fit.ssr / model.kappa**2  # that S_W can be
+    resid = rows.residuals(shifts)
+    variance = np.maximum(_ranked(resid**2, good)[:, 0], sigma.estimate(least))
+    for _ in range(_EM_STEPS):
+        weights = 1 - model.q * special.expit(model.log_odds_given(resid, variance))
+        resid = rows.residuals(shifts := rows.refit(shifts, weights))
+        ssr = np.vecdot(weights, resid**2) / rows.share + fit.prior_ssr(shifts)
+        variance = sigma.estimate(ssr := np.maximum(ssr, least))
+
+    # With sigma summed out of the rows' squares, so that its prior counts.
+    height = model.log_likelihood(resid, variance) / rows.share + sigma.log_kernel(ssr)
+    height += (ssr - fit.prior_ssr(shifts)) / (2 * variance)
+    return rows.distinct(shifts, np.sqrt(variance), -height, most)
+
+
+def _trimmed_fits(model: Model, most: int) -> tuple[Array, Array]:
+    """Least trimmed squares, refined by rejecting far rows; the best first."""
+    fit, rng = model.base, np.random.default_rng(_SEED)
+    # Weighting by leverage keeps some rows of every factor level.
+    chances = _LTS_ROWS[0] / fit.nobs + _LTS_ROWS[1] * fit.leverage
+    chosen = np.flatnonzero(rng.random(fit.nobs) < chances)
+    rows = _Subsample(fit, chosen, model.y, np.zeros(len(fit.prior_basis)))
+    n, rank = rows.x.shape
+    half = (n + rows.flat + 1) // 2
+
+    def median(beta: Array) -> Array:
+        return _ranked(np.abs(rows.residuals(beta)), half) + _LEAST_SIGMA
+
+    beta = rows.elemental(np.full((_start_count(n, rank), 1), rank), rng)
+    beta = rows.concentrate(beta, _FIRST_STEPS, half)
+    best = beta[np.argsort(median(beta)[:, 0])[:_FINALISTS]]
+    plain = rows.refit(np.zeros((1, rank)), np.ones((1, n)))
+    # With many factor levels no exact fit is clean, but Huber's is.
+    huber = (rows.y @ rows.x)[None]
+    for _ in range(_HUBER_STEPS):
+        ratios = np.abs(rows.residuals(huber)) / median(huber)
+        huber = rows.refit(huber, 1 / np.maximum(ratios, 1))
+    finalists = rows.concentrate(np.vstack([best, plain, huber]), _MOST_STEPS, half)
+    beta = np.vstack([beta, huber, finalists])
+
+    distance = np.abs(rows.residuals(beta))
+    sigma = _SIGMA_PER_MEDIAN * median(beta)[:, 0]
+    for _ in range(_REJECTION_STEPS):
+        near = distance <= CUT * sigma[:, None]
+        distance = np.abs(rows.residuals(beta := rows.refit(beta, near)))
+        df = np.maximum(near.sum(axis=1) - rows.flat, 1)
+        sigma = np.sqrt(np.vecdot(near * distance, distance) / df) + _LEAST_SIGMA
+
+    # As if far rows had a density of their own, which falls with their distance.
+    z = distance / sigma[:, None]
+    misfit = np.minimum(z**2 / 2, _FAR_MISFIT + np.log1p(z)).sum(axis=1)
+    misfit += n * np.log(sigma) + np.vecdot(beta @ rows.prior, beta) / sigma**2 / 2
+    return rows.distinct(beta, sigma, misfit, most)
 
 
 def _minority_fits(
@@ -55,152 +147,96 @@ def _minority_fits(
 ) -> list[tuple[Array, float]]:
     """Box's model lets most rows be bad, which no fit to a majority would show."""
     base, scale = model.base, model.base.radius / model.unit
-    box = Contamination(base, _LARGE_ODDS / kappa, kappa)
+    box = Contamination(base, _MINORITY_ODDS / kappa, kappa)
     count = _start_count(base.nobs, base.rank)
-    shifts, variances = find_modes(box, count, _MINORITY_FITS, rng)
+    shifts, sigmas = box_modes(box, count, _MINORITY_FITS, rng)
     betas = model.y @ base.basis + scale * shifts
-    return list(zip(betas, scale * np.sqrt(variances), strict=True))
-
-
-def _start_count(rows: int, rank: int) -> int:
-    return int(np.clip(2e7 / (rows * (rank**2 + 100)), 20, 400))
+    return list(zip(betas, scale * sigmas, strict=True))
 
 
 def _two_lines(model: Model, beta: Array, sigma: float) -> list[tuple[Array, float]]:
-    """If two close lines are passing for this one, a fit along the fuller of them."""
-    z = np.sort(model.residuals(beta) / sigma)[:: 1 + len(model.y) // 2000]
-    z = z[np.abs(z) < 5]
-    means, shares, sd = np.array([[-0.8], [0.8]]), np.ones((2, 1)), 0.6
-    for _ in range(40):  # EM
+    """If the residuals are a mixture of two normals, the fit through the larger."""
+    z = np.sort(model.residuals(beta) / sigma)[:: 1 + len(model.y) // _LINE_ROWS]
+    z = z[np.abs(z) < _LINE_CUT]
+    means, shares, sd = _LINE_MEAN * np.array([[-1], [1]]), np.ones((2, 1)), _LINE_SD
+    for _ in range(_LINE_STEPS):  # EM, with floors so that neither line collapses
         weights = special.softmax(np.log(shares) - ((z - means) / sd) ** 2 / 2, axis=0)
         shares = weights.sum(axis=1, keepdims=True) + 1e-9
         means = weights @ z[:, None] / shares
         sd = np.sqrt(np.sum(weights * (z - means) ** 2) / shares.sum()) + 1e-3
+    if np.ptp(means) <= _LINES_APART * sd:
+        return []
     level = model.base.basis.sum(axis=0) * sigma  # moves every fit by one sigma
-    is_apart = np.ptp(means) > 2.5 * sd
-    return [(beta + means[shares.argmax()] * level, sd * sigma)] if is_apart else []
+    return [(beta + means[shares.argmax()] * level, sd * sigma)]
 
 
-def start(model: Model, chains: int, rng: np.random.Generator) -> tuple[Point, Labels]:
-    """Put six chains at each fit."""
-    fit, (beta, sigma) = model.base, best_fits(model, chains // 6 - 1, rng)
-    which, role = np.divmod(np.arange(chains), 6)
-    beta, sigma = beta[which % len(beta)], sigma[which % len(beta)]
-    z = model.residuals(beta) / sigma[:, None]
-    bad, sign = np.abs(z) > _CUT, np.zeros(chains, dtype=int)
-    cuts, kappa = np.full(chains, np.inf), np.full(chains, model.kappa or 5.0)
-
-    if not model.kappa:
-        # The six differ in which bad rows are wild: none, the far ones or the odd ones.
-        typical = [
-            np.median(a[b]) if b.any() else 0 for a, b in zip(abs(z), bad, strict=True)
-        ]
-        cuts = np.choose(role, [np.inf, np.inf, 30, 10 * np.array(typical), 30, 30])
-        # And two count one side as shifted, since two close lines can pass for one.
-        sign = np.choose(role, [0, 0, 0, 0, 1, -1]) * model.can_shift
-        for i in np.flatnonzero(sign):
-            along = sign[i] * z[i]
-            bad[i] |= along > np.quantile(along, rng.uniform(0.55, 0.9))
-        bad = model.guards.trim(bad, np.abs(z))
-        bad[~model.allow(bad)] = False
-    labels = Labels(bad, (bad & (np.abs(z) > cuts[:, None])) / (1 + z**2))
-    alpha = ((bad.sum(axis=1) + 1) / (fit.nobs + 10)).clip(max=0.49)
-    if model.alpha:
-        alpha[:] = model.alpha
-    point = Point(beta, sigma, alpha, kappa, sign)
-    if model.kappa:
-        return point, labels
-    close = replace(point, sigma=sigma / 2, kappa=np.full(chains, LEAST_KAPPA + 0.2))
-    drawn = draw_kappa(model, point, z, labels.tame, rng)
-    return drawn.updated(sign != 0, close[sign != 0]), labels
+def fit_cost(rows: int, rank: int) -> int:
+    """The time that one weighted fit takes, in multiplications."""
+    return rows * (rank**2 + 100)
 
 
-class _Search:
-    """Least trimmed squares from random exact fits, then rejection of far rows."""
+def _start_count(rows: int, rank: int) -> int:
+    return int(np.clip(_WORK / fit_cost(rows, rank), *_STARTS))
 
-    def __init__(self, model: Model) -> None:
-        fit, rng = model.base, np.random.default_rng(_SEARCH_SEED)
-        # Weighting by leverage keeps some rows of every factor level.
-        rows = rng.random(fit.nobs) < _SAMPLE / fit.nobs + 20 * (1 - fit.room)
-        self._model, self._rng = model, rng
-        self._x, self._y = fit.basis[rows], model.y[rows]
-        self._prior = rows.mean() * fit.prior_basis.T @ fit.prior_basis
-        self._flat = fit.nobs - fit.data_df  # coefficients with no prior
-        self._half = min((len(self._y) + self._flat + 1) // 2, len(self._y) - 1)
 
-    def run(self) -> tuple[Array, Array]:
-        """Return distinct fits and their sigmas, the best first."""
-        n, rank = self._x.shape
-        count = _start_count(n, rank)
-        beta = self._refit(np.zeros((count, rank)), self._elemental(count))
-        beta = self._concentrate(beta, _FIRST_STEPS)
-        # With many coefficients, it can take dozens of steps to close in on a plane.
-        order = np.argsort(self._median(self._distance(beta))[:, 0])
-        plain = self._refit(np.zeros((1, rank)), np.ones((1, n)))
-        absolute = self._least_absolute()
-        finalists = np.vstack([beta[order[:_FINALISTS]], plain, absolute])
-        beta = np.vstack([beta, absolute, self._concentrate(finalists, _MOST_STEPS)])
+def _ranked(values: Array, rank: Array | int) -> Array:
+    """The value in each row with `rank` below it, or else the largest; as a column."""
+    rank = np.broadcast_to(np.minimum(rank, values.shape[1] - 1), (len(values), 1))
+    return np.take_along_axis(np.sort(values), rank, axis=1)
 
-        distance = self._distance(beta)
-        sigma = 1.5 * self._median(distance)[:, 0] + 1e-13
-        for _ in range(4):
-            near = distance <= _CUT * sigma[:, None]
-            distance = self._distance(beta := self._refit(beta, near))
-            df = np.maximum(near.sum(axis=1) - self._flat, 1)
-            sigma = np.sqrt(np.vecdot(near * distance, distance) / df) + 1e-13
 
-        # As if far rows had a density of their own, which falls with their distance.
-        z = distance / sigma[:, None]
-        misfit = np.minimum(z**2 / 2, 3 + np.log1p(z)).sum(axis=1) + n * np.log(sigma)
-        misfit += np.vecdot(beta @ self._prior, beta) / sigma**2 / 2
-        distinct: list[int] = []
-        for i in np.argsort(misfit):
-            apart = np.sum((beta[distinct] - beta[i]) ** 2, axis=1) / sigma[i] ** 2
-            apart /= len(self._model.y)
-            if np.all(apart + np.log(sigma[distinct] / sigma[i]) ** 2 > 2 / n):
-                distinct.append(i)
-        return beta[distinct], sigma[distinct]
+class _Subsample:
+    """Some rows, with their share of the prior's. Methods take many fits, one a row."""
 
-    def _concentrate(self, beta: Array, steps: int) -> Array:
-        """Refit to the nearer half of the rows, until that half stays the same."""
-        beta, before = beta.copy(), np.zeros((len(beta), len(self._y)), dtype=bool)
-        for _ in range(steps):
-            distance = self._distance(beta)
-            near = distance <= self._median(distance)
-            if not (moving := np.any(near != before, axis=1)).any():
-                break
-            beta[moving], before = self._refit(beta[moving], near[moving]), near
-        return beta
+    def __init__(self, fit: Conjugate, rows: Array, y: Array, prior_y: Array) -> None:
+        self.x, self.y, self.share = fit.basis[rows], y[rows], len(rows) / fit.nobs
+        self.flat = fit.nobs - fit.data_df  # coefficients with no prior
+        self.prior = self.share * fit.prior_basis.T @ fit.prior_basis
+        self._prior_pull = self.share * prior_y @ fit.prior_basis
 
-    def _elemental(self, count: int) -> Array:
-        """Just enough random rows to fit. Pivoting makes them cover every level."""
-        picked = np.empty((count, len(self._y)), dtype=bool)
-        for batch in batches(count, self._x.size):
-            scaled = self._x * self._rng.lognormal(0, 8, (*picked[batch].shape, 1))
-            picked[batch] = linalg.lu(scaled, p_indices=True)[0] < self._x.shape[1]
-        return picked
+    def residuals(self, beta: Array) -> Array:
+        return self.y - beta @ self.x.T
 
-    def _least_absolute(self) -> Array:
-        """With many factor levels no exact fit is clean, but this one is."""
-        beta = (self._y @ self._x)[None]
-        for _ in range(30):
-            distance = self._distance(beta)
-            scale = self._median(distance) + 1e-13
-            beta = self._refit(beta, scale / np.maximum(distance, scale))
-        return beta
-
-    def _distance(self, beta: Array) -> Array:
-        return np.abs(self._y - beta @ self._x.T)
-
-    def _median(self, distance: Array) -> Array:
-        return np.partition(distance, self._half)[:, [self._half]]
-
-    def _refit(self, beta: Array, weights: Array) -> Array:
-        """Step to the weighted fits; a direction that the rows miss stays as it is."""
-        x, beta = self._x, beta.copy()
-        pull = (weights * (self._y - beta @ x.T)) @ x - beta @ self._prior
-        fixed = self._prior + 1e-12 * np.eye(x.shape[1])
+    def refit(self, beta: Array, weights: Array) -> Array:
+        """Step to the weighted least-squares fits."""
+        x, beta = self.x, beta.copy()
+        pull = (weights * self.residuals(beta)) @ x - beta @ self.prior
+        pull += self._prior_pull
+        fixed = self.prior + _RIDGE * np.eye(x.shape[1])
         for batch in batches(len(beta), x.size + fixed.size):
             gram = (x.T * weights[batch, None]) @ x + fixed
             beta[batch] += np.linalg.solve(gram, pull[batch, :, None])[..., 0]
         return beta
+
+    def elemental(self, sizes: Array, rng: np.random.Generator) -> Array:
+        """Fits to so many random rows each. Pivoting makes them cover every level."""
+        picked = np.empty((len(sizes), len(self.y)), dtype=bool)
+        for batch in batches(len(sizes), self.x.size):
+            scaled = self.x * rng.lognormal(0, _PIVOT_SPREAD, (*picked[batch].shape, 1))
+            picked[batch] = linalg.lu(scaled, p_indices=True)[0] < sizes[batch]
+        return self.refit(np.zeros((len(sizes), self.x.shape[1])), picked)
+
+    def concentrate(self, beta: Array, steps: int, kept: Array | int) -> Array:
+        """Refit to the nearest rows, up to rank `kept`, until those stay the same."""
+        beta, before = beta.copy(), np.zeros((len(beta), len(self.y)), dtype=bool)
+        for _ in range(steps):
+            distance = np.abs(self.residuals(beta))
+            near = distance <= _ranked(distance, kept)
+            if not (moving := np.any(near != before, axis=1)).any():
+                break
+            beta[moving], before = self.refit(beta[moving], near[moving]), near
+        return beta
+
+    def distinct(
+        self, beta: Array, sigma: Array, misfit: Array, most: int
+    ) -> tuple[Array, Array]:
+        """The best fits that these rows can tell from every better one."""
+        kept: list[int] = []
+        for i in np.argsort(misfit):
+            apart = self.share * np.sum((beta[kept] - beta[i]) ** 2, 1) / sigma[i] ** 2
+            apart += 2 * len(self.y) * np.log(sigma[kept] / sigma[i]) ** 2
+            if np.all(apart > _LEAST_APART**2):
+                kept.append(i)
+            if len(kept) == most:
+                break
+        return beta[kept], sigma[kept]

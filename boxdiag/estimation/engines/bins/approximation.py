@@ -6,36 +6,29 @@ import numpy as np
 from scipy import special
 
 from boxdiag.core.arrays import Array
-from boxdiag.core.conjugate import Conjugate
 from boxdiag.estimation.engines.bins.binning import Bins, Laplace
-from boxdiag.estimation.engines.bins.importance import Cloud, Draws
-from boxdiag.estimation.engines.labels.reading import (
-    Shape,
-    ensemble_of,
-    posterior,
-    shape_of,
-)
-from boxdiag.estimation.engines.labels.state import Point
-from boxdiag.estimation.estimates import Estimates, Scale
-from boxdiag.estimation.posterior import Findings, MonteCarloError
+from boxdiag.estimation.engines.bins.importance import Draws, Proposal
+from boxdiag.estimation.estimates import Estimates
+from boxdiag.estimation.members import summed_covariance
+from boxdiag.estimation.monte_carlo import MonteCarloError
+from boxdiag.estimation.posterior import Posterior
 from boxdiag.estimation.rows.learnt import Model
-from boxdiag.estimation.rows.plane import LEAST_SQUARES
-from boxdiag.estimation.rows.search import best_fits, plane_in
+from boxdiag.estimation.rows.points import Point
+from boxdiag.estimation.rows.search import best_fits
 
 _LEAST_ROWS = 4000
 # One row's error is about its leverage^1.5 SDs, if it is neither plainly good nor bad.
 _SAFE_LEVERAGE, _MOST_LEVERAGE = 0.05, 0.3
 _STARTS, _BOX_STARTS, _PASSES = 3, 5, 10
-MOST_SAMPLED = 10**6
 _NEGLIGIBLE = 15  # fall in the log likelihood
 
 
 class _Mode(NamedTuple):
-    """Where a climb ended, with a cloud and its last draws for each kind of bad row."""
+    """Where a climb ended, with a proposal and its last draws for each kind of row."""
 
     bins: Bins
     sigma: float
-    kinds: list[tuple[Cloud, Draws]]
+    kinds: list[tuple[Proposal, Draws]]
     has_converged: bool
 
     def is_near(self, beta: Array, sigma: float) -> bool:
@@ -45,45 +38,20 @@ class _Mode(NamedTuple):
     @property
     def is_normal(self) -> bool:
         """Whether it is a peak at which no doubtful row has much leverage."""
-        model, room = self.bins.model, self.bins.model.base.room
-        rows = room < 1 - _SAFE_LEVERAGE
+        model, leverage = self.bins.model, self.bins.model.base.leverage
+        rows = leverage > _SAFE_LEVERAGE
         z = np.abs(model.y[rows] - model.base.basis[rows] @ self.bins.beta) / self.sigma
-        is_plain = (z < 2.2 * room[rows]) | (z * room[rows] > 7)
+        rest = 1 - leverage[rows]
+        is_plain = (z < 2.2 * rest) | (z * rest > 7)
         return self.has_converged and bool(is_plain.all())
 
 
-def require_samplable(fit: Conjugate) -> None:
-    """Refuse to sample where `approximate` has given up and there are too many rows."""
-    if fit.nobs > MOST_SAMPLED:
-        raise ValueError(
-            f"The large-sample posterior does not hold for these {fit.nobs:,} rows, "
-            f"and sampling takes at most {MOST_SAMPLED:,}. The usual cause is a rare "
-            "factor level or a far-out regressor: merge or drop it. If a third of the "
-            f"responses tie, use {LEAST_SQUARES}."
-        )
-
-
-def learn(model: Model, seed: int) -> tuple[Findings, Shape]:
-    """Approximate the posterior if n allows, or else sample it."""
-    if found := approximate(model, seed):
-        return found
-    require_samplable(model.base)
-    return posterior(model, seed)
-
-
-def beyond_learning(fit: Conjugate) -> str:
-    """What to do if `learn` could not take these data, though a fixed kappa can."""
-    if fit.nobs > MOST_SAMPLED and Model(fit, None).is_tied:
-        return f"As a third of the responses tie, use {LEAST_SQUARES}."
-    return plane_in(fit)
-
-
-def approximate(model: Model, seed: int) -> tuple[Findings, Shape] | None:
+def approximate(model: Model, seed: int) -> Posterior | None:
     """The posterior; None where this would not be right."""
     fit = model.base
     if (
         fit.nobs < max(_LEAST_ROWS, 100 * fit.rank)
-        or fit.room.min() < 1 - _MOST_LEVERAGE
+        or fit.leverage.max() > _MOST_LEVERAGE
         or model.is_tied
     ):
         return None
@@ -91,18 +59,20 @@ def approximate(model: Model, seed: int) -> tuple[Findings, Shape] | None:
     modes: list[_Mode] = []
     starts = best_fits(model, _BOX_STARTS if model.kappa else _STARTS, rng)
     for beta, sigma in zip(*starts, strict=True):
-        if model.kappa or not modes or sigma < 10 * modes[0].sigma:
-            modes += _climb(model, beta, sigma, modes, rng)
+        if modes and not model.kappa and sigma >= 10 * modes[0].sigma:
+            continue
+        if mode := _climb(model, beta, sigma, modes, rng):
+            modes.append(mode)
 
     best = max(pilot.log_total for mode in modes for _, pilot in mode.kinds)
     parts = []
     for mode in modes:
-        for cloud, pilot in mode.kinds:
+        for proposal, pilot in mode.kinds:
             if (fall := best - pilot.log_total) < _NEGLIGIBLE:
                 if not mode.is_normal:
                     return None
                 pairs = int(np.clip(2e5 / fit.rank**2, 100, 1000 if fall < 3 else 100))
-                parts.append(cloud.draw(mode.bins, 2 * pairs, rng))
+                parts.append(proposal.draw(mode.bins, 2 * pairs, rng))
     return _read(model, parts, rng)
 
 
@@ -112,16 +82,16 @@ def _climb(
     sigma: float,
     found: list[_Mode],
     rng: np.random.Generator,
-) -> list[_Mode]:
+) -> _Mode | None:
     """Newton's method from a start. Return its mode, unless that was found before."""
     signs = [0, 1, -1] if model.can_shift and not len(model.codes) else [0]
-    clouds: list[Cloud] = []
+    proposals: list[Proposal] = []
     for _ in range(_PASSES):
         if any(mode.is_near(beta, sigma) for mode in found):
-            return []
+            return None
         bins = Bins.of(model, beta, sigma)
-        clouds = clouds or [Cloud(bins, sigma, sign) for sign in signs]
-        kinds = [(cloud, cloud.settle(bins, rng)) for cloud in clouds]
+        proposals = proposals or [Proposal(bins, sigma, sign) for sign in signs]
+        kinds = [(proposal, proposal.settle(bins, rng)) for proposal in proposals]
         best = max((pilot for _, pilot in kinds), key=lambda pilot: pilot.log_total)
         weights, means = best.weights, best.fits.mean
         beta, sigma = weights @ means, float(weights @ best.points.sigma)
@@ -130,13 +100,14 @@ def _climb(
         step = np.sum((beta - bins.beta) ** 2) - noise
         if has_converged := bool(step < 0.02 * sigma**2 * np.sqrt(len(model.y))):
             break
-    is_new = not any(mode.is_near(beta, sigma) for mode in found)
-    return [_Mode(bins, sigma, kinds, has_converged)] * is_new
+    if any(mode.is_near(beta, sigma) for mode in found):
+        return None
+    return _Mode(bins, sigma, kinds, has_converged)
 
 
 def _read(
     model: Model, parts: list[Draws], rng: np.random.Generator
-) -> tuple[Findings, Shape] | None:
+) -> Posterior | None:
     logs = np.concatenate([part.log_weights for part in parts])
     weights, log_total = special.softmax(logs), special.logsumexp(logs)
     some = weights > 1e-12
@@ -146,10 +117,10 @@ def _read(
     values, vectors = np.linalg.eigh(fits.precision)
     roots = vectors * (points.sigma[:, None] / np.sqrt(np.abs(values)))[:, None]
     variances = np.sum((loadings @ roots) ** 2, axis=2)
-    within = np.tensordot(roots * weights[:, None, None], roots, ([0, 2], [0, 2]))
-    scale = Scale(model.base, model.base.origin, model.unit)
-    estimates = Estimates.of(scale, weights, fits.mean, variances, within, np.inf)
-    apart = (fits.mean - estimates.mean) @ loadings.T
+    within = summed_covariance(roots, weights)
+    estimates = Estimates.of(model.scale, weights, fits.mean, variances, within, np.inf)
+    shifts = fits.mean - estimates.mean
+    apart = shifts @ loadings.T
     error = MonteCarloError.of(weights**2, weights, apart, variances + apart**2)
     if weights @ weights > 0.05 or error.largest > 0.05 or values.min() < 0:
         return None
@@ -157,16 +128,17 @@ def _read(
     bad, kept = np.zeros((2, len(model.y)))
     for part in parts:
         own = np.exp(part.log_weights - log_total)
-        _, tame, wild = part.bins.chances(part.points)[0]
+        _, ordinary, wild = part.bins.chances(part.points)[0]
         resid, centres = model.residuals(part.bins.beta), part.bins.centres
-        bad += np.interp(resid, centres, own @ (tame + wild))
-        kept += np.interp(resid, centres, own * part.points.kappa**-2.0 @ tame)
-    findings = Findings(
-        ensemble=ensemble_of(model, estimates, weights, points, fits.mean, roots, rng),
+        bad += np.interp(resid, centres, own @ (ordinary + wild))
+        kept += np.interp(resid, centres, own * part.points.kappa**-2.0 @ ordinary)
+    return Posterior(
+        estimates=estimates,
+        parameters=points.parameters(weights),
+        members=model.members(weights, points, shifts, roots, rng),
         prob_bad=bad.clip(0, 1),
         weights=(1 - bad + kept).clip(0, 1),
         log_bayes_factor=float(log_total - model.log_null),
         error=error,
         method="large-sample",
     )
-    return findings, shape_of(points, weights)

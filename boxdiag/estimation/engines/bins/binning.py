@@ -5,15 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from boxdiag.core.arrays import Array, batches
-from boxdiag.estimation.engines.labels.state import ByChain, Point
 from boxdiag.estimation.rows.learnt import WILD_RATE, WILD_SHAPE, Model
+from boxdiag.estimation.rows.points import Point, Stacked
 
 _WIDTH = 0.2  # of a bin, in sigmas
 _MOST_BINS = 400
 
 
 @dataclass(frozen=True, eq=False)
-class Laplace(ByChain):
+class Laplace(Stacked):
     """The coefficients at each point's other unknowns, and the likelihood of those."""
 
     mean: Array
@@ -41,11 +41,11 @@ class Bins:
     @classmethod
     def of(cls, model: Model, beta: Array, sigma: float) -> "Bins":
         resid, basis = model.residuals(beta), model.base.basis
-        # Bins widen beyond a reach, which is short if far rows are scattered.
-        for reach in (1000 / _WIDTH, 20 / _WIDTH):
+        # Bins widen beyond a limit, which is near if far rows are scattered.
+        for limit in (1000 / _WIDTH, 20 / _WIDTH):
             steps = np.abs(resid) / (sigma * _WIDTH)
-            far = steps > reach
-            steps[far] = reach + 10 * np.log(steps[far] / reach)
+            far = steps > limit
+            steps[far] = limit + 10 * np.log(steps[far] / limit)
             keys = np.copysign(steps + 0.5, resid).astype(np.int16)
             counts = np.bincount(keys - keys.min())
             if len(counts := counts[counts > 0]) <= _MOST_BINS:
@@ -64,7 +64,7 @@ class Bins:
         return cls(model, beta, centres, grams)
 
     def chances(self, point: Point) -> tuple[Array, Array]:
-        """At each centre: the chances of good, tame and wild; and the log density."""
+        """At each centre: the chance of each kind of row, and the log density."""
         logs = np.array(
             self.model.log_densities(self.centres / point.sigma[:, None], point)
         )
@@ -78,12 +78,12 @@ class Bins:
         model, grams, sigma = self.model, self.grams, point.sigma[:, None]
         z, (chances, log_density) = self.centres / sigma, self.chances(point)
         # The slope and the curvature of minus the log density, for each kind of row.
-        tame, wild = point.spread[:, None] ** -2.0, 1 / (2 * WILD_RATE + z**2)
+        ordinary, wild = point.spread[:, None] ** -2.0, 1 / (2 * WILD_RATE + z**2)
         power, shift = 2 * WILD_SHAPE + 1, (point.sign * point.kappa)[:, None]
-        slopes = np.array([z, tame * (z - shift), power * z * wild])
+        slopes = np.array([z, ordinary * (z - shift), power * z * wild])
         chances[chances < 1e-100] = 0
         slope = np.sum(chances * slopes, axis=0)
-        weight = chances[0] + chances[1] * tame + chances[2] * power * wild
+        weight = chances[0] + chances[1] * ordinary + chances[2] * power * wild
         curve = weight - np.sum(chances * (slopes - slope) ** 2, axis=0)
         curve -= 2 * chances[2] * power * (z * wild) ** 2
 

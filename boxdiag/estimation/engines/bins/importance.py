@@ -7,8 +7,8 @@ from scipy import special, stats
 
 from boxdiag.core.arrays import Array, log_sum_exp
 from boxdiag.estimation.engines.bins.binning import Bins, Laplace
-from boxdiag.estimation.engines.labels.state import Point
-from boxdiag.estimation.rows.learnt import GOOD_COUNT, LEAST_KAPPA, Model
+from boxdiag.estimation.rows.learnt import LEAST_KAPPA, Model
+from boxdiag.estimation.rows.points import Point
 
 _DF, _PILOT, _GENERATIONS = 6, 120, 40
 
@@ -31,7 +31,7 @@ class Draws:
         return special.softmax(self.log_weights)
 
 
-class Cloud:
+class Proposal:
     """A t distribution in log sigma, logit alpha and log(kappa sigma), where free."""
 
     def __init__(self, bins: Bins, sigma: float, sign: int) -> None:
@@ -50,7 +50,7 @@ class Cloud:
         self._root = np.diag(widths[self._free])
 
     def settle(self, bins: Bins, rng: np.random.Generator) -> Draws:
-        """Move the cloud to the posterior, by no more than its points can support."""
+        """Move to the posterior, by steps no larger than the draws can support."""
         settled = 0
         for _ in range(_GENERATIONS):
             draws, values = self._draw(bins, _PILOT, rng)
@@ -100,11 +100,7 @@ class Cloud:
 
 def _log_prior(model: Model, point: Point) -> Array:
     logs, sigma = model.log_kappa_prior(point.kappa, point.sign), model.sigma
-    if not model.alpha:
-        logs += np.log(GOOD_COUNT * point.alpha / (1 - 0.5**GOOD_COUNT))
-        logs += np.where(
-            point.alpha < 0.5, GOOD_COUNT * np.log1p(-point.alpha), -np.inf
-        )
+    logs += model.share.log_density(point.alpha)
     if sigma.is_known:
         return logs
     if half := sigma.prior_df / 2:

@@ -8,8 +8,12 @@ from boxdiag.core.arrays import Array
 from boxdiag.core.quadrature import Parameter
 from boxdiag.estimation.engines.grid.conditional import Conditional
 from boxdiag.estimation.estimates import Estimates, Scale
+from boxdiag.estimation.members import Members, RowErrors, member_count
+from boxdiag.estimation.monte_carlo import MonteCarloError, midpoints, resample
+from boxdiag.estimation.posterior import Posterior
 
 _NEGLIGIBLE = 1e-18  # a component's weight
+_SEED = 0  # for the members, since nothing else here is random
 
 
 class Family(Protocol):
@@ -17,6 +21,7 @@ class Family(Protocol):
 
     name: ClassVar[str]
     title: ClassVar[str]
+    log_prior: ClassVar[float]  # the parameter's flat density; NaN if it is improper
     scale: Scale
     proviso: str  # follows the finding, if that rests on what was only assumed
 
@@ -35,26 +40,51 @@ class Family(Protocol):
     def notes(self) -> list[str]: ...
 
 
-def estimates_of(family: Family, posterior: Parameter) -> Estimates:
-    """Average the coefficients over the parameter's posterior."""
-    fit = family.scale.fit
-    some = posterior.weights > _NEGLIGIBLE
+def integrate(family: Family) -> Posterior:
+    """Sum ``p(beta | y) = integral of p(beta | value, y) p(value | y)`` over nodes."""
+    fit, parameter = family.scale.fit, family.posterior()
+    counts = parameter.weights > _NEGLIGIBLE
+    nodes, masses = parameter.nodes[counts], parameter.weights[counts]
+    fits = [family.at(value) for value in nodes]
     parts, within = [], np.zeros((fit.rank, fit.rank))
-    for value, weight in zip(
-        posterior.nodes[some], posterior.weights[some], strict=True
-    ):
-        given = family.at(value)
-        parts.append(
-            (weight * given.weights, given.shifts, given.variances(fit.loadings))
-        )
-        within += weight * given.within
-    weights, shifts, variances = map(np.concatenate, zip(*parts, strict=True))
-    some = weights > _NEGLIGIBLE
-    return Estimates.of(
-        family.scale,
-        weights[some],
-        shifts[some],
-        variances[some],
-        within,
-        fit.mixture.df,
+    for i, (mass, x) in enumerate(zip(masses, fits, strict=True)):
+        weights = mass * x.weights
+        columns = weights, x.sigmas, x.shifts, x.sds, x.variances(fit.loadings)
+        some = np.flatnonzero(weights > _NEGLIGIBLE)
+        parts.append((np.full(len(some), i), *(column[some] for column in columns)))
+        within += mass * x.within
+    node, weights, sigmas, shifts, sds, variances = map(
+        np.concatenate, zip(*parts, strict=True)
+    )
+    df = fit.mixture.df
+    estimates = Estimates.of(family.scale, weights, shifts, variances, within, df)
+
+    shifts -= estimates.mean
+    count, rng = member_count(fit), np.random.default_rng(_SEED)
+    chosen, weights = resample(weights, shifts @ fit.loadings.T, variances, count, rng)
+    ratios = np.ones(count)
+    if np.isfinite(df):  # a t is a normal with a drawn sigma
+        ratios = np.sqrt(fit.sigma.quantile(1, midpoints(weights)) / fit.sigma.mean(1))
+    roots = np.array([fits[i].axes for i in node[chosen]])
+    roots *= (sds[chosen] * ratios[:, None])[:, None]
+    values, errors = (
+        {family.name: nodes[node[chosen]]},
+        RowErrors.centred(count, [1], [1]),
+    )
+
+    # The marginal likelihood is the likelihood times the prior over the posterior.
+    best = masses.argmax()
+    log_ratio = fits[best].log_weight - family.at(family.null).log_weight
+    log_ratio += family.log_prior - float(np.log(parameter.density(nodes[best])))
+    return Posterior(
+        estimates=estimates,
+        parameters={family.name: parameter},
+        members=Members(
+            weights, sigmas[chosen] * ratios, shifts[chosen], roots, values, errors
+        ),
+        prob_bad=np.zeros(fit.nobs),
+        weights=np.ones(fit.nobs),
+        log_bayes_factor=log_ratio,
+        error=MonteCarloError(),
+        method="quadrature",
     )

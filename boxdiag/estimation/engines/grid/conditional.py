@@ -16,7 +16,8 @@ class Conditional(NamedTuple):
     ----------
     log_weight : float
         The log likelihood of the discrepancy's value.
-    weights : (components,) array
+    weights, sigmas : (components,) arrays
+        For a t, sigma is the root of the variance's posterior mean.
     shifts, sds : (components, rank) arrays
         Each component has the covariance ``axes @ diag(sds^2) @ axes.T``.
     axes : (rank, rank) array
@@ -24,6 +25,7 @@ class Conditional(NamedTuple):
 
     log_weight: float
     weights: Array
+    sigmas: Array
     shifts: Array
     sds: Array
     axes: Array
@@ -42,12 +44,13 @@ class Conditional(NamedTuple):
         log_weight = float(log_determinant + fit.sigma.log_kernel(ssr))
         if not isinstance(fit, SemiConjugate):
             sds = np.full((1, fit.rank), np.sqrt(fit.sigma.mean(ssr)))
-            return cls(log_weight, np.ones(1), shift[None], sds, root)
+            return cls(log_weight, np.ones(1), sds[:, 0], shift[None], sds, root)
         rule = fit.quadrature(fit.prior_basis @ root, prior_resid, ssr)
         steps, sds = rule.given(np.exp(rule.log_variances))
         axes = root @ rule.axes
         log_weight += rule.log_ratio
-        return cls(log_weight, rule.weights, shift + steps @ axes.T, sds, axes)
+        sigmas = np.exp(rule.log_variances / 2)
+        return cls(log_weight, rule.weights, sigmas, shift + steps @ axes.T, sds, axes)
 
     def variances(self, loadings: Array) -> Array:
         """Of these combinations of the coefficients, one component a row."""

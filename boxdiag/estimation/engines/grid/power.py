@@ -25,6 +25,7 @@ class Transformation:
 
     name: ClassVar = "lambda"
     title: ClassVar = "a power of y"
+    log_prior: ClassVar = np.nan
     proviso = ""
 
     def __init__(self, fit: Conjugate, shift: float = 0.0) -> None:

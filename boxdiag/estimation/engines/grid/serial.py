@@ -17,7 +17,7 @@ from boxdiag.core.validation import NotApplicable, number
 from boxdiag.estimation.engines.grid.conditional import Conditional
 from boxdiag.estimation.estimates import Scale
 
-_REACH = 13  # of arctanh(phi), where 1 - phi is 1e-11
+_MOST_ARCTANH = 13  # of arctanh(phi), where 1 - phi is 1e-11
 # With a lagged response, each of these over the root of the rows biases its coefficient
 # by about half a posterior SD: levels beyond a line's two, and series beyond the first.
 _MOST_LEVELS, _MOST_SERIES = 0.2, 0.5
@@ -32,6 +32,7 @@ class Autoregression:
     name: ClassVar = "phi"
     null: ClassVar = 0.0
     title: ClassVar = "serial correlation"
+    log_prior: ClassVar = math.log(1 / 2)
 
     def __init__(
         self,
@@ -89,8 +90,8 @@ class Autoregression:
         def log_density(u: float) -> float:
             return self.at(np.tanh(u)).log_weight - 2 * np.log(np.cosh(u))
 
-        reach = np.arcsinh(_REACH)
-        scan = np.sinh(np.linspace(-reach, reach, 81))
+        end = np.arcsinh(_MOST_ARCTANH)
+        scan = np.sinh(np.linspace(-end, end, 81))
         return posterior_of(log_density, scan, 0.1).mapped(np.tanh)
 
     def unbounded(self, posterior: Parameter) -> Array:

@@ -7,17 +7,18 @@ import numpy as np
 from boxdiag.core.arrays import Array, with_progress
 from boxdiag.estimation.engines.labels import gibbs
 from boxdiag.estimation.engines.labels.jumps import Jumps, swap
-from boxdiag.estimation.engines.labels.state import ByChain, Given, Labels, Point
-from boxdiag.estimation.posterior import MonteCarloError
+from boxdiag.estimation.engines.labels.state import Conditional, Labels
+from boxdiag.estimation.members import KEPT_NUMBERS
+from boxdiag.estimation.monte_carlo import MonteCarloError
 from boxdiag.estimation.rows.learnt import Model
+from boxdiag.estimation.rows.points import Point, Stacked
 
 # Of means and of SDs, which can hang on modes with a chance of 1 in 10,000.
 _LIMITS = (0.05, 0.1)
-_KEPT_NUMBERS = 4 * 10**6  # of whole covariance matrices
 
 
 @dataclass(frozen=True, eq=False)
-class Record(ByChain):
+class Record(Stacked):
     """What is kept of every sweep, beside its point.
 
     Attributes
@@ -46,7 +47,7 @@ class Run:
     chains: int
     points: Point
     record: Record
-    thinned: tuple[Point, Given]
+    thinned: tuple[Point, Conditional]
     within: Array
     prob_bad: Array
     weights: Array
@@ -83,7 +84,7 @@ class Chains:
         self.labels = drawn.updated(~allowed, self.labels[~allowed])
         if not model.kappa:
             self.point = gibbs.draw_kappa(
-                model, point, chances.z, self.labels.tame, self.rng
+                model, point, chances.z, self.labels.ordinary, self.rng
             )
         self._refit()
         # Chances vary less than labels, but need correcting where a draw was refused.
@@ -98,13 +99,13 @@ class Chains:
         """Try a jump from each chain, and return a `Record`'s `log_ratios`."""
         near, labels = jumps.draw(self.count, self.rng)
         back = jumps.log_density(self.point, self.labels)
-        forth, own = jumps.log_density(near, labels), self.given.log_weight
+        forth, own = jumps.log_density(near, labels), self.conditional.log_weight
         # A spread below 1 is outside the prior, and could not be fitted.
         log_ratio = np.where(near.spread >= 1, back - forth, -np.inf)
         return np.column_stack([own - back, self._try(near, labels, log_ratio) - forth])
 
     def _refit(self) -> None:
-        point, self.given, is_within = gibbs.complete(
+        point, self.conditional, is_within = gibbs.complete(
             self.model, self.point, self.labels, self.rng
         )
         self.point = point.updated(~is_within, self.point[~is_within])
@@ -114,35 +115,39 @@ class Chains:
         log_weight = np.full(self.count, -np.inf)
         some = np.flatnonzero(log_ratio > -np.inf)
         some = some[self.model.allow(labels.bad[some])]
-        point, given, is_within = gibbs.complete(
+        point, conditional, is_within = gibbs.complete(
             self.model, near[some], labels[some], self.rng
         )
-        log_weight[some[is_within]] = given.log_weight[is_within]
-        log_ratio = log_ratio + log_weight - self.given.log_weight
+        log_weight[some[is_within]] = conditional.log_weight[is_within]
+        log_ratio = log_ratio + log_weight - self.conditional.log_weight
         accept = log_ratio[some] + self.rng.exponential(size=len(some)) > 0
         self.point = self.point.updated(some[accept], point[accept])
         self.labels = self.labels.updated(some[accept], labels[some[accept]])
-        self.given = self.given.updated(some[accept], given[accept])
+        self.conditional = self.conditional.updated(some[accept], conditional[accept])
         return log_weight
 
     def run(self, sweeps: int, jumps: Jumps) -> Run:
         """Step and jump so many times, and keep the record."""
-        loadings, points, records, givens = self.model.base.loadings, [], [], []
-        stride = 1 + sweeps * self.given.root.size // _KEPT_NUMBERS
-        within = np.zeros(self.given.root.shape[1:])
+        loadings, points, records, conditionals = self.model.base.loadings, [], [], []
+        stride = 1 + sweeps * self.conditional.root.size // KEPT_NUMBERS
+        within = np.zeros(self.conditional.root.shape[1:])
         rows = np.zeros((2, len(self.model.y)))
         for i in with_progress(range(sweeps), "Sampling"):
             rows += self.step()
-            log_ratios, given = self.jump(jumps), self.given
-            root = given.root * self.point.sigma[:, None, None]
+            log_ratios, conditional = self.jump(jumps), self.conditional
+            root = conditional.root * self.point.sigma[:, None, None]
             within += np.tensordot(root, root, ([0, 2], [0, 2])) / self.count
             spread = loadings @ root
-            moments = given.mean, given.mean @ loadings.T, np.vecdot(spread, spread)
+            moments = (
+                conditional.mean,
+                conditional.mean @ loadings.T,
+                np.vecdot(spread, spread),
+            )
             points.append(self.point)
-            records.append(Record(*moments, given.size_sd, log_ratios))
+            records.append(Record(*moments, conditional.size_sd, log_ratios))
             if i % stride == 0:
-                givens.append(given)
-        thinned = Point.joined(points[::stride]), Given.joined(givens)
+                conditionals.append(conditional)
+        thinned = Point.joined(points[::stride]), Conditional.joined(conditionals)
         prob_bad, weights = (rows / sweeps).clip(0, 1)
         every = Point.joined(points), Record.joined(records)
         return Run(self.count, *every, thinned, within / sweeps, prob_bad, weights)

@@ -6,18 +6,17 @@ import numpy as np
 from scipy import special
 
 from boxdiag.core.arrays import Array
-from boxdiag.estimation.engines.labels.state import Chances, Given, Labels, Point
+from boxdiag.estimation.engines.labels.state import Conditional, Labels
 from boxdiag.estimation.rows.guards import weighted_gram
 from boxdiag.estimation.rows.learnt import (
-    GOOD_COUNT,
     LEAST_KAPPA,
     WILD_RATE,
     WILD_SHAPE,
     Model,
 )
+from boxdiag.estimation.rows.points import Chances, Point
 
 _CANDIDATES = 8
-_LEAST_CHANCE = 1e-250
 
 
 def draw_labels(chances: Chances, rng: np.random.Generator) -> Labels:
@@ -30,12 +29,12 @@ def draw_labels(chances: Chances, rng: np.random.Generator) -> Labels:
 
 
 def draw_kappa(
-    model: Model, point: Point, z: Array, tame: Array, rng: np.random.Generator
+    model: Model, point: Point, z: Array, ordinary: Array, rng: np.random.Generator
 ) -> Point:
     """Choose among the present kappa and sign and some candidates, by their weights."""
-    count = np.count_nonzero(tame, axis=1, keepdims=True)
-    mean = np.vecdot(tame, z)[:, None] / np.maximum(count, 1)
-    squares = np.vecdot(tame, (z - mean) ** 2)[:, None]
+    count = np.count_nonzero(ordinary, axis=1, keepdims=True)
+    mean = np.vecdot(ordinary, z)[:, None] / np.maximum(count, 1)
+    squares = np.vecdot(ordinary, (z - mean) ** 2)[:, None]
     sign = rng.integers(-1, 2, (len(z), 1 + _CANDIDATES)) * model.can_shift
     sign[:, 0] = point.sign
 
@@ -57,23 +56,23 @@ def draw_kappa(
         - misfit / 2
     )
     logs += np.abs(noise) + 2 * np.log1p(np.exp(-np.abs(noise).clip(max=50)))
-    logs[(sign != 0) & tame[:, model.codes].any(axis=1, keepdims=True)] = -np.inf
+    logs[(sign != 0) & ordinary[:, model.codes].any(axis=1, keepdims=True)] = -np.inf
     chosen = np.arange(len(z)), np.argmax(logs + rng.gumbel(size=logs.shape), axis=1)
     return replace(point, kappa=kappa[chosen], sign=sign[chosen])
 
 
 def complete(
     model: Model, near: Point, labels: Labels, rng: np.random.Generator
-) -> tuple[Point, Given, Array]:
+) -> tuple[Point, Conditional, Array]:
     """Draw alpha, sigma and beta, given these labels and the sign and size of `near`.
 
     The draws ignore the limit on kappa, so also mark those that keep it.
     """
     x, prior = model.base.basis, model.base.prior_basis
-    size, sign, tame = near.size, near.sign, labels.tame
-    weights = labels.wild + ~labels.bad + tame * near.spread[:, None] ** -2.0
+    size, sign, ordinary = near.size, near.sign, labels.ordinary
+    weights = labels.wild + ~labels.bad + ordinary * near.spread[:, None] ** -2.0
     # A step from a nearby fit keeps the digits that a large response would cost.
-    resid = model.residuals(near.beta) - tame * (sign * size)[:, None]
+    resid = model.residuals(near.beta) - ordinary * (sign * size)[:, None]
     root = _invert(np.linalg.cholesky(weighted_gram(x, weights))).mT
     pull = (weights * resid) @ x - near.beta @ prior.T @ prior
     step = np.vecdot(root, pull[:, None] @ root)
@@ -87,51 +86,31 @@ def complete(
         some, own = np.abs(sign) == shifted, model.sigma.with_more(-shifted)
         sigma[some] = np.sqrt(own.draw(ssr[some], rng))
         log_weight[some] = own.log_density(ssr[some]) - shifted * np.log(2 * np.pi) / 2
-    n_bad, n_tame = (np.count_nonzero(rows, axis=1) for rows in (labels.bad, tame))
+    n_bad, n_ordinary = (
+        np.count_nonzero(rows, axis=1) for rows in (labels.bad, ordinary)
+    )
     n_good = len(x) - len(model.alone) - n_bad
-    alpha, log_chance = _share(model, n_tame, n_good, rng)
-    log_weight += log_chance + (n_good + n_tame) * np.log1p(-model.wild_chance)
-    log_weight -= n_tame * np.log(near.spread)
+    alpha, log_chance = model.share.update(n_ordinary, n_good, rng)
+    log_weight += log_chance + (n_good + n_ordinary) * np.log1p(-model.wild_chance)
+    log_weight -= n_ordinary * np.log(near.spread)
     log_weight += np.log(np.diagonal(root, axis1=1, axis2=2)).sum(axis=1)
     if not model.kappa:
         # That prior is in proportion to 1 / size, so any kappa gives its constant.
         least = np.full(len(size), LEAST_KAPPA)
         log_weight += model.log_kappa_prior(least, sign) + np.log(least / size)
         log_weight += wild_terms(labels) - WILD_RATE * labels.wild.sum(axis=1)
-        log_weight -= 1e9 * ((sign != 0) & tame[:, model.codes].any(axis=1))
+        log_weight -= 1e9 * ((sign != 0) & ordinary[:, model.codes].any(axis=1))
         each = model.wild_chance * WILD_RATE**WILD_SHAPE / special.gamma(WILD_SHAPE)
-        log_weight += (n_bad - n_tame) * np.log(each)
+        log_weight += (n_bad - n_ordinary) * np.log(each)
 
-    reach = ((tame @ x)[:, None] @ root)[:, 0]
-    spare = np.maximum(n_tame - np.vecdot(reach, reach), 0)
+    projection = ((ordinary @ x)[:, None] @ root)[:, 0]
+    spare = np.maximum(n_ordinary - np.vecdot(projection, projection), 0)
     kappa = np.where(sign, size / sigma, size)
-    size_sd = (1 + np.where(sign, kappa**2 * spare, 2 * n_tame)) ** -0.5 + 1e-15
+    size_sd = (1 + np.where(sign, kappa**2 * spare, 2 * n_ordinary)) ** -0.5 + 1e-15
     noise = rng.standard_normal(mean.shape) * sigma[:, None]
     is_within = model.log_kappa_prior(kappa, sign) > -np.inf
     point = Point(mean + np.vecdot(root, noise[:, None]), sigma, alpha, kappa, sign)
-    return point, Given(mean, root, log_weight, size_sd), is_within
-
-
-def _share(
-    model: Model, n_tame: Array, n_good: Array, rng: np.random.Generator
-) -> tuple[Array, Array]:
-    """Draw alpha, and give the log prior chance of labels with these counts."""
-    if held := model.alpha:
-        log_chance = n_tame * np.log(held) + n_good * np.log1p(-held)
-        return np.full(len(n_tame), held), log_chance
-    a, b = 1 + n_tame, GOOD_COUNT + n_good
-    alpha, below = rng.beta(a, b), special.betainc(a, b, 0.5)
-    # Merely refusing a draw above one half would stall chains whose rows are most bad.
-    over = alpha > 0.5
-    chances = below[over] * rng.random(over.sum())
-    alpha[over] = special.betaincinv(a[over], b[over], chances)
-    log_chance = special.betaln(a, b) + np.log(np.maximum(below, _LEAST_CHANCE))
-    # Where that chance underflows, the density falls away from one half exponentially.
-    far = below < _LEAST_CHANCE
-    rate = 2 * (a[far] - b[far])
-    alpha[far] = 0.5 - rng.exponential(1 / rate)
-    log_chance[far] = (a[far] + b[far] - 2) * np.log(0.5) - np.log(rate)
-    return alpha, log_chance + np.log(GOOD_COUNT / (1 - 0.5**GOOD_COUNT))
+    return point, Conditional(mean, root, log_weight, size_sd), is_within
 
 
 def wild_terms(labels: Labels) -> Array:

@@ -10,7 +10,7 @@ from boxdiag.estimation.rows.contaminated import Contamination
 def start(
     model: Contamination,
     shifts: Array,
-    variances: Array,
+    sigmas: Array,
     count: int,
     rng: np.random.Generator,
 ) -> Array:
@@ -19,7 +19,7 @@ def start(
     moved = bad[count // 4 :]
     for batch in batches(len(moved), model.base.nobs):
         mode = np.arange(batch.start, batch.stop) % len(shifts)
-        moved[batch] = _label(model, shifts[mode], variances[mode], rng)
+        moved[batch] = _label(model, shifts[mode], sigmas[mode] ** 2, rng)
     return bad
 
 

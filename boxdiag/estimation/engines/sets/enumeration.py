@@ -5,7 +5,9 @@ import math
 import numpy as np
 from scipy import sparse, special
 
-from boxdiag.estimation.rows.contaminated import Contamination, Mixture, Sets
+from boxdiag.estimation.engines.sets.mixture import Components, Mixture
+from boxdiag.estimation.posterior import Posterior
+from boxdiag.estimation.rows.contaminated import Contamination, Sets
 
 MAX_NUMBERS = 5 * 10**7  # sets times (coefficients + bad rows): under 2 GB in all
 _QUICK_NUMBERS = 2 * 10**6
@@ -25,7 +27,7 @@ def _fits(nobs: int, rank: int, max_bad: int, limit: int) -> bool:
     return True
 
 
-def exact_sum(model: Contamination, max_bad: int) -> Mixture:
+def exact_sum(model: Contamination, max_bad: int, seed: int) -> Posterior:
     """Weigh every set of at most `max_bad` rows."""
     n, rank = model.base.nobs, model.base.rank
     max_bad = min(max_bad, n)
@@ -38,10 +40,10 @@ def exact_sum(model: Contamination, max_bad: int) -> Mixture:
             f"There are too many sets of up to {max_bad} bad rows among {n:,} to sum "
             f"over. Use max_bad={most}, or leave it out to sample from all sets."
         )
-    components = model.components(_subsets(n, max_bad))
+    components = Components.of(model, _subsets(n, max_bad))
     log_total = float(special.logsumexp(components.log_weight))
     weights = np.exp(components.log_weight - log_total)
-    return Mixture(components, weights, log_total, method)
+    return Mixture(components, weights, log_total, method).posterior(model, seed)
 
 
 def _subsets(n: int, most: int) -> Sets:

@@ -9,19 +9,20 @@ import numpy as np
 from scipy import sparse, special
 
 from boxdiag.core.arrays import Array, batches, log_sum_exp
+from boxdiag.estimation.engines.sets.mixture import Components, Mixture
 from boxdiag.estimation.engines.sets.proposal import Proposal
-from boxdiag.estimation.posterior import MonteCarloError
-from boxdiag.estimation.rows.contaminated import Contamination, Mixture, Sets
+from boxdiag.estimation.monte_carlo import MonteCarloError
+from boxdiag.estimation.rows.contaminated import Contamination, Sets
 
 
 class Sample:
     """The distinct sets drawn so far from one proposal."""
 
-    def __init__(self, model: Contamination, anchors: Array) -> None:
-        self._model, self._proposal = model, Proposal(model, anchors)
+    def __init__(self, model: Contamination, centres: Array) -> None:
+        self._model, self._proposal = model, Proposal(model, centres)
         self._draws = 0
         self._seen: set[bytes] = set()
-        self._components = model.components(sparse.csr_array(anchors[:0]))
+        self._components = Components.of(model, sparse.csr_array(centres[:0]))
         self._log_chance = np.empty(0)
 
     def extend(self, draws: int, rng: np.random.Generator) -> Mixture:
@@ -33,7 +34,7 @@ class Sample:
         self._seen.update(new)
         if len(packed):
             sets = _unpack(packed, self._model.base.nobs)
-            self._components += self._model.components(sets)
+            self._components += Components.of(self._model, sets)
             self._log_chance = np.r_[self._log_chance, self._proposal.log_chance(sets)]
 
         log_found = self._log_found(self._log_chance)
@@ -48,10 +49,10 @@ class Sample:
         method = f"sampled, {self._draws:,} draws"
         return Mixture(self._components, weights, log_total, method, error)
 
-    def out_of_reach(self, sets: Sets, mixture: Mixture) -> Array:
+    def missed(self, sets: Sets, mixture: Mixture) -> Array:
         """Mark the sets that would have upset the answer, had they been drawn."""
         log_found = self._log_found(self._proposal.log_chance(sets))
-        log_share = self._model.components(sets).log_weight - mixture.log_total
+        log_share = Components.of(self._model, sets).log_weight - mixture.log_total
         would_upset = log_share - log_found > np.log(10 / self._draws**0.5)
         return (log_found < -1) & would_upset
 

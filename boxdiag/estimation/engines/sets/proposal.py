@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse, special
 
 from boxdiag.core.arrays import Array, batches, log_sum_exp
-from boxdiag.estimation.rows.contaminated import Contamination, Fits, Sets
+from boxdiag.estimation.rows.contaminated import Contamination, SetFits, Sets
 
 _BLOCK = 4  # rows at most
 _STATES = 2**_BLOCK  # bit k of a block's state says whether its kth row is bad
@@ -12,29 +12,29 @@ _TILTED = 0.3  # the share of draws in which one block is tilted
 
 
 class Proposal:
-    """A mixture with one part for each anchor set.
+    """A mixture with one part for each of some sets, its centres.
 
     In a part, rows are independent, each with its chance of being bad given the rest
-    of that anchor. Rows that decide a coefficient between them, such as replicates,
+    of that centre. Rows that decide a coefficient between them, such as replicates,
     are drawn together as a block, since any one of them could be the bad one.
 
     A rare state of a block can still set an SD, as when all of it is bad. So in some
     draws, one block's states are tilted by the error that they leave in its fit.
     """
 
-    def __init__(self, model: Contamination, anchors: Array) -> None:
+    def __init__(self, model: Contamination, centres: Array) -> None:
         n, blocks = model.base.nobs, _blocks(model)
         sizes = np.array([len(block) for block in blocks], dtype=int)
-        log_odds = np.empty(anchors.shape)
-        logs = np.full((len(anchors), len(blocks), _STATES), -1e9)
+        log_odds = np.empty(centres.shape)
+        logs = np.full((len(centres), len(blocks), _STATES), -1e9)
         tilt = np.zeros_like(logs)
         alike = [np.flatnonzero(sizes == size) for size in np.unique(sizes)]
         members = [np.array([blocks[i] for i in some]) for some in alike]
-        for batch, _, fits in model.in_batches(sparse.csr_array(anchors), n):
-            log_odds[batch] = model.log_odds(anchors[batch], fits).clip(max=25)
+        for batch, _, fits in model.in_batches(sparse.csr_array(centres), n):
+            log_odds[batch] = model.log_odds(centres[batch], fits).clip(max=25)
             for some, rows in zip(alike, members, strict=True):
                 place = batch, some, slice(2 ** rows.shape[1])
-                logs[place], tilt[place] = _states(model, anchors[batch], fits, rows)
+                logs[place], tilt[place] = _states(model, centres[batch], fits, rows)
 
         self._rows = np.array([row for block in blocks for row in block], dtype=int)
         self._block = np.repeat(np.arange(len(blocks)), sizes)
@@ -52,7 +52,7 @@ class Proposal:
         tilt *= self._tilted / max(len(blocks), 1)
         self._tilt_empty = 1 - self._tilted + tilt[..., 0].sum(axis=1)
         self._by_state = [
-            (x - x[..., :1]).reshape(len(anchors), -1).T.copy() for x in (logs, tilt)
+            (x - x[..., :1]).reshape(len(centres), -1).T.copy() for x in (logs, tilt)
         ]
 
     def draw(self, mean_count: int, rng: np.random.Generator) -> Array:
@@ -95,10 +95,10 @@ class Proposal:
 
 def _blocks(model: Contamination) -> list[list[int]]:
     """Join the influential rows, those with the most correlated residuals first."""
-    leverage = 1 - model.base.room
+    leverage = model.base.leverage
     rows = np.flatnonzero(leverage > 0.2)
-    room = np.maximum(1 - leverage[rows, None], 1e-9)
-    scaled = model.base.basis[rows] / np.sqrt(room)
+    resid_variance = np.maximum(1 - leverage[rows, None], 1e-9)
+    scaled = model.base.basis[rows] / np.sqrt(resid_variance)
     correlation = np.triu(np.abs(scaled @ scaled.T), 1)
     close = np.argwhere(correlation > 0.3)
     block_of = {row: [row] for row in rows.tolist()}
@@ -116,11 +116,11 @@ def _blocks(model: Contamination) -> list[list[int]]:
 
 
 def _states(
-    model: Contamination, bad: Array, fits: Fits, blocks: Array
+    model: Contamination, bad: Array, fits: SetFits, blocks: Array
 ) -> tuple[Array, Array]:
     """Each state's log chance given the other rows, and its tilt, whose mean is 1.
 
-    `blocks` has one block a row. The results are by anchor, block and state.
+    `blocks` has one block a row. The results are by centre, block and state.
     """
     fit, size, floor = model.base, blocks.shape[1], model.kappa**-2
     states = np.arange(2**size)[:, None] >> np.arange(size) & 1

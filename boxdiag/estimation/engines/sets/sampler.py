@@ -9,46 +9,48 @@ sets test the parts that lie too far off for a chain.
 import numpy as np
 from scipy import sparse
 
-from boxdiag.core.arrays import Array, with_progress
+from boxdiag.core.arrays import Array, batches, with_progress
 from boxdiag.estimation.engines.sets import chains
 from boxdiag.estimation.engines.sets.importance import Sample
-from boxdiag.estimation.engines.sets.modes import find_modes, rivals
-from boxdiag.estimation.members import reach_of
-from boxdiag.estimation.posterior import GOOD_ERROR
-from boxdiag.estimation.rows.contaminated import Contamination, Mixture
+from boxdiag.estimation.engines.sets.mixture import Components, Mixture
+from boxdiag.estimation.monte_carlo import GOOD_ERROR, influence, systematic
+from boxdiag.estimation.posterior import Posterior
+from boxdiag.estimation.rows.contaminated import Contamination
 from boxdiag.estimation.rows.plane import LEAST_SQUARES
+from boxdiag.estimation.rows.search import box_modes, fit_cost
 
 _BURN_IN = 12
 _ATTEMPTS = 6
 _MAX_ROUNDS = 24
+_MAX_RIVALS = 32
 
 
-def sample(model: Contamination, rng: np.random.Generator) -> Mixture:
+def sample(model: Contamination, seed: int) -> Posterior:
     """Sample until the error is small."""
-    n, rank = model.base.nobs, model.base.rank
+    rng = np.random.default_rng(seed)
     # Effort goes by size, never by the clock, so that a seed fixes the answer.
-    cost = n * (rank**2 + 100)
+    cost = fit_cost(model.base.nobs, model.base.rank)
     starts = int(np.clip(1e7 / cost, 50, 3000))
     count = int(np.clip(2e7 / cost, 16, 200))
     draws = int(np.clip(round(5e8 / cost, -2), 200, 20_000))
     target = GOOD_ERROR / 2 if draws > 2000 else GOOD_ERROR
 
-    modes = find_modes(model, starts, count, rng)
+    modes = box_modes(model, starts, count, rng)
     explorers = chains.start(model, *modes, count, rng)
     explorers = chains.advance(model, explorers, _BURN_IN, rng)
     mixture = Sample(model, explorers).extend(max(draws // 8, 50), rng)
     explorers = scouts = explorers[::4]
-    pilot = Sample(model, np.vstack([_anchors(model, mixture, count, rng), explorers]))
+    pilot = Sample(model, np.vstack([_centres(model, mixture, count, rng), explorers]))
     mixture = pilot.extend(max(draws // 8, 50), rng)
 
     for _ in range(_ATTEMPTS):
         best = mixture.components.sets[[mixture.components.log_weight.argmax()]]
         rare = _rivals(model, mixture, best.toarray(), 1e-4)
-        anchors = _anchors(model, mixture, count, rng)
-        found = Sample(model, np.vstack([anchors, rare, explorers]))
+        centres = _centres(model, mixture, count, rng)
+        found = Sample(model, np.vstack([centres, rare, explorers]))
         mixture = found.extend(draws, rng)
         testers = _testers(model, mixture, scouts, count, rng)
-        missed = found.out_of_reach(sparse.csr_array(testers), mixture)
+        missed = found.missed(sparse.csr_array(testers), mixture)
         if missed.mean() <= 0.01:
             break
         beyond = rng.permutation(np.unique(testers[missed], axis=0))
@@ -65,26 +67,25 @@ def sample(model: Contamination, rng: np.random.Generator) -> Mixture:
         if mixture.error.largest <= target:
             break
         mixture = found.extend(draws, rng)
-    return mixture
+    mixture.error.warn_if_poor()
+    return mixture.posterior(model, seed)
 
 
 def _resample(
     mixture: Mixture, weights: Array, count: int, rng: np.random.Generator
 ) -> Array:
-    points = (rng.random() + np.arange(count)) / count * weights.sum()
-    chosen = np.cumsum(weights)[:-1].searchsorted(points)
-    return mixture.components.sets[chosen].toarray()
+    return mixture.components.sets[systematic(weights, count, rng)].toarray()
 
 
-def _anchors(
+def _centres(
     model: Contamination, mixture: Mixture, count: int, rng: np.random.Generator
 ) -> Array:
     """Choose sets by how much they matter, and let half of them move on."""
     parts = mixture.components
-    reach = reach_of(mixture.weights, parts.means, parts.variances)
-    anchors = _resample(mixture, mixture.weights * reach, count, rng)
-    anchors[::2] = chains.advance(model, anchors[::2], 4, rng)
-    return anchors
+    boost = influence(mixture.weights, parts.means, parts.variances)
+    centres = _resample(mixture, mixture.weights * boost, count, rng)
+    centres[::2] = chains.advance(model, centres[::2], 4, rng)
+    return centres
 
 
 def _testers(
@@ -108,10 +109,28 @@ def _rivals(model: Contamination, mixture: Mixture, sets: Array, least: float) -
     floor = mixture.components.log_weight.max() - 10  # a negligible set is no yardstick
     kept = []
     for bad in sets:
-        others = rivals(model, bad)
-        parts = model.components(sparse.csr_array(np.vstack([bad, others])))
-        reach = (parts.variances + (parts.means - mean) ** 2) / variance
+        others = _rivals_of(model, bad)
+        parts = Components.of(model, sparse.csr_array(np.vstack([bad, others])))
+        ratios = (parts.variances + (parts.means - mean) ** 2) / variance
         own = max(parts.log_weight[0], floor)
-        log_effect = parts.log_weight - own + np.log(reach.max(axis=1))
+        log_effect = parts.log_weight - own + np.log(ratios.max(axis=1))
         kept.append(others[log_effect[1:] > np.log(least)])
     return np.vstack(kept)
+
+
+def _rivals_of(model: Contamination, bad: Array) -> Array:
+    """The sets that would be bad if the fit went through one of the rows in `bad`.
+
+    Such a mode can be too rare for chance to find and yet far enough away to set an
+    SD, as when two rows of three are bad and the odd one out is good.
+    """
+    fit, fits = model.base, model.fit(sparse.csr_array(bad[None]))
+    rows = np.flatnonzero(bad & (fit.leverage > 0.01))  # others move too many rows
+    pull = fit.basis[rows] @ fits.inverse[0]
+    steps = model.residuals(fits.shift[0], rows) / np.vecdot(pull, fit.basis[rows])
+    shifts, variance = fits.shift + steps[:, None] * pull, fit.sigma.estimate(fits.ssr)
+    heights = -fit.prior_ssr(shifts) / (2 * variance)
+    for batch in batches(len(rows), fit.nobs):
+        heights[batch] += model.log_likelihood(model.residuals(shifts[batch]), variance)
+    best = shifts[np.argsort(-heights)[:_MAX_RIVALS]]
+    return model.log_odds_given(model.residuals(best), variance) > 0

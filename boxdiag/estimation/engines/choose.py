@@ -1,0 +1,67 @@
+"""The choice of engine. Nothing else imports one."""
+
+from boxdiag.core.conjugate import Conjugate
+from boxdiag.estimation.engines.bins.approximation import approximate
+from boxdiag.estimation.engines.grid.averaging import Family, integrate
+from boxdiag.estimation.engines.grid.power import Transformation
+from boxdiag.estimation.engines.grid.serial import Autoregression
+from boxdiag.estimation.engines.labels.sampler import sample as sample_labels
+from boxdiag.estimation.engines.sets.enumeration import exact_sum, is_quick
+from boxdiag.estimation.engines.sets.sampler import sample as sample_sets
+from boxdiag.estimation.posterior import Posterior
+from boxdiag.estimation.rows.contaminated import Contamination
+from boxdiag.estimation.rows.learnt import Model
+from boxdiag.estimation.rows.plane import LEAST_SQUARES
+from boxdiag.estimation.rows.search import plane_in
+
+__all__ = [
+    "Autoregression",
+    "Family",
+    "Transformation",
+    "beyond_learning",
+    "find_posterior",
+]
+
+MOST_SAMPLED = 10**6  # rows, beyond which the chains' labels take too much memory
+
+
+def find_posterior(
+    model: Contamination | Model | Family, seed: int = 0, max_bad: int | None = None
+) -> Posterior:
+    """Use the first engine that suits: an exact one, the large-sample one, a sampler.
+
+    `max_bad` asks for the sum over sets of so many bad rows, in Box's model.
+    """
+    if isinstance(model, Contamination):
+        base = model.base
+        if max_bad is not None or not model.eps or is_quick(base.nobs, base.rank):
+            return exact_sum(model, base.nobs if max_bad is None else max_bad, seed)
+        general = Model(base, model.kappa, model.alpha)
+    elif isinstance(model, Model):
+        general = model
+    else:
+        return integrate(model)
+    if posterior := approximate(general, seed):
+        return posterior
+    _require_samplable(general.base)
+    if isinstance(model, Contamination):
+        return sample_sets(model, seed)
+    return sample_labels(model, seed)
+
+
+def beyond_learning(fit: Conjugate) -> str:
+    """What to do if no engine could learn from these data, though a fixed kappa can."""
+    if fit.nobs > MOST_SAMPLED and Model(fit, None).is_tied:
+        return f"As a third of the responses tie, use {LEAST_SQUARES}."
+    return plane_in(fit)
+
+
+def _require_samplable(fit: Conjugate) -> None:
+    """Refuse to sample where `approximate` has given up and there are too many rows."""
+    if fit.nobs > MOST_SAMPLED:
+        raise ValueError(
+            f"The large-sample posterior does not hold for these {fit.nobs:,} rows, "
+            f"and sampling takes at most {MOST_SAMPLED:,}. The usual cause is a rare "
+            "factor level or a far-out regressor: merge or drop it. If a third of the "
+            f"responses tie, use {LEAST_SQUARES}."
+        )
