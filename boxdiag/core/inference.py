@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 from scipy import linalg, special
@@ -65,11 +65,14 @@ class LinearPosterior(ABC):
     axes : (p, m) array
     df : float
         Of the single t against which the statistics are to be read.
+    resolution : float
+        Below this a p-value is known only to be small.
     """
 
     mean: Array
     axes: Array
     df: float
+    resolution: ClassVar[float] = 0.0
 
     @abstractmethod
     def _marginals(self, rows: Array) -> list[Marginals]:

@@ -283,11 +283,11 @@ class HypothesisTests(Result):
         header = self._header(subject, *notes)
         return PairwiseTests(*header, found, each, term.name, alpha, adjusted)
 
-    def _header(self, subject: Subject, *notes: str) -> tuple[About, str, float]:
+    def _header(self, subject: Subject, *notes: str) -> tuple[About, str, float, float]:
         """The fields with which every test's result begins."""
         about = self._about.noting(*notes)
         about = replace(about, subject=about.subject | {"Posterior": subject.kind})
-        return about, self.method, subject.posterior.df
+        return about, self.method, subject.posterior.df, subject.posterior.resolution
 
 
 def _listed(names: str | Iterable[str] | None) -> list[str]:

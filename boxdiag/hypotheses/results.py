@@ -34,10 +34,24 @@ _ELLIPSOID = (
 @dataclass(frozen=True, eq=False, repr=False)
 class _Test(Result):
     df_denom: float
+    _resolution: float
 
     @property
     def _df(self) -> str:
         return f"{round(self.df_denom, 2):.10g}"
+
+    def _shown_as(self, pvalue: float) -> tuple[float, bool]:
+        """What to print, and whether it is a bound."""
+        is_bound = pvalue < self._resolution
+        return self._resolution if is_bound else pvalue, is_bound
+
+    def _chance(self, pvalue: float) -> str:
+        return chance(*self._shown_as(pvalue))
+
+    def _verdict(self, hypothesis: str, pvalue: float) -> list[str]:
+        if np.isnan(pvalue):
+            return ["The prior fixes a contrast exactly, so there is nothing to test."]
+        return [verdict(hypothesis, *self._shown_as(pvalue))]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -99,7 +113,7 @@ class TTest(_Test):
         headline = {"Contrasts": str(len(self.effect)), "Df Posterior": self._df}
         notes = [_TAIL_AREA.format("the value tested")]
         if len(self.effect) == 1:
-            notes.insert(0, verdict(self._equations[0], float(self.pvalue)))
+            notes[:0] = self._verdict(self._equations[0], float(self.pvalue))
         else:
             notes[0] += " None is adjusted for the others: f_test() tests them jointly."
         notes += self._infinite()
@@ -120,7 +134,7 @@ class TTest(_Test):
         limits = pd.DataFrame(self.conf_int(alpha))
         frame = estimates(pd.Series(self.effect), pd.Series(self.sd), limits, alpha)
         rows = estimate_rows(frame.set_axis(labels))
-        cells = ["p-value", *map(chance, self._contrasts.pvalue)]
+        cells = ["p-value", *map(self._chance, self._contrasts.pvalue)]
         return [[*row, cell] for row, cell in zip(rows, cells, strict=True)]
 
     def _infinite(self) -> list[str]:
@@ -192,7 +206,7 @@ class PairwiseTests(TTest):
         body = self._body(self._labels, alpha)
         for method, (_, pvalue) in self._adjusted.items():
             for row, cell in zip(
-                body, [f"p-{method}", *map(chance, pvalue)], strict=True
+                body, [f"p-{method}", *map(self._chance, pvalue)], strict=True
             ):
                 row.append(cell)
         method, (reject, _) = next(iter(self._adjusted.items()))
@@ -251,13 +265,13 @@ class FTest(_Test):
         equations = self._each._equations
         headline = {
             f"F({self.df_num}, {self._df})": figure(self.fvalue),
-            "P-value": chance(self.pvalue),
+            "P-value": self._chance(self.pvalue),
         }
         if len(equations) == 1:
-            notes = [verdict(equations[0], self.pvalue)]
+            notes = self._verdict(equations[0], self.pvalue)
         else:
             notes = [
-                verdict("the joint hypothesis", self.pvalue),
+                *self._verdict("the joint hypothesis", self.pvalue),
                 f"{_ELLIPSOID} Each row's own p-value is for that constraint alone.",
             ]
         if implied := len(equations) - self.df_num:
@@ -305,7 +319,7 @@ class TermTests(_Test):
 
     def summary(self) -> Summary:
         body = [["", "df", "F", "p-value"]] + [
-            [name, str(df), figure(statistic), chance(pvalue)]
+            [name, str(df), figure(statistic), self._chance(pvalue)]
             for name, statistic, pvalue, df, _ in self.table.itertuples()
         ]
         notes = ["Each row tests that a term is zero, with all the others kept."]
@@ -322,11 +336,12 @@ class TermTests(_Test):
 
     def _evidence(self, canvas: Canvas) -> None:
         shown, remark = _most_telling(self.pvalues)
-        heights = -np.log10(np.maximum(self.pvalues[shown], _SMALLEST_DRAWN))
+        least = max(self._resolution, _SMALLEST_DRAWN)
+        heights = -np.log10(np.maximum(self.pvalues[shown], least))
         stems = np.column_stack([np.zeros(len(shown)), heights])
         canvas.intervals(heights, stems, list(self.table.index[shown]))
         canvas.rule(-np.log10(LEVEL), f"p = {LEVEL:g}", ALERT)
-        axis = f"-log10(p), up to {-np.log10(_SMALLEST_DRAWN):g}"
+        axis = f"-log10(p), up to {-np.log10(least):g}"
         canvas.finish(f"Which terms do the data need?{remark}", axis, "")
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from boxdiag.core.arrays import Array
 from boxdiag.core.quadrature import Parameter
 from boxdiag.core.validation import grid_of
 from boxdiag.estimation.engines.choose import Family, find_posterior
@@ -134,6 +135,10 @@ class AveragedPosterior(MixtureResult):
         bodies = [beside, estimate_rows(pd.DataFrame(values, [family.name]))]
         return self._summary("Robust Posterior", headline, bodies, notes)
 
+    @property
+    def _lost(self) -> Array:
+        return self._family.lost(self.discrepancy)
+
     def _panels(self) -> dict[str, Panel]:
         family, before = self._family, self._base.mixture.mean
         moves = ((self.params - before) / self.bse).abs().reset_index(drop=True)
@@ -176,7 +181,7 @@ def average(family: Family) -> AveragedPosterior:
         _about=posterior.base.about,
         method=posterior.method,
         params=estimates.params,
-        bse=estimates.bse.mask(family.unbounded(parameter), np.inf),
+        bse=estimates.bse.mask(family.lost(parameter).any(axis=1), np.inf),
         _posterior=posterior,
         discrepancy=parameter,
         _family=family,

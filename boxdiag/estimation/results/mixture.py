@@ -5,15 +5,17 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from boxdiag.core.arrays import Array
 from boxdiag.core.conjugate import Conjugate
 from boxdiag.core.validation import interval_tails
+from boxdiag.estimation.inference import RescaledMembers
 from boxdiag.estimation.posterior import Posterior
+from boxdiag.hypotheses.methods import HypothesisTests, Subject
 from boxdiag.tables.cells import estimate_rows, estimates, figure
-from boxdiag.tables.result import Result
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class MixtureResult(Result):
+class MixtureResult(HypothesisTests):
     """A posterior that allows for a discrepancy, beside the one that does not."""
 
     params: pd.Series
@@ -50,6 +52,17 @@ class MixtureResult(Result):
     @property
     def _base(self) -> Conjugate:
         return self._posterior.base
+
+    @property
+    def _lost(self) -> Array:
+        """In columns, the changes in the coefficients whose variance is infinite."""
+        return np.empty((len(self.params), 0))
+
+    @property
+    def _subject(self) -> Subject:
+        fit, posterior = self._base, RescaledMembers.of(self._posterior, self._lost)
+        names, terms = fit.regression.names, fit.regression.terms
+        return Subject("robust", names, terms, fit, posterior)
 
     def _beside(self) -> tuple[list[list[str]], str]:
         """The body of the table, and a sentence on the largest move."""

@@ -34,8 +34,8 @@ class Family(Protocol):
 
     def posterior(self) -> Parameter: ...
 
-    def unbounded(self, posterior: Parameter) -> Array:
-        """Mark the coefficients whose posterior variance is infinite."""
+    def lost(self, posterior: Parameter) -> Array:
+        """In columns, the changes in the coefficients whose variance is infinite."""
 
     def notes(self) -> list[str]: ...
 

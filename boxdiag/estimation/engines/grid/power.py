@@ -54,8 +54,8 @@ class Transformation:
     def posterior(self) -> Parameter:
         return self._powers.posterior(lambda power: self.at(power).log_weight, 0.1)
 
-    def unbounded(self, posterior: Parameter) -> Array:
-        return np.zeros(len(self.scale.origin), dtype=bool)
+    def lost(self, posterior: Parameter) -> Array:
+        return np.empty((len(self.scale.origin), 0))
 
     def notes(self) -> list[str]:
         powers = self._powers

@@ -94,25 +94,26 @@ class Autoregression:
         scan = np.sinh(np.linspace(-end, end, 81))
         return posterior_of(log_density, scan, 0.1).mapped(np.tanh)
 
-    def unbounded(self, posterior: Parameter) -> Array:
+    def lost(self, posterior: Parameter) -> Array:
         """If each series has its own level, that level is lost as phi nears 1.
 
         Its variance then grows as fast as the interval left for phi shrinks. The same
         can happen at -1 to an alternating pattern, but only counts if phi gets there.
         """
         fit = self.scale.fit
-        marked = np.zeros(len(fit.params), dtype=bool)
+        found = np.empty((len(fit.params), 0))
         if not fit.prior.is_silent_on_sigma:
-            return marked  # sigma grows as phi nears 1, so such a prior holds phi back
+            return found  # sigma grows as phi nears 1, so such a prior holds phi back
         reaches_minus_one = posterior.quantile(1e-6) < -0.999
         for phi in (1.0, -1.0) if reaches_minus_one else (1.0,):
             rows = [x[:, :-1] for x in self._differences(phi)]
             singular, right = linalg.svd(np.vstack([*rows, fit.prior_basis]))[1:]
             lost = right[np.count_nonzero(singular > 1e-9) :]
             if len(lost) == self._n_groups:
-                parts = norms(fit.to_params @ lost.T) * norms(fit.coordinates.T)
-                marked |= parts > 1e-6
-        return marked
+                changes = fit.to_params @ lost.T
+                is_moved = norms(changes) * norms(fit.coordinates.T) > 1e-6
+                found = np.hstack([found, changes * is_moved[:, None]])
+        return found
 
     def notes(self) -> list[str]:
         return self._notes

@@ -1,0 +1,99 @@
+"""A robust posterior, as the tests of contrasts and terms read it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
+from typing import ClassVar, Self
+
+import numpy as np
+
+from boxdiag.core.arrays import Array, batches, norms
+from boxdiag.core.inference import Components, LinearPosterior
+from boxdiag.core.scale_mixture import Marginals, t_variance
+from boxdiag.estimation.members import summed_covariance
+from boxdiag.estimation.posterior import Posterior
+
+_CANCELLED = 1e-6  # of the sum of its parts' sizes, below which a contrast is not lost
+
+
+@dataclass(frozen=True, eq=False)
+class RescaledMembers(LinearPosterior):
+    """The members give the shape, and the estimates the mean and the covariance.
+
+    A single coefficient has its own marginal instead, as in ``conf_int()``.
+
+    Attributes
+    ----------
+    posterior : Posterior
+    lost : (p, any) array
+        Changes in the coefficients along which their variance is infinite. There the
+        members stay as they are, since there is no SD to match.
+    """
+
+    posterior: Posterior
+    lost: Array
+    resolution: ClassVar[float] = 1e-4  # beyond it, the members' tails are too thin
+
+    @classmethod
+    def of(cls, posterior: Posterior, lost: Array) -> Self:
+        fit, estimates = posterior.base, posterior.estimates
+        mean = estimates.params.fillna(0).to_numpy()
+        axes = estimates.scale.unit * fit.to_params
+        return cls(mean, axes, fit.error_df, posterior, lost)
+
+    def _marginals(self, rows: Array) -> list[Marginals]:
+        parts: list[Marginals] = []
+        for is_single, group in groupby(rows, lambda row: np.count_nonzero(row) == 1):
+            run = np.array([*group])
+            parts += map(self._single, run) if is_single else [self._mixed(run)]
+        return parts
+
+    def _single(self, row: Array) -> Marginals:
+        own, rows = self.posterior.estimates.marginals, row[None]
+        (i,) = np.flatnonzero(row[~self.posterior.base.redundant])
+        shifts = np.sign(row.sum()) * own.means[[i]]
+        scales = np.sqrt(own.variances[[i]] / t_variance(own.df))
+        mixture = own.weights[i], shifts, scales, own.df
+        unit = norms(rows @ self.axes)
+        return Marginals(rows @ self.mean, unit, *mixture, self._is_unbounded(rows))
+
+    def _mixed(self, rows: Array) -> Marginals:
+        weights, shifts, df, root = self._components
+        unit, unbounded = norms(rows @ self.axes), self._is_unbounded(rows)
+        loadings = rows @ self.axes / unit[:, None]
+        stretch = norms(loadings @ self._exact) / norms(loadings @ root)
+        unit *= np.where(unbounded, 1, stretch)
+        scales = np.empty((len(rows), len(weights)))
+        for batch in batches(len(weights), loadings.size):
+            scales[:, batch] = np.linalg.norm(self._roots(loadings, batch), axis=2).T
+        mixture = weights, loadings @ shifts.T, scales, df
+        return Marginals(rows @ self.mean, unit, *mixture, unbounded)
+
+    def _is_unbounded(self, rows: Array) -> Array:
+        sizes = np.abs(rows) @ np.abs(self.lost)
+        return norms(rows @ self.lost) > _CANCELLED * norms(sizes)
+
+    @cached_property
+    def _components(self) -> Components:
+        own = self.posterior.members
+        shifts = own.shifts - own.weights @ own.shifts
+        cov = (
+            summed_covariance(own.roots, own.weights) + shifts.T * own.weights @ shifts
+        )
+        return Components(own.weights, shifts, np.inf, _root_of(cov))
+
+    @cached_property
+    def _exact(self) -> Array:
+        return _root_of(self.posterior.estimates.cov)
+
+    def _roots(self, directions: Array, batch: slice) -> Array:
+        return directions @ self.posterior.members.roots[batch]
+
+    def _root(self, is_bounded: bool) -> Array:
+        return self._exact if is_bounded else self._components.root
+
+
+def _root_of(cov: Array) -> Array:
+    """Unlike Cholesky's, it cannot fail where rounding leaves a variance below zero."""
+    variances, axes = np.linalg.eigh(cov)
+    return axes * np.sqrt(np.abs(variances))
