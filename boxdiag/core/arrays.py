@@ -11,6 +11,7 @@ from tqdm import tqdm
 
 Array = NDArray[Any]
 
+TINY = 1e-300  # stands for zero where a logarithm is taken
 _BATCH_NUMBERS = 2**18  # 2 MB of floats, which stays in the processor's cache
 _QUIET_SECONDS = 2  # before a progress bar appears
 

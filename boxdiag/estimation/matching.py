@@ -15,7 +15,7 @@ from boxdiag.core.semiconjugate import SemiConjugate
 from boxdiag.estimation.posterior import Posterior
 
 _TOLERANCE = 0.02  # in log sigma, and so in the log of the prior's SDs
-_MOST_ROUNDS = 10
+_MOST_ROUNDS = 10  # each of which finds the posterior again
 _LEAST_DATA_SHARE = 1e-4  # of the sum of squares, below which it is lost in error
 _FEWEST_DF = 3  # that give the coefficients an SD
 

@@ -20,6 +20,10 @@ from boxdiag.core.validation import MAX_KAPPA, number, warn
 # One row for each set, with a True for each of its bad rows.
 Sets: TypeAlias = sparse.csr_array
 
+_UNLIKELY_SHARE = 0.25  # of bad rows, that a user would seldom mean
+_CANCELLED = 1e-6  # of the sum of squares, below which an update has lost its digits
+_BEYOND_LEVEL = 0.001  # of the Bonferroni test for rows too far out even to be bad
+
 
 def chance_bad(eps: float, kappa: float) -> float:
     """Box's alpha: the prior chance that a row is bad."""
@@ -38,7 +42,7 @@ def valid_eps(eps: object, kappa: float) -> float:
 
 def warn_if_mistaken(eps: float, kappa: float) -> None:
     """Warn of an eps that was probably meant as alpha."""
-    if (alpha := chance_bad(eps, kappa)) > 0.25 and eps <= 0.5:
+    if (alpha := chance_bad(eps, kappa)) > _UNLIKELY_SHARE and eps <= 0.5:
         warn(
             f"eps={eps:g} with kappa={kappa:g} means that {alpha:.0%} of rows are bad. "
             f"If you meant {eps:.0%} of them, use contamination={eps:g} in its place."
@@ -94,8 +98,7 @@ class Contamination:
         pull = -self.q * (e[:, None] @ x)[:, 0]
         shift = np.vecdot(inverse, pull[:, None])
         ssr = base.ssr - self.q * np.vecdot(e, e) - np.vecdot(pull, shift)
-        # There the subtraction loses its digits.
-        for i in np.flatnonzero(ssr < 1e-6 * base.ssr):
+        for i in np.flatnonzero(ssr < _CANCELLED * base.ssr):
             resid = self.residuals(shift[i])
             resid[sets.indices[sets.indptr[i] : sets.indptr[i + 1]]] /= self.kappa
             ssr[i] = resid @ resid + base.prior_ssr(shift[i])
@@ -153,4 +156,4 @@ def beyond_kappa(fit: Conjugate, kappa: float, bad: Array) -> pd.Index:
     variance = others.estimate(squares[~bad].sum() + fit.prior_ssr(fits.shift[0]))
     variance = (variance + 1e-40) * (kappa**2 + without.leverages(fits, bad)[0])
     pvalues = 2 * stats.t.sf(np.sqrt(squares[bad] / variance), others.df)
-    return fit.regression.labels[bad][pvalues * len(pvalues) < 0.001]
+    return fit.regression.labels[bad][pvalues * len(pvalues) < _BEYOND_LEVEL]

@@ -13,6 +13,8 @@ from boxdiag.core.arrays import Array, batches
 from boxdiag.core.conjugate import Conjugate
 
 _FULL_LEVERAGE = 1 - 1e-11  # about where `allow` sees rank lost
+_WHOLE = 1 - 1e-9  # the leverage of one coefficient, less rounding error
+_RIDGES = 1e-11, 1e-12  # so small that only a zero eigenvalue feels their difference
 _LARGEST_GROUP = 10  # in a larger one, a bad majority is too rare ever to be sampled
 
 
@@ -61,12 +63,9 @@ class Guards:
         if self.groups:
             allowed &= np.all((2 * bad - 1) @ self.members <= 0, axis=1)
         # Rank can be lost only with the leverage of one whole coefficient.
-        risky = np.flatnonzero(allowed & (bad @ self.fit.leverage > 1 - 1e-9))
+        risky = np.flatnonzero(allowed & (bad @ self.fit.leverage > _WHOLE))
         gram = weighted_gram(self.fit.basis, ~bad[risky])
-        # Only an eigenvalue of zero lets so small a ridge change the determinant.
-        roots = (
-            np.linalg.cholesky(gram + x * np.eye(self.fit.rank)) for x in (1e-11, 1e-12)
-        )
+        roots = (np.linalg.cholesky(gram + x * np.eye(self.fit.rank)) for x in _RIDGES)
         wide, narrow = (np.diagonal(root, axis1=1, axis2=2) for root in roots)
         allowed[risky] = np.prod(wide / narrow, axis=1) < 2
         return allowed
@@ -111,7 +110,7 @@ def _small_groups(fit: Conjugate) -> list[Array]:
         for size in range(2, largest + 1):
             rows = nearest[ties[nearest] > np.sort(ties[nearest])[::-1][size:][:1]]
             values, vectors = np.linalg.eigh(fit.basis[rows] @ fit.basis[rows].T)
-            if len(rows) and values[-1] > 1 - 1e-9:
+            if len(rows) and values[-1] > _WHOLE:
                 found.add(tuple(np.sort(rows[np.abs(vectors[:, -1]) > 1e-6])))
                 break
     groups: list[Array] = []

@@ -23,7 +23,11 @@ from boxdiag.estimation.rows.share import Share
 
 LARGEST = 1e60  # response, over a typical one, so that products of squares stay finite
 LEAST_KAPPA = 3.5  # above which its density is in proportion to 1 / kappa^2
-SHIFT_CHANCE = 0.25
+SHIFT_CHANCE = 0.25  # that bad rows are shifted, up or down
+_ROWS_TO_SHIFT = 4  # a coefficient; with fewer, some shifted set fits any data
+_CODE_GAP = 5  # median absolute deviations from any other value, for a repeated code
+_MOSTLY_TIED = 0.75  # of the good rows, beyond which sigma needs a floor
+_ANY_WILD = 0.01  # the chance that a data set has a wild row
 # A wild row is normal with a gamma precision, which makes it t on 0.1 df.
 WILD_SHAPE, WILD_RATE = 0.05, 12.5
 _WILD_CONSTANT = WILD_RATE**WILD_SHAPE * special.poch(WILD_SHAPE, 0.5)
@@ -54,13 +58,12 @@ class Model:
 
     @property
     def wild_chance(self) -> float:
-        """For each row, such that one data set in a hundred has a wild one."""
-        return 0.0 if self.kappa else 0.01 / self.base.nobs
+        """For each row."""
+        return 0.0 if self.kappa else _ANY_WILD / self.base.nobs
 
     @property
     def can_shift(self) -> bool:
-        """With fewer rows for each coefficient, some shifted set fits any data."""
-        return not self.kappa and self.base.nobs >= 4 * self.base.rank
+        return not self.kappa and self.base.nobs >= _ROWS_TO_SHIFT * self.base.rank
 
     def log_kappa_prior(self, kappa: Array, sign: Array) -> Array:
         """The density of log kappa, times the chance of the sign."""
@@ -81,9 +84,9 @@ class Model:
         values, which, counts = np.unique(
             response, return_inverse=True, return_counts=True
         )
-        gaps = np.diff(values, prepend=-np.inf, append=np.inf)
+        steps = np.diff(values, prepend=-np.inf, append=np.inf)
         spread = np.median(np.abs(response - np.median(response)))
-        is_lone = np.minimum(gaps[1:], gaps[:-1]) > 5 * spread
+        is_lone = np.minimum(steps[1:], steps[:-1]) > _CODE_GAP * spread
         return np.flatnonzero((is_lone & (counts > 1))[which])
 
     @cached_property
@@ -126,7 +129,7 @@ class Model:
     def least_ssr(self, bad: Array) -> Array:
         """Where the good rows nearly all tie, sigma is no less than rounding error."""
         rows, variance = self._ties
-        is_tied = (~bad[:, rows]).sum(axis=1) > 0.75 * (~bad).sum(axis=1)
+        is_tied = (~bad[:, rows]).sum(axis=1) > _MOSTLY_TIED * (~bad).sum(axis=1)
         return np.where(is_tied, variance * self.sigma.data_df, 0) + 1 / LARGEST
 
     def allow(self, bad: Array) -> Array:

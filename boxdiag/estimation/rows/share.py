@@ -8,7 +8,7 @@ from scipy import special
 from boxdiag.core.arrays import Array
 
 _GOOD_COUNT = 9  # so that about a tenth of the rows are expected to be bad
-_MOST = 0.5
+_MOST = 0.5  # or the bad rows would be the model
 _TAIL = (1 - _MOST) ** _GOOD_COUNT  # the beta distribution's mass above that
 _LOG_CONSTANT = np.log(_GOOD_COUNT / (1 - _TAIL))
 _LEAST_CHANCE = 1e-250  # below which the incomplete beta function underflows

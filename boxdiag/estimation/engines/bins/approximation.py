@@ -16,11 +16,18 @@ from boxdiag.estimation.rows.learnt import Model
 from boxdiag.estimation.rows.points import Point
 from boxdiag.estimation.rows.search import best_fits
 
-_LEAST_ROWS = 4000
+_LEAST_ROWS, _ROWS_A_COEFFICIENT = 4000, 100  # for the coefficients to be normal
 # One row's error is about its leverage^1.5 SDs, if it is neither plainly good nor bad.
 _SAFE_LEVERAGE, _MOST_LEVERAGE = 0.05, 0.3
-_STARTS, _BOX_STARTS, _PASSES = 3, 5, 10
-_NEGLIGIBLE = 15  # fall in the log likelihood
+_PLAINLY_GOOD, _PLAINLY_BAD = 2.2, 7  # residuals, in sigmas
+_STARTS, _BOX_STARTS = 3, 5  # Box's model has modes that fit a minority too
+_WIDEST_START = 10  # sigma, over the best mode's, beyond which a start cannot matter
+_PASSES, _TOLERANCE = 10, 0.02  # of Newton's method; the second in posterior SDs
+_SAME_LOG_SIGMA = 0.3  # within which two climbs may be of one mode
+_MINOR, _NEGLIGIBLE = 3, 15  # falls in the log likelihood: few draws, and none
+_PAIR_NUMBERS, _FEW_PAIRS, _MOST_PAIRS = 2e5, 100, 1000  # of antithetic draws
+_LEAST_WEIGHT = 1e-12  # of a draw that is kept
+_FEWEST_EFFECTIVE, _MOST_ERROR = 20, 0.05  # draws, and SDs; or else decline
 
 
 class _Mode(NamedTuple):
@@ -33,7 +40,7 @@ class _Mode(NamedTuple):
 
     def is_near(self, beta: Array, sigma: float) -> bool:
         apart = np.abs(self.bins.model.base.basis @ (beta - self.bins.beta)).max()
-        return apart < self.sigma and abs(np.log(sigma / self.sigma)) < 0.3
+        return apart < self.sigma and abs(np.log(sigma / self.sigma)) < _SAME_LOG_SIGMA
 
     @property
     def is_normal(self) -> bool:
@@ -42,7 +49,7 @@ class _Mode(NamedTuple):
         rows = leverage > _SAFE_LEVERAGE
         z = np.abs(model.y[rows] - model.base.basis[rows] @ self.bins.beta) / self.sigma
         rest = 1 - leverage[rows]
-        is_plain = (z < 2.2 * rest) | (z * rest > 7)
+        is_plain = (z < _PLAINLY_GOOD * rest) | (z * rest > _PLAINLY_BAD)
         return self.has_converged and bool(is_plain.all())
 
 
@@ -50,7 +57,7 @@ def approximate(model: Model, seed: int) -> Posterior | None:
     """The posterior; None where this would not be right."""
     fit = model.base
     if (
-        fit.nobs < max(_LEAST_ROWS, 100 * fit.rank)
+        fit.nobs < max(_LEAST_ROWS, _ROWS_A_COEFFICIENT * fit.rank)
         or fit.leverage.max() > _MOST_LEVERAGE
         or model.is_tied
     ):
@@ -59,7 +66,7 @@ def approximate(model: Model, seed: int) -> Posterior | None:
     modes: list[_Mode] = []
     starts = best_fits(model, _BOX_STARTS if model.kappa else _STARTS, rng)
     for beta, sigma in zip(*starts, strict=True):
-        if modes and not model.kappa and sigma >= 10 * modes[0].sigma:
+        if modes and not model.kappa and sigma >= _WIDEST_START * modes[0].sigma:
             continue
         if mode := _climb(model, beta, sigma, modes, rng):
             modes.append(mode)
@@ -71,7 +78,8 @@ def approximate(model: Model, seed: int) -> Posterior | None:
             if (fall := best - pilot.log_total) < _NEGLIGIBLE:
                 if not mode.is_normal:
                     return None
-                pairs = int(np.clip(2e5 / fit.rank**2, 100, 1000 if fall < 3 else 100))
+                most = _MOST_PAIRS if fall < _MINOR else _FEW_PAIRS
+                pairs = int(np.clip(_PAIR_NUMBERS / fit.rank**2, _FEW_PAIRS, most))
                 parts.append(proposal.draw(mode.bins, 2 * pairs, rng))
     return _read(model, parts, rng)
 
@@ -98,7 +106,8 @@ def _climb(
         # What the next step would add is of the order of this one squared, over root n.
         noise = np.sum(weights @ (means - beta) ** 2) / 10
         step = np.sum((beta - bins.beta) ** 2) - noise
-        if has_converged := bool(step < 0.02 * sigma**2 * np.sqrt(len(model.y))):
+        has_converged = bool(step < _TOLERANCE * sigma**2 * np.sqrt(len(model.y)))
+        if has_converged:
             break
     if any(mode.is_near(beta, sigma) for mode in found):
         return None
@@ -110,7 +119,7 @@ def _read(
 ) -> Posterior | None:
     logs = np.concatenate([part.log_weights for part in parts])
     weights, log_total = special.softmax(logs), special.logsumexp(logs)
-    some = weights > 1e-12
+    some = weights > _LEAST_WEIGHT
     weights, loadings = weights[some], model.base.loadings
     points = Point.joined([part.points for part in parts])[some]
     fits = Laplace.joined([part.fits for part in parts])[some]
@@ -122,7 +131,8 @@ def _read(
     shifts = fits.mean - estimates.mean
     apart = shifts @ loadings.T
     error = MonteCarloError.of(weights**2, weights, apart, variances + apart**2)
-    if weights @ weights > 0.05 or error.largest > 0.05 or values.min() < 0:
+    is_uneven = weights @ weights > 1 / _FEWEST_EFFECTIVE
+    if is_uneven or error.largest > _MOST_ERROR or values.min() < 0:
         return None
 
     bad, kept = np.zeros((2, len(model.y)))

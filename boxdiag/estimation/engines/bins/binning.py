@@ -9,7 +9,10 @@ from boxdiag.estimation.rows.learnt import WILD_RATE, WILD_SHAPE, Model
 from boxdiag.estimation.rows.points import Point, Stacked
 
 _WIDTH = 0.2  # of a bin, in sigmas
-_MOST_BINS = 400
+_MOST_BINS = 400  # since every draw is scored on every bin
+_EVEN_SIGMAS = 1000, 20  # within which bins are even; the second if there are too many
+_FAR_BINS = 10  # beyond that, for each unit of log residual
+_RIDGE = 1e-12  # for a direction that only wild rows decide
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,11 +44,10 @@ class Bins:
     @classmethod
     def of(cls, model: Model, beta: Array, sigma: float) -> "Bins":
         resid, basis = model.residuals(beta), model.base.basis
-        # Bins widen beyond a limit, which is near if far rows are scattered.
-        for limit in (1000 / _WIDTH, 20 / _WIDTH):
+        for limit in np.divide(_EVEN_SIGMAS, _WIDTH):
             steps = np.abs(resid) / (sigma * _WIDTH)
             far = steps > limit
-            steps[far] = limit + 10 * np.log(steps[far] / limit)
+            steps[far] = limit + _FAR_BINS * np.log(steps[far] / limit)
             keys = np.copysign(steps + 0.5, resid).astype(np.int16)
             counts = np.bincount(keys - keys.min())
             if len(counts := counts[counts > 0]) <= _MOST_BINS:
@@ -74,7 +76,11 @@ class Bins:
         return densities / total, top + np.log(total)
 
     def laplace(self, point: Point) -> Laplace:
-        """Integrate out the coefficients, by one Newton step from `beta`."""
+        """Integrate out the coefficients, by one Newton step from `beta`.
+
+        With g and H the gradient and curvature of minus the log posterior there, the
+        integral is the density at `beta` times ``exp(g' H^-1 g / 2) |H / 2 pi|^-1/2``.
+        """
         model, grams, sigma = self.model, self.grams, point.sigma[:, None]
         z, (chances, log_density) = self.centres / sigma, self.chances(point)
         # The slope and the curvature of minus the log density, for each kind of row.
@@ -91,7 +97,7 @@ class Bins:
         pull = slope @ grams[:, :-2, -2] + curve @ grams[:, :-2, -1] / sigma
         pull -= self.beta @ prior.T @ prior / sigma
         both = np.tensordot([weight, curve], grams[:, :-2, :-2], 1) + prior.T @ prior
-        both += 1e-12 * np.eye(len(self.beta))
+        both += _RIDGE * np.eye(len(self.beta))
         steps = np.linalg.solve(both, pull[..., None])[..., 0]
         gains, (signs, log_dets) = np.vecdot(steps, pull), np.linalg.slogdet(both)
         # Far from a mode Newton's step promises too much. EM's is then a safe one.

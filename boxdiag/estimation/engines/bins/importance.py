@@ -1,4 +1,8 @@
-"""Adaptive importance sampling of sigma, alpha and kappa, for one kind of bad row."""
+"""Adaptive importance sampling of sigma, alpha and kappa, for one kind of bad row.
+
+The target is ``p(sigma) p(alpha) p(kappa, sign) p(y | sigma, alpha, kappa, sign)``. The
+last factor has the labels summed out, and the coefficients integrated out by Laplace.
+"""
 
 from dataclasses import dataclass
 
@@ -9,8 +13,18 @@ from boxdiag.core.arrays import Array, log_sum_exp
 from boxdiag.estimation.engines.bins.binning import Bins, Laplace
 from boxdiag.estimation.rows.learnt import LEAST_KAPPA, Model
 from boxdiag.estimation.rows.points import Point
+from boxdiag.estimation.rows.search import CUT
 
-_DF, _PILOT, _GENERATIONS = 6, 120, 40
+_DF = 6  # of the proposal, whose tails must be heavier than the target's
+_PILOT, _GENERATIONS = 120, 40  # draws in each step of adaptation, and the most steps
+_LEAST_EFFECTIVE = _PILOT / 5  # draws; the weights are tempered until there are so many
+_COOLING, _LEAST_POWER = 3, 1e-30  # of that tempering
+_MEMORY = 0.2  # of the last proposal's spread, so that the next cannot collapse
+_LONGEST_STEP, _MOST_ALPHA = 20, 0.9  # keep draws far outside the prior finite
+# The first proposal: the range of its share; its kappa, over the median far residual if
+# rows scatter, and at least; and its widths, for scattered and for shifted rows.
+_FIRST_SHARES, _SCATTER, _FIRST_KAPPA = (1e-6, 0.4), 1.5, LEAST_KAPPA + 0.5
+_SIGMA_WIDTH, _SHARE_WIDTH, _KAPPA_WIDTH, _SHIFT_WIDTH = 0.1, 1, 0.7, 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,15 +52,16 @@ class Proposal:
         """Start from the rows that lie far out, on the side of `sign` if it has one."""
         model, alpha, self._sign = bins.model, bins.model.alpha, sign
         z = bins.centres / sigma * sign if sign else np.abs(bins.centres) / sigma
-        counts = bins.grams[:, -2, -2] * (z > 3)
+        counts = bins.grams[:, -2, -2] * (z > CUT)
         order = np.argsort(z)
         far = order[np.cumsum(counts[order]).searchsorted(counts.sum() / 2)]
-        kappa = model.kappa or max(z[far] * (1 if sign else 1.5), LEAST_KAPPA + 0.5)
-        share = alpha or np.clip(counts.sum() / len(model.y), 1e-6, 0.4)
+        kappa = model.kappa or max(z[far] * (1 if sign else _SCATTER), _FIRST_KAPPA)
+        share = alpha or np.clip(counts.sum() / len(model.y), *_FIRST_SHARES)
         sigma = model.sigma.guess**0.5 if model.sigma.is_known else sigma
         self._mean = np.log([sigma, share / (1 - share), kappa * sigma])
         self._free = np.array([not model.sigma.is_known, not alpha, not model.kappa])
-        widths = np.array([0.1, 1, 0.5 / kappa if sign else 0.7])
+        size_width = _SHIFT_WIDTH / kappa if sign else _KAPPA_WIDTH
+        widths = np.array([_SIGMA_WIDTH, _SHARE_WIDTH, size_width])
         self._root = np.diag(widths[self._free])
 
     def settle(self, bins: Bins, rng: np.random.Generator) -> Draws:
@@ -54,18 +69,22 @@ class Proposal:
         settled = 0
         for _ in range(_GENERATIONS):
             draws, values = self._draw(bins, _PILOT, rng)
-            logs = np.maximum(draws.log_weights - draws.log_weights.max(), -1e30)
+            logs = np.maximum(
+                draws.log_weights - draws.log_weights.max(), -1 / _LEAST_POWER
+            )
             power = 1.0
             while (
-                power > 1e-30
-                and np.sum(special.softmax(power * logs) ** 2) > 5 / _PILOT
+                power > _LEAST_POWER
+                and np.sum(special.softmax(power * logs) ** 2) > 1 / _LEAST_EFFECTIVE
             ):
-                power /= 3
+                power /= _COOLING
             weights, free = special.softmax(power * logs), self._free
             # Until it settles, spread about the old mean, which stretches it uphill.
             apart = values - (weights @ values if power == 1 else self._mean[free])
             self._mean[free] = weights @ values
-            rows = np.vstack([apart * np.sqrt(weights)[:, None], 0.2 * self._root.T])
+            rows = np.vstack(
+                [apart * np.sqrt(weights)[:, None], _MEMORY * self._root.T]
+            )
             self._root = np.transpose(np.linalg.qr(rows, "r"))
             if (settled := settled + 1 if power == 1 else 0) == 2:
                 break
@@ -82,11 +101,13 @@ class Proposal:
         t /= np.sqrt(rng.chisquare(_DF, (count // 2, 1)) / _DF)
         t = np.vstack([t, -t])  # opposite pairs cancel most of the error
         values = np.tile(self._mean, (count, 1))
-        values[:, self._free] += (t @ self._root.T).clip(-20, 20)
+        values[:, self._free] += (t @ self._root.T).clip(-_LONGEST_STEP, _LONGEST_STEP)
         sigma, odds, shift = np.exp(values).T
         kappa = np.full(count, model.kappa or shift / sigma)
         beta, sign = np.tile(bins.beta, (count, 1)), np.full(count, self._sign)
-        points = Point(beta, sigma, (odds / (1 + odds)).clip(max=0.9), kappa, sign)
+        points = Point(
+            beta, sigma, (odds / (1 + odds)).clip(max=_MOST_ALPHA), kappa, sign
+        )
         fits = bins.laplace(points)
 
         logs = fits.log_likelihood + _log_prior(model, points)

@@ -12,7 +12,10 @@ from boxdiag.core.validation import number
 from boxdiag.estimation.engines.grid.conditional import Conditional
 from boxdiag.estimation.estimates import Scale
 
-_LARGEST_LENGTH = 1e90  # whose square leaves room to integrate over sigma
+_LARGEST_LENGTH = 1e90  # whose square can still be integrated over sigma
+_ROUNDING = 1e-15  # of the fit, as a floor on the residuals
+_MOST_RATIO = 1e7  # of a row that decides its own fit to the rest, lest it swamp them
+_STEP = 0.1  # between nodes, in SDs
 
 
 class Transformation:
@@ -42,17 +45,16 @@ class Transformation:
         z = fit.from_origin(powers.centre) / fit.radius
         units = fit.regression.root_weights * (powers.slope / fit.radius)
         change = powers.at(value) * units
-        # A row that decides its own fit must not swamp the others with rounding error.
-        most = 1e7 * np.abs(change[~alone]).max(initial=0)
+        most = _MOST_RATIO * np.abs(change[~alone]).max(initial=0)
         z += np.where(alone, change.clip(-most, most), change)
         shift = z @ fit.basis
         prior_resid = -fit.prior_basis @ shift
-        resid = np.r_[z - fit.basis @ shift, prior_resid, 1e-15 * shift]
+        resid = np.r_[z - fit.basis @ shift, prior_resid, _ROUNDING * shift]
         ssr = min(float(norms(resid)), _LARGEST_LENGTH) ** 2
         return Conditional.of(fit, 0.0, shift, np.eye(fit.rank), ssr, prior_resid)
 
     def posterior(self) -> Parameter:
-        return self._powers.posterior(lambda power: self.at(power).log_weight, 0.1)
+        return self._powers.posterior(lambda power: self.at(power).log_weight, _STEP)
 
     def lost(self, posterior: Parameter) -> Array:
         return np.empty((len(self.scale.origin), 0))

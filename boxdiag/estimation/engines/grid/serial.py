@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import linalg
 
-from boxdiag.core.arrays import Array, norms
+from boxdiag.core.arrays import TINY, Array, norms
 from boxdiag.core.conjugate import Conjugate
 from boxdiag.core.dynamics import MORE_LAGS, Dynamics
 from boxdiag.core.lags import find_dynamics
@@ -17,7 +17,10 @@ from boxdiag.core.validation import NotApplicable, number
 from boxdiag.estimation.engines.grid.conditional import Conditional
 from boxdiag.estimation.estimates import Scale
 
-_MOST_ARCTANH = 13  # of arctanh(phi), where 1 - phi is 1e-11
+_MOST_ARCTANH = 13  # of phi, where 1 - phi is 1e-11
+_SCAN, _STEP = 81, 0.1  # points at which to look for modes; SDs between nodes
+_NEAR_MINUS_ONE, _TAIL = -0.999, 1e-6  # phi gets there if it has this chance below
+_LOST, _INVOLVED = 1e-9, 1e-6  # a singular value; a coefficient's part in its direction
 # With a lagged response, each of these over the root of the rows biases its coefficient
 # by about half a posterior SD: levels beyond a line's two, and series beyond the first.
 _MOST_LEVELS, _MOST_SERIES = 0.2, 0.5
@@ -76,7 +79,7 @@ class Autoregression:
 
     def at(self, value: float) -> Conditional:
         # The share of a row's variance that is new since the row before.
-        new = -np.expm1(2 * self._lags * np.log(max(abs(value), 1e-300)))
+        new = -np.expm1(2 * self._lags * np.log(max(abs(value), TINY)))
         rows = map(np.divide, self._differences(value), np.sqrt(new))
         triangle = np.asarray(np.linalg.qr(np.vstack([*rows, self._independent]), "r"))
         root = linalg.solve_triangular(triangle[:-1, :-1], np.eye(len(triangle) - 1))
@@ -91,8 +94,8 @@ class Autoregression:
             return self.at(np.tanh(u)).log_weight - 2 * np.log(np.cosh(u))
 
         end = np.arcsinh(_MOST_ARCTANH)
-        scan = np.sinh(np.linspace(-end, end, 81))
-        return posterior_of(log_density, scan, 0.1).mapped(np.tanh)
+        scan = np.sinh(np.linspace(-end, end, _SCAN))
+        return posterior_of(log_density, scan, _STEP).mapped(np.tanh)
 
     def lost(self, posterior: Parameter) -> Array:
         """If each series has its own level, that level is lost as phi nears 1.
@@ -104,14 +107,14 @@ class Autoregression:
         found = np.empty((len(fit.params), 0))
         if not fit.prior.is_silent_on_sigma:
             return found  # sigma grows as phi nears 1, so such a prior holds phi back
-        reaches_minus_one = posterior.quantile(1e-6) < -0.999
+        reaches_minus_one = posterior.quantile(_TAIL) < _NEAR_MINUS_ONE
         for phi in (1.0, -1.0) if reaches_minus_one else (1.0,):
             rows = [x[:, :-1] for x in self._differences(phi)]
             singular, right = linalg.svd(np.vstack([*rows, fit.prior_basis]))[1:]
-            lost = right[np.count_nonzero(singular > 1e-9) :]
+            lost = right[np.count_nonzero(singular > _LOST) :]
             if len(lost) == self._n_groups:
                 changes = fit.to_params @ lost.T
-                is_moved = norms(changes) * norms(fit.coordinates.T) > 1e-6
+                is_moved = norms(changes) * norms(fit.coordinates.T) > _INVOLVED
                 found = np.hstack([found, changes * is_moved[:, None]])
         return found
 

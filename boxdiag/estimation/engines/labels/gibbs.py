@@ -1,11 +1,23 @@
-"""Draws of some unknowns given the rest, for all the chains at once."""
+"""Draws of some unknowns given the rest, for all the chains at once.
+
+With z a row's residual over sigma, N the standard normal density and w the chance of
+a wild row, the chains' target is ``p(beta, sigma) p(alpha) p(kappa, sign)`` times, for
+each row, 1 / sigma times::
+
+    good          (1 - w) (1 - alpha) N(z)
+    ordinary bad  (1 - w) alpha N((z - sign kappa) / spread) / spread
+    wild          w Gamma(tau; WILD_SHAPE, WILD_RATE) sqrt(tau) N(z sqrt(tau))
+
+The spread is kappa if the sign is 0, and otherwise 1. The target is zero for labels
+that the guards refuse.
+"""
 
 from dataclasses import replace
 
 import numpy as np
 from scipy import special
 
-from boxdiag.core.arrays import Array
+from boxdiag.core.arrays import TINY, Array
 from boxdiag.estimation.engines.labels.state import Conditional, Labels
 from boxdiag.estimation.rows.guards import weighted_gram
 from boxdiag.estimation.rows.learnt import (
@@ -16,7 +28,10 @@ from boxdiag.estimation.rows.learnt import (
 )
 from boxdiag.estimation.rows.points import Chances, Point
 
-_CANDIDATES = 8
+_CANDIDATES = 8  # for kappa and the sign; enough that each sign is nearly always tried
+_LOGISTIC_SCALE = 0.6  # gives about a unit SD
+_ROUNDING = 1e-15  # the least SD of a log size
+_REFUSED = 1e9  # off a log weight; finite, since differences are taken
 
 
 def draw_labels(chances: Chances, rng: np.random.Generator) -> Labels:
@@ -24,24 +39,31 @@ def draw_labels(chances: Chances, rng: np.random.Generator) -> Labels:
     uniform, wild = rng.random(chances.z.shape), np.zeros(chances.z.shape)
     is_wild = uniform < chances.wild
     rate = WILD_RATE + chances.z[is_wild] ** 2 / 2
-    wild[is_wild] = rng.gamma(WILD_SHAPE + 0.5, 1 / rate) + 1e-300
+    wild[is_wild] = rng.gamma(WILD_SHAPE + 0.5, 1 / rate) + TINY
     return Labels(uniform < chances.bad, wild)
 
 
 def draw_kappa(
     model: Model, point: Point, z: Array, ordinary: Array, rng: np.random.Generator
 ) -> Point:
-    """Choose among the present kappa and sign and some candidates, by their weights."""
+    """Choose among the present kappa and sign and some candidates, by their weights.
+
+    A weight is the target given all else, over the density of drawing that candidate.
+    """
     count = np.count_nonzero(ordinary, axis=1, keepdims=True)
     mean = np.vecdot(ordinary, z)[:, None] / np.maximum(count, 1)
     squares = np.vecdot(ordinary, (z - mean) ** 2)[:, None]
-    sign = rng.integers(-1, 2, (len(z), 1 + _CANDIDATES)) * model.can_shift
+    sign = rng.integers(-1, 2, (len(z), 1 + _CANDIDATES))
+    if not model.can_shift:
+        sign[:] = 0
     sign[:, 0] = point.sign
 
     # Candidates for log kappa are logistic, about the likeliest value for their sign.
     scatter = np.sqrt(squares / np.maximum(count, 1) + mean**2)
     centre = np.maximum(np.where(sign, sign * mean, scatter), LEAST_KAPPA)
-    scale = 0.6 / np.sqrt(1 + count * np.where(sign, centre**2, 2)) + 1e-15
+    scale = (
+        _LOGISTIC_SCALE / np.sqrt(1 + count * np.where(sign, centre**2, 2)) + _ROUNDING
+    )
     noise = rng.logistic(size=sign.shape)
     kappa = centre * np.exp(scale * noise)
     kappa[:, 0] = point.kappa
@@ -66,7 +88,12 @@ def complete(
 ) -> tuple[Point, Conditional, Array]:
     """Draw alpha, sigma and beta, given these labels and the sign and size of `near`.
 
-    The draws ignore the limit on kappa, so also mark those that keep it.
+    The draws ignore the limit on kappa, so also mark those that keep it. With W the
+    rows' precisions and S their weighted sum of squares, the target integrates to::
+
+        p(labels) p(size, sign) prod(Gamma(tau)) |W|^(1/2) |X'WX|^(-1/2) p(S)
+
+    where p(S) is `Sigma.log_density`. Its logarithm is the conditional's `log_weight`.
     """
     x, prior = model.base.basis, model.base.prior_basis
     size, sign, ordinary = near.size, near.sign, labels.ordinary
@@ -99,14 +126,14 @@ def complete(
         least = np.full(len(size), LEAST_KAPPA)
         log_weight += model.log_kappa_prior(least, sign) + np.log(least / size)
         log_weight += wild_terms(labels) - WILD_RATE * labels.wild.sum(axis=1)
-        log_weight -= 1e9 * ((sign != 0) & ordinary[:, model.codes].any(axis=1))
+        log_weight -= _REFUSED * ((sign != 0) & ordinary[:, model.codes].any(axis=1))
         each = model.wild_chance * WILD_RATE**WILD_SHAPE / special.gamma(WILD_SHAPE)
         log_weight += (n_bad - n_ordinary) * np.log(each)
 
     projection = ((ordinary @ x)[:, None] @ root)[:, 0]
     spare = np.maximum(n_ordinary - np.vecdot(projection, projection), 0)
     kappa = np.where(sign, size / sigma, size)
-    size_sd = (1 + np.where(sign, kappa**2 * spare, 2 * n_ordinary)) ** -0.5 + 1e-15
+    size_sd = (1 + np.where(sign, kappa**2 * spare, 2 * n_ordinary)) ** -0.5 + _ROUNDING
     noise = rng.standard_normal(mean.shape) * sigma[:, None]
     is_within = model.log_kappa_prior(kappa, sign) > -np.inf
     point = Point(mean + np.vecdot(root, noise[:, None]), sigma, alpha, kappa, sign)

@@ -3,17 +3,24 @@
 import numpy as np
 from scipy import special
 
-from boxdiag.core.arrays import Array, log_sum_exp
+from boxdiag.core.arrays import TINY, Array, log_sum_exp
 from boxdiag.estimation.engines.labels.gibbs import draw_labels, wild_terms
 from boxdiag.estimation.engines.labels.state import Labels
 from boxdiag.estimation.rows.learnt import WILD_RATE, WILD_SHAPE, Model
 from boxdiag.estimation.rows.points import Chances, Point
 
-_DF = 4  # of the t in log size
+_DF, _LONGEST_STEP = 4, 30  # of the t in log size, which is cut off short of overflow
+_MOST_CHANCE = 1 - 1e-12  # so that any labels can be proposed from any centre
+_SWAP_CHANCE = 0.7  # not always trying stops an even choice from merely alternating
 
 
 class Jumps:
-    """A mixture over some centres: labels as drawn at one, and a size near its own."""
+    """A mixture over some centres: labels as drawn at one, and a size near its own.
+
+    The density is the sum over the centres c that have the proposal's sign of::
+
+        weight(c) t((log size - log size(c)) / sd(c)) / sd(c) prod(p(label | c))
+    """
 
     def __init__(
         self, model: Model, centres: Point, size_sd: Array, weights: Array | None = None
@@ -25,23 +32,25 @@ class Jumps:
         share = model.base.leverage / model.base.rank / 2
         extra = np.outer(np.arange(count) % 2, share)
         extra[:, model.alone] = 0
-        keep = 1 - 1e-12
         self._chances = Chances(
-            keep * (at.bad + extra * (1 - at.bad)), keep * at.wild, at.z
+            _MOST_CHANCE * (at.bad + extra * (1 - at.bad)), _MOST_CHANCE * at.wild, at.z
         )
 
         bad, wild = self._chances.bad, self._chances.wild
         good, shape = np.log1p(-bad), WILD_SHAPE + 0.5
         self._rate = WILD_RATE + at.z**2 / 2
-        self._ordinary = np.log(np.maximum(bad - wild, 1e-300)) - good
-        self._wild = np.log(np.maximum(wild, 1e-300)) - good
+        self._ordinary = np.log(np.maximum(bad - wild, TINY)) - good
+        self._wild = np.log(np.maximum(wild, TINY)) - good
         self._wild += shape * np.log(self._rate) - special.gammaln(shape)
         self._constant = np.log(self._weights) + good.sum(axis=1)
 
     def draw(self, count: int, rng: np.random.Generator) -> tuple[Point, Labels]:
         which = rng.choice(len(self._weights), count, p=self._weights)
         near = self._centres[which]
-        steps = rng.standard_t(_DF, count).clip(-30, 30) * self._scale[which]
+        steps = (
+            rng.standard_t(_DF, count).clip(-_LONGEST_STEP, _LONGEST_STEP)
+            * self._scale[which]
+        )
         near.kappa[:] *= np.exp(steps)
         return near, draw_labels(self._chances[which], rng)
 
@@ -74,6 +83,5 @@ def swap(
         chains, rows = np.flatnonzero(chosen == j)[:, None], model.guards.groups[j]
         for values in (other.bad, other.wild):
             values[chains, rows] = values[chains, rows[::-1]]
-    # Not always trying stops an even choice from merely alternating.
-    is_tried = has_bad.any(axis=1) & (rng.random(len(chosen)) < 0.7)
+    is_tried = has_bad.any(axis=1) & (rng.random(len(chosen)) < _SWAP_CHANCE)
     return other, np.where(is_tried, 0, -np.inf)

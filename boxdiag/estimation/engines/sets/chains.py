@@ -1,4 +1,9 @@
-"""Markov chains on sets of bad rows. Each row of `bad` is one chain's state."""
+"""Markov chains on sets of bad rows. Each row of `bad` is one chain's state.
+
+Gibbs steps draw sigma and the coefficients from the set's weighted fit. Given those,
+the rows are independent, and one that lies z sigmas out is bad with the odds
+``eps exp((1 - 1 / kappa^2) z^2 / 2)``.
+"""
 
 import numpy as np
 from scipy import sparse, special
@@ -30,7 +35,6 @@ def advance(
     fit = model.base
     bad = bad.copy()
     for _ in with_progress(range(steps), "Sampling"):
-        # Gibbs: sigma and the coefficients given the set, then the set given them.
         for batch in batches(len(bad), fit.nobs + fit.rank**2):
             fits = model.fit(sparse.csr_array(bad[batch]))
             variance = fit.sigma.draw(fits.ssr, rng)

@@ -10,7 +10,7 @@ from boxdiag.estimation.posterior import Posterior
 from boxdiag.estimation.rows.contaminated import Contamination, Sets
 
 MAX_NUMBERS = 5 * 10**7  # sets times (coefficients + bad rows): under 2 GB in all
-_QUICK_NUMBERS = 2 * 10**6
+_QUICK_NUMBERS = 2 * 10**6  # the same, times the coefficients: well under a second
 
 
 def is_quick(nobs: int, rank: int) -> bool:

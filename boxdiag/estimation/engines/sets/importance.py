@@ -2,7 +2,8 @@
 
 Each distinct set that is drawn is weighed exactly and divided by its chance of being
 drawn at all (Horvitz and Thompson). So modes get their right shares with no mixing
-between them, and a set that is sure to be drawn adds no error.
+between them, and a set that is sure to be drawn adds no error. With m draws expected
+from a proposal q, a set's weight is ``p(set, y) / (1 - exp(-m q(set)))``.
 """
 
 import numpy as np
@@ -13,6 +14,8 @@ from boxdiag.estimation.engines.sets.mixture import Components, Mixture
 from boxdiag.estimation.engines.sets.proposal import Proposal
 from boxdiag.estimation.monte_carlo import MonteCarloError
 from boxdiag.estimation.rows.contaminated import Contamination, Sets
+
+_UPSET = 10  # standard errors of an even sample, that one missed set would have added
 
 
 class Sample:
@@ -53,7 +56,7 @@ class Sample:
         """Mark the sets that would have upset the answer, had they been drawn."""
         log_found = self._log_found(self._proposal.log_chance(sets))
         log_share = Components.of(self._model, sets).log_weight - mixture.log_total
-        would_upset = log_share - log_found > np.log(10 / self._draws**0.5)
+        would_upset = log_share - log_found > np.log(_UPSET / self._draws**0.5)
         return (log_found < -1) & would_upset
 
     def _log_found(self, log_chance: Array) -> Array:

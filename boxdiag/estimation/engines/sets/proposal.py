@@ -9,6 +9,10 @@ from boxdiag.estimation.rows.contaminated import Contamination, SetFits, Sets
 _BLOCK = 4  # rows at most
 _STATES = 2**_BLOCK  # bit k of a block's state says whether its kth row is bad
 _TILTED = 0.3  # the share of draws in which one block is tilted
+_INFLUENTIAL, _LONE = 0.2, 0.5  # the leverage to join a block, and to be one alone
+_CLOSE = 0.3  # correlation of residuals, above which two rows are joined
+_MOST_LOG_ODDS = 25  # so that every row can be drawn as good
+_HUGE = 1e9  # in place of infinity, where differences are taken
 
 
 class Proposal:
@@ -26,12 +30,14 @@ class Proposal:
         n, blocks = model.base.nobs, _blocks(model)
         sizes = np.array([len(block) for block in blocks], dtype=int)
         log_odds = np.empty(centres.shape)
-        logs = np.full((len(centres), len(blocks), _STATES), -1e9)
+        logs = np.full((len(centres), len(blocks), _STATES), -_HUGE)
         tilt = np.zeros_like(logs)
         alike = [np.flatnonzero(sizes == size) for size in np.unique(sizes)]
         members = [np.array([blocks[i] for i in some]) for some in alike]
         for batch, _, fits in model.in_batches(sparse.csr_array(centres), n):
-            log_odds[batch] = model.log_odds(centres[batch], fits).clip(max=25)
+            log_odds[batch] = model.log_odds(centres[batch], fits).clip(
+                max=_MOST_LOG_ODDS
+            )
             for some, rows in zip(alike, members, strict=True):
                 place = batch, some, slice(2 ** rows.shape[1])
                 logs[place], tilt[place] = _states(model, centres[batch], fits, rows)
@@ -96,11 +102,11 @@ class Proposal:
 def _blocks(model: Contamination) -> list[list[int]]:
     """Join the influential rows, those with the most correlated residuals first."""
     leverage = model.base.leverage
-    rows = np.flatnonzero(leverage > 0.2)
-    resid_variance = np.maximum(1 - leverage[rows, None], 1e-9)
+    rows = np.flatnonzero(leverage > _INFLUENTIAL)
+    resid_variance = np.maximum(1 - leverage[rows, None], 1 / _HUGE)
     scaled = model.base.basis[rows] / np.sqrt(resid_variance)
     correlation = np.triu(np.abs(scaled @ scaled.T), 1)
-    close = np.argwhere(correlation > 0.3)
+    close = np.argwhere(correlation > _CLOSE)
     block_of = {row: [row] for row in rows.tolist()}
     for i, j in rows[close[np.argsort(-correlation[*close.T], kind="stable")]]:
         if (
@@ -111,7 +117,7 @@ def _blocks(model: Contamination) -> list[list[int]]:
     return [
         block
         for row, block in block_of.items()
-        if row == block[0] and (len(block) > 1 or leverage[row] > 0.5)
+        if row == block[0] and (len(block) > 1 or leverage[row] > _LONE)
     ]
 
 
@@ -143,5 +149,5 @@ def _states(
     apart = new_resid - chances[..., None, :] @ new_resid
     error = np.abs(np.vecdot(inverse, hat).sum(axis=-1)) * fit.sigma.estimate(ssr)
     error += np.vecdot(apart, apart)
-    tilt = np.minimum(error / np.vecdot(chances, error)[..., None], 1e9)
+    tilt = np.minimum(error / np.vecdot(chances, error)[..., None], _HUGE)
     return logs, tilt / np.vecdot(chances, tilt)[..., None]

@@ -1,5 +1,8 @@
 """The posterior where there are too many sets of bad rows to sum over.
 
+A set of b rows has a chance in proportion to ``eps^b |X'WX|^(-1/2) S_W^(-nu/2)``, where
+W is 1 / kappa^2 for those rows and S_W is the weighted sum of squares.
+
 Chains from every mode give a proposal, and importance sampling gives the answer.
 Even weights do not show that a proposal covers the posterior, so more chains then
 test it: they wander into any part that the draws had little chance to find. Rival
@@ -19,43 +22,55 @@ from boxdiag.estimation.rows.contaminated import Contamination
 from boxdiag.estimation.rows.plane import LEAST_SQUARES
 from boxdiag.estimation.rows.search import box_modes, fit_cost
 
-_BURN_IN = 12
-_ATTEMPTS = 6
-_MAX_ROUNDS = 24
-_MAX_RIVALS = 32
+# Effort goes by size, never by the clock, so that a seed fixes the answer. Each of
+# these is the work to spend, and then the least and the most to get for it.
+_STARTS, _CHAINS, _DRAWS = (1e7, 50, 3000), (2e7, 16, 200), (5e8, 200, 20_000)
+_CHEAP_DRAWS = 2000  # in a round; with more, aim at half the usual error
+_PILOT_DIVISOR, _FEWEST_PILOT = 8, 50  # for the draws that only place the centres
+_BURN_IN, _SHORT_MOVE = 12, 4  # Gibbs steps: to reach new ground, and to vary a centre
+_SCOUTS = 4  # one chain in so many is kept, to hold on to the minor modes
+_ATTEMPTS, _MAX_ROUNDS = 6, 24  # at a proposal that passes the test; of draws from it
+_MOST_MISSED = 0.01  # share of the testers, for a proposal to pass
+_DRAWN_PROBED, _SCOUTS_PROBED = 25, 5  # one in so many has its rivals tested
+_MAX_RIVALS = 32  # of one set
+_CENTRE_EFFECT, _TESTER_EFFECT = 1e-4, 0.1  # on a variance, for a rival to become one
+_NEGLIGIBLE = 10  # fall in log weight, beyond which a set is no yardstick for rivals
+_LEAST_LEVERAGE = 0.01  # a fit through a row with less would move too many others
 
 
 def sample(model: Contamination, seed: int) -> Posterior:
     """Sample until the error is small."""
     rng = np.random.default_rng(seed)
-    # Effort goes by size, never by the clock, so that a seed fixes the answer.
     cost = fit_cost(model.base.nobs, model.base.rank)
-    starts = int(np.clip(1e7 / cost, 50, 3000))
-    count = int(np.clip(2e7 / cost, 16, 200))
-    draws = int(np.clip(round(5e8 / cost, -2), 200, 20_000))
-    target = GOOD_ERROR / 2 if draws > 2000 else GOOD_ERROR
+    starts, count, draws = (
+        int(np.clip(work / cost, least, most))
+        for work, least, most in (_STARTS, _CHAINS, _DRAWS)
+    )
+    draws = round(draws, -2)
+    few = max(draws // _PILOT_DIVISOR, _FEWEST_PILOT)
+    target = GOOD_ERROR / 2 if draws > _CHEAP_DRAWS else GOOD_ERROR
 
     modes = box_modes(model, starts, count, rng)
     explorers = chains.start(model, *modes, count, rng)
     explorers = chains.advance(model, explorers, _BURN_IN, rng)
-    mixture = Sample(model, explorers).extend(max(draws // 8, 50), rng)
-    explorers = scouts = explorers[::4]
+    mixture = Sample(model, explorers).extend(few, rng)
+    explorers = scouts = explorers[::_SCOUTS]
     pilot = Sample(model, np.vstack([_centres(model, mixture, count, rng), explorers]))
-    mixture = pilot.extend(max(draws // 8, 50), rng)
+    mixture = pilot.extend(few, rng)
 
     for _ in range(_ATTEMPTS):
         best = mixture.components.sets[[mixture.components.log_weight.argmax()]]
-        rare = _rivals(model, mixture, best.toarray(), 1e-4)
+        rare = _rivals(model, mixture, best.toarray(), _CENTRE_EFFECT)
         centres = _centres(model, mixture, count, rng)
         found = Sample(model, np.vstack([centres, rare, explorers]))
         mixture = found.extend(draws, rng)
         testers = _testers(model, mixture, scouts, count, rng)
         missed = found.missed(sparse.csr_array(testers), mixture)
-        if missed.mean() <= 0.01:
+        if missed.mean() <= _MOST_MISSED:
             break
         beyond = rng.permutation(np.unique(testers[missed], axis=0))
         # Testing onwards from the new ground shows whether it has an end.
-        explorers, scouts = np.vstack([explorers, beyond]), beyond[: count // 4]
+        explorers, scouts = np.vstack([explorers, beyond]), beyond[: count // _SCOUTS]
     else:
         raise ValueError(
             "The posterior has more modes than the sampler can find, as when many "
@@ -84,7 +99,7 @@ def _centres(
     parts = mixture.components
     boost = influence(mixture.weights, parts.means, parts.variances)
     centres = _resample(mixture, mixture.weights * boost, count, rng)
-    centres[::2] = chains.advance(model, centres[::2], 4, rng)
+    centres[::2] = chains.advance(model, centres[::2], _SHORT_MOVE, rng)
     return centres
 
 
@@ -98,15 +113,17 @@ def _testers(
     """Sets that the draws should be able to reach, from `mixture` and every mode."""
     drawn = _resample(mixture, mixture.weights, count, rng)
     moved = chains.advance(model, np.vstack([drawn, scouts]), _BURN_IN, rng)
-    probed = np.unique(np.vstack([drawn[::25], scouts[::5]]), axis=0)
-    return np.vstack([moved, _rivals(model, mixture, probed, 0.1)])
+    probed = np.unique(
+        np.vstack([drawn[::_DRAWN_PROBED], scouts[::_SCOUTS_PROBED]]), axis=0
+    )
+    return np.vstack([moved, _rivals(model, mixture, probed, _TESTER_EFFECT)])
 
 
 def _rivals(model: Contamination, mixture: Mixture, sets: Array, least: float) -> Array:
     """Each set's rivals that add to a variance at `least` this share of its own."""
     mean, squares = mixture.components.moments(mixture.weights)
     variance = mixture.weights @ squares
-    floor = mixture.components.log_weight.max() - 10  # a negligible set is no yardstick
+    floor = mixture.components.log_weight.max() - _NEGLIGIBLE
     kept = []
     for bad in sets:
         others = _rivals_of(model, bad)
@@ -125,7 +142,7 @@ def _rivals_of(model: Contamination, bad: Array) -> Array:
     SD, as when two rows of three are bad and the odd one out is good.
     """
     fit, fits = model.base, model.fit(sparse.csr_array(bad[None]))
-    rows = np.flatnonzero(bad & (fit.leverage > 0.01))  # others move too many rows
+    rows = np.flatnonzero(bad & (fit.leverage > _LEAST_LEVERAGE))
     pull = fit.basis[rows] @ fits.inverse[0]
     steps = model.residuals(fits.shift[0], rows) / np.vecdot(pull, fit.basis[rows])
     shifts, variance = fits.shift + steps[:, None] * pull, fit.sigma.estimate(fits.ssr)
