@@ -133,13 +133,12 @@ def rejections(kind, fault, effect, count):
 
 @pytest.mark.study
 @pytest.mark.parametrize(
-    ("kind", "fault", "count"),
-    [("ar1", "serial", 400), ("boxcox", "scale", 400), ("learnt", "bad rows", 200)],
+    ("kind", "fault"), [("ar1", "serial"), ("boxcox", "scale"), ("learnt", "bad rows")]
 )
-def test_false_alarms_and_power(kind, fault, count):
-    count = sized(count, 10)
+def test_false_alarms_and_power(kind, fault):
+    count = sized(600, 9)
     null = rejections(kind, fault, 0, count)
-    power = rejections(kind, fault, 1, count // 2)
+    power = rejections(kind, fault, 1, count // 3)
     print(f"\n{kind}, {fault}: level {null.ravel()}, power {power.ravel()}")
     assert_rates(null[0], 0.02, 0.08, count)
     assert np.all(power[0] >= sized(0.3, 0))
