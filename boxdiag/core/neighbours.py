@@ -106,15 +106,12 @@ def find_neighbours(
     numbers or periods, by a step longer than the commonest one.
     """
     for name, column in {"order_by": order_by, "groups": groups}.items():
-        if column is not None and (missing := column.isna().to_numpy()[used].sum()):
-            raise ValueError(
-                f"{name} is missing for {missing} of the fitted rows. "
-                "Fill it in, or drop those rows before fitting."
-            )
+        if column is not None:
+            require_values(name, column, used)
     rows = time = np.arange(len(used))
     clock = "rows"
     if order_by is not None:
-        order_by, clock = _read_times(order_by)
+        order_by, clock = read_times(order_by)
         time = pd.factorize(order_by, sort=True)[0]
     group = np.zeros_like(rows)
     if groups is not None:
@@ -149,7 +146,16 @@ def find_neighbours(
     )
 
 
-def _read_times(times: pd.Series) -> tuple[pd.Series, str]:
+def require_values(option: str, column: pd.Series, used: Array) -> None:
+    """Refuse a column that has gaps in the rows that count."""
+    if missing := column.isna().to_numpy()[used].sum():
+        raise ValueError(
+            f"{option} is missing for {missing} of the fitted rows. "
+            "Fill it in, or drop those rows before fitting."
+        )
+
+
+def read_times(times: pd.Series) -> tuple[pd.Series, str]:
     """Return times that sort rightly, and whether their steps can be counted."""
     if isinstance(times.dtype, pd.CategoricalDtype):
         if times.cat.ordered and pd.api.types.is_string_dtype(times.cat.categories):

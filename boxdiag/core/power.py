@@ -10,7 +10,7 @@ from boxdiag.core.regression import Regression
 from boxdiag.core.validation import LARGEST, NotApplicable, number
 
 _MANY_ROWS = 20_000
-_MAX_EXPONENT = 300  # of e, in y^lambda; its square must not overflow
+MAX_EXPONENT = 300  # of e, in y^lambda; its square must not overflow
 
 
 class Powers:
@@ -101,7 +101,7 @@ class Powers:
     def at(self, power: float, skip: Array | None = None) -> Array:
         """(y^power - 1) / power, and zero in the rows to `skip`."""
         logs = self.logs if skip is None else np.where(skip, 0, self.logs)
-        exponents = np.minimum(power * logs, _MAX_EXPONENT)
+        exponents = np.minimum(power * logs, MAX_EXPONENT)
         return np.expm1(exponents) / power if power else logs
 
     def posterior(
@@ -111,12 +111,10 @@ class Powers:
         density = log_density or self._log_density
         # Measured in this unit, the power is near 1 whatever the response's range.
         logs = self.logs[self._counted] if self._counted.any() else self.logs
-        unit, reach = 1 / np.abs(logs).max(), np.arcsinh(_MAX_EXPONENT)
+        unit, reach = 1 / np.abs(logs).max(), np.arcsinh(MAX_EXPONENT)
         scan = np.sinh(np.linspace(-reach, reach, 33))
         if self._regression.df_resid > _MANY_ROWS:
-            scaled = sharp_posterior_of(
-                lambda x: density(unit * x), _MAX_EXPONENT, step
-            )
+            scaled = sharp_posterior_of(lambda x: density(unit * x), MAX_EXPONENT, step)
         else:
             scaled = posterior_of(lambda x: density(unit * x), scan, step)
         return scaled.mapped(lambda x: unit * x)

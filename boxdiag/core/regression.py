@@ -105,10 +105,10 @@ class Regression(Solution):
         """Project whitened vectors, one a row, on the residual space."""
         return vectors - (vectors @ self.basis) @ self.basis.T
 
-    def resid_at(self, params: pd.Series) -> Array:
-        """The raw residuals about other coefficients, with NaN for one left out."""
+    def fitted_at(self, params: pd.Series) -> Array:
+        """The raw fitted values at other coefficients, with NaN for one left out."""
         fitted = self.basis @ (self.coordinates @ params.fillna(0).to_numpy())
-        return self.response - fitted / self.root_weights
+        return fitted / self.root_weights
 
     def require_df(self, needed: int, purpose: str, remedy: str = "") -> None:
         """Refuse a fit with fewer than `needed` residual degrees of freedom."""

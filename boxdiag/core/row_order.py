@@ -18,7 +18,7 @@ from boxdiag.core.neighbours import Neighbours, find_neighbours
 from boxdiag.core.regression import Regression
 from boxdiag.core.validation import NotApplicable
 
-_DATES = {"datetime64", "datetime", "date", "period", "timedelta64", "timedelta"}
+DATES = {"datetime64", "datetime", "date", "period", "timedelta64", "timedelta"}
 _LEAST_Z = 3.5  # SDs by which the falls are fewer than the fit predicts
 _MOST_FALLS = 0.45  # of those predicted, as in sorted blocks of five rows
 _SOME_SIGN = 0.9  # the same, as in sorted blocks of two or three
@@ -53,6 +53,12 @@ def time_order(
     return neighbours
 
 
+def has_dates(labels: pd.Index) -> bool:
+    """Whether a level of the index holds dates or periods."""
+    levels = map(labels.get_level_values, range(labels.nlevels))
+    return any(level.inferred_type in DATES for level in levels)
+
+
 def _sorted_by(regression: Regression, neighbours: Neighbours) -> str:
     """The response or its relative, unless the rows seem to be a series after all."""
     if _is_sorted(regression, neighbours):
@@ -70,7 +76,7 @@ def _has_dates_in_order(labels: pd.Index, neighbours: Neighbours) -> bool:
     levels = [labels.get_level_values(i) for i in range(labels.nlevels)]
     within = np.ones(len(earlier), dtype=bool)
     for level in levels:
-        if level.inferred_type in _DATES:
+        if level.inferred_type in DATES:
             steps = np.diff(pd.factorize(level, sort=True)[0][[earlier, later]], axis=0)
             steps = steps[0, within]
             return bool(len(steps) and ((steps > 0).all() or (steps < 0).all()))

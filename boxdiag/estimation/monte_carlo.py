@@ -18,7 +18,8 @@ class MonteCarloError:
     of_means: float = 0.0  # the largest, in SDs
     of_sds: float = 0.0
     log_total: float = 0.0
-    limits: tuple[float, float] = (GOOD_ERROR, GOOD_ERROR)  # above which we warn
+    limits: tuple[float, ...] = (GOOD_ERROR, GOOD_ERROR)  # above which we warn
+    of_chances: float = 0.0  # of the faults
 
     @classmethod
     def of(
@@ -40,11 +41,14 @@ class MonteCarloError:
     @property
     def excess(self) -> float:
         """Over the limits."""
-        return max(self.of_means / self.limits[0], self.of_sds / self.limits[1])
+        errors = self.of_means, self.of_sds, self.of_chances
+        return max(x / limit for x, limit in zip(errors, self.limits, strict=False))
 
     def __str__(self) -> str:
+        of_means = round(100 * self.of_means, 4)  # less is rounding error
+        chances = f"{self.of_chances:.2g} in any chance, " if self.of_chances else ""
         return (
-            f"{100 * self.of_means:.2g}% of an SD at most in any mean, and "
+            f"{of_means:.2g}% of an SD at most in any mean, {chances}and "
             f"{100 * self.of_sds:.2g}% in any SD"
         )
 

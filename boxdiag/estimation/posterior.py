@@ -1,6 +1,7 @@
 """What every engine returns."""
 
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -9,7 +10,8 @@ from boxdiag.core.arrays import Array
 from boxdiag.core.conjugate import Conjugate
 from boxdiag.core.quadrature import Parameter
 from boxdiag.estimation.estimates import Estimates
-from boxdiag.estimation.members import Members
+from boxdiag.estimation.joint import Joint
+from boxdiag.estimation.members import Members, RowErrors, member_count
 from boxdiag.estimation.monte_carlo import MonteCarloError
 
 
@@ -32,6 +34,9 @@ class Posterior:
         Against the model as fitted; NaN if a prior is improper or it was not found.
     error : MonteCarloError
     method : str
+    joint : Joint or None
+        A composed model's own draws, which stand in for `parameters` and for the
+        members' `values` and `errors`.
     """
 
     estimates: Estimates
@@ -42,6 +47,32 @@ class Posterior:
     log_bayes_factor: float
     error: MonteCarloError
     method: str
+    joint: Joint | None = None
+
+    @classmethod
+    def of_joint(
+        cls,
+        joint: Joint,
+        estimates: Estimates,
+        means: Array,
+        roots: Array,
+        error: MonteCarloError,
+        method: str,
+        rng: np.random.Generator,
+    ) -> Self:
+        """`means` and `roots` are the coefficients' conditional ones, by state."""
+        model = joint.model
+        count = min(member_count(model.pilot.base), len(roots))
+        members = Members(
+            weights=np.full(count, 1 / count),
+            sigmas=np.exp(joint.states.theta[:count, model.rank]),
+            shifts=means[:count] - means[:count].mean(axis=0),
+            roots=roots[:count],
+            values={},
+            errors=RowErrors.centred(count, [1], [1]),
+        )
+        rows = joint.rows(rng)
+        return cls(estimates, {}, members, *rows, np.nan, error, method, joint)
 
     @property
     def base(self) -> Conjugate:

@@ -1,6 +1,6 @@
 """The four methods, written once for every kind of fit."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -10,12 +10,10 @@ from boxdiag.core.validation import Seed, one_of
 from boxdiag.criticism import boxcox, outlier, predictive, ridge, serial
 from boxdiag.criticism.check import ScoreTest
 from boxdiag.criticism.selection import Selection
-from boxdiag.estimation.engines.choose import Autoregression, Family, Transformation
-from boxdiag.estimation.results.averaged import AveragedPosterior, average
-from boxdiag.estimation.results.bad_rows import RobustPosterior
-from boxdiag.estimation.results.robust import robust_posterior
+from boxdiag.estimation.results.mixture import RobustPosterior
 from boxdiag.models import reporting
 from boxdiag.models.adapter import Source, least_squares_results
+from boxdiag.models.against import robust_posterior
 from boxdiag.models.new_rows import NewRows
 from boxdiag.models.prior import Prior, rows_for
 from boxdiag.tables.report import Report
@@ -25,10 +23,6 @@ _SCORE_TESTS: dict[str, tuple[Callable[..., ScoreTest], list[str]]] = {
     "boxcox": (boxcox.score_test, ["shift"]),
     "ar1": (serial.score_test, ["order_by", "groups"]),
     "outlier": (outlier.score_test, ["kappa"]),
-}
-_FAMILIES: dict[str, tuple[Callable[..., Family], list[str]]] = {
-    "boxcox": (Transformation, ["shift"]),
-    "ar1": (Autoregression, ["order_by", "groups"]),
 }
 
 
@@ -261,13 +255,14 @@ class BoxMethods:
         *,
         contamination: float | None = None,
         max_bad: int | None = None,
-        against: str = "outlier",
+        against: str | Iterable[str] | None = None,
         order_by: Any = None,
         groups: Any = None,
+        variance: Any = None,
         shift: float | None = None,
         rng: Seed = None,
-    ) -> RobustPosterior | AveragedPosterior:
-        """Estimate the coefficients, allowing for bad rows or another discrepancy.
+    ) -> RobustPosterior:
+        """Estimate the coefficients, allowing for bad rows or other discrepancies.
 
         With no arguments, the share, size and kind of the bad rows are all learnt
         from the data.
@@ -281,22 +276,33 @@ class BoxMethods:
             A bad row's SD over a good row's. With `eps`, it is 5 by default. Given
             alone, it leaves only the share to be learnt.
         contamination : float, optional
-            alpha itself, in place of `eps`; at most one half.
+            alpha itself, in place of `eps`; at most one half. For "sign", the chance
+            that a row's sign is wrong.
         max_bad : int, optional
             With `eps`, sum exactly over sets of at most this many bad rows, as Box
             did. By default all sets count: summed where that is quick, else sampled.
-        against : {"outlier", "ar1", "boxcox"}
-            Bad rows, serial correlation phi, or a power lambda of the response.
-        order_by, groups, shift : optional
-            For "ar1" and "boxcox", as in `score_test`.
+        against : str or list of str, optional
+            What to allow for: "outlier" (the default), "tails", "skew", "variance",
+            "ar1", "cluster", "boxcox", "curvature" or "sign". What is named is taken to
+            be present. With "all", each but "sign" may be absent, and the data decide.
+        order_by : str or array_like, optional
+            For "ar1", as in `score_test`. "all" needs it, or an index of dates, to
+            weigh serial correlation.
+        groups : str or array_like, optional
+            The rows that share a level, for "cluster"; and a panel's units, for "ar1".
+        variance : str, list of str or array_like, optional
+            The columns on which the variance depends. By default the data choose among
+            the model's terms, the fitted level and the weights.
+        shift : float, optional
+            For "boxcox", as in `score_test`.
         rng : int or numpy.random.Generator, optional
             By default the same call gives the same table.
 
         Returns
         -------
-        RobustPosterior or AveragedPosterior
-            Each has `params`, `bse`, `conf_int()` and `sensitivity()`. The first has
-            `prob_bad`, `sample()` and `get_prediction()`; the second, `discrepancy`.
+        RobustPosterior
+            With `params`, `bse`, `conf_int()`, `diagnosis`, `prob_bad`, `sample()`,
+            `sensitivity()`, `get_prediction()` and the tests of contrasts and terms.
 
         Notes
         -----
@@ -317,22 +323,26 @@ class BoxMethods:
         >>> post = res.robust_posterior(eps=0.01, kappa=5)
         >>> print(post.params.round(2).item(), post.prob_bad.round(2).max())
         24.67 0.43
+        >>> res = bd.ols("cycles ~ x1 + x2 + x3", bd.datasets.load("wool")).fit()
+        >>> res.robust_posterior(against="all").diagnosis.query("prob > 0.5").index[0]
+        'boxcox'
         """
-        of_rows = {
-            "eps": eps,
-            "kappa": kappa,
-            "contamination": contamination,
-            "max_bad": max_bad,
-        }
-        every = of_rows | {"shift": shift} | self._timing(order_by, groups)
         fit = self._conjugate()
-        fit.require_df(3, "The robust posterior's SD")
-        if one_of("discrepancy", against, ["outlier", *_FAMILIES]) == "outlier":
-            options = _options(every, list(of_rows), "against='outlier'")
-            return robust_posterior(fit, NewRows(self.model, fit), rng, **options)
-        family, takes = _FAMILIES[against]
-        options = _options(every, takes, f"against={against!r}")
-        return average(family(fit, **options))
+        return robust_posterior(
+            fit,
+            self._read().columns,
+            NewRows(self.model, fit),
+            against,
+            rng,
+            eps=eps,
+            kappa=kappa,
+            contamination=contamination,
+            max_bad=max_bad,
+            order_by=order_by,
+            groups=groups,
+            variance=variance,
+            shift=shift,
+        )
 
     def report(
         self,

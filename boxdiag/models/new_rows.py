@@ -54,3 +54,16 @@ class NewRows:
         if len(weights) not in (1, len(rows)):
             raise ValueError(f"There are {len(weights)} weights. {remedy}")
         return rows, np.broadcast_to(weights, len(rows))
+
+    def column(self, exog: Any, name: object) -> pd.Series | None:
+        """The new data's column or index level, if any; for None, their index."""
+        exog = formulas.from_polars(exog)
+        if isinstance(exog, dict):
+            return pd.Series(np.atleast_1d(exog[name])) if name in exog else None
+        if not isinstance(exog, pd.DataFrame):
+            return None
+        if name in exog.columns:
+            return exog[name]
+        if name is None or name in exog.index.names:
+            return pd.Series(exog.index.get_level_values(-1 if name is None else name))
+        return None

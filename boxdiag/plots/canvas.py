@@ -114,6 +114,10 @@ class Canvas:
         """Show this vertical range, whatever the marks cover."""
         self._ax.set_ylim(low - (high - low) / 20, high + (high - low) / 12)
 
+    def across(self, low: float, high: float) -> None:
+        """Show this horizontal range, whatever the marks cover."""
+        self._ax.set_xlim(low, high + (high - low) / 30)
+
     def zero(self) -> None:
         self._ax.axhline(0, color=QUIET, linewidth=0.6, zorder=0)
 
@@ -151,7 +155,23 @@ class Canvas:
         places = -np.arange(len(names))
         self._ax.hlines(places, *np.transpose(ends), color=MAIN)
         self._ax.scatter(middles, places, s=20, color=MAIN)
-        self._ax.set_yticks(places, [*map(_wrapped, names)], **_LITERAL)
+        self._name_rows(names)
+
+    def dots(self, values: Any, rows: Sequence[str], names: Sequence[object]) -> None:
+        """A line of marks for each row. The columns that stray furthest are named."""
+        places = -np.arange(len(rows))
+        order = np.argsort(-np.abs(np.nan_to_num(values)).max(axis=0), kind="stable")
+        for j, offset in zip(order, np.linspace(0.2, -0.2, _MOST_NAMES), strict=False):
+            self.curve(
+                values[:, j], places + offset, str(names[j]), None, ls="", marker="o"
+            )
+        self._ax.plot(
+            values[:, order[_MOST_NAMES:]], places, ".", color=QUIET, zorder=0
+        )
+        self._name_rows(rows)
+
+    def _name_rows(self, names: Sequence[str]) -> None:
+        self._ax.set_yticks(-np.arange(len(names)), [*map(_wrapped, names)], **_LITERAL)
         self._ax.set_ylim(0.5 - len(names), 0.5)
 
     def _key(self, mark: Any, name: str) -> None:

@@ -1,13 +1,18 @@
 """The choice of engine. Nothing else imports one."""
 
 from boxdiag.core.conjugate import Conjugate
+from boxdiag.core.validation import warn
+from boxdiag.estimation.engines import laplace, signs
 from boxdiag.estimation.engines.bins.approximation import approximate
+from boxdiag.estimation.engines.chains.sampler import sample as sample_chains
 from boxdiag.estimation.engines.grid.averaging import Family, integrate
 from boxdiag.estimation.engines.grid.power import Transformation
 from boxdiag.estimation.engines.grid.serial import Autoregression
 from boxdiag.estimation.engines.labels.sampler import sample as sample_labels
 from boxdiag.estimation.engines.sets.enumeration import exact_sum, is_quick
 from boxdiag.estimation.engines.sets.sampler import sample as sample_sets
+from boxdiag.estimation.model import ErrorModel
+from boxdiag.estimation.modes.search import find_modes
 from boxdiag.estimation.posterior import Posterior
 from boxdiag.estimation.rows.contaminated import Contamination
 from boxdiag.estimation.rows.learnt import Model
@@ -23,15 +28,20 @@ __all__ = [
 ]
 
 MOST_SAMPLED = 10**6  # rows, beyond which the chains' labels take too much memory
+_MOST_COMPOSED = 10**5  # rows, beyond which a composed model's chains take minutes
 
 
 def find_posterior(
-    model: Contamination | Model | Family, seed: int = 0, max_bad: int | None = None
+    model: Contamination | Model | Family | ErrorModel,
+    seed: int = 0,
+    max_bad: int | None = None,
 ) -> Posterior:
     """Use the first engine that suits: an exact one, the large-sample one, a sampler.
 
     `max_bad` asks for the sum over sets of so many bad rows, in Box's model.
     """
+    if isinstance(model, ErrorModel):
+        return _composed(model, seed)
     if isinstance(model, Contamination):
         base = model.base
         if max_bad is not None or not model.eps or is_quick(base.nobs, base.rank):
@@ -54,6 +64,23 @@ def beyond_learning(fit: Conjugate) -> str:
     if fit.nobs > MOST_SAMPLED and Model(fit, None).is_tied:
         return f"As a third of the responses tie, use {LEAST_SQUARES}."
     return plane_in(fit)
+
+
+def _composed(model: ErrorModel, seed: int) -> Posterior:
+    if posterior := signs.exact_sum(model):
+        return posterior
+    modes = find_modes(model)
+    if posterior := laplace.approximate(model, modes):
+        if posterior.error.excess <= 1:
+            return posterior
+        if model.nobs > _MOST_COMPOSED:
+            warn(
+                f"The large-sample posterior has an error of about {posterior.error}. "
+                "The usual cause is a rare factor level or a far-out regressor."
+            )
+            return posterior
+    _require_samplable(model.pilot.base)
+    return sample_chains(model, modes, seed)
 
 
 def _require_samplable(fit: Conjugate) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import ClassVar
 
 import numpy as np
@@ -10,10 +10,23 @@ import pandas as pd
 from scipy import stats
 
 from boxdiag.core.arrays import Array
+from boxdiag.core.conjugate import Conjugate
+from boxdiag.core.power import Powers
 from boxdiag.core.quadrature import Parameter
 from boxdiag.core.validation import grid_of
-from boxdiag.estimation.engines.choose import Family, find_posterior
-from boxdiag.estimation.results.mixture import MixtureResult
+from boxdiag.estimation.compose import Request, compose
+from boxdiag.estimation.discrepancies.power import Power
+from boxdiag.estimation.discrepancies.serial import Serial, series_of
+from boxdiag.estimation.engines.choose import (
+    Autoregression,
+    Family,
+    Transformation,
+    find_posterior,
+)
+from boxdiag.estimation.joint import Joint
+from boxdiag.estimation.results import faults
+from boxdiag.estimation.results.mixture import RobustPosterior
+from boxdiag.estimation.results.prediction import RowReader
 from boxdiag.plots.canvas import ALERT, Canvas
 from boxdiag.plots.figure import Panel
 from boxdiag.plots.parameter import draw_parameter
@@ -51,19 +64,22 @@ class DiscrepancySensitivity(Sweep):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class AveragedPosterior(MixtureResult):
-    """The result of ``robust_posterior(against=...)``.
+class AveragedPosterior(RobustPosterior):
+    """The result of ``against="ar1"`` or ``"boxcox"`` alone; see `RobustPosterior`.
+
+    A coefficient's SD may be infinite; `conf_int` still holds.
 
     Attributes
     ----------
-    params, bse : pandas.Series
-        Posterior means and SDs. An SD may be infinite; `conf_int` still holds.
     discrepancy : Parameter
         The posterior of phi or lambda, with its `mean`, `sd` and `conf_int()`.
     """
 
     discrepancy: Parameter
     _family: Family
+    _title: str
+    _proviso: str  # follows the finding, if that rests on what was only assumed
+    _notes: list[str]
     _most_panels: ClassVar[int] = 2
 
     def sensitivity(
@@ -111,7 +127,7 @@ class AveragedPosterior(MixtureResult):
             params=pd.concat(params, axis=1, keys=index),
             bse=pd.concat(bse, axis=1, keys=index),
             likelihood=pd.Series(np.exp(np.subtract(logs, max(logs))), index),
-            _notes=family.notes(),
+            _notes=self._notes,
         )
 
     def summary(self) -> Summary:
@@ -123,17 +139,25 @@ class AveragedPosterior(MixtureResult):
         notes = [
             f"Least squares takes {family.name} to be {family.null:g}, which is "
             f"{place} its 95% interval. {moves} .sensitivity() gives the estimates at "
-            f"each {family.name}.{family.proviso}",
-            *family.notes(),
+            f"each {family.name}.{self._proviso}",
+            *self._notes,
         ]
         if np.isinf(self.bse).any():
             notes.append(
                 "An SD is inf because a series' own level is lost if phi is 1, however "
                 "unlikely that is. Report the interval."
             )
-        headline = {"Allowing for": family.title}
+        headline = {"Allowing for": self._title}
         bodies = [beside, estimate_rows(pd.DataFrame(values, [family.name]))]
         return self._summary("Robust Posterior", headline, bodies, notes)
+
+    @cached_property
+    def _joint(self) -> Joint:
+        model, posterior = compose(self._base, self._request)[0], self._posterior
+        own = model.find(Power) or model.find(Serial)
+        assert own
+        x = own.standard(posterior.members.values[self._family.name])
+        return Joint.of_members(model, posterior.members, posterior.estimates, x)
 
     @property
     def _lost(self) -> Array:
@@ -149,10 +173,16 @@ class AveragedPosterior(MixtureResult):
         }
         for j in moves.dropna().sort_values(ascending=False).index:
             name = str(self.params.index[j])
-            panels[name + " (coefficient)" * (name in panels)] = partial(self._joint, j)
-        return panels
+            panels[name + " (coefficient)" * (name in panels)] = partial(
+                self._contours, j
+            )
+        return panels | {
+            name: panel
+            for name, panel in super()._panels().items()
+            if name not in panels
+        }
 
-    def _joint(self, j: int, canvas: Canvas) -> None:
+    def _contours(self, j: int, canvas: Canvas) -> None:
         """Box's Fig. 3, for the jth coefficient."""
         family, df = self._family, self._base.sigma.df
         x = np.linspace(*self.discrepancy.conf_int(0.002), 80)
@@ -173,16 +203,39 @@ class AveragedPosterior(MixtureResult):
         canvas.finish(f"How does {name} move with {family.name}?", family.name, name)
 
 
-def average(family: Family) -> AveragedPosterior:
-    """Find the parameter's posterior, and average the coefficients over it."""
+def average(base: Conjugate, request: Request, rows: RowReader) -> AveragedPosterior:
+    """Find the one parameter's posterior, and average the coefficients over it."""
+    (fault,), regression = request.chances, base.regression
+    family: Family
+    if fault == "ar1":
+        neighbours = series_of(regression, request.order_by, request.groups)
+        family, notes = (
+            Autoregression(base, neighbours),
+            faults.serial_notes(neighbours),
+        )
+        title, proviso = "serial correlation", neighbours.proviso
+    else:
+        powers = Powers(regression, request.shift)
+        family, notes = (
+            Transformation(base, powers),
+            faults.power_notes(powers, regression.response_name),
+        )
+        title, proviso = "a power of y", ""
     posterior = find_posterior(family)
-    estimates, parameter = posterior.estimates, posterior.parameters[family.name]
-    return AveragedPosterior(
-        _about=posterior.base.about,
-        method=posterior.method,
-        params=estimates.params,
-        bse=estimates.bse.mask(family.lost(parameter).any(axis=1), np.inf),
-        _posterior=posterior,
+    parameter = posterior.parameters[family.name]
+    size = parameter.quantile(0.5), *parameter.conf_int()
+    finding = faults.Finding(1.0, faults.place(fault, request, posterior), *size)
+    return AveragedPosterior.of(
+        posterior,
+        bse=posterior.estimates.bse.mask(family.lost(parameter).any(axis=1), np.inf),
+        diagnosis=faults.diagnosis({fault: finding}),
+        fits=(),
         discrepancy=parameter,
         _family=family,
+        _title=title,
+        _proviso=proviso,
+        _notes=notes,
+        _request=request,
+        _rows=rows,
+        _seed=0,
     )

@@ -1,26 +1,122 @@
 """What the results of every robust posterior share."""
 
 from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from boxdiag.core.arrays import Array
 from boxdiag.core.conjugate import Conjugate
-from boxdiag.core.validation import interval_tails
+from boxdiag.core.validation import Seed, interval_tails
 from boxdiag.estimation.inference import RescaledMembers
 from boxdiag.estimation.posterior import Posterior
+from boxdiag.estimation.results import faults
+from boxdiag.estimation.results.draws import draws_frame
+from boxdiag.estimation.results.fit import Fit
+from boxdiag.estimation.results.predicting import Predicts
+from boxdiag.estimation.two_fits import two_parts
 from boxdiag.hypotheses.methods import HypothesisTests, Subject
-from boxdiag.tables.cells import estimate_rows, estimates, figure
+from boxdiag.plots.canvas import Canvas
+from boxdiag.plots.figure import Panel
+from boxdiag.tables.cells import chance, estimate_rows, estimates, figure, share
+from boxdiag.wording import label, listing
+
+Body = list[list[str]]
+_ROWS_SHOWN, _ESTIMATES_SHOWN = 12, 12
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class MixtureResult(HypothesisTests):
-    """A posterior that allows for a discrepancy, beside the one that does not."""
+class RobustPosterior(Predicts, HypothesisTests):
+    """The result of ``robust_posterior()``, whatever it allows for.
+
+    Attributes
+    ----------
+    params, bse : pandas.Series
+        Posterior means and SDs; NaN for a redundant column.
+    mcse : pandas.Series
+        The error in each mean from sampling or approximating; zero if it is exact.
+    diagnosis : pandas.DataFrame
+        A row for each discrepancy considered. ``prob`` is its chance of being present
+        given all the others, and 1 if it was named. ``where`` has its term or rows.
+        ``estimate``, ``lower`` and ``upper`` are the median and 95% limits of its size,
+        if it is present. ``note`` says why one was left out.
+    prob_bad : pandas.Series
+        Each row's posterior chance of being bad, or of the wrong sign, by its label.
+    n_bad : float
+        The expected number of such rows.
+    weights : pandas.Series
+        How much each row's error lets it count, from 0 to 1.
+    fittedvalues, resid : pandas.Series
+        `predict` at the fitted rows, and the response less that.
+    fits : tuple of Fit
+        Two, if the data support two different fits; otherwise none.
+    """
 
     params: pd.Series
     bse: pd.Series
-    _posterior: Posterior
+    mcse: pd.Series
+    diagnosis: pd.DataFrame
+    prob_bad: pd.Series
+    n_bad: float
+    weights: pd.Series
+    fits: tuple[Fit, ...]
+    _seed: int
+
+    @classmethod
+    def of(cls, posterior: Posterior, **own: Any) -> Self:
+        estimates, labels = posterior.estimates, posterior.base.regression.labels
+        usual = {
+            "_about": posterior.base.about,
+            "method": posterior.method,
+            "params": estimates.params,
+            "bse": estimates.bse,
+            "mcse": posterior.mcse,
+            "prob_bad": pd.Series(posterior.prob_bad, labels.copy(), name="prob_bad"),
+            "n_bad": posterior.n_bad,
+            "weights": pd.Series(posterior.weights, labels.copy(), name="weights"),
+            "fits": tuple(Fit._of(posterior, x) for x in two_parts(posterior.members)),
+        }
+        return cls(_posterior=posterior, **usual | own)
+
+    @cached_property
+    def fittedvalues(self) -> pd.Series:
+        return self.predict()
+
+    @cached_property
+    def resid(self) -> pd.Series:
+        return self._base.regression.response - self.fittedvalues
+
+    def sample(self, size: int = 1000, *, rng: Seed = None) -> pd.DataFrame:
+        """Draws from the posterior.
+
+        Parameters
+        ----------
+        size : int
+        rng : int or numpy.random.Generator, optional
+            The same call gives the same draws. Those of another posterior are
+            independent of them, whatever the seeds.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each draw, with the coefficients and then ``sigma``.
+
+        Notes
+        -----
+        The draws are independent, from a mixture of up to 1,000 normal distributions
+        that stands in for the posterior. Its SDs are good to a few per cent.
+
+        Examples
+        --------
+        >>> import boxdiag as bd
+        >>> res = bd.ols("calls ~ year", bd.datasets.load("phones")).fit()
+        >>> print((res.robust_posterior().sample(1000)["year"] > 1).mean() > 0.9)
+        True
+        """
+        sampler, moments = self._posterior.sample, np.r_[self.params, self.bse]
+        return draws_frame(sampler, self._base.regression, moments, size, rng)
 
     def cov_params(self) -> pd.DataFrame:
         """The posterior covariance of the coefficients."""
@@ -78,3 +174,100 @@ class MixtureResult(HypothesisTests):
         return body, (
             f"Moves are from {baseline}, in posterior SDs; {moves.idxmax()} moves most."
         )
+
+    def _last_notes(self) -> list[str]:
+        notes, error = [], self._posterior.error
+        if not self._base.prior.is_flat:
+            notes.append("The fit's prior is kept.")
+        if error.largest:
+            is_laplace = self._posterior.joint and self.method == "large-sample"
+            kind = (
+                "Error of the approximation, roughly"
+                if is_laplace
+                else "Monte Carlo error"
+            )
+            poor = " That is too large to rely on." if error.excess > 1 else ""
+            notes.append(f"{kind}: {error}.{poor}")
+        return notes
+
+    def _two_fits_note(self) -> str:
+        first, second = (listing(fit.far_rows) or "none" for fit in self.fits)
+        return (
+            "The data support two different fits, and the posterior mean may suit "
+            f"neither: report both, from .fits. Rows far from the first: {first}. "
+            f"From the second: {second}."
+        )
+
+    def _suspects(self) -> tuple[list[Body], str]:
+        if not (count := int((self.prob_bad > 0.5).sum())):
+            if not self.n_bad:
+                return [], "No row is allowed to be bad."
+            return [], (
+                "No row is more likely bad than good; the likeliest is row "
+                f"{label(self.prob_bad.idxmax())}, with a chance of "
+                f"{chance(self.prob_bad.max())}."
+            )
+        columns = self.prob_bad, self.resid, self.weights
+        rows = pd.DataFrame(np.column_stack(columns), self.resid.index)
+        order = np.lexsort([-np.abs(rows[1]), -rows[0].round(3)])
+        shown = rows.iloc[np.sort(order[: min(count, _ROWS_SHOWN)])]
+        body = [["suspect row", "P(bad)", "residual", "weight"]] + [
+            [label(name), share(p), figure(resid), share(weight)]
+            for name, p, resid, weight in shown.itertuples()
+        ]
+        finding = f"{count:,} rows are" if count > 1 else "One row is"
+        finding += " more likely bad than good"
+        if count > _ROWS_SHOWN:
+            finding += f"; .prob_bad has those beyond these {_ROWS_SHOWN}"
+        return [body], f"{finding}."
+
+    def _both_fits(self) -> Body:
+        frame = pd.concat(
+            [x for fit in self.fits for x in (fit.params, fit.bse)], axis=1
+        )
+        body = [["two fits", "first", "sd", "second", "sd"]]
+        for name, a, sd_a, b, sd_b in frame.itertuples():
+            pairs = (a, sd_a), (sd_a, sd_a), (b, sd_b), (sd_b, sd_b)
+            body.append([str(name), *(figure(*pair) for pair in pairs)])
+        first, second = self.fits
+        body.append(["sigma", figure(first.sigma), "", figure(second.sigma), ""])
+        return [
+            *body,
+            ["chance", f"{first.chance:.2f}", "", f"{second.chance:.2f}", ""],
+        ]
+
+    def _panels(self) -> dict[str, Panel]:
+        return {"diagnosis": partial(faults.draw_chances, self.diagnosis)}
+
+    def _moves(self, canvas: Canvas) -> None:
+        """The estimates that move most, in the base fit's SDs."""
+        before = self._base.mixture.marginals
+        ends = self.conf_int().assign(middle=self.params)
+        scores = ends.sub(before.mean, axis=0).div(before.sd, axis=0).dropna()
+        shown = scores["middle"].abs().rank(ascending=False, method="first")
+        scores = scores[shown <= _ESTIMATES_SHOWN]
+        canvas.intervals(
+            scores["middle"], scores[[0, 1]].to_numpy(), [*map(str, scores.index)]
+        )
+        canvas.rule(0)
+        baseline = "least squares" if self._base.prior.is_flat else "the normal fit"
+        canvas.finish(
+            "How far do the estimates move?",
+            f"mean and 95% interval, in SDs from {baseline}",
+            "",
+        )
+
+    def _chances(self, canvas: Canvas) -> None:
+        positions = np.flatnonzero(self._base.regression.used) + 1
+        self._by_row(canvas, positions, self.prob_bad)
+        canvas.finish(
+            "Which rows are bad?", "position in the data", "chance of being bad"
+        )
+
+    def _by_row(self, canvas: Canvas, x: Array, y: pd.Series) -> None:
+        """Plot a share for each row, and name the suspect rows."""
+        canvas.points(x, y)
+        canvas.span(0, 1)
+        chances = self.prob_bad.to_numpy()
+        suspect = np.argsort(-chances)[: min(np.sum(chances > 0.5), _ROWS_SHOWN)]
+        canvas.name_points(x[suspect], y.iloc[suspect], y.index[suspect])

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -12,6 +13,7 @@ from boxdiag.core.scale_mixture import Marginals, ScaleMixture
 from boxdiag.core.validation import interval_tails
 from boxdiag.estimation.members import Members
 from boxdiag.estimation.posterior import Posterior
+from boxdiag.estimation.predictive import Predictive
 
 
 class RowReader(Protocol):
@@ -21,6 +23,9 @@ class RowReader(Protocol):
         self, exog: Any, transform: bool, weights: Any
     ) -> tuple[pd.DataFrame, Array]: ...
 
+    def column(self, exog: Any, name: object) -> pd.Series | None:
+        """The new data's column or index level, if any; for None, their index."""
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Prediction(ABC):
@@ -28,7 +33,9 @@ class Prediction(ABC):
 
     Attributes
     ----------
-    predicted_mean : array
+    predicted_mean, predicted_median : arrays
+        The posterior means of each row's mean and median, which differ only after a
+        power or with skewed errors.
     se_mean, se_obs : arrays
         The posterior SDs of each row's mean, and of a new response there.
     row_labels : pandas.Index
@@ -39,6 +46,10 @@ class Prediction(ABC):
     se_obs: Array
     row_labels: pd.Index
 
+    @property
+    def predicted_median(self) -> Array:
+        return self.predicted_mean
+
     @abstractmethod
     def _quantiles(self, chance: float, obs: bool) -> Array: ...
 
@@ -47,11 +58,15 @@ class Prediction(ABC):
         return np.column_stack([self._quantiles(q, obs) for q in interval_tails(alpha)])
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
-        """The means, their SDs, and both kinds of interval."""
+        """The means, their SDs, both kinds of interval, and any medians that differ."""
         columns = {"mean": self.predicted_mean, "mean_se": self.se_mean}
         for kind in ("mean", "obs"):
             lower, upper = self.conf_int(kind == "obs", alpha).T
             columns |= {f"{kind}_ci_lower": lower, f"{kind}_ci_upper": upper}
+        if not np.array_equal(
+            self.predicted_median, self.predicted_mean, equal_nan=True
+        ):
+            columns["median"] = self.predicted_median
         return pd.DataFrame(columns, self.row_labels.copy())
 
     def __repr__(self) -> str:
@@ -112,3 +127,25 @@ def mixture_prediction(
         _x=x,
         _root_weights=np.sqrt(weights),
     )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _DrawnPrediction(Prediction):
+    _predictive: Predictive
+    _median: Array
+
+    @property
+    def predicted_median(self) -> Array:
+        return self._median
+
+    def conf_int(self, obs: bool = False, alpha: float = 0.05) -> Array:
+        return self._quantiles(interval_tails(alpha), obs).T
+
+    def _quantiles(self, chance: Any, obs: bool) -> Array:
+        return self._predictive.summarise(partial(np.quantile, q=chance, axis=0), obs)
+
+
+def drawn_prediction(predictive: Predictive, labels: pd.Index) -> Prediction:
+    """Predict from a composed model's draws."""
+    mean, median = predictive.centres()
+    return _DrawnPrediction(mean, *predictive.sds(), labels, predictive, median)

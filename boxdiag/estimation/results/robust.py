@@ -2,14 +2,21 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import Any
 
+import numpy as np
 import pandas as pd
+from scipy import special
 
 from boxdiag.core.conjugate import Conjugate
-from boxdiag.core.validation import Seed, generator, number, valid_kappa, whole_number
+from boxdiag.core.semiconjugate import SemiConjugate
+from boxdiag.core.validation import valid_kappa, whole_number
+from boxdiag.estimation.compose import CHANCES, Request
 from boxdiag.estimation.engines.choose import beyond_learning, find_posterior
 from boxdiag.estimation.matching import with_matched_prior
-from boxdiag.estimation.results.bad_rows import Description, RobustPosterior
+from boxdiag.estimation.posterior import Posterior
+from boxdiag.estimation.results import faults
+from boxdiag.estimation.results.bad_rows import BadRowsPosterior, Description
 from boxdiag.estimation.results.prediction import RowReader
 from boxdiag.estimation.results.sensitivity import (
     Sensitivity,
@@ -20,8 +27,7 @@ from boxdiag.estimation.rows.contaminated import (
     Contamination,
     beyond_kappa,
     chance_bad,
-    valid_eps,
-    warn_if_mistaken,
+    stated_eps,
 )
 from boxdiag.estimation.rows.learnt import Model
 from boxdiag.estimation.rows.plane import LEAST_SQUARES
@@ -32,8 +38,8 @@ _KINDS = {0: "scattered", 1: "shifted up", -1: "shifted down"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class FixedPosterior(RobustPosterior):
-    """The result of ``robust_posterior(eps, kappa)``; see `RobustPosterior`.
+class FixedPosterior(BadRowsPosterior):
+    """The result of ``robust_posterior(eps, kappa)``; see `BadRowsPosterior`.
 
     Attributes
     ----------
@@ -62,8 +68,8 @@ class FixedPosterior(RobustPosterior):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class LearntPosterior(RobustPosterior):
-    """The result of ``robust_posterior()``; see `RobustPosterior`.
+class LearntPosterior(BadRowsPosterior):
+    """The result of ``robust_posterior()``; see `BadRowsPosterior`.
 
     Attributes
     ----------
@@ -80,10 +86,6 @@ class LearntPosterior(RobustPosterior):
     _can_shift: bool
     _kappa: float | None
     _beyond_kappa: pd.Index
-
-    @property
-    def _has_variance(self) -> bool:
-        return self._kappa is not None
 
     def _sensitivity(self, eps: Iterable[float] | None) -> Sensitivity:
         if self._kappa:
@@ -131,7 +133,7 @@ class LearntPosterior(RobustPosterior):
         return headline, [body], notes
 
 
-def _kappa_cautions(result: RobustPosterior, beyond: pd.Index) -> list[str]:
+def _kappa_cautions(result: BadRowsPosterior, beyond: pd.Index) -> list[str]:
     notes = []
     if result.prob_bad.mean() > 0.5:
         notes.append(
@@ -148,53 +150,67 @@ def _kappa_cautions(result: RobustPosterior, beyond: pd.Index) -> list[str]:
     return notes
 
 
-def robust_posterior(
+def bad_rows_posterior(
     base: Conjugate,
     rows: RowReader,
-    rng: Seed,
+    seed: int,
+    is_named: bool,
     eps: float | None = None,
     kappa: float | None = None,
     contamination: float | None = None,
     max_bad: int | None = None,
-) -> RobustPosterior:
+) -> BadRowsPosterior:
     """Find the posterior, learning whatever the user has not stated."""
-    seed = int(generator(rng).integers(2**63))
     if eps is None and contamination is None:
         if max_bad is not None:
             raise ValueError(
                 "max_bad needs eps or contamination. Give one, or omit it."
             )
-        return _learnt(base, rows, seed, None if kappa is None else valid_kappa(kappa))
+        kappa = None if kappa is None else valid_kappa(kappa)
+        return _learnt(base, rows, seed, kappa, is_named or kappa is not None)
 
     kappa = valid_kappa(kappa)
-    if eps is None:
-        remedy = "It is the chance that a row is bad, so give a number from 0 to 0.5."
-        alpha = number("contamination", contamination, 0, 0.5, remedy)
-        eps = alpha / (1 - alpha) / kappa
-    elif contamination is None:
-        warn_if_mistaken(eps := valid_eps(eps, kappa), kappa)
-    else:
-        raise ValueError(
-            "Give either eps or contamination, since each fixes the other."
-        )
+    eps = stated_eps(eps, contamination, kappa)
     if max_bad is not None:
         max_bad = whole_number("max_bad", max_bad, 0)
     posterior = with_matched_prior(
         base, lambda fit: find_posterior(Contamination(fit, eps, kappa), seed, max_bad)
     )
+    alpha = chance_bad(eps, kappa)
     return FixedPosterior.of(
         posterior,
-        contamination=chance_bad(eps, kappa),
+        contamination=alpha,
         kappa=kappa,
         max_bad=max_bad,
-        _beyond_kappa=beyond_kappa(posterior.base, kappa, posterior.prob_bad > 0.5),
+        **_shared(posterior, kappa, 1.0, [alpha] * 3),
         _rows=rows,
         _seed=seed,
     )
 
 
+def _shared(
+    posterior: Posterior, kappa: float | None, chance: float, share: Iterable[float]
+) -> dict[str, Any]:
+    """The fields that both models fill in the same way."""
+    base, request = posterior.base, Request({"outlier": 1.0}, kappa=kappa)
+    about, suspect = base.about, posterior.prob_bad > faults.LIKELY
+    if isinstance(base, SemiConjugate):
+        about = about.noting(
+            "The prior is taken as the conjugate one with the same SDs at sigma = "
+            f"{base.prior.matched_at:.3g}, which is approximate."
+        )
+    where, (median, lower, upper) = faults.place("outlier", request, posterior), share
+    finding = faults.Finding(chance, where, median, lower, upper)
+    return {
+        "_about": about,
+        "diagnosis": faults.diagnosis({"outlier": finding}),
+        "_beyond_kappa": beyond_kappa(base, kappa, suspect) if kappa else pd.Index([]),
+        "_request": request,
+    }
+
+
 def _learnt(
-    base: Conjugate, rows: RowReader, seed: int, kappa: float | None
+    base: Conjugate, rows: RowReader, seed: int, kappa: float | None, is_named: bool
 ) -> LearntPosterior:
     posterior = with_matched_prior(
         base, lambda fit: find_posterior(Model(fit, kappa), seed)
@@ -207,7 +223,11 @@ def _learnt(
     )
     direction = pd.Series(own["direction"].weights, own["direction"].nodes)
     prob_kind = direction.reindex(list(_KINDS), fill_value=0.0).rename(_KINDS)
-    suspect = posterior.prob_bad > 0.5
+    chance = special.expit(
+        posterior.log_bayes_factor + special.logit(CHANCES["outlier"])
+    )
+    if np.isnan(chance):  # the factor cannot be estimated when many rows are bad
+        chance = posterior.prob_bad.max()
     return LearntPosterior.of(
         posterior,
         contamination=float(discrepancy.loc["contamination", "median"]),
@@ -217,9 +237,7 @@ def _learnt(
         _alone=base.regression.labels[model.alone],
         _can_shift=model.can_shift,
         _kappa=kappa,
-        _beyond_kappa=beyond_kappa(posterior.base, kappa, suspect)
-        if kappa
-        else pd.Index([]),
+        **_shared(posterior, kappa, 1.0 if is_named else chance, discrepancy.iloc[0]),
         _rows=rows,
         _seed=seed,
     )

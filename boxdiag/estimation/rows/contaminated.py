@@ -40,7 +40,21 @@ def valid_eps(eps: object, kappa: float) -> float:
     return number("eps", eps, 0, 1 / kappa, remedy)
 
 
-def warn_if_mistaken(eps: float, kappa: float) -> None:
+def stated_eps(eps: object, contamination: object, kappa: float) -> float:
+    """Return eps, from whichever of the two was given."""
+    if eps is None:
+        remedy = "It is the chance that a row is bad, so give a number from 0 to 0.5."
+        alpha = number("contamination", contamination, 0, 0.5, remedy)
+        return alpha / (1 - alpha) / kappa
+    if contamination is not None:
+        raise ValueError(
+            "Give either eps or contamination, since each fixes the other."
+        )
+    _warn_if_mistaken(valid := valid_eps(eps, kappa), kappa)
+    return valid
+
+
+def _warn_if_mistaken(eps: float, kappa: float) -> None:
     """Warn of an eps that was probably meant as alpha."""
     if (alpha := chance_bad(eps, kappa)) > _UNLIKELY_SHARE and eps <= 0.5:
         warn(

@@ -27,6 +27,16 @@ class Share:
         logs = _LOG_CONSTANT + np.log(alpha) + _GOOD_COUNT * np.log1p(-alpha)
         return np.where(alpha < _MOST, logs, -np.inf)
 
+    @staticmethod
+    def quantile(x: Array) -> Array:
+        """The share that lies where `x` does in the standard normal law."""
+        return -np.expm1(np.log1p(-special.ndtr(x) * (1 - _TAIL)) / _GOOD_COUNT)
+
+    @staticmethod
+    def standard(alpha: Array | float) -> Array:
+        """The inverse of `quantile`."""
+        return special.ndtri(-np.expm1(_GOOD_COUNT * np.log1p(-alpha)) / (1 - _TAIL))
+
     def draw(self, count: int, rng: np.random.Generator) -> Array:
         """From the prior."""
         if self.held:

@@ -20,10 +20,8 @@ class Family(Protocol):
     """Models that differ in one parameter, which is `null` in the one fitted."""
 
     name: ClassVar[str]
-    title: ClassVar[str]
     log_prior: ClassVar[float]  # the parameter's flat density; NaN if it is improper
     scale: Scale
-    proviso: str  # follows the finding, if that rests on what was only assumed
 
     @property
     def null(self) -> float: ...
@@ -36,8 +34,6 @@ class Family(Protocol):
 
     def lost(self, posterior: Parameter) -> Array:
         """In columns, the changes in the coefficients whose variance is infinite."""
-
-    def notes(self) -> list[str]: ...
 
 
 def integrate(family: Family) -> Posterior:

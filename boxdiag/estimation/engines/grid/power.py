@@ -27,12 +27,10 @@ class Transformation:
     """
 
     name: ClassVar = "lambda"
-    title: ClassVar = "a power of y"
     log_prior: ClassVar = np.nan
-    proviso = ""
 
-    def __init__(self, fit: Conjugate, shift: float = 0.0) -> None:
-        self._powers = Powers(fit.regression, shift)
+    def __init__(self, fit: Conjugate, powers: Powers) -> None:
+        self._powers = powers
         self.null = self._powers.null
         self.scale = Scale(fit, fit.origin, fit.radius)
 
@@ -58,23 +56,3 @@ class Transformation:
 
     def lost(self, posterior: Parameter) -> Array:
         return np.empty((len(self.scale.origin), 0))
-
-    def notes(self) -> list[str]:
-        powers = self._powers
-        with np.errstate(over="ignore"):
-            at_g = f"is at its geometric mean g = {np.exp(powers.log_g):.6g}"
-        if powers.logarithm:
-            y, name = powers.logarithm.factor, self.scale.fit.regression.response_name
-            response = f"log(g) + (({y} / g)^lambda - 1) / lambda"
-            if powers.slope != 1:
-                response = f"{powers.slope:.6g} ({response})"
-        else:
-            y, name = f"(y + {powers.shift:g})" if powers.shift else "y", "y"
-            response = f"g + g (({y} / g)^lambda - 1) / lambda"
-            if powers.shift:
-                response += f" - {powers.shift:g}"
-        return [
-            *powers.notes(),
-            f"Coefficients are in the units of {name}, as they act where {y} {at_g}. "
-            f"The response is {response}.",
-        ]

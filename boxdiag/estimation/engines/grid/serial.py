@@ -4,16 +4,13 @@ import math
 from typing import ClassVar
 
 import numpy as np
-import pandas as pd
 from scipy import linalg
 
 from boxdiag.core.arrays import TINY, Array, norms
 from boxdiag.core.conjugate import Conjugate
-from boxdiag.core.dynamics import MORE_LAGS, Dynamics
-from boxdiag.core.lags import find_dynamics
+from boxdiag.core.neighbours import Neighbours
 from boxdiag.core.quadrature import Parameter, posterior_of
-from boxdiag.core.row_order import time_order
-from boxdiag.core.validation import NotApplicable, number
+from boxdiag.core.validation import number
 from boxdiag.estimation.engines.grid.conditional import Conditional
 from boxdiag.estimation.estimates import Scale
 
@@ -21,9 +18,6 @@ _MOST_ARCTANH = 13  # of phi, where 1 - phi is 1e-11
 _SCAN, _STEP = 81, 0.1  # points at which to look for modes; SDs between nodes
 _NEAR_MINUS_ONE, _TAIL = -0.999, 1e-6  # phi gets there if it has this chance below
 _LOST, _INVOLVED = 1e-9, 1e-6  # a singular value; a coefficient's part in its direction
-# With a lagged response, each of these over the root of the rows biases its coefficient
-# by about half a posterior SD: levels beyond a line's two, and series beyond the first.
-_MOST_LEVELS, _MOST_SERIES = 0.2, 0.5
 
 
 class Autoregression:
@@ -34,20 +28,10 @@ class Autoregression:
 
     name: ClassVar = "phi"
     null: ClassVar = 0.0
-    title: ClassVar = "serial correlation"
     log_prior: ClassVar = math.log(1 / 2)
 
-    def __init__(
-        self,
-        fit: Conjugate,
-        order_by: pd.Series | None = None,
-        groups: pd.Series | None = None,
-    ) -> None:
+    def __init__(self, fit: Conjugate, neighbours: Neighbours) -> None:
         self.scale = Scale.of(fit)
-        neighbours = time_order(fit.regression, order_by, groups)
-        if dynamics := find_dynamics(fit.regression, neighbours):
-            _require_long_series(dynamics)
-        self.proviso = neighbours.proviso
         rows = np.column_stack([fit.basis, fit.resid])[neighbours.order]
         lags, width = np.r_[0, neighbours.lags], fit.rank + 1
         self._lags, self._counts = np.unique(lags[lags > 0], return_counts=True)
@@ -58,13 +42,7 @@ class Autoregression:
         prior = np.column_stack([fit.prior_basis, fit.prior_resid])
         alone = np.vstack([rows[lags == 0], prior, np.zeros((width, width))])
         self._independent = np.linalg.qr(alone, "r")
-        self._n_groups, self._notes = neighbours.n_groups, [*neighbours.clock_notes]
-        if neighbours.step != 1:
-            self._notes.append(
-                f"Phi is for the commonest step, which is {neighbours.step}."
-            )
-        if gaps := np.count_nonzero(lags > 1):
-            self._notes.append(f"Gaps, across which the correlation fades: {gaps:,}.")
+        self._n_groups = neighbours.n_groups
 
     def valid(self, value: object) -> float:
         limit, remedy = math.nextafter(1, 0), "Give a correlation between -1 and 1."
@@ -117,17 +95,3 @@ class Autoregression:
                 is_moved = norms(changes) * norms(fit.coordinates.T) > _INVOLVED
                 found = np.hstack([found, changes * is_moved[:, None]])
         return found
-
-    def notes(self) -> list[str]:
-        return self._notes
-
-
-def _require_long_series(dynamics: Dynamics) -> None:
-    root = math.sqrt(dynamics.regression.nobs)
-    dynamics.require_levels(2 + _MOST_LEVELS * root)
-    if (breaks := np.count_nonzero(~dynamics.neighbours.linked)) > _MOST_SERIES * root:
-        raise NotApplicable(
-            f"{dynamics.description} In the first row of each of {breaks + 1:,} "
-            "series, it holds an error that was not seen, which would bias these "
-            f"estimates. {MORE_LAGS}"
-        )

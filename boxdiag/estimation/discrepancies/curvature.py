@@ -1,0 +1,138 @@
+"""A smooth curve in a numeric regressor, that the design lacks."""
+
+from dataclasses import dataclass, replace
+from typing import ClassVar, NamedTuple, Self
+
+import numpy as np
+from scipy import linalg
+
+from boxdiag.core.arrays import Array
+from boxdiag.core.validation import NotApplicable
+from boxdiag.estimation.discrepancies.base import (
+    Data,
+    Derivatives,
+    Discrepancy,
+    Switch,
+    combine,
+)
+from boxdiag.estimation.pilot import Pilot, Rows
+
+_SD, _WIDE_SD = 0.5, 1.5  # of each column's multiple, over the residuals' SD
+_IN_DESIGN = 1e-6  # of a power's length, if the design leaves less
+
+
+class Curve(NamedTuple):
+    """A column's square and cube, less their fit by the design, made orthonormal.
+
+    They are zero beyond the `ends`.
+    """
+
+    name: str
+    column: int
+    ends: tuple[float, float]
+    centre: float
+    spread: float
+    fit: Array
+    rotation: Array
+
+    @classmethod
+    def of(cls, name: str, column: int, rows: Rows, length: float) -> "Curve":
+        """With columns of this length; none, if the design has both powers."""
+        values = rows.column(column)
+        low, high = ends = _bulk(values)
+        inside = (low < values) & (values < high)
+        own = (
+            name,
+            column,
+            ends,
+            float(values[inside].mean()),
+            float(values[inside].std()),
+        )
+        raw = cls(*own, np.zeros((2, rows.basis.shape[1])), np.eye(2)).at(rows)
+        basis = rows.basis if inside.all() else rows.basis[inside]
+        fit = raw @ rows.basis @ linalg.pinvh(basis.T @ basis, _IN_DESIGN**2)
+        _, lengths, axes = linalg.svd(cls(*own, fit, np.eye(2)).at(rows).T, False)
+        kept = lengths > _IN_DESIGN * linalg.norm(raw)
+        return cls(*own, fit, length * axes[kept] / lengths[kept, None])
+
+    def at(self, rows: Rows) -> Array:
+        values = rows.column(self.column)
+        z = (values - self.centre) / self.spread
+        powers = (
+            np.array([z * z, z * z * z]) * rows.root_weights - self.fit @ rows.basis.T
+        )
+        return (
+            self.rotation @ powers * ((self.ends[0] < values) & (values < self.ends[1]))
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Curvature(Discrepancy):
+    """The mean has a cubic in some regressors, whose multiples are normal about zero.
+
+    Each is orthogonal to the design, so the coefficients stay those of the straight
+    fit to the mean.
+    """
+
+    curves: list[Curve]
+    columns: Array
+    per_row: ClassVar = ("columns",)
+
+    @classmethod
+    def of(cls, pilot: Pilot, chance: float) -> Self:
+        rows, regression = pilot.rows, pilot.base.regression
+        length = (_SD if chance < 1 else _WIDE_SD) * np.sqrt(regression.nobs)
+        found = (
+            Curve.of(term.name, int(term.columns[0]), rows, length)
+            for term in regression.terms
+            if not term.is_factor
+            and len(term.columns) == 1
+            and regression.varies[term.columns]
+        )
+        curves = [curve for curve in found if len(curve.rotation)]
+        if not curves:
+            raise NotApplicable(
+                "A curve needs a numeric regressor with three or more values, whose "
+                "square and cube are not both in the model. There is none."
+            )
+        return cls(chance, curves, np.empty(0)).at(rows)
+
+    def at(self, rows: Rows) -> Self:
+        """The same curves at other rows."""
+        columns = [curve.at(rows).astype(np.float32) for curve in self.curves]
+        return replace(self, columns=np.vstack(columns))
+
+    @property
+    def switches(self) -> list[Switch]:
+        return [Switch("curvature", x.name, len(x.rotation)) for x in self.curves]
+
+    def apply(self, data: Data, x: Array, on: Array) -> Data:
+        return data._replace(resid=data.resid - combine(x, self.columns))
+
+    def derivatives(self, x: Array, which: Array) -> Derivatives:
+        return Derivatives(resid=-self.columns[which])
+
+    def sizes(self, x: Array, on: Array, sigma: Array) -> dict[str, Array]:
+        gram = (self.columns @ self.columns.T).astype(float) / self.columns.shape[1]
+        variance = np.vecdot(x @ gram, x)
+        return {"curvature": variance / (variance + sigma**2)}
+
+
+def _bulk(values: Array) -> tuple[float, float]:
+    """The limits set by any gap that is wider than all the rows on its fuller side.
+
+    The data cannot show a curve's shape across such a gap, and a cubic would bend to
+    fit whatever lay beyond, such as a cluster of bad rows.
+    """
+    ordered = np.sort(values)
+    low, high = len(values) // 4, len(values) - 1 - len(values) // 4
+    if ordered[high] - ordered[low] <= _IN_DESIGN * np.ptp(ordered):
+        return -np.inf, np.inf
+    gaps = np.diff(ordered)
+    middles = ordered[:-1] + gaps / 2
+    above = np.flatnonzero(gaps[high:] > ordered[high:-1] - ordered[0])
+    below = np.flatnonzero(gaps[:low] > ordered[-1] - ordered[1 : low + 1])
+    return (
+        middles[below[-1]] if len(below) else -np.inf,
+        middles[high + above[0]] if len(above) else np.inf,
+    )

@@ -1,0 +1,148 @@
+"""The columns on which a variance may depend, at the fitted rows or at new ones."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+from scipy import linalg, special
+
+from boxdiag.core.arrays import Array
+from boxdiag.core.validation import NotApplicable
+from boxdiag.estimation.pilot import Pilot, Rows
+
+_MOST_LEVELS, _MOST_STATED_LEVELS = 20, 100  # of a term, and of a column in variance=
+_ROWS_A_LEVEL = 3  # on average, below which a factor cannot show its variances
+_KNOTS = special.ndtr(
+    np.linspace(-3, 3, 61)
+)  # quantiles, between which scores are linear
+_ROUNDING = 1e-11  # of the largest value, within which two values tie
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """One value a row: a combination of the design's columns, or else a named one."""
+
+    name: str
+    combination: Array | None = None
+
+    def at(self, rows: Rows) -> Array:
+        if self.combination is not None:
+            return rows.basis @ self.combination / rows.root_weights
+        if self.name in rows.others:
+            return rows.others[self.name]
+        return np.log(rows.root_weights)
+
+
+@dataclass(frozen=True, eq=False)
+class Predictor:
+    """Centred columns, that are linear between their `heights` at some `knots`.
+
+    For a factor the knots are its levels; with `labels`, their positions among those.
+    """
+
+    source: Source
+    knots: Array
+    heights: Array
+    is_bend: bool = False
+    labels: pd.Index | None = None
+
+    @property
+    def name(self) -> str:
+        return self.source.name
+
+    @property
+    def width(self) -> int:
+        return len(self.heights)
+
+    def at(self, rows: Rows) -> Array:
+        values = self.source.at(rows)
+        if self.labels is None:
+            values = np.asarray(values, dtype=float)
+            return np.array([np.interp(values, self.knots, x) for x in self.heights])
+        if (codes := self.labels.get_indexer(values)).min(initial=0) < 0:
+            raise ValueError(
+                f"The variance depends on {self.name}, and no fitted row has its level "
+                f"{values[codes.argmin()]!r}. Leave such rows out."
+            )
+        return self.heights[:, codes]
+
+
+def of_the_model(pilot: Pilot) -> Iterator[Predictor]:
+    """Those of each term, of the fitted values, and of the weights."""
+    base, rows = pilot.base, pilot.rows
+    for term in base.regression.terms:
+        columns = base.coordinates[:, term.columns]
+        if not base.regression.varies[term.columns].any():
+            continue
+        if len(term.columns) == 1:
+            yield from _scores(Source(term.name, columns[:, 0]), rows)
+        elif term.is_factor and ":" not in term.name:
+            # A sum of irrational multiples tells every level from every other.
+            source = Source(
+                term.name, columns @ np.log(np.arange(len(columns.T)) + 2.5)
+            )
+            yield from _levels(source, rows)
+    yield from _scores(Source("the level", pilot.origin), rows)[:1]
+    yield from _scores(Source("the weights"), rows)[:1]
+
+
+def of_columns(rows: Rows, stated: dict[str, pd.Series]) -> Iterator[Predictor]:
+    """Those of the user's own columns. A few repeated whole numbers make a factor."""
+    for name, column in stated.items():
+        source = Source(name)
+        codes, labels = pd.factorize(rows.others[name])
+        if len(labels) == 1:
+            raise NotApplicable(
+                f"variance={name!r} has one value, so the variance cannot depend on it."
+            )
+        is_repeated = len(labels) * _ROWS_A_LEVEL <= len(codes)
+        if pd.api.types.is_any_real_numeric_dtype(column):
+            is_whole = not np.any(labels % 1)
+            if not (is_whole and is_repeated and len(labels) <= _MOST_LEVELS):
+                yield from _scores(source, rows)
+                continue
+        if len(labels) > _MOST_STATED_LEVELS or not is_repeated:
+            raise NotApplicable(
+                f"variance={name!r} has {len(labels):,} levels in {len(codes):,} rows. "
+                f"It may have {_MOST_STATED_LEVELS}, with {_ROWS_A_LEVEL} rows each on "
+                "average. Merge some, or give numbers."
+            )
+        heights = _contrasts(np.bincount(codes))
+        yield Predictor(source, np.empty(0), heights, labels=pd.Index(labels))
+
+
+def _scores(source: Source, rows: Rows) -> list[Predictor]:
+    """Normal scores, which far-out values cannot stretch; and their absolute values."""
+    values = np.sort(np.asarray(source.at(rows), dtype=float))
+    tie = _ROUNDING * np.abs(values).max()
+    places = np.r_[0, _KNOTS, 1] * (len(values) - 1)
+    knots = values[np.r_[np.floor(places), np.ceil(places)].astype(int)]
+    knots = _distinct(np.sort(knots), tie)[0]
+    ranks = values.searchsorted(knots - tie) + values.searchsorted(knots + tie, "right")
+    scores = special.ndtri(ranks / (2 * len(values)))
+    found = []
+    for heights in (scores, np.abs(scores))[: len(knots) - 1]:
+        centred = heights - np.interp(values, knots, heights).mean()
+        found.append(Predictor(source, knots, centred[None]))
+    return [*found[:1], *(replace(bend, is_bend=True) for bend in found[1:])]
+
+
+def _levels(source: Source, rows: Rows) -> list[Predictor]:
+    values = np.sort(source.at(rows))
+    knots, counts = _distinct(values, _ROUNDING * np.abs(values).max())
+    if not 1 < len(knots) <= min(_MOST_LEVELS, len(values) / _ROWS_A_LEVEL):
+        return []
+    return [Predictor(source, knots, _contrasts(counts))]
+
+
+def _distinct(ordered: Array, tie: float) -> tuple[Array, Array]:
+    """The values that differ by more than `tie`, and how often each occurs."""
+    firsts = np.flatnonzero(np.diff(ordered, prepend=-np.inf) > tie)
+    return ordered[firsts], np.diff(firsts, append=len(ordered))
+
+
+def _contrasts(counts: Array) -> Array:
+    """Orthonormal ones, so that the levels' effects are independent in any coding."""
+    contrasts = linalg.helmert(len(counts))
+    return contrasts - (contrasts @ counts / counts.sum())[:, None]

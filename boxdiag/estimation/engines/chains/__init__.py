@@ -1,0 +1,1 @@
+"""Markov chains on all the unknowns of any composed model."""

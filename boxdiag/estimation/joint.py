@@ -1,0 +1,90 @@
+"""Draws of all a composed model's unknowns at once."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from boxdiag.core.arrays import Array, batches
+from boxdiag.estimation.estimates import Estimates
+from boxdiag.estimation.members import Members
+from boxdiag.estimation.model import ErrorModel, State
+from boxdiag.estimation.monte_carlo import systematic
+
+MOST_DRAWS = 4000
+_SEED = 0
+_FEWEST_STATES, _ROW_WORK = 4, 2e6  # for the rows' averages: states, and states x rows
+
+
+@dataclass(frozen=True, eq=False)
+class Joint:
+    """Equally likely states. Any even number from the first on is a fair sample.
+
+    Attributes
+    ----------
+    mean : (rank,) array
+        Of the coefficients, from all the engine's work.
+    on, chances : arrays
+        Rows of switches and the posterior chance of each, likewise.
+    """
+
+    model: ErrorModel
+    states: State
+    mean: Array
+    on: Array
+    chances: Array
+
+    @classmethod
+    def of_members(
+        cls, model: ErrorModel, members: Members, estimates: Estimates, x: Array
+    ) -> Self:
+        """For a model with one variable, which is `x` in each of these members."""
+        rng, pilot = np.random.default_rng(_SEED), model.pilot
+        ratio = estimates.scale.unit / pilot.unit
+        chosen = rng.permutation(systematic(members.weights, MOST_DRAWS // 2, rng))
+        noise = rng.standard_normal((len(chosen), model.rank))
+        for batch in batches(len(chosen), model.rank**2):
+            noise[batch] = np.vecdot(members.roots[chosen[batch]], noise[batch, None])
+        chosen, noise = chosen.repeat(2), np.stack([noise, -noise], axis=1)
+        apart = estimates.scale.origin - pilot.scale.origin
+        mean = pilot.base.coordinates @ apart / pilot.unit + ratio * estimates.mean
+        shifts = mean + ratio * (members.shifts[chosen] + noise.reshape(-1, model.rank))
+        theta = np.column_stack(
+            [shifts, np.log(ratio * members.sigmas[chosen]), x[chosen]]
+        )
+        on, none = np.ones((len(theta), 1), dtype=bool), np.empty((len(theta), 0))
+        return cls(model, State(theta, on, none, none > 0), mean, on[:1], np.ones(1))
+
+    def chance(self, fault: str, where: str | None = None) -> float:
+        """That the fault is present; with `where`, that it is so there."""
+        own = [
+            x.fault == fault and where in (None, x.where) for x in self.model.switches
+        ]
+        return float(np.clip(self.chances @ self.on[:, own].any(axis=1), 0, 1))
+
+    def sizes(self) -> dict[str, Array]:
+        """Of each fault, in the states that have it."""
+        faults = np.array([switch.fault for switch in self.model.switches])
+        return {
+            fault: sizes[self.states.on[:, faults == fault].any(axis=1)]
+            for fault, sizes in self.model.sizes(self.states).items()
+        }
+
+    def first(self, count: float) -> Self:
+        """About so many states, moved so that their coefficients have the true mean."""
+        states, rank = self.states[: int(count) // 2 * 2], self.model.rank
+        theta = states.theta.copy()
+        theta[:, :rank] += self.mean - theta[:, :rank].mean(axis=0)
+        return replace(self, states=replace(states, theta=theta))
+
+    def rows(self, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Each row's chance of being bad or of the wrong sign, and its mean weight."""
+        model, totals = self.model, np.zeros((2, self.model.nobs))
+        states = self.states[: max(_FEWEST_STATES, int(_ROW_WORK / model.nobs))]
+        for batch in model.batches(len(states)):
+            own = states[batch]
+            data, errors = model.standardised(own)[:2]
+            normals = model.normals(own, errors, data.phi, rng)
+            chance = np.maximum(normals.chance, own.flipped if own.flipped.size else 0)
+            totals += chance.sum(axis=0), normals.weight.sum(axis=0)
+        return totals[0] / len(states), totals[1] / len(states)

@@ -1,0 +1,1 @@
+"""The modes of a composed model, on which both of its engines build."""

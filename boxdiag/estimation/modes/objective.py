@@ -1,0 +1,172 @@
+"""The restricted log posterior of a composed model, and its derivatives."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import linalg
+
+from boxdiag.core.arrays import Array
+from boxdiag.estimation.discrepancies.cluster import Cluster
+from boxdiag.estimation.model import ErrorModel, State
+from boxdiag.estimation.modes import rowwise
+from boxdiag.estimation.modes.quadratic import Quadratic
+
+_NUDGE = 1e-6  # of a variable, for a first derivative
+_PROBE = 0.1  # of a posterior SD, for a second
+_DAMPING = 0.05  # of least squares' precision, since a level of one row has no score
+_RIDGE = 1e-10  # of the diagonal, since one wild row's score can swamp all the rest
+_CURVATURES = 0.1, 1e3  # limits on the true ones, over those of the scores
+_MOST_PROBED = 80  # variables, whose second differences cost their number squared
+# Limits on a group's curvature and on its step, in one refit of its level.
+_LEVEL_CURVATURES, _LEVEL_STEP = (0.5, 4), 3
+
+
+class Objective:
+    """Adding the leverages' share of the log SDs makes the mode nearly REML's.
+
+    The groups' levels are integrated out by the normal law that fits each best. That
+    is held as two points, `spreads` either side of the state's own `levels`.
+    """
+
+    def __init__(self, model: ErrorModel, n_groups: int) -> None:
+        self.model, self.spreads = model, np.ones(n_groups)
+
+    def heights(self, states: State) -> Array:
+        """All but the switches' prior; minus infinity where it cannot be computed."""
+        heights = self.model.log_prior(states)
+        for batch in self.model.batches(len(states)):
+            heights[batch] += self._terms(states[batch]).sum(axis=1)
+        return np.where(np.isfinite(heights), heights, -np.inf)
+
+    def restriction(self, state: State) -> float:
+        """What the leverages add to the state's height."""
+        return float(np.sum(self.model.leverage * self.model.data(state).log_sd))
+
+    def fit_levels(self, state: State) -> State:
+        """Move each group's two points to suit the parabola through three."""
+        model, cluster = self.model, self.model.find(Cluster)
+        if not (cluster and self._has_levels(state)):
+            return replace(state, levels=np.zeros(state.levels.shape))
+        levels = state.levels + np.outer([-1, 0, 1], self.spreads)
+        three = replace(state.at(state.theta.repeat(3, axis=0)), levels=levels)
+        terms = np.vstack([model.log_terms(three[x]) for x in model.batches(3)])
+        sums = cluster.sums(terms[:, : model.nobs]) + terms[:, model.nobs : -1]
+        low, middle, high = np.nan_to_num(sums)
+        curvature = np.clip(2 * middle - low - high, *_LEVEL_CURVATURES)
+        steps = np.clip((high - low) / 2 / curvature, -_LEVEL_STEP, _LEVEL_STEP)
+        state = replace(state, levels=state.levels + steps * self.spreads)
+        self.spreads = self.spreads / np.sqrt(curvature)
+        return state
+
+    def scores(self, state: State, free: Array) -> tuple[float, Array, Array]:
+        """The height; and its gradient and the rows' scores, in these variables."""
+        model, rank, is_nudged = self.model, self.model.rank, free
+        sizes = np.full(len(free), _NUDGE)
+        sizes[:rank] *= np.exp(state.theta[0, rank]) * model.nobs**0.5
+        theta = state.theta + np.vstack([0 * sizes, np.diag(sizes)])
+        if is_rowwise := rowwise.applies(model, state):
+            is_nudged = free & model.is_of_links
+        # Switching a variable on at its null changes nothing, and lets it be nudged.
+        on = np.vstack([state.on, state.on | model.owners[is_nudged]])
+        nudged = replace(state.at(theta[np.r_[True, is_nudged]]), on=on)
+        sums: list[Array] = []
+        for batch in model.batches(len(nudged)):
+            terms = self._terms(nudged[batch])[:, :-1]
+            if not sums:
+                own = terms[0].copy()
+            sums.append(_in_blocks(np.subtract(terms, own, out=terms)))
+        if is_rowwise:
+            scores = rowwise.scores(model, state, free)
+        else:
+            scores = np.zeros((len(free), sums[0].shape[1]))
+        scores[is_nudged, : sums[0].shape[1]] = (
+            np.vstack(sums)[1:] / sizes[is_nudged, None]
+        )
+
+        prior = model.log_base_prior(theta)
+        gradient = scores.sum(axis=1) + (prior[1:] - prior[0]) / sizes
+        gradient[rank + 1 :] -= state.theta[0, rank + 1 :]
+        height = float(own.sum() + prior[0] + model.log_prior(state)[0])
+        return height, gradient[free], scores[free]
+
+    def rough(self, state: State, free: Array) -> Quadratic | None:
+        """The quadratic whose precision is the scores' outer product (BHHH)."""
+        rank, gradient = self.model.rank, np.zeros(len(free))
+        height, gradient[free], scores = self.scores(state, free)
+        precision = self._prior_precision(state)
+        precision[:rank, :rank] += (
+            np.eye(rank) * _DAMPING / np.exp(2 * state.theta[0, rank])
+        )
+        precision[np.ix_(free, free)] += scores @ scores.T
+        precision += _RIDGE * np.diag(np.diag(precision))
+        if not (np.isfinite(height) and np.isfinite(precision).all()):
+            return None
+        return Quadratic(self.model, state, height, gradient, precision)
+
+    def exact(self, rough: Quadratic, is_held: Array | bool = False) -> Quadratic:
+        """With the true second derivatives, in the variables that are on.
+
+        The scores' outer products match those only if the model is right. The variables
+        that are off keep their regression on the others.
+        """
+        model, state = self.model, rough.centre
+        free = model.free(state.on)[0] & np.logical_not(is_held)
+        size, block = int(free.sum()), np.ix_(free, free)
+        factor = np.linalg.cholesky(rough.precision[block])
+        axes = np.zeros((size, len(free)))
+        axes[:, free] = linalg.solve_triangular(factor, np.eye(size), lower=True)
+        if rowwise.applies(model, state):
+            whole = rowwise.curvature(model, state, free) + self._prior_precision(state)
+            curvature = axes @ whole @ axes.T
+        elif size <= _MOST_PROBED:
+            curvature = (
+                -rowwise.differences(
+                    lambda steps: self.heights(state.at(state.theta + steps)),
+                    _PROBE * axes,
+                )[1]
+                / _PROBE**2
+            )
+        else:
+            return rough
+        if not np.isfinite(curvature).all():
+            return rough
+        values, vectors = np.linalg.eigh(curvature)
+        change = (vectors * (values.clip(*_CURVATURES) - 1)) @ vectors.T
+        loadings = axes @ rough.precision
+        return replace(
+            rough, precision=rough.precision + loadings.T @ change @ loadings
+        )
+
+    def _prior_precision(self, state: State) -> Array:
+        model, rank = self.model, self.model.rank
+        rows, _, sd = model.prior_rows(np.exp(state.theta[:, rank]))
+        precision, sigma = np.eye(len(model.null)), model.pilot.base.sigma
+        precision[:rank, :rank] = rows.T @ rows / sd**2
+        precision[rank, rank] += 0 if sigma.is_known else 2 * sigma.prior_df
+        return precision
+
+    def _has_levels(self, states: State) -> bool:
+        cluster = self.model.find(Cluster)
+        return bool(cluster and self.model.own(cluster, states)[1].all())
+
+    def _terms(self, states: State) -> Array:
+        model = self.model
+        if not self._has_levels(states):
+            return model.log_terms(states, model.leverage)
+        sides = (
+            model.log_terms(replace(states, levels=states.levels + x), model.leverage)
+            for x in (self.spreads, -self.spreads)
+        )
+        terms = np.add(*sides) / 2
+        terms[:, model.nobs : -1] += np.log(self.spreads) + 0.5
+        return terms
+
+
+def _in_blocks(terms: Array) -> Array:
+    """Sum columns that are a block apart. Their outer product has the same mean."""
+    if terms.shape[1] <= rowwise.BLOCK:
+        return terms
+    whole = terms.shape[1] // rowwise.BLOCK * rowwise.BLOCK
+    sums = terms[:, :whole].reshape(len(terms), -1, rowwise.BLOCK).sum(axis=1)
+    sums[:, : terms.shape[1] - whole] += terms[:, whole:]
+    return sums

@@ -1,0 +1,124 @@
+"""The user's new rows, placed among a composed model's groups and series."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+
+from boxdiag.core.arrays import Array
+from boxdiag.core.neighbours import read_times
+from boxdiag.core.row_order import DATES
+from boxdiag.estimation.compose import Request
+from boxdiag.estimation.discrepancies.cluster import Cluster
+from boxdiag.estimation.discrepancies.serial import Serial
+from boxdiag.estimation.discrepancies.variance import Variance
+from boxdiag.estimation.model import ErrorModel
+from boxdiag.estimation.pilot import Rows
+from boxdiag.estimation.predictive import NewData
+
+# Takes a name to that column of the new rows, if they have it; and None to their index.
+Lookup = Callable[[object], pd.Series | None]
+
+
+def fitted_data(model: ErrorModel, weights: Array | None = None) -> NewData:
+    """The fitted rows, each in its own group, and none of them a forecast."""
+    rows, cluster, nowhere = (
+        model.pilot.rows,
+        model.find(Cluster),
+        np.full(model.nobs, -1),
+    )
+    if weights is not None:
+        basis = rows.basis * (np.sqrt(weights) / rows.root_weights)[:, None]
+        rows = Rows(basis, np.sqrt(weights), rows.coordinates, rows.others)
+    groups = cluster.groups if cluster else nowhere
+    return NewData(rows, groups, nowhere, np.full(model.nobs, np.inf))
+
+
+def new_data(
+    model: ErrorModel,
+    request: Request,
+    design: Array,
+    weights: Array,
+    lookup: Lookup,
+    steps: Array | None,
+) -> NewData:
+    """`steps` says how far ahead each row lies, in place of its time."""
+    base, others, count = model.pilot.base, {}, len(design)
+    for name in request.variance if model.find(Variance) else ():
+        if (column := lookup(name)) is None:
+            raise ValueError(
+                f"The variance depends on {name!r}, so the new rows need that column."
+            )
+        others[name] = column.to_numpy()
+    root_weights = np.sqrt(weights)
+    basis = design @ base.to_params * root_weights[:, None]
+    rows = Rows(basis, root_weights, base.coordinates, others)
+
+    codes, groups = np.zeros(model.nobs, dtype=int), np.zeros(count, dtype=int)
+    if request.groups is not None:
+        codes, labels = pd.factorize(request.groups[base.regression.used])
+        own = None if request.groups.name is None else lookup(request.groups.name)
+        groups = (
+            np.full(count, -1) if own is None else pd.Index(labels).get_indexer(own)
+        )
+    last, lags = np.full(count, -1), np.full(count, np.inf)
+    if serial := model.find(Serial):
+        ends = np.empty(codes.max() + 1, dtype=int)
+        ends[codes[serial.neighbours.order]] = serial.neighbours.order
+        last = ends[groups]
+        if steps is None:
+            steps = _steps(model, serial, request.order_by, lookup, last)
+        elif (groups < 0).any():
+            raise ValueError("A forecast in a panel needs each new row's fitted group.")
+        lags = np.where((steps > 0) & (groups >= 0), steps, np.inf)
+    return NewData(
+        rows, groups if model.find(Cluster) else np.full(count, -1), last, lags
+    )
+
+
+def _steps(
+    model: ErrorModel,
+    serial: Serial,
+    order_by: pd.Series | None,
+    lookup: Lookup,
+    last: Array,
+) -> Array:
+    """From each series' last row to each new one; zero where that is not known."""
+    regression, unknown = model.pilot.base.regression, np.zeros(len(last))
+    if order_by is None:
+        old, new = pd.Series(regression.labels.get_level_values(-1)), lookup(None)
+    else:
+        old = order_by[regression.used]
+        new = None if order_by.name is None else lookup(order_by.name)
+    if new is None:
+        return unknown
+    if order_by is None:  # labels can be times only if both are numbers, or both dates
+        kinds = {pd.api.types.infer_dtype(x) for x in (old, new)}
+        if len(kinds) > 1 or not kinds <= {"integer", "floating", *DATES}:
+            return unknown
+    if isinstance(old.dtype, pd.CategoricalDtype) and old.cat.ordered:
+        new = new.astype(old.dtype)
+    times = read_times(pd.concat([old, new], ignore_index=True))[0]
+    times = _as_numbers(times)
+    old_times, new_times = times[: len(old)], times[len(old) :]
+    earlier, later = serial.neighbours.pairs
+    gaps = old_times[later] - old_times[earlier]
+    steps = np.nan_to_num(new_times - old_times[last])
+    if serial.neighbours.clock == "steps":
+        return steps / serial.neighbours.step
+    # Labels are times only if they rise along the rows, and the new ones all go on.
+    if order_by is None and ((gaps <= 0).any() or (steps <= 0).any()):
+        return unknown
+    return np.where(steps > 0, np.round(steps / np.median(gaps)).clip(1), 0)
+
+
+def _as_numbers(times: pd.Series) -> Array:
+    if isinstance(times.dtype, pd.CategoricalDtype):
+        numbers = times.cat.codes
+    elif pd.api.types.is_any_real_numeric_dtype(times):
+        numbers = times
+    elif isinstance(times.dtype, pd.PeriodDtype) or times.dtype.kind in "mM":
+        numbers = times.astype("int64")
+    else:
+        numbers = pd.to_datetime(times).astype("int64")
+    return numbers.astype(float).where(times.notna()).to_numpy()

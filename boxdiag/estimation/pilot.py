@@ -1,0 +1,125 @@
+"""A first fit, from which a composed model measures its coefficients and its sizes."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from boxdiag.core.arrays import Array
+from boxdiag.core.conjugate import Conjugate
+from boxdiag.estimation.estimates import Scale
+from boxdiag.estimation.rows.learnt import Model
+from boxdiag.estimation.rows.search import best_fits
+
+_ROBUST_FITS = 3  # from which to look for modes
+_MANY_TIES, _TIED = 5, 0.1  # rows, and their share, with the commonest response
+_FAR = 5 * 1.4826  # five SDs, in median absolute residuals
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Rows of the design, fitted or new, with the user's other columns there.
+
+    Attributes
+    ----------
+    basis : (n, rank) array
+        Weighted, in the base fit's coordinates.
+    coordinates : (rank, p) array
+        The design's columns in those.
+    """
+
+    basis: Array
+    root_weights: Array
+    coordinates: Array
+    others: dict[str, Array] = field(default_factory=dict)
+
+    def column(self, j: int) -> Array:
+        return self.basis @ self.coordinates[:, j] / self.root_weights
+
+    def take(self, rows: Array | slice) -> Self:
+        others = {name: values[rows] for name, values in self.others.items()}
+        own = {"basis": self.basis[rows], "root_weights": self.root_weights[rows]}
+        return replace(self, **own, others=others)
+
+
+@dataclass(frozen=True, eq=False)
+class Pilot:
+    """The best robust fit; or the base fit, if every row is to count in full.
+
+    Attributes
+    ----------
+    unit : float
+        Its sigma, which is the unit of all else here.
+    coefficients : (rank,) array
+        In the base fit's basis, from the prior mean.
+    resid : (n,) array
+        Weighted.
+    starts : list of (shift, sigma)
+        This fit, its rivals and last the base fit, as shifts from `coefficients`.
+    learnt : Model or None
+        If it is robust, the model of bad rows under which it was found.
+    """
+
+    base: Conjugate
+    rows: Rows
+    unit: float
+    coefficients: Array
+    resid: Array
+    starts: list[tuple[Array, float]]
+    learnt: Model | None
+
+    @classmethod
+    def of(
+        cls, base: Conjugate, others: dict[str, Array], learnt: Model | None
+    ) -> Self:
+        response = base.from_origin(base.regression.response)
+        if learnt:
+            found = best_fits(learnt, _ROBUST_FITS, np.random.default_rng(0))
+            fits, sigmas = (x * learnt.unit for x in found)
+        else:
+            fits, sigmas = (response @ base.basis)[None], np.array([base.error_sd])
+        unit = float(sigmas[0])
+        return cls(
+            base=base,
+            rows=Rows(
+                base.basis, base.regression.root_weights, base.coordinates, others
+            ),
+            unit=unit,
+            coefficients=fits[0] / unit,
+            resid=(response - base.basis @ fits[0]) / unit,
+            starts=list(zip((fits - fits[0]) / unit, sigmas / unit, strict=True)),
+            learnt=learnt,
+        )
+
+    @property
+    def origin(self) -> Array:
+        """Its coefficients in the basis, from zero and in the data's units."""
+        return self.base.coordinates @ self.base.origin + self.unit * self.coefficients
+
+    @property
+    def scale(self) -> Scale:
+        """For shifts from it."""
+        base = self.base
+        params = base.origin + base.to_params @ (self.unit * self.coefficients)
+        return Scale(base, params, self.unit)
+
+    @property
+    def rounding(self) -> Array:
+        """Each row's variance from rounding, if many responses tie; otherwise empty."""
+        values, counts = np.unique(self.base.regression.response, return_counts=True)
+        if len(values) == 1 or counts.max() < max(_MANY_TIES, _TIED * self.base.nobs):
+            return np.empty(0)
+        return (np.diff(values).min() * self.rows.root_weights / self.unit) ** 2 / 12
+
+    @cached_property
+    def root_weight(self) -> float:
+        """The geometric mean."""
+        return float(np.exp(np.log(self.rows.root_weights).mean()))
+
+    def trusts(self, resid: Array) -> Array:
+        """Mark the residuals that are not far out, or all if no row may be."""
+        sizes = np.abs(resid)
+        if not (self.learnt and sizes.any()):
+            return np.ones(len(resid), dtype=bool)
+        return sizes <= _FAR * np.median(sizes[sizes > 0])

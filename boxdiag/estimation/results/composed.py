@@ -1,0 +1,141 @@
+"""The result of allowing for several discrepancies at once, and its table."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from boxdiag.core.conjugate import Conjugate
+from boxdiag.estimation.compose import Request, compose
+from boxdiag.estimation.discrepancies.power import Power
+from boxdiag.estimation.discrepancies.serial import Serial
+from boxdiag.estimation.engines.choose import find_posterior
+from boxdiag.estimation.results import faults
+from boxdiag.estimation.results.faults import DOUBTFUL, LIKELY, Finding
+from boxdiag.estimation.results.left_out import LeftOut
+from boxdiag.estimation.results.mixture import RobustPosterior
+from boxdiag.estimation.results.prediction import RowReader
+from boxdiag.plots.figure import Panel
+from boxdiag.tables.summary import Summary
+from boxdiag.wording import listing
+
+_FEWEST_DRAWS = 20  # with a fault, from which to give its size
+_QUANTILES = [0.5, 0.025, 0.975]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ComposedPosterior(RobustPosterior):
+    """The result of ``robust_posterior(against=[...])``; see `RobustPosterior`.
+
+    Attributes
+    ----------
+    finding : str
+        What the data show, as a sentence or two.
+    """
+
+    finding: str
+    _most_panels: ClassVar[int] = 2
+
+    def sensitivity(self) -> LeftOut:
+        """The estimates with each likely discrepancy left out in turn.
+
+        A fault can be certain and still not matter. Each column is a new fit without
+        one of those whose chance is above a quarter, in which the others adapt.
+
+        Returns
+        -------
+        LeftOut
+
+        Examples
+        --------
+        >>> import boxdiag as bd
+        >>> res = bd.ols("cycles ~ x1 + x2 + x3", bd.datasets.load("wool")).fit()
+        >>> post = res.robust_posterior(against=["boxcox", "curvature"])
+        >>> list(post.sensitivity().params)
+        ['posterior', 'no boxcox', 'no curvature', 'least squares']
+        """
+        base, chances = self._base, self.diagnosis["prob"]
+        columns = {"posterior": (self.params, self.bse)}
+        for fault in chances.index[chances > DOUBTFUL]:
+            model = compose(base, self._request.without(fault))[0]
+            estimates = find_posterior(model, self._seed).estimates
+            columns[f"no {fault}"] = estimates.params, estimates.bse
+        plain = base.mixture.marginals
+        name = "least squares" if base.prior.is_flat else "normal"
+        columns[name] = base.by_name(plain.mean), base.by_name(plain.sd)
+        return LeftOut.of(self._about, self.method, columns)
+
+    def summary(self) -> Summary:
+        frame, named = self.diagnosis, self._named
+        beside, moves = self._beside()
+        notes = [self.finding, f"{moves} .sensitivity() shows which faults matter."]
+        bodies = [faults.body(frame, named), beside]
+        if frame["prob"].get("outlier", 0) > 0 or "sign" in frame.index:
+            bodies += self._suspects()[0]
+        if self.fits:
+            bodies.insert(2, self._both_fits())
+            notes.insert(1, self._two_fits_note())
+        if len(named) < frame["prob"].count():
+            notes.append(
+                "Each chance allows for all the other faults. A size is the median, if "
+                "that fault is there."
+            )
+        notes += self._model_notes()
+        for reason, rows in frame[frame["note"] != ""].groupby("note", sort=False):
+            notes.append(f"Left out, {listing(rows.index)}: {reason}")
+        notes += self._last_notes()
+        headline = {"No. Faults Weighed": str(frame["prob"].count() - len(named))}
+        headline["No. Faults Likely"] = str((frame["prob"] > LIKELY).sum())
+        if len(named) == frame["prob"].count():
+            headline = {"No. Faults Named": str(len(named))}
+        if "outlier" in frame.dropna(subset="prob").index:
+            headline["Expected No. Bad"] = f"{self.n_bad:.2f}"
+        return self._summary("Robust Posterior", headline, bodies, notes)
+
+    @property
+    def _named(self) -> list[str]:
+        chances = self.diagnosis["prob"].dropna()
+        return [x for x in chances.index if self._request.chances[x] == 1]
+
+    def _model_notes(self) -> list[str]:
+        assert self._joint
+        model, notes = self._joint.model, []
+        if serial := model.find(Serial):
+            notes += faults.serial_notes(serial.neighbours)
+        power = model.find(Power)
+        if power and self.diagnosis.loc["boxcox", "prob"] > DOUBTFUL:
+            notes += faults.power_notes(
+                power.powers, self._base.regression.response_name
+            )
+        return notes
+
+    def _panels(self) -> dict[str, Panel]:
+        return super()._panels() | {"estimates": self._moves, "chances": self._chances}
+
+
+def composed_posterior(
+    base: Conjugate, request: Request, rows: RowReader, seed: int
+) -> ComposedPosterior:
+    """Find the posterior, and say what it makes of each fault."""
+    model, reasons = compose(base, request)
+    posterior = find_posterior(model, seed)
+    findings = {fault: Finding(note=reason) for fault, reason in reasons.items()}
+    assert posterior.joint
+    for fault, sizes in posterior.joint.sizes().items():
+        is_known = len(sizes) >= _FEWEST_DRAWS
+        median, lower, upper = np.quantile(sizes if is_known else [np.nan], _QUANTILES)
+        where = faults.place(fault, request, posterior)
+        findings[fault] = Finding(
+            posterior.joint.chance(fault), where, median, lower, upper
+        )
+    frame = faults.diagnosis(findings)
+    named = [x for x in frame["prob"].dropna().index if request.chances[x] == 1]
+    frame.loc[named, "prob"] = 1.0
+    return ComposedPosterior.of(
+        posterior,
+        diagnosis=frame,
+        finding=faults.sentence(frame, named),
+        _request=request,
+        _rows=rows,
+        _seed=seed,
+    )

@@ -1,0 +1,190 @@
+"""Each fault's name and the measure of its size, and the diagnosis that lists them."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from boxdiag.core.neighbours import Neighbours
+from boxdiag.core.power import Powers
+from boxdiag.estimation.compose import Request
+from boxdiag.estimation.joint import Joint
+from boxdiag.estimation.posterior import Posterior
+from boxdiag.plots.canvas import Canvas
+from boxdiag.tables.cells import MISSING
+from boxdiag.wording import listing
+
+LIKELY, DOUBTFUL = 0.5, 0.25  # chances, above which a fault is named and is mentioned
+_PLACES_SHOWN = 3
+
+
+class Words(NamedTuple):
+    """A fault's name, the measure of its size, and the phrases for it and its place."""
+
+    noun: str
+    measure: str
+    size: str
+    place: str = ""
+
+
+WORDS = {
+    "outlier": Words("bad rows", "share of rows", "", " ({})"),
+    "tails": Words("heavy tails", "df of t", "t on {:g} df"),
+    "skew": Words("skewed errors", "skewness", "skewness {:.2g}"),
+    "variance": Words(
+        "unequal variances", "ratio of SDs", "SD ratio {:g}", " along {}"
+    ),
+    "ar1": Words("serial correlation", "phi", "phi {:.2f}"),
+    "cluster": Words(
+        "clustering", "variance share", "{:.0%} of the variance", " by {}"
+    ),
+    "boxcox": Words("a wrong scale", "power", "power {:z.2f}", " for {}"),
+    "curvature": Words("a curve", "variance share", "{:.0%} of the variance", " in {}"),
+    "sign": Words("wrong signs", "share of rows", "", " ({})"),
+}
+
+
+class Finding(NamedTuple):
+    """One row of a diagnosis."""
+
+    prob: float = np.nan
+    where: str = ""
+    estimate: float = np.nan
+    lower: float = np.nan
+    upper: float = np.nan
+    note: str = ""
+
+
+def diagnosis(findings: Mapping[str, Finding]) -> pd.DataFrame:
+    """The frame, with the faults in their usual order."""
+    faults = [fault for fault in WORDS if fault in findings]
+    rows = [findings[fault] for fault in faults]
+    return pd.DataFrame(rows, pd.Index(faults, name="fault"), Finding._fields)
+
+
+def place(fault: str, request: Request, posterior: Posterior) -> str:
+    """Where a fault lies: its rows, its terms, or the column that shows it."""
+    regression = posterior.base.regression
+    if fault in ("outlier", "sign"):
+        rows = regression.labels[posterior.prob_bad > LIKELY]
+        return (
+            f"{'rows' if len(rows) > 1 else 'row'} {listing(rows)}" if len(rows) else ""
+        )
+    if fault == "boxcox":
+        return regression.response_name
+    if fault == "ar1" and request.order_by is None:
+        return "row order"
+    if fault in ("ar1", "cluster"):
+        name = getattr(
+            request.order_by if fault == "ar1" else request.groups, "name", None
+        )
+        return "" if name is None else str(name)
+    assert posterior.joint
+    return _likely_places(posterior.joint, fault)
+
+
+def _likely_places(joint: Joint, fault: str) -> str:
+    """Those that are likely if the fault is there; or else the likeliest."""
+    places = dict.fromkeys(x.where for x in joint.model.switches if x.fault == fault)
+    chances = pd.Series({where: joint.chance(fault, where) for where in places})
+    is_likely = chances > LIKELY * joint.chance(fault)
+    return ", ".join(chances.index[is_likely]) or chances.idxmax()
+
+
+def phrase(fault: str, row: pd.Series) -> str:
+    """Such as "a curve in x (30% of the variance)"."""
+    words, where = WORDS[fault], row["where"]
+    if "rows" in words.measure:
+        where = where.partition(" ")[2]
+    text = words.noun + (words.place.format(where) if where else "")
+    if words.size and not np.isnan(row["estimate"]):
+        text += f" ({words.size.format(float(f'{row.estimate:.2g}'))})"
+    return text
+
+
+def sentence(frame: pd.DataFrame, named: list[str]) -> str:
+    """What the data show, in words that can be quoted."""
+    sentences, weighed = [], frame.drop(named).dropna(subset="prob")
+    weighed = weighed.sort_values("prob", ascending=False, kind="stable")
+    if named:
+        parts = [phrase(fault, frame.loc[fault]) for fault in named]
+        sentences.append(f"The estimates allow for {_and(parts)}.")
+    if len(likely := weighed[weighed["prob"] > LIKELY]):
+        parts = [phrase(fault, row) for fault, row in likely.iterrows()]
+        sentences.append(f"The data {'also ' if named else ''}show {_and(parts)}.")
+    elif len(weighed):
+        others = "other " if named else ""
+        sentences.append(f"No {others}fault is more likely present than absent.")
+    if len(unsure := weighed[weighed["prob"].between(DOUBTFUL, LIKELY)]):
+        parts = [f"{WORDS[x].noun} (chance {p:.2f})" for x, p in unsure["prob"].items()]
+        sentences.append(f"They leave room for {_and(parts)}.")
+    return " ".join(sentences)
+
+
+def body(frame: pd.DataFrame, named: list[str]) -> list[list[str]]:
+    """The diagnosis as a table. A size is shown only if the fault may well be there."""
+    lines = [["fault", "chance", "measure", "size", "[0.025", "0.975]"]]
+    for fault, row in frame.iterrows():
+        chance = MISSING if np.isnan(row["prob"]) else f"{row['prob']:.2f}"
+        size = [""] * 4
+        if row["prob"] >= DOUBTFUL:
+            values = row[["estimate", "lower", "upper"]]
+            size = [WORDS[fault].measure, *(f"{x:z#.3g}".rstrip(".") for x in values)]
+        lines.append([fault, "named" if fault in named else chance, *size])
+    return lines
+
+
+def draw_chances(frame: pd.DataFrame, canvas: Canvas) -> None:
+    """Each fault's chance, with its place if it may well be there."""
+    frame = frame.dropna(subset="prob").sort_values(
+        "prob", ascending=False, kind="stable"
+    )
+    names = []
+    for fault, row in frame.iterrows():
+        words, places = WORDS[fault], row["where"].split(", ")
+        is_placed = row["where"] and row["prob"] >= DOUBTFUL
+        where = words.place.format(listing(places, _PLACES_SHOWN)) if is_placed else ""
+        names.append(words.noun if "row" in words.measure else words.noun + where)
+    canvas.intervals(frame["prob"], np.outer(frame["prob"], [0, 1]), names)
+    canvas.rule(LIKELY)
+    canvas.across(0, 1)
+    canvas.finish("Which faults are real?", "chance of being present", "")
+
+
+def serial_notes(neighbours: Neighbours) -> list[str]:
+    """How time was read."""
+    notes = [*neighbours.clock_notes]
+    if neighbours.step != 1:
+        notes.append(f"Phi is for the commonest step, which is {neighbours.step}.")
+    if gaps := np.count_nonzero(neighbours.lags > 1):
+        notes.append(f"Gaps, across which the correlation fades: {gaps:,}.")
+    return notes
+
+
+def power_notes(powers: Powers, response_name: str) -> list[str]:
+    """What the coefficients mean after a power."""
+    with np.errstate(over="ignore"):
+        at_g = f"is at its geometric mean g = {np.exp(powers.log_g):.6g}"
+    if powers.logarithm:
+        y, name = powers.logarithm.factor, response_name
+        response = f"log(g) + (({y} / g)^lambda - 1) / lambda"
+        if powers.slope != 1:
+            response = f"{powers.slope:.6g} ({response})"
+    else:
+        y, name = f"(y + {powers.shift:g})" if powers.shift else "y", "y"
+        response = f"g + g (({y} / g)^lambda - 1) / lambda"
+        if powers.shift:
+            response += f" - {powers.shift:g}"
+    return [
+        *powers.notes(),
+        f"Coefficients are in the units of {name}, as they act where {y} {at_g}. "
+        f"The response is {response}.",
+    ]
+
+
+def _and(parts: list[str]) -> str:
+    *others, last = parts
+    if len(others) > 1:
+        return f"{'; '.join(others)}; and {last}"
+    return f"{others[0]}, and {last}" if others else last

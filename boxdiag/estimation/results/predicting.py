@@ -1,0 +1,175 @@
+"""Prediction from a robust posterior, in the response's own units."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from boxdiag.core.arrays import Array
+from boxdiag.core.validation import LARGEST, numbers, one_of
+from boxdiag.estimation.compose import Request
+from boxdiag.estimation.joint import Joint
+from boxdiag.estimation.new_data import fitted_data, new_data
+from boxdiag.estimation.posterior import Posterior
+from boxdiag.estimation.predictive import NewData, Predictive
+from boxdiag.estimation.results.prediction import (
+    Prediction,
+    RowReader,
+    drawn_prediction,
+    mixture_prediction,
+)
+from boxdiag.tables.result import Result
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Predicts(Result):
+    """Bad rows alone give a normal mixture. Any other model predicts from its draws."""
+
+    _posterior: Posterior
+    _request: Request
+    _rows: RowReader
+
+    def predict(
+        self,
+        exog: Any = None,
+        transform: bool = True,
+        weights: Any = None,
+        *,
+        which: str = "mean",
+        steps: Any = None,
+    ) -> pd.Series:
+        """The posterior mean of the response's mean, or of its median.
+
+        Parameters
+        ----------
+        exog, transform, weights, steps : optional
+            As in `get_prediction`.
+        which : {"mean", "median"}
+            They differ after a power, or if the errors are skewed.
+
+        Returns
+        -------
+        pandas.Series
+
+        Examples
+        --------
+        >>> import boxdiag as bd
+        >>> res = bd.ols("cycles ~ x1 + x2 + x3", bd.datasets.load("wool")).fit()
+        >>> post = res.robust_posterior(against="boxcox")
+        >>> new = {"x1": 0, "x2": 0, "x3": 0}
+        >>> [round(post.predict(new, which=x).item(), -1) for x in ("mean", "median")]
+        [560.0, 550.0]
+        """
+        is_median = one_of("which", which, ("mean", "median")) == "median"
+        if joint := self._joint:
+            new, labels = self._new_data(joint, exog, transform, weights, steps)
+            return pd.Series(Predictive(joint, new).centres()[int(is_median)], labels)
+        _refuse_steps(steps)
+        regression, params = (
+            self._posterior.base.regression,
+            self._posterior.estimates.params,
+        )
+        if exog is None:
+            return pd.Series(regression.fitted_at(params), regression.labels.copy())
+        rows = self._rows.weighted(exog, transform, weights)[0]
+        return pd.Series(rows.to_numpy() @ params.fillna(0).to_numpy(), rows.index)
+
+    def get_prediction(
+        self,
+        exog: Any = None,
+        transform: bool = True,
+        weights: Any = None,
+        *,
+        row: str = "good",
+        steps: Any = None,
+    ) -> Prediction:
+        """Predict the response, with intervals for its mean and for a new value.
+
+        Each row has its own variance and curve. If `exog` has the column that was given
+        as ``groups``, a row of a fitted group gets that group's level. A row that is
+        later than its series' last, by the ``order_by`` column or else by its label, is
+        a forecast.
+
+        Parameters
+        ----------
+        exog : pandas.DataFrame or array_like, optional
+            New rows; by default those fitted. A row with a missing value gives NaN.
+        transform : bool
+            Whether to pass them through the formula, if there is one.
+        weights : array_like, optional
+            Of the new rows; 1 by default.
+        row : {"good", "any"}
+            Geisser's two cases: whether the new value is known to be good, or may be
+            bad as the fitted ones may. The mean is that of a good row in both.
+        steps : array_like, optional
+            How far each row lies beyond its series' last, in place of its time. Zero
+            means that it is no forecast.
+
+        Returns
+        -------
+        Prediction
+            With `predicted_mean`, `predicted_median`, `conf_int()` and
+            `summary_frame()`.
+
+        Notes
+        -----
+        With e the last good row's error over its own SD, and s the new row's SD, a
+        forecast k steps after that row has this mean and variance, before any power is
+        undone::
+
+            x'beta + phi^k s e,    s^2 (1 - phi^(2 k))
+
+        Examples
+        --------
+        >>> import boxdiag as bd
+        >>> res = bd.ols("calls ~ year", bd.datasets.load("phones")).fit()
+        >>> new = res.robust_posterior().get_prediction({"year": [74]})
+        >>> new.predicted_mean.round().tolist()
+        [29.0]
+        """
+        is_any = one_of("row", row, ("good", "any")) == "any"
+        if joint := self._joint:
+            new, labels = self._new_data(joint, exog, transform, weights, steps)
+            return drawn_prediction(Predictive(joint, new, is_any), labels)
+        _refuse_steps(steps)
+        rows = self._rows.weighted(exog, transform, weights)
+        has_variance = self._request.kappa is not None
+        return mixture_prediction(self._posterior, *rows, is_any, has_variance)
+
+    @property
+    def _joint(self) -> Joint | None:
+        return self._posterior.joint
+
+    def _new_data(
+        self, joint: Joint, exog: Any, transform: bool, weights: Any, steps: Any
+    ) -> tuple[NewData, pd.Index]:
+        if exog is None or "ar1" not in self._request.chances:
+            _refuse_steps(steps)
+        if exog is None:
+            if weights is not None:
+                weights = self._rows.weighted(exog, transform, weights)[1]
+            labels = self._posterior.base.regression.labels.copy()
+            return fitted_data(joint.model, weights), labels
+        rows, weights = self._rows.weighted(exog, transform, weights)
+        lookup = partial(self._rows.column, exog)
+        own = rows.to_numpy(), weights, lookup, _valid_steps(steps, len(rows))
+        return new_data(joint.model, self._request, *own), rows.index
+
+
+def _refuse_steps(steps: Any) -> None:
+    if steps is not None:
+        raise ValueError(
+            "steps applies only to new rows, and a posterior that allows for 'ar1'. "
+            "Leave it out."
+        )
+
+
+def _valid_steps(steps: Any, count: int) -> Array | None:
+    if steps is None:
+        return None
+    remedy = f"Give one number of zero or more, or one for each of the {count} rows."
+    if len(steps := numbers("steps", steps, 0, LARGEST, remedy)) not in (1, count):
+        raise ValueError(f"There are {len(steps)} steps. {remedy}")
+    return np.broadcast_to(steps, count)

@@ -1,0 +1,168 @@
+"""The law of a good row's new error: normal, Student's or skewed.
+
+Each is normal given a mixing variable V, and then the coefficients are conjugate.
+"""
+
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+from scipy import special
+
+from boxdiag.core.arrays import Array
+from boxdiag.estimation.discrepancies.base import Discrepancy, Switch
+
+LOG_ROOT_2PI = 0.5 * float(np.log(2 * np.pi))
+_LOG_DF = 0.9, 0.7  # the mean and SD of log(df - 1)
+_LOG_STEEPNESS = 0.3, 1.2  # the same for the skewed law's zeta
+_LEAN = 1.2  # the SD of arcsinh(the SD that V adds to the mean, over the rest)
+_GRID = np.linspace(-9, 9, 601)  # of arcsinh(error), where a law is tabulated
+
+
+class Student(NamedTuple):
+    """Student's t, for which 1 / V is gamma. Each field is a column of states."""
+
+    df: Array
+
+    @classmethod
+    def of(cls, x: Array) -> "Student":
+        return cls(1 + np.exp(_LOG_DF[0] + _LOG_DF[1] * x))
+
+    def log_density(self, z: Array) -> Array:
+        df = self.df
+        constant = -special.betaln(0.5, df / 2) - np.log(df) / 2
+        return constant - (df + 1) / 2 * np.log(1 + z * z / df)
+
+    def given(self, z: Array, rng: np.random.Generator) -> tuple[Array, Array, Array]:
+        """Draw V. Return each error's mean and SD then, and its relative weight."""
+        precision = 2 * rng.standard_gamma((self.df + 1) / 2, z.shape)
+        squares = self.df + z * z
+        return np.zeros(z.shape), np.sqrt(squares / precision), self.df / squares
+
+    @property
+    def size(self) -> Array:
+        return self.df
+
+
+class Skewed(NamedTuple):
+    """A generalised hyperbolic law of index zero, with mean 0 and variance 1.
+
+    The error is ``scale * (w - lean * E[V])``, where ``w = lean V + sqrt(V) normal``
+    and log V has a density in proportion to exp(-zeta cosh(log V)). With
+    ``a^2 = zeta + lean^2`` and ``q^2 = zeta + w^2``, w has the density::
+
+        exp(lean w - a q) / (2 K0(zeta) q)
+
+    Its tails can be as heavy as a lognormal's, and V given w is inverse Gaussian.
+    """
+
+    zeta: Array
+    lean: Array
+    scale: Array
+    mean: Array  # of V
+
+    @classmethod
+    def of(cls, x: Array) -> "Skewed":
+        zeta = np.exp(_LOG_STEEPNESS[0] + _LOG_STEEPNESS[1] * x[:, :1])
+        mean = special.k1e(zeta) / special.k0e(zeta)
+        variance = 1 + 2 * mean / zeta - mean**2
+        lean = np.sinh(_LEAN * x[:, 1:]) * np.sqrt(mean / variance)
+        return cls(zeta, lean, (mean + lean**2 * variance) ** -0.5, mean)
+
+    def log_density(self, z: Array) -> Array:
+        w, a, q = self._parts(z)
+        constant = self.zeta - np.log(2 * special.k0e(self.zeta) * self.scale)
+        return constant + self.lean * w - a * q - np.log(q)
+
+    def given(self, z: Array, rng: np.random.Generator) -> tuple[Array, Array, Array]:
+        _, a, q = self._parts(z)
+        v = q / a * rng.wald(1, a * q)
+        weight = (a / q + q**-2) / (a / np.sqrt(self.zeta) + 1 / self.zeta)
+        return self.scale * self.lean * (v - self.mean), self.scale * np.sqrt(v), weight
+
+    @property
+    def size(self) -> Array:
+        """The skewness."""
+        second = 1 + 2 * self.mean / self.zeta
+        third = self.mean + 4 * second / self.zeta
+        central = third - 3 * self.mean * second + 2 * self.mean**3
+        moment = self.lean**3 * central + 3 * self.lean * (second - self.mean**2)
+        return moment * self.scale**3
+
+    def _parts(self, z: Array) -> tuple[Array, Array, Array]:
+        w = z / self.scale + self.lean * self.mean
+        return w, np.sqrt(self.zeta + self.lean**2), np.sqrt(self.zeta + w * w)
+
+
+_LAWS: dict[str, tuple[type[Student] | type[Skewed], int]] = {
+    "tails": (Student, 1),
+    "skew": (Skewed, 2),
+}
+
+
+class Laws(NamedTuple):
+    """The states whose errors are not normal, by their law."""
+
+    parts: list[tuple[Array, Student | Skewed]]
+
+    def log_density(self, z: Array) -> Array:
+        if len(self.parts) == 1 and len(self.parts[0][0]) == len(z):
+            return self.parts[0][1].log_density(z)
+        logs = -0.5 * z * z - LOG_ROOT_2PI
+        for states, law in self.parts:
+            logs[states] = law.log_density(z[states])
+        return logs
+
+    def given(self, z: Array, rng: np.random.Generator) -> tuple[Array, Array, Array]:
+        mean, sd, weight = np.zeros(z.shape), np.ones(z.shape), np.ones(z.shape)
+        for states, law in self.parts:
+            mean[states], sd[states], weight[states] = law.given(z[states], rng)
+        return mean, sd, weight
+
+    def quantiles(self, chances: Array) -> Array:
+        """For a row of chances in each state, by summing its density."""
+        quantiles = special.ndtri(chances)
+        for states, law in self.parts:
+            logs = law.log_density(np.sinh(_GRID)) + np.log(np.cosh(_GRID))
+            masses = special.softmax(logs, axis=1)
+            below = np.cumsum(masses, axis=1) - masses / 2
+            pairs = zip(chances[states], below, strict=True)
+            quantiles[states] = np.sinh([np.interp(*pair, _GRID) for pair in pairs])
+        return quantiles
+
+
+@dataclass(frozen=True, eq=False)
+class Shape(Discrepancy):
+    """Heavy tails or skew. They are rivals, since the skewed law has its own tails.
+
+    Attributes
+    ----------
+    shares : dict
+        Each law's part of `chance`, by its fault's name.
+    """
+
+    shares: dict[str, float]
+    is_nested: ClassVar = False
+
+    @property
+    def switches(self) -> list[Switch]:
+        return [Switch(name, width=_LAWS[name][1]) for name in self.shares]
+
+    def log_prior(self, on: Array) -> Array:
+        return self._one_of(on, np.array([*self.shares.values()]))
+
+    def laws(self, x: Array, on: Array) -> Laws:
+        some = map(np.flatnonzero, on.T)
+        parts = zip(some, self._by_law(x), strict=True)
+        return Laws([(i, law.of(own[i])) for i, (law, own) in parts if len(i)])
+
+    def sizes(self, x: Array, on: Array, sigma: Array) -> dict[str, Array]:
+        sizes = (law.of(own).size[:, 0] for law, own in self._by_law(x))
+        return dict(zip(self.shares, sizes, strict=True))
+
+    def _by_law(self, x: Array) -> list[tuple[type[Student] | type[Skewed], Array]]:
+        found, start = [], 0
+        for law, width in map(_LAWS.__getitem__, self.shares):
+            found.append((law, x[:, start : start + width]))
+            start += width
+        return found

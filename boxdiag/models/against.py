@@ -1,0 +1,161 @@
+"""From the arguments of ``robust_posterior`` to the model that they ask for."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from boxdiag.core.conjugate import Conjugate
+from boxdiag.core.neighbours import require_values
+from boxdiag.core.row_order import has_dates
+from boxdiag.core.validation import (
+    Seed,
+    generator,
+    number,
+    one_of,
+    several,
+    valid_kappa,
+)
+from boxdiag.estimation.compose import CHANCES, FAULTS, Request
+from boxdiag.estimation.results.averaged import average
+from boxdiag.estimation.results.composed import composed_posterior
+from boxdiag.estimation.results.mixture import RobustPosterior
+from boxdiag.estimation.results.prediction import RowReader
+from boxdiag.estimation.results.robust import bad_rows_posterior
+from boxdiag.estimation.rows.contaminated import chance_bad, stated_eps
+from boxdiag.models.columns import Columns
+
+# The faults to which each option applies.
+_TAKEN_BY = {
+    "eps": ["outlier"],
+    "kappa": ["outlier"],
+    "contamination": ["outlier", "sign"],
+    "max_bad": ["outlier"],
+    "order_by": ["ar1"],
+    "groups": ["ar1", "cluster"],
+    "variance": ["variance"],
+    "shift": ["boxcox"],
+}
+_MOST_NAMES = 100
+
+
+def robust_posterior(
+    fit: Conjugate,
+    columns: Columns,
+    rows: RowReader,
+    against: Any,
+    rng: Seed,
+    **options: Any,
+) -> RobustPosterior:
+    """Check the options, and hand them to the model that takes them."""
+    given = {name: value for name, value in options.items() if value is not None}
+    for name in given.keys() & {"order_by", "groups"}:
+        given[name] = columns.get(name, given[name])
+    fit.require_df(3, "The robust posterior's SD")
+    chances = _chances(against, fit, given)
+    _refuse_strays(given, chances, against)
+    seed = int(generator(rng).integers(2**63))
+    if list(chances) == ["outlier"]:
+        return bad_rows_posterior(
+            fit, rows, seed, is_named=against is not None, **given
+        )
+
+    request = _request(fit, columns, chances, given)
+    if list(chances) in (["ar1"], ["boxcox"]):
+        return average(fit, request, rows)
+    return composed_posterior(fit, request, rows, seed)
+
+
+def _chances(against: Any, fit: Conjugate, given: dict[str, Any]) -> dict[str, float]:
+    """Each fault's prior chance. One that is named or has a stated size is there."""
+    if against is None:
+        return {"outlier": 1.0}
+    listed = (
+        [against]
+        if isinstance(against, str)
+        else several("against", against, _MOST_NAMES)
+    )
+    names = [one_of("discrepancy", name, [*FAULTS, "all"]) for name in listed]
+    if not names:
+        raise ValueError('against is empty. Name a discrepancy, or give "all".')
+    chances = {}
+    if "all" in names:
+        chances = dict(CHANCES)
+        if "order_by" not in given and not has_dates(fit.regression.labels):
+            del chances["ar1"]
+        if "groups" not in given:
+            del chances["cluster"]
+        if given.keys() & {"eps", "kappa", "contamination"} and "sign" not in names:
+            chances["outlier"] = 1.0
+    return chances | {name: 1.0 for name in names if name != "all"}
+
+
+def _refuse_strays(
+    given: dict[str, Any], chances: dict[str, float], against: Any
+) -> None:
+    for option in given:
+        if not chances.keys() & _TAKEN_BY[option]:
+            subject = f"against={'outlier' if against is None else against!r}"
+            takers = " or ".join(map(repr, _TAKEN_BY[option]))
+            raise ValueError(
+                f"{option} does not apply to {subject}. Leave it out, or add {takers} "
+                "to against."
+            )
+    if "max_bad" in given and len(chances) > 1:
+        raise ValueError("max_bad applies only to bad rows alone. Leave it out.")
+    if "cluster" in chances and "groups" not in given:
+        raise ValueError(
+            "against='cluster' needs groups=, to say which rows share a level."
+        )
+    if "contamination" in given and {"outlier", "sign"} <= chances.keys():
+        raise ValueError(
+            "contamination could be the share of bad rows or of wrong signs. Give eps "
+            "for the first; the second is then learnt."
+        )
+
+
+def _request(
+    fit: Conjugate, columns: Columns, chances: dict[str, float], given: dict[str, Any]
+) -> Request:
+    share, kappa = None, given.get("kappa")
+    if given.keys() & {"eps", "kappa", "contamination"} and "outlier" in chances:
+        kappa = valid_kappa(kappa)
+        if given.keys() & {"eps", "contamination"}:
+            share = chance_bad(
+                stated_eps(given.get("eps"), given.get("contamination"), kappa), kappa
+            )
+            if not share:
+                share = None
+                chances = {name: x for name, x in chances.items() if name != "outlier"}
+    elif "contamination" in given:
+        remedy = "It is the chance that a sign is wrong, so give one from 1e-9 to 0.5."
+        share = number("contamination", given["contamination"], 1e-9, 0.5, remedy)
+
+    variance = _variance(columns, given.get("variance"))
+    needed = {f"variance={name!r}": column for name, column in variance.items()}
+    for name, column in (needed | {"groups": given.get("groups")}).items():
+        if column is not None:
+            require_values(name, column, fit.regression.used)
+    timing = given.get("order_by"), given.get("groups")
+    return Request(chances, *timing, variance, given.get("shift", 0.0), share, kappa)
+
+
+def _variance(columns: Columns, keys: Any) -> dict[Any, pd.Series]:
+    """From a name, a list of names, or one column's values."""
+    if keys is None:
+        return {}
+    is_names = isinstance(keys, list | tuple) and len(keys) < columns.kept.sum()
+    found = [columns.get("variance", key) for key in (keys if is_names else [keys])]
+    if not found:
+        raise ValueError("variance is empty. Name a column, or leave it out.")
+    named = {
+        x.name if x.name is not None else "variance": x for x in found if x is not None
+    }
+    for name, column in named.items():
+        if column.dtype.kind in "mM":
+            raise ValueError(
+                f"variance={name!r} holds dates. Give numbers or a factor."
+            )
+        if column.dtype.kind == "f" and np.isinf(column.astype(float)).any():
+            raise ValueError(f"variance={name!r} has values that are not finite.")
+    return named
