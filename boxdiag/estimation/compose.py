@@ -28,11 +28,11 @@ CHANCES = {
     "outlier": 0.25,
     "tails": 0.1,
     "skew": 0.1,
-    "variance": 0.25,
+    "variance": 0.3,
     "ar1": 0.25,
     "cluster": 0.25,
     "boxcox": 0.15,
-    "curvature": 0.25,
+    "curvature": 0.35,
 }
 FAULTS = (*CHANCES, "sign")
 _LAWS = ("outlier", "tails", "skew")

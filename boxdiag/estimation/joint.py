@@ -7,11 +7,11 @@ import numpy as np
 
 from boxdiag.core.arrays import Array, batches
 from boxdiag.estimation.estimates import Estimates
-from boxdiag.estimation.members import Members
+from boxdiag.estimation.members import KEPT_NUMBERS, Members
 from boxdiag.estimation.model import ErrorModel, State
 from boxdiag.estimation.monte_carlo import systematic
 
-MOST_DRAWS = 4000
+_DRAWS = 100, 4000  # the fewest and the most
 _SEED = 0
 _FEWEST_STATES, _ROW_WORK = 4, 2e6  # for the rows' averages: states, and states x rows
 
@@ -41,14 +41,11 @@ class Joint:
         """For a model with one variable, which is `x` in each of these members."""
         rng, pilot = np.random.default_rng(_SEED), model.pilot
         ratio = estimates.scale.unit / pilot.unit
-        chosen = rng.permutation(systematic(members.weights, MOST_DRAWS // 2, rng))
-        noise = rng.standard_normal((len(chosen), model.rank))
-        for batch in batches(len(chosen), model.rank**2):
-            noise[batch] = np.vecdot(members.roots[chosen[batch]], noise[batch, None])
-        chosen, noise = chosen.repeat(2), np.stack([noise, -noise], axis=1)
+        chosen = rng.permutation(systematic(members.weights, paired_count(0), rng))
+        noise, chosen = opposite_pairs(members.roots, chosen, rng), chosen.repeat(2)
         apart = estimates.scale.origin - pilot.scale.origin
         mean = pilot.base.coordinates @ apart / pilot.unit + ratio * estimates.mean
-        shifts = mean + ratio * (members.shifts[chosen] + noise.reshape(-1, model.rank))
+        shifts = mean + ratio * (members.shifts[chosen] + noise)
         theta = np.column_stack(
             [shifts, np.log(ratio * members.sigmas[chosen]), x[chosen]]
         )
@@ -88,3 +85,16 @@ class Joint:
             chance = np.maximum(normals.chance, own.flipped if own.flipped.size else 0)
             totals += chance.sum(axis=0), normals.weight.sum(axis=0)
         return totals[0] / len(states), totals[1] / len(states)
+
+
+def paired_count(width: int) -> int:
+    """How many pairs of draws to keep, if each has so many numbers for rows or groups."""
+    return int(np.clip(KEPT_NUMBERS / (width + 1), *_DRAWS)) // 2
+
+
+def opposite_pairs(roots: Array, chosen: Array, rng: np.random.Generator) -> Array:
+    """A normal draw with each chosen covariance root, and then its negative."""
+    noise = rng.standard_normal((len(chosen), roots.shape[1]))
+    for batch in batches(len(chosen), roots[0].size):
+        noise[batch] = np.vecdot(roots[chosen[batch]], noise[batch, None])
+    return np.stack([noise, -noise], axis=1).reshape(-1, roots.shape[1])

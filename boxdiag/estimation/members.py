@@ -68,6 +68,13 @@ class Members:
     values: dict[str, Array]
     errors: RowErrors
 
+    @classmethod
+    def equal(cls, sigmas: Array, means: Array, roots: Array) -> Self:
+        """Equally likely ones, for a model that keeps its other unknowns elsewhere."""
+        count, shifts = len(sigmas), means - means.mean(axis=0)
+        errors = RowErrors.centred(count, [1], [1])
+        return cls(np.full(count, 1 / count), sigmas, shifts, roots, {}, errors)
+
     @property
     def error_variance(self) -> float:
         """The mean variance of a new row's error, given its kind."""

@@ -11,7 +11,7 @@ from boxdiag.core.conjugate import Conjugate
 from boxdiag.core.quadrature import Parameter
 from boxdiag.estimation.estimates import Estimates
 from boxdiag.estimation.joint import Joint
-from boxdiag.estimation.members import Members, RowErrors, member_count
+from boxdiag.estimation.members import Members
 from boxdiag.estimation.monte_carlo import MonteCarloError
 
 
@@ -54,23 +54,11 @@ class Posterior:
         cls,
         joint: Joint,
         estimates: Estimates,
-        means: Array,
-        roots: Array,
+        members: Members,
         error: MonteCarloError,
         method: str,
         rng: np.random.Generator,
     ) -> Self:
-        """`means` and `roots` are the coefficients' conditional ones, by state."""
-        model = joint.model
-        count = min(member_count(model.pilot.base), len(roots))
-        members = Members(
-            weights=np.full(count, 1 / count),
-            sigmas=np.exp(joint.states.theta[:count, model.rank]),
-            shifts=means[:count] - means[:count].mean(axis=0),
-            roots=roots[:count],
-            values={},
-            errors=RowErrors.centred(count, [1], [1]),
-        )
         rows = joint.rows(rng)
         return cls(estimates, {}, members, *rows, np.nan, error, method, joint)
 

@@ -80,7 +80,7 @@ class Discrepancy:
 
     def log_prior(self, on: Array) -> Array:
         """Of m switches, each is on with chance 1 / (m + 1), given that one is."""
-        m, count = on.shape[1], np.count_nonzero(on, axis=1)
+        m, count = on.shape[1], on.sum(axis=1)
         logs = -count * math.log(m) - math.log((1 + 1 / m) ** m - 1)
         return np.where(count, logs + math.log(self.chance), self._log_absent)
 
@@ -106,8 +106,8 @@ class Discrepancy:
 
     def _one_of(self, on: Array, shares: Array) -> Array:
         """The log prior of switches that exclude each other, and have these shares."""
-        count, logs = np.count_nonzero(on, axis=1), on @ np.log(self.chance * shares)
-        return np.select([count == 0, count == 1], [self._log_absent, logs], -np.inf)
+        count, logs = on.sum(axis=1), on @ np.log(self.chance * shares)
+        return np.where(count == 1, logs, np.where(count, -np.inf, self._log_absent))
 
 
 def combine(x: Array, columns: Array) -> Array:

@@ -17,7 +17,8 @@ from boxdiag.estimation.discrepancies.base import (
 )
 from boxdiag.estimation.pilot import Pilot, Rows
 
-_SD, _WIDE_SD = 0.5, 1.5  # of each column's multiple, over the residuals' SD
+# Of the square's and the cube's multiples, over the residuals' SD. A U is commoner than an S.
+_SDS, _WIDE_SDS = (0.4, 0.2), (1.5, 1.5)
 _IN_DESIGN = 1e-6  # of a power's length, if the design leaves less
 
 
@@ -36,8 +37,8 @@ class Curve(NamedTuple):
     rotation: Array
 
     @classmethod
-    def of(cls, name: str, column: int, rows: Rows, length: float) -> "Curve":
-        """With columns of this length; none, if the design has both powers."""
+    def of(cls, name: str, column: int, rows: Rows, lengths: Array) -> "Curve":
+        """With columns of these lengths, less any that the design has."""
         values = rows.column(column)
         low, high = ends = _bulk(values)
         inside = (low < values) & (values < high)
@@ -51,9 +52,14 @@ class Curve(NamedTuple):
         raw = cls(*own, np.zeros((2, rows.basis.shape[1])), np.eye(2)).at(rows)
         basis = rows.basis if inside.all() else rows.basis[inside]
         fit = raw @ rows.basis @ linalg.pinvh(basis.T @ basis, _IN_DESIGN**2)
-        _, lengths, axes = linalg.svd(cls(*own, fit, np.eye(2)).at(rows).T, False)
-        kept = lengths > _IN_DESIGN * linalg.norm(raw)
-        return cls(*own, fit, length * axes[kept] / lengths[kept, None])
+        square, cube = cls(*own, fit, np.eye(2)).at(rows)
+        least, kept = _IN_DESIGN * linalg.norm(raw), []
+        if (size := linalg.norm(square)) > least:
+            kept.append(np.array([1, 0]) * lengths[0] / size)
+        share = square @ cube / size**2 if kept else 0
+        if (size := linalg.norm(cube - share * square)) > least:
+            kept.append(np.array([-share, 1]) * lengths[1] / size)
+        return cls(*own, fit, np.array(kept))
 
     def at(self, rows: Rows) -> Array:
         values = rows.column(self.column)
@@ -81,9 +87,9 @@ class Curvature(Discrepancy):
     @classmethod
     def of(cls, pilot: Pilot, chance: float) -> Self:
         rows, regression = pilot.rows, pilot.base.regression
-        length = (_SD if chance < 1 else _WIDE_SD) * np.sqrt(regression.nobs)
+        lengths = np.array(_SDS if chance < 1 else _WIDE_SDS) * np.sqrt(regression.nobs)
         found = (
-            Curve.of(term.name, int(term.columns[0]), rows, length)
+            Curve.of(term.name, int(term.columns[0]), rows, lengths)
             for term in regression.terms
             if not term.is_factor
             and len(term.columns) == 1

@@ -1,15 +1,18 @@
 """Laplace's approximation to a composed model, at each law of errors' best mode."""
 
 from dataclasses import replace
+from itertools import compress
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
+from boxdiag.core.arrays import Array
 from boxdiag.estimation.discrepancies.cluster import Cluster
 from boxdiag.estimation.discrepancies.sign import Sign
 from boxdiag.estimation.estimates import Estimates
-from boxdiag.estimation.joint import MOST_DRAWS, Joint
-from boxdiag.estimation.members import KEPT_NUMBERS, member_count
+from boxdiag.estimation.joint import Joint, paired_count
+from boxdiag.estimation.members import Members, member_count, summed_covariance
 from boxdiag.estimation.model import ErrorModel, State
 from boxdiag.estimation.modes.search import Mode, held_at
 from boxdiag.estimation.monte_carlo import MonteCarloError, systematic
@@ -20,10 +23,46 @@ _LEAST_ROWS, _ROWS_A_COLUMN = 4000, 100
 _MOST_LEVERAGE = 0.3  # beyond which one row's law shows in a coefficient's
 _LIMITS = 0.1, 0.1, 1.0  # on the error in a mean, an SD and a chance
 _SEED = 0  # the draws' own, so that nothing here depends on the user's
-_FEWEST_DRAWS = 100
 # With fewer groups, their variance is summed over these steps, of so many of its SDs.
 _MANY_GROUPS, _NODES, _SPACING = 300, range(-1, 4), 1.5
 _NEGLIGIBLE = 4  # fall in the log evidence, beyond which a mode is not worth that
+
+
+class _Law(NamedTuple):
+    """The normal posterior under one of a mode's rows of switches."""
+
+    mode: Mode
+    row: int
+
+    @property
+    def mean(self) -> Array:
+        return self.mode.normal.mean[self.row]
+
+    @property
+    def spread(self) -> Array:
+        """A root of the covariance of `theta`."""
+        quadratic, model = self.mode.quadratic, self.mode.quadratic.model
+        free = model.free(self.mode.on[[self.row]])[0, model.rank :]
+        others = np.linalg.inv(self.mode.normal.factor[self.row]).T * free[:, None]
+        zeros = np.zeros(quadratic.slopes.T.shape)
+        return np.block([[quadratic.root, quadratic.slopes @ others], [zeros, others]])
+
+    @property
+    def root(self) -> Array:
+        """A square root of the coefficients' covariance."""
+        rows = self.spread[: self.mode.quadratic.model.rank]
+        return np.transpose(np.linalg.qr(rows.T, "r"))
+
+    def draw(self, pairs: int, rng: np.random.Generator) -> State:
+        """Opposite pairs, which cancel most of the error in whatever is averaged."""
+        size, spreads = len(self.mean), self.mode.objective.spreads
+        noise = rng.standard_normal((pairs, 1, size + len(spreads))) * [[1], [-1]]
+        noise = noise.reshape(2 * pairs, size + len(spreads))
+        state = self.mode.quadratic.centre.at(
+            self.mean + noise[:, :size] @ self.spread.T
+        )
+        on = np.tile(self.mode.on[self.row], (2 * pairs, 1))
+        return replace(state, on=on, levels=state.levels + noise[:, size:] * spreads)
 
 
 def approximate(model: ErrorModel, modes: list[Mode]) -> Posterior | None:
@@ -34,48 +73,30 @@ def approximate(model: ErrorModel, modes: list[Mode]) -> Posterior | None:
     error = _error(model, modes[0], rng)
     modes = [part for mode in modes for part in _by_variance(model, mode, modes[0])]
     weights = special.softmax(np.concatenate([mode.log_evidence for mode in modes]))
-    which = np.arange(len(modes)).repeat([len(mode.on) for mode in modes])
-    means = np.vstack([mode.normal.mean for mode in modes])
-    on = np.vstack([mode.on for mode in modes])
-    spreads = np.linalg.inv(np.vstack([mode.normal.factor for mode in modes]))
-    spreads *= model.free(on)[:, None, model.rank :]
+    laws = [_Law(mode, i) for mode in modes for i in range(len(mode.on))]
+    laws, weights = [*compress(laws, weights)], weights[weights > 0]
 
-    rank, loadings = model.rank, model.pilot.base.loadings
-    variances, within = np.empty((len(on), rank)), np.zeros((rank, rank))
-    for i, quadratic in enumerate(modes[j].quadratic for j in which):
-        root = np.hstack([quadratic.root, quadratic.slopes @ spreads[i].T])
-        variances[i] = np.sum((loadings @ root) ** 2, axis=1)
-        within += weights[i] * root @ root.T
-    some = weights > 0
-    moments = weights[some], means[some, :rank], variances[some]
-    estimates = Estimates.of(model.pilot.scale, *moments, within, np.inf)
+    means = np.array([law.mean[: model.rank] for law in laws])
+    roots = np.array([law.root for law in laws])
+    variances = np.sum((model.pilot.base.loadings @ roots) ** 2, axis=2)
+    within = summed_covariance(roots, weights)
+    estimates = Estimates.of(
+        model.pilot.scale, weights, means, variances, within, np.inf
+    )
 
-    # Opposite pairs of draws cancel most of the error in whatever is averaged.
-    n_groups = modes[0].objective.spreads.size
-    count = int(np.clip(KEPT_NUMBERS / (n_groups + 1), _FEWEST_DRAWS, MOST_DRAWS)) // 2
-    chosen = rng.permutation(systematic(weights, count, rng)).repeat(2)
-    noise = rng.standard_normal((count, 1, means.shape[1] + n_groups)) * [[1], [-1]]
-    own, others, levels = np.split(
-        noise.reshape(2 * count, -1), [rank, means.shape[1]], 1
+    count = paired_count(modes[0].objective.spreads.size)
+    counts = np.bincount(systematic(weights, count, rng), minlength=len(laws))
+    states = State.joined(
+        [law.draw(k, rng) for law, k in zip(laws, counts, strict=True)]
     )
-    theta = means[chosen]
-    for i in np.unique(chosen):
-        quadratic, rows = modes[which[i]].quadratic, chosen == i
-        steps = others[rows] @ spreads[i]
-        theta[rows] += np.hstack([steps @ quadratic.slopes.T, steps])
-        own[rows] = own[rows] @ quadratic.root.T
-        levels[rows] = (
-            quadratic.centre.levels + levels[rows] * modes[which[i]].objective.spreads
-        )
-    centres = theta[:, :rank].copy()
-    theta[:, :rank] += own
-    states = State(theta, on[chosen], levels, np.zeros((2 * count, 0), dtype=bool))
-    members = chosen[: member_count(model.pilot.base)]
-    roots = np.array([modes[i].quadratic.root for i in which[members]])
-    joint = Joint(model, states, estimates.mean, on, weights)
-    return Posterior.of_joint(
-        joint, estimates, centres, roots, error, "large-sample", rng
-    )
+    pairs = 2 * rng.permutation(count)[:, None] + [0, 1]
+    on = np.array([law.mode.on[law.row] for law in laws])
+    joint = Joint(model, states[pairs.ravel()], estimates.mean, on, weights)
+
+    chosen = systematic(weights, member_count(model.pilot.base), rng)
+    sigmas = np.exp([laws[i].mean[model.rank] for i in chosen])
+    members = Members.equal(sigmas, means[chosen], roots[chosen])
+    return Posterior.of_joint(joint, estimates, members, error, "large-sample", rng)
 
 
 def _distinct(model: ErrorModel, modes: list[Mode]) -> list[Mode]:

@@ -14,7 +14,8 @@ from scipy import special
 
 from boxdiag.estimation.discrepancies.sign import Sign
 from boxdiag.estimation.estimates import Estimates
-from boxdiag.estimation.joint import MOST_DRAWS, Joint
+from boxdiag.estimation.joint import Joint, opposite_pairs, paired_count
+from boxdiag.estimation.members import Members
 from boxdiag.estimation.model import ErrorModel, State
 from boxdiag.estimation.monte_carlo import MonteCarloError, systematic
 from boxdiag.estimation.posterior import Posterior
@@ -46,7 +47,7 @@ def exact_sum(model: ErrorModel) -> Posterior | None:
     ssr = np.maximum(ssr, _NEGLIGIBLE**2) * ratio
 
     rng, wrong = np.random.default_rng(_SEED), np.count_nonzero(sets, axis=1)
-    logs = Share(sign.stated).update(wrong, n - wrong, rng)[1]
+    shares, logs = Share(sign.stated).update(wrong, n - wrong, rng)
     weights = special.softmax(logs + base.sigma.log_kernel(ssr))
     variances, some = base.sigma.mean(ssr) / ratio, weights > _NEGLIGIBLE
     each = np.outer(variances[some], np.ones(model.rank))
@@ -55,21 +56,19 @@ def exact_sum(model: ErrorModel) -> Posterior | None:
         pilot.scale, weights[some], shifts[some], each, within, base.sigma.df
     )
 
-    chosen = rng.permutation(systematic(weights, MOST_DRAWS, rng))
-    sigmas = np.sqrt(base.sigma.draw(ssr[chosen], rng) / ratio)[:, None]
-    draws = shifts[chosen] + sigmas * rng.standard_normal((MOST_DRAWS, model.rank))
-    shares = Share(sign.stated).update(wrong[chosen], n - wrong[chosen], rng)[0]
-    x = Share.standard(shares)[:, None][:, : sign.stated is None]
-    on = np.ones((MOST_DRAWS, 1), dtype=bool)
-    states = State(
-        np.hstack([draws, np.log(sigmas), x]),
-        on,
-        np.empty((MOST_DRAWS, 0)),
-        sets[chosen],
-    )
-    roots = sigmas[:, None] * np.eye(model.rank)
+    chosen = rng.permutation(systematic(weights, paired_count(0), rng))
+    sigmas = np.sqrt(base.sigma.draw(ssr[chosen], rng) / ratio)
+    roots = sigmas[:, None, None] * np.eye(model.rank)
+    members = Members.equal(sigmas, shifts[chosen], roots)
+    columns = [shifts[chosen], np.log(sigmas)]
+    if sign.stated is None:
+        columns.append(Share.standard(shares[chosen]))
+    theta = np.column_stack(columns).repeat(2, axis=0)
+    theta[:, : model.rank] += opposite_pairs(roots, np.arange(len(chosen)), rng)
+    on, levels = np.ones((len(theta), 1), dtype=bool), np.empty((len(theta), 0))
+    states = State(theta, on, levels, sets[chosen.repeat(2)])
     joint = Joint(model, states, estimates.mean, on[:1], np.ones(1))
     found = Posterior.of_joint(
-        joint, estimates, shifts[chosen], roots, MonteCarloError(), "exact", rng
+        joint, estimates, members, MonteCarloError(), "exact", rng
     )
     return replace(found, prob_bad=weights @ sets)

@@ -23,24 +23,27 @@ class Climb:
         self.state = self.objective.fit_levels(state)
         self.height = -np.inf
 
-    def run(self, floor: float) -> Quadratic | None:
+    def run(self, floor: float, may_switch: bool) -> list[Quadratic]:
         """Choose the nested switches and climb, in turn, until they stay as they are.
 
-        Return the mode; or None, once its height plainly cannot pass `floor`.
+        Return the summit of each choice. Stop if one plainly cannot pass `floor`.
         """
-        model, best = self.model, None
+        model, summits = self.model, list[Quadratic]()
         for _ in range(_MOST_ROUNDS):
             every = model.free(self.state.on | model.is_nested)[0]
-            found = self.objective.rough(self.state, every)
-            if not found or (best and found.log_mass <= best.log_mass):
+            if not (found := self.objective.rough(self.state, every)):
                 break
-            best, on = found, found.likely_switches(1)
-            if (on == self.state.on).all() and found.promise < 2 * _CLOSE:
+            is_worse = summits and found.log_mass <= summits[-1].log_mass
+            if summits and (found.centre.on == summits[-1].centre.on).all():
+                summits.pop()
+            summits.append(found)
+            on = found.likely_switches(1) if may_switch else self.state.on
+            if is_worse or ((on == self.state.on).all() and found.promise < 2 * _CLOSE):
                 break
             self.state = model.switched(self.state, on)
             if not self.maximise(model.free(on)[0], floor, found):
-                return None
-        return best
+                break
+        return summits
 
     def maximise(
         self, free: Array, floor: float, near: Quadratic | None = None

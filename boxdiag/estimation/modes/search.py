@@ -23,8 +23,10 @@ _SAMPLE, _ROWS_A_COLUMN = 1500, 20  # in which a long table's modes are first so
 _STRETCH = 25  # rows of a series that a sample keeps together
 # Falls in the log evidence: within which a mode's neighbours are tried, and it is kept.
 _EXPLORED, _KEPT = 2, 7
+_DROPPED, _ADDED = 15, 2  # predicted ones, within which a nested change is climbed
 _SLACK = 5  # in the log posterior, for what a climb's later rounds may gain
 _START_SLACK = 20  # more, for a start that has yet to choose its nested switches
+_MOST_TRIED, _MOST_MODES = 40, 16
 _MOST_SWITCHINGS = 48  # of the nested switches, at each mode
 
 
@@ -166,6 +168,20 @@ def _neighbours(model: ErrorModel, state: State) -> Iterator[State]:
                     yield other
 
 
+def _toggles(near: Quadratic) -> Iterator[State]:
+    """States with one nested discrepancy more or fewer, where `near` may be far out."""
+    model, own = near.model, near.centre.on
+    for each, _, switches in model.parts:
+        if each.is_nested:
+            on = own.repeat(len(each.switches), axis=0)
+            on[:, switches] = np.eye(len(on), dtype=bool) & ~own[:, switches].any()
+            logs = near.log_evidence(np.vstack([own, on]))
+            if logs[1:].max() > logs[0] - (
+                _DROPPED if own[:, switches].any() else _ADDED
+            ):
+                yield model.switched(near.centre, on[[logs[1:].argmax()]])
+
+
 def _explore(model: ErrorModel, starts: Iterator[State] | list[State]) -> list[_Summit]:
     """Climb from each start, and from the likely summits' neighbours. Best first."""
     summits: list[_Summit] = []
@@ -173,11 +189,8 @@ def _explore(model: ErrorModel, starts: Iterator[State] | list[State]) -> list[_
     of_laws = model.free(~model.is_nested[None])[0]
     of_laws[1 : model.rank] = False
 
-    def law_of(state: State) -> bytes:
-        return state.on[:, ~model.is_nested].tobytes()
-
-    def finish(climb: Climb, floor: float) -> None:
-        if found := climb.run(floor):
+    def finish(climb: Climb, floor: float, may_switch: bool = True) -> None:
+        for found in climb.run(floor, may_switch):
             evidence = found.log_mass - climb.objective.restriction(found.centre)
             summits.append(_Summit(climb, found, evidence))
             summits.sort(key=lambda summit: -summit.log_evidence)
@@ -195,22 +208,28 @@ def _explore(model: ErrorModel, starts: Iterator[State] | list[State]) -> list[_
             finish(climb, -np.inf)
     if not summits:
         raise ValueError("No fit has a finite likelihood. Check the data's range.")
-    tried = {law_of(summit.quadratic.centre) for summit in within(_EXPLORED)}
-    explored: set[Climb] = set()
-    while parents := [x for x in within(_EXPLORED) if x.climb not in explored]:
-        explored.add(parents[0].climb)
+    tried = {x.quadratic.centre.on.tobytes() for x in within(_EXPLORED)}
+    explored: set[Quadratic] = set()
+    while parents := [x for x in within(_EXPLORED) if x.quadratic not in explored]:
+        explored.add(parents[0].quadratic)
         for state in _neighbours(model, parents[0].quadratic.centre):
-            if law_of(state) not in tried:
-                tried.add(law_of(state))
+            if state.on.tobytes() not in tried and len(tried) < _MOST_TRIED:
+                tried.add(state.on.tobytes())
                 climb, floor = Climb(model, state), summits[0].quadratic.height - slack
                 if climb.maximise(of_laws & model.free(state.on)[0], floor):
                     finish(climb, floor)
+        for state in _toggles(parents[0].quadratic):
+            if state.on.tobytes() not in tried and len(tried) < _MOST_TRIED:
+                tried.add(state.on.tobytes())
+                climb, floor = Climb(model, state), summits[0].quadratic.height - slack
+                if climb.maximise(model.free(state.on)[0], floor):
+                    finish(climb, floor, False)
 
     distinct: list[_Summit] = []
     for summit in within(_KEPT):
         if not any(_is_same(summit.quadratic, x.quadratic) for x in distinct):
             distinct.append(summit)
-    return distinct
+    return distinct[:_MOST_MODES]
 
 
 def _is_same(a: Quadratic, b: Quadratic) -> bool:
@@ -219,11 +238,16 @@ def _is_same(a: Quadratic, b: Quadratic) -> bool:
 
 
 def _mode(objective: Objective, quadratic: Quadratic) -> Mode:
+    model, centre = objective.model, quadratic.centre
     on = quadratic.likely_switches(_MOST_SWITCHINGS)
     logs = quadratic.log_evidence(on)
-    normal = quadratic.normal(on := on[logs > logs[0] - _KEPT])
-    # Far from its centre the quadratic can promise too much.
-    logs = objective.heights(replace(quadratic.centre.at(normal.mean), on=on))
-    logs += objective.model.log_chance(on) - objective.restriction(quadratic.centre)
-    logs += quadratic.log_volume - normal.log_det
-    return Mode(objective, quadratic, on, normal, logs)
+    others = (logs > logs[0] - _KEPT) & (on != centre.on).any(axis=1)
+    normal = quadratic.normal(on := np.vstack([centre.on, on[others]]))
+    # Far from its centre the quadratic can promise too much, or overshoot.
+    logs = objective.heights(replace(centre.at(normal.mean), on=on))
+    if logs[0] < quadratic.height:
+        logs[0], normal.mean[0] = quadratic.height, centre.theta[0]
+    logs += model.log_chance(on) - objective.restriction(centre)
+    return Mode(
+        objective, quadratic, on, normal, logs + quadratic.log_volume - normal.log_det
+    )

@@ -8,21 +8,28 @@ clock, so that a seed fixes the answer.
 from collections import deque
 
 import numpy as np
-from scipy import stats
 
 from boxdiag.core.arrays import Array, batches, with_progress
 from boxdiag.estimation.engines.chains import gibbs
 from boxdiag.estimation.engines.chains.gibbs import Drawn
-from boxdiag.estimation.engines.chains.proposals import Proposals
+from boxdiag.estimation.engines.chains.jumps import Jumps
+from boxdiag.estimation.engines.chains.steps import Steps
 from boxdiag.estimation.estimates import Estimates
-from boxdiag.estimation.joint import MOST_DRAWS, Joint
-from boxdiag.estimation.members import KEPT_NUMBERS, summed_covariance
+from boxdiag.estimation.joint import Joint, opposite_pairs, paired_count
+from boxdiag.estimation.members import (
+    KEPT_NUMBERS,
+    Members,
+    member_count,
+    summed_covariance,
+)
 from boxdiag.estimation.model import ErrorModel, State
 from boxdiag.estimation.modes.search import Mode
 from boxdiag.estimation.monte_carlo import MonteCarloError
 from boxdiag.estimation.posterior import Posterior
 
-_WARM_UP, _RUN = 10, 20  # sweeps: discarded, and between looks at the error
+_WARM_UP, _WARM_RUN = 2, 6  # runs that are discarded, and the sweeps in each
+_RUN = 20  # sweeps between looks at the error
+_RECENT = 4000  # draws, to which the jumps adapt
 _CHAINS = 12, 200  # the fewest and the most
 # Work is counted in rows swept. So many columns double a row's cost, and a chain's own
 # upkeep costs as much as so many rows.
@@ -38,16 +45,21 @@ def sample(model: ErrorModel, modes: list[Mode], seed: int) -> Posterior:
     rng = np.random.default_rng(seed)
     cost = model.nobs * (1 + (model.rank / _DEAR_RANK) ** 2) + _UPKEEP
     count = int(np.clip(_SWEEP_WORK / cost, *_CHAINS))
-    proposals = Proposals(model, modes)
-    state, record = proposals.start(count, rng), _Record(model, count)
+    jumps, steps = Jumps(model, modes), Steps(model, modes)
+    state = jumps.start(count, rng)
     for _ in with_progress(range(_WARM_UP), "Searching"):
-        state = _sweep(model, proposals, state, rng)[0]
-    cheap = max(_CHEAP_WORK, _SMALL_WORK / model.nobs)
-    for i in with_progress(
-        range(1, 2 + int(_MOST_WORK / cost / count / _RUN)), "Sampling"
-    ):
+        record = _Record(model, count)
+        for _ in range(_WARM_RUN):
+            state, drawn = _sweep(model, jumps, steps, state, rng)
+            record.add(drawn)
+        jumps = jumps.adapted(record.recent)
+    record, cheap = _Record(model, count), max(_CHEAP_WORK, _SMALL_WORK / model.nobs)
+    runs = range(1, 2 + int(_MOST_WORK / cost / count / _RUN))
+    for i in with_progress(runs, "Sampling"):
+        if i > 1 and (i - 1).bit_count() == 1:  # ever more seldom
+            jumps = jumps.adapted(record.recent)
         for _ in range(_RUN):
-            state, drawn = _sweep(model, proposals, state, rng)
+            state, drawn = _sweep(model, jumps, steps, state, rng)
             record.add(drawn)
         error = record.error()
         sought = _TARGETS if i * _RUN * count * cost < cheap else _LIMITS
@@ -58,16 +70,24 @@ def sample(model: ErrorModel, modes: list[Mode], seed: int) -> Posterior:
 
 
 def _sweep(
-    model: ErrorModel, proposals: Proposals, state: State, rng: np.random.Generator
+    model: ErrorModel,
+    jumps: Jumps,
+    steps: Steps,
+    state: State,
+    rng: np.random.Generator,
 ) -> tuple[State, Drawn]:
-    """A Gibbs sweep, which is what is recorded, and then Metropolis-Hastings steps."""
+    """A Gibbs sweep, which is what is recorded, and then Metropolis-Hastings steps.
+
+    Those sum out the rows' labels and mixing variables, so that one law of the errors
+    can give way to another in a single step.
+    """
     some = batches(len(state), model.nobs * (model.rank + 2))
     states, means, roots = zip(
         *(gibbs.draw(model, state[x], rng) for x in some), strict=True
     )
     drawn = Drawn(State.joined([*states]), np.vstack(means), np.vstack(roots))
     state, heights = drawn.state, model.log_posterior(drawn.state)
-    for propose in (proposals.jump, proposals.walk, proposals.switch, proposals.jump):
+    for propose in (jumps, steps.walk, steps.switch, jumps):
         new, ratio = propose(state, rng)
         tried = np.flatnonzero(ratio + model.log_chance(new.on) > -np.inf)
         own = model.log_posterior(new[tried])
@@ -93,19 +113,23 @@ class _Record:
         self._within += summed_covariance(drawn.root, np.ones(len(variances)))
         self._last.append(drawn)
 
+    @property
+    def recent(self) -> State:
+        count = 1 + _RECENT // len(self._last[0].state)
+        return State.joined([drawn.state for drawn in self._last][-count:])
+
     def error(self) -> MonteCarloError:
         shifts, variances, on = map(np.array, zip(*self._moments, strict=True))
         apart = (shifts - shifts.mean(axis=(0, 1))) @ self._loadings.T
-        squares = np.mean(variances + apart**2, axis=0)
-        variance, of_means = squares.mean(axis=0), stats.sem(apart.mean(axis=0))
+        squares = variances + apart**2
+        variance, of_means = squares.mean(axis=(0, 1)), _error(apart)
         faults = np.array([switch.fault for switch in self._model.switches])
-        chances = (on @ (faults[:, None] == np.unique(faults))).mean(axis=0)
-        root = np.sqrt(len(chances) - 1)
+        chances = on @ (faults[:, None] == np.unique(faults))
         return MonteCarloError(
             means=of_means,
             of_means=float(np.max(of_means / np.sqrt(variance))),
-            of_sds=float(np.max(squares.std(axis=0) / variance) / root / 2),
-            of_chances=float(chances.std(axis=0).max() / root),
+            of_sds=float(np.max(_error(squares) / variance) / 2),
+            of_chances=float(_error(chances).max(initial=0)),
             limits=tuple(_LIMITS),
         )
 
@@ -117,11 +141,24 @@ class _Record:
         estimates = Estimates.of(
             model.pilot.scale, weights, shifts, variances, within, np.inf
         )
+        # Opposite pairs of fresh coefficients stretch a short run, and cancel noise.
         states, means, roots = zip(*self._last, strict=True)
-        chosen = rng.permutation(len(states) * len(states[0]))[:MOST_DRAWS]
-        joint = Joint(
-            model, State.joined([*states])[chosen], estimates.mean, on, weights
-        )
-        own = np.vstack(means)[chosen], np.vstack(roots)[chosen]
+        count = paired_count(states[0].levels.shape[1] + states[0].flipped.shape[1])
+        chosen = np.resize(rng.permutation(len(states) * len(states[0])), count)
+        mean, root = np.vstack(means), np.vstack(roots)
+        state = State.joined([*states])[chosen.repeat(2)]
+        noise = opposite_pairs(root, chosen, rng)
+        state.theta[:, : model.rank] = mean[chosen.repeat(2)] + noise
+        joint = Joint(model, state, estimates.mean, on, weights)
+        some = np.unique(chosen[: member_count(model.pilot.base)])
+        sigmas = np.exp(np.vstack([x.theta for x in states])[some, model.rank])
+        members = Members.equal(sigmas, mean[some], root[some])
         method = f"sampled, {len(weights):,} draws"
-        return Posterior.of_joint(joint, estimates, *own, error, method, rng)
+        return Posterior.of_joint(joint, estimates, members, error, method, rng)
+
+
+def _error(values: Array) -> Array:
+    """Of a mean over sweeps and chains; more, if the chains are drifting together."""
+    between = values.mean(axis=0).std(axis=0) / np.sqrt(values.shape[1] - 1)
+    first, second = (x.mean(axis=(0, 1)) for x in np.array_split(values, 2))
+    return np.maximum(between, np.abs(second - first) / 2 - between)
