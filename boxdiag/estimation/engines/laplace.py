@@ -41,11 +41,8 @@ class _Law(NamedTuple):
     @property
     def spread(self) -> Array:
         """A root of the covariance of `theta`."""
-        quadratic, model = self.mode.quadratic, self.mode.quadratic.model
-        free = model.free(self.mode.on[[self.row]])[0, model.rank :]
-        others = np.linalg.inv(self.mode.normal.factor[self.row]).T * free[:, None]
-        zeros = np.zeros(quadratic.slopes.T.shape)
-        return np.block([[quadratic.root, quadratic.slopes @ others], [zeros, others]])
+        quadratic, on = self.mode.quadratic, self.mode.on[[self.row]]
+        return quadratic.spread(on) * quadratic.model.free(on)
 
     @property
     def root(self) -> Array:
@@ -116,9 +113,7 @@ def _by_variance(model: ErrorModel, mode: Mode, best: Mode) -> list[Mode]:
     if is_minor or not model.own(cluster, centre)[1].all():
         return [mode]
     j = model.part(cluster).variables.start
-    step = _SPACING * np.linalg.norm(
-        np.linalg.inv(mode.normal.factor[0])[:, j - model.rank]
-    )
+    step = _SPACING * np.linalg.norm(_Law(mode, 0).spread[j])
     return [held_at(mode, j, centre.theta[0, j] + k * step, step) for k in _NODES]
 
 

@@ -31,9 +31,9 @@ class Climb:
         model, summits = self.model, list[Quadratic]()
         for _ in range(_MOST_ROUNDS):
             every = model.free(self.state.on | model.is_nested)[0]
-            if not (found := self.objective.rough(self.state, every)):
+            if not (found := self.objective.close(self.state, every)):
                 break
-            is_worse = summits and found.log_mass <= summits[-1].log_mass
+            is_worse = bool(summits) and found.log_mass <= summits[-1].log_mass
             if summits and (found.centre.on == summits[-1].centre.on).all():
                 summits.pop()
             summits.append(found)

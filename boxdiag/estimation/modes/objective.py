@@ -16,6 +16,7 @@ _PROBE = 0.1  # of a posterior SD, for a second
 _DAMPING = 0.05  # of least squares' precision, since a level of one row has no score
 _RIDGE = 1e-10  # of the diagonal, since one wild row's score can swamp all the rest
 _CURVATURES = 0.1, 1e3  # limits on the true ones, over those of the scores
+_CHEAP_WORK = 1e5  # rows times variables squared
 _MOST_PROBED = 80  # variables, whose second differences cost their number squared
 # Limits on a group's curvature and on its step, in one refit of its level.
 _LEVEL_CURVATURES, _LEVEL_STEP = (0.5, 4), 3
@@ -74,14 +75,17 @@ class Objective:
             terms = self._terms(nudged[batch])[:, :-1]
             if not sums:
                 own = terms[0].copy()
-            sums.append(_in_blocks(np.subtract(terms, own, out=terms)))
+            changes = np.subtract(terms, own, out=terms)
+            sums.append(
+                self._by_group(changes)
+                if self._has_levels(state)
+                else _in_blocks(changes[:, : model.nobs])
+            )
         if is_rowwise:
             scores = rowwise.scores(model, state, free)
         else:
             scores = np.zeros((len(free), sums[0].shape[1]))
-        scores[is_nudged, : sums[0].shape[1]] = (
-            np.vstack(sums)[1:] / sizes[is_nudged, None]
-        )
+        scores[is_nudged] = np.vstack(sums)[1:] / sizes[is_nudged, None]
 
         prior = model.log_base_prior(theta)
         gradient = scores.sum(axis=1) + (prior[1:] - prior[0]) / sizes
@@ -103,20 +107,39 @@ class Objective:
             return None
         return Quadratic(self.model, state, height, gradient, precision)
 
-    def exact(self, rough: Quadratic, is_held: Array | bool = False) -> Quadratic:
-        """With the true second derivatives, in the variables that are on.
+    def close(self, state: State, free: Array) -> Quadratic | None:
+        """The quadratic with true second derivatives, wherever those are cheap."""
+        if not (rough := self.rough(state, free)):
+            return None
+        if rowwise.applies(self.model, state):
+            return self.exact(rough, free & ~self.model.is_of_links)
+        if free.sum() ** 2 * self.model.nobs <= _CHEAP_WORK:
+            return self.exact(rough, free)
+        return rough
 
-        The scores' outer products match those only if the model is right. The variables
-        that are off keep their regression on the others.
+    def exact(self, rough: Quadratic, free: Array) -> Quadratic:
+        """With the true second derivatives in these variables.
+
+        The scores' outer products match those only if the model is right. The other
+        variables keep their regression on these.
         """
-        model, state = self.model, rough.centre
-        free = model.free(state.on)[0] & np.logical_not(is_held)
+        if rough.is_exact:
+            return rough
+        model = self.model
+        state = replace(
+            rough.centre, on=rough.centre.on | model.owners[free].any(axis=0)
+        )
         size, block = int(free.sum()), np.ix_(free, free)
         factor = np.linalg.cholesky(rough.precision[block])
         axes = np.zeros((size, len(free)))
         axes[:, free] = linalg.solve_triangular(factor, np.eye(size), lower=True)
-        if rowwise.applies(model, state):
-            whole = rowwise.curvature(model, state, free) + self._prior_precision(state)
+        if (
+            rowwise.applies(model, rough.centre)
+            and not (free & model.is_of_links).any()
+        ):
+            whole = rowwise.curvature(
+                model, rough.centre, free
+            ) + self._prior_precision(state)
             curvature = axes @ whole @ axes.T
         elif size <= _MOST_PROBED:
             curvature = (
@@ -133,9 +156,8 @@ class Objective:
         values, vectors = np.linalg.eigh(curvature)
         change = (vectors * (values.clip(*_CURVATURES) - 1)) @ vectors.T
         loadings = axes @ rough.precision
-        return replace(
-            rough, precision=rough.precision + loadings.T @ change @ loadings
-        )
+        precision = rough.precision + loadings.T @ change @ loadings
+        return replace(rough, precision=precision, is_exact=True)
 
     def _prior_precision(self, state: State) -> Array:
         model, rank = self.model, self.model.rank
@@ -144,6 +166,19 @@ class Objective:
         precision[:rank, :rank] = rows.T @ rows / sd**2
         precision[rank, rank] += 0 if sigma.is_known else 2 * sigma.prior_df
         return precision
+
+    def _by_group(self, changes: Array) -> Array:
+        """The groups' totals, which are what is independent, and the rows about them.
+
+        The second part sums to zero, and keeps the precision's rank if groups are few.
+        """
+        cluster = self.model.find(Cluster)
+        assert cluster
+        rows, groups = np.split(changes, [self.model.nobs], axis=1)
+        sums = cluster.sums(rows)
+        rows -= (sums / np.bincount(cluster.groups)).take(cluster.groups, axis=1)
+        share = min(len(self.model.null) / len(cluster.labels), 1)
+        return np.hstack([_in_blocks(sums + groups), np.sqrt(share) * _in_blocks(rows)])
 
     def _has_levels(self, states: State) -> bool:
         cluster = self.model.find(Cluster)

@@ -21,27 +21,23 @@ class Normal(NamedTuple):
 
     Attributes
     ----------
-    factor : (laws, variables, variables) array
-        Cholesky's, of the precision of all but the coefficients. It is the identity in
-        those that are not free.
+    log_det : (laws,) array
+        Half the log determinant of the precision of all but the coefficients.
     rise : (laws,) array
         The log posterior at the mean, less that at the quadratic's centre.
     """
 
     mean: Array
-    factor: Array
+    log_det: Array
     rise: Array
-
-    @property
-    def log_det(self) -> Array:
-        return np.log(np.diagonal(self.factor, axis1=1, axis2=2)).sum(axis=1)
 
 
 @dataclass(frozen=True, eq=False)
 class Quadratic:
     """The log posterior's height, gradient and precision at one state.
 
-    The last two count the prior of every variable, whether it is on or off.
+    The last two count the prior of every variable, whether it is on or off. Unless it
+    `is_exact`, the precision is only the scores' outer product.
     """
 
     model: ErrorModel
@@ -49,6 +45,7 @@ class Quadratic:
     height: float
     gradient: Array
     precision: Array
+    is_exact: bool = False
 
     @cached_property
     def root(self) -> Array:
@@ -100,7 +97,19 @@ class Quadratic:
         rise += self._log_null_prior(self.centre.on) - self._log_null_prior(on)
         shifts = self.root @ (own @ self.root) + steps @ self.slopes.T
         mean = np.where(model.free(on), centre + np.hstack([shifts, steps]), model.null)
-        return Normal(mean, np.linalg.cholesky(restricted), rise)
+        return Normal(mean, np.linalg.slogdet(restricted)[1] / 2, rise)
+
+    def spread(self, on: Array) -> Array:
+        """An upper triangular root of the covariance of `theta`, for one row of switches.
+
+        It is the identity in the variables that are not free.
+        """
+        free = self.model.free(on)[:, self.model.rank :]
+        others = np.linalg.inv(
+            np.linalg.cholesky(restrict(self.marginal_precision, free)[0])
+        ).T
+        zeros = np.zeros(self.slopes.T.shape)
+        return np.block([[self.root, self.slopes @ others * free], [zeros, others]])
 
     def log_evidence(self, on: Array) -> Array:
         """Laplace's approximation to the posterior chance of each row of switches."""

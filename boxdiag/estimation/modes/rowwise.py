@@ -41,16 +41,16 @@ class _Block(NamedTuple):
 
 
 def applies(model: ErrorModel, state: State) -> bool:
-    """Whether the rows are independent in this state, and many enough to gain."""
+    """Whether the rows are independent in this state."""
     linked = (x.of(state)[1].any() for x in model.parts if x.discrepancy.links_rows)
-    return model.nobs > BLOCK / 2 and not any(linked)
+    return not any(linked)
 
 
 def scores(model: ErrorModel, state: State, free: Array) -> Array:
     """The restricted log likelihood's, summed over the blocks row by row."""
     laws = np.flatnonzero(free & model.is_of_law)
     steps = _NUDGE * np.eye(len(laws) + 2, len(laws) + 1, -1)
-    sums = np.zeros((len(free), BLOCK))
+    sums = np.zeros((len(free), min(BLOCK, model.nobs)))
     for block in _blocks(model, state, free):
         logs = block.log_densities(state, laws, steps)
         slopes, own = (logs[1:] - logs[0]) / _NUDGE, sums[:, : block.model.nobs]

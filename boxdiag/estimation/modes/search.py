@@ -57,10 +57,11 @@ def find_modes(model: ErrorModel) -> list[Mode]:
             small = model.take(rows)
             best = _explore(small, _starts(small))[0].quadratic.centre
             summits = _explore(model, [_state(model, best.theta[0], best.on[0])])
-        return [
-            _mode(x.climb.objective, x.climb.objective.exact(x.quadratic))
-            for x in summits
-        ]
+        modes = []
+        for climb, near, _ in summits:
+            exact = climb.objective.exact(near, model.free(near.centre.on)[0])
+            modes.append(_mode(climb.objective, exact))
+        return modes
 
 
 def held_at(mode: Mode, j: int, value: float, width: float) -> Mode:
@@ -72,7 +73,7 @@ def held_at(mode: Mode, j: int, value: float, width: float) -> Mode:
         climb.maximise(model.free(centre.on)[0] & ~is_held, -np.inf)
         free = model.free(centre.on | model.is_nested)[0] & ~is_held
         found = climb.objective.rough(climb.state, free) or mode.quadratic
-        found = climb.objective.exact(found, is_held)
+        found = climb.objective.exact(found, model.free(centre.on)[0] & ~is_held)
         found.precision[j, j] = 2 * np.pi / width**2
         return _mode(climb.objective, found)
 
@@ -102,7 +103,7 @@ def _state(model: ErrorModel, theta: Array, on: Array) -> State:
 
 
 def _starts(model: ErrorModel) -> Iterator[State]:
-    """Each robust fit with a robust law, and the base fit with the plainest."""
+    """Each robust fit with a robust law, and the base fit with the plainest law."""
     plain = np.zeros(len(model.switches), dtype=bool)
     for each, _, switches in model.parts:
         count = len(each.switches)
@@ -121,6 +122,9 @@ def _starts(model: ErrorModel) -> Iterator[State]:
             if abs(lean := np.sign(errors[np.abs(errors) > 3]).sum()) > 2:
                 yield _with(model, start, law, 1 if lean > 0 else 2)
     yield base
+    # Faults that hide each other are found by dropping the rest from a full model.
+    if (on := base.on | model.is_nested).sum() > base.on.sum() + 1:
+        yield model.switched(base, on)
 
 
 def _logged(model: ErrorModel, state: State) -> list[State]:

@@ -1,4 +1,4 @@
-"""Independent proposals from a mixture, with a part for each likely model and mode.
+"""Independent proposals from a mixture, with parts for each likely model and mode.
 
 In a part, sigma and the discrepancies' variables x are multivariate t. The coefficients
 are normal about their regression on x, with SDs in proportion to sigma. A jump draws a
@@ -6,169 +6,169 @@ new part and x, but the coefficients keep their standard scores, so that it is a
 often with many of them as with few. The ratio of densities is still the mixture's.
 """
 
-from dataclasses import replace
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 from scipy import special
 
 from boxdiag.core.arrays import Array, batches, log_sum_exp
+from boxdiag.estimation.members import KEPT_NUMBERS
 from boxdiag.estimation.model import ErrorModel, State
 from boxdiag.estimation.modes.quadratic import restrict
 from boxdiag.estimation.modes.search import Mode
+from boxdiag.estimation.rows.points import Stacked
 
 _DF = 8
 _TEMPER = 0.7  # a power of each part's weight, which may be off
-_OWN_SHARE = 0.7  # of the weights, that goes by where the chains have been
-_FEWEST_DRAWS = 12  # of a model that has no part yet, to be given one
-# The draws that a part's mean is worth; and its covariance, for each variable.
-_MEAN_WORTH, _VARIANCE_WORTH = 10, 20
-_MOST_PARTS = 64
 _LOWEST = 8  # fall in the log evidence, below which all parts weigh the same
+_PARTS = 16, 64  # the range of the limit on their number, at the start
+_OWN_SHARE = 0.7  # of the weights, that goes by where the chains have been
+# The draws that a part needs to be moved or added; and, for each variable, to be split.
+_FEWEST_DRAWS, _SPLIT_DRAWS = 12, 60
+# The draws that a part's mean is worth; and its covariance, for each variable.
+_MEAN_WORTH, _VARIANCE_WORTH = 10, 10
 _IMPOSSIBLE = -1e300
 
 
-class Parts(NamedTuple):
-    """Each has the mode that it came from, its switches, its moments and its weight.
+@dataclass(frozen=True, eq=False)
+class Parts(Stacked):
+    """Each `spread` is an upper triangular root of the covariance of `theta`.
 
-    `factor` is Cholesky's, of the precision of x.
+    It is the identity in the variables that are not free.
     """
 
-    mode: Array
     on: Array
     mean: Array
-    factor: Array
+    spread: Array
     weights: Array
 
 
 class Jumps:
-    """By default the parts are Laplace's approximations."""
+    """Proposals from these parts."""
 
-    def __init__(
-        self, model: ErrorModel, modes: list[Mode], parts: Parts | None = None
-    ) -> None:
-        self._model, self._modes = model, modes
-        self._parts = parts = parts or _laplace_parts(modes)
-        quadratics = [mode.quadratic for mode in modes]
-        self._root = np.array([x.root for x in quadratics])
-        self._inverse_root = np.linalg.inv(self._root)
-        self._slopes = np.array([x.slopes for x in quadratics])
-        self._free = model.free(parts.on)[:, model.rank :]
-        size = self._free.sum(axis=1)
-        self._peak = special.gammaln((_DF + size) / 2) - size / 2 * np.log(_DF / 2)
-        self._peak += np.log(np.diagonal(parts.factor, axis1=1, axis2=2)).sum(axis=1)
-        self._peak -= np.array([x.log_volume for x in quadratics])[parts.mode]
-        self._peak += np.log(parts.weights)
+    def __init__(self, model: ErrorModel, modes: list[Mode], parts: Parts) -> None:
+        self._model, self._modes, self._parts = model, modes, parts
+        self._weights = parts.weights / parts.weights.sum()
+        self._inverse = np.linalg.inv(parts.spread)
+        self._free = model.free(parts.on)
+        self._size = self._free[:, model.rank :].sum(axis=1)
+        self._peak = special.gammaln((_DF + self._size) / 2) + np.log(self._weights)
+        self._peak -= self._size / 2 * np.log(_DF / 2)
+        self._peak -= np.log(np.diagonal(parts.spread, axis1=1, axis2=2)).sum(axis=1)
+
+    @classmethod
+    def of(cls, model: ErrorModel, modes: list[Mode]) -> Self:
+        """From the likeliest of Laplace's approximations, and from every mode's own."""
+        logs = np.concatenate([mode.log_evidence for mode in modes])
+        logs = np.maximum(logs, logs.max() - _LOWEST)
+        places = [(mode, i) for mode in modes for i in range(len(mode.on))]
+        priority = logs + [_LOWEST * (i == 0) for _, i in places]
+        most = int(np.clip(KEPT_NUMBERS / len(model.null) ** 2, *_PARTS))
+        kept = np.argsort(-priority, kind="stable")[:most]
+        own = [
+            (x.on[i], x.normal.mean[i], x.quadratic.spread(x.on[[i]]))
+            for x, i in map(places.__getitem__, kept)
+        ]
+        on, mean, spread = map(np.array, zip(*own, strict=True))
+        return cls(
+            model, modes, Parts(on, mean, spread, special.softmax(_TEMPER * logs[kept]))
+        )
 
     def start(self, count: int, rng: np.random.Generator) -> State:
         """States at the parts' means."""
-        which = rng.choice(len(self._parts.weights), count, p=self._parts.weights)
+        parts = self._parts[rng.choice(len(self._weights), count, p=self._weights)]
         centres = State.joined([mode.quadratic.centre for mode in self._modes])
-        return replace(
-            centres[self._parts.mode[which]],
-            theta=self._parts.mean[which],
-            on=self._parts.on[which],
-        )
+        mode = nearest_mode(self._model, self._modes, parts.on)
+        return replace(centres[mode], theta=parts.mean, on=parts.on)
 
     def __call__(self, state: State, rng: np.random.Generator) -> tuple[State, Array]:
         """New states, and the log ratio of the proposal's densities, back over forth."""
-        back = self._log_densities(state)
+        rank, parts, back = self._model.rank, self._parts, self._log_densities(state)
         here = np.argmax(back + rng.gumbel(size=back.shape), axis=1)
-        there = rng.choice(len(self._parts.weights), len(state), p=self._parts.weights)
-        noise = rng.standard_normal(self._free[there].shape) * self._free[there]
-        noise /= np.sqrt(rng.chisquare(_DF, (len(state), 1)) / _DF)
-        x, mode = (
-            np.linalg.solve(self._parts.factor[there].mT, noise[..., None])[..., 0],
-            self._parts.mode[there],
-        )
-        scores = self._apart(state.theta, here)[1] * np.exp(x[:, :1])
-        shifts = np.vecdot(self._root[mode], scores[:, None])
-        shifts += np.vecdot(self._slopes[mode], x[:, None])
-        new = replace(state, theta=self._parts.mean[there] + np.hstack([shifts, x]))
-        new = self._model.switched(new, self._parts.on[there])
+        there = rng.choice(len(self._weights), len(state), p=self._weights)
+        scores = rng.standard_normal(state.theta.shape) * self._free[there]
+        scores /= np.sqrt(rng.chisquare(_DF, (len(state), 1)) / _DF)
+        growth = np.exp(np.vecdot(parts.spread[there, rank], scores))[:, None]
+        scores[:, :rank] = self._scores(state.theta, here)[:, :rank] * growth
+        theta = parts.mean[there] + np.vecdot(parts.spread[there], scores[:, None])
+        new = self._model.switched(replace(state, theta=theta), parts.on[there])
         back, forth = log_sum_exp(back), log_sum_exp(self._log_densities(new))
         return new, np.where(back > _IMPOSSIBLE, back - forth, -np.inf)
 
-    def adapted(self, draws: State) -> "Jumps":
-        """Move each part towards the draws that it suits best, and add any that lack."""
-        own, rank = self._extended(draws), self._model.rank
-        logs, parts = own._log_densities(draws), own._parts
+    def adapted(self, draws: State, may_split: bool) -> "Jumps":
+        """Move each part towards the draws that it suits best, and add any that lack.
+
+        Splitting the fullest lets the mixture follow a curved ridge.
+        """
+        own, parts = self._extended(draws), []
+        logs = own._log_densities(draws)
         which = np.where(logs.max(axis=1) > _IMPOSSIBLE, logs.argmax(axis=1), -1)
-        counts = np.bincount(which[which >= 0], minlength=len(parts.weights))
-        for i in np.flatnonzero(counts >= _FEWEST_DRAWS):
-            theta, factor, free = (
-                draws.theta[which == i],
-                parts.factor[i],
-                own._free[[i]],
-            )
-            shift = np.sum(theta - parts.mean[i], axis=0) / (len(theta) + _MEAN_WORTH)
-            parts.mean[i] += shift
-            apart, worth = (
-                (theta - parts.mean[i])[:, rank:],
-                _VARIANCE_WORTH * free.sum(),
-            )
-            squares = worth * np.linalg.inv(factor @ factor.T) + apart.T @ apart
-            precision = np.linalg.inv(
-                restrict(squares / max(worth + len(theta), 1), free)[0]
-            )
-            parts.factor[i] = np.linalg.cholesky(precision)
-        seen = counts**_TEMPER / max(np.sum(counts**_TEMPER), 1)
-        weights = _OWN_SHARE * seen + (1 - _OWN_SHARE) * parts.weights
-        return Jumps(
-            self._model, self._modes, parts._replace(weights=weights / weights.sum())
-        )
+        for i, free in enumerate(own._free):
+            part, theta = own._parts[i : i + 1], draws.theta[which == i]
+            halves = [theta]
+            if may_split and len(theta) >= _SPLIT_DRAWS * free.sum():
+                scores = (theta - theta.mean(axis=0)) @ own._inverse[i].T
+                side = scores @ np.linalg.eigh(scores.T @ scores)[1][:, -1] > 0
+                halves = [theta[side], theta[~side]]
+            for half in halves:
+                seen = _OWN_SHARE * (len(half) / len(draws)) ** _TEMPER
+                weight = seen + (1 - _OWN_SHARE) * own._weights[[i]] / len(halves)
+                parts.append(replace(_moved(part, free, half), weights=weight))
+        return Jumps(self._model, self._modes, Parts.joined(parts))
 
     def _extended(self, draws: State) -> "Jumps":
-        """A copy, with a part for each model that was often drawn but had none."""
-        model, old = self._model, self._parts
+        """With a part for each model that was often drawn but had none."""
+        model, parts = self._model, [self._parts]
         on, counts = np.unique(draws.on, axis=0, return_counts=True)
-        on = on[(counts >= _FEWEST_DRAWS) & ~matches(on, old.on).any(axis=1)]
-        mode, members = nearest_mode(model, self._modes, on), matches(on, draws.on)
-        mean = members @ draws.theta / members.sum(axis=1, keepdims=True)
-        precision = np.array([x.quadratic.marginal_precision for x in self._modes])[
-            mode
-        ]
-        factor = np.linalg.cholesky(
-            restrict(precision, model.free(on)[:, model.rank :])
-        )
-        new = Parts(mode, on, mean, factor, np.full(len(on), old.weights.min()))
-        return Jumps(
-            model, self._modes, Parts(*map(np.concatenate, zip(old, new, strict=True)))
-        )
+        on = on[(counts >= _FEWEST_DRAWS) & ~_matches(on, self._parts.on).any(axis=1)]
+        for own, mode in zip(
+            on[:, None], nearest_mode(model, self._modes, on), strict=True
+        ):
+            spread = self._modes[mode].quadratic.spread(own)
+            mean = draws.theta[_matches(own, draws.on)[0]].mean(axis=0, keepdims=True)
+            parts.append(
+                Parts(own, mean, spread[None], self._parts.weights.min(keepdims=True))
+            )
+        return Jumps(model, self._modes, Parts.joined(parts))
 
-    def _apart(self, theta: Array, part: Array) -> tuple[Array, Array]:
-        """From these parts' means: x, and the coefficients' standard scores."""
-        shifts, x = np.split(theta - self._parts.mean[part], [self._model.rank], axis=1)
-        shifts -= np.vecdot(self._slopes[self._parts.mode[part]], x[:, None])
-        scores = np.vecdot(self._inverse_root[self._parts.mode[part]], shifts[:, None])
-        return x, scores * np.exp(-x[:, :1])
+    def _scores(self, theta: Array, part: Array) -> Array:
+        """The standard scores of each row of `theta`, in one part each."""
+        apart, rank = theta - self._parts.mean[part], self._model.rank
+        scores = np.vecdot(self._inverse[part], apart[:, None])
+        scores[:, :rank] *= np.exp(-apart[:, [rank]])
+        return scores
 
     def _log_densities(self, state: State) -> Array:
         """Of each state under each part, times the part's weight."""
-        logs = np.full((len(state), len(self._parts.weights)), _IMPOSSIBLE)
-        states, parts = np.nonzero(matches(state.on, self._parts.on))
-        for batch in batches(
-            len(parts), self._parts.factor[0].size + self._root[0].size
-        ):
+        rank, logs = (
+            self._model.rank,
+            np.full((len(state), len(self._size)), _IMPOSSIBLE),
+        )
+        states, parts = np.nonzero(_matches(state.on, self._parts.on))
+        for batch in batches(len(parts), self._inverse[0].size):
             i, part = states[batch], parts[batch]
-            x, scores = self._apart(state.theta[i], part)
-            squares = np.sum((x[:, None] @ self._parts.factor[part]) ** 2, axis=(1, 2))
-            fall = (_DF + self._free[part].sum(axis=1)) / 2 * np.log1p(squares / _DF)
-            fall += self._model.rank * x[:, 0] + np.vecdot(scores, scores) / 2
+            squares = self._scores(state.theta[i], part) ** 2
+            fall = (_DF + self._size[part]) * np.log1p(
+                squares[:, rank:].sum(axis=1) / _DF
+            )
+            fall = (fall + squares[:, :rank].sum(axis=1)) / 2
+            fall += rank * (state.theta[i, rank] - self._parts.mean[part, rank])
             logs[i, part] = self._peak[part] - fall
         return logs
 
 
-def _laplace_parts(modes: list[Mode]) -> Parts:
-    which = np.arange(len(modes)).repeat([len(mode.on) for mode in modes])
-    own = ((x.on, x.normal.mean, x.normal.factor, x.log_evidence) for x in modes)
-    on, mean, factor, logs = map(np.concatenate, zip(*own, strict=True))
-    # Each mode keeps its own model, however little the approximation makes of it.
-    logs = np.maximum(logs, logs.max() - _LOWEST)
-    is_centre = np.diff(which, prepend=-1) > 0
-    kept = np.argsort(-logs - _LOWEST * is_centre, kind="stable")[:_MOST_PARTS]
-    weights = special.softmax(_TEMPER * logs[kept])
-    return Parts(which[kept], on[kept], mean[kept], factor[kept], weights)
+def _moved(part: Parts, free: Array, theta: Array) -> Parts:
+    """One part, with its moments pooled with those of these draws."""
+    if len(theta) < _FEWEST_DRAWS:
+        return part
+    mean = part.mean + np.sum(theta - part.mean, axis=0) / (len(theta) + _MEAN_WORTH)
+    scores = np.linalg.solve(part.spread[0], (theta - mean).T)
+    worth = _VARIANCE_WORTH * free.sum()
+    pooled = (worth * np.eye(len(free)) + scores @ scores.T) / (worth + len(theta))
+    precision = np.linalg.inv(restrict(pooled, free[None]))
+    upper = np.linalg.inv(np.linalg.cholesky(precision)).mT
+    return replace(part, mean=mean, spread=part.spread @ upper)
 
 
 def nearest_mode(model: ErrorModel, modes: list[Mode], on: Array) -> Array:
@@ -178,6 +178,6 @@ def nearest_mode(model: ErrorModel, modes: list[Mode], on: Array) -> Array:
     return np.argmin((on[:, None] ^ own) @ costs, axis=1)
 
 
-def matches(a: Array, b: Array) -> Array:
+def _matches(a: Array, b: Array) -> Array:
     """Whether each row of switches in `a` is each in `b`."""
     return (2.0 * a - 1) @ (2.0 * b.T - 1) == a.shape[1]

@@ -28,13 +28,16 @@ from boxdiag.estimation.monte_carlo import MonteCarloError
 from boxdiag.estimation.posterior import Posterior
 
 _WARM_UP, _WARM_RUN = 2, 6  # runs that are discarded, and the sweeps in each
-_RUN = 20  # sweeps between looks at the error
+_RUN, _GROWTH = (
+    20,
+    0.8,
+)  # sweeps between looks at the error; or this share of all so far
 _RECENT = 4000  # draws, to which the jumps adapt
 _CHAINS = 12, 200  # the fewest and the most
 # Work is counted in rows swept. So many columns double a row's cost, and a chain's own
 # upkeep costs as much as so many rows.
 _DEAR_RANK, _UPKEEP = 25, 100
-_SWEEP_WORK, _CHEAP_WORK, _MOST_WORK = 1.6e4, 8e5, 2e7
+_SWEEP_WORK, _CHEAP_WORK, _MOST_WORK = 1.6e4, 5e5, 1.5e7
 _SMALL_WORK = 4e7  # over the rows: small problems are the least normal, and get more
 # Errors in a mean, an SD and a chance: what is sought while cheap, and what will do.
 _TARGETS, _LIMITS = np.array([0.01, 0.01, 0.008]), np.array([0.05, 0.1, 0.05])
@@ -45,26 +48,30 @@ def sample(model: ErrorModel, modes: list[Mode], seed: int) -> Posterior:
     rng = np.random.default_rng(seed)
     cost = model.nobs * (1 + (model.rank / _DEAR_RANK) ** 2) + _UPKEEP
     count = int(np.clip(_SWEEP_WORK / cost, *_CHAINS))
-    jumps, steps = Jumps(model, modes), Steps(model, modes)
+    jumps, steps = Jumps.of(model, modes), Steps(model, modes)
     state = jumps.start(count, rng)
     for _ in with_progress(range(_WARM_UP), "Searching"):
         record = _Record(model, count)
         for _ in range(_WARM_RUN):
             state, drawn = _sweep(model, jumps, steps, state, rng)
             record.add(drawn)
-        jumps = jumps.adapted(record.recent)
-    record, cheap = _Record(model, count), max(_CHEAP_WORK, _SMALL_WORK / model.nobs)
-    runs = range(1, 2 + int(_MOST_WORK / cost / count / _RUN))
-    for i in with_progress(runs, "Sampling"):
-        if i > 1 and (i - 1).bit_count() == 1:  # ever more seldom
-            jumps = jumps.adapted(record.recent)
-        for _ in range(_RUN):
+        jumps = jumps.adapted(record.recent, may_split=False)
+    record, sweeps = _Record(model, count), 0
+    cheap = max(_CHEAP_WORK, _SMALL_WORK / model.nobs) / (cost * count)
+    most = max(_MOST_WORK / (cost * count), 2 * _RUN)
+    while True:
+        length = max(_RUN, int(_GROWTH * sweeps))
+        for _ in with_progress(range(length), "Sampling"):
             state, drawn = _sweep(model, jumps, steps, state, rng)
             record.add(drawn)
-        error = record.error()
-        sought = _TARGETS if i * _RUN * count * cost < cheap else _LIMITS
-        if np.all([error.of_means, error.of_sds, error.of_chances] <= sought):
+        sweeps, error = sweeps + length, record.error()
+        sought = _TARGETS if sweeps < cheap else _LIMITS
+        errors = error.of_means, error.of_sds, error.of_chances
+        if np.all(errors <= sought) or sweeps >= most:
             break
+        jumps = jumps.adapted(record.recent, may_split=True)
+        if sweeps >= cheap:  # the chains may not have settled, so the run was a warm-up
+            record = _Record(model, count)
     error.warn_if_poor()
     return record.posterior(error, rng)
 
