@@ -1,0 +1,183 @@
+"""Predictions from robust posteriors, against formulas and against new data."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import scenarios
+import statsmodels.formula.api as smf
+from problems import bundled, line, real
+from scipy import stats
+
+import boxdiag as bd
+
+
+def covered(prediction, values):
+    lower, upper = prediction.conf_int(obs=True, alpha=0.1).T
+    return (lower < values) & (values < upper)
+
+
+def test_forecasts_are_those_of_dense_matrices():
+    """Kriging at each phi on a grid, with the coefficients and sigma integrated out."""
+    data = scenarios.tuned("ar1", 44, 0).data.drop(index=[20, 21])
+    old, new = data[:-4], data[-4:].iloc[[0, 1, 3]]
+    x, ahead = (np.column_stack([np.ones(len(d)), d["x1"]]) for d in (old, new))
+    y, df = old["y"].to_numpy(), len(old) - 2
+    logs, means, scales = [], [], []
+    for phi in np.linspace(-0.995, 0.995, 200):
+        inverse = np.linalg.inv(
+            phi ** np.abs(np.subtract.outer(*[old["t"].values] * 2))
+        )
+        cross = phi ** np.subtract.outer(new["t"].values, old["t"].values)
+        cov = np.linalg.inv(x.T @ inverse @ x)
+        resid = y - x @ (beta := cov @ x.T @ inverse @ y)
+        ssr, rest = resid @ inverse @ resid, ahead - cross @ inverse @ x
+        logs.append(
+            np.linalg.slogdet(inverse)[1] + np.linalg.slogdet(cov)[1] - df * np.log(ssr)
+        )
+        means.append(ahead @ beta + cross @ inverse @ resid)
+        spread = 1 - np.vecdot(cross @ inverse, cross) + np.vecdot(rest @ cov, rest)
+        scales.append(np.sqrt(ssr / df * spread))
+    weights = np.exp((np.array(logs) - max(logs)) / 2)
+    weights /= weights.sum()
+
+    post = bd.ols("y ~ x1", old).fit().robust_posterior(against="ar1", order_by="t")
+    found = post.get_prediction(new)
+    assert (
+        np.abs(found.predicted_mean - weights @ means).max() < 0.02 * found.se_obs.min()
+    )
+    for end, chance in zip(found.conf_int(obs=True).T, (0.025, 0.975), strict=True):
+        assert weights @ stats.t.cdf(end, df, means, scales) == pytest.approx(
+            [chance] * 3, abs=0.005
+        )
+    by_steps = post.predict(new[["x1"]], steps=[1, 2, 4])
+    assert by_steps.to_numpy() == pytest.approx(found.predicted_mean)
+    assert post.predict(new[["x1"]]).to_numpy() == pytest.approx(ahead @ post.params)
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        pd.RangeIndex(60),
+        pd.period_range("2000Q1", periods=60, freq="Q"),
+        pd.date_range("2000-01-01", periods=60, freq="MS", tz="UTC"),
+    ],
+    ids=["rows", "periods", "dates"],
+)
+@pytest.mark.parametrize("is_named", [False, True])
+def test_time_is_read_from_a_column_or_from_the_labels(index, is_named):
+    data = scenarios.tuned("ar1", 60, 0).data.set_axis(index).assign(when=index)
+    res = bd.ols("y ~ x1 + x2", data[:55]).fit()
+    post = res.robust_posterior(against="ar1", order_by="when" if is_named else None)
+    new = data.iloc[[55, 57]]
+    assert post.predict(new).to_numpy() == pytest.approx(
+        post.predict(new, steps=[1, 3])
+    )
+    assert post.predict(data[:3]).to_numpy() == pytest.approx(post.fittedvalues[:3])
+
+
+def test_a_panel_is_forecast_from_each_units_last_good_row():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(
+        {"g": np.repeat(list("abcdefgh"), 41), "t": np.tile(np.arange(41), 8)}
+    )
+    data["y"] = errors = np.concatenate(
+        [scenarios.series(41, 0.9, rng) for _ in range(8)]
+    )
+    data.loc[39, "y"] += 30
+    res = bd.ols("y ~ 1", data.query("t < 40")).fit()
+    post = res.robust_posterior(against=["ar1", "outlier"], order_by="t", groups="g")
+    phi, level = post.diagnosis.loc["ar1", "estimate"], post.params.item()
+    expected = level + phi * (errors[39::41] - level)
+    expected[0] = level + phi**2 * (errors[38] - level)
+    assert post.predict(data.query("t == 40")).to_numpy() == pytest.approx(
+        expected, abs=0.04
+    )
+    assert post.predict({"g": "new", "t": 40, "y": 0}).item() == pytest.approx(level)
+
+
+def test_a_fitted_group_gets_its_own_level_as_in_a_mixed_model():
+    data = real("nlme", "Orthodont")
+    mixed = smf.mixedlm("distance ~ age + Sex", data, groups="Subject").fit()
+    res = bd.ols("distance ~ age + Sex", data).fit()
+    post = res.robust_posterior(against="cluster", groups="Subject")
+    assert post.fittedvalues.to_numpy() == pytest.approx(mixed.fittedvalues, abs=0.1)
+    new = pd.DataFrame({"age": 11, "Sex": "Male", "Subject": ["M01", "someone else"]})
+    known, unknown = post.get_prediction(new).se_obs
+    assert post.predict(new)[1] == pytest.approx(mixed.predict(new)[1], abs=0.01)
+    assert unknown == pytest.approx(np.sqrt(3.267 + 2.050 + 3.78 / 16), rel=0.06)
+    assert known == pytest.approx(np.sqrt(2.050 * (1 + 0.87 / 4)), rel=0.06)
+
+
+def test_after_a_power_the_mean_and_the_median_are_in_the_responses_units():
+    rng, x = np.random.default_rng(0), np.linspace(-1, 1, 3000)
+    data = pd.DataFrame(
+        {"x": x, "y": 1e3 * np.exp(2 * x + 0.6 * rng.standard_normal(3000))}
+    )
+    post = bd.ols("y ~ x", data).fit().robust_posterior(against="boxcox")
+    new, median = {"x": [-0.5, 0.8]}, 1e3 * np.exp([-1, 1.6])
+    frame = post.get_prediction(new).summary_frame()
+    assert frame["median"].to_numpy() == pytest.approx(median, rel=0.04)
+    assert (frame["mean"] / frame["median"]).to_numpy() == pytest.approx(
+        np.exp(0.18), rel=0.02
+    )
+    assert frame["obs_ci_upper"].to_numpy() == pytest.approx(
+        median * np.exp(1.176), rel=0.06
+    )
+    assert post.predict(new, which="median").to_numpy() == pytest.approx(
+        frame["median"]
+    )
+    logged = bd.ols("np.log(y) ~ x", data).fit().robust_posterior(against="boxcox")
+    assert logged.predict(new).to_numpy() == pytest.approx(np.log(median), abs=0.04)
+
+
+def test_a_negative_power_still_gives_means_near_the_cells_own():
+    res = bundled("poisons")
+    post, data = res.robust_posterior(against="boxcox"), res.model.data.frame
+    cells = data.groupby(["poison", "treat"])["time"].transform("mean")
+    assert (post.fittedvalues / cells).between(0.75, 1.3).all()
+
+
+@pytest.mark.parametrize(
+    ("make", "name"),
+    [(scenarios.tuned, "cluster variance curvature"), (scenarios.held_out, "skew")],
+)
+def test_intervals_cover_new_rows_wherever_they_lie(make, name):
+    data = make(name, 6000, 0).data
+    old, new = data[data.index % 4 > 0], data[::4]
+    res = bd.ols("y ~ " + " + ".join(data.filter(like="x")), old).fit()
+    found = res.robust_posterior(against="all", groups="g").get_prediction(new)
+    thirds = pd.qcut(new["x1"], 3, labels=False)
+    assert covered(found, new["y"]).groupby(thirds).mean().between(0.86, 0.94).all()
+    assert np.mean(new["y"] < found.predicted_median) == pytest.approx(0.5, abs=0.04)
+    assert np.mean(new["y"] - found.predicted_mean) == pytest.approx(0, abs=0.1)
+
+
+def test_a_new_row_has_its_own_weight_and_variance_column():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"lab": ["a", "b"] * 300, "w": rng.uniform(1, 9, 600)})
+    data["y"] = (
+        rng.standard_normal(600) * np.where(data["lab"] == "a", 1, 5) / data["w"] ** 0.5
+    )
+    res = bd.wls("y ~ 1", data, weights="w").fit()
+    post = res.robust_posterior(against="variance", variance="lab")
+    new = pd.DataFrame({"lab": ["a", "b", "b"]})
+    sds = post.get_prediction(new, weights=[1, 1, 4]).se_obs
+    assert sds == pytest.approx([1, 5, 2.5], rel=0.1)
+    with pytest.raises(ValueError, match="depends on 'lab', so the new rows need"):
+        post.predict(pd.DataFrame({"w": [1]}))
+    with pytest.raises(ValueError, match="no fitted row has its level 'c'"):
+        post.predict(pd.DataFrame({"lab": ["c"]}))
+
+
+def test_any_row_may_be_bad_and_a_row_with_a_gap_gives_nan():
+    post = line().robust_posterior(
+        contamination=0.2, kappa=10, against=["outlier", "variance"]
+    )
+    new = pd.DataFrame({"t": [6, np.nan]})
+    good, either = (post.get_prediction(new, row=x) for x in ("good", "any"))
+    assert either.se_obs[0] / good.se_obs[0] == pytest.approx(
+        np.sqrt(20.8 / 1.1), rel=0.2
+    )
+    assert good.summary_frame().loc[1].isna().all()
+    with pytest.raises(ValueError, match="steps applies only"):
+        post.predict(new, steps=1)
