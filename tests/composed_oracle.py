@@ -90,7 +90,8 @@ def scores(x):
 
 def curve(X, x, weights):
     """The square and the cube, orthonormal to the design in the weighted rows."""
-    q = np.linalg.qr(np.sqrt(weights)[:, None] * np.c_[X, x**2, x**3])[0]
+    z = x - x.mean()
+    q = np.linalg.qr(np.sqrt(weights)[:, None] * np.c_[X, z**2, z**3])[0]
     return q[:, -2:] * np.sqrt(len(x))
 
 
@@ -108,7 +109,7 @@ def skewed(log_zeta, arcsinh):
     zeta = np.exp(log_zeta)
     mean, square = (special.kve(k, zeta) / special.kve(0, zeta) for k in (1, 2))
     variance = square - mean**2
-    c = np.sinh(arcsinh) / np.sqrt(variance / mean)
+    c = 10 * np.tanh(np.sinh(arcsinh) / 10) / np.sqrt(variance / mean)
     sd, delta = np.sqrt(mean + c**2 * variance), np.sqrt(zeta)
     b = c * delta
     return 0, np.hypot(zeta, b), b, -c * mean / sd, delta / sd
@@ -182,8 +183,9 @@ class _Model:
             members = problem.groups[:, None] == np.unique(problem.groups)
             self.Z = members * (self.root / stats.gmean(self.root))[:, None]
         self._link()
-        sd = problem.unit * (1.5 if problem.chances.get("curvature") == 1 else 0.5)
-        self.curves = sd * np.hstack([self.X[:, :0], *faults.get("curvature", [])])
+        sds = 1.5 if problem.chances.get("curvature") == 1 else np.array([0.4, 0.2])
+        curves = (problem.unit * sds * x for x in faults.get("curvature", []))
+        self.curves = np.hstack([self.X[:, :0], *curves])
         self.is_closed = (
             problem.use_closed_forms
             and not faults.keys() & {"tails", "skew"}

@@ -13,7 +13,6 @@ from boxdiag.estimation.monte_carlo import systematic
 
 _DRAWS = 100, 4000  # the fewest and the most
 _SEED = 0
-_FEWEST_STATES, _ROW_WORK = 4, 2e6  # for the rows' averages: states, and states x rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,18 +72,6 @@ class Joint:
         theta = states.theta.copy()
         theta[:, :rank] += self.mean - theta[:, :rank].mean(axis=0)
         return replace(self, states=replace(states, theta=theta))
-
-    def rows(self, rng: np.random.Generator) -> tuple[Array, Array]:
-        """Each row's chance of being bad or of the wrong sign, and its mean weight."""
-        model, totals = self.model, np.zeros((2, self.model.nobs))
-        states = self.states[: max(_FEWEST_STATES, int(_ROW_WORK / model.nobs))]
-        for batch in model.batches(len(states)):
-            own = states[batch]
-            data, errors = model.standardised(own)[:2]
-            normals = model.normals(own, errors, data.phi, rng)
-            chance = np.maximum(normals.chance, own.flipped if own.flipped.size else 0)
-            totals += chance.sum(axis=0), normals.weight.sum(axis=0)
-        return totals[0] / len(states), totals[1] / len(states)
 
 
 def paired_count(width: int) -> int:

@@ -275,14 +275,19 @@ class ErrorModel:
         errors = np.multiply(data.resid, np.exp(-data.log_sd), out=data.resid)
         for states, law in self.errors(state, data.phi):
             rows[states] = law.log_densities(errors[states])
-        rows -= data.log_sd * (1 - leverage)
-        if len(self.rounding):  # or tied rows could have an SD of zero
-            rows -= self.rounding * np.exp(-2 * data.log_sd) / 2
-        if sign := self.find(Sign):
-            share = sign.share(self.own(sign, state)[0])[:, None]
-            rows += np.where(state.flipped, np.log(share), np.log1p(-share))
+        rows += self.log_factors(state, data, leverage)
         terms[:, -1] = self.log_base_prior(state.theta)
         return terms
+
+    def log_factors(self, state: State, data: Data, leverage: Array | float) -> Array:
+        """All that each row adds to the log posterior, but for its error's density."""
+        logs = data.log_sd * (leverage - 1)
+        if len(self.rounding):  # or tied rows could have an SD of zero
+            logs = logs - self.rounding * np.exp(-2 * data.log_sd) / 2
+        if sign := self.find(Sign):
+            share = sign.share(self.own(sign, state)[0])[:, None]
+            logs = logs + np.where(state.flipped, np.log(share), np.log1p(-share))
+        return np.broadcast_to(logs, data.resid.shape)
 
     def log_prior(self, state: State) -> Array:
         """Of the variables that are on, but for a factor of root 2 pi in each."""

@@ -1,7 +1,6 @@
 """What every engine returns."""
 
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -48,19 +47,6 @@ class Posterior:
     error: MonteCarloError
     method: str
     joint: Joint | None = None
-
-    @classmethod
-    def of_joint(
-        cls,
-        joint: Joint,
-        estimates: Estimates,
-        members: Members,
-        error: MonteCarloError,
-        method: str,
-        rng: np.random.Generator,
-    ) -> Self:
-        rows = joint.rows(rng)
-        return cls(estimates, {}, members, *rows, np.nan, error, method, joint)
 
     @property
     def base(self) -> Conjugate:

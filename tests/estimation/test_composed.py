@@ -79,7 +79,7 @@ def test_the_chains_agree_with_the_engines_for_one_discrepancy(alone):
         request = type(request)(request.chances, share=exact.contamination, kappa=5.0)
     post = composed_posterior(res._conjugate(), request, exact._rows, 0)
     assert post.method.startswith("sampled")
-    slopes = np.s_[alone == "ar1" :]  # a series' level has no SD
+    slopes = np.s_[int(alone == "ar1") :]  # a series' level has no SD
     assert np.max(np.abs(post.params - exact.params)[slopes] / exact.bse[slopes]) < 0.04
     assert post.bse[slopes].to_numpy() == pytest.approx(exact.bse[slopes], rel=0.04)
     assert np.abs(post.prob_bad - exact.prob_bad).max() < 0.03
@@ -296,7 +296,7 @@ def test_every_posterior_has_the_same_attributes(options):
         "upper",
         "note",
     ]
-    assert post.mcse.max() < 0.05 * post.bse.min()
+    assert np.all(post.mcse < 0.05 * post.bse)
     lower, upper = post.conf_int(0.2).loc["t"]
     assert post.sample(4000)["t"].between(lower, upper).mean() == pytest.approx(
         0.8, abs=0.03

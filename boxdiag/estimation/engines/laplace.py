@@ -22,6 +22,7 @@ from boxdiag.estimation.rows.laws import Shape
 _LEAST_ROWS, _ROWS_A_COLUMN = 4000, 100
 _MOST_LEVERAGE = 0.3  # beyond which one row's law shows in a coefficient's
 _LIMITS = 0.1, 0.1, 1.0  # on the error in a mean, an SD and a chance
+_FEWEST_STATES, _ROW_WORK = 4, 1e6  # for the rows' averages: states; states times rows
 _SEED = 0  # the draws' own, so that nothing here depends on the user's
 # With fewer groups, their variance is summed over these steps, of so many of its SDs.
 _MANY_GROUPS, _NODES, _SPACING = 300, range(-1, 4), 1.5
@@ -93,7 +94,20 @@ def approximate(model: ErrorModel, modes: list[Mode]) -> Posterior | None:
     chosen = systematic(weights, member_count(model.pilot.base), rng)
     sigmas = np.exp([laws[i].mean[model.rank] for i in chosen])
     members = Members.equal(sigmas, means[chosen], roots[chosen])
-    return Posterior.of_joint(joint, estimates, members, error, "large-sample", rng)
+    return Posterior(
+        estimates, {}, members, *_rows(joint, rng), np.nan, error, "large-sample", joint
+    )
+
+
+def _rows(joint: Joint, rng: np.random.Generator) -> tuple[Array, Array]:
+    """Each row's chance of being bad, and its mean weight."""
+    model, totals = joint.model, np.zeros((2, joint.model.nobs))
+    states = joint.states[: max(_FEWEST_STATES, int(_ROW_WORK / model.nobs))]
+    for batch in model.batches(len(states)):
+        data, errors, _ = model.standardised(states[batch])
+        normals = model.normals(states[batch], errors, data.phi, rng)
+        totals += normals.chance.sum(axis=0), normals.weight.sum(axis=0)
+    return totals[0] / len(states), totals[1] / len(states)
 
 
 def _distinct(model: ErrorModel, modes: list[Mode]) -> list[Mode]:

@@ -7,8 +7,6 @@ With alpha the chance of a wrong sign, a set of b rows has the weight::
 for the sum of squares S that is left once those signs are put right.
 """
 
-from dataclasses import replace
-
 import numpy as np
 from scipy import special
 
@@ -68,7 +66,5 @@ def exact_sum(model: ErrorModel) -> Posterior | None:
     on, levels = np.ones((len(theta), 1), dtype=bool), np.empty((len(theta), 0))
     states = State(theta, on, levels, sets[chosen.repeat(2)])
     joint = Joint(model, states, estimates.mean, on[:1], np.ones(1))
-    found = Posterior.of_joint(
-        joint, estimates, members, MonteCarloError(), "exact", rng
-    )
-    return replace(found, prob_bad=weights @ sets)
+    own = weights @ sets, np.ones(n), np.nan, MonteCarloError()
+    return Posterior(estimates, {}, members, *own, "exact", joint)

@@ -127,7 +127,7 @@ class Quadratic:
             if not (parents := [i for i in best if i not in expanded]):
                 break
             expanded.update(parents)
-            near = (found[parents, None] ^ flips).reshape(-1, found.shape[1])
+            near = [found[i] ^ flip for i in parents for flip in flips]
             new = {on.tobytes(): on for on in near if on.tobytes() not in seen}
             seen.update(new)
             if new:

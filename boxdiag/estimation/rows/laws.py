@@ -16,6 +16,8 @@ LOG_ROOT_2PI = 0.5 * float(np.log(2 * np.pi))
 _LOG_DF = 0.9, 0.7  # the mean and SD of log(df - 1)
 _LOG_STEEPNESS = 0.3, 1.2  # the same for the skewed law's zeta
 _LEAN = 1.2  # the SD of arcsinh(the SD that V adds to the mean, over the rest)
+_MOST_LEAN = 10  # that ratio's smooth limit, which keeps the law from a sharp edge
+_FARTHEST = 8  # SDs of log zeta, beyond which the density loses its digits
 _GRID = np.linspace(-9, 9, 601)  # of arcsinh(error), where a law is tabulated
 
 
@@ -63,10 +65,13 @@ class Skewed(NamedTuple):
 
     @classmethod
     def of(cls, x: Array) -> "Skewed":
-        zeta = np.exp(_LOG_STEEPNESS[0] + _LOG_STEEPNESS[1] * x[:, :1])
+        zeta = np.exp(
+            _LOG_STEEPNESS[0] + _LOG_STEEPNESS[1] * x[:, :1].clip(-_FARTHEST, _FARTHEST)
+        )
         mean = special.k1e(zeta) / special.k0e(zeta)
         variance = 1 + 2 * mean / zeta - mean**2
-        lean = np.sinh(_LEAN * x[:, 1:]) * np.sqrt(mean / variance)
+        lean = _MOST_LEAN * np.tanh(np.sinh(_LEAN * x[:, 1:]) / _MOST_LEAN)
+        lean *= np.sqrt(mean / variance)
         return cls(zeta, lean, (mean + lean**2 * variance) ** -0.5, mean)
 
     def log_density(self, z: Array) -> Array:

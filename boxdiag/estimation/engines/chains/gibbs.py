@@ -1,90 +1,112 @@
-"""Gibbs steps: the rows' labels and mixing variables, then the coefficients given them.
+"""A Gibbs sweep: the rows' labels and mixing variables, then the linear unknowns.
 
-Given those, every model is a weighted regression with normal errors. For whitened rows
-X and z, the groups' whitened dummies Z, and the prior's rows P, the coefficients and
-the levels are jointly normal, with the precision::
-
-    [X'X + P'P    X'Z          ]
-    [Z'X          Z'Z + I/tau^2]
-
-Z'Z is diagonal, so the levels are eliminated at a cost that is linear in their number.
+Between the two, a small sample's other unknowns move with the linear ones integrated out.
+Those are then free to follow, along a ridge or to another mode.
 """
 
-from dataclasses import replace
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from boxdiag.core.arrays import Array
-from boxdiag.estimation.discrepancies.cluster import Cluster
+from boxdiag.estimation.discrepancies.curvature import Curvature
 from boxdiag.estimation.discrepancies.serial import Serial
 from boxdiag.estimation.discrepancies.sign import Sign
+from boxdiag.estimation.engines.chains.conditional import Conditional
 from boxdiag.estimation.model import ErrorModel, State
 from boxdiag.estimation.rows.errors import Normals
+from boxdiag.estimation.rows.points import Stacked
 
 _TURNS = 3  # so that no two rows that change sign together are linked in a series
+_MOVE_ROWS, _MOST_MOVES = 100, 6  # a sweep has so many moves, over its rows
+_SHORTEST = 0.02  # move, of a prior SD or in log sigma; the longest is 1
+_SWITCHED = 0.3  # the share of moves that turn a switch over, if it can be
 
 
-class Drawn(NamedTuple):
-    """The new state, and the coefficients' mean and covariance root given the rest."""
+@dataclass(frozen=True, eq=False)
+class Drawn(Stacked):
+    """The coefficients' mean and covariance root, and the rows' chances and weights."""
 
-    state: State
     mean: Array
     root: Array
+    chance: Array
+    weight: Array
 
 
-def draw(model: ErrorModel, state: State, rng: np.random.Generator) -> Drawn:
+def draw(
+    model: ErrorModel, state: State, rng: np.random.Generator
+) -> tuple[State, Drawn]:
     """One sweep from each state."""
-    rank, cluster = model.rank, model.find(Cluster)
-    data, errors, levels = model.standardised(state)
-    sigma, scale = np.exp(state.theta[:, rank]), np.exp(-data.log_sd)
+    data, errors, _ = model.standardised(state)
     normals = model.normals(state, errors, data.phi, rng)
+    chance = normals.chance
     if sign := model.find(Sign):
-        state = _draw_signs(model, sign, state, errors, scale, normals, rng)
+        chance = np.maximum(chance, state.flipped)
+        state = _draw_signs(
+            model, sign, state, errors, np.exp(-data.log_sd), normals, rng
+        )
 
-    columns = np.empty((rank + 1 + bool(cluster), *errors.shape))
-    np.multiply(model.basis.T[:, None], scale, out=columns[:rank])
-    columns[rank] = errors
-    if cluster:
-        columns[-1] = cluster.loadings * scale
-    if normals.step:
-        columns = normals.step.innovations(columns)
-    columns[rank] -= normals.mean
-    columns /= normals.sd
-    own = columns[: rank + 1].transpose(1, 0, 2)
-    gram = own @ own.mT
+    fit = Conditional.of(model, state, normals)
+    for _ in range(min(_MOVE_ROWS // model.nobs, _MOST_MOVES)):
+        new, ratio = _move(model, state, rng)
+        with np.errstate(all="ignore"):
+            other = Conditional.of(model, new, normals)
+            ratio += other.log_marginal - fit.log_marginal
+        is_taken = ratio > -rng.exponential(size=len(state))
+        state, fit = (
+            state.updated(is_taken, new[is_taken]),
+            fit.updated(is_taken, other[is_taken]),
+        )
+    own = np.s_[-model.rank :]
+    mean = state.theta[:, : model.rank] + fit.step[:, own]
+    return fit.draw(model, state, rng), Drawn(
+        mean, fit.root[:, own, own], chance, normals.weight
+    )
 
-    rows, resid, sd = model.prior_rows(sigma)
-    resid = resid - state.theta[:, :rank] @ rows.T
-    precision = gram[:, :rank, :rank] + rows.T @ rows / sd[:, None, None] ** 2
-    pull = gram[:, :rank, rank] + resid @ rows / sd[:, None] ** 2
-    if cluster:
-        # A variance of zero holds the levels there, in a state with no clusters.
-        between = (data.between * sigma)[:, None] ** 2
-        sums = cluster.sums(columns * columns[-1]).transpose(1, 0, 2)
-        variances = between / (1 + between * sums[:, -1])
-        own_step = variances * sums[:, rank] - levels / (1 + between * sums[:, -1])
-        cross = sums[:, :rank]
-        precision -= (cross * variances[:, None]) @ cross.mT
-        pull -= np.vecdot(cross, own_step[:, None])
 
-    precision += 1e-13 * np.eye(rank) * gram[:, :rank, :rank]  # against rounding
-    root = np.linalg.inv(np.linalg.cholesky(precision)).mT
-    step = np.vecdot(root, pull[:, None] @ root)
-    mean = state.theta[:, :rank] + step
-    step += np.vecdot(root, rng.standard_normal((len(state), 1, rank)))
-    theta = state.theta.copy()
-    theta[:, :rank] += step
-    state = replace(state, theta=theta)
-    if cluster:
-        noise = rng.standard_normal(levels.shape)
-        levels += own_step - variances * (step[:, None] @ cross)[:, 0]
-        levels += np.sqrt(variances) * noise
-        some, centre, spread = model.normal_levels(model.data(state), sigma)
-        if len(some):
-            noise[some] = (levels[some] - centre) / spread
-        state = replace(state, levels=noise)
-    return Drawn(state, mean, root)
+def _move(
+    model: ErrorModel, state: State, rng: np.random.Generator
+) -> tuple[State, Array]:
+    """Move sigma and one discrepancy, by a step that would leave its prior as it is.
+
+    Return the new states, and the log ratio of the proposal's densities.
+    """
+    count, ratio = len(state), np.zeros(len(state))
+    new = replace(
+        state,
+        theta=state.theta.copy(),
+        on=state.on.copy(),
+        flipped=state.flipped.copy(),
+    )
+    of_sigma, stride = _SHORTEST ** rng.random((2, count)) ** 2
+    new.theta[:, model.rank] += of_sigma * rng.standard_normal(count)
+    parts = [
+        x for x in model.parts if x.discrepancy.is_nested or x.discrepancy.links_rows
+    ]
+    chosen = rng.integers(len(parts) + 1, size=count)
+    for i, (each, variables, switches) in enumerate(parts):
+        some = np.flatnonzero(chosen == i)
+        if isinstance(each, Sign):
+            new.flipped[some, rng.integers(model.nobs, size=len(some))] ^= True
+            continue
+        may_switch = each.chance < 1 or len(each.switches) > 1
+        turned = some[rng.random(len(some)) < _SWITCHED * may_switch]
+        new.on[
+            turned, switches.start + rng.integers(len(each.switches), size=len(turned))
+        ] ^= True
+        if isinstance(each, Curvature):  # whose multiples are integrated out
+            continue
+        was, now = (model.free(x.on[some])[:, variables] for x in (state, new))
+        old, length = (
+            state.theta[some, variables] * was,
+            np.where(was, stride[some, None], 1),
+        )
+        x = (
+            np.sqrt(1 - length**2) * old + length * rng.standard_normal(old.shape)
+        ) * now
+        new.theta[some, variables] = x
+        ratio[some] = (np.vecdot(x, x) - np.vecdot(old, old)) / 2
+    return model.switched(new, new.on), ratio
 
 
 def _draw_signs(

@@ -2,7 +2,7 @@
 
 In a part, sigma and the discrepancies' variables x are multivariate t. The coefficients
 are normal about their regression on x, with SDs in proportion to sigma. A jump draws a
-new part and x, but the coefficients keep their standard scores, so that it is accepted as
+new part and x, but the coefficients keep most of their standard scores, so that it is accepted as
 often with many of them as with few. The ratio of densities is still the mixture's.
 """
 
@@ -20,6 +20,7 @@ from boxdiag.estimation.modes.search import Mode
 from boxdiag.estimation.rows.points import Stacked
 
 _DF = 8
+_FRESH = 6  # coefficients' worth of new noise, in half of the jumps
 _TEMPER = 0.7  # a power of each part's weight, which may be off
 _LOWEST = 8  # fall in the log evidence, below which all parts weigh the same
 _PARTS = 16, 64  # the range of the limit on their number, at the start
@@ -88,9 +89,15 @@ class Jumps:
         here = np.argmax(back + rng.gumbel(size=back.shape), axis=1)
         there = rng.choice(len(self._weights), len(state), p=self._weights)
         scores = rng.standard_normal(state.theta.shape) * self._free[there]
-        scores /= np.sqrt(rng.chisquare(_DF, (len(state), 1)) / _DF)
-        growth = np.exp(np.vecdot(parts.spread[there, rank], scores))[:, None]
-        scores[:, :rank] = self._scores(state.theta, here)[:, :rank] * growth
+        scores[:, rank:] /= np.sqrt(rng.chisquare(_DF, (len(state), 1)) / _DF)
+        fresh = min(_FRESH / rank, 1) * rng.integers(2, size=(len(state), 1))
+        scores[:, :rank] *= np.sqrt(fresh)
+        scores[:, :rank] += (
+            np.sqrt(1 - fresh) * self._scores(state.theta, here)[:, :rank]
+        )
+        scores[:, :rank] *= np.exp(np.vecdot(parts.spread[there, rank], scores))[
+            :, None
+        ]
         theta = parts.mean[there] + np.vecdot(parts.spread[there], scores[:, None])
         new = self._model.switched(replace(state, theta=theta), parts.on[there])
         back, forth = log_sum_exp(back), log_sum_exp(self._log_densities(new))
