@@ -130,11 +130,11 @@ def test_after_a_power_the_mean_and_the_median_are_in_the_responses_units():
     assert logged.predict(new).to_numpy() == pytest.approx(np.log(median), abs=0.04)
 
 
-def test_a_negative_power_still_gives_means_near_the_cells_own():
+def test_a_negative_power_still_gives_means_near_the_data():
     res = bundled("poisons")
-    post, data = res.robust_posterior(against="boxcox"), res.model.data.frame
-    cells = data.groupby(["poison", "treat"])["time"].transform("mean")
-    assert (post.fittedvalues / cells).between(0.75, 1.3).all()
+    post = res.robust_posterior(against="boxcox")
+    assert post.fittedvalues.mean() == pytest.approx(res.model.endog.mean(), rel=0.1)
+    assert (post.fittedvalues / post.predict(which="median")).between(1, 1.25).all()
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 """Laplace's approximation to a composed model, at each law of errors' best mode."""
 
 from dataclasses import replace
-from itertools import compress
+from itertools import compress, product
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +21,9 @@ from boxdiag.estimation.rows.laws import Shape
 
 _LEAST_ROWS, _ROWS_A_COLUMN = 4000, 100
 _MOST_LEVERAGE = 0.3  # beyond which one row's law shows in a coefficient's
-_LIMITS = 0.1, 0.1, 1.0  # on the error in a mean, an SD and a chance
+# On the error in a mean and in an SD. Its estimate errs high, and the first limit is
+# looser once there are so many rows that chains would be slow.
+_LIMITS, _LOOSE_LIMITS, _SLOW_ROWS = (0.1, 0.1), (0.25, 0.1), 10_000
 _FEWEST_STATES, _ROW_WORK = 4, 1e6  # for the rows' averages: states; states times rows
 _SEED = 0  # the draws' own, so that nothing here depends on the user's
 # With fewer groups, their variance is summed over these steps, of so many of its SDs.
@@ -132,33 +134,37 @@ def _by_variance(model: ErrorModel, mode: Mode, best: Mode) -> list[Mode]:
 
 
 def _error(model: ErrorModel, mode: Mode, rng: np.random.Generator) -> MonteCarloError:
-    """From the gradient at two opposite points, each one SD out in every variable.
+    """From the gradient at four points, each one SD out in every variable.
 
     If the posterior were normal, Newton's step from each would end at the mode. The
-    mean of the two misses estimates the error in the means, and half their difference
-    twice that in the SDs.
+    mean miss estimates the error in the means. The part of it that changes sign with
+    the coefficients estimates twice that in their SDs.
     """
     quadratic, loadings = mode.quadratic, model.pilot.base.loadings
     centre, free = quadratic.centre, model.free(quadratic.centre.on)[0]
     if cluster := model.find(Cluster):  # its variance is summed over, or else is sharp
         free[model.part(cluster).variables] = False
     covariance = np.linalg.inv(quadratic.precision[np.ix_(free, free)])
-    root = np.linalg.cholesky(covariance)
-    step, misses = np.zeros(len(free)), []
-    step[free] = root @ rng.choice([-1, 1], len(root))
-    for way in (step, -step):
-        gradient = mode.objective.scores(centre.at(centre.theta + way), free)[1]
-        miss = way[free] + covariance @ (gradient - quadratic.gradient[free])
+    root = np.linalg.inv(np.linalg.cholesky(quadratic.precision[np.ix_(free, free)])).T
+    corner, step, misses = rng.choice([-1, 1], len(root)), np.zeros(len(free)), []
+    for ways in product([1, -1], repeat=2):
+        step[free] = root @ (
+            corner * np.where(np.arange(len(root)) < model.rank, *ways)
+        )
+        gradient = mode.objective.scores(centre.at(centre.theta + step), free)[1]
+        miss = step[free] + covariance @ (gradient - quadratic.gradient[free])
         misses.append(loadings @ miss[: model.rank])
     sds = np.sqrt(
         np.vecdot(loadings @ covariance[: model.rank, : model.rank], loadings)
     )
-    of_means, of_sds = np.abs([misses[0] + misses[1], (misses[0] - misses[1]) / 2]) / 2
+    of_means, of_sds = (
+        np.abs(np.array([[1, 1, 1, 1], [0.5, 0.5, -0.5, -0.5]]) @ misses) / 4
+    )
     error = MonteCarloError(
         of_means,
         float(np.max(of_means / sds)),
         float(np.max(of_sds / sds)),
-        limits=_LIMITS,
+        limits=_LOOSE_LIMITS if model.nobs > _SLOW_ROWS else _LIMITS,
     )
     shape = model.find(Shape)
     if (

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import linalg
 
 from boxdiag.core.arrays import Array
+from boxdiag.estimation.discrepancies.base import Data
 from boxdiag.estimation.discrepancies.cluster import Cluster
 from boxdiag.estimation.model import ErrorModel, State
 from boxdiag.estimation.modes import rowwise
@@ -13,9 +14,9 @@ from boxdiag.estimation.modes.quadratic import Quadratic
 
 _NUDGE = 1e-6  # of a variable, for a first derivative
 _PROBE = 0.1  # of a posterior SD, for a second
-_DAMPING = 0.05  # of least squares' precision, since a level of one row has no score
+_DAMPING = 0.05  # of the mean's precision, since a level of one row has no score
 _RIDGE = 1e-10  # of the diagonal, since one wild row's score can swamp all the rest
-_CURVATURES = 0.1, 1e3  # limits on the true ones, over those of the scores
+_CURVATURES = 0.1, 1e9  # limits on the true ones, over those of the scores
 _CHEAP_WORK = 1e5  # rows times variables squared
 _MOST_PROBED = 80  # variables, whose second differences cost their number squared
 # Limits on a group's curvature and on its step, in one refit of its level.
@@ -98,9 +99,7 @@ class Objective:
         rank, gradient = self.model.rank, np.zeros(len(free))
         height, gradient[free], scores = self.scores(state, free)
         precision = self._prior_precision(state)
-        precision[:rank, :rank] += (
-            np.eye(rank) * _DAMPING / np.exp(2 * state.theta[0, rank])
-        )
+        precision[:rank, :rank] += np.eye(rank) * _DAMPING / self._level_variance(state)
         precision[np.ix_(free, free)] += scores @ scores.T
         precision += _RIDGE * np.diag(np.diag(precision))
         if not (np.isfinite(height) and np.isfinite(precision).all()):
@@ -158,6 +157,17 @@ class Objective:
         loadings = axes @ rough.precision
         precision = rough.precision + loadings.T @ change @ loadings
         return replace(rough, precision=precision, is_exact=True)
+
+    def _level_variance(self, state: State) -> float:
+        """About n times that of the errors' mean, which links between rows enlarge."""
+        model, zero = self.model, np.zeros(1)
+        data = Data(zero, zero, zero, zero)
+        for part in model.parts:
+            if part.discrepancy.links_rows:
+                data = part.discrepancy.apply(data, *part.of(state))
+        phi, rows = abs(data.phi[0]), model.nobs / max(len(self.spreads), 1)
+        ratio = (1 + phi) / (1 - phi) + rows * data.between[0] ** 2
+        return float(ratio * np.exp(2 * state.theta[0, model.rank]))
 
     def _prior_precision(self, state: State) -> Array:
         model, rank = self.model, self.model.rank

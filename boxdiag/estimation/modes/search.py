@@ -1,31 +1,23 @@
 """The modes of a composed model: one for each likely law of the errors, or more."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from boxdiag.core.arrays import Array
-from boxdiag.estimation.discrepancies.base import Discrepancy
-from boxdiag.estimation.discrepancies.cluster import Cluster
-from boxdiag.estimation.discrepancies.power import Power
-from boxdiag.estimation.discrepancies.serial import Serial
-from boxdiag.estimation.discrepancies.sign import Sign
 from boxdiag.estimation.model import ErrorModel, State
+from boxdiag.estimation.modes import starts
 from boxdiag.estimation.modes.climb import Climb
 from boxdiag.estimation.modes.objective import Objective
 from boxdiag.estimation.modes.quadratic import Normal, Quadratic
-from boxdiag.estimation.rows.bad import BadRows
-from boxdiag.estimation.rows.laws import Shape
 
-_SAMPLE, _ROWS_A_COLUMN = 1500, 20  # in which a long table's modes are first sought
-_STRETCH = 25  # rows of a series that a sample keeps together
 # Falls in the log evidence: within which a mode's neighbours are tried, and it is kept.
 _EXPLORED, _KEPT = 2, 7
-_DROPPED, _ADDED = 15, 2  # predicted ones, within which a nested change is climbed
-_SLACK = 5  # in the log posterior, for what a climb's later rounds may gain
-_START_SLACK = 20  # more, for a start that has yet to choose its nested switches
+# Falls in the height that a climb's later rounds may make up, beside one a coefficient;
+# and more, for a start that has yet to choose its nested switches.
+_SLACK, _START_SLACK = 12, 20
 _MOST_TRIED, _MOST_MODES = 40, 16
 _MOST_SWITCHINGS = 48  # of the nested switches, at each mode
 
@@ -50,14 +42,14 @@ class _Summit(NamedTuple):
 def find_modes(model: ErrorModel) -> list[Mode]:
     """Search from the pilot's fits. Nothing here depends on the user's seed."""
     with np.errstate(all="ignore"):
-        rows = _sample(model)
+        rows, modes = starts.sampled_rows(model), []
         if len(rows) == model.nobs:
-            summits = _explore(model, _starts(model))
+            summits = _Search(model).run(starts.starts(model))
         else:
             small = model.take(rows)
-            best = _explore(small, _starts(small))[0].quadratic.centre
-            summits = _explore(model, [_state(model, best.theta[0], best.on[0])])
-        modes = []
+            best = _Search(small).run(starts.starts(small))[0].quadratic.centre
+            start = starts.state_at(model, best.theta[0], best.on[0])
+            summits = _Search(model, is_long=True).run([start])
         for climb, near, _ in summits:
             exact = climb.objective.exact(near, model.free(near.centre.on)[0])
             modes.append(_mode(climb.objective, exact))
@@ -78,162 +70,73 @@ def held_at(mode: Mode, j: int, value: float, width: float) -> Mode:
         return _mode(climb.objective, found)
 
 
-def _sample(model: ErrorModel) -> Array:
-    """Whole groups, or stretches of a series, or single rows."""
-    share = (_SAMPLE + _ROWS_A_COLUMN * model.rank) / model.nobs
-    rows, rng = np.arange(model.nobs), np.random.default_rng(0)
-    if share > 0.5:
-        return rows
-    units, cluster = rows, model.find(Cluster)
-    if cluster and model.nobs < _STRETCH * len(cluster.labels):
-        units = cluster.groups
-    elif serial := model.find(Serial):
-        units = serial.places // _STRETCH
-    # Keeping the rows of most leverage keeps some of every factor level.
-    is_kept = (rng.random(model.nobs)[units] < share) | (model.leverage > share / 10)
-    return rows[is_kept]
+class _Search:
+    """Climbs from each start, and then from the likely summits' neighbours.
 
+    If the table `is_long`, one quadratic serves for all of a law's nested switches.
+    """
 
-def _state(model: ErrorModel, theta: Array, on: Array) -> State:
-    cluster, flipped = model.find(Cluster), np.zeros(0, dtype=bool)
-    if sign := model.find(Sign):
-        flipped = np.abs(model.resid + sign.changes) < np.abs(model.resid) - 3
-    levels = np.zeros((1, len(cluster.labels) if cluster else 0))
-    return model.switched(State(theta[None], on[None], levels, flipped[None]), on[None])
+    def __init__(self, model: ErrorModel, is_long: bool = False) -> None:
+        self._model, self._is_long, self._slack = model, is_long, _SLACK + model.rank
+        self._summits: list[_Summit] = []
+        self._tried: set[bytes] = set()
 
+    def run(self, states: Iterable[State]) -> list[_Summit]:
+        """The distinct summits, the best first."""
+        self._start(states)
+        explored: set[Quadratic] = set()
+        while parents := [
+            x for x in self._within(_EXPLORED) if x.quadratic not in explored
+        ]:
+            explored.add(parent := parents[0].quadratic)
+            for state in starts.neighbours(self._model, parent.centre):
+                self._visit(state, is_new_law=True)
+            for state in [] if self._is_long else starts.toggles(parent):
+                self._visit(state, is_new_law=False)
+        distinct: list[_Summit] = []
+        for summit in self._within(_KEPT):
+            if not any(_is_same(summit.quadratic, x.quadratic) for x in distinct):
+                distinct.append(summit)
+        return distinct[:_MOST_MODES]
 
-def _starts(model: ErrorModel) -> Iterator[State]:
-    """Each robust fit with a robust law, and the base fit with the plainest law."""
-    plain = np.zeros(len(model.switches), dtype=bool)
-    for each, _, switches in model.parts:
-        count = len(each.switches)
-        options = np.arange(count) < np.c_[[0, 1, count]]
-        plain[switches] = options[np.isfinite(each.log_prior(options))][0]
+    def _start(self, states: Iterable[State]) -> None:
+        climbs, floor = [Climb(self._model, state) for state in states], -np.inf
+        for climb in sorted(climbs, key=lambda x: -x.objective.heights(x.state)[0]):
+            climb.maximise(self._model.free(climb.state.on)[0], floor)
+            floor = np.fmax(floor, climb.height - _START_SLACK - self._slack)
+        for climb in climbs:
+            if climb.height > floor:
+                self._finish(climb, -np.inf, may_switch=True)
+        if not self._summits:
+            raise ValueError("No fit has a finite likelihood. Check the data's range.")
+        self._tried = {self._key(x.quadratic.centre) for x in self._within(_EXPLORED)}
 
-    *robust, base = (
-        _state(model, np.r_[shift, np.log(sigma), model.null[model.rank + 1 :]], plain)
-        for shift, sigma in model.pilot.starts
-    )
-    law = model.find(BadRows) or model.find(Shape)
-    for start in [*robust[:1], *_logged(model, (*robust, base)[0]), *robust[1:]]:
-        yield _with(model, start, law, 0) if law else start
-        if isinstance(law, BadRows) and law.can_shift:
-            errors = _errors(model, start)
-            if abs(lean := np.sign(errors[np.abs(errors) > 3]).sum()) > 2:
-                yield _with(model, start, law, 1 if lean > 0 else 2)
-    yield base
-    # Faults that hide each other are found by dropping the rest from a full model.
-    if (on := base.on | model.is_nested).sum() > base.on.sum() + 1:
-        yield model.switched(base, on)
+    def _visit(self, state: State, is_new_law: bool) -> None:
+        if self._key(state) in self._tried or len(self._tried) >= _MOST_TRIED:
+            return
+        self._tried.add(self._key(state))
+        model, floor = self._model, self._summits[0].quadratic.height - self._slack
+        free, climb = model.free(state.on)[0], Climb(model, state)
+        if (
+            is_new_law
+        ):  # it is first fitted with its own variables, sigma and the constant
+            free[1 : model.rank] = False
+            free[model.rank + 1 :] &= model.is_of_law[model.rank + 1 :]
+        if climb.maximise(free, floor):
+            self._finish(climb, floor, may_switch=is_new_law)
 
-
-def _logged(model: ErrorModel, state: State) -> list[State]:
-    """The fit to the other of y and log y, if that leaves the smaller residuals."""
-    if not (power := model.find(Power)):
-        return []
-    state = replace(state, theta=state.theta.copy(), on=state.on.copy())
-    x, on = model.own(power, state)
-    x[:], on[:] = power.standard(np.array(1 - power.powers.null)), True
-    resid, near = model.data(state).resid[0], model.pilot.trusts(model.resid)
-    shift = np.linalg.lstsq(model.basis[near], resid[near])[0]
-    state.theta[0, : model.rank] += shift
-    resid -= model.basis @ shift
-    state.theta[0, model.rank] = np.log(resid[near].std())
-    is_closer = np.abs(resid).mean() < np.abs(model.resid).mean()
-    return [model.switched(state, state.on)] if is_closer else []
-
-
-def _errors(model: ErrorModel, state: State) -> Array:
-    data = model.data(state)
-    return (data.resid * np.exp(-data.log_sd))[0]
-
-
-def _with(
-    model: ErrorModel, state: State, discrepancy: Discrepancy, switch: int
-) -> State:
-    """The state with only this one of a discrepancy's switches on; or none, for -1."""
-    part = model.part(discrepancy)
-    on = state.on.copy()
-    on[:, part.switches] = np.arange(len(part.discrepancy.switches)) == switch
-    new = model.switched(state, on)
-    if isinstance(discrepancy, BadRows) and switch >= 0:
-        x = discrepancy.start(switch, _errors(model, state))
-        part.of(new)[0][0, switch * len(x) : (switch + 1) * len(x)] = x
-    return new
-
-
-def _neighbours(model: ErrorModel, state: State) -> Iterator[State]:
-    """The states that differ in one discrepancy that is not nested."""
-    for each in model.discrepancies:
-        if not each.is_nested:
-            for switch in range(-1, len(each.switches)):
-                other = _with(model, state, each, switch)
-                if np.isfinite(model.log_chance(other.on)):
-                    yield other
-
-
-def _toggles(near: Quadratic) -> Iterator[State]:
-    """States with one nested discrepancy more or fewer, where `near` may be far out."""
-    model, own = near.model, near.centre.on
-    for each, _, switches in model.parts:
-        if each.is_nested:
-            on = own.repeat(len(each.switches), axis=0)
-            on[:, switches] = np.eye(len(on), dtype=bool) & ~own[:, switches].any()
-            logs = near.log_evidence(np.vstack([own, on]))
-            if logs[1:].max() > logs[0] - (
-                _DROPPED if own[:, switches].any() else _ADDED
-            ):
-                yield model.switched(near.centre, on[[logs[1:].argmax()]])
-
-
-def _explore(model: ErrorModel, starts: Iterator[State] | list[State]) -> list[_Summit]:
-    """Climb from each start, and from the likely summits' neighbours. Best first."""
-    summits: list[_Summit] = []
-    # A new law is first fitted with its own variables, sigma and the constant alone.
-    of_laws = model.free(~model.is_nested[None])[0]
-    of_laws[1 : model.rank] = False
-
-    def finish(climb: Climb, floor: float, may_switch: bool = True) -> None:
+    def _finish(self, climb: Climb, floor: float, may_switch: bool) -> None:
         for found in climb.run(floor, may_switch):
             evidence = found.log_mass - climb.objective.restriction(found.centre)
-            summits.append(_Summit(climb, found, evidence))
-            summits.sort(key=lambda summit: -summit.log_evidence)
+            self._summits.append(_Summit(climb, found, evidence))
+        self._summits.sort(key=lambda summit: -summit.log_evidence)
 
-    def within(fall: float) -> list[_Summit]:
-        return [x for x in summits if x.log_evidence > summits[0].log_evidence - fall]
+    def _within(self, fall: float) -> list[_Summit]:
+        least = self._summits[0].log_evidence - fall
+        return [summit for summit in self._summits if summit.log_evidence >= least]
 
-    slack, top = _KEPT + _SLACK + model.rank, -np.inf
-    climbs = [Climb(model, start) for start in starts]
-    for climb in sorted(climbs, key=lambda x: -x.objective.heights(x.state)[0]):
-        climb.maximise(model.free(climb.state.on)[0], top - _START_SLACK - slack)
-        top = np.fmax(top, climb.height)
-    for climb in climbs:
-        if climb.height > top - _START_SLACK - slack:
-            finish(climb, -np.inf)
-    if not summits:
-        raise ValueError("No fit has a finite likelihood. Check the data's range.")
-    tried = {x.quadratic.centre.on.tobytes() for x in within(_EXPLORED)}
-    explored: set[Quadratic] = set()
-    while parents := [x for x in within(_EXPLORED) if x.quadratic not in explored]:
-        explored.add(parents[0].quadratic)
-        for state in _neighbours(model, parents[0].quadratic.centre):
-            if state.on.tobytes() not in tried and len(tried) < _MOST_TRIED:
-                tried.add(state.on.tobytes())
-                climb, floor = Climb(model, state), summits[0].quadratic.height - slack
-                if climb.maximise(of_laws & model.free(state.on)[0], floor):
-                    finish(climb, floor)
-        for state in _toggles(parents[0].quadratic):
-            if state.on.tobytes() not in tried and len(tried) < _MOST_TRIED:
-                tried.add(state.on.tobytes())
-                climb, floor = Climb(model, state), summits[0].quadratic.height - slack
-                if climb.maximise(model.free(state.on)[0], floor):
-                    finish(climb, floor, False)
-
-    distinct: list[_Summit] = []
-    for summit in within(_KEPT):
-        if not any(_is_same(summit.quadratic, x.quadratic) for x in distinct):
-            distinct.append(summit)
-    return distinct[:_MOST_MODES]
+    def _key(self, state: State) -> bytes:
+        return (state.on & ~(self._model.is_nested & self._is_long)).tobytes()
 
 
 def _is_same(a: Quadratic, b: Quadratic) -> bool:

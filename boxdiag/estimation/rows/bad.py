@@ -20,13 +20,13 @@ from boxdiag.estimation.rows.learnt import (
     WILD_SHAPE,
     Model,
 )
+from boxdiag.estimation.rows.search import CUT
 from boxdiag.estimation.rows.share import Share
 
 KINDS = {"scattered": 0, "shifted up": 1, "shifted down": -1}
 _MOST_KAPPA = 1000 * LEAST_KAPPA  # beyond which a row is wild
 _LOG_WILD = np.log(special.poch(WILD_SHAPE, 0.5) * WILD_RATE**WILD_SHAPE) - LOG_ROOT_2PI
 _NEVER = 200  # a fall in the log density that rules a row out
-_FAR = 3.0  # sigmas, beyond which a row starts as bad
 
 
 class BadLaw(NamedTuple):
@@ -127,7 +127,7 @@ class BadRows(Discrepancy):
         """The variables of one kind that would suit the rows that are far out."""
         direction = [*KINDS.values()][kind]
         along = direction * errors if direction else np.abs(errors)
-        far, x = along[along > _FAR], []
+        far, x = along[along > CUT], []
         if self.share is None:
             share = min((len(far) + 0.5) / len(errors), 0.4)
             x.append(Share.standard(share))

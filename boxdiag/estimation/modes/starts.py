@@ -1,0 +1,139 @@
+"""Where the search for a composed model's modes starts, and what it tries next."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from boxdiag.core.arrays import Array
+from boxdiag.estimation.discrepancies.base import Discrepancy
+from boxdiag.estimation.discrepancies.cluster import Cluster
+from boxdiag.estimation.discrepancies.power import Power
+from boxdiag.estimation.discrepancies.serial import Serial
+from boxdiag.estimation.discrepancies.sign import Sign
+from boxdiag.estimation.model import ErrorModel, State
+from boxdiag.estimation.modes.quadratic import Quadratic
+from boxdiag.estimation.rows.bad import BadRows
+from boxdiag.estimation.rows.laws import Shape
+from boxdiag.estimation.rows.search import CUT
+
+_SEED = 0
+_SAMPLE, _ROWS_A_COLUMN = 1500, 20  # in which a long table's modes are first sought
+_MOST_SAMPLED = 0.5  # of the rows, beyond which a sample saves too little
+_STRETCH = 25  # rows of a series that a sample keeps together
+_ROWS_A_LEVEL = 10  # a level that would have fewer in a sample is kept whole
+_ONE_SIDED = 3  # more far rows on one side than on the other, for a shift to be tried
+# Predicted falls in the log evidence, within which a nested change is climbed.
+_DROPPED, _ADDED = 15, 2
+
+
+def sampled_rows(model: ErrorModel) -> Array:
+    """Whole groups, or stretches of a series, or single rows."""
+    share = (_SAMPLE + _ROWS_A_COLUMN * model.rank) / model.nobs
+    rows, rng = np.arange(model.nobs), np.random.default_rng(_SEED)
+    if share > _MOST_SAMPLED:
+        return rows
+    units, cluster = rows, model.find(Cluster)
+    if cluster and model.nobs < _STRETCH * len(cluster.labels):
+        units = cluster.groups
+    elif serial := model.find(Serial):
+        units = serial.places // _STRETCH
+    # Keeping the rows of most leverage keeps some of every factor level.
+    is_kept = (rng.random(model.nobs)[units] < share) | (
+        model.leverage > share / _ROWS_A_LEVEL
+    )
+    return rows[is_kept]
+
+
+def state_at(model: ErrorModel, theta: Array, on: Array) -> State:
+    cluster, flipped = model.find(Cluster), np.zeros(0, dtype=bool)
+    if sign := model.find(Sign):
+        flipped = np.abs(model.resid + sign.changes) < np.abs(model.resid) - CUT
+    levels = np.zeros((1, len(cluster.labels) if cluster else 0))
+    return model.switched(State(theta[None], on[None], levels, flipped[None]), on[None])
+
+
+def starts(model: ErrorModel) -> Iterator[State]:
+    """Each robust fit with a robust law, and the base fit with the plainest law."""
+    plain = np.zeros(len(model.switches), dtype=bool)
+    for each, _, switches in model.parts:
+        count = len(each.switches)
+        options = np.arange(count) < np.c_[[0, 1, count]]
+        plain[switches] = options[np.isfinite(each.log_prior(options))][0]
+
+    *robust, base = (
+        state_at(
+            model, np.r_[shift, np.log(sigma), model.null[model.rank + 1 :]], plain
+        )
+        for shift, sigma in model.pilot.starts
+    )
+    law = model.find(BadRows) or model.find(Shape)
+    for start in [*robust[:1], *_logged(model, (*robust, base)[0]), *robust[1:]]:
+        yield _with(model, start, law, 0) if law else start
+        if isinstance(law, BadRows) and law.can_shift:
+            errors = _errors(model, start)
+            if abs(lean := np.sign(errors[np.abs(errors) > CUT]).sum()) >= _ONE_SIDED:
+                yield _with(model, start, law, 1 if lean > 0 else 2)
+    yield base
+    # Faults that hide each other are found by dropping the rest from a full model.
+    if (on := base.on | model.is_nested).sum() > base.on.sum() + 1:
+        yield model.switched(base, on)
+
+
+def _logged(model: ErrorModel, state: State) -> list[State]:
+    """The fit to the other of y and log y, if that leaves the smaller residuals."""
+    if not (power := model.find(Power)):
+        return []
+    state = replace(state, theta=state.theta.copy(), on=state.on.copy())
+    x, on = model.own(power, state)
+    x[:], on[:] = power.standard(np.array(1 - power.powers.null)), True
+    resid, near = model.data(state).resid[0], model.pilot.trusts(model.resid)
+    shift = np.linalg.lstsq(model.basis[near], resid[near])[0]
+    state.theta[0, : model.rank] += shift
+    resid -= model.basis @ shift
+    state.theta[0, model.rank] = np.log(resid[near].std())
+    is_closer = np.abs(resid).mean() < np.abs(model.resid).mean()
+    return [model.switched(state, state.on)] if is_closer else []
+
+
+def _errors(model: ErrorModel, state: State) -> Array:
+    data = model.data(state)
+    return (data.resid * np.exp(-data.log_sd))[0]
+
+
+def _with(
+    model: ErrorModel, state: State, discrepancy: Discrepancy, switch: int
+) -> State:
+    """The state with only this one of a discrepancy's switches on; or none, for -1."""
+    part = model.part(discrepancy)
+    on = state.on.copy()
+    on[:, part.switches] = np.arange(len(part.discrepancy.switches)) == switch
+    new = model.switched(state, on)
+    if isinstance(discrepancy, BadRows) and switch >= 0:
+        x = discrepancy.start(switch, _errors(model, state))
+        part.of(new)[0][0, switch * len(x) : (switch + 1) * len(x)] = x
+    return new
+
+
+def neighbours(model: ErrorModel, state: State) -> Iterator[State]:
+    """The states that differ in one discrepancy that is not nested."""
+    for each in model.discrepancies:
+        if not each.is_nested:
+            for switch in range(-1, len(each.switches)):
+                other = _with(model, state, each, switch)
+                if np.isfinite(model.log_chance(other.on)):
+                    yield other
+
+
+def toggles(near: Quadratic) -> Iterator[State]:
+    """States with one nested discrepancy more or fewer, where `near` may be far out."""
+    model, own = near.model, near.centre.on
+    for each, _, switches in model.parts:
+        if each.is_nested:
+            on = own.repeat(len(each.switches), axis=0)
+            on[:, switches] = np.eye(len(on), dtype=bool) & ~own[:, switches].any()
+            logs = near.log_evidence(np.vstack([own, on]))
+            if logs[1:].max() > logs[0] - (
+                _DROPPED if own[:, switches].any() else _ADDED
+            ):
+                yield model.switched(near.centre, on[[logs[1:].argmax()]])
