@@ -75,7 +75,7 @@ class Joint:
 
 
 def paired_count(width: int) -> int:
-    """How many pairs of draws to keep, if each has so many numbers for rows or groups."""
+    """How many pairs of draws to keep, if each is so many numbers wide."""
     return int(np.clip(KEPT_NUMBERS / (width + 1), *_DRAWS)) // 2
 
 

@@ -1,5 +1,6 @@
-"""Composed posteriors against other programs, each other, and changes that mean nothing."""
+"""Composed posteriors against other programs and engines, and what they refuse."""
 
+import functools
 import pickle
 
 import numpy as np
@@ -120,9 +121,8 @@ def test_the_large_sample_path_agrees_with_the_chains(make, name, monkeypatch):
     large, sampled = _both_engines(make(name, 4000, 1).posterior, monkeypatch)
     means = np.max(np.abs(large.params - sampled.params) / sampled.bse)
     chances = np.abs(large.diagnosis["prob"] - sampled.diagnosis["prob"]).max()
-    print(
-        f"\n{name}: {means:.3f} SD, {np.abs(large.bse / sampled.bse - 1).max():.1%}, {chances:.3f}"
-    )
+    sds = np.abs(large.bse / sampled.bse - 1).max()
+    print(f"\n{name}: {means:.3f} SD, {sds:.1%}, {chances:.3f}")
     assert_agree(large, sampled)
 
 
@@ -149,17 +149,21 @@ def test_the_chains_real_error_is_the_stated_one():
     assert 0.4 < ratio < 1.7
 
 
+@functools.cache
+def _long_series():
+    data = scenarios.tuned("ar1 variance outlier", 4000, 0).data
+    res = bd.ols("y ~ x1 + x2", data).fit()
+    return data, res.robust_posterior(against="all", order_by="t")
+
+
 @settings(max_examples=3)
 @given(st.integers(-30, 30), st.floats(-1e6, 1e6), st.integers(0, 99))
 def test_units_origins_and_row_order_change_nothing(power, origin, seed):
-    data = scenarios.tuned("ar1 variance outlier", 4000, 0).data
-    options = {"against": "all", "order_by": "t"}
-    if "plain" not in _CACHE:
-        _CACHE["plain"] = bd.ols("y ~ x1 + x2", data).fit().robust_posterior(**options)
-    plain, unit = _CACHE["plain"], 10.0**power
+    (data, plain), unit = _long_series(), 10.0**power
     data = data.assign(y=data["y"] * unit, x1=origin - 3 * data["x1"])
     res = bd.ols("y ~ x1 + x2", data.sample(frac=1, random_state=seed)).fit()
-    post, scale = res.robust_posterior(**options), unit * np.array([-1 / 3, 1])
+    post = res.robust_posterior(against="all", order_by="t")
+    scale = unit * np.array([-1 / 3, 1])
     assert np.all(
         np.abs(post.params[1:] / scale - plain.params[1:]) < 0.04 * plain.bse[1:]
     )
@@ -168,9 +172,6 @@ def test_units_origins_and_row_order_change_nothing(power, origin, seed):
     )
     assert np.abs(post.diagnosis["prob"] - plain.diagnosis["prob"]).max() < 0.03
     assert np.abs(post.prob_bad - plain.prob_bad).max() < 0.1
-
-
-_CACHE = {}
 
 
 @pytest.mark.parametrize("wild", [1e4, -1e12])

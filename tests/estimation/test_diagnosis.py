@@ -69,9 +69,11 @@ def test_box_and_coxs_data_are_put_down_to_the_scale(name, power):
     assert post.finding.startswith("The data show a wrong scale")
 
 
+@pytest.mark.study
 def test_raw_diamond_prices_are_put_down_to_the_scale():
-    data = real("ggplot2", "diamonds")[::10]
-    res = bd.ols("price ~ carat + cut + color + clarity", data).fit()
+    res = bd.ols(
+        "price ~ carat + cut + color + clarity", real("ggplot2", "diamonds")
+    ).fit()
     post = res.robust_posterior(against="all")
     row = post.diagnosis.loc["boxcox"]
     assert (post.method, row["prob"]) == ("large-sample", pytest.approx(1))

@@ -17,7 +17,8 @@ from boxdiag.estimation.discrepancies.base import (
 )
 from boxdiag.estimation.pilot import Pilot, Rows
 
-# Of the square's and the cube's multiples, over the residuals' SD. A U is commoner than an S.
+# Of the square's and the cube's multiples, over the residuals' SD. A U is commoner
+# than an S.
 _SDS, _WIDE_SDS = (0.4, 0.2), (1.5, 1.5)
 _IN_DESIGN = 1e-6  # of a power's length, if the design leaves less
 

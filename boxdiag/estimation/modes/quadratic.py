@@ -100,7 +100,7 @@ class Quadratic:
         return Normal(mean, np.linalg.slogdet(restricted)[1] / 2, rise)
 
     def spread(self, on: Array) -> Array:
-        """An upper triangular root of the covariance of `theta`, for one row of switches.
+        """An upper triangular root of `theta`'s covariance, for one row of switches.
 
         It is the identity in the variables that are not free.
         """

@@ -46,6 +46,7 @@ def sampled_rows(model: ErrorModel) -> Array:
 
 
 def state_at(model: ErrorModel, theta: Array, on: Array) -> State:
+    """With the signs put right in any rows that plainly gain by it."""
     cluster, flipped = model.find(Cluster), np.zeros(0, dtype=bool)
     if sign := model.find(Sign):
         flipped = np.abs(model.resid + sign.changes) < np.abs(model.resid) - CUT

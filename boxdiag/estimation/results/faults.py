@@ -106,7 +106,7 @@ def phrase(fault: str, row: pd.Series) -> str:
 def sentence(frame: pd.DataFrame, named: list[str]) -> str:
     """What the data show, in words that can be quoted."""
     sentences, weighed = [], frame.drop(named).dropna(subset="prob")
-    # Of those that are sure, the scale comes first, since it changes what the rest mean.
+    # Of those that are sure the scale comes first, as it changes what the rest mean.
     weighed = weighed.sort_index(key=lambda faults: faults != "boxcox", kind="stable")
     weighed = weighed.sort_values("prob", key=lambda x: -x.round(1), kind="stable")
     if named:

@@ -36,7 +36,7 @@ class Conditional(Stacked):
     step, root : arrays
         From their values in the state to their mean; and a root of their covariance.
     levels, slopes, variances : arrays
-        The levels' means, if that step is not taken; their slopes on it; their variances.
+        The levels' means without that step, their slopes on it, and their variances.
     """
 
     log_marginal: Array

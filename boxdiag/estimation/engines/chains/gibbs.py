@@ -1,7 +1,7 @@
 """A Gibbs sweep: the rows' labels and mixing variables, then the linear unknowns.
 
-Between the two, a small sample's other unknowns move with the linear ones integrated out.
-Those are then free to follow, along a ridge or to another mode.
+Between the two, a small sample's other unknowns move with the linear ones integrated
+out. Those are then free to follow, along a ridge or to another mode.
 """
 
 from dataclasses import dataclass, replace

@@ -2,8 +2,8 @@
 
 In a part, sigma and the discrepancies' variables x are multivariate t. The coefficients
 are normal about their regression on x, with SDs in proportion to sigma. A jump draws a
-new part and x, but the coefficients keep most of their standard scores, so that it is accepted as
-often with many of them as with few. The ratio of densities is still the mixture's.
+new part and x, but the coefficients keep most of their standard scores, so that it is
+accepted as often with many as with few. The ratio of densities is still the mixture's.
 """
 
 from dataclasses import dataclass, replace
@@ -84,7 +84,7 @@ class Jumps:
         return replace(centres[mode], theta=parts.mean, on=parts.on)
 
     def __call__(self, state: State, rng: np.random.Generator) -> tuple[State, Array]:
-        """New states, and the log ratio of the proposal's densities, back over forth."""
+        """New states, and the log ratio of their densities, back over forth."""
         rank, parts, back = self._model.rank, self._parts, self._log_densities(state)
         here = np.argmax(back + rng.gumbel(size=back.shape), axis=1)
         there = rng.choice(len(self._weights), len(state), p=self._weights)

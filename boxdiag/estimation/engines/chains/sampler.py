@@ -30,7 +30,7 @@ _DEAR_RANK, _UPKEEP = 25, 100
 _SWEEP_WORK, _CHEAP_WORK, _MOST_WORK = 1.6e4, 5e5, 1.5e7
 _SMALL_WORK = 4e7  # over the rows: small problems are the least normal, and get more
 # Errors in a mean, an SD and a chance: what is sought while cheap, and what will do.
-_TARGETS, _LIMITS = np.array([0.01, 0.01, 0.008]), np.array([0.05, 0.1, 0.05])
+_TARGETS, _LIMITS = np.array([0.012, 0.014, 0.01]), np.array([0.05, 0.1, 0.05])
 
 
 def sample(model: ErrorModel, modes: list[Mode], seed: int) -> Posterior:
