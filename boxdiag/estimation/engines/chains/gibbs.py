@@ -20,6 +20,7 @@ from boxdiag.estimation.rows.points import Stacked
 _TURNS = 3  # so that no two rows that change sign together are linked in a series
 _MOVE_ROWS, _MOST_MOVES = 100, 6  # a sweep has so many moves, over its rows
 _SHORTEST = 0.02  # move, of a prior SD or in log sigma; the longest is 1
+_FEW_SIGNS = 0.3  # a power that makes most moves change few signs, and some change many
 _SWITCHED = 0.3  # the share of moves that turn a switch over, if it can be
 
 
@@ -87,7 +88,8 @@ def _move(
     for i, (each, variables, switches) in enumerate(parts):
         some = np.flatnonzero(chosen == i)
         if isinstance(each, Sign):
-            new.flipped[some, rng.integers(model.nobs, size=len(some))] ^= True
+            shares = model.nobs ** -(rng.random((len(some), 1)) ** _FEW_SIGNS)
+            new.flipped[some] ^= rng.random((len(some), model.nobs)) < shares
             continue
         may_switch = each.chance < 1 or len(each.switches) > 1
         turned = some[rng.random(len(some)) < _SWITCHED * may_switch]

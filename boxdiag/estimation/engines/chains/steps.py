@@ -48,7 +48,7 @@ class Steps:
         """Turn one switch over; or, among rival switches, choose afresh."""
         model, rank, on = self._model, self._model.rank, state.on.copy()
         redrawn = np.zeros(on.shape, dtype=bool)
-        chosen = rng.integers(len(model.parts), size=len(state))
+        chosen = rng.integers(max(len(model.parts), 1), size=len(state))
         for i, (each, _, switches) in enumerate(model.parts):
             some, count = chosen == i, len(each.switches)
             pick = rng.integers(count + (not each.is_nested), size=(some.sum(), 1))
