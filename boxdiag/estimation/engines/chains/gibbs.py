@@ -20,7 +20,7 @@ from boxdiag.estimation.rows.points import Stacked
 _TURNS = 3  # so that no two rows that change sign together are linked in a series
 _MOVE_ROWS, _MOST_MOVES = 100, 6  # a sweep has so many moves, over its rows
 _SHORTEST = 0.02  # move, of a prior SD or in log sigma; the longest is 1
-_FEW_SIGNS = 0.3  # a power that makes most moves change few signs, and some change many
+_SIGNS = 1, 1, 2, 4  # the mean numbers that a move changes, unless it changes all
 _SWITCHED = 0.3  # the share of moves that turn a switch over, if it can be
 
 
@@ -88,7 +88,7 @@ def _move(
     for i, (each, variables, switches) in enumerate(parts):
         some = np.flatnonzero(chosen == i)
         if isinstance(each, Sign):
-            shares = model.nobs ** -(rng.random((len(some), 1)) ** _FEW_SIGNS)
+            shares = rng.choice([*np.divide(_SIGNS, model.nobs), 1], (len(some), 1))
             new.flipped[some] ^= rng.random((len(some), model.nobs)) < shares
             continue
         may_switch = each.chance < 1 or len(each.switches) > 1
