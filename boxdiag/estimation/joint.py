@@ -8,8 +8,9 @@ import numpy as np
 from boxdiag.core.arrays import Array, batches
 from boxdiag.estimation.estimates import Estimates
 from boxdiag.estimation.members import KEPT_NUMBERS, Members
-from boxdiag.estimation.model import ErrorModel, State
+from boxdiag.estimation.model import ErrorModel
 from boxdiag.estimation.monte_carlo import systematic
+from boxdiag.estimation.unknowns import State
 
 _DRAWS = 100, 4000  # the fewest and the most
 _SEED = 0

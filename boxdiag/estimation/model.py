@@ -1,14 +1,14 @@
 """A regression with several discrepancies at once, and its posterior density."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Self, TypeVar
+from typing import Self
 
 import numpy as np
 
 from boxdiag.core.arrays import Array, batches
-from boxdiag.estimation.discrepancies.base import Data, Discrepancy, Switch
+from boxdiag.estimation.discrepancies.base import Data, Discrepancy
 from boxdiag.estimation.discrepancies.cluster import Cluster
 from boxdiag.estimation.discrepancies.serial import Serial
 from boxdiag.estimation.discrepancies.sign import Sign
@@ -16,55 +16,13 @@ from boxdiag.estimation.pilot import Pilot
 from boxdiag.estimation.rows.bad import BadRows
 from boxdiag.estimation.rows.errors import Errors, Normals
 from boxdiag.estimation.rows.laws import Laws, Shape
-from boxdiag.estimation.rows.points import Stacked
+from boxdiag.estimation.unknowns import State, Unknowns
 
-_Kind = TypeVar("_Kind", bound=Discrepancy)
 _TEMPORARIES = 6  # arrays with one number a row, that a density has in use at once
 
 
 @dataclass(frozen=True, eq=False)
-class State(Stacked):
-    """All the unknowns, with a row for each of several states.
-
-    Attributes
-    ----------
-    theta : (states, size) array
-        The coefficients' shift from the pilot's, log sigma, and then the standard
-        normal variables of each discrepancy.
-    on : (states, switches) boolean array
-    levels : (states, groups) array
-        The groups' levels, standardised by `Cluster.normal_levels`.
-    flipped : (states, n) boolean array
-        The rows whose signs are wrong; it has no columns if none can be.
-    """
-
-    theta: Array
-    on: Array
-    levels: Array
-    flipped: Array
-
-    def __len__(self) -> int:
-        return len(self.theta)
-
-    def at(self, theta: Array) -> "State":
-        """One state, with each of these in place of its own `theta`."""
-        shared = self.on, self.levels, self.flipped
-        return State(theta, *(np.broadcast_to(x, (len(theta), x.size)) for x in shared))
-
-
-class Part(NamedTuple):
-    """A discrepancy, and its places in `theta` and in `on`."""
-
-    discrepancy: Discrepancy
-    variables: slice
-    switches: slice
-
-    def of(self, state: State) -> tuple[Array, Array]:
-        return state.theta[:, self.variables], state.on[:, self.switches]
-
-
-@dataclass(frozen=True, eq=False)
-class ErrorModel:
+class ErrorModel(Unknowns):
     """The base fit and its discrepancies, in the pilot's unit.
 
     With z the weighted response after any power, row t has the error::
@@ -74,8 +32,6 @@ class ErrorModel:
     and `Errors` has the law of those. The priors on beta and sigma are the base fit's.
     """
 
-    pilot: Pilot
-    discrepancies: tuple[Discrepancy, ...]
     basis: Array
     resid: Array
     rounding: Array  # each row's variance from that; empty unless many responses tie
@@ -103,89 +59,9 @@ class ErrorModel:
     def nobs(self) -> int:
         return len(self.resid)
 
-    @property
-    def rank(self) -> int:
-        """The number of coefficients, and so the place of log sigma in `theta`."""
-        return self.basis.shape[1]
-
-    @cached_property
-    def parts(self) -> list[Part]:
-        parts, variable, switch = [], self.rank + 1, 0
-        for each in self.discrepancies:
-            variables = slice(variable, variable + sum(x.width for x in each.switches))
-            switches = slice(switch, switch + len(each.switches))
-            parts.append(Part(each, variables, switches))
-            variable, switch = variables.stop, switches.stop
-        return parts
-
-    def find(self, kind: type[_Kind]) -> _Kind | None:
-        return next((x for x in self.discrepancies if isinstance(x, kind)), None)
-
-    def part(self, discrepancy: Discrepancy) -> Part:
-        return self.parts[self.discrepancies.index(discrepancy)]
-
-    def own(self, discrepancy: Discrepancy, state: State) -> tuple[Array, Array]:
-        """A discrepancy's variables and switches."""
-        return self.part(discrepancy).of(state)
-
-    @cached_property
-    def switches(self) -> list[Switch]:
-        return [switch for each in self.discrepancies for switch in each.switches]
-
-    @cached_property
-    def is_nested(self) -> Array:
-        """For each switch."""
-        nested = [x.is_nested for x in self.discrepancies for _ in x.switches]
-        return np.array(nested, dtype=bool)
-
-    @cached_property
-    def null(self) -> Array:
-        """The value of each entry of `theta` while it is not `free`."""
-        null = np.zeros(self.rank + 1 + sum(x.width for x in self.switches))
-        for part in self.parts:
-            null[part.variables] = part.discrepancy.null
-        if self.pilot.base.sigma.is_known:
-            null[self.rank] = np.log(self.pilot.base.prior.sigma / self.pilot.unit)
-        return null
-
-    @cached_property
-    def owners(self) -> Array:
-        """For each entry of `theta`, a row that marks its switch, if it has one."""
-        owners = np.eye(len(self.switches), dtype=bool)
-        owners = owners.repeat([x.width for x in self.switches], axis=0)
-        return np.pad(owners, ((self.rank + 1, 0), (0, 0)))
-
-    @cached_property
-    def is_of_law(self) -> Array:
-        """Mark the entries of `theta` whose discrepancies are not nested."""
-        return self.owners @ ~self.is_nested
-
-    @cached_property
-    def is_of_links(self) -> Array:
-        """Mark those whose discrepancies link rows."""
-        links = [x.links_rows for x in self.discrepancies for _ in x.switches]
-        return self.owners @ np.array(links, dtype=bool)
-
     @cached_property
     def leverage(self) -> Array:
         return np.vecdot(self.basis, self.basis)
-
-    def free(self, on: Array) -> Array:
-        """Mark the entries of `theta` that vary, under each row of switches."""
-        free = on @ self.owners.T
-        free[:, : self.rank + (not self.pilot.base.sigma.is_known)] = True
-        return free
-
-    def switched(self, state: State, on: Array) -> State:
-        return replace(
-            state, theta=np.where(self.free(on), state.theta, self.null), on=on
-        )
-
-    def sizes(self, state: State) -> dict[str, Array]:
-        """Each fault's size, in each state."""
-        sigma = np.exp(state.theta[:, self.rank])
-        found = (x.discrepancy.sizes(*x.of(state), sigma) for x in self.parts)
-        return {fault: size for sizes in found for fault, size in sizes.items()}
 
     def data(self, state: State) -> Data:
         """Apply the discrepancies in turn."""
@@ -206,20 +82,17 @@ class ErrorModel:
     ) -> Iterator[tuple[Array | slice, Errors]]:
         """Split the states by whether they have bad rows, and serial correlation."""
         bad, shape = self.find(BadRows), self.find(Shape)
-        has_bad = self.own(bad, state)[1].any(axis=1) if bad else phi > np.inf
+        has_bad = (
+            self.own(bad, state)[1].any(axis=1) if bad else np.zeros(len(phi), int)
+        )
         kinds = has_bad * (1 + (phi != 0))
         for kind in (distinct := sorted(set(kinds.tolist()))):
             some = np.flatnonzero(kinds == kind) if len(distinct) > 1 else np.s_[:]
             own = state[some]
-            yield (
-                some,
-                Errors(
-                    shape.laws(*self.own(shape, own)) if shape else Laws([]),
-                    bad.law(*self.own(bad, own)) if bad and kind else None,
-                    self.find(Serial) if phi[some].any() else None,
-                    phi[some],
-                ),
-            )
+            laws = shape.laws(*self.own(shape, own)) if shape else Laws([])
+            of_bad = bad.law(*self.own(bad, own)) if bad and kind else None
+            serial = self.find(Serial) if phi[some].any() else None
+            yield some, Errors(laws, of_bad, serial, phi[some])
 
     def normal_levels(self, data: Data, sigma: Array) -> tuple[Array, Array, Array]:
         """The states with clusters, and what `State.levels` are standardised by."""
@@ -288,16 +161,6 @@ class ErrorModel:
             share = sign.share(self.own(sign, state)[0])[:, None]
             logs = logs + np.where(state.flipped, np.log(share), np.log1p(-share))
         return np.broadcast_to(logs, data.resid.shape)
-
-    def log_prior(self, state: State) -> Array:
-        """Of the variables that are on, but for a factor of root 2 pi in each."""
-        x = (state.theta * self.free(state.on))[:, self.rank + 1 :]
-        return -0.5 * np.vecdot(x, x)
-
-    def log_chance(self, on: Array) -> Array:
-        """The log prior chance of each row of switches."""
-        logs = [x.discrepancy.log_prior(on[:, x.switches]) for x in self.parts]
-        return sum(logs, np.zeros(len(on)))
 
     def log_posterior(self, state: State) -> Array:
         """Minus infinity where a proposal is too far out to compute."""

@@ -1,6 +1,7 @@
 """The user's new rows, placed among a composed model's groups and series."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,10 +15,27 @@ from boxdiag.estimation.discrepancies.serial import Serial
 from boxdiag.estimation.discrepancies.variance import Variance
 from boxdiag.estimation.model import ErrorModel
 from boxdiag.estimation.pilot import Rows
-from boxdiag.estimation.predictive import NewData
 
 # Takes a name to that column of the new rows, if they have it; and None to their index.
 Lookup = Callable[[object], pd.Series | None]
+
+
+class NewData(NamedTuple):
+    """Rows to predict at.
+
+    Attributes
+    ----------
+    groups : integer array
+        Each row's place among the fitted groups, or -1 if it has none.
+    last, lags : arrays
+        The last fitted row of each one's series, and the time since; infinite if the
+        row is no forecast.
+    """
+
+    rows: Rows
+    groups: Array
+    last: Array
+    lags: Array
 
 
 def fitted_data(model: ErrorModel, weights: Array | None = None) -> NewData:

@@ -12,6 +12,7 @@ from typing import ClassVar, NamedTuple, Self
 import numpy as np
 
 from boxdiag.core.arrays import Array
+from boxdiag.estimation.pilot import Rows
 
 CHANCE = 0.25  # that a discrepancy is present, unless the user named it
 
@@ -94,6 +95,10 @@ class Discrepancy:
     def sizes(self, x: Array, on: Array, sigma: Array) -> dict[str, Array]:
         """How large each of its faults is, in the terms that a table reports."""
         raise NotImplementedError
+
+    def at(self, rows: Rows) -> Self:
+        """The same discrepancy at new rows, for prediction."""
+        return self
 
     def take(self, rows: Array | slice) -> Self:
         """The same discrepancy in some of the rows."""

@@ -13,11 +13,12 @@ from boxdiag.estimation.discrepancies.sign import Sign
 from boxdiag.estimation.estimates import Estimates
 from boxdiag.estimation.joint import Joint, paired_count
 from boxdiag.estimation.members import Members, member_count, summed_covariance
-from boxdiag.estimation.model import ErrorModel, State
+from boxdiag.estimation.model import ErrorModel
 from boxdiag.estimation.modes.search import Mode, held_at
 from boxdiag.estimation.monte_carlo import MonteCarloError, systematic
 from boxdiag.estimation.posterior import Posterior
 from boxdiag.estimation.rows.laws import Shape
+from boxdiag.estimation.unknowns import State
 
 _LEAST_ROWS, _ROWS_A_COLUMN = 4000, 100
 _MOST_LEVERAGE = 0.3  # beyond which one row's law shows in a coefficient's

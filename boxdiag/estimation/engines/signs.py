@@ -14,10 +14,11 @@ from boxdiag.estimation.discrepancies.sign import Sign
 from boxdiag.estimation.estimates import Estimates
 from boxdiag.estimation.joint import Joint, opposite_pairs, paired_count
 from boxdiag.estimation.members import Members
-from boxdiag.estimation.model import ErrorModel, State
+from boxdiag.estimation.model import ErrorModel
 from boxdiag.estimation.monte_carlo import MonteCarloError, systematic
 from boxdiag.estimation.posterior import Posterior
 from boxdiag.estimation.rows.share import Share
+from boxdiag.estimation.unknowns import State
 
 _MOST_ROWS = 16
 _NEGLIGIBLE = 1e-16  # a set's weight

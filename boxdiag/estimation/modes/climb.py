@@ -3,9 +3,10 @@
 import numpy as np
 
 from boxdiag.core.arrays import Array
-from boxdiag.estimation.model import ErrorModel, State
+from boxdiag.estimation.model import ErrorModel
 from boxdiag.estimation.modes.objective import Objective
 from boxdiag.estimation.modes.quadratic import Quadratic
+from boxdiag.estimation.unknowns import State
 
 _LENGTHS = (1, 2.5, 0.4), (0.1, 0.01, 1e-3, 1e-5)  # to try, of Newton's step
 _LONGEST = 1.5  # step in any variable, in its prior SDs

@@ -8,9 +8,10 @@ from scipy import linalg
 from boxdiag.core.arrays import Array
 from boxdiag.estimation.discrepancies.base import Data
 from boxdiag.estimation.discrepancies.cluster import Cluster
-from boxdiag.estimation.model import ErrorModel, State
+from boxdiag.estimation.model import ErrorModel
 from boxdiag.estimation.modes import rowwise
 from boxdiag.estimation.modes.quadratic import Quadratic
+from boxdiag.estimation.unknowns import State
 
 _NUDGE = 1e-6  # of a variable, for a first derivative
 _PROBE = 0.1  # of a posterior SD, for a second
@@ -77,11 +78,10 @@ class Objective:
             if not sums:
                 own = terms[0].copy()
             changes = np.subtract(terms, own, out=terms)
-            sums.append(
-                self._by_group(changes)
-                if self._has_levels(state)
-                else _in_blocks(changes[:, : model.nobs])
-            )
+            if self._has_levels(state):
+                sums.append(self._by_group(changes))
+            else:
+                sums.append(_in_blocks(changes[:, : model.nobs]))
         if is_rowwise:
             scores = rowwise.scores(model, state, free)
         else:
@@ -124,32 +124,11 @@ class Objective:
         """
         if rough.is_exact:
             return rough
-        model = self.model
-        state = replace(
-            rough.centre, on=rough.centre.on | model.owners[free].any(axis=0)
-        )
-        size, block = int(free.sum()), np.ix_(free, free)
-        factor = np.linalg.cholesky(rough.precision[block])
+        size = int(free.sum())
+        factor = np.linalg.cholesky(rough.precision[np.ix_(free, free)])
         axes = np.zeros((size, len(free)))
         axes[:, free] = linalg.solve_triangular(factor, np.eye(size), lower=True)
-        if (
-            rowwise.applies(model, rough.centre)
-            and not (free & model.is_of_links).any()
-        ):
-            whole = rowwise.curvature(
-                model, rough.centre, free
-            ) + self._prior_precision(state)
-            curvature = axes @ whole @ axes.T
-        elif size <= _MOST_PROBED:
-            curvature = (
-                -rowwise.differences(
-                    lambda steps: self.heights(state.at(state.theta + steps)),
-                    _PROBE * axes,
-                )[1]
-                / _PROBE**2
-            )
-        else:
-            return rough
+        curvature = self._curvature(rough.centre, free, axes)
         if not np.isfinite(curvature).all():
             return rough
         values, vectors = np.linalg.eigh(curvature)
@@ -157,6 +136,21 @@ class Objective:
         loadings = axes @ rough.precision
         precision = rough.precision + loadings.T @ change @ loadings
         return replace(rough, precision=precision, is_exact=True)
+
+    def _curvature(self, state: State, free: Array, axes: Array) -> Array:
+        """Minus the second derivatives along these axes; NaN if they are too many."""
+        model = self.model
+        if rowwise.applies(model, state) and not (free & model.is_of_links).any():
+            whole = rowwise.curvature(model, state, free) + self._prior_precision(state)
+            return axes @ whole @ axes.T
+        if len(axes) > _MOST_PROBED:
+            return np.array(np.nan)
+        state = replace(state, on=state.on | model.owners[free].any(axis=0))
+
+        def heights(steps: Array) -> Array:
+            return self.heights(state.at(state.theta + steps))
+
+        return -rowwise.differences(heights, _PROBE * axes)[1] / _PROBE**2
 
     def _level_variance(self, state: State) -> float:
         """About n times that of the errors' mean, which links between rows enlarge."""

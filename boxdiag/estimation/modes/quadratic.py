@@ -11,7 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from boxdiag.core.arrays import Array
-from boxdiag.estimation.model import ErrorModel, State
+from boxdiag.estimation.model import ErrorModel
+from boxdiag.estimation.unknowns import State
 
 _BEAM, _MOST_PASSES = 4, 30  # in the search for likely switches
 

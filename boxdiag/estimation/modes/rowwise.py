@@ -16,7 +16,8 @@ from typing import NamedTuple
 import numpy as np
 
 from boxdiag.core.arrays import Array
-from boxdiag.estimation.model import ErrorModel, State
+from boxdiag.estimation.model import ErrorModel
+from boxdiag.estimation.unknowns import State
 
 BLOCK = 4096  # rows, whose arrays stay in the processor's cache
 _NUDGE, _PROBE = 1e-6, 1e-3  # for first and second derivatives

@@ -7,11 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from boxdiag.core.arrays import Array
-from boxdiag.estimation.model import ErrorModel, State
+from boxdiag.estimation.model import ErrorModel
 from boxdiag.estimation.modes import starts
 from boxdiag.estimation.modes.climb import Climb
 from boxdiag.estimation.modes.objective import Objective
 from boxdiag.estimation.modes.quadratic import Normal, Quadratic
+from boxdiag.estimation.unknowns import State
 
 # Falls in the log evidence: within which a mode's neighbours are tried, and it is kept.
 _EXPLORED, _KEPT = 2, 7

@@ -11,11 +11,12 @@ from boxdiag.estimation.discrepancies.cluster import Cluster
 from boxdiag.estimation.discrepancies.power import Power
 from boxdiag.estimation.discrepancies.serial import Serial
 from boxdiag.estimation.discrepancies.sign import Sign
-from boxdiag.estimation.model import ErrorModel, State
+from boxdiag.estimation.model import ErrorModel
 from boxdiag.estimation.modes.quadratic import Quadratic
 from boxdiag.estimation.rows.bad import BadRows
 from boxdiag.estimation.rows.laws import Shape
 from boxdiag.estimation.rows.search import CUT
+from boxdiag.estimation.unknowns import State
 
 _SEED = 0
 _SAMPLE, _ROWS_A_COLUMN = 1500, 20  # in which a long table's modes are first sought

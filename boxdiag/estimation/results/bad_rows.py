@@ -7,7 +7,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from boxdiag.estimation.results.mixture import Body, RobustPosterior
+from boxdiag.estimation.results.by_row import Body
+from boxdiag.estimation.results.mixture import RobustPosterior
 from boxdiag.estimation.results.sensitivity import Sensitivity
 from boxdiag.plots.canvas import Canvas
 from boxdiag.plots.figure import Panel

@@ -1,7 +1,7 @@
 """What the results of every robust posterior share."""
 
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -13,22 +13,20 @@ from boxdiag.core.validation import Seed, interval_tails
 from boxdiag.estimation.inference import RescaledMembers
 from boxdiag.estimation.posterior import Posterior
 from boxdiag.estimation.results import faults
+from boxdiag.estimation.results.by_row import ByRow
 from boxdiag.estimation.results.draws import draws_frame
 from boxdiag.estimation.results.fit import Fit
-from boxdiag.estimation.results.predicting import Predicts
 from boxdiag.estimation.two_fits import two_parts
 from boxdiag.hypotheses.methods import HypothesisTests, Subject
 from boxdiag.plots.canvas import Canvas
 from boxdiag.plots.figure import Panel
-from boxdiag.tables.cells import chance, estimate_rows, estimates, figure, share
-from boxdiag.wording import label, listing
+from boxdiag.tables.cells import estimate_rows, estimates, figure
 
-Body = list[list[str]]
-_ROWS_SHOWN, _ESTIMATES_SHOWN = 12, 12
+_ESTIMATES_SHOWN = 12
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class RobustPosterior(Predicts, HypothesisTests):
+class RobustPosterior(ByRow, HypothesisTests):
     """The result of ``robust_posterior()``, whatever it allows for.
 
     Attributes
@@ -58,10 +56,6 @@ class RobustPosterior(Predicts, HypothesisTests):
     bse: pd.Series
     mcse: pd.Series
     diagnosis: pd.DataFrame
-    prob_bad: pd.Series
-    n_bad: float
-    weights: pd.Series
-    fits: tuple[Fit, ...]
     _seed: int
 
     @classmethod
@@ -79,14 +73,6 @@ class RobustPosterior(Predicts, HypothesisTests):
             "fits": tuple(Fit._of(posterior, x) for x in two_parts(posterior.members)),
         }
         return cls(_posterior=posterior, **usual | own)
-
-    @cached_property
-    def fittedvalues(self) -> pd.Series:
-        return self.predict()
-
-    @cached_property
-    def resid(self) -> pd.Series:
-        return self._base.regression.response - self.fittedvalues
 
     def sample(self, size: int = 1000, *, rng: Seed = None) -> pd.DataFrame:
         """Draws from the posterior.
@@ -190,52 +176,6 @@ class RobustPosterior(Predicts, HypothesisTests):
             notes.append(f"{kind}: {error}.{poor}")
         return notes
 
-    def _two_fits_note(self) -> str:
-        first, second = (listing(fit.far_rows) or "none" for fit in self.fits)
-        return (
-            "The data support two different fits, and the posterior mean may suit "
-            f"neither: report both, from .fits. Rows far from the first: {first}. "
-            f"From the second: {second}."
-        )
-
-    def _suspects(self) -> tuple[list[Body], str]:
-        if not (count := int((self.prob_bad > 0.5).sum())):
-            if not self.n_bad:
-                return [], "No row is allowed to be bad."
-            return [], (
-                "No row is more likely bad than good; the likeliest is row "
-                f"{label(self.prob_bad.idxmax())}, with a chance of "
-                f"{chance(self.prob_bad.max())}."
-            )
-        columns = self.prob_bad, self.resid, self.weights
-        rows = pd.DataFrame(np.column_stack(columns), self.resid.index)
-        order = np.lexsort([-np.abs(rows[1]), -rows[0].round(3)])
-        shown = rows.iloc[np.sort(order[: min(count, _ROWS_SHOWN)])]
-        body = [["suspect row", "P(bad)", "residual", "weight"]] + [
-            [label(name), share(p), figure(resid), share(weight)]
-            for name, p, resid, weight in shown.itertuples()
-        ]
-        finding = f"{count:,} rows are" if count > 1 else "One row is"
-        finding += " more likely bad than good"
-        if count > _ROWS_SHOWN:
-            finding += f"; .prob_bad has those beyond these {_ROWS_SHOWN}"
-        return [body], f"{finding}."
-
-    def _both_fits(self) -> Body:
-        frame = pd.concat(
-            [x for fit in self.fits for x in (fit.params, fit.bse)], axis=1
-        )
-        body = [["two fits", "first", "sd", "second", "sd"]]
-        for name, a, sd_a, b, sd_b in frame.itertuples():
-            pairs = (a, sd_a), (sd_a, sd_a), (b, sd_b), (sd_b, sd_b)
-            body.append([str(name), *(figure(*pair) for pair in pairs)])
-        first, second = self.fits
-        body.append(["sigma", figure(first.sigma), "", figure(second.sigma), ""])
-        return [
-            *body,
-            ["chance", f"{first.chance:.2f}", "", f"{second.chance:.2f}", ""],
-        ]
-
     def _panels(self) -> dict[str, Panel]:
         return {"diagnosis": partial(faults.draw_chances, self.diagnosis)}
 
@@ -256,18 +196,3 @@ class RobustPosterior(Predicts, HypothesisTests):
             f"mean and 95% interval, in SDs from {baseline}",
             "",
         )
-
-    def _chances(self, canvas: Canvas) -> None:
-        positions = np.flatnonzero(self._base.regression.used) + 1
-        self._by_row(canvas, positions, self.prob_bad)
-        canvas.finish(
-            "Which rows are bad?", "position in the data", "chance of being bad"
-        )
-
-    def _by_row(self, canvas: Canvas, x: Array, y: pd.Series) -> None:
-        """Plot a share for each row, and name the suspect rows."""
-        canvas.points(x, y)
-        canvas.span(0, 1)
-        chances = self.prob_bad.to_numpy()
-        suspect = np.argsort(-chances)[: min(np.sum(chances > 0.5), _ROWS_SHOWN)]
-        canvas.name_points(x[suspect], y.iloc[suspect], y.index[suspect])

@@ -11,9 +11,9 @@ from boxdiag.core.arrays import Array
 from boxdiag.core.validation import LARGEST, numbers, one_of
 from boxdiag.estimation.compose import Request
 from boxdiag.estimation.joint import Joint
-from boxdiag.estimation.new_data import fitted_data, new_data
+from boxdiag.estimation.new_data import NewData, fitted_data, new_data
 from boxdiag.estimation.posterior import Posterior
-from boxdiag.estimation.predictive import NewData, Predictive
+from boxdiag.estimation.predictive import Predictive
 from boxdiag.estimation.results.prediction import (
     Prediction,
     RowReader,

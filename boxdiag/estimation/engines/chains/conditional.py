@@ -18,9 +18,10 @@ from boxdiag.core.arrays import Array
 from boxdiag.estimation.discrepancies.cluster import Cluster
 from boxdiag.estimation.discrepancies.curvature import Curvature
 from boxdiag.estimation.discrepancies.serial import Serial
-from boxdiag.estimation.model import ErrorModel, State
+from boxdiag.estimation.model import ErrorModel
 from boxdiag.estimation.rows.errors import Normals
 from boxdiag.estimation.rows.points import Stacked
+from boxdiag.estimation.unknowns import State
 
 _RIDGE = 1e-13  # of the diagonal, against rounding
 

@@ -13,9 +13,10 @@ from boxdiag.estimation.discrepancies.curvature import Curvature
 from boxdiag.estimation.discrepancies.serial import Serial
 from boxdiag.estimation.discrepancies.sign import Sign
 from boxdiag.estimation.engines.chains.conditional import Conditional
-from boxdiag.estimation.model import ErrorModel, State
+from boxdiag.estimation.model import ErrorModel
 from boxdiag.estimation.rows.errors import Normals
 from boxdiag.estimation.rows.points import Stacked
+from boxdiag.estimation.unknowns import State
 
 _TURNS = 3  # so that no two rows that change sign together are linked in a series
 _MOVE_ROWS, _MOST_MOVES = 100, 6  # a sweep has so many moves, over its rows

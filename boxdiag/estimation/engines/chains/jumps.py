@@ -14,10 +14,11 @@ from scipy import special
 
 from boxdiag.core.arrays import Array, batches, log_sum_exp
 from boxdiag.estimation.members import KEPT_NUMBERS
-from boxdiag.estimation.model import ErrorModel, State
+from boxdiag.estimation.model import ErrorModel
 from boxdiag.estimation.modes.quadratic import restrict
 from boxdiag.estimation.modes.search import Mode
 from boxdiag.estimation.rows.points import Stacked
+from boxdiag.estimation.unknowns import State
 
 _DF = 8
 _FRESH = 6  # coefficients' worth of new noise, in half of the jumps

@@ -14,9 +14,10 @@ from boxdiag.estimation.members import (
     member_count,
     summed_covariance,
 )
-from boxdiag.estimation.model import ErrorModel, State
+from boxdiag.estimation.model import ErrorModel
 from boxdiag.estimation.monte_carlo import MonteCarloError
 from boxdiag.estimation.posterior import Posterior
+from boxdiag.estimation.unknowns import State
 
 _RECENT = 4000  # draws, to which the jumps adapt
 _FEWEST_SWEEPS = 20  # that are kept whole

@@ -13,9 +13,10 @@ from boxdiag.estimation.engines.chains.gibbs import Drawn
 from boxdiag.estimation.engines.chains.jumps import Jumps
 from boxdiag.estimation.engines.chains.record import Record
 from boxdiag.estimation.engines.chains.steps import Steps
-from boxdiag.estimation.model import ErrorModel, State
+from boxdiag.estimation.model import ErrorModel
 from boxdiag.estimation.modes.search import Mode
 from boxdiag.estimation.posterior import Posterior
+from boxdiag.estimation.unknowns import State
 
 _WARM_UP, _WARM_RUN = 2, 6  # runs that are discarded, and the sweeps in each
 _WARM_ROWS = 250  # or, in a small sample, this over its rows

@@ -9,9 +9,10 @@ import numpy as np
 
 from boxdiag.core.arrays import Array
 from boxdiag.estimation.engines.chains.jumps import nearest_mode
-from boxdiag.estimation.model import ErrorModel, State
+from boxdiag.estimation.model import ErrorModel
 from boxdiag.estimation.modes.quadratic import restrict
 from boxdiag.estimation.modes.search import Mode
+from boxdiag.estimation.unknowns import State
 
 _STRIDE = 2.4  # a random walk's best, over the root of its dimension
 _STRIDES = 0.25, 1.5  # the range of multiples of that

@@ -1,0 +1,96 @@
+"""What a robust posterior says of each row, and of two fits that part the rows."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from boxdiag.core.arrays import Array
+from boxdiag.estimation.results.fit import Fit
+from boxdiag.estimation.results.predicting import Predicts
+from boxdiag.plots.canvas import Canvas
+from boxdiag.tables.cells import chance, figure, share
+from boxdiag.wording import label, listing
+
+Body = list[list[str]]
+_ROWS_SHOWN = 12
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ByRow(Predicts):
+    """`RobustPosterior` describes these attributes."""
+
+    prob_bad: pd.Series
+    n_bad: float
+    weights: pd.Series
+    fits: tuple[Fit, ...]
+
+    @cached_property
+    def fittedvalues(self) -> pd.Series:
+        return self.predict()
+
+    @cached_property
+    def resid(self) -> pd.Series:
+        return self._posterior.base.regression.response - self.fittedvalues
+
+    def _two_fits_note(self) -> str:
+        first, second = (listing(fit.far_rows) or "none" for fit in self.fits)
+        return (
+            "The data support two different fits, and the posterior mean may suit "
+            f"neither: report both, from .fits. Rows far from the first: {first}. "
+            f"From the second: {second}."
+        )
+
+    def _suspects(self) -> tuple[list[Body], str]:
+        if not (count := int((self.prob_bad > 0.5).sum())):
+            if not self.n_bad:
+                return [], "No row is allowed to be bad."
+            return [], (
+                "No row is more likely bad than good; the likeliest is row "
+                f"{label(self.prob_bad.idxmax())}, with a chance of "
+                f"{chance(self.prob_bad.max())}."
+            )
+        columns = self.prob_bad, self.resid, self.weights
+        rows = pd.DataFrame(np.column_stack(columns), self.resid.index)
+        order = np.lexsort([-np.abs(rows[1]), -rows[0].round(3)])
+        shown = rows.iloc[np.sort(order[: min(count, _ROWS_SHOWN)])]
+        body = [["suspect row", "P(bad)", "residual", "weight"]] + [
+            [label(name), share(p), figure(resid), share(weight)]
+            for name, p, resid, weight in shown.itertuples()
+        ]
+        finding = f"{count:,} rows are" if count > 1 else "One row is"
+        finding += " more likely bad than good"
+        if count > _ROWS_SHOWN:
+            finding += f"; .prob_bad has those beyond these {_ROWS_SHOWN}"
+        return [body], f"{finding}."
+
+    def _both_fits(self) -> Body:
+        frame = pd.concat(
+            [x for fit in self.fits for x in (fit.params, fit.bse)], axis=1
+        )
+        body = [["two fits", "first", "sd", "second", "sd"]]
+        for name, a, sd_a, b, sd_b in frame.itertuples():
+            pairs = (a, sd_a), (sd_a, sd_a), (b, sd_b), (sd_b, sd_b)
+            body.append([str(name), *(figure(*pair) for pair in pairs)])
+        first, second = self.fits
+        body.append(["sigma", figure(first.sigma), "", figure(second.sigma), ""])
+        return [
+            *body,
+            ["chance", f"{first.chance:.2f}", "", f"{second.chance:.2f}", ""],
+        ]
+
+    def _chances(self, canvas: Canvas) -> None:
+        positions = np.flatnonzero(self._posterior.base.regression.used) + 1
+        self._by_row(canvas, positions, self.prob_bad)
+        canvas.finish(
+            "Which rows are bad?", "position in the data", "chance of being bad"
+        )
+
+    def _by_row(self, canvas: Canvas, x: Array, y: pd.Series) -> None:
+        """Plot a share for each row, and name the suspect rows."""
+        canvas.points(x, y)
+        canvas.span(0, 1)
+        chances = self.prob_bad.to_numpy()
+        suspect = np.argsort(-chances)[: min(np.sum(chances > 0.5), _ROWS_SHOWN)]
+        canvas.name_points(x[suspect], y.iloc[suspect], y.index[suspect])
