@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from boxdiag.core.arrays import Array
 from boxdiag.core.conjugate import Conjugate
 from boxdiag.core.validation import NotApplicable
 from boxdiag.estimation.discrepancies.base import Discrepancy
@@ -38,6 +39,8 @@ FAULTS = (*CHANCES, "sign")
 _LAWS = ("outlier", "tails", "skew")
 _FEWEST_VALUES = 10  # of a response that is to have a continuous law
 _ROWS_A_VALUE = 3  # on average, before so few values count as a scale
+# The rows with one response that make it tied; their share; and that at a floor.
+_FEWEST_TIES, _MOST_TIED, _AT_A_LIMIT = 5, 1 / 3, 0.03
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,10 +66,11 @@ class Request:
     kappa: float | None = None
 
     def without(self, fault: str) -> Self:
-        chances = {name: x for name, x in self.chances.items() if name != fault}
-        return replace(
-            self, chances=chances, share=None if fault == "outlier" else self.share
-        )
+        """Less this fault, and any unnamed laws of the errors that could replace it."""
+        rivals = [x for x in _LAWS if fault in _LAWS and self.chances.get(x, 1) < 1]
+        chances = {x: p for x, p in self.chances.items() if x not in (fault, *rivals)}
+        share = None if fault == "outlier" else self.share
+        return replace(self, chances=chances, share=share)
 
 
 def compose(base: Conjugate, request: Request) -> tuple[ErrorModel, dict[str, str]]:
@@ -129,12 +133,23 @@ def _left_out(base: Conjugate, request: Request) -> dict[str, str]:
     elif chances.get("tails") == 1 and "skew" in chances:
         reasons["skew"] = "Student's tails were named, and they are symmetric."
 
-    counts = np.unique(base.regression.response, return_counts=True)[1]
-    is_scale = len(counts) <= min(_FEWEST_VALUES, base.nobs / _ROWS_A_VALUE)
-    if is_scale or 3 * counts.max() > max(base.nobs, _FEWEST_VALUES):
+    return reasons | _tied(base.regression.response, chances)
+
+
+def _tied(response: Array, chances: dict[str, float]) -> dict[str, str]:
+    """The laws of the errors that ties would mislead."""
+    counts, n = np.unique(response, return_counts=True)[1], len(response)
+    is_scale = len(counts) <= min(_FEWEST_VALUES, n / _ROWS_A_VALUE)
+    # The skewed law would take a floor for its own edge, and then miss the mean.
+    if counts[[0, -1]].max() >= max(_FEWEST_TIES, _AT_A_LIMIT * n):
         reason = (
-            "So many responses tie, as in a rating or a count, that no continuous law "
-            "describes them."
+            "So many responses tie at the least or the greatest value, as zeros do,"
         )
-        reasons |= {name: reason for name in _LAWS if chances.get(name, 1) < 1}
-    return reasons
+        if chances.get("skew") == 1:
+            raise NotApplicable(f"{reason} that the skewed law would miss their mean.")
+    elif is_scale or counts.max() >= max(_FEWEST_TIES, _MOST_TIED * n):
+        reason = "So many responses tie, as in a rating or a count,"
+    else:
+        return {}
+    reason += " that no continuous law describes them."
+    return {name: reason for name in _LAWS if chances.get(name, 1) < 1}

@@ -19,6 +19,9 @@ from boxdiag.estimation.pilot import Rows
 # Takes a name to that column of the new rows, if they have it; and None to their index.
 Lookup = Callable[[object], pd.Series | None]
 
+_TIMES = {"integer", "floating", "string", *DATES}  # kinds of label that may be times
+_WORKING_DAYS = 5
+
 
 class NewData(NamedTuple):
     """Rows to predict at.
@@ -65,7 +68,8 @@ def new_data(
     for name in request.variance if model.find(Variance) else ():
         if (column := lookup(name)) is None:
             raise ValueError(
-                f"The variance depends on {name!r}, so the new rows need that column."
+                f"The variance depends on {name!r}, so the new rows need that column. "
+                "To predict, give variance= as a column's name."
             )
         others[name] = column.to_numpy()
     root_weights = np.sqrt(weights)
@@ -110,33 +114,48 @@ def _steps(
         new = None if order_by.name is None else lookup(order_by.name)
     if new is None:
         return unknown
-    if order_by is None:  # labels can be times only if both are numbers, or both dates
-        kinds = {pd.api.types.infer_dtype(x) for x in (old, new)}
-        if len(kinds) > 1 or not kinds <= {"integer", "floating", *DATES}:
-            return unknown
+    kinds = {pd.api.types.infer_dtype(x) for x in (old, new)}
+    if order_by is None and (len(kinds) > 1 or not kinds <= _TIMES):
+        return unknown
     if isinstance(old.dtype, pd.CategoricalDtype) and old.cat.ordered:
         new = new.astype(old.dtype)
-    times = read_times(pd.concat([old, new], ignore_index=True))[0]
-    times = _as_numbers(times)
-    old_times, new_times = times[: len(old)], times[len(old) :]
+    try:
+        times = _as_numbers(
+            read_times(pd.concat([old, new], ignore_index=True))[0], len(old)
+        )
+    except ValueError:
+        if order_by is None:  # the labels are names
+            return unknown
+        raise
     earlier, later = serial.neighbours.pairs
-    gaps = old_times[later] - old_times[earlier]
-    steps = np.nan_to_num(new_times - old_times[last])
+    gaps, steps = (
+        times[later] - times[earlier],
+        np.nan_to_num(times[len(old) :] - times[last]),
+    )
     if serial.neighbours.clock == "steps":
         return steps / serial.neighbours.step
-    # Labels are times only if they rise along the rows, and the new ones all go on.
-    if order_by is None and ((gaps <= 0).any() or (steps <= 0).any()):
+    # A new frame is numbered from zero, so numbers are times only if they all go on.
+    is_renumbered = not kinds & DATES and (steps <= 0).any()
+    if order_by is None and ((gaps <= 0).any() or is_renumbered):
         return unknown
     return np.where(steps > 0, np.round(steps / np.median(gaps)).clip(1), 0)
 
 
-def _as_numbers(times: pd.Series) -> Array:
+def _as_numbers(times: pd.Series, fitted: int) -> Array:
+    """Dates count working days, if the first so many of them are such days."""
     if isinstance(times.dtype, pd.CategoricalDtype):
         numbers = times.cat.codes
     elif pd.api.types.is_any_real_numeric_dtype(times):
         numbers = times
-    elif isinstance(times.dtype, pd.PeriodDtype) or times.dtype.kind in "mM":
+    elif isinstance(times.dtype, pd.PeriodDtype) or times.dtype.kind == "m":
         numbers = times.astype("int64")
     else:
-        numbers = pd.to_datetime(times).astype("int64")
+        dates = pd.to_datetime(times).dt.tz_localize(None).ffill()
+        old = dates[:fitted]
+        numbers = dates.astype("int64")
+        if (old == old.dt.normalize()).all() and (
+            old.dt.day_of_week < _WORKING_DAYS
+        ).all():
+            days = dates.to_numpy().astype("datetime64[D]")
+            numbers = pd.Series(np.busday_count(days[0], days))
     return numbers.astype(float).where(times.notna()).to_numpy()

@@ -26,6 +26,7 @@ from boxdiag.estimation.rows.laws import Laws, Shape
 _NODES, _WEIGHTS = special.roots_hermitenorm(9)  # for the mean after a power
 _MIDDLE = len(_NODES) // 2
 _SEED = 0
+_TAIL = 0.025  # beyond which a law's width is not measured
 # Draws times rows, and the limits on the draws: for means, and for their intervals.
 _CENTRE_WORK, _CENTRE_DRAWS = 4e6, (16, 2000)
 _SPREAD_WORK, _FEWEST_DRAWS = 8e6, 200
@@ -42,6 +43,7 @@ class _Given(NamedTuple):
     marginal_scale: Array  # as if nothing were carried forward
     between: Array  # the SD of a level that is not known
     forecast: Array
+    shape: Array  # the share of the innovations' skewness that their sum keeps
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,8 +62,10 @@ class Predictive:
 
     def sds(self) -> tuple[Array, Array]:
         """Of each row's mean, and of a new response there."""
+        unit = self.joint.model.pilot.unit  # since squares of the data's could overflow
         of_mean, of_response = (
-            self.summarise(lambda draws: draws.std(axis=0), x) for x in (False, True)
+            unit * self.summarise(lambda x: (x / unit).std(axis=0), obs)
+            for obs in (False, True)
         )
         model, states = self.joint.model, self.joint.states
         bad, df = model.find(BadRows), self.joint.sizes().get("tails", np.empty(0))
@@ -79,20 +83,21 @@ class Predictive:
 
     def _centres(self) -> Iterator[tuple[Array, Array]]:
         """For some rows at a time, each draw's mean and median."""
-        model, nodes = self.joint.model, self._error_nodes
-        middle = nodes[:, [_MIDDLE]].round(9)  # so that a symmetric law's is zero
+        power, (nodes, normal) = self.joint.model.find(Power), self._error_nodes
         for given in self._given():
-            scale = np.hypot(given.scale, given.between)
-            median = self._response(given.location + given.scale * middle)
-            if not (power := model.find(Power)):
+            errors = (
+                given.shape * nodes[:, [i]] + (1 - given.shape) * normal[:, [i]]
+                for i in range(len(_NODES))
+            )
+            middle = nodes[:, [_MIDDLE]].round(9)  # so that a symmetric law's is zero
+            median = self._response(given.location + given.scale * given.shape * middle)
+            if not power:
                 yield given.location, median
                 continue
-            mean, most = (
-                np.zeros(median.shape),
-                power.ceiling(self._lambdas(power), median),
-            )
-            for node, weight in zip(nodes.T, _WEIGHTS / _WEIGHTS.sum(), strict=True):
-                values = self._response(given.location + scale * node[:, None])
+            scale, mean = np.hypot(given.scale, given.between), np.zeros(median.shape)
+            most = power.ceiling(self._lambdas(power), median)
+            for error, weight in zip(errors, _WEIGHTS / _WEIGHTS.sum(), strict=True):
+                values = self._response(given.location + scale * error)
                 mean += weight * np.minimum(values, most)
             yield mean, np.minimum(median, most)
 
@@ -103,14 +108,17 @@ class Predictive:
         cube = stats.qmc.LatinHypercube(4, rng=_SEED).random(len(states))
         chances, level, own, pick = cube.T[..., None]
         level, own = special.ndtri([level, own])
-        errors, if_bad = self._laws.quantiles(chances), np.full(chances.shape, np.nan)
+        (errors, normal), if_bad = (
+            self._quantiles(chances),
+            np.full(chances.shape, np.nan),
+        )
         if self.any_row and (bad := model.find(BadRows)):
             x, on = model.own(bad, states)
             law = bad.law(x, on)
             is_bad = on.any(axis=1, keepdims=True) & (pick < law.share)
             if_bad = np.where(is_bad, law.shift + law.spread * own, np.nan)
         for given in self._given():
-            good = given.scale * errors
+            good = given.scale * (given.shape * errors + (1 - given.shape) * normal)
             bad_error = given.marginal_scale * if_bad - given.forecast
             values = given.location + given.between * level
             yield self._response(values + np.where(np.isnan(if_bad), good, bad_error))
@@ -129,30 +137,37 @@ class Predictive:
             unit = pilot.unit / rows.root_weights
             location, sd = -data.resid * unit, np.exp(data.log_sd) * unit
 
-            level_unit, is_unknown = (
-                pilot.unit / pilot.root_weight,
-                new.groups[batch] < 0,
+            level_unit = pilot.unit / pilot.root_weight
+            between = (
+                data.between[:, None] * sigma * level_unit * (new.groups[batch] < 0)
             )
-            between = data.between[:, None] * sigma * level_unit * is_unknown
             levels, errors, ages = history.at(batch)
             location += levels * level_unit
             rho = correlation(data.phi[:, None], ages + new.lags[batch])
             forecast, scale = sd * rho * errors, sd * np.sqrt(1 - rho**2)
-            yield _Given(location + forecast, scale, sd, between, forecast)
+            shape = np.minimum(_skewness(rho) / _skewness(data.phi[:, None]), 1)
+            yield _Given(location + forecast, scale, sd, between, forecast, shape)
+
+    def _quantiles(self, chances: Array) -> tuple[Array, Array]:
+        """An innovation's, and those of a normal law of the same width.
+
+        A sum of innovations lies between the two.
+        """
+        model, states = self.joint.model, self.joint.states
+        shape, tails = model.find(Shape), np.tile([_TAIL, 1 - _TAIL], (len(states), 1))
+        laws = shape.laws(*model.own(shape, states)) if shape else Laws([])
+        found = laws.quantiles(np.hstack([chances, tails]))
+        width = np.diff(found[:, -2:]) / np.diff(special.ndtri(tails))
+        return found[:, :-2], width * special.ndtri(chances)
 
     @cached_property
-    def _laws(self) -> Laws:
-        model, shape = self.joint.model, self.joint.model.find(Shape)
-        return shape.laws(*model.own(shape, self.joint.states)) if shape else Laws([])
-
-    @cached_property
-    def _error_nodes(self) -> Array:
+    def _error_nodes(self) -> tuple[Array, Array]:
         """Heavy tails have no mean after a power. They are cut where the data end."""
         tail = 0.5 / self.joint.model.nobs
         chances = np.r_[special.ndtr(_NODES), tail, 1 - tail]
-        found = self._laws.quantiles(np.tile(chances, (len(self.joint.states), 1)))
+        found, normal = self._quantiles(np.tile(chances, (len(self.joint.states), 1)))
         low = np.minimum(found[:, [-2]], _NODES[0])
-        return found[:, :-2].clip(low, np.maximum(found[:, [-1]], _NODES[-1]))
+        return found[:, :-2].clip(low, np.maximum(found[:, [-1]], _NODES[-1])), normal
 
     def _lambdas(self, power: Power) -> Array:
         return power.values(*self.joint.model.own(power, self.joint.states))[:, None]
@@ -160,3 +175,8 @@ class Predictive:
     def _response(self, values: Array) -> Array:
         power = self.joint.model.find(Power)
         return power.inverse(self._lambdas(power), values) if power else values
+
+
+def _skewness(rho: Array) -> Array:
+    """Of the innovations' sum over a lag with this correlation, but for a factor."""
+    return (1 - rho**3) / (1 - rho**2) ** 1.5

@@ -149,7 +149,9 @@ def _variance(columns: Columns, keys: Any) -> dict[Any, pd.Series]:
     if not found:
         raise ValueError("variance is empty. Name a column, or leave it out.")
     named = {
-        x.name if x.name is not None else "variance": x for x in found if x is not None
+        x.name if x.name is not None else "the given values": x
+        for x in found
+        if x is not None
     }
     for name, column in named.items():
         if column.dtype.kind in "mM":

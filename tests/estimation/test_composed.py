@@ -307,3 +307,28 @@ def test_every_posterior_has_the_same_attributes(options):
     assert (
         post.plot(panel="diagnosis").axes[0].get_xlabel() == "chance of being present"
     )
+
+
+def test_seasonal_dummies_do_not_send_phi_to_one():
+    """gls(log(value) ~ time + factor(month), correlation = corAR1()) gives 0.798."""
+    data = real("datasets", "AirPassengers")[:120].assign(month=np.arange(120) % 12)
+    res = bd.ols("value ~ time + C(month)", data).fit()
+    post = res.robust_posterior(against=["ar1", "boxcox"], order_by="time")
+    assert post.diagnosis.loc["ar1", "estimate"] == pytest.approx(0.798, abs=0.03)
+
+
+def test_a_floor_of_zeros_keeps_the_difference_of_means():
+    res = bd.ols("re78 ~ treat", real("causaldata", "nsw_mixtape")).fit(cov_type="HC3")
+    post = res.robust_posterior(against="all")
+    assert np.max(np.abs(post.params - res.params) / res.bse) < 0.1
+    assert post.bse.to_numpy() == pytest.approx(res.bse, rel=0.1)
+    with pytest.raises(ValueError, match="would miss their mean"):
+        res.robust_posterior(against="skew")
+
+
+def test_the_ratio_of_sds_is_seen_in_rows_that_alternate():
+    arm = np.arange(2000) % 2
+    y = np.random.default_rng(0).standard_normal(2000) * (1 + 4 * arm)
+    res = bd.ols("y ~ arm", pd.DataFrame({"y": y, "arm": arm})).fit()
+    ratio = res.robust_posterior(against="variance").diagnosis["estimate"].item()
+    assert ratio == pytest.approx(y[1::2].std() / y[::2].std(), rel=0.02)

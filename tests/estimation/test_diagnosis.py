@@ -29,7 +29,10 @@ def test_faults_are_named_placed_and_measured(name, places):
     scenario = scenarios.tuned(name, 500, 1)
     post = scenario.posterior()
     assert named(post) == scenario.faults
-    assert post.diagnosis["where"][list(places)].to_dict() == places
+    where = post.diagnosis["where"].str.removesuffix(
+        ", the level"
+    )  # which has x1 in it
+    assert where[list(places)].to_dict() == places
     x1 = scenario.data["x1"]
     sizes = {
         "boxcox": 0,
@@ -168,3 +171,11 @@ def test_the_true_faults_are_named_and_the_slopes_covered(make, name, n):
     assert exact >= target - 2 * np.sqrt(target * (1 - target) / count)
     assert covered >= 0.92 - 2 * np.sqrt(0.08 * 0.92 / (2 * count))
     assert n_faults or ratio < 1.03 + 0.2 / np.sqrt(count)
+
+
+def test_heavy_tails_do_not_stand_in_for_the_bad_row_that_is_left_out():
+    """One of Davis's rows has its height and its weight swapped."""
+    res = bd.ols("weight ~ height + sex", real("carData", "Davis")).fit()
+    table = res.robust_posterior(against="all").sensitivity()
+    assert abs(table.moves.loc["height", "no outlier"]) > 1
+    assert "Allowing for nothing moves" in table.as_text()

@@ -180,3 +180,42 @@ def test_any_row_may_be_bad_and_a_row_with_a_gap_gives_nan():
     assert good.summary_frame().loc[1].isna().all()
     with pytest.raises(ValueError, match="steps applies only"):
         post.predict(new, steps=1)
+
+
+def test_a_curve_beside_unequal_variances_is_as_sure_as_the_weighted_cubic():
+    x = np.linspace(0, 1, 200)
+    sd, noise = np.exp(4 * x - 4), np.random.default_rng(0).standard_normal(200)
+    data = pd.DataFrame({"x": x, "y": x + 2 * x**2 + sd * noise})
+    cubic = smf.wls("y ~ x + I(x**2) + I(x**3)", data, weights=sd**-2).fit()
+    res, new = bd.ols("y ~ x", data).fit(), pd.DataFrame({"x": [0.1, 0.3, 0.5]})
+    post = res.robust_posterior(against=["variance", "curvature"], variance="x")
+    assert post.get_prediction(new).se_mean == pytest.approx(
+        cubic.get_prediction(new).se_mean, rel=0.3
+    )
+    beyond = post.predict({"x": [1, 2, 11]})  # where only the straight fit goes on
+    assert np.diff(beyond) == pytest.approx(
+        post.params["x"] * np.array([1, 9]), rel=1e-4
+    )
+
+
+def test_a_far_forecast_has_the_series_skew_and_not_its_innovations():
+    shocks = (np.random.default_rng(0).gamma(2, size=104_000) - 2) / np.sqrt(2)
+    y = scenarios.series(len(shocks), 0.9, None, shocks)
+    res = bd.ols("y ~ 1", pd.DataFrame({"y": y[:4000]})).fit()
+    found = res.robust_posterior(against=["ar1", "skew"]).get_prediction(
+        {"y": [0]}, steps=99
+    )
+    ends = found.conf_int(obs=True)[0] - found.predicted_mean
+    assert ends == pytest.approx(np.quantile(y, [0.025, 0.975]), abs=0.2)
+
+
+@pytest.mark.parametrize("as_text", [False, True])
+def test_a_monday_is_one_step_after_a_friday_in_a_series_of_working_days(as_text):
+    days = pd.bdate_range("2024-01-01", periods=42)
+    data = scenarios.tuned("ar1", 42, 0).data.set_axis(
+        days.astype(str) if as_text else days
+    )
+    post = bd.ols("y ~ x1", data[:40]).fit().robust_posterior(against="ar1")
+    new = data[40 if as_text else 39 :]
+    expected = post.predict(new, steps=[0, 1, 2][-len(new) :])
+    assert post.predict(new).to_numpy() == pytest.approx(expected)

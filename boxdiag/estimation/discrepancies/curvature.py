@@ -26,30 +26,29 @@ _IN_DESIGN = 1e-6  # of a power's length, if the design leaves less
 class Curve(NamedTuple):
     """A column's square and cube, less their fit by the design, made orthonormal.
 
-    They are zero beyond the `ends`.
+    They are zero beyond the `ends`, and level beyond the fitted `span`.
     """
 
     name: str
     column: int
+    direction: Array  # in the basis, of a unit change in the column
     ends: tuple[float, float]
+    span: tuple[float, float]
     centre: float
-    spread: float
     fit: Array
     rotation: Array
 
     @classmethod
-    def of(cls, name: str, column: int, rows: Rows, lengths: Array) -> "Curve":
+    def of(cls, name: str, column: int, pilot: Pilot, lengths: Array) -> "Curve":
         """With columns of these lengths, less any that the design has."""
-        values = rows.column(column)
+        rows, values = pilot.rows, pilot.rows.column(column)
         low, high = ends = _bulk(values)
         inside = (low < values) & (values < high)
-        own = (
-            name,
-            column,
-            ends,
-            float(values[inside].mean()),
-            float(values[inside].std()),
+        span, centre = (
+            (values[inside].min(), values[inside].max()),
+            values[inside].mean(),
         )
+        own = name, column, pilot.base.to_params[column], ends, span, centre
         raw = cls(*own, np.zeros((2, rows.basis.shape[1])), np.eye(2)).at(rows)
         basis = rows.basis if inside.all() else rows.basis[inside]
         fit = raw @ rows.basis @ linalg.pinvh(basis.T @ basis, _IN_DESIGN**2)
@@ -64,13 +63,13 @@ class Curve(NamedTuple):
 
     def at(self, rows: Rows) -> Array:
         values = rows.column(self.column)
-        z = (values - self.centre) / self.spread
-        powers = (
-            np.array([z * z, z * z * z]) * rows.root_weights - self.fit @ rows.basis.T
+        held, (low, high) = values.clip(*self.span), self.ends
+        z = (held - self.centre) / (self.span[1] - self.span[0])
+        powers = np.array([z * z, z * z * z]) - np.outer(
+            self.fit @ self.direction, held - values
         )
-        return (
-            self.rotation @ powers * ((self.ends[0] < values) & (values < self.ends[1]))
-        )
+        powers = powers * rows.root_weights - self.fit @ rows.basis.T
+        return self.rotation @ powers * ((low < values) & (values < high))
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +89,7 @@ class Curvature(Discrepancy):
         rows, regression = pilot.rows, pilot.base.regression
         lengths = np.array(_SDS if chance < 1 else _WIDE_SDS) * np.sqrt(regression.nobs)
         found = (
-            Curve.of(term.name, int(term.columns[0]), rows, lengths)
+            Curve.of(term.name, int(term.columns[0]), pilot, lengths)
             for term in regression.terms
             if not term.is_factor
             and len(term.columns) == 1

@@ -60,12 +60,13 @@ class Predictor:
         if self.labels is None:
             values = np.asarray(values, dtype=float)
             return np.array([np.interp(values, self.knots, x) for x in self.heights])
-        if (codes := self.labels.get_indexer(values)).min(initial=0) < 0:
+        codes, is_missing = self.labels.get_indexer(values), pd.isna(values)
+        if len(unknown := values[(codes < 0) & ~is_missing]):
             raise ValueError(
                 f"The variance depends on {self.name}, and no fitted row has its level "
-                f"{values[codes.argmin()]!r}. Leave such rows out."
+                f"{str(unknown[0])!r}. Leave such rows out."
             )
-        return self.heights[:, codes]
+        return np.where(is_missing, np.nan, self.heights[:, codes])
 
 
 def of_the_model(pilot: Pilot) -> Iterator[Predictor]:
@@ -99,9 +100,9 @@ def of_columns(rows: Rows, stated: dict[str, pd.Series]) -> Iterator[Predictor]:
         is_repeated = len(labels) * _ROWS_A_LEVEL <= len(codes)
         if pd.api.types.is_any_real_numeric_dtype(column):
             is_whole = not np.any(labels % 1)
-            if not (is_whole and is_repeated and len(labels) <= _MOST_LEVELS):
-                yield from _scores(source, rows)
-                continue
+            is_factor = is_whole and is_repeated and len(labels) <= _MOST_LEVELS
+            yield from (_levels if is_factor else _scores)(source, rows)
+            continue
         if len(labels) > _MOST_STATED_LEVELS or not is_repeated:
             raise NotApplicable(
                 f"variance={name!r} has {len(labels):,} levels in {len(codes):,} rows. "
@@ -129,7 +130,7 @@ def _scores(source: Source, rows: Rows) -> list[Predictor]:
 
 
 def _levels(source: Source, rows: Rows) -> list[Predictor]:
-    values = np.sort(source.at(rows))
+    values = np.sort(np.asarray(source.at(rows), dtype=float))
     knots, counts = _distinct(values, _ROUNDING * np.abs(values).max())
     if not 1 < len(knots) <= min(_MOST_LEVELS, len(values) / _ROWS_A_LEVEL):
         return []

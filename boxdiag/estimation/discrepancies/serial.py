@@ -52,12 +52,15 @@ class Serial(Discrepancy):
         infinite time.
     places : (n,) array
         Each row's position, by series and then by time.
+    smoothness : (rank,) array
+        The lag-one correlations of the design's principal directions.
     """
 
     neighbours: Neighbours
     previous: Array
     lags: Array
     places: Array
+    smoothness: Array
     limit: float
     links_rows: ClassVar = True
     per_row: ClassVar = ("places",)
@@ -75,14 +78,11 @@ class Serial(Discrepancy):
         previous, lags = np.arange(len(order)), np.full(len(order), np.inf)
         previous[order[1:][linked]] = order[:-1][linked]
         lags[order[1:][linked]] = neighbours.lags[linked]
-        return cls(
-            chance,
-            neighbours,
-            previous,
-            lags,
-            np.argsort(order),
-            1 - _MARGIN / len(order),
-        )
+        basis, is_linked = pilot.base.basis, lags < np.inf
+        products = np.array([(x[previous] * is_linked) @ basis for x in basis.T])
+        smoothness = np.linalg.eigvalsh(products + products.T) / 2
+        own = np.argsort(order), smoothness, 1 - _MARGIN / len(order)
+        return cls(chance, neighbours, previous, lags, *own)
 
     @property
     def switches(self) -> list[Switch]:
@@ -93,6 +93,12 @@ class Serial(Discrepancy):
 
     def sizes(self, x: Array, on: Array, sigma: Array) -> dict[str, Array]:
         return {"ar1": self._phi(x)}
+
+    def log_volume(self, x: Array) -> Array:
+        """About what phi adds to -log|X'WX| / 2, for the errors' precision W."""
+        phi = self._phi(x)[:, None]
+        precision = (1 + phi**2 - 2 * phi * self.smoothness) / (1 - phi**2)
+        return -np.log(precision).sum(axis=1) / 2
 
     def standard(self, phi: Array) -> Array:
         """The `x` of this phi."""

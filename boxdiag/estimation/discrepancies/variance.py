@@ -24,7 +24,7 @@ from boxdiag.estimation.pilot import Pilot, Rows
 
 _SD, _WIDE_SD = 0.5, 1.5  # of each column's effect on the log SD
 _SAME = 0.999  # the correlation at which one column repeats another
-_SAMPLED = 400  # rows, that show the range of the SDs
+_COMPARED, _SAMPLED = 4000, 1000  # rows: to compare columns, and to show the SDs' range
 _ENDS = [0.975, 0.025]  # quantiles of the rows' SDs, whose ratio is reported
 
 
@@ -49,7 +49,7 @@ class Variance(Discrepancy):
     def of(cls, pilot: Pilot, chance: float, stated: dict[str, pd.Series]) -> Self:
         rows, kept = pilot.rows, []
         seen: list[Array] = []
-        some = rows.take(np.s_[:: 1 + len(rows.basis) // (10 * _SAMPLED)])
+        some = rows.take(_sample(len(rows.basis), _COMPARED))
         for predictor in of_columns(rows, stated) if stated else of_the_model(pilot):
             if len(columns := predictor.at(some)) == 1 and np.ptp(columns):
                 column = (columns[0] - columns.mean()) / columns.std()
@@ -87,10 +87,21 @@ class Variance(Discrepancy):
         return Derivatives(log_sd=self._sd * self.columns[which].astype(float))
 
     def sizes(self, x: Array, on: Array, sigma: Array) -> dict[str, Array]:
-        some = self.columns[:, :: 1 + self.columns.shape[1] // _SAMPLED]
-        high, low = np.quantile(combine(x * self._sd, some), _ENDS, axis=1)
-        return {"variance": np.exp(high - low)}
+        some, logs = (
+            self.columns[:, _sample(self.columns.shape[1], _SAMPLED)],
+            np.zeros(len(x)),
+        )
+        if (has := on.any(axis=1)).any():
+            logs[has] = np.ptp(
+                np.quantile(combine(x[has], some), _ENDS, axis=1), axis=0
+            )
+        return {"variance": np.exp(self._sd * logs)}
 
     @property
     def _sd(self) -> float:
         return _WIDE_SD if self.is_stated else _SD
+
+
+def _sample(count: int, most: int) -> Array:
+    """Random rows, since evenly spaced ones could all be of one arm or one season."""
+    return np.random.default_rng(0).choice(count, min(count, most), replace=False)

@@ -8,6 +8,7 @@ from scipy import linalg
 from boxdiag.core.arrays import Array
 from boxdiag.estimation.discrepancies.base import Data
 from boxdiag.estimation.discrepancies.cluster import Cluster
+from boxdiag.estimation.discrepancies.serial import Serial
 from boxdiag.estimation.model import ErrorModel
 from boxdiag.estimation.modes import rowwise
 from boxdiag.estimation.modes.quadratic import Quadratic
@@ -25,7 +26,9 @@ _LEVEL_CURVATURES, _LEVEL_STEP = (0.5, 4), 3
 
 
 class Objective:
-    """Adding the leverages' share of the log SDs makes the mode nearly REML's.
+    """Adding the coefficients' log volume makes the mode nearly REML's.
+
+    That volume has the leverages' share of the log SDs, and a term in phi.
 
     The groups' levels are integrated out by the normal law that fits each best. That
     is held as two points, `spreads` either side of the state's own `levels`.
@@ -36,14 +39,15 @@ class Objective:
 
     def heights(self, states: State) -> Array:
         """All but the switches' prior; minus infinity where it cannot be computed."""
-        heights = self.model.log_prior(states)
+        heights = self.model.log_prior(states) + self._log_volume(states.theta)
         for batch in self.model.batches(len(states)):
             heights[batch] += self._terms(states[batch]).sum(axis=1)
         return np.where(np.isfinite(heights), heights, -np.inf)
 
     def restriction(self, state: State) -> float:
-        """What the leverages add to the state's height."""
-        return float(np.sum(self.model.leverage * self.model.data(state).log_sd))
+        """What the coefficients' volume adds to the state's height."""
+        of_sds = np.sum(self.model.leverage * self.model.data(state).log_sd)
+        return float(of_sds + self._log_volume(state.theta)[0])
 
     def fit_levels(self, state: State) -> State:
         """Move each group's two points to suit the parabola through three."""
@@ -88,7 +92,7 @@ class Objective:
             scores = np.zeros((len(free), sums[0].shape[1]))
         scores[is_nudged] = np.vstack(sums)[1:] / sizes[is_nudged, None]
 
-        prior = model.log_base_prior(theta)
+        prior = model.log_base_prior(theta) + self._log_volume(theta)
         gradient = scores.sum(axis=1) + (prior[1:] - prior[0]) / sizes
         gradient[rank + 1 :] -= state.theta[0, rank + 1 :]
         height = float(own.sum() + prior[0] + model.log_prior(state)[0])
@@ -151,6 +155,11 @@ class Objective:
             return self.heights(state.at(state.theta + steps))
 
         return -rowwise.differences(heights, _PROBE * axes)[1] / _PROBE**2
+
+    def _log_volume(self, theta: Array) -> Array:
+        if not (serial := self.model.find(Serial)):
+            return np.zeros(len(theta))
+        return serial.log_volume(theta[:, self.model.part(serial).variables])
 
     def _level_variance(self, state: State) -> float:
         """About n times that of the errors' mean, which links between rows enlarge."""

@@ -25,22 +25,16 @@ _QUANTILES = [0.5, 0.025, 0.975]
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ComposedPosterior(RobustPosterior):
-    """The result of ``robust_posterior(against=[...])``; see `RobustPosterior`.
+    """The result of ``robust_posterior(against=[...])``; see `RobustPosterior`."""
 
-    Attributes
-    ----------
-    finding : str
-        What the data show, as a sentence or two.
-    """
-
-    finding: str
     _most_panels: ClassVar[int] = 2
 
     def sensitivity(self) -> LeftOut:
         """The estimates with each likely discrepancy left out in turn.
 
         A fault can be certain and still not matter. Each column is a new fit without
-        one of those whose chance is above a quarter, in which the others adapt.
+        one of those whose chance is above a quarter, in which the others adapt. Bad
+        rows, tails and skew can pass for each other, so unless named they go together.
 
         Returns
         -------
@@ -92,11 +86,6 @@ class ComposedPosterior(RobustPosterior):
             headline["Expected No. Bad"] = f"{self.n_bad:.2f}"
         return self._summary("Robust Posterior", headline, bodies, notes)
 
-    @property
-    def _named(self) -> list[str]:
-        chances = self.diagnosis["prob"].dropna()
-        return [x for x in chances.index if self._request.chances[x] == 1]
-
     def _model_notes(self) -> list[str]:
         assert self._joint
         model, notes = self._joint.model, []
@@ -104,6 +93,7 @@ class ComposedPosterior(RobustPosterior):
             notes += faults.serial_notes(serial.neighbours)
         power = model.find(Power)
         if power and self.diagnosis.loc["boxcox", "prob"] > DOUBTFUL:
+            notes.append("The moves from least squares include the change of scale.")
             notes += faults.power_notes(
                 power.powers, self._base.regression.response_name
             )
@@ -134,7 +124,6 @@ def composed_posterior(
     return ComposedPosterior.of(
         posterior,
         diagnosis=frame,
-        finding=faults.sentence(frame, named),
         _request=request,
         _rows=rows,
         _seed=seed,

@@ -29,7 +29,7 @@ class Words(NamedTuple):
 
 
 WORDS = {
-    "outlier": Words("bad rows", "share of rows", "", " ({})"),
+    "outlier": Words("bad rows", "share of rows", "", " (labelled {})"),
     "tails": Words("heavy tails", "df of t", "t on {:g} df"),
     "skew": Words("skewed errors", "skewness", "skewness {:.2g}"),
     "variance": Words(
@@ -41,7 +41,7 @@ WORDS = {
     ),
     "boxcox": Words("a wrong scale", "power", "power {:z.2f}", " for {}"),
     "curvature": Words("a curve", "variance share", "{:.0%} of the variance", " in {}"),
-    "sign": Words("wrong signs", "share of rows", "", " ({})"),
+    "sign": Words("wrong signs", "share of rows", "", " (labelled {})"),
 }
 
 
@@ -118,8 +118,9 @@ def sentence(frame: pd.DataFrame, named: list[str]) -> str:
     elif len(weighed):
         others = "other " if named else ""
         sentences.append(f"No {others}fault is more likely present than absent.")
-    if len(unsure := weighed[weighed["prob"].between(DOUBTFUL, LIKELY)]):
-        parts = [f"{WORDS[x].noun} (chance {p:.2f})" for x, p in unsure["prob"].items()]
+    if len(unsure := weighed["prob"][weighed["prob"].between(DOUBTFUL, LIKELY)]):
+        unsure = unsure.sort_values(ascending=False)
+        parts = [f"{WORDS[x].noun} (chance {p:.2f})" for x, p in unsure.items()]
         sentences.append(f"They leave room for {_and(parts)}.")
     return " ".join(sentences)
 

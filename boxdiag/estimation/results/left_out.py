@@ -44,15 +44,21 @@ class LeftOut(SideBySide):
         return cls(about, method, params, bse, moves)
 
     def summary(self) -> Summary:
-        notes = [self._effect(column) for column in self.params.columns[1:-1]]
-        notes = notes or ["No fault is likely, so none is left out."]
-        notes.append("Posterior means, with SDs beneath.")
+        *singles, plain = self.params.columns[1:]
+        notes = [
+            self._effect(x, f"Leaving out {x.removeprefix('no ')}") for x in singles
+        ]
+        notes.append(self._effect(plain, "Allowing for nothing"))
+        notes.append(
+            "Posterior means, with SDs beneath. When one fault is left out, the others "
+            "may take up its part."
+        )
         headline = {"No. Left Out": str(self.params.shape[1] - 2)}
         return self._summary(
             "Sensitivity to Each Fault", headline, self._blocks({}, {}), notes
         )
 
-    def _effect(self, column: str) -> str:
+    def _effect(self, column: str, subject: str) -> str:
         """The largest change in an estimate, and the largest in an SD."""
         known = self.moves[column].notna().to_numpy()
         own, other = (self.params[x][known] for x in (self.params.columns[0], column))
@@ -68,13 +74,12 @@ class LeftOut(SideBySide):
             parts.append(
                 f"multiplies the SD of {ratios.index[k]} by {ratios.iloc[k]:.2f}"
             )
-        fault = column.removeprefix("no ")
         if not parts:
             return (
-                f"Leaving out {fault} hardly matters: no estimate moves by {_MOVE:g} "
+                f"{subject} hardly matters: no estimate moves by {_MOVE:g} "
                 f"SDs, and no SD changes by {_FACTOR - 1:.0%}."
             )
-        return f"Leaving out {fault} {', and '.join(parts)}."
+        return f"{subject} {', and '.join(parts)}."
 
     def _panels(self) -> dict[str, Panel]:
         return {"estimates": self._estimates}

@@ -74,6 +74,16 @@ class RobustPosterior(ByRow, HypothesisTests):
         }
         return cls(_posterior=posterior, **usual | own)
 
+    @property
+    def finding(self) -> str:
+        """What the data show, as a sentence or two that can be quoted."""
+        return faults.sentence(self.diagnosis, self._named)
+
+    @property
+    def _named(self) -> list[str]:
+        chances = self.diagnosis["prob"].dropna()
+        return [x for x in chances.index if self._request.chances[x] == 1]
+
     def sample(self, size: int = 1000, *, rng: Seed = None) -> pd.DataFrame:
         """Draws from the posterior.
 
@@ -180,10 +190,11 @@ class RobustPosterior(ByRow, HypothesisTests):
         return {"diagnosis": partial(faults.draw_chances, self.diagnosis)}
 
     def _moves(self, canvas: Canvas) -> None:
-        """The estimates that move most, in the base fit's SDs."""
-        before = self._base.mixture.marginals
+        """The estimates that move most."""
         ends = self.conf_int().assign(middle=self.params)
-        scores = ends.sub(before.mean, axis=0).div(before.sd, axis=0).dropna()
+        scores = (
+            ends.sub(self._base.mixture.mean, axis=0).div(self.bse, axis=0).dropna()
+        )
         shown = scores["middle"].abs().rank(ascending=False, method="first")
         scores = scores[shown <= _ESTIMATES_SHOWN]
         canvas.intervals(
@@ -193,6 +204,6 @@ class RobustPosterior(ByRow, HypothesisTests):
         baseline = "least squares" if self._base.prior.is_flat else "the normal fit"
         canvas.finish(
             "How far do the estimates move?",
-            f"mean and 95% interval, in SDs from {baseline}",
+            f"mean and 95% interval, in its SDs from {baseline}",
             "",
         )

@@ -191,8 +191,12 @@ def bad_rows_posterior(
 def _shared(
     posterior: Posterior, kappa: float | None, chance: float, share: Iterable[float]
 ) -> dict[str, Any]:
-    """The fields that both models fill in the same way."""
-    base, request = posterior.base, Request({"outlier": 1.0}, kappa=kappa)
+    """The fields that both models fill alike, from the prior `chance` of bad rows."""
+    base, request = posterior.base, Request({"outlier": chance}, kappa=kappa)
+    if chance < 1:
+        odds = posterior.log_bayes_factor + special.logit(chance)
+        # That factor cannot be estimated when many rows are bad.
+        chance = posterior.prob_bad.max() if np.isnan(odds) else special.expit(odds)
     about, suspect = base.about, posterior.prob_bad > faults.LIKELY
     if isinstance(base, SemiConjugate):
         about = about.noting(
@@ -223,11 +227,7 @@ def _learnt(
     )
     direction = pd.Series(own["direction"].weights, own["direction"].nodes)
     prob_kind = direction.reindex(list(_KINDS), fill_value=0.0).rename(_KINDS)
-    chance = special.expit(
-        posterior.log_bayes_factor + special.logit(CHANCES["outlier"])
-    )
-    if np.isnan(chance):  # the factor cannot be estimated when many rows are bad
-        chance = posterior.prob_bad.max()
+    chance = 1.0 if is_named else CHANCES["outlier"]
     return LearntPosterior.of(
         posterior,
         contamination=float(discrepancy.loc["contamination", "median"]),
@@ -237,7 +237,7 @@ def _learnt(
         _alone=base.regression.labels[model.alone],
         _can_shift=model.can_shift,
         _kappa=kappa,
-        **_shared(posterior, kappa, 1.0 if is_named else chance, discrepancy.iloc[0]),
+        **_shared(posterior, kappa, chance, discrepancy.iloc[0]),
         _rows=rows,
         _seed=seed,
     )

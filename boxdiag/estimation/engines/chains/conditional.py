@@ -110,7 +110,7 @@ class Conditional(Stacked):
             self.root, rng.standard_normal(self.step.shape)[:, None]
         )
         theta = state.theta.copy()
-        theta[:, np.r_[_curves(model), : model.rank]] += step
+        theta[:, linear_places(model)] += step
         state = model.switched(replace(state, theta=theta), state.on)
         noise = rng.standard_normal(self.levels.shape)
         if self.variances.any():
@@ -120,6 +120,11 @@ class Conditional(Stacked):
             some, centre, spread = model.normal_levels(model.data(state), sigma)
             noise[some] = (levels[some] - centre) / spread
         return replace(state, levels=noise)
+
+
+def linear_places(model: ErrorModel) -> Array:
+    """The places in `theta` of the curves' multiples, and then of the coefficients."""
+    return np.r_[_curves(model), : model.rank]
 
 
 def _curves(model: ErrorModel) -> Array:

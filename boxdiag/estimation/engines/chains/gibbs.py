@@ -12,7 +12,7 @@ from boxdiag.core.arrays import Array
 from boxdiag.estimation.discrepancies.curvature import Curvature
 from boxdiag.estimation.discrepancies.serial import Serial
 from boxdiag.estimation.discrepancies.sign import Sign
-from boxdiag.estimation.engines.chains.conditional import Conditional
+from boxdiag.estimation.engines.chains.conditional import Conditional, linear_places
 from boxdiag.estimation.model import ErrorModel
 from boxdiag.estimation.rows.errors import Normals
 from boxdiag.estimation.rows.points import Stacked
@@ -27,7 +27,7 @@ _SWITCHED = 0.3  # the share of moves that turn a switch over, if it can be
 
 @dataclass(frozen=True, eq=False)
 class Drawn(Stacked):
-    """The coefficients' mean and covariance root, and the rows' chances and weights."""
+    """The linear unknowns' mean and covariance root; the rows' chances and weights."""
 
     mean: Array
     root: Array
@@ -59,11 +59,8 @@ def draw(
             state.updated(is_taken, new[is_taken]),
             fit.updated(is_taken, other[is_taken]),
         )
-    own = np.s_[-model.rank :]
-    mean = state.theta[:, : model.rank] + fit.step[:, own]
-    return fit.draw(model, state, rng), Drawn(
-        mean, fit.root[:, own, own], chance, normals.weight
-    )
+    mean = state.theta[:, linear_places(model)] + fit.step
+    return fit.draw(model, state, rng), Drawn(mean, fit.root, chance, normals.weight)
 
 
 def _move(

@@ -5,6 +5,7 @@ from collections import deque
 import numpy as np
 
 from boxdiag.core.arrays import Array
+from boxdiag.estimation.engines.chains.conditional import linear_places
 from boxdiag.estimation.engines.chains.gibbs import Drawn
 from boxdiag.estimation.estimates import Estimates
 from boxdiag.estimation.joint import Joint, opposite_pairs, paired_count
@@ -31,15 +32,17 @@ class Record:
         self._within = np.zeros((model.rank, model.rank))
         self._rows = np.zeros((2, model.nobs))
         self._moments: list[tuple[Array, Array, Array]] = []
-        size = count * (model.rank**2 + model.nobs)
+        size = count * (len(linear_places(model)) ** 2 + model.nobs)
         self._last: deque[tuple[State, Array, Array]] = deque(
             maxlen=_FEWEST_SWEEPS + KEPT_NUMBERS // size
         )
 
     def add(self, state: State, drawn: Drawn) -> None:
-        variances = np.sum((self._loadings @ drawn.root) ** 2, axis=2)
-        self._moments.append((drawn.mean, variances, state.on))
-        self._within += summed_covariance(drawn.root, np.ones(len(variances)))
+        own = np.s_[-self._model.rank :]
+        mean, root = drawn.mean[:, own], drawn.root[:, own, own]
+        variances = np.sum((self._loadings @ root) ** 2, axis=2)
+        self._moments.append((mean, variances, state.on))
+        self._within += summed_covariance(root, np.ones(len(variances)))
         self._last.append((state, drawn.mean, drawn.root))
         self._rows += drawn.chance.sum(axis=0), drawn.weight.sum(axis=0)
 
@@ -71,18 +74,21 @@ class Record:
         estimates = Estimates.of(
             model.pilot.scale, weights, shifts, variances, within, np.inf
         )
-        # Opposite pairs of fresh coefficients stretch a short run, and cancel noise.
+        # Opposite pairs of fresh linear unknowns stretch a short run, and cancel noise.
         states, means, roots = zip(*self._last, strict=True)
         count = paired_count(states[0].levels.shape[1] + states[0].flipped.shape[1])
         chosen = np.resize(rng.permutation(len(states) * len(states[0])), count)
         mean, root = np.vstack(means), np.vstack(roots)
         state = State.joined([*states])[chosen.repeat(2)]
         noise = opposite_pairs(root, chosen, rng)
-        state.theta[:, : model.rank] = mean[chosen.repeat(2)] + noise
-        joint = Joint(model, state, estimates.mean, on, weights)
+        state.theta[:, linear_places(model)] = mean[chosen.repeat(2)] + noise
+        joint = Joint(
+            model, model.switched(state, state.on), estimates.mean, on, weights
+        )
+        own = np.s_[-model.rank :]
         some = np.unique(chosen[: member_count(model.pilot.base)])
         sigmas = np.exp(np.vstack([x.theta for x in states])[some, model.rank])
-        members = Members.equal(sigmas, mean[some], root[some])
+        members = Members.equal(sigmas, mean[some, own], root[some, own, own])
         method = f"sampled, {len(weights):,} draws"
         bad, kept = (self._rows / len(weights)).clip(0, 1)
         return Posterior(
