@@ -23,16 +23,16 @@ from boxdiag.estimation.rows.bad import BadRows
 from boxdiag.estimation.rows.laws import Shape
 from boxdiag.estimation.rows.learnt import Model
 
-# The prior chance of each fault that the user did not name. Tails and skew can pass for
-# bad rows, which say more, and so have the benefit of the doubt.
+# The prior chance of each fault that the user did not name. It is lower for those that
+# easily pass for others, or that clean data can hardly rule out.
 CHANCES = {
     "outlier": 0.25,
     "tails": 0.1,
     "skew": 0.1,
-    "variance": 0.3,
-    "ar1": 0.25,
-    "cluster": 0.25,
-    "boxcox": 0.15,
+    "variance": 0.2,
+    "ar1": 0.2,
+    "cluster": 0.15,
+    "boxcox": 0.1,
     "curvature": 0.35,
 }
 FAULTS = (*CHANCES, "sign")

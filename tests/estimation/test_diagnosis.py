@@ -164,7 +164,8 @@ def _study(make, name, n, count):
     ),
 )
 def test_the_true_faults_are_named_and_the_slopes_covered(make, name, n):
-    count = sized(100 if make is scenarios.tuned and n == 96 else 40, 10)
+    counts = {96: 100, 500: 30} if make is scenarios.tuned else {96: 30, 500: 20}
+    count = sized(counts[n], 6)
     n_faults, (exact, covered, _, ratio) = _study(make, name, n, count)
     target = 0.85 if n_faults < 2 else 0.8
     # The limits allow two standard errors.

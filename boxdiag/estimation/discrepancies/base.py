@@ -14,8 +14,6 @@ import numpy as np
 from boxdiag.core.arrays import Array
 from boxdiag.estimation.pilot import Rows
 
-CHANCE = 0.25  # that a discrepancy is present, unless the user named it
-
 
 class Data(NamedTuple):
     """The data as the discrepancies so far have left them.
