@@ -53,10 +53,10 @@ def time_order(
     return neighbours
 
 
-def has_dates(labels: pd.Index) -> bool:
-    """Whether a level of the index holds dates or periods."""
+def dates_in(labels: pd.Index) -> pd.Index | None:
+    """The first level of the index that holds dates or periods, if one does."""
     levels = map(labels.get_level_values, range(labels.nlevels))
-    return any(level.inferred_type in DATES for level in levels)
+    return next((level for level in levels if level.inferred_type in DATES), None)
 
 
 def _sorted_by(regression: Regression, neighbours: Neighbours) -> str:

@@ -121,9 +121,7 @@ def _left_out(base: Conjugate, request: Request) -> dict[str, str]:
                 raise NotApplicable(f"{reason} Name only one of the two.")
             reasons[min(weaker, stronger, key=chances.__getitem__)] = reason
 
-    rival(
-        "boxcox", "sign", "A power needs a positive response, and a sign is in doubt."
-    )
+    rival("boxcox", "sign", "A power needs a response that is surely positive.")
     groups, used = request.groups, base.regression.used
     if groups is not None and groups[used].value_counts().max() == 2:
         reason = "In pairs, serial correlation cannot be told from a shared level."
@@ -142,9 +140,7 @@ def _tied(response: Array, chances: dict[str, float]) -> dict[str, str]:
     is_scale = len(counts) <= min(_FEWEST_VALUES, n / _ROWS_A_VALUE)
     # The skewed law would take a floor for its own edge, and then miss the mean.
     if counts[[0, -1]].max() >= max(_FEWEST_TIES, _AT_A_LIMIT * n):
-        reason = (
-            "So many responses tie at the least or the greatest value, as zeros do,"
-        )
+        reason = "So many responses tie at a floor or a ceiling, as zeros do,"
         if chances.get("skew") == 1:
             raise NotApplicable(f"{reason} that the skewed law would miss their mean.")
     elif is_scale or counts.max() >= max(_FEWEST_TIES, _MOST_TIED * n):

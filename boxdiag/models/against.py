@@ -7,7 +7,8 @@ import pandas as pd
 
 from boxdiag.core.conjugate import Conjugate
 from boxdiag.core.neighbours import require_values
-from boxdiag.core.row_order import has_dates
+from boxdiag.core.regression import Regression
+from boxdiag.core.row_order import dates_in
 from boxdiag.core.validation import (
     Seed,
     generator,
@@ -81,7 +82,7 @@ def _chances(against: Any, fit: Conjugate, given: dict[str, Any]) -> dict[str, f
     chances = {}
     if "all" in names:
         chances = dict(CHANCES)
-        if "order_by" not in given and not has_dates(fit.regression.labels):
+        if "order_by" not in given and dates_in(fit.regression.labels) is None:
             del chances["ar1"]
         if "groups" not in given:
             del chances["cluster"]
@@ -136,8 +137,24 @@ def _request(
     for name, column in (needed | {"groups": given.get("groups")}).items():
         if column is not None:
             require_values(name, column, fit.regression.used)
-    timing = given.get("order_by"), given.get("groups")
+    order_by = given.get("order_by")
+    if order_by is None and chances.get("ar1", 1) < 1:
+        order_by = _shuffled_dates(fit.regression)
+    timing = order_by, given.get("groups")
     return Request(chances, *timing, variance, given.get("shift", 0.0), share, kappa)
+
+
+def _shuffled_dates(regression: Regression) -> pd.Series | None:
+    """The index's dates, if they give the rows another order than they have."""
+    dates, used = dates_in(regression.labels), regression.used
+    if (
+        dates is None
+        or dates.is_monotonic_increasing
+        or dates.hasnans
+        or not dates.is_unique
+    ):
+        return None
+    return pd.Series(dates, np.flatnonzero(used)).reindex(range(len(used)))
 
 
 def _variance(columns: Columns, keys: Any) -> dict[Any, pd.Series]:

@@ -260,6 +260,7 @@ def test_a_rating_has_no_bad_rows_and_keeps_its_mean(formula):
 def test_an_index_of_dates_brings_serial_correlation_into_all():
     data = scenarios.tuned("ar1", 200, 0).data
     dated = data.set_axis(pd.period_range("2000-01", periods=200, freq="M"))
+    dated = dated.sample(frac=1, random_state=0)
     chances = [
         bd.ols("y ~ x1 + x2", x).fit().robust_posterior(against="all").diagnosis["prob"]
         for x in (data, dated)
@@ -332,3 +333,16 @@ def test_the_ratio_of_sds_is_seen_in_rows_that_alternate():
     res = bd.ols("y ~ arm", pd.DataFrame({"y": y, "arm": arm})).fit()
     ratio = res.robust_posterior(against="variance").diagnosis["estimate"].item()
     assert ratio == pytest.approx(y[1::2].std() / y[::2].std(), rel=0.02)
+
+
+def test_odd_names_stay_text_in_the_finding_and_the_tables():
+    name, data = "<b>{x}_$", scenarios.tuned("variance", 200, 0).data
+    exog = pd.DataFrame({"const": 1.0, name: data["x1"], "x2": data["x2"]})
+    post = bd.OLS(data["y"], exog).fit().robust_posterior(against=["variance", "tails"])
+    assert f"unequal variances along {name} (" in post.finding
+    for result in (post, post.sensitivity()):
+        assert "<b>{" not in result.as_html()
+        assert r"\{x\}\_\$" in result.as_latex()
+        texts = result.plot().findobj(lambda x: name in getattr(x, "get_text", str)())
+        assert texts
+        assert not any(text.get_parse_math() for text in texts)

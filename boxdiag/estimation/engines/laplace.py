@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from boxdiag.core.arrays import Array
+from boxdiag.core.arrays import Array, norms
 from boxdiag.estimation.discrepancies.cluster import Cluster
 from boxdiag.estimation.discrepancies.sign import Sign
 from boxdiag.estimation.estimates import Estimates
@@ -59,9 +59,8 @@ class _Law(NamedTuple):
         size, spreads = len(self.mean), self.mode.objective.spreads
         noise = rng.standard_normal((pairs, 1, size + len(spreads))) * [[1], [-1]]
         noise = noise.reshape(2 * pairs, size + len(spreads))
-        state = self.mode.quadratic.centre.at(
-            self.mean + noise[:, :size] @ self.spread.T
-        )
+        theta = self.mean + noise[:, :size] @ self.spread.T
+        state = self.mode.quadratic.centre.at(theta)
         on = np.tile(self.mode.on[self.row], (2 * pairs, 1))
         return replace(state, on=on, levels=state.levels + noise[:, size:] * spreads)
 
@@ -145,33 +144,22 @@ def _error(model: ErrorModel, mode: Mode, rng: np.random.Generator) -> MonteCarl
     centre, free = quadratic.centre, model.free(quadratic.centre.on)[0]
     if cluster := model.find(Cluster):  # its variance is summed over, or else is sharp
         free[model.part(cluster).variables] = False
-    covariance = np.linalg.inv(quadratic.precision[np.ix_(free, free)])
     root = np.linalg.inv(np.linalg.cholesky(quadratic.precision[np.ix_(free, free)])).T
     corner, step, misses = rng.choice([-1, 1], len(root)), np.zeros(len(free)), []
+    is_coefficient = np.arange(len(root)) < model.rank
     for ways in product([1, -1], repeat=2):
-        step[free] = root @ (
-            corner * np.where(np.arange(len(root)) < model.rank, *ways)
-        )
+        step[free] = root @ (corner * np.where(is_coefficient, *ways))
         gradient = mode.objective.scores(centre.at(centre.theta + step), free)[1]
-        miss = step[free] + covariance @ (gradient - quadratic.gradient[free])
-        misses.append(loadings @ miss[: model.rank])
-    sds = np.sqrt(
-        np.vecdot(loadings @ covariance[: model.rank, : model.rank], loadings)
-    )
+        miss = step[free] + root @ root.T @ (gradient - quadratic.gradient[free])
+        misses.append(loadings @ miss[is_coefficient])
+    sds = norms(loadings @ root[is_coefficient])
+    ahead, behind = np.mean(misses[:2], axis=0), np.mean(misses[2:], axis=0)
     of_means, of_sds = (
-        np.abs(np.array([[1, 1, 1, 1], [0.5, 0.5, -0.5, -0.5]]) @ misses) / 4
+        np.abs(ahead + behind) / 2,
+        np.max(np.abs(ahead - behind) / sds) / 4,
     )
-    error = MonteCarloError(
-        of_means,
-        float(np.max(of_means / sds)),
-        float(np.max(of_sds / sds)),
-        limits=_LOOSE_LIMITS if model.nobs > _SLOW_ROWS else _LIMITS,
-    )
-    shape = model.find(Shape)
-    if (
-        shape
-        and model.own(shape, centre)[1].any()
-        and model.leverage.max() > _MOST_LEVERAGE
-    ):
-        return replace(error, of_sds=max(error.of_sds, float(model.leverage.max())))
-    return error
+    shape, leverage = model.find(Shape), model.leverage.max()
+    if shape and model.own(shape, centre)[1].any() and leverage > _MOST_LEVERAGE:
+        of_sds = max(of_sds, leverage)
+    limits = _LOOSE_LIMITS if model.nobs > _SLOW_ROWS else _LIMITS
+    return MonteCarloError(of_means, np.max(of_means / sds), of_sds, limits=limits)

@@ -20,10 +20,8 @@ from boxdiag.estimation.unknowns import State
 
 _WARM_UP, _WARM_RUN = 2, 6  # runs that are discarded, and the sweeps in each
 _WARM_ROWS = 250  # or, in a small sample, this over its rows
-_RUN, _GROWTH = (
-    20,
-    0.8,
-)  # sweeps between looks at the error; or this share of all so far
+# Sweeps between looks at the error: at least so many, and this share of all so far.
+_RUN, _GROWTH = 20, 0.8
 _CHAINS = 12, 200  # the fewest and the most
 # Work is counted in rows swept. So many columns double a row's cost, and a chain's own
 # upkeep costs as much as so many rows.
