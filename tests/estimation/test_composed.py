@@ -9,6 +9,7 @@ import pytest
 import scenarios
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from matplotlib.text import Text
 from problems import bundled, line, real, trend
 from studies import sized
 
@@ -343,6 +344,6 @@ def test_odd_names_stay_text_in_the_finding_and_the_tables():
     for result in (post, post.sensitivity()):
         assert "<b>{" not in result.as_html()
         assert r"\{x\}\_\$" in result.as_latex()
-        texts = result.plot().findobj(lambda x: name in getattr(x, "get_text", str)())
+        texts = [x for x in result.plot().findobj(Text) if name in x.get_text()]
         assert texts
         assert not any(text.get_parse_math() for text in texts)

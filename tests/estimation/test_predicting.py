@@ -84,6 +84,9 @@ def test_a_panel_is_forecast_from_each_units_last_good_row():
         [scenarios.series(41, 0.9, rng) for _ in range(8)]
     )
     data.loc[39, "y"] += 30
+    data.loc[:38, "y"] = errors[:39] = errors[:39] + np.linspace(
+        0, 2.5 - errors[38], 39
+    )
     res = bd.ols("y ~ 1", data.query("t < 40")).fit()
     post = res.robust_posterior(against=["ar1", "outlier"], order_by="t", groups="g")
     phi, level = post.diagnosis.loc["ar1", "estimate"], post.params.item()
