@@ -2,13 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import NamedTuple, Self
 
-import numpy as np
 import pandas as pd
 
-from boxdiag.core.arrays import Array
 from boxdiag.core.conjugate import Conjugate
+from boxdiag.core.dependence import Dependence
 from boxdiag.core.validation import NotApplicable
 from boxdiag.estimation.discrepancies.base import Discrepancy
 from boxdiag.estimation.discrepancies.cluster import Cluster
@@ -22,6 +21,7 @@ from boxdiag.estimation.pilot import Pilot
 from boxdiag.estimation.rows.bad import BadRows
 from boxdiag.estimation.rows.laws import Shape
 from boxdiag.estimation.rows.learnt import Model
+from boxdiag.estimation.rows.ties import Ties, find_ties
 
 # The prior chance of each fault that the user did not name. It is lower for those that
 # easily pass for others, or that clean data can hardly rule out.
@@ -37,10 +37,7 @@ CHANCES = {
 }
 FAULTS = (*CHANCES, "sign")
 _LAWS = ("outlier", "tails", "skew")
-_FEWEST_VALUES = 10  # of a response that is to have a continuous law
-_ROWS_A_VALUE = 3  # on average, before so few values count as a scale
-# The rows with one response that make it tied; their share; and that at a floor.
-_FEWEST_TIES, _MOST_TIED, _AT_A_LIMIT = 5, 1 / 3, 0.03
+DEFAULT = ("outlier", "tails", "skew", "variance", "ar1", "cluster")
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +52,10 @@ class Request:
         The user's columns, each with an entry for every row that was given.
     share, kappa : float or None
         Of the bad rows; or the share of wrong signs, if no rows can be bad.
+    is_open : bool
+        Whether the user left the choice of faults to the data.
+    dependence : Dependence or None
+        What the fit's robust standard errors allow for.
     """
 
     chances: dict[str, float]
@@ -64,6 +65,8 @@ class Request:
     shift: float = 0.0
     share: float | None = None
     kappa: float | None = None
+    is_open: bool = False
+    dependence: Dependence | None = None
 
     def without(self, fault: str) -> Self:
         """Less this fault, and any unnamed laws of the errors that could replace it."""
@@ -73,18 +76,31 @@ class Request:
         return replace(self, chances=chances, share=share)
 
 
-def compose(base: Conjugate, request: Request) -> tuple[ErrorModel, dict[str, str]]:
-    """The model, and the reason for each fault that it leaves out.
+class Composed(NamedTuple):
+    """A model, the reason for each fault left out, and whether the responses tie."""
 
-    A fault that was named is not left out, but refused.
-    """
-    chances, reasons = dict(request.chances), _left_out(base, request)
-    chances = {name: x for name, x in chances.items() if name not in reasons}
+    model: ErrorModel
+    reasons: dict[str, str]
+    is_tied: bool
+
+
+def compose(base: Conjugate, request: Request) -> Composed:
+    """A fault that was named is not left out, but refused."""
+    ties = (
+        find_ties(base.regression.response)
+        if request.is_open or "skew" in request.chances
+        else None
+    )
+    reasons = _rivals(base, request) | _misled(ties, request.chances)
+    chances = {name: x for name, x in request.chances.items() if name not in reasons}
     has_bad_rows = "outlier" in chances
     learnt = Model(base, request.kappa, request.share if has_bad_rows else None)
     used = base.regression.used
     others = {name: x.to_numpy()[used] for name, x in request.variance.items()}
-    pilot = Pilot.of(base, others, learnt if chances.keys() & {*_LAWS} else None)
+    # Unless a law was named, ties leave only the codes to discount.
+    codes = ties.codes if ties and not any(chances.get(x) == 1 for x in _LAWS) else None
+    is_robust = codes is None and chances.keys() & {*_LAWS}
+    pilot = Pilot.of(base, others, learnt if is_robust else None, codes)
 
     makers: dict[str, Callable[[float], Discrepancy]] = {
         "sign": lambda _: Sign.of(pilot, None if has_bad_rows else request.share),
@@ -95,7 +111,11 @@ def compose(base: Conjugate, request: Request) -> tuple[ErrorModel, dict[str, st
         "ar1": lambda chance: Serial.of(
             pilot, chance, request.order_by, request.groups
         ),
-        "outlier": lambda chance: BadRows.of(learnt, chance),
+        "outlier": lambda chance: (
+            BadRows.of(learnt, chance, pilot.far)
+            if codes is None
+            else BadRows.settled(learnt, codes)
+        ),
     }
     found = []
     for name in [name for name in makers if name in chances]:
@@ -108,11 +128,11 @@ def compose(base: Conjugate, request: Request) -> tuple[ErrorModel, dict[str, st
     if laws := {name: chances[name] for name in ("tails", "skew") if name in chances}:
         total = sum(laws.values())
         found.append(Shape(total, {name: x / total for name, x in laws.items()}))
-    return ErrorModel.of(pilot, found), reasons
+    return Composed(ErrorModel.of(pilot, found), reasons, codes is not None)
 
 
-def _left_out(base: Conjugate, request: Request) -> dict[str, str]:
-    """The faults that cannot be told from others, or that this response cannot show."""
+def _rivals(base: Conjugate, request: Request) -> dict[str, str]:
+    """The faults that cannot be told from others."""
     chances, reasons = request.chances, {}
 
     def rival(weaker: str, stronger: str, reason: str) -> None:
@@ -130,22 +150,17 @@ def _left_out(base: Conjugate, request: Request) -> dict[str, str]:
         reasons["tails"] = "The skewed law has heavy tails of its own."
     elif chances.get("tails") == 1 and "skew" in chances:
         reasons["skew"] = "Student's tails were named, and they are symmetric."
+    return reasons
 
-    return reasons | _tied(base.regression.response, chances)
 
-
-def _tied(response: Array, chances: dict[str, float]) -> dict[str, str]:
-    """The laws of the errors that ties would mislead."""
-    counts, n = np.unique(response, return_counts=True)[1], len(response)
-    is_scale = len(counts) <= min(_FEWEST_VALUES, n / _ROWS_A_VALUE)
-    # The skewed law would take a floor for its own edge, and then miss the mean.
-    if counts[[0, -1]].max() >= max(_FEWEST_TIES, _AT_A_LIMIT * n):
-        reason = "So many responses tie at a floor or a ceiling, as zeros do,"
-        if chances.get("skew") == 1:
-            raise NotApplicable(f"{reason} that the skewed law would miss their mean.")
-    elif is_scale or counts.max() >= max(_FEWEST_TIES, _MOST_TIED * n):
-        reason = "So many responses tie, as in a rating or a count,"
-    else:
+def _misled(ties: Ties | None, chances: dict[str, float]) -> dict[str, str]:
+    """The faults that ties would mislead, of those that were not named."""
+    if not ties:
         return {}
-    reason += " that no continuous law describes them."
-    return {name: reason for name in _LAWS if chances.get(name, 1) < 1}
+    # The skewed law would take a floor for its own edge, and then miss the mean.
+    if ties.has_limit and chances.get("skew") == 1:
+        raise NotApplicable(f"{ties.reason} The skewed law would miss their mean.")
+    faults = [x for x in (*_LAWS, "variance") if chances.get(x, 1) < 1]
+    if ties.codes.any() and not any(chances.get(x) == 1 for x in _LAWS):
+        faults = [x for x in faults if x != "outlier"]
+    return dict.fromkeys(faults, ties.reason)

@@ -26,6 +26,9 @@ class Joint:
         Of the coefficients, from all the engine's work.
     on, chances : arrays
         Rows of switches and the posterior chance of each, likewise.
+    tangent : (State, (rank, size) array), or None
+        If the posterior is about normal: its mean, and the coefficients' covariance
+        with all of `theta`.
     """
 
     model: ErrorModel
@@ -33,6 +36,7 @@ class Joint:
     mean: Array
     on: Array
     chances: Array
+    tangent: tuple[State, Array] | None = None
 
     @classmethod
     def of_members(
@@ -73,6 +77,13 @@ class Joint:
         theta = states.theta.copy()
         theta[:, :rank] += self.mean - theta[:, :rank].mean(axis=0)
         return replace(self, states=replace(states, theta=theta))
+
+    def moved(self, mean: Array, stretch: Array) -> Self:
+        """With the coefficients about this mean, and their deviations so multiplied."""
+        theta, own = self.states.theta.copy(), np.s_[: self.model.rank]
+        theta[:, own] = mean + (theta[:, own] - self.mean) @ stretch.T
+        states = replace(self.states, theta=theta)
+        return replace(self, states=states, mean=mean, tangent=None)
 
 
 def paired_count(width: int) -> int:

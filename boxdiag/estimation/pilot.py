@@ -6,11 +6,12 @@ from typing import Self
 
 import numpy as np
 
-from boxdiag.core.arrays import Array
+from boxdiag.core.arrays import Array, norms
 from boxdiag.core.conjugate import Conjugate
 from boxdiag.estimation.estimates import Scale
+from boxdiag.estimation.rows.far import far_out
 from boxdiag.estimation.rows.learnt import Model
-from boxdiag.estimation.rows.search import best_fits
+from boxdiag.estimation.rows.search import best_fit_among, best_fits
 
 _ROBUST_FITS = 3  # from which to look for modes
 _MANY_TIES, _TIED = 5, 0.1  # rows, and their share, with the commonest response
@@ -59,6 +60,8 @@ class Pilot:
         This fit, its rivals and last the base fit, as shifts from `coefficients`.
     learnt : Model or None
         If it is robust, the model of bad rows under which it was found.
+    far : (n,) boolean array
+        Clusters far out in the regressors; none, unless kappa and the share are learnt.
     """
 
     base: Conjugate
@@ -68,15 +71,33 @@ class Pilot:
     resid: Array
     starts: list[tuple[Array, float]]
     learnt: Model | None
+    far: Array
 
     @classmethod
     def of(
-        cls, base: Conjugate, others: dict[str, Array], learnt: Model | None
+        cls,
+        base: Conjugate,
+        others: dict[str, Array],
+        learnt: Model | None,
+        codes: Array | None = None,
     ) -> Self:
+        """`codes` marks the rows that a fit which is not robust must leave out."""
         response = base.from_origin(base.regression.response)
+        far = np.zeros(base.nobs, dtype=bool)
         if learnt:
             found = best_fits(learnt, _ROBUST_FITS, np.random.default_rng(0))
+            if not (learnt.kappa or learnt.alpha):
+                far = far_out(base.regression)
+            if far.any():
+                near = best_fit_among(learnt, ~far)
+                found = (
+                    np.insert(x, -1, new, 0) for x, new in zip(found, near, strict=True)
+                )
             fits, sigmas = (x * learnt.unit for x in found)
+        elif codes is not None and codes.any():
+            x, y = base.basis[~codes], response[~codes]
+            fits = np.linalg.lstsq(x, y)[0][None]
+            sigmas = norms(y - fits @ x.T) / np.sqrt(len(y))
         else:
             fits, sigmas = (response @ base.basis)[None], np.array([base.error_sd])
         unit = float(sigmas[0])
@@ -90,6 +111,7 @@ class Pilot:
             resid=(response - base.basis @ fits[0]) / unit,
             starts=list(zip((fits - fits[0]) / unit, sigmas / unit, strict=True)),
             learnt=learnt,
+            far=far,
         )
 
     @property

@@ -1,6 +1,7 @@
 """What every engine returns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -68,6 +69,27 @@ class Posterior:
         """The estimate of a good row's SD, in the data's units."""
         precision = self.members.weights @ self.members.sigmas**-2.0
         return float(precision**-0.5 * self.estimates.scale.unit)
+
+    def stretched(self, stretch: Array) -> Self:
+        """With the coefficients' deviations from their mean multiplied by a matrix."""
+        own, members, loadings = self.estimates, self.members, self.base.loadings
+        cov = stretch @ own.cov @ stretch.T
+        new, old = (np.vecdot(loadings @ x, loadings)[:, None] for x in (cov, own.cov))
+        marginals = replace(
+            own.marginals,
+            means=own.marginals.means * np.sqrt(new / old),
+            variances=own.marginals.variances * new / old,
+        )
+        return replace(
+            self,
+            estimates=replace(own, cov=cov, marginals=marginals),
+            members=replace(
+                members,
+                shifts=members.shifts @ stretch.T,
+                roots=stretch @ members.roots,
+            ),
+            joint=self.joint and self.joint.moved(own.mean, stretch),
+        )
 
     def sample(self, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
         """Draw the coefficients and sigma, in the data's units."""

@@ -115,7 +115,7 @@ class Predictive:
         if self.any_row and (bad := model.find(BadRows)):
             x, on = model.own(bad, states)
             law = bad.law(x, on)
-            is_bad = on.any(axis=1, keepdims=True) & (pick < law.share)
+            is_bad = on.any(axis=1, keepdims=True) & (pick < law.mean_share)
             if_bad = np.where(is_bad, law.shift + law.spread * own, np.nan)
         for given in self._given():
             good = given.scale * (given.shape * errors + (1 - given.shape) * normal)

@@ -1,11 +1,14 @@
 """From the arguments of ``robust_posterior`` to the model that they ask for."""
 
+from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from boxdiag.core.conjugate import Conjugate
+from boxdiag.core.dependence import Dependence
 from boxdiag.core.neighbours import require_values
 from boxdiag.core.regression import Regression
 from boxdiag.core.row_order import dates_in
@@ -17,7 +20,7 @@ from boxdiag.core.validation import (
     several,
     valid_kappa,
 )
-from boxdiag.estimation.compose import CHANCES, FAULTS, Request
+from boxdiag.estimation.compose import CHANCES, DEFAULT, FAULTS, Request
 from boxdiag.estimation.results.averaged import average
 from boxdiag.estimation.results.composed import composed_posterior
 from boxdiag.estimation.results.mixture import RobustPosterior
@@ -25,6 +28,7 @@ from boxdiag.estimation.results.prediction import RowReader
 from boxdiag.estimation.results.robust import bad_rows_posterior
 from boxdiag.estimation.rows.contaminated import chance_bad, stated_eps
 from boxdiag.models.columns import Columns
+from boxdiag.models.covariance import classical
 
 # The faults to which each option applies.
 _TAKEN_BY = {
@@ -46,6 +50,7 @@ def robust_posterior(
     rows: RowReader,
     against: Any,
     rng: Seed,
+    dependence: Dependence | None,
     **options: Any,
 ) -> RobustPosterior:
     """Check the options, and hand them to the model that takes them."""
@@ -57,20 +62,23 @@ def robust_posterior(
     _refuse_strays(given, chances, against)
     seed = int(generator(rng).integers(2**63))
     if list(chances) == ["outlier"]:
-        return bad_rows_posterior(
-            fit, rows, seed, is_named=against is not None, **given
-        )
+        return bad_rows_posterior(classical(fit, dependence), rows, seed, **given)
 
     request = _request(fit, columns, chances, given)
     if list(chances) in (["ar1"], ["boxcox"]):
-        return average(fit, request, rows)
+        return average(classical(fit, dependence), request, rows)
+    is_open = min(chances.values()) < 1
+    request = replace(request, is_open=is_open, dependence=dependence)
     return composed_posterior(fit, request, rows, seed)
 
 
 def _chances(against: Any, fit: Conjugate, given: dict[str, Any]) -> dict[str, float]:
     """Each fault's prior chance. One that is named or has a stated size is there."""
-    if against is None:
+    is_sized = given.keys() & {"eps", "kappa", "contamination"}
+    if against is None and (is_sized or "max_bad" in given):
         return {"outlier": 1.0}
+    if against is None:
+        return _weighed(DEFAULT, fit, given)
     listed = (
         [against]
         if isinstance(against, str)
@@ -81,14 +89,21 @@ def _chances(against: Any, fit: Conjugate, given: dict[str, Any]) -> dict[str, f
         raise ValueError('against is empty. Name a discrepancy, or give "all".')
     chances = {}
     if "all" in names:
-        chances = dict(CHANCES)
-        if "order_by" not in given and dates_in(fit.regression.labels) is None:
-            del chances["ar1"]
-        if "groups" not in given:
-            del chances["cluster"]
-        if given.keys() & {"eps", "kappa", "contamination"} and "sign" not in names:
+        chances = _weighed(CHANCES, fit, given)
+        if is_sized and "sign" not in names:
             chances["outlier"] = 1.0
     return chances | {name: 1.0 for name in names if name != "all"}
+
+
+def _weighed(
+    faults: Iterable[str], fit: Conjugate, given: dict[str, Any]
+) -> dict[str, float]:
+    """Less those that need an order or groups, if there are none."""
+    is_told = {
+        "ar1": "order_by" in given or dates_in(fit.regression.labels) is not None,
+        "cluster": "groups" in given,
+    }
+    return {fault: CHANCES[fault] for fault in faults if is_told.get(fault, True)}
 
 
 def _refuse_strays(
@@ -96,11 +111,14 @@ def _refuse_strays(
 ) -> None:
     for option in given:
         if not chances.keys() & _TAKEN_BY[option]:
-            subject = f"against={'outlier' if against is None else against!r}"
             takers = " or ".join(map(repr, _TAKEN_BY[option]))
+            if against is None:
+                subject = "Box's model" if len(chances) == 1 else "the default"
+                remedy = f"give against= a list that has {takers}"
+            else:
+                subject, remedy = f"against={against!r}", f"add {takers} to against"
             raise ValueError(
-                f"{option} does not apply to {subject}. Leave it out, or add {takers} "
-                "to against."
+                f"{option} does not apply to {subject}. Leave it out, or {remedy}."
             )
     if "max_bad" in given and len(chances) > 1:
         raise ValueError("max_bad applies only to bad rows alone. Leave it out.")

@@ -14,6 +14,7 @@ from boxdiag.estimation.results.mixture import RobustPosterior
 from boxdiag.models import reporting
 from boxdiag.models.adapter import Source, least_squares_results
 from boxdiag.models.against import robust_posterior
+from boxdiag.models.covariance import classical, dependence_of
 from boxdiag.models.new_rows import NewRows
 from boxdiag.models.prior import Prior, rows_for
 from boxdiag.tables.report import Report
@@ -327,13 +328,14 @@ class BoxMethods:
         >>> res.robust_posterior(against="all").diagnosis.query("prob > 0.5").index[0]
         'boxcox'
         """
-        fit = self._conjugate()
+        fit = self._read().posterior
         return robust_posterior(
             fit,
             self._read().columns,
             NewRows(self.model, fit),
             against,
             rng,
+            dependence_of(self, fit),
             eps=eps,
             kappa=kappa,
             contamination=contamination,
@@ -386,14 +388,7 @@ class BoxMethods:
         source = self._read()
         if rows := rows_for(prior, self.model, source.regression):
             source = replace(source, prior=rows)
-        if (cov_type := getattr(self, "cov_type", "nonrobust")) == "nonrobust":
-            return source.posterior
-        about = source.regression.about.noting(
-            f"The fit has {cov_type} standard errors, but this table concerns the "
-            "classical model, with independent errors of equal variance."
-        )
-        regression = replace(source.regression, about=about)
-        return replace(source.posterior, regression=regression)
+        return classical(source.posterior, dependence_of(self, source.posterior))
 
     def _timing(self, order_by: Any, groups: Any) -> dict[str, Any]:
         columns = self._read().columns

@@ -1,31 +1,37 @@
 """robust_posterior() beside OLS, statsmodels' RLM and R's lmrob, on the same draws.
 
-Run with: PYTHONPATH=tests python -m benchmarks.robust_accuracy [draws]
-lmrob needs Rscript and the robustbase package, and is skipped without them.
+Run with: PYTHONPATH=tests python -m benchmarks.robust_accuracy SET [draws] [pattern]
+
+SET is "symmetric", "tuned" or "held_out"; the pattern picks cases by name. lmrob needs
+Rscript and the robustbase package, and is skipped without them.
 """
 
 import io
+import re
 import shutil
 import subprocess
 import sys
+import warnings
+from functools import partial
 
 import numpy as np
+import ordinary
 import pandas as pd
 import statsmodels.api as sm
 
-import boxdiag as bd
-
+SEED = 1
 TRUTH = np.array([1.0, 2.0, -1.0])
 ERRORS = ["clean", "scattered", "shifted", "leverage", "one wild", "t3"]
 LMROB = """
 suppressMessages(library(robustbase)); set.seed(1)
 data <- read.csv(file("stdin"))
-fits <- lapply(split(data, data$draw), function(d) coef(lmrob(y ~ x1 + x2, d)))
-write.csv(do.call(rbind, fits), row.names = FALSE)
+fit <- function(d) tryCatch(coef(lmrob(y ~ 0 + ., d[-(1:2)])),
+                            error = function(e) rep(NA, ncol(d) - 3))
+write.csv(do.call(rbind, lapply(split(data, data$draw), fit)), row.names = FALSE)
 """
 
 
-def draw(kind, n, rng):
+def symmetric(kind, n, rng):
     """Two normal regressors and unit errors, of which a tenth may be bad."""
     X = np.column_stack([np.ones(n), rng.standard_normal((n, 2))])
     errors = rng.standard_t(3, n) if kind == "t3" else rng.standard_normal(n)
@@ -39,11 +45,18 @@ def draw(kind, n, rng):
         errors[bad] -= 10
     if kind == "one wild":
         errors[0] += 2000
-    return X @ TRUTH + errors, X
+    return ordinary.Case(X @ TRUTH + errors, X, TRUTH)
 
 
-def lmrob(problems):
-    frames = [pd.DataFrame({"y": y, "x1": X[:, 1], "x2": X[:, 2]}) for y, X in problems]
+SETS = {
+    "symmetric": [(x, partial(symmetric, x), n) for n in (50, 500) for x in ERRORS],
+    "tuned": [(make.__name__, make, n) for make, n in ordinary.TUNED],
+    "held_out": [(make.__name__, make, n) for make, n in ordinary.HELD_OUT],
+}
+
+
+def lmrob(cases):
+    frames = [pd.DataFrame(case.X).add_prefix("x").assign(y=case.y) for case in cases]
     data = pd.concat(frames, keys=range(len(frames)), names=["draw", "row"]).to_csv()
     if not shutil.which("Rscript"):
         return np.nan
@@ -52,39 +65,54 @@ def lmrob(problems):
     return np.nan if run.returncode else pd.read_csv(io.StringIO(run.stdout)).to_numpy()
 
 
-def measure(kind, n, count):
-    rng = np.random.default_rng([n, ERRORS.index(kind)])
-    problems = [draw(kind, n, rng) for _ in range(count)]
-    ours, covers = [], []
-    for y, X in problems:
-        post = bd.OLS(y, X).fit().robust_posterior(rng=rng)
-        lower, upper = post.conf_int().to_numpy().T
-        ours.append(post.params)
-        covers.append((lower < TRUTH) & (upper > TRUTH))
-    bisquare = sm.robust.norms.TukeyBiweight()
-    estimates = {
-        "OLS": [sm.OLS(y, X).fit().params for y, X in problems],
-        "RLM": [sm.RLM(y, X, bisquare).fit().params for y, X in problems],
-        "lmrob": lmrob(problems),
-        "boxdiag": ours,
-    }
-    rmse = pd.Series(
-        {k: np.sqrt(np.mean((np.array(x) - TRUTH) ** 2)) for k, x in estimates.items()}
+def covers(results, truth):
+    """For each coefficient, the share of the 95% intervals that hold it."""
+    lower, upper = np.array([result.conf_int() for result in results]).transpose(
+        2, 0, 1
     )
-    ratio = rmse["boxdiag"] / rmse.drop("boxdiag").min()
-    return rmse.to_dict() | {"over the best": ratio, "coverage": np.mean(covers)}
+    return np.mean((lower < truth) & (truth < upper), axis=0)
+
+
+def measure(cases, judged):
+    """The RMSEs and the coverages are over the `judged` coefficients."""
+    truth, bisquare = cases[0].truth, sm.robust.norms.TukeyBiweight()
+    ours = [case.posterior() for case in cases]
+    with warnings.catch_warnings(action="ignore"):  # of a scale of zero
+        plain = [sm.OLS(x.y, x.X).fit(**x.errors or {"cov_type": "HC3"}) for x in cases]
+        estimates = {
+            "OLS": [fit.params for fit in plain],
+            "RLM": [sm.RLM(x.y, x.X, bisquare).fit().params for x in cases],
+            "lmrob": lmrob(cases),
+            "boxdiag": [post.params for post in ours],
+        }
+    errors = {k: pd.DataFrame(np.atleast_2d(x - truth)) for k, x in estimates.items()}
+    rmse = pd.Series(
+        {k: (x**2).mean()[judged].mean() ** 0.5 for k, x in errors.items()}
+    )
+    coverage = covers(ours, truth)
+    return [
+        *(f"{x:#.3g}" for x in rmse),
+        f"{rmse['boxdiag'] / rmse[[*cases[0].unbiased]].min():.2f}",
+        f"{covers(plain, truth)[judged].mean():.1%}",
+        f"{coverage[judged].mean():.1%}",
+        f"{coverage[0]:.1%}",
+        str(sum(bool(post.fits) for post in ours)),
+    ]
+
+
+def main(group, count=200, pattern=""):
+    print(
+        "| case | n | OLS | RLM | lmrob | boxdiag | over the best | OLS covers |",
+        end="",
+    )
+    print(" ours covers | the intercept | two fits |")
+    for i, (name, make, n) in enumerate(SETS[group]):
+        if re.search(pattern, f"{name} {n}"):
+            rng = np.random.default_rng([SEED, i])
+            cases = [make(n, rng) for _ in range(int(count))]
+            row = measure(cases, [0, 1, 2] if group == "symmetric" else [1])
+            print("|", " | ".join([name, f"{n:,}", *row]), "|", flush=True)
 
 
 if __name__ == "__main__":
-    count = int(sys.argv[1]) if sys.argv[1:] else 400
-    print("RMSE over the three coefficients, and the coverage of our 95% intervals")
-    for n in (50, 500):
-        for kind in ERRORS:
-            row = measure(kind, n, count)
-            print(
-                n,
-                kind,
-                *(f"{k} {x:.4f}" for k, x in row.items()),
-                sep=" | ",
-                flush=True,
-            )
+    main(*sys.argv[1:])

@@ -1,5 +1,8 @@
 """The choice of engine. Nothing else imports one."""
 
+from collections.abc import Callable
+from dataclasses import replace
+
 from boxdiag.core.conjugate import Conjugate
 from boxdiag.core.validation import warn
 from boxdiag.estimation.engines import laplace, signs
@@ -13,6 +16,7 @@ from boxdiag.estimation.engines.sets.enumeration import exact_sum, is_quick
 from boxdiag.estimation.engines.sets.sampler import sample as sample_sets
 from boxdiag.estimation.model import ErrorModel
 from boxdiag.estimation.modes.search import find_modes
+from boxdiag.estimation.monte_carlo import MonteCarloError
 from boxdiag.estimation.posterior import Posterior
 from boxdiag.estimation.rows.contaminated import Contamination
 from boxdiag.estimation.rows.learnt import Model
@@ -24,7 +28,9 @@ __all__ = [
     "Family",
     "Transformation",
     "beyond_learning",
+    "composed",
     "find_posterior",
+    "least_squares",
 ]
 
 MOST_SAMPLED = 10**6  # rows, beyond which the chains' labels take too much memory
@@ -41,7 +47,7 @@ def find_posterior(
     `max_bad` asks for the sum over sets of so many bad rows, in Box's model.
     """
     if isinstance(model, ErrorModel):
-        return _composed(model, seed)
+        return composed(model, seed)
     if isinstance(model, Contamination):
         base = model.base
         if max_bad is not None or not model.eps or is_quick(base.nobs, base.rank):
@@ -66,12 +72,16 @@ def beyond_learning(fit: Conjugate) -> str:
     return plane_in(fit)
 
 
-def _composed(model: ErrorModel, seed: int) -> Posterior:
+def composed(
+    model: ErrorModel, seed: int, will_do: Callable[[Posterior], bool] = lambda _: False
+) -> Posterior:
+    """`will_do` may accept a large-sample posterior whose error is above the limit."""
     if posterior := signs.exact_sum(model):
         return posterior
     modes = find_modes(model)
-    if posterior := laplace.approximate(model, modes):
-        if posterior.error.excess <= 1:
+    if laplace.applies(model):
+        posterior = laplace.approximate(model, modes)
+        if posterior.error.excess <= 1 or will_do(posterior):
             return posterior
         if model.nobs > _MOST_COMPOSED:
             warn(
@@ -81,6 +91,12 @@ def _composed(model: ErrorModel, seed: int) -> Posterior:
             return posterior
     _require_samplable(model.pilot.base)
     return sample_chains(model, modes, seed)
+
+
+def least_squares(model: ErrorModel) -> Posterior:
+    """For a model that is normal once some known rows are discounted."""
+    posterior = laplace.approximate(model, find_modes(model))
+    return replace(posterior, error=MonteCarloError(), method="least squares")
 
 
 def _require_samplable(fit: Conjugate) -> None:

@@ -54,6 +54,15 @@ class _Law(NamedTuple):
         rows = self.spread[: self.mode.quadratic.model.rank]
         return np.transpose(np.linalg.qr(rows.T, "r"))
 
+    @property
+    def tangent(self) -> tuple[State, Array]:
+        """As in `Joint`."""
+        centre, spread = self.mode.quadratic.centre, self.spread
+        theta = centre.theta.copy()
+        own = np.s_[: self.mode.quadratic.model.rank]
+        theta[:, own] = self.mean[own]
+        return replace(centre, theta=theta), spread[own] @ spread.T
+
     def draw(self, pairs: int, rng: np.random.Generator) -> State:
         """Opposite pairs, which cancel most of the error in whatever is averaged."""
         size, spreads = len(self.mean), self.mode.objective.spreads
@@ -65,10 +74,14 @@ class _Law(NamedTuple):
         return replace(state, on=on, levels=state.levels + noise[:, size:] * spreads)
 
 
-def approximate(model: ErrorModel, modes: list[Mode]) -> Posterior | None:
-    """The posterior; None unless the sample is large."""
-    if model.nobs < max(_LEAST_ROWS, _ROWS_A_COLUMN * model.rank) or model.find(Sign):
-        return None
+def applies(model: ErrorModel) -> bool:
+    """Whether the sample is large."""
+    is_large = model.nobs >= max(_LEAST_ROWS, _ROWS_A_COLUMN * model.rank)
+    return is_large and not model.find(Sign)
+
+
+def approximate(model: ErrorModel, modes: list[Mode]) -> Posterior:
+    """A mixture of normal laws."""
     modes, rng = _distinct(model, modes), np.random.default_rng(_SEED)
     error = _error(model, modes[0], rng)
     modes = [part for mode in modes for part in _by_variance(model, mode, modes[0])]
@@ -91,7 +104,9 @@ def approximate(model: ErrorModel, modes: list[Mode]) -> Posterior | None:
     )
     pairs = 2 * rng.permutation(count)[:, None] + [0, 1]
     on = np.array([law.mode.on[law.row] for law in laws])
-    joint = Joint(model, states[pairs.ravel()], estimates.mean, on, weights)
+    joint = Joint(
+        model, states[pairs.ravel()], estimates.mean, on, weights, laws[0].tangent
+    )
 
     chosen = systematic(weights, member_count(model.pilot.base), rng)
     sigmas = np.exp([laws[i].mean[model.rank] for i in chosen])

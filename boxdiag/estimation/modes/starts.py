@@ -76,6 +76,12 @@ def starts(model: ErrorModel) -> Iterator[State]:
             errors = _errors(model, start)
             if abs(lean := np.sign(errors[np.abs(errors) > CUT]).sum()) >= _ONE_SIDED:
                 yield _with(model, start, law, 1 if lean > 0 else 2)
+    if isinstance(law, BadRows) and law.far_fraction:
+        # The last robust fit is that of the rows that are not far out.
+        way = np.sign(np.median(_errors(model, robust[-1])[law.far]))
+        for i, kind in enumerate(law.kinds):
+            if kind.is_far and kind.direction in (0, way):
+                yield _with(model, robust[-1], law, i)
     yield base
     # Faults that hide each other are found by dropping the rest from a full model.
     if (on := base.on | model.is_nested).sum() > base.on.sum() + 1:
@@ -112,8 +118,7 @@ def _with(
     on[:, part.switches] = np.arange(len(part.discrepancy.switches)) == switch
     new = model.switched(state, on)
     if isinstance(discrepancy, BadRows) and switch >= 0:
-        x = discrepancy.start(switch, _errors(model, state))
-        part.of(new)[0][0, switch * len(x) : (switch + 1) * len(x)] = x
+        part.of(new)[0][0] = discrepancy.start(switch, _errors(model, state))
     return new
 
 

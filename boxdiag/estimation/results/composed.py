@@ -6,12 +6,13 @@ from typing import ClassVar
 import numpy as np
 
 from boxdiag.core.conjugate import Conjugate
-from boxdiag.estimation.compose import Request, compose
+from boxdiag.estimation.compose import Request
 from boxdiag.estimation.discrepancies.power import Power
 from boxdiag.estimation.discrepancies.serial import Serial
-from boxdiag.estimation.engines.choose import find_posterior
+from boxdiag.estimation.elaborate import Answer, elaborate
 from boxdiag.estimation.results import faults
 from boxdiag.estimation.results.faults import DOUBTFUL, LIKELY, Finding
+from boxdiag.estimation.results.fit import fits_of
 from boxdiag.estimation.results.left_out import LeftOut
 from boxdiag.estimation.results.mixture import RobustPosterior
 from boxdiag.estimation.results.prediction import RowReader
@@ -27,6 +28,7 @@ _QUANTILES = [0.5, 0.025, 0.975]
 class ComposedPosterior(RobustPosterior):
     """The result of ``robust_posterior(against=[...])``; see `RobustPosterior`."""
 
+    _answer: Answer
     _most_panels: ClassVar[int] = 2
 
     def sensitivity(self) -> LeftOut:
@@ -51,8 +53,8 @@ class ComposedPosterior(RobustPosterior):
         base, chances = self._base, self.diagnosis["prob"]
         columns = {"posterior": (self.params, self.bse)}
         for fault in chances.index[chances > DOUBTFUL]:
-            model = compose(base, self._request.without(fault))[0]
-            estimates = find_posterior(model, self._seed).estimates
+            answer = elaborate(base, self._request.without(fault), self._seed)
+            estimates = answer.posterior.estimates
             columns[f"no {fault}"] = estimates.params, estimates.bse
         plain = base.mixture.marginals
         name = "least squares" if base.prior.is_flat else "normal"
@@ -107,9 +109,9 @@ def composed_posterior(
     base: Conjugate, request: Request, rows: RowReader, seed: int
 ) -> ComposedPosterior:
     """Find the posterior, and say what it makes of each fault."""
-    model, reasons = compose(base, request)
-    posterior = find_posterior(model, seed)
-    findings = {fault: Finding(note=reason) for fault, reason in reasons.items()}
+    answer = elaborate(base, request, seed)
+    posterior = answer.weighed
+    findings = {fault: Finding(note=why) for fault, why in answer.reasons.items()}
     assert posterior.joint
     for fault, sizes in posterior.joint.sizes().items():
         is_known = len(sizes) >= _FEWEST_DRAWS
@@ -122,8 +124,10 @@ def composed_posterior(
     named = [x for x in frame["prob"].dropna().index if request.chances[x] == 1]
     frame.loc[named, "prob"] = 1.0
     return ComposedPosterior.of(
-        posterior,
+        answer.posterior,
         diagnosis=frame,
+        fits=() if answer.working else fits_of(posterior),
+        _answer=answer,
         _request=request,
         _rows=rows,
         _seed=seed,

@@ -8,7 +8,7 @@ import pandas as pd
 
 from boxdiag.core.arrays import Array
 from boxdiag.estimation.posterior import Posterior
-from boxdiag.estimation.two_fits import part_moments
+from boxdiag.estimation.two_fits import part_moments, two_parts
 
 _FAR = 3  # sigmas
 
@@ -42,3 +42,8 @@ class Fit:
         ) * regression.root_weights
         far_rows = regression.labels[np.abs(resid) > _FAR * sigma]
         return cls(float(weights.sum()), params, bse, sigma, far_rows)
+
+
+def fits_of(posterior: Posterior) -> tuple[Fit, ...]:
+    """Two, the likelier first; or none."""
+    return tuple(Fit._of(posterior, x) for x in two_parts(posterior.members))

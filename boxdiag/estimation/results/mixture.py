@@ -15,8 +15,7 @@ from boxdiag.estimation.posterior import Posterior
 from boxdiag.estimation.results import faults
 from boxdiag.estimation.results.by_row import ByRow
 from boxdiag.estimation.results.draws import draws_frame
-from boxdiag.estimation.results.fit import Fit
-from boxdiag.estimation.two_fits import two_parts
+from boxdiag.estimation.results.fit import fits_of
 from boxdiag.hypotheses.methods import HypothesisTests, Subject
 from boxdiag.plots.canvas import Canvas
 from boxdiag.plots.figure import Panel
@@ -70,7 +69,7 @@ class RobustPosterior(ByRow, HypothesisTests):
             "prob_bad": pd.Series(posterior.prob_bad, labels.copy(), name="prob_bad"),
             "n_bad": posterior.n_bad,
             "weights": pd.Series(posterior.weights, labels.copy(), name="weights"),
-            "fits": tuple(Fit._of(posterior, x) for x in two_parts(posterior.members)),
+            "fits": fits_of(posterior),
         }
         return cls(_posterior=posterior, **usual | own)
 

@@ -4,14 +4,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 import pandas as pd
-from scipy import special
 
 from boxdiag.core.conjugate import Conjugate
 from boxdiag.core.semiconjugate import SemiConjugate
 from boxdiag.core.validation import valid_kappa, whole_number
-from boxdiag.estimation.compose import CHANCES, Request
+from boxdiag.estimation.compose import Request
 from boxdiag.estimation.engines.choose import beyond_learning, find_posterior
 from boxdiag.estimation.matching import with_matched_prior
 from boxdiag.estimation.posterior import Posterior
@@ -69,7 +67,7 @@ class FixedPosterior(BadRowsPosterior):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class LearntPosterior(BadRowsPosterior):
-    """The result of ``robust_posterior()``; see `BadRowsPosterior`.
+    """The result of ``robust_posterior(against="outlier")``; see `BadRowsPosterior`.
 
     Attributes
     ----------
@@ -154,7 +152,6 @@ def bad_rows_posterior(
     base: Conjugate,
     rows: RowReader,
     seed: int,
-    is_named: bool,
     eps: float | None = None,
     kappa: float | None = None,
     contamination: float | None = None,
@@ -167,7 +164,7 @@ def bad_rows_posterior(
                 "max_bad needs eps or contamination. Give one, or omit it."
             )
         kappa = None if kappa is None else valid_kappa(kappa)
-        return _learnt(base, rows, seed, kappa, is_named or kappa is not None)
+        return _learnt(base, rows, seed, kappa)
 
     kappa = valid_kappa(kappa)
     eps = stated_eps(eps, contamination, kappa)
@@ -182,21 +179,17 @@ def bad_rows_posterior(
         contamination=alpha,
         kappa=kappa,
         max_bad=max_bad,
-        **_shared(posterior, kappa, 1.0, [alpha] * 3),
+        **_shared(posterior, kappa, [alpha] * 3),
         _rows=rows,
         _seed=seed,
     )
 
 
 def _shared(
-    posterior: Posterior, kappa: float | None, chance: float, share: Iterable[float]
+    posterior: Posterior, kappa: float | None, share: Iterable[float]
 ) -> dict[str, Any]:
-    """The fields that both models fill alike, from the prior `chance` of bad rows."""
-    base, request = posterior.base, Request({"outlier": chance}, kappa=kappa)
-    if chance < 1:
-        odds = posterior.log_bayes_factor + special.logit(chance)
-        # That factor cannot be estimated when many rows are bad.
-        chance = posterior.prob_bad.max() if np.isnan(odds) else special.expit(odds)
+    """The fields that both models fill alike."""
+    base, request = posterior.base, Request({"outlier": 1.0}, kappa=kappa)
     about, suspect = base.about, posterior.prob_bad > faults.LIKELY
     if isinstance(base, SemiConjugate):
         about = about.noting(
@@ -204,7 +197,7 @@ def _shared(
             f"{base.prior.matched_at:.3g}, which is approximate."
         )
     where, (median, lower, upper) = faults.place("outlier", request, posterior), share
-    finding = faults.Finding(chance, where, median, lower, upper)
+    finding = faults.Finding(1.0, where, median, lower, upper)
     return {
         "_about": about,
         "diagnosis": faults.diagnosis({"outlier": finding}),
@@ -214,7 +207,7 @@ def _shared(
 
 
 def _learnt(
-    base: Conjugate, rows: RowReader, seed: int, kappa: float | None, is_named: bool
+    base: Conjugate, rows: RowReader, seed: int, kappa: float | None
 ) -> LearntPosterior:
     posterior = with_matched_prior(
         base, lambda fit: find_posterior(Model(fit, kappa), seed)
@@ -227,7 +220,6 @@ def _learnt(
     )
     direction = pd.Series(own["direction"].weights, own["direction"].nodes)
     prob_kind = direction.reindex(list(_KINDS), fill_value=0.0).rename(_KINDS)
-    chance = 1.0 if is_named else CHANCES["outlier"]
     return LearntPosterior.of(
         posterior,
         contamination=float(discrepancy.loc["contamination", "median"]),
@@ -237,7 +229,7 @@ def _learnt(
         _alone=base.regression.labels[model.alone],
         _can_shift=model.can_shift,
         _kappa=kappa,
-        **_shared(posterior, kappa, chance, discrepancy.iloc[0]),
+        **_shared(posterior, kappa, discrepancy.iloc[0]),
         _rows=rows,
         _seed=seed,
     )

@@ -2,9 +2,13 @@
 
 A bad row's error takes the place of the one that it would have had. So in a series it
 is a bad observation, and its good neighbours are linked across it.
+
+If each row of a cluster far out in the regressors paid for being bad by itself, a fit
+that tilts to suit them would win at any n. So those rows may have a share of their own.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -23,29 +27,54 @@ from boxdiag.estimation.rows.learnt import (
 from boxdiag.estimation.rows.search import CUT
 from boxdiag.estimation.rows.share import Share
 
-KINDS = {"scattered": 0, "shifted up": 1, "shifted down": -1}
+_DIRECTIONS = {0: "scattered", 1: "shifted up", -1: "shifted down"}
+_SD_PER_MEDIAN = 1.4  # of scattered errors' sizes
+_FAR_CHANCE = 0.5  # that they do, if there are such rows and bad ones
+_MOST_SHARE, _MOST_FAR_SHARE = 0.4, 1 - 1e-12  # at a start; and to keep a log finite
 _MOST_KAPPA = 1000 * LEAST_KAPPA  # beyond which a row is wild
 _LOG_WILD = np.log(special.poch(WILD_SHAPE, 0.5) * WILD_RATE**WILD_SHAPE) - LOG_ROOT_2PI
 _NEVER = 200  # a fall in the log density that rules a row out
+
+
+class Kind(NamedTuple):
+    """Which way bad rows lie, whether far rows have their own share, and its chance."""
+
+    direction: int
+    is_far: bool
+    chance: float
+
+    @property
+    def name(self) -> str:
+        return _DIRECTIONS[self.direction] + (", far out" if self.is_far else "")
 
 
 class BadLaw(NamedTuple):
     """The law of a bad row's error over sigma. The arrays are columns of states."""
 
     share: Array
+    far_share: Array
     shift: Array
     spread: Array
     rows: "BadRows"
+
+    @property
+    def mean_share(self) -> Array:
+        return self.share + (self.far_share - self.share) * self.rows.far_fraction
 
     def log_chances(self, errors: Array) -> tuple[Array, Array]:
         """Of being good; and of being bad, and then having this error."""
         ordinary, wild = self._parts(errors)
         if wild is not None:
             ordinary = np.log(np.exp(np.maximum(ordinary, -_NEVER)) + np.exp(wild))
-        good = np.log1p(-self.share) + np.log1p(-self.rows.wild_chance)
-        if (alone := self.rows.alone).any():
-            ordinary[:, alone] = -_NEVER - errors[:, alone] ** 2
+        good = self._by_row(np.log1p(-self.share), np.log1p(-self.far_share))
+        good = good + np.log1p(-self.rows.wild_chance)
+        alone, known = self.rows.alone, self.rows.known
+        if (never := alone if known is None else ~known).any():
+            ordinary[:, never] = -_NEVER - errors[:, never] ** 2
+        if alone.any():
             good = good * ~alone
+        if known is not None:
+            good = good - _NEVER * known
         return good, ordinary
 
     def given(self, errors: Array, rng: np.random.Generator) -> tuple[Array, Array]:
@@ -61,14 +90,18 @@ class BadLaw(NamedTuple):
 
     def _parts(self, errors: Array) -> tuple[Array, Array | None]:
         z, chance = (errors - self.shift) / self.spread, self.rows.wild_chance
-        constant = np.log(self.share * (1 - chance) / self.spread) - LOG_ROOT_2PI
-        ordinary = constant - 0.5 * z * z
+        constant = np.log((1 - chance) / self.spread) - LOG_ROOT_2PI
+        shares = np.log(self.share) + constant, np.log(self.far_share) + constant
+        ordinary = self._by_row(*shares) - 0.5 * z * z
         if self.rows.codes.any():
             ordinary[np.ix_(self.shift[:, 0] != 0, self.rows.codes)] = -np.inf
         if not chance:
             return ordinary, None
         fall = (WILD_SHAPE + 0.5) * np.log(WILD_RATE + 0.5 * errors * errors)
         return ordinary, np.log(chance) + _LOG_WILD - fall
+
+    def _by_row(self, near: Array, far: Array) -> Array:
+        return np.where(self.rows.far, far, near) if self.rows.far_fraction else near
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,63 +112,98 @@ class BadRows(Discrepancy):
     ----------
     share, kappa : float or None
         If they are stated.
-    alone, codes : (n,) boolean arrays
-        The rows that cannot be bad, and those that cannot be shifted.
+    alone, codes, far : (n,) boolean arrays
+        The rows that cannot be bad; that cannot be shifted; and that lie far out, and
+        whose own share is Beta(1/2, 1/2).
+    known : (n,) boolean array, or None
+        The rows that are bad, if that is settled.
     """
 
     share: float | None
     kappa: float | None
     can_shift: bool
     wild_chance: float
+    far_fraction: float
     alone: Array
     codes: Array
+    far: Array
+    known: Array | None = None
     is_nested: ClassVar = False
-    per_row: ClassVar = ("alone", "codes")
+    per_row: ClassVar = ("alone", "codes", "far")
 
     @classmethod
-    def of(cls, model: Model, chance: float) -> Self:
-        alone, codes = np.zeros((2, model.base.nobs), dtype=bool)
+    def of(cls, model: Model, chance: float, far: Array | None = None) -> Self:
+        alone, codes, none = np.zeros((3, model.base.nobs), dtype=bool)
         alone[model.alone], codes[model.codes] = True, True
+        far = none if far is None else far
         own = model.alpha, model.kappa, model.can_shift, model.wild_chance
-        return cls(chance, *own, alone, codes)
+        return cls(chance, *own, float(far.mean()), alone, codes, far)
 
-    @property
+    @classmethod
+    def settled(cls, model: Model, known: Array) -> Self:
+        """These rows are bad, and no others."""
+        return replace(cls.of(model, 1.0), known=known)
+
+    def take(self, rows: Array | slice) -> Self:
+        known = None if self.known is None else self.known[rows]
+        return replace(super().take(rows), known=known)
+
+    @cached_property
+    def kinds(self) -> list[Kind]:
+        """One for each switch."""
+        near = 1 - _FAR_CHANCE if self.far_fraction else 1.0
+        shifted = near * SHIFT_CHANCE * self.can_shift
+        kinds = [Kind(0, False, near - shifted)]
+        kinds += [Kind(way, False, shifted / 2) for way in (1, -1)]
+        kinds += [Kind(way, True, (1 - near) / 3) for way in (0, 1, -1)]
+        return [kind for kind in kinds if kind.chance]
+
+    @cached_property
     def switches(self) -> list[Switch]:
         width = (self.share is None) + (self.kappa is None)
-        kinds = [*KINDS][: 3 if self.can_shift else 1]
-        return [Switch("outlier", kind, width) for kind in kinds]
+        return [Switch("outlier", x.name, width + x.is_far) for x in self.kinds]
 
     def log_prior(self, on: Array) -> Array:
-        shares = [1 - SHIFT_CHANCE, SHIFT_CHANCE / 2, SHIFT_CHANCE / 2]
-        return self._one_of(on, np.array(shares if self.can_shift else [1.0]))
+        return self._one_of(on, np.array([kind.chance for kind in self.kinds]))
 
     def law(self, x: Array, on: Array) -> BadLaw:
         """For states that have bad rows."""
         # Only the kind that is on has variables that are not zero.
-        x = x.reshape(len(on), on.shape[1], x.shape[1] // on.shape[1]).sum(axis=1)
+        of_share, of_kappa, of_far = np.split(x @ self._roles, 3, axis=1)
         ones = np.ones((len(on), 1))
-        share = Share.quantile(x[:, :1]) if self.share is None else self.share * ones
+        share = Share.quantile(of_share) if self.share is None else self.share * ones
         if self.kappa is None:
             floor = LEAST_KAPPA / _MOST_KAPPA
-            kappa = LEAST_KAPPA / (floor + (1 - floor) * special.ndtr(-x[:, -1:]))
+            kappa = LEAST_KAPPA / (floor + (1 - floor) * special.ndtr(-of_kappa))
         else:
             kappa = self.kappa * ones
-        direction = (on @ np.array([*KINDS.values()])[: on.shape[1]])[:, None]
-        return BadLaw(share, direction * kappa, kappa ** (direction == 0), self)
+        direction, is_far = np.split(on @ np.array(self.kinds)[:, :2], 2, axis=1)
+        far_share = _MOST_FAR_SHARE * np.sin(np.pi / 2 * special.ndtr(of_far)) ** 2
+        shares = share, np.where(is_far, far_share, share)
+        return BadLaw(*shares, direction * kappa, kappa ** (direction == 0), self)
 
-    def start(self, kind: int, errors: Array) -> Array:
-        """The variables of one kind that would suit the rows that are far out."""
-        direction = [*KINDS.values()][kind]
+    def start(self, switch: int, errors: Array) -> Array:
+        """The variables of one kind that would suit the rows with large errors."""
+        direction, is_far, _ = self.kinds[switch]
         along = direction * errors if direction else np.abs(errors)
-        far, x = along[along > CUT], []
-        if self.share is None:
-            share = min((len(far) + 0.5) / len(errors), 0.4)
-            x.append(Share.standard(share))
-        if self.kappa is None:
-            size = np.median(far) * (1 if direction else 1.4) if len(far) else 0
-            kappa = np.clip(size, 1.2 * LEAST_KAPPA, _MOST_KAPPA / 2)
-            x.append(-special.ndtri(LEAST_KAPPA / kappa - LEAST_KAPPA / _MOST_KAPPA))
-        return np.array(x)
+        is_bad = along > CUT if self.known is None else self.known
+        far, x = self.far & is_far, np.zeros(3)
+        share = (np.sum(is_bad & ~far) + 0.5) / np.sum(~far)
+        x[0] = Share.standard(min(share, _MOST_SHARE))
+        size = np.median(along[is_bad]) if is_bad.any() else 0
+        size *= 1 if direction else _SD_PER_MEDIAN
+        kappa = np.clip(size, 1.2 * LEAST_KAPPA, _MOST_KAPPA / 2)
+        x[1] = -special.ndtri(LEAST_KAPPA / kappa - LEAST_KAPPA / _MOST_KAPPA)
+        far_share = (np.sum(is_bad & far) + 0.5) / (np.sum(far) + 1)
+        x[2] = special.ndtri(2 / np.pi * np.arcsin(np.sqrt(far_share)))
+        owners = np.arange(len(self.kinds)).repeat([s.width for s in self.switches])
+        return self._roles @ x * (owners == switch)
 
     def sizes(self, x: Array, on: Array, sigma: Array) -> dict[str, Array]:
-        return {"outlier": self.law(x, on).share[:, 0]}
+        return {"outlier": self.law(x, on).mean_share[:, 0]}
+
+    @cached_property
+    def _roles(self) -> Array:
+        """Marks whether each variable is a share, a kappa, or the far rows' share."""
+        learnt = [self.share is None, self.kappa is None]
+        return np.vstack([np.eye(3)[[*learnt, kind.is_far]] for kind in self.kinds])

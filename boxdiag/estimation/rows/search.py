@@ -61,6 +61,11 @@ def best_fits(model: Model, most: int, rng: np.random.Generator) -> tuple[Array,
     return np.array(beta), np.array(sigma)
 
 
+def best_fit_among(model: Model, rows: Array) -> tuple[Array, Array]:
+    """The same for the best robust fit to the rows that are marked."""
+    return _trimmed_fits(model, 1, rows)
+
+
 def plane_in(base: Conjugate) -> str:
     """The reason why `best_fits` would refuse these data; empty if it would not."""
     if not base.prior.is_conjugate:  # it then has no pull on rows that fit exactly
@@ -102,12 +107,14 @@ def box_modes(
     return rows.distinct(shifts, np.sqrt(variance), -height, most)
 
 
-def _trimmed_fits(model: Model, most: int) -> tuple[Array, Array]:
+def _trimmed_fits(
+    model: Model, most: int, among: Array | bool = True
+) -> tuple[Array, Array]:
     """Least trimmed squares, refined by rejecting far rows; the best first."""
     fit, rng = model.base, np.random.default_rng(_SEED)
     # Weighting by leverage keeps some rows of every factor level.
     chances = _LTS_ROWS[0] / fit.nobs + _LTS_ROWS[1] * fit.leverage
-    chosen = np.flatnonzero(rng.random(fit.nobs) < chances)
+    chosen = np.flatnonzero(among & (rng.random(fit.nobs) < chances))
     rows = _Subsample(fit, chosen, model.y, np.zeros(len(fit.prior_basis)))
     n, rank = rows.x.shape
     half = (n + rows.flat + 1) // 2

@@ -1,0 +1,147 @@
+"""From a request to the posterior that answers it, with intervals that hold.
+
+A law of the errors is trusted with the mean only where it can be. Otherwise normal
+errors are a working model: the estimates are those of least squares, less the bad rows,
+and their covariance is the sandwich.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from boxdiag.core.arrays import Array, norms
+from boxdiag.core.conjugate import Conjugate
+from boxdiag.core.dependence import Dependence
+from boxdiag.estimation.compose import Request, compose
+from boxdiag.estimation.discrepancies.curvature import Curvature
+from boxdiag.estimation.engines import choose
+from boxdiag.estimation.model import ErrorModel
+from boxdiag.estimation.posterior import Posterior
+from boxdiag.estimation.rows.bad import BadRows
+from boxdiag.estimation.rows.learnt import Model
+from boxdiag.estimation.sandwich import Sandwich, power, wider
+from boxdiag.estimation.two_fits import two_parts
+
+LIKELY = 0.5  # the chance above which a fault, or a bad row, is taken to be there
+_CLEAR = 1.0  # the slopes' size over their distance from least squares
+
+
+class Answer(NamedTuple):
+    """A posterior, and how it was reached.
+
+    Attributes
+    ----------
+    weighed : Posterior
+        That of the model with every fault, from which the diagnosis comes.
+    posterior : Posterior
+        What the estimates come from.
+    reasons : dict
+        For each fault that was left out.
+    working : str
+        Why normal errors were a working model: "ties" or "skew". Otherwise empty.
+    """
+
+    weighed: Posterior
+    posterior: Posterior
+    reasons: dict[str, str]
+    working: str
+
+
+def elaborate(base: Conjugate, request: Request, seed: int) -> Answer:
+    """Weigh the faults, and then estimate."""
+    model, reasons, is_tied = compose(base, request)
+    if is_tied:
+        weighed = _working(model, seed)
+        return Answer(weighed, _sandwiched(weighed, request, True), reasons, "ties")
+
+    def distrusts(posterior: Posterior) -> bool:
+        return request.chances.get("skew", 1) < 1 and _may_miss_the_mean(posterior)
+
+    weighed = choose.composed(model, seed, distrusts)
+    if not distrusts(weighed):
+        return Answer(weighed, _sandwiched(weighed, request, False), reasons, "")
+    mean = _sandwiched(_working(_without_laws(weighed), seed), request, True)
+    return Answer(weighed, _centred_on(mean, weighed), reasons, "skew")
+
+
+def _may_miss_the_mean(posterior: Posterior) -> bool:
+    """A skewed law reads the slopes from the errors' sharp edge.
+
+    Those are the mean's slopes if the whole law shifts, but not if it stretches, as
+    costs do. So the variance must be equal, and the edge must plainly move.
+    """
+    assert posterior.joint
+    joint, pilot = posterior.joint, posterior.joint.model.pilot
+    if joint.chance("skew") <= LIKELY or joint.chance("boxcox") > LIKELY:
+        return False
+    if joint.chance("variance") > LIKELY:
+        return True
+    basis, good = joint.model.basis, posterior.prob_bad <= LIKELY
+    to_mean = np.linalg.lstsq(basis[good], (pilot.resid - basis @ joint.mean)[good])[0]
+    own = pilot.origin / pilot.unit + joint.mean
+    constant = basis.T @ pilot.rows.root_weights / norms(pilot.rows.root_weights)
+    slopes, apart = (norms(x - constant * (constant @ x)) for x in (own, to_mean))
+    return bool(basis.shape[1] == 1 or slopes <= _CLEAR * apart)
+
+
+def _without_laws(posterior: Posterior) -> ErrorModel:
+    """The same model with normal errors of one variance, and the bad rows settled."""
+    assert posterior.joint
+    model, is_bad = posterior.joint.model, posterior.prob_bad > LIKELY
+    kept = [x for x in model.discrepancies if x.links_rows or isinstance(x, Curvature)]
+    if is_bad.any():
+        kept.append(BadRows.settled(Model(model.pilot.base, None), is_bad))
+    return ErrorModel.of(model.pilot, kept)
+
+
+def _is_least_squares(model: ErrorModel) -> bool:
+    return all(isinstance(x, BadRows) for x in model.discrepancies)
+
+
+def _working(model: ErrorModel, seed: int) -> Posterior:
+    if _is_least_squares(model):
+        return choose.least_squares(model)
+    return choose.composed(model, seed)
+
+
+def _sandwiched(posterior: Posterior, request: Request, is_working: bool) -> Posterior:
+    """Widen the posterior to what the user asked for, and wherever it plainly fails."""
+    assert posterior.joint
+    model, asked = posterior.joint.model, request.dependence
+    # Between two fits, the mean's influences say nothing about either.
+    is_guarded = request.is_open and not two_parts(posterior.members)
+    if not (asked or is_working or is_guarded):
+        return posterior
+    sandwich, ratio = Sandwich(posterior), np.eye(model.rank)
+    groups = _groups(request, posterior.base)
+    if is_working and _is_least_squares(model):
+        ratio = sandwich.of_least_squares()
+    elif is_working:
+        ratio = wider(ratio, sandwich.by_row())
+    elif is_guarded:
+        ratio = sandwich.beyond_chance(None)
+    if groups is not None and is_working:
+        clustered = Dependence("cluster", {"groups": groups})
+        ratio = wider(ratio, sandwich.allowing_for(clustered))
+    elif groups is not None and is_guarded:
+        ratio = wider(ratio, sandwich.beyond_chance(groups))
+    if asked:
+        ratio = wider(ratio, sandwich.allowing_for(asked))
+    return sandwich.applied(ratio)
+
+
+def _groups(request: Request, base: Conjugate) -> Array | None:
+    if request.groups is None:
+        return None
+    codes, labels = pd.factorize(request.groups[base.regression.used])
+    return codes if len(labels) > 1 else None
+
+
+def _centred_on(mean: Posterior, weighed: Posterior) -> Posterior:
+    """One's estimates, with the other's law of the errors, for predicting."""
+    assert weighed.joint
+    stretch = power(mean.estimates.cov, 0.5) @ power(weighed.estimates.cov, -0.5)
+    joint = weighed.joint.moved(mean.estimates.mean, stretch)
+    return replace(mean, prob_bad=weighed.prob_bad, joint=joint)

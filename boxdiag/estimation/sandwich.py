@@ -1,0 +1,126 @@
+"""A posterior's covariance, set beside the sandwich that needs no model.
+
+Row i's influence on the posterior mean is the covariance, over the posterior, of the
+coefficients and that row's log likelihood l[i]. This is the infinitesimal jackknife of
+Giordano and Broderick (2023). For least squares it is ``(X'X)^-1 x[i] e[i]``.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import linalg
+
+from boxdiag.core.arrays import Array
+from boxdiag.core.dependence import Dependence
+from boxdiag.estimation.discrepancies.cluster import Cluster
+from boxdiag.estimation.joint import Joint
+from boxdiag.estimation.model import ErrorModel
+from boxdiag.estimation.posterior import Posterior
+from boxdiag.estimation.unknowns import State
+
+_ROW_WORK, _FEWEST_DRAWS = 2e6, 1000  # draws times rows, and the draws' lower limit
+_NUDGE = 1e-3  # of a posterior SD, for a derivative
+_MOST_LEVERAGE = 0.99  # beyond which a residual says nothing of a row's variance
+
+
+class Sandwich:
+    """Covariances are held over the posterior's own, which is then the identity."""
+
+    def __init__(self, posterior: Posterior) -> None:
+        assert posterior.joint
+        self._posterior, self._model = posterior, posterior.joint.model
+        influence, cov = _influence(posterior.joint)
+        inverse = power(cov, -0.5)
+        self._influence = influence @ inverse
+        # A prior is no part of the scores, and keeps its share of the covariance.
+        sigma = posterior.sigma / posterior.estimates.scale.unit
+        rows, _, sd = self._model.prior_rows(np.array([sigma]))
+        scaled = rows @ cov @ inverse / sd
+        self._prior = scaled.T @ scaled
+
+    def of_least_squares(self) -> Array:
+        """HC3; but at least what one more typical residual in each cell would give."""
+        basis = self._model.basis
+        least = (basis.T * self._model.leverage) @ basis + self._prior
+        return wider(least, self.by_row())
+
+    def by_row(self) -> Array:
+        """HC3."""
+        return self._units.T @ self._units + self._prior
+
+    def allowing_for(self, dependence: Dependence) -> Array:
+        if dependence.is_by_row:
+            return self.by_row()
+        return dependence.covariance(self._influence) + self._prior
+
+    def beyond_chance(self, groups: Array | None) -> Array:
+        """The identity, but where the rows or the groups plainly vary more than that.
+
+        An eigenvalue's excess d over 1, with standard error s, counts as
+        ``d (1 - (z s / d)^2)``. The largest of p is about z = 1 + sqrt(p / 2) of those.
+        """
+        units = self._units
+        if groups is not None:
+            units = np.array([np.bincount(groups, x) for x in self._influence.T]).T
+        values, axes = np.linalg.eigh(units.T @ units + self._prior)
+        errors = np.sqrt(len(units)) * np.std((units @ axes) ** 2, axis=0)
+        noise = (1 + np.sqrt(len(values) / 2)) * errors
+        is_plain = values - 1 > noise
+        excess, axes = values[is_plain] - 1, axes[:, is_plain]
+        excess -= noise[is_plain] ** 2 / excess
+        return np.eye(len(values)) + (axes * excess) @ axes.T
+
+    def applied(self, ratio: Array) -> Posterior:
+        """The posterior with this covariance."""
+        cov = self._posterior.estimates.cov
+        stretch = power(cov, 0.5) @ power(ratio, 0.5) @ power(cov, -0.5)
+        return self._posterior.stretched(stretch)
+
+    @property
+    def _units(self) -> Array:
+        leverage = self._model.leverage.clip(max=_MOST_LEVERAGE)
+        return self._influence / (1 - leverage)[:, None]
+
+
+def wider(first: Array, second: Array) -> Array:
+    """A covariance that is the larger of two along each axis that they share."""
+    values, axes = linalg.eigh(second, first)
+    axes = first @ axes
+    return (axes * values.clip(1)) @ axes.T
+
+
+def power(cov: Array, exponent: float) -> Array:
+    """Of a covariance matrix."""
+    values, axes = np.linalg.eigh(cov)
+    return (axes * np.abs(values) ** exponent) @ axes.T
+
+
+def _influence(joint: Joint) -> tuple[Array, Array]:
+    """Each row's, and the coefficients' covariance that goes with it."""
+    model, rank = joint.model, joint.model.rank
+    if joint.tangent:
+        centre, directions = joint.tangent
+        cov = directions[:, :rank]
+        steps = _NUDGE * power(cov, -0.5) @ directions
+        states = centre.at(centre.theta + np.vstack([steps, -steps]))
+        loadings = np.vstack([root := power(cov, 0.5), -root]) / (2 * _NUDGE)
+    else:
+        states = joint.states[: int(max(_ROW_WORK / model.nobs, _FEWEST_DRAWS))]
+        # The groups' own noise would only blur the covariances.
+        levels = np.broadcast_to(states.levels.mean(axis=0), states.levels.shape)
+        states = replace(states, levels=levels)
+        apart = states.theta[:, :rank] - states.theta[:, :rank].mean(axis=0)
+        loadings = apart / len(states)
+        cov = apart.T @ loadings
+    influence = np.zeros((model.nobs, rank))
+    for batch in model.batches(len(states)):
+        influence += _log_likelihoods(model, states[batch]).T @ loadings[batch]
+    return influence - influence.mean(axis=0), cov
+
+
+def _log_likelihoods(model: ErrorModel, states: State) -> Array:
+    """Each row's, with its share of its group's level."""
+    rows, levels = np.split(model.log_terms(states)[:, :-1], [model.nobs], axis=1)
+    if cluster := model.find(Cluster):
+        rows += (levels / np.bincount(cluster.groups)).take(cluster.groups, axis=1)
+    return rows
