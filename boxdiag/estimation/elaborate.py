@@ -11,12 +11,14 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from boxdiag.core.arrays import Array, norms
+from boxdiag.core.arrays import Array
 from boxdiag.core.conjugate import Conjugate
 from boxdiag.core.dependence import Dependence
+from boxdiag.estimation import skewed
 from boxdiag.estimation.compose import Request, compose
 from boxdiag.estimation.discrepancies.curvature import Curvature
 from boxdiag.estimation.engines import choose
+from boxdiag.estimation.joint import LIKELY
 from boxdiag.estimation.model import ErrorModel
 from boxdiag.estimation.posterior import Posterior
 from boxdiag.estimation.rows.bad import BadRows
@@ -24,8 +26,8 @@ from boxdiag.estimation.rows.learnt import Model
 from boxdiag.estimation.sandwich import Sandwich, power, wider
 from boxdiag.estimation.two_fits import two_parts
 
-LIKELY = 0.5  # the chance above which a fault, or a bad row, is taken to be there
-_CLEAR = 1.0  # the slopes' size over their distance from least squares
+MOST_BAD = 0.45  # of the rows, beyond which their share is on its limit
+NO_MAJORITY = "About half the rows would count as bad, which leaves no clear majority."
 
 
 class Answer(NamedTuple):
@@ -57,33 +59,20 @@ def elaborate(base: Conjugate, request: Request, seed: int) -> Answer:
         return Answer(weighed, _sandwiched(weighed, request, True), reasons, "ties")
 
     def distrusts(posterior: Posterior) -> bool:
-        return request.chances.get("skew", 1) < 1 and _may_miss_the_mean(posterior)
+        return request.chances.get("skew", 1) < 1 and skewed.may_miss_the_mean(
+            posterior
+        )
 
     weighed = choose.composed(model, seed, distrusts)
+    if request.chances.get("outlier", 1) < 1 and weighed.n_bad > MOST_BAD * base.nobs:
+        chances = {x: p for x, p in request.chances.items() if x != "outlier"}
+        answer = elaborate(base, replace(request, chances=chances), seed)
+        return answer._replace(reasons=answer.reasons | {"outlier": NO_MAJORITY})
     if not distrusts(weighed):
         return Answer(weighed, _sandwiched(weighed, request, False), reasons, "")
+    weighed = skewed.with_its_tail(weighed)
     mean = _sandwiched(_working(_without_laws(weighed), seed), request, True)
     return Answer(weighed, _centred_on(mean, weighed), reasons, "skew")
-
-
-def _may_miss_the_mean(posterior: Posterior) -> bool:
-    """A skewed law reads the slopes from the errors' sharp edge.
-
-    Those are the mean's slopes if the whole law shifts, but not if it stretches, as
-    costs do. So the variance must be equal, and the edge must plainly move.
-    """
-    assert posterior.joint
-    joint, pilot = posterior.joint, posterior.joint.model.pilot
-    if joint.chance("skew") <= LIKELY or joint.chance("boxcox") > LIKELY:
-        return False
-    if joint.chance("variance") > LIKELY:
-        return True
-    basis, good = joint.model.basis, posterior.prob_bad <= LIKELY
-    to_mean = np.linalg.lstsq(basis[good], (pilot.resid - basis @ joint.mean)[good])[0]
-    own = pilot.origin / pilot.unit + joint.mean
-    constant = basis.T @ pilot.rows.root_weights / norms(pilot.rows.root_weights)
-    slopes, apart = (norms(x - constant * (constant @ x)) for x in (own, to_mean))
-    return bool(basis.shape[1] == 1 or slopes <= _CLEAR * apart)
 
 
 def _without_laws(posterior: Posterior) -> ErrorModel:

@@ -12,6 +12,7 @@ from boxdiag.estimation.model import ErrorModel
 from boxdiag.estimation.monte_carlo import systematic
 from boxdiag.estimation.unknowns import State
 
+LIKELY = 0.5  # the chance above which a fault, or a bad row, is taken to be there
 _DRAWS = 100, 4000  # the fewest and the most
 _SEED = 0
 

@@ -85,15 +85,16 @@ class Pilot:
         response = base.from_origin(base.regression.response)
         far = np.zeros(base.nobs, dtype=bool)
         if learnt:
-            found = best_fits(learnt, _ROBUST_FITS, np.random.default_rng(0))
+            fits, sigmas = best_fits(learnt, _ROBUST_FITS, np.random.default_rng(0))
             if not (learnt.kappa or learnt.alpha):
                 far = far_out(base.regression)
             if far.any():
-                near = best_fit_among(learnt, ~far)
-                found = (
-                    np.insert(x, -1, new, 0) for x, new in zip(found, near, strict=True)
+                near, sigma = best_fit_among(learnt, ~far)
+                fits, sigmas = (
+                    np.insert(fits, -1, near, 0),
+                    np.insert(sigmas, -1, sigma),
                 )
-            fits, sigmas = (x * learnt.unit for x in found)
+            fits, sigmas = fits * learnt.unit, sigmas * learnt.unit
         elif codes is not None and codes.any():
             x, y = base.basis[~codes], response[~codes]
             fits = np.linalg.lstsq(x, y)[0][None]

@@ -15,7 +15,7 @@ from boxdiag.estimation.engines.labels.sampler import sample as sample_labels
 from boxdiag.estimation.engines.sets.enumeration import exact_sum, is_quick
 from boxdiag.estimation.engines.sets.sampler import sample as sample_sets
 from boxdiag.estimation.model import ErrorModel
-from boxdiag.estimation.modes.search import find_modes
+from boxdiag.estimation.modes.search import find_modes, polished
 from boxdiag.estimation.monte_carlo import MonteCarloError
 from boxdiag.estimation.posterior import Posterior
 from boxdiag.estimation.rows.contaminated import Contamination
@@ -95,7 +95,7 @@ def composed(
 
 def least_squares(model: ErrorModel) -> Posterior:
     """For a model that is normal once some known rows are discounted."""
-    posterior = laplace.approximate(model, find_modes(model))
+    posterior = laplace.approximate(model, [polished(find_modes(model)[0])])
     return replace(posterior, error=MonteCarloError(), method="least squares")
 
 

@@ -19,6 +19,7 @@ _EXPLORED, _KEPT = 2, 7
 # Falls in the height that a climb's later rounds may make up, beside one a coefficient;
 # and more, for a start that has yet to choose its nested switches.
 _SLACK, _START_SLACK = 12, 20
+_NEWTON_STEPS = 3
 _MOST_TRIED, _MOST_MODES = 40, 16
 _MOST_SWITCHINGS = 48  # of the nested switches, at each mode
 
@@ -55,6 +56,17 @@ def find_modes(model: ErrorModel) -> list[Mode]:
             exact = climb.objective.exact(near, model.free(near.centre.on)[0])
             modes.append(_mode(climb.objective, exact))
         return modes
+
+
+def polished(mode: Mode) -> Mode:
+    """After Newton's steps, since a climb stops within a fraction of an SD."""
+    objective, centre = mode.objective, mode.quadratic.centre
+    free = objective.model.free(centre.on)[0]
+    with np.errstate(all="ignore"):
+        for _ in range(_NEWTON_STEPS):
+            found = objective.close(centre.at(mode.normal.mean[:1]), free)
+            mode = _mode(objective, found) if found else mode
+    return mode
 
 
 def held_at(mode: Mode, j: int, value: float, width: float) -> Mode:

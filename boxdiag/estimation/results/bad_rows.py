@@ -21,7 +21,7 @@ Description = tuple[dict[str, str], list[Body], list[str]]
 
 @dataclass(frozen=True, eq=False, repr=False)
 class BadRowsPosterior(RobustPosterior):
-    """The result of ``robust_posterior()`` for bad rows alone; see `RobustPosterior`.
+    """The result of ``robust_posterior`` for bad rows alone; see `RobustPosterior`.
 
     Attributes
     ----------
@@ -86,9 +86,14 @@ class BadRowsPosterior(RobustPosterior):
             notes.insert(0, self._two_fits_note())
         notes += self._last_notes()
         advice = ".get_prediction() and .sensitivity() go further."
-        notes.insert(0, f"{finding} {moves} {advice}")
+        notes.insert(0, f"{finding}{self._caution} {moves} {advice}")
         bodies = [beside, *bodies, *suspects]
         return self._summary("Robust Posterior", headline, bodies, notes)
+
+    @property
+    def _caution(self) -> str:
+        """A sentence after a space, if the model does not fit."""
+        return ""
 
     def _panels(self) -> dict[str, Panel]:
         return {"chances": self._chances, "weights": self._weights} | super()._panels()

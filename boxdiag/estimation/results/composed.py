@@ -10,9 +10,10 @@ from boxdiag.estimation.compose import Request
 from boxdiag.estimation.discrepancies.power import Power
 from boxdiag.estimation.discrepancies.serial import Serial
 from boxdiag.estimation.elaborate import Answer, elaborate
-from boxdiag.estimation.results import faults
+from boxdiag.estimation.posterior import Posterior
+from boxdiag.estimation.results import cautions, faults
 from boxdiag.estimation.results.faults import DOUBTFUL, LIKELY, Finding
-from boxdiag.estimation.results.fit import fits_of
+from boxdiag.estimation.results.fit import Fit, fits_of
 from boxdiag.estimation.results.left_out import LeftOut
 from boxdiag.estimation.results.mixture import RobustPosterior
 from boxdiag.estimation.results.prediction import RowReader
@@ -21,12 +22,13 @@ from boxdiag.tables.summary import Summary
 from boxdiag.wording import listing
 
 _FEWEST_DRAWS = 20  # with a fault, from which to give its size
+_DISPUTED = 0.04  # the chance of being bad, of a row that parts two fits
 _QUANTILES = [0.5, 0.025, 0.975]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ComposedPosterior(RobustPosterior):
-    """The result of ``robust_posterior(against=[...])``; see `RobustPosterior`."""
+    """The result of the default, or of several faults; see `RobustPosterior`."""
 
     _answer: Answer
     _most_panels: ClassVar[int] = 2
@@ -64,14 +66,19 @@ class ComposedPosterior(RobustPosterior):
     def summary(self) -> Summary:
         frame, named = self.diagnosis, self._named
         beside, moves = self._beside()
-        notes = [self.finding, f"{moves} .sensitivity() shows which faults matter."]
+        caution = cautions.caution(self._answer, self._request, frame)
+        notes = [f"{self.finding} {caution}".strip()]
+        notes += cautions.interval_notes(self._answer, self._request)
+        has_faults = (frame["prob"] > DOUBTFUL).any()
+        advice = " .sensitivity() shows which faults matter." if has_faults else ""
+        notes.append(moves + advice)
         bodies = [faults.body(frame, named), beside]
         if frame["prob"].get("outlier", 0) > 0 or "sign" in frame.index:
             bodies += self._suspects()[0]
         if self.fits:
             bodies.insert(2, self._both_fits())
             notes.insert(1, self._two_fits_note())
-        if len(named) < frame["prob"].count():
+        if has_faults and len(named) < frame["prob"].count():
             notes.append(
                 "Each chance allows for all the other faults. A size is the median, if "
                 "that fault is there."
@@ -86,6 +93,7 @@ class ComposedPosterior(RobustPosterior):
             headline = {"No. Faults Named": str(len(named))}
         if "outlier" in frame.dropna(subset="prob").index:
             headline["Expected No. Bad"] = f"{self.n_bad:.2f}"
+        headline["Intervals"] = cautions.interval_kind(self._answer, self._request)
         return self._summary("Robust Posterior", headline, bodies, notes)
 
     def _model_notes(self) -> list[str]:
@@ -113,6 +121,8 @@ def composed_posterior(
     posterior = answer.weighed
     findings = {fault: Finding(note=why) for fault, why in answer.reasons.items()}
     assert posterior.joint
+    if answer.working == "ties" and "outlier" in findings:  # no value is off the scale
+        findings["outlier"] = Finding(prob=0.0)
     for fault, sizes in posterior.joint.sizes().items():
         is_known = len(sizes) >= _FEWEST_DRAWS
         median, lower, upper = np.quantile(sizes if is_known else [np.nan], _QUANTILES)
@@ -121,14 +131,29 @@ def composed_posterior(
             posterior.joint.chance(fault), where, median, lower, upper
         )
     frame = faults.diagnosis(findings)
+    if answer.working == "skew" and "outlier" in frame.index:  # less the tail's rows
+        frame.loc["outlier", "prob"] = np.minimum(
+            frame.loc["outlier", "prob"], posterior.n_bad
+        )
     named = [x for x in frame["prob"].dropna().index if request.chances[x] == 1]
     frame.loc[named, "prob"] = 1.0
     return ComposedPosterior.of(
         answer.posterior,
         diagnosis=frame,
-        fits=() if answer.working else fits_of(posterior),
+        fits=() if answer.working else _rival_fits(posterior),
         _answer=answer,
         _request=request,
         _rows=rows,
         _seed=seed,
     )
+
+
+def _rival_fits(posterior: Posterior) -> tuple[Fit, ...]:
+    """Two fits, if they differ over which rows are bad."""
+    if fits := fits_of(posterior):
+        first, second = (
+            posterior.base.regression.labels.isin(x.far_rows) for x in fits
+        )
+        if np.any(posterior.prob_bad[first ^ second] > _DISPUTED):
+            return fits
+    return ()

@@ -9,13 +9,13 @@ import pandas as pd
 from boxdiag.core.neighbours import Neighbours
 from boxdiag.core.power import Powers
 from boxdiag.estimation.compose import Request
-from boxdiag.estimation.joint import Joint
+from boxdiag.estimation.joint import LIKELY, Joint
 from boxdiag.estimation.posterior import Posterior
 from boxdiag.plots.canvas import Canvas
 from boxdiag.tables.cells import MISSING
 from boxdiag.wording import listing
 
-LIKELY, DOUBTFUL = 0.5, 0.25  # chances, above which a fault is named and is mentioned
+DOUBTFUL = 0.25  # the chance above which a fault is mentioned
 _PLACES_SHOWN = 3
 
 

@@ -15,6 +15,7 @@ from boxdiag.estimation.matching import with_matched_prior
 from boxdiag.estimation.posterior import Posterior
 from boxdiag.estimation.results import faults
 from boxdiag.estimation.results.bad_rows import BadRowsPosterior, Description
+from boxdiag.estimation.results.cautions import MANY_BAD
 from boxdiag.estimation.results.prediction import RowReader
 from boxdiag.estimation.results.sensitivity import (
     Sensitivity,
@@ -98,6 +99,15 @@ class LearntPosterior(BadRowsPosterior):
         )
         return replace(table, _about=table._about.noting(note))
 
+    @property
+    def _caution(self) -> str:
+        if self._kappa or self.prob_bad.mean() <= MANY_BAD:
+            return ""
+        return (
+            f" The model may not fit: {self.prob_bad.mean():.0%} of the rows count as "
+            "bad. Call robust_posterior(), which weighs other explanations."
+        )
+
     def _model(self) -> Description:
         names = ["share", "size (kappa)"][: 1 if self._kappa else 2]
         body = [["bad rows", "median", "[0.025", "0.975]"]] + [
@@ -122,11 +132,6 @@ class LearntPosterior(BadRowsPosterior):
         if self.n_bad < 1:
             notes.append(
                 "With so few bad rows, their size and kind are mostly the prior's."
-            )
-        if self.n_bad > max(0.4 * len(self.prob_bad), 3):
-            notes.append(
-                "Nearly half the rows count as bad, which is the most allowed. Look "
-                "for a missing factor, or a value that is repeated."
             )
         return headline, [body], notes
 

@@ -174,7 +174,9 @@ class BadRows(Discrepancy):
         share = Share.quantile(of_share) if self.share is None else self.share * ones
         if self.kappa is None:
             floor = LEAST_KAPPA / _MOST_KAPPA
-            kappa = LEAST_KAPPA / (floor + (1 - floor) * special.ndtr(-of_kappa))
+            kappa = self.least_kappa(share) / (
+                floor + (1 - floor) * special.ndtr(-of_kappa)
+            )
         else:
             kappa = self.kappa * ones
         direction, is_far = np.split(on @ np.array(self.kinds)[:, :2], 2, axis=1)
@@ -182,18 +184,25 @@ class BadRows(Discrepancy):
         shares = share, np.where(is_far, far_share, share)
         return BadLaw(*shares, direction * kappa, kappa ** (direction == 0), self)
 
+    def least_kappa(self, share: Array) -> Array:
+        """If bad rows are in doubt, the more there are, the further out they must be.
+
+        Otherwise errors with short tails would pass for two halves, one of them bad.
+        """
+        return LEAST_KAPPA / (1 - share * (self.chance < 1))
+
     def start(self, switch: int, errors: Array) -> Array:
         """The variables of one kind that would suit the rows with large errors."""
         direction, is_far, _ = self.kinds[switch]
         along = direction * errors if direction else np.abs(errors)
         is_bad = along > CUT if self.known is None else self.known
         far, x = self.far & is_far, np.zeros(3)
-        share = (np.sum(is_bad & ~far) + 0.5) / np.sum(~far)
-        x[0] = Share.standard(min(share, _MOST_SHARE))
+        share = np.minimum((np.sum(is_bad & ~far) + 0.5) / np.sum(~far), _MOST_SHARE)
+        x[0], least = Share.standard(share), self.least_kappa(share)
         size = np.median(along[is_bad]) if is_bad.any() else 0
         size *= 1 if direction else _SD_PER_MEDIAN
-        kappa = np.clip(size, 1.2 * LEAST_KAPPA, _MOST_KAPPA / 2)
-        x[1] = -special.ndtri(LEAST_KAPPA / kappa - LEAST_KAPPA / _MOST_KAPPA)
+        kappa = np.clip(size, 1.2 * least, _MOST_KAPPA / 2)
+        x[1] = -special.ndtri(least / kappa - LEAST_KAPPA / _MOST_KAPPA)
         far_share = (np.sum(is_bad & far) + 0.5) / (np.sum(far) + 1)
         x[2] = special.ndtri(2 / np.pi * np.arcsin(np.sqrt(far_share)))
         owners = np.arange(len(self.kinds)).repeat([s.width for s in self.switches])

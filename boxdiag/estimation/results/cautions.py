@@ -1,0 +1,89 @@
+"""What a table says when its model still does not fit, and of its intervals."""
+
+import numpy as np
+import pandas as pd
+
+from boxdiag.estimation import misfit
+from boxdiag.estimation.compose import Request
+from boxdiag.estimation.elaborate import NO_MAJORITY, Answer
+from boxdiag.estimation.joint import LIKELY
+
+MANY_BAD = 0.2  # of the rows
+_MOST_PHI, _LEAST_DF = 0.97, 1.5  # beyond which each is on its limit
+_WIDER = 1.05  # an SD over the model's own, that is worth a note
+_KINDS = {"hac-panel": "panel HAC", "hac-groupsum": "Driscoll-Kraay", "hac": "HAC"}
+
+
+def caution(answer: Answer, request: Request, diagnosis: pd.DataFrame) -> str:
+    """The gravest sign of misfit, with the next call; empty if there is none."""
+    posterior = answer.weighed
+    sizes = diagnosis["estimate"][diagnosis["prob"] > LIKELY]
+    share = posterior.prob_bad.mean() if "sign" not in request.chances else 0
+    has_weighed_all = {"boxcox", "curvature"} <= request.chances.keys()
+    look = 'Call robust_posterior(against="all"), which also weighs a power and curves.'
+    if has_weighed_all:
+        look = "Look for a missing term, refit, and call predictive_check()."
+
+    if answer.reasons.get("outlier") == NO_MAJORITY:
+        return f"The model does not fit: the errors fall into two halves. {look}"
+    if share > MANY_BAD:
+        return (
+            f"The model may not fit: {share:.0%} of the rows count as bad, and may be "
+            f"a second kind of row, not mistakes. {look}"
+        )
+    if sizes.get("ar1", 0) > _MOST_PHI:
+        return (
+            "The model may not fit: phi is on its limit, so the errors wander. Fit the "
+            "changes from one time to the next, and call predictive_check()."
+        )
+    if sizes.get("tails", np.inf) < _LEAST_DF:
+        return f"The model may not fit: the tails are as heavy as it allows. {look}"
+    if has_weighed_all or not request.is_open:
+        return ""
+    is_uneven = "variance" in sizes or "skew" in sizes
+    if is_uneven and misfit.suits_a_power(posterior, posterior.prob_bad <= LIKELY):
+        return f"The scale may be wrong: a power of the response fits better. {look}"
+    if list(sizes.index) == ["variance"] and misfit.is_far_from_least_squares(
+        posterior
+    ):
+        return (
+            "The model may not fit: weighting the rows moves the estimates by more "
+            f"than chance would, as if the mean had the wrong form. {look}"
+        )
+    return ""
+
+
+def interval_kind(answer: Answer, request: Request) -> str:
+    """For the header."""
+    if (asked := request.dependence) and not asked.is_by_row:
+        return _KINDS.get(asked.kind.lower(), "clustered")
+    if answer.working and request.groups is not None:
+        return "clustered"
+    return "HC3" if asked or answer.working else "posterior"
+
+
+def interval_notes(answer: Answer, request: Request) -> list[str]:
+    """What the estimates and their intervals rest on, besides the model."""
+    kind = interval_kind(answer, request)
+    if answer.working:
+        why = "No law of the errors suits tied responses"
+        if answer.working == "skew":
+            why = "Skewed errors may stretch as well as shift"
+        less = ", less the bad rows" if any(answer.weighed.prob_bad > LIKELY) else ""
+        return [
+            f"{why}, so the estimates are those of the mean{less}, and their intervals "
+            f"are {kind}, which need no such law."
+        ]
+    ratios = (answer.posterior.estimates.bse / answer.weighed.estimates.bse).dropna()
+    most = f"most for {ratios.idxmax()}, by {ratios.max() - 1:.0%}"
+    if request.dependence:
+        return [
+            f"The fit has {request.dependence.kind} standard errors, so the intervals "
+            f"are widened to the {kind} sandwich wherever that is wider: {most}."
+        ]
+    if ratios.max() > _WIDER:
+        return [
+            "The data vary more than this model allows, so the intervals are widened "
+            f"towards the sandwich: {most}."
+        ]
+    return []
