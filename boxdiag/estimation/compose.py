@@ -36,7 +36,7 @@ CHANCES = {
     "curvature": 0.35,
 }
 FAULTS = (*CHANCES, "sign")
-_LAWS = ("outlier", "tails", "skew")
+LAWS = ("outlier", "tails", "skew")
 DEFAULT = ("outlier", "tails", "skew", "variance", "ar1", "cluster")
 
 
@@ -70,7 +70,7 @@ class Request:
 
     def without(self, fault: str) -> Self:
         """Less this fault, and any unnamed laws of the errors that could replace it."""
-        rivals = [x for x in _LAWS if fault in _LAWS and self.chances.get(x, 1) < 1]
+        rivals = [x for x in LAWS if fault in LAWS and self.chances.get(x, 1) < 1]
         chances = {x: p for x, p in self.chances.items() if x not in (fault, *rivals)}
         share = None if fault == "outlier" else self.share
         return replace(self, chances=chances, share=share)
@@ -98,8 +98,8 @@ def compose(base: Conjugate, request: Request) -> Composed:
     used = base.regression.used
     others = {name: x.to_numpy()[used] for name, x in request.variance.items()}
     # Unless a law was named, ties leave only the codes to discount.
-    codes = ties.codes if ties and not any(chances.get(x) == 1 for x in _LAWS) else None
-    is_robust = codes is None and chances.keys() & {*_LAWS}
+    codes = ties.codes if ties and not any(chances.get(x) == 1 for x in LAWS) else None
+    is_robust = codes is None and chances.keys() & {*LAWS}
     pilot = Pilot.of(base, others, learnt if is_robust else None, codes)
 
     makers: dict[str, Callable[[float], Discrepancy]] = {
@@ -160,7 +160,7 @@ def _misled(ties: Ties | None, chances: dict[str, float]) -> dict[str, str]:
     # The skewed law would take a floor for its own edge, and then miss the mean.
     if ties.has_limit and chances.get("skew") == 1:
         raise NotApplicable(f"{ties.reason} The skewed law would miss their mean.")
-    faults = [x for x in (*_LAWS, "variance") if chances.get(x, 1) < 1]
-    if ties.codes.any() and not any(chances.get(x) == 1 for x in _LAWS):
+    faults = [x for x in (*LAWS, "variance") if chances.get(x, 1) < 1]
+    if ties.codes.any() and not any(chances.get(x) == 1 for x in LAWS):
         faults = [x for x in faults if x != "outlier"]
     return dict.fromkeys(faults, ties.reason)

@@ -10,12 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from boxdiag.core.arrays import Array
 from boxdiag.core.conjugate import Conjugate
 from boxdiag.core.dependence import Dependence
 from boxdiag.estimation import skewed
-from boxdiag.estimation.compose import Request, compose
+from boxdiag.estimation.compose import LAWS, Request, compose
 from boxdiag.estimation.discrepancies.curvature import Curvature
 from boxdiag.estimation.engines import choose
 from boxdiag.estimation.joint import LIKELY
@@ -28,6 +29,8 @@ from boxdiag.estimation.two_fits import two_parts
 
 MOST_BAD = 0.45  # of the rows, beyond which their share is on its limit
 NO_MAJORITY = "About half the rows would count as bad, which leaves no clear majority."
+_LEVEL = 0.002  # of the test that weights move no estimate by more than chance would
+_LEAST_GAIN = 0.5  # in an estimate's variance from weights, that the test assumes
 
 
 class Answer(NamedTuple):
@@ -42,7 +45,7 @@ class Answer(NamedTuple):
     reasons : dict
         For each fault that was left out.
     working : str
-        Why normal errors were a working model: "ties" or "skew". Otherwise empty.
+        Why normal errors were a working model: "ties", "skew" or "weights"; or empty.
     """
 
     weighed: Posterior
@@ -68,11 +71,32 @@ def elaborate(base: Conjugate, request: Request, seed: int) -> Answer:
         chances = {x: p for x, p in request.chances.items() if x != "outlier"}
         answer = elaborate(base, replace(request, chances=chances), seed)
         return answer._replace(reasons=answer.reasons | {"outlier": NO_MAJORITY})
-    if not distrusts(weighed):
-        return Answer(weighed, _sandwiched(weighed, request, False), reasons, "")
-    weighed = skewed.with_its_tail(weighed)
-    mean = _sandwiched(_working(_without_laws(weighed), seed), request, True)
-    return Answer(weighed, _centred_on(mean, weighed), reasons, "skew")
+    if is_skewed := distrusts(weighed):
+        weighed = skewed.with_its_tail(weighed)
+    if is_skewed or (request.is_open and _is_only_weighted(weighed)):
+        mean = _sandwiched(_working(_without_laws(weighed), seed), request, True)
+        if is_skewed or _disagree(mean, weighed):
+            why = "skew" if is_skewed else "weights"
+            return Answer(weighed, _centred_on(mean, weighed), reasons, why)
+    return Answer(weighed, _sandwiched(weighed, request, False), reasons, "")
+
+
+def _is_only_weighted(posterior: Posterior) -> bool:
+    """Whether only its variances part it from least squares on the good rows."""
+    joint = posterior.joint
+    assert joint
+    if not {switch.fault for switch in joint.model.switches} <= {*LAWS, "variance"}:
+        return False
+    is_settled = not two_parts(posterior.members)
+    return is_settled and joint.chance("tails") <= LIKELY < joint.chance("variance")
+
+
+def _disagree(mean: Posterior, weighted: Posterior) -> bool:
+    """Hausman's test: if the mean's form is right, weights only change the error."""
+    plain, own = mean.estimates, weighted.estimates
+    gain = np.maximum(1 - (own.bse / plain.bse) ** 2, _LEAST_GAIN)
+    z = (own.params - plain.params) / plain.bse / np.sqrt(gain)
+    return bool(z.abs().max() > -special.ndtri(_LEVEL / 2 / z.count()))
 
 
 def _without_laws(posterior: Posterior) -> ErrorModel:

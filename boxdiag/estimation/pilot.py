@@ -9,9 +9,9 @@ import numpy as np
 from boxdiag.core.arrays import Array, norms
 from boxdiag.core.conjugate import Conjugate
 from boxdiag.estimation.estimates import Scale
-from boxdiag.estimation.rows.far import far_out
+from boxdiag.estimation.rows.far import far_and_off
 from boxdiag.estimation.rows.learnt import Model
-from boxdiag.estimation.rows.search import best_fit_among, best_fits
+from boxdiag.estimation.rows.search import best_fits
 
 _ROBUST_FITS = 3  # from which to look for modes
 _MANY_TIES, _TIED = 5, 0.1  # rows, and their share, with the commonest response
@@ -61,7 +61,7 @@ class Pilot:
     learnt : Model or None
         If it is robust, the model of bad rows under which it was found.
     far : (n,) boolean array
-        Clusters far out in the regressors; none, unless kappa and the share are learnt.
+        The rows far out in the regressors, if they may have a bad share of their own.
     """
 
     base: Conjugate
@@ -86,10 +86,8 @@ class Pilot:
         far = np.zeros(base.nobs, dtype=bool)
         if learnt:
             fits, sigmas = best_fits(learnt, _ROBUST_FITS, np.random.default_rng(0))
-            if not (learnt.kappa or learnt.alpha):
-                far = far_out(base.regression)
-            if far.any():
-                near, sigma = best_fit_among(learnt, ~far)
+            if not (learnt.kappa or learnt.alpha) and (apart := far_and_off(learnt)):
+                far, near, sigma = apart
                 fits, sigmas = (
                     np.insert(fits, -1, near, 0),
                     np.insert(sigmas, -1, sigma),

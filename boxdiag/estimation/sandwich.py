@@ -18,7 +18,8 @@ from boxdiag.estimation.model import ErrorModel
 from boxdiag.estimation.posterior import Posterior
 from boxdiag.estimation.unknowns import State
 
-_ROW_WORK, _FEWEST_DRAWS = 2e6, 1000  # draws times rows, and the draws' lower limit
+# Draws times rows; and the draws' lower limit, in all and for each coefficient.
+_ROW_WORK, _FEWEST_DRAWS, _DRAWS_A_COLUMN = 4e5, 400, 40
 _NUDGE = 1e-3  # of a posterior SD, for a derivative
 _MOST_LEVERAGE = 0.99  # beyond which a residual says nothing of a row's variance
 
@@ -105,7 +106,8 @@ def _influence(joint: Joint) -> tuple[Array, Array]:
         states = centre.at(centre.theta + np.vstack([steps, -steps]))
         loadings = np.vstack([root := power(cov, 0.5), -root]) / (2 * _NUDGE)
     else:
-        states = joint.states[: int(max(_ROW_WORK / model.nobs, _FEWEST_DRAWS))]
+        count = max(_ROW_WORK / model.nobs, _FEWEST_DRAWS + _DRAWS_A_COLUMN * rank)
+        states = joint.first(count).states
         # The groups' own noise would only blur the covariances.
         levels = np.broadcast_to(states.levels.mean(axis=0), states.levels.shape)
         states = replace(states, levels=levels)

@@ -70,6 +70,8 @@ def starts(model: ErrorModel) -> Iterator[State]:
         for shift, sigma in model.pilot.starts
     )
     law = model.find(BadRows) or model.find(Shape)
+    if law and not robust:  # the pilot has left out the rows that are known to be bad
+        robust = [base]
     for start in [*robust[:1], *_logged(model, (*robust, base)[0]), *robust[1:]]:
         yield _with(model, start, law, 0) if law else start
         if isinstance(law, BadRows) and law.can_shift:

@@ -3,14 +3,19 @@
 import numpy as np
 import pandas as pd
 
-from boxdiag.estimation import misfit
 from boxdiag.estimation.compose import Request
 from boxdiag.estimation.elaborate import NO_MAJORITY, Answer
 from boxdiag.estimation.joint import LIKELY
+from boxdiag.estimation.scale_hint import suits_a_power
 
 MANY_BAD = 0.2  # of the rows
 _MOST_PHI, _LEAST_DF = 0.97, 1.5  # beyond which each is on its limit
 _WIDER = 1.05  # an SD over the model's own, that is worth a note
+_WHY = {
+    "ties": "Many responses tie",
+    "skew": "Skewed errors may stretch as well as shift",
+    "weights": "Weighting the rows would move the estimates by more than chance",
+}
 _KINDS = {"hac-panel": "panel HAC", "hac-groupsum": "Driscoll-Kraay", "hac": "HAC"}
 
 
@@ -41,15 +46,10 @@ def caution(answer: Answer, request: Request, diagnosis: pd.DataFrame) -> str:
     if has_weighed_all or not request.is_open:
         return ""
     is_uneven = "variance" in sizes or "skew" in sizes
-    if is_uneven and misfit.suits_a_power(posterior, posterior.prob_bad <= LIKELY):
+    if is_uneven and suits_a_power(posterior, posterior.prob_bad <= LIKELY):
         return f"The scale may be wrong: a power of the response fits better. {look}"
-    if list(sizes.index) == ["variance"] and misfit.is_far_from_least_squares(
-        posterior
-    ):
-        return (
-            "The model may not fit: weighting the rows moves the estimates by more "
-            f"than chance would, as if the mean had the wrong form. {look}"
-        )
+    if answer.working == "weights":
+        return f"The model may not fit: the mean seems to have the wrong form. {look}"
     return ""
 
 
@@ -66,13 +66,10 @@ def interval_notes(answer: Answer, request: Request) -> list[str]:
     """What the estimates and their intervals rest on, besides the model."""
     kind = interval_kind(answer, request)
     if answer.working:
-        why = "No law of the errors suits tied responses"
-        if answer.working == "skew":
-            why = "Skewed errors may stretch as well as shift"
         less = ", less the bad rows" if any(answer.weighed.prob_bad > LIKELY) else ""
         return [
-            f"{why}, so the estimates are those of the mean{less}, and their intervals "
-            f"are {kind}, which need no such law."
+            f"{_WHY[answer.working]}, so the estimates are those of the mean{less}, "
+            f"with {kind} intervals, which need no law of the errors."
         ]
     ratios = (answer.posterior.estimates.bse / answer.weighed.estimates.bse).dropna()
     most = f"most for {ratios.idxmax()}, by {ratios.max() - 1:.0%}"

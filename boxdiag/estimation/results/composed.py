@@ -68,8 +68,10 @@ class ComposedPosterior(RobustPosterior):
         beside, moves = self._beside()
         caution = cautions.caution(self._answer, self._request, frame)
         notes = [f"{self.finding} {caution}".strip()]
-        notes += cautions.interval_notes(self._answer, self._request)
         has_faults = (frame["prob"] > DOUBTFUL).any()
+        if self._answer.working == "ties" and not (has_faults or caution):
+            notes = []  # since most faults could not be weighed
+        notes += cautions.interval_notes(self._answer, self._request)
         advice = " .sensitivity() shows which faults matter." if has_faults else ""
         notes.append(moves + advice)
         bodies = [faults.body(frame, named), beside]
