@@ -55,3 +55,9 @@ def log_sum_exp(logs: Array) -> Array:
     peak = logs.max(axis=-1, keepdims=True)
     ratios = np.exp(np.maximum(logs - peak, -100))  # underflow is slow
     return peak[..., 0] + np.log(ratios.sum(axis=-1))
+
+
+def matrix_power(cov: Array, exponent: float) -> Array:
+    """Of a covariance matrix, in which rounding may leave a variance below zero."""
+    values, axes = np.linalg.eigh(cov)
+    return (axes * np.abs(values) ** exponent) @ axes.T

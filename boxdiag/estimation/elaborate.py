@@ -24,7 +24,7 @@ from boxdiag.estimation.model import ErrorModel
 from boxdiag.estimation.posterior import Posterior
 from boxdiag.estimation.rows.bad import BadRows
 from boxdiag.estimation.rows.learnt import Model
-from boxdiag.estimation.sandwich import Sandwich, power, wider
+from boxdiag.estimation.sandwich import Sandwich, wider
 from boxdiag.estimation.two_fits import two_parts
 
 MOST_BAD = 0.45  # of the rows, beyond which their share is on its limit
@@ -61,23 +61,27 @@ def elaborate(base: Conjugate, request: Request, seed: int) -> Answer:
         weighed = _working(model, seed)
         return Answer(weighed, _sandwiched(weighed, request, True), reasons, "ties")
 
-    def distrusts(posterior: Posterior) -> bool:
-        return request.chances.get("skew", 1) < 1 and skewed.may_miss_the_mean(
-            posterior
-        )
+    def is_skewed(posterior: Posterior) -> bool:
+        return request.chances.get("skew", 1) < 1 and skewed.is_skewed(posterior)
 
-    weighed = choose.composed(model, seed, distrusts)
+    weighed = choose.composed(
+        model, seed, will_do=lambda x: is_skewed(x) and not skewed.has_the_slopes(x)
+    )
     if request.chances.get("outlier", 1) < 1 and weighed.n_bad > MOST_BAD * base.nobs:
         chances = {x: p for x, p in request.chances.items() if x != "outlier"}
         answer = elaborate(base, replace(request, chances=chances), seed)
         return answer._replace(reasons=answer.reasons | {"outlier": NO_MAJORITY})
-    if is_skewed := distrusts(weighed):
+    if is_skewed(weighed):
         weighed = skewed.with_its_tail(weighed)
-    if is_skewed or (request.is_open and _is_only_weighted(weighed)):
-        mean = _sandwiched(_working(_without_laws(weighed), seed), request, True)
-        if is_skewed or _disagree(mean, weighed):
-            why = "skew" if is_skewed else "weights"
-            return Answer(weighed, _centred_on(mean, weighed), reasons, why)
+        mean = _mean(weighed, request, seed)
+        if not skewed.has_the_slopes(weighed):
+            return Answer(weighed, _with_law_of(weighed, mean), reasons, "skew")
+        own = skewed.with_level_of(mean, _sandwiched(weighed, request, False))
+        return Answer(weighed, own, reasons, "")
+    if request.is_open and _is_only_weighted(weighed):
+        mean = _mean(weighed, request, seed)
+        if _disagree(mean, weighed):
+            return Answer(weighed, _with_law_of(weighed, mean), reasons, "weights")
     return Answer(weighed, _sandwiched(weighed, request, False), reasons, "")
 
 
@@ -99,14 +103,14 @@ def _disagree(mean: Posterior, weighted: Posterior) -> bool:
     return bool(z.abs().max() > -special.ndtri(_LEVEL / 2 / z.count()))
 
 
-def _without_laws(posterior: Posterior) -> ErrorModel:
-    """The same model with normal errors of one variance, and the bad rows settled."""
+def _mean(posterior: Posterior, request: Request, seed: int) -> Posterior:
+    """With normal errors of one variance as a working model, and bad rows settled."""
     assert posterior.joint
     model, is_bad = posterior.joint.model, posterior.prob_bad > LIKELY
     kept = [x for x in model.discrepancies if x.links_rows or isinstance(x, Curvature)]
     if is_bad.any():
         kept.append(BadRows.settled(Model(model.pilot.base, None), is_bad))
-    return ErrorModel.of(model.pilot, kept)
+    return _sandwiched(_working(ErrorModel.of(model.pilot, kept), seed), request, True)
 
 
 def _is_least_squares(model: ErrorModel) -> bool:
@@ -152,9 +156,7 @@ def _groups(request: Request, base: Conjugate) -> Array | None:
     return codes if len(labels) > 1 else None
 
 
-def _centred_on(mean: Posterior, weighed: Posterior) -> Posterior:
-    """One's estimates, with the other's law of the errors, for predicting."""
-    assert weighed.joint
-    stretch = power(mean.estimates.cov, 0.5) @ power(weighed.estimates.cov, -0.5)
-    joint = weighed.joint.moved(mean.estimates.mean, stretch)
-    return replace(mean, prob_bad=weighed.prob_bad, joint=joint)
+def _with_law_of(weighed: Posterior, mean: Posterior) -> Posterior:
+    """The mean's estimates, with the weighed model's errors, for predicting."""
+    moved = weighed.moved(mean.estimates.mean, mean.estimates.cov)
+    return replace(mean, prob_bad=weighed.prob_bad, joint=moved.joint)

@@ -7,7 +7,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from boxdiag.core.arrays import Array, batches, norms
+from boxdiag.core.arrays import Array, batches, matrix_power, norms
 from boxdiag.core.inference import Components, LinearPosterior
 from boxdiag.core.scale_mixture import Marginals, t_variance
 from boxdiag.estimation.members import summed_covariance
@@ -80,20 +80,14 @@ class RescaledMembers(LinearPosterior):
         cov = (
             summed_covariance(own.roots, own.weights) + shifts.T * own.weights @ shifts
         )
-        return Components(own.weights, shifts, np.inf, _root_of(cov))
+        return Components(own.weights, shifts, np.inf, matrix_power(cov, 0.5))
 
     @cached_property
     def _exact(self) -> Array:
-        return _root_of(self.posterior.estimates.cov)
+        return matrix_power(self.posterior.estimates.cov, 0.5)
 
     def _roots(self, directions: Array, batch: slice) -> Array:
         return directions @ self.posterior.members.roots[batch]
 
     def _root(self, is_bounded: bool) -> Array:
         return self._exact if is_bounded else self._components.root
-
-
-def _root_of(cov: Array) -> Array:
-    """Unlike Cholesky's, it cannot fail where rounding leaves a variance below zero."""
-    variances, axes = np.linalg.eigh(cov)
-    return axes * np.sqrt(np.abs(variances))

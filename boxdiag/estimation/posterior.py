@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from boxdiag.core.arrays import Array
+from boxdiag.core.arrays import Array, matrix_power
 from boxdiag.core.conjugate import Conjugate
 from boxdiag.core.quadrature import Parameter
 from boxdiag.estimation.estimates import Estimates
@@ -70,10 +70,11 @@ class Posterior:
         precision = self.members.weights @ self.members.sigmas**-2.0
         return float(precision**-0.5 * self.estimates.scale.unit)
 
-    def stretched(self, stretch: Array) -> Self:
-        """With the coefficients' deviations from their mean multiplied by a matrix."""
+    def moved(self, mean: Array, cov: Array) -> Self:
+        """With this mean and covariance, by a linear map of the coefficients."""
         own, members, loadings = self.estimates, self.members, self.base.loadings
-        cov = stretch @ own.cov @ stretch.T
+        root, inverse = matrix_power(own.cov, 0.5), matrix_power(own.cov, -0.5)
+        stretch = root @ matrix_power(inverse @ cov @ inverse, 0.5) @ inverse
         new, old = (np.vecdot(loadings @ x, loadings)[:, None] for x in (cov, own.cov))
         marginals = replace(
             own.marginals,
@@ -82,13 +83,13 @@ class Posterior:
         )
         return replace(
             self,
-            estimates=replace(own, cov=cov, marginals=marginals),
+            estimates=replace(own, mean=mean, cov=cov, marginals=marginals),
             members=replace(
                 members,
                 shifts=members.shifts @ stretch.T,
                 roots=stretch @ members.roots,
             ),
-            joint=self.joint and self.joint.moved(own.mean, stretch),
+            joint=self.joint and self.joint.moved(mean, stretch),
         )
 
     def sample(self, size: int, rng: np.random.Generator) -> tuple[Array, Array]:

@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import linalg
 
-from boxdiag.core.arrays import Array
+from boxdiag.core.arrays import Array, matrix_power
 from boxdiag.core.dependence import Dependence
 from boxdiag.estimation.discrepancies.cluster import Cluster
 from boxdiag.estimation.joint import Joint
@@ -31,7 +31,7 @@ class Sandwich:
         assert posterior.joint
         self._posterior, self._model = posterior, posterior.joint.model
         influence, cov = _influence(posterior.joint)
-        inverse = power(cov, -0.5)
+        inverse = matrix_power(cov, -0.5)
         self._influence = influence @ inverse
         # A prior is no part of the scores, and keeps its share of the covariance.
         sigma = posterior.sigma / posterior.estimates.scale.unit
@@ -73,9 +73,9 @@ class Sandwich:
 
     def applied(self, ratio: Array) -> Posterior:
         """The posterior with this covariance."""
-        cov = self._posterior.estimates.cov
-        stretch = power(cov, 0.5) @ power(ratio, 0.5) @ power(cov, -0.5)
-        return self._posterior.stretched(stretch)
+        own = self._posterior.estimates
+        root = matrix_power(own.cov, 0.5)
+        return self._posterior.moved(own.mean, root @ ratio @ root)
 
     @property
     def _units(self) -> Array:
@@ -90,21 +90,15 @@ def wider(first: Array, second: Array) -> Array:
     return (axes * values.clip(1)) @ axes.T
 
 
-def power(cov: Array, exponent: float) -> Array:
-    """Of a covariance matrix."""
-    values, axes = np.linalg.eigh(cov)
-    return (axes * np.abs(values) ** exponent) @ axes.T
-
-
 def _influence(joint: Joint) -> tuple[Array, Array]:
     """Each row's, and the coefficients' covariance that goes with it."""
     model, rank = joint.model, joint.model.rank
     if joint.tangent:
         centre, directions = joint.tangent
         cov = directions[:, :rank]
-        steps = _NUDGE * power(cov, -0.5) @ directions
+        steps = _NUDGE * matrix_power(cov, -0.5) @ directions
         states = centre.at(centre.theta + np.vstack([steps, -steps]))
-        loadings = np.vstack([root := power(cov, 0.5), -root]) / (2 * _NUDGE)
+        loadings = np.vstack([root := matrix_power(cov, 0.5), -root]) / (2 * _NUDGE)
     else:
         count = max(_ROW_WORK / model.nobs, _FEWEST_DRAWS + _DRAWS_A_COLUMN * rank)
         states = joint.first(count).states

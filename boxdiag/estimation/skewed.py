@@ -5,37 +5,53 @@ from dataclasses import replace
 import numpy as np
 from scipy import linalg
 
-from boxdiag.core.arrays import norms
+from boxdiag.core.arrays import Array, norms
 from boxdiag.estimation.joint import LIKELY
 from boxdiag.estimation.posterior import Posterior
 
 _UNEQUAL = 0.3  # the chance of unequal variances, above which the errors may stretch
 _CLEAR = 2.25  # a term's F in least squares, above which it plainly moves the edge
+_WHOLE = 0.99  # of the constant's length, that the design must hold
 _LONG = 1.0  # the skewness beyond which a real tail may outrun the law's
 _GAP = 2.5  # the ratio of an error to the next smaller, at which a tail ends
 _STATES = 4  # over which the rows' errors are averaged
 
 
-def may_miss_the_mean(posterior: Posterior) -> bool:
-    """A skewed law reads the slopes from the errors' sharp edge.
+def is_skewed(posterior: Posterior) -> bool:
+    """After a power, the coefficients are no longer those of the mean."""
+    assert posterior.joint
+    return posterior.joint.chance("skew") > LIKELY >= posterior.joint.chance("boxcox")
 
-    Those are the mean's slopes if the whole law shifts, but not if it stretches, as
-    costs do. So the variance must be equal, and the edge must move with every term.
+
+def has_the_slopes(posterior: Posterior) -> bool:
+    """Whether those that the law reads from the errors' sharp edge are the mean's.
+
+    They are if the whole law shifts, but not if it stretches, as costs do. So the
+    variance must be equal, and the edge must move with every term.
     """
     assert posterior.joint
     joint, pilot, base = posterior.joint, posterior.joint.model.pilot, posterior.base
-    if joint.chance("skew") <= LIKELY or joint.chance("boxcox") > LIKELY:
+    constant = _constant(posterior)
+    if joint.chance("variance") > _UNEQUAL or norms(constant) < _WHOLE:
         return False
-    if joint.chance("variance") > _UNEQUAL:
-        return True
-    constant = base.basis.T @ pilot.rows.root_weights / norms(pilot.rows.root_weights)
     fit = (pilot.origin + pilot.unit * joint.mean) / posterior.sigma
     fit -= constant * (constant @ fit)
     varies = base.regression.varies
     terms = [x.columns for x in base.regression.terms if varies[x.columns].any()]
     axes = [linalg.orth(base.to_params[columns].T) for columns in terms]
     statistics = [np.mean((fit @ own) ** 2) for own in axes if own.size]
-    return bool(min(statistics, default=0) < _CLEAR)
+    return bool(min(statistics, default=0) > _CLEAR)
+
+
+def with_level_of(mean: Posterior, posterior: Posterior) -> Posterior:
+    """The law's slopes, about least squares' level, which its tail would miss."""
+    constant, own, plain = _constant(posterior), posterior.estimates, mean.estimates
+    level = np.outer(constant, constant)
+    slopes = np.eye(len(level)) - level
+    return posterior.moved(
+        level @ plain.mean + slopes @ own.mean,
+        level @ plain.cov @ level + slopes @ own.cov @ slopes,
+    )
 
 
 def with_its_tail(posterior: Posterior) -> Posterior:
@@ -54,3 +70,9 @@ def with_its_tail(posterior: Posterior) -> Posterior:
     end = tail[np.argmax(tail[1:] > _GAP * tail[:-1])]
     is_in_tail = (along > 0) & (along <= end)
     return replace(posterior, prob_bad=np.where(is_in_tail, 0, posterior.prob_bad))
+
+
+def _constant(posterior: Posterior) -> Array:
+    """In the basis; of unit length, if the design has a constant."""
+    root_weights = posterior.base.regression.root_weights
+    return posterior.base.basis.T @ root_weights / norms(root_weights)

@@ -24,7 +24,7 @@ _NUDGE, _PROBE = 1e-6, 1e-3  # for first and second derivatives
 
 
 class _Block(NamedTuple):
-    """Some rows' errors, with the derivatives of e, s and resid'' in every variable."""
+    """Some rows' errors, with the derivatives of e, s and resid'' in what is free."""
 
     model: ErrorModel
     errors: Array
@@ -51,33 +51,34 @@ def scores(model: ErrorModel, state: State, free: Array) -> Array:
     """The restricted log likelihood's, summed over the blocks row by row."""
     laws = np.flatnonzero(free & model.is_of_law)
     steps = _NUDGE * np.eye(len(laws) + 2, len(laws) + 1, -1)
-    sums = np.zeros((len(free), min(BLOCK, model.nobs)))
+    sums = np.zeros((free.sum(), min(BLOCK, model.nobs)))
     for block in _blocks(model, state, free):
         logs = block.log_densities(state, laws, steps)
         slopes, own = (logs[1:] - logs[0]) / _NUDGE, sums[:, : block.model.nobs]
         own += slopes[0] * block.slopes
         own -= (1 - block.model.leverage - block.rounding) * block.log_sd_slopes
-        own[laws] += slopes[1:]
-    return sums
+        own[model.is_of_law[free]] += slopes[1:]
+    every = np.zeros((len(free), sums.shape[1]))
+    every[free] = sums
+    return every
 
 
 def curvature(model: ErrorModel, state: State, free: Array) -> Array:
     """Minus the log likelihood's second derivatives."""
-    laws, total = np.flatnonzero(free & model.is_of_law), np.zeros((len(free),) * 2)
+    laws, own = np.flatnonzero(free & model.is_of_law), model.is_of_law[free]
+    total, every = np.zeros((free.sum(),) * 2), np.zeros((len(free),) * 2)
     for block in _blocks(model, state, free):
         _, errors, of_errors, of_log_sd, bends, rounding = block
         function = partial(block.log_densities, state, laws)
         first, second = differences(function, _PROBE * np.eye(len(laws) + 1))
         slope, second = first[0] / _PROBE, second / _PROBE**2
-        half = of_errors * second[0, 0] / 2 - of_log_sd * slope
-        half = (
-            half @ of_errors.T
-            - (of_log_sd * (slope * errors / 2 + rounding)) @ of_log_sd.T
-        )
-        half[laws] += second[0, 1:] @ of_errors.T
+        half = (of_errors * second[0, 0] / 2 - of_log_sd * slope) @ of_errors.T
+        half -= (of_log_sd * (slope * errors / 2 + rounding)) @ of_log_sd.T
+        half[own] += second[0, 1:] @ of_errors.T
         total += half + half.T + np.diag(bends @ slope)
-        total[np.ix_(laws, laws)] += second[1:, 1:].sum(axis=-1)
-    return -total
+        total[np.ix_(own, own)] += second[1:, 1:].sum(axis=-1)
+    every[np.ix_(free, free)] = -total
+    return every
 
 
 def differences(function: Callable[[Array], Array], axes: Array) -> tuple[Array, Array]:
@@ -92,15 +93,17 @@ def differences(function: Callable[[Array], Array], axes: Array) -> tuple[Array,
 
 
 def _blocks(model: ErrorModel, state: State, free: Array) -> Iterator[_Block]:
+    places = np.flatnonzero(free)
     for start in range(0, model.nobs, BLOCK):
         own = model.take(slice(start, start + BLOCK), links=False)
         data = own.data(state)
-        slopes, log_sd_slopes, bends = np.zeros((3, len(free), own.nobs))
-        slopes[: own.rank], log_sd_slopes[own.rank] = -own.basis.T, 1
+        slopes, log_sd_slopes, bends = np.zeros((3, free.sum(), own.nobs))
+        slopes[places < own.rank] = -own.basis.T[free[: own.rank]]
+        log_sd_slopes[places == own.rank] = 1
         for each, variables, _ in own.parts:
             if each.links_rows or not (each.is_nested and free[variables].any()):
                 continue
-            which = variables.start + np.flatnonzero(free[variables])
+            which = slice(*places.searchsorted([variables.start, variables.stop]))
             slopes[which], log_sd_slopes[which], bends[which] = each.derivatives(
                 state.theta[:, variables], free[variables]
             )

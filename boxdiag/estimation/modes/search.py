@@ -1,6 +1,6 @@
 """The modes of a composed model: one for each likely law of the errors, or more."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -19,6 +19,8 @@ _EXPLORED, _KEPT = 2, 7
 # Falls in the height that a climb's later rounds may make up, beside one a coefficient;
 # and more, for a start that has yet to choose its nested switches.
 _SLACK, _START_SLACK = 12, 20
+# The samples of a long table: their rows in all, and for each coefficient.
+_SMALL, _LARGE = (1500, 20), (20_000, 200)
 _NEWTON_STEPS = 3
 _MOST_TRIED, _MOST_MODES = 40, 16
 _MOST_SWITCHINGS = 48  # of the nested switches, at each mode
@@ -44,18 +46,32 @@ class _Summit(NamedTuple):
 def find_modes(model: ErrorModel) -> list[Mode]:
     """Search from the pilot's fits. Nothing here depends on the user's seed."""
     with np.errstate(all="ignore"):
-        rows, modes = starts.sampled_rows(model), []
-        if len(rows) == model.nobs:
-            summits = _Search(model).run(starts.starts(model))
-        else:
-            small = model.take(rows)
-            best = _Search(small).run(starts.starts(small))[0].quadratic.centre
-            start = starts.state_at(model, best.theta[0], best.on[0])
-            summits = _Search(model, is_long=True).run([start])
-        for climb, near, _ in summits:
+        modes = []
+        for climb, near, _ in _summits(model):
             exact = climb.objective.exact(near, model.free(near.centre.on)[0])
             modes.append(_mode(climb.objective, exact))
         return modes
+
+
+def _summits(model: ErrorModel) -> list[_Summit]:
+    """Search everywhere in a small sample, and among the laws in a larger one."""
+
+    def sample(size: tuple[int, int]) -> ErrorModel:
+        rows = starts.sampled_rows(model, size[0] + size[1] * model.rank)
+        return model if len(rows) == model.nobs else model.take(rows)
+
+    def best(summits: list[_Summit], own: ErrorModel) -> State:
+        centre = summits[0].quadratic.centre
+        return starts.state_at(own, centre.theta[0], centre.on[0])
+
+    summits = _Search(small := sample(_SMALL)).run(starts.starts(small))
+    if small is model:
+        return summits
+    large = sample(_LARGE)
+    summits = _Search(large, is_long=True).run([best(summits, large)])
+    if large is model:
+        return summits
+    return _Search(model, True, starts.rare_bad_rows).run([best(summits, model)])
 
 
 def polished(mode: Mode) -> Mode:
@@ -87,9 +103,16 @@ class _Search:
     """Climbs from each start, and then from the likely summits' neighbours.
 
     If the table `is_long`, one quadratic serves for all of a law's nested switches.
+    `laws` gives the other laws of the errors to try from a summit.
     """
 
-    def __init__(self, model: ErrorModel, is_long: bool = False) -> None:
+    def __init__(
+        self,
+        model: ErrorModel,
+        is_long: bool = False,
+        laws: Callable[[ErrorModel, State], Iterable[State]] = starts.neighbours,
+    ) -> None:
+        self._laws = laws
         self._model, self._is_long, self._slack = model, is_long, _SLACK + model.rank
         self._summits: list[_Summit] = []
         self._tried: set[bytes] = set()
@@ -102,7 +125,7 @@ class _Search:
             x for x in self._within(_EXPLORED) if x.quadratic not in explored
         ]:
             explored.add(parent := parents[0].quadratic)
-            for state in starts.neighbours(self._model, parent.centre):
+            for state in self._laws(self._model, parent.centre):
                 self._visit(state, is_new_law=True)
             for state in [] if self._is_long else starts.toggles(parent):
                 self._visit(state, is_new_law=False)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
+from scipy import special
 
 from boxdiag.core.arrays import Array
 from boxdiag.estimation.discrepancies.base import Discrepancy
@@ -19,18 +20,18 @@ from boxdiag.estimation.rows.search import CUT
 from boxdiag.estimation.unknowns import State
 
 _SEED = 0
-_SAMPLE, _ROWS_A_COLUMN = 1500, 20  # in which a long table's modes are first sought
 _MOST_SAMPLED = 0.5  # of the rows, beyond which a sample saves too little
 _STRETCH = 25  # rows of a series that a sample keeps together
 _ROWS_A_LEVEL = 10  # a level that would have fewer in a sample is kept whole
+_RARE = 0.05  # the number of normal errors expected beyond a row that may be bad
 _ONE_SIDED = 3  # more far rows on one side than on the other, for a shift to be tried
 # Predicted falls in the log evidence, within which a nested change is climbed.
 _DROPPED, _ADDED = 15, 2
 
 
-def sampled_rows(model: ErrorModel) -> Array:
-    """Whole groups, or stretches of a series, or single rows."""
-    share = (_SAMPLE + _ROWS_A_COLUMN * model.rank) / model.nobs
+def sampled_rows(model: ErrorModel, count: int) -> Array:
+    """About so many: whole groups, or stretches of a series, or single rows."""
+    share = count / model.nobs
     rows, rng = np.arange(model.nobs), np.random.default_rng(_SEED)
     if share > _MOST_SAMPLED:
         return rows
@@ -132,6 +133,15 @@ def neighbours(model: ErrorModel, state: State) -> Iterator[State]:
                 other = _with(model, state, each, switch)
                 if np.isfinite(model.log_chance(other.on)):
                     yield other
+
+
+def rare_bad_rows(model: ErrorModel, state: State) -> Iterator[State]:
+    """The state with bad rows added, in case a sample has missed the only ones."""
+    bad = model.find(BadRows)
+    if not bad or model.own(bad, state)[1].any():
+        return
+    if np.abs(_errors(model, state)).max() > -special.ndtri(_RARE / model.nobs):
+        yield _with(model, state, bad, 0)
 
 
 def toggles(near: Quadratic) -> Iterator[State]:

@@ -23,6 +23,7 @@ from boxdiag.wording import listing
 
 _FEWEST_DRAWS = 20  # with a fault, from which to give its size
 _DISPUTED = 0.04  # the chance of being bad, of a row that parts two fits
+_TILTED = 2  # SDs, between two fits' slopes
 _QUANTILES = [0.5, 0.025, 0.975]
 
 
@@ -151,11 +152,18 @@ def composed_posterior(
 
 
 def _rival_fits(posterior: Posterior) -> tuple[Fit, ...]:
-    """Two fits, if they differ over which rows are bad."""
-    if fits := fits_of(posterior):
-        first, second = (
-            posterior.base.regression.labels.isin(x.far_rows) for x in fits
-        )
-        if np.any(posterior.prob_bad[first ^ second] > _DISPUTED):
-            return fits
-    return ()
+    """Two fits, if they differ over which rows are bad.
+
+    Errors with short tails can pass for two parallel lines, so a difference in the
+    level alone counts only if some rows probably are bad.
+    """
+    if not (fits := fits_of(posterior)):
+        return ()
+    regression, (first, second) = posterior.base.regression, fits
+    far = [regression.labels.isin(fit.far_rows) for fit in fits]
+    gaps = (first.params - second.params) / np.sqrt((first.bse**2 + second.bse**2) / 2)
+    is_tilted = (gaps[regression.varies].abs() > _TILTED).any()
+    least = _DISPUTED if is_tilted else LIKELY
+    chances = posterior.prob_bad[far[0] ^ far[1]]
+    is_disputed = np.any(chances > _DISPUTED) and posterior.prob_bad.max() > least
+    return fits if is_disputed else ()
