@@ -26,9 +26,9 @@ from boxdiag.estimation.rows.ties import Ties, find_ties
 # The prior chance of each fault that the user did not name. It is lower for those that
 # easily pass for others, or that clean data can hardly rule out.
 CHANCES = {
-    "outlier": 0.25,
+    "outlier": 0.33,
     "tails": 0.1,
-    "skew": 0.1,
+    "skew": 0.06,
     "variance": 0.2,
     "ar1": 0.2,
     "cluster": 0.15,

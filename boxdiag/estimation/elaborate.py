@@ -14,7 +14,6 @@ from scipy import special
 
 from boxdiag.core.arrays import Array
 from boxdiag.core.conjugate import Conjugate
-from boxdiag.core.dependence import Dependence
 from boxdiag.estimation import skewed
 from boxdiag.estimation.compose import LAWS, Request, compose
 from boxdiag.estimation.discrepancies.curvature import Curvature
@@ -140,8 +139,7 @@ def _sandwiched(posterior: Posterior, request: Request, is_working: bool) -> Pos
     elif is_guarded:
         ratio = sandwich.beyond_chance(None)
     if groups is not None and is_working:
-        clustered = Dependence("cluster", {"groups": groups})
-        ratio = wider(ratio, sandwich.allowing_for(clustered))
+        ratio = wider(ratio, sandwich.by_group(groups))
     elif groups is not None and is_guarded:
         ratio = wider(ratio, sandwich.beyond_chance(groups))
     if asked:

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import linalg
 
 from boxdiag.core.arrays import Array, matrix_power
-from boxdiag.core.dependence import Dependence
+from boxdiag.core.dependence import Dependence, t_factor
 from boxdiag.estimation.discrepancies.cluster import Cluster
 from boxdiag.estimation.joint import Joint
 from boxdiag.estimation.model import ErrorModel
@@ -50,9 +50,16 @@ class Sandwich:
         return self._units.T @ self._units + self._prior
 
     def allowing_for(self, dependence: Dependence) -> Array:
-        if dependence.is_by_row:
+        if not dependence.covariance:
             return self.by_row()
         return dependence.covariance(self._influence) + self._prior
+
+    def by_group(self, groups: Array) -> Array:
+        """Clustered, and widened to give the intervals of t."""
+        sums = self._sums(groups)
+        count, (n, rank) = len(sums), self._influence.shape
+        factor = count / (count - 1) * (n - 1) / max(n - rank, 1) * t_factor(count - 1)
+        return factor * sums.T @ sums + self._prior
 
     def beyond_chance(self, groups: Array | None) -> Array:
         """The identity, but where the rows or the groups plainly vary more than that.
@@ -60,9 +67,7 @@ class Sandwich:
         An eigenvalue's excess d over 1, with standard error s, counts as
         ``d (1 - (z s / d)^2)``. The largest of p is about z = 1 + sqrt(p / 2) of those.
         """
-        units = self._units
-        if groups is not None:
-            units = np.array([np.bincount(groups, x) for x in self._influence.T]).T
+        units = self._units if groups is None else self._sums(groups)
         values, axes = np.linalg.eigh(units.T @ units + self._prior)
         errors = np.sqrt(len(units)) * np.std((units @ axes) ** 2, axis=0)
         noise = (1 + np.sqrt(len(values) / 2)) * errors
@@ -76,6 +81,9 @@ class Sandwich:
         own = self._posterior.estimates
         root = matrix_power(own.cov, 0.5)
         return self._posterior.moved(own.mean, root @ ratio @ root)
+
+    def _sums(self, groups: Array) -> Array:
+        return np.array([np.bincount(groups, x) for x in self._influence.T]).T
 
     @property
     def _units(self) -> Array:

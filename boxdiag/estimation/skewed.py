@@ -9,6 +9,7 @@ from boxdiag.core.arrays import Array, norms
 from boxdiag.estimation.joint import LIKELY
 from boxdiag.estimation.posterior import Posterior
 
+_SURE = 0.8  # the chance of skew, below which its rivals keep the posterior wide
 _UNEQUAL = 0.3  # the chance of unequal variances, above which the errors may stretch
 _CLEAR = 2.25  # a term's F in least squares, above which it plainly moves the edge
 _WHOLE = 0.99  # of the constant's length, that the design must hold
@@ -20,7 +21,8 @@ _STATES = 4  # over which the rows' errors are averaged
 def is_skewed(posterior: Posterior) -> bool:
     """After a power, the coefficients are no longer those of the mean."""
     assert posterior.joint
-    return posterior.joint.chance("skew") > LIKELY >= posterior.joint.chance("boxcox")
+    joint = posterior.joint
+    return joint.chance("skew") > _SURE and joint.chance("boxcox") <= LIKELY
 
 
 def has_the_slopes(posterior: Posterior) -> bool:

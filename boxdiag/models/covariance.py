@@ -1,12 +1,15 @@
 """What a fit's covariance type says of its errors."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
+from statsmodels.regression.linear_model import OLS, RegressionResults
 
+from boxdiag.core.arrays import Array
 from boxdiag.core.conjugate import Conjugate
-from boxdiag.core.dependence import Dependence
+from boxdiag.core.dependence import Dependence, t_factor
 
 _SETTINGS = ("maxlags", "weights_func", "use_correction")
 _COLUMNS = ("groups", "time")
@@ -16,6 +19,8 @@ def dependence_of(results: Any, fit: Conjugate) -> Dependence | None:
     """None for classical standard errors."""
     if (kind := getattr(results, "cov_type", "nonrobust")) == "nonrobust":
         return None
+    if kind.upper().startswith("HC") or kind.startswith("fixed"):
+        return Dependence(kind, None)
     given = {name: x for name, x in results.cov_kwds.items() if x is not None}
     options = {name: given[name] for name in _SETTINGS if name in given}
     for name in given.keys() & _COLUMNS:
@@ -23,7 +28,22 @@ def dependence_of(results: Any, fit: Conjugate) -> Dependence | None:
         # statsmodels' own fits keep the rows that have no weight.
         is_whole = len(column) == fit.nobs
         options[name] = column if is_whole else column[results.model.weights > 0]
-    return Dependence(kind, options)
+    # The jackknifed kinds would refit the stand-in.
+    own = "cluster" if kind.startswith("cluster") else kind
+    return Dependence(kind, partial(_covariance, own, options))
+
+
+def _covariance(kind: str, options: dict[str, Any], influence: Array) -> Array:
+    """That of the influences' sum, by statsmodels and with its corrections."""
+    n, rank = influence.shape
+    # In this stand-in for a fit, each row's score is its influence.
+    model = OLS(np.ones(n), influence, hasconst=False)
+    model.df_model, model.df_resid = rank, n - rank
+    results = RegressionResults(model, np.zeros(rank), np.eye(rank))
+    results = results.get_robustcov_results(kind, **options)
+    return results.cov_params() * t_factor(
+        getattr(results, "df_resid_inference", np.inf)
+    )
 
 
 def classical(fit: Conjugate, dependence: Dependence | None) -> Conjugate:

@@ -220,7 +220,8 @@ def test_a_wild_value_leaves_the_other_faults_to_be_found(wild):
             {"against": "variance", "variance": list("abcdefghijkl")},
             "12 levels in 12 rows",
         ),
-        ({"variance": "t"}, "variance does not apply"),
+        ({"eps": 0.01, "variance": "t"}, "variance does not apply to Box"),
+        ({"shift": 1}, "shift does not apply to the default"),
     ],
 )
 def test_requests_that_cannot_be_met_are_refused(options, message):
@@ -254,7 +255,7 @@ def test_a_rating_has_no_bad_rows_and_keeps_its_mean(formula):
         formula, pd.DataFrame({"y": rng.binomial(4, 0.7 + 0.15 * arm), "arm": arm})
     ).fit()
     post = res.robust_posterior(against="all")
-    assert "So many responses tie" in post.diagnosis.loc["outlier", "note"]
+    assert "So many responses tie" in post.diagnosis.loc["tails", "note"]
     assert np.max(np.abs(post.params - res.params) / res.bse) < 0.1
 
 

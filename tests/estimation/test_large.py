@@ -37,7 +37,11 @@ def test_the_posterior_against_a_grid(is_learnt, sigma_df):
         {"const": (0.3, 0.05)}, sigma=1.1, sigma_df=sigma_df, conjugate=True
     )
     res = bd.BayesLM(y, np.ones(4000), prior).fit()
-    post = res.robust_posterior() if is_learnt else res.robust_posterior(0.01, 5)
+    post = (
+        res.robust_posterior(against="outlier")
+        if is_learnt
+        else res.robust_posterior(0.01, 5)
+    )
     exact = grid_oracle.posterior(
         y,
         np.ones((4000, 1)),
@@ -60,7 +64,7 @@ def test_the_posterior_against_a_grid(is_learnt, sigma_df):
 
 @pytest.mark.parametrize("kind", ["masked", "two lines", "wild"])
 def test_the_posterior_finds_the_bad_rows(kind):
-    post = bd.OLS(*spoilt(kind)).fit().robust_posterior()
+    post = bd.OLS(*spoilt(kind)).fit().robust_posterior(against="outlier")
     assert post.method == "large-sample"
     assert_allclose((post.params - 1) / post.bse, 0, atol=3.5)
     assert post.n_bad == pytest.approx(
@@ -69,7 +73,11 @@ def test_the_posterior_finds_the_bad_rows(kind):
 
 
 def test_the_sampler_finds_two_close_lines_too():
-    post = bd.OLS(*spoilt("two lines", 3000)).fit().robust_posterior(rng=1)
+    post = (
+        bd.OLS(*spoilt("two lines", 3000))
+        .fit()
+        .robust_posterior(against="outlier", rng=1)
+    )
     assert post.method.startswith("sampled")
     assert post.n_bad == pytest.approx(1200, 0.05)
 
@@ -81,9 +89,12 @@ def test_the_sampler_finds_two_close_lines_too():
 )
 def test_the_posterior_against_long_sampled_runs(kind, arguments, monkeypatch):
     res = bd.OLS(*spoilt(kind)).fit()
-    post = res.robust_posterior(*arguments)
+    post = res.robust_posterior(*arguments, against="outlier")
     monkeypatch.setattr(large, "_LEAST_ROWS", np.inf)
-    runs = [res.robust_posterior(*arguments, rng=seed) for seed in range(sized(16, 3))]
+    runs = [
+        res.robust_posterior(*arguments, against="outlier", rng=seed)
+        for seed in range(sized(16, 3))
+    ]
     mean, sd = (
         np.mean([getattr(x, name) for x in runs], 0) for name in ("params", "bse")
     )
@@ -99,4 +110,4 @@ def test_a_rare_level_is_sampled_or_else_refused(monkeypatch):
     assert res.robust_posterior(0.01).method.startswith("sampled")
     monkeypatch.setattr(choose, "MOST_SAMPLED", 3999)
     with pytest.raises(ValueError, match="rare factor level"):
-        res.robust_posterior()
+        res.robust_posterior(against="outlier")

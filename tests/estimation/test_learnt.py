@@ -1,4 +1,4 @@
-"""robust_posterior() with no arguments, or with kappa alone."""
+"""Bad rows alone, with their size and kind learnt, or with kappa stated."""
 
 import itertools
 
@@ -66,7 +66,7 @@ def assert_close(post, exact):
 def test_against_every_set():
     y, X = (E + 4 * (T > 8))[:10], np.vander(T[:10], 2) * 1.0
     exact = by_sets(y, X, lambda bad: bad.sum() <= 4, sizes(20))
-    post = bd.OLS(y, X).fit().robust_posterior()
+    post = bd.OLS(y, X).fit().robust_posterior(against="outlier")
     assert_close(post, exact)
     assert post.prob_kind["shifted up"] == pytest.approx(exact["up"], abs=0.03)
 
@@ -82,7 +82,7 @@ def test_small_groups_against_every_set():
     exact = by_sets(
         y[1:], X[1:, 1:], lambda b: is_allowed(np.r_[0, b]), sizes(40, False)
     )
-    post = bd.OLS(y, X).fit().robust_posterior()
+    post = bd.OLS(y, X).fit().robust_posterior(against="outlier")
     assert post.prob_bad[0] == 0
     assert_allclose(post.prob_bad[1:], exact["prob_bad"], atol=0.03)
     assert_allclose(post.params[1:], exact["mean"], atol=0.06 * exact["sd"].max())
@@ -135,14 +135,14 @@ def test_a_wild_row_beside_others_against_a_grid(sigma_df):
         0.5, np.cumsum(weights.sum(axis=(0, 1))) / weights.sum(), shares + 0.0125
     )
 
-    post = bd.BayesLM(y, np.ones(30), prior).fit().robust_posterior()
+    post = bd.BayesLM(y, np.ones(30), prior).fit().robust_posterior(against="outlier")
     assert post.params.item() == pytest.approx(mean, abs=0.04 * variance**0.5)
     assert post.bse.item() == pytest.approx(variance**0.5, 0.03)
     assert post.contamination == pytest.approx(median, 0.05)
 
 
 def test_hbk():
-    post = bundled("hbk").robust_posterior()
+    post = bundled("hbk").robust_posterior(against="outlier")
     assert list(post.prob_bad.index[post.prob_bad > 0.5]) == [*range(1, 11)]
     assert post.prob_bad[1] == pytest.approx(0.91, abs=0.02)
     assert [list(fit.far_rows) for fit in post.fits] == [
@@ -153,7 +153,7 @@ def test_hbk():
 
 
 def test_the_sensitivity_of_hbk_is_about_the_posterior_in_hand():
-    post = bundled("hbk").robust_posterior()
+    post = bundled("hbk").robust_posterior(against="outlier")
     table = post.sensitivity()
     intercepts = table.params.loc["Intercept"]
     assert post.params["Intercept"] == pytest.approx(-0.26, abs=0.02)
@@ -166,7 +166,7 @@ def test_the_sensitivity_of_hbk_is_about_the_posterior_in_hand():
 
 
 def test_a_sensitivity_to_given_eps_is_of_boxs_model_and_says_so():
-    table = bundled("darwin").robust_posterior().sensitivity([0, 0.01])
+    table = bundled("darwin").robust_posterior(against="outlier").sensitivity([0, 0.01])
     assert table.params.loc["Intercept", 0.01] == pytest.approx(24.66735)
     assert any("This is Box's model" in note for note in table.summary().notes)
 
@@ -194,7 +194,7 @@ def test_with_kappa_alone_a_tight_minority_can_be_the_good_rows(n, good):
 
 
 def test_phones():
-    post = bundled("phones").robust_posterior()
+    post = bundled("phones").robust_posterior(against="outlier")
     assert post.prob_bad.loc[15:21].min() > 0.9
     assert post.params["year"] == pytest.approx(1.1, abs=0.03)
     assert not post.fits
@@ -229,7 +229,7 @@ def stars_by_quadrature():
 )
 def test_seeds_agree_with_quadrature_on_the_stars(seeds):
     res, (mean, sd, above) = bundled("stars_cyg"), stars_by_quadrature()
-    posts = [res.robust_posterior(rng=seed) for seed in range(seeds)]
+    posts = [res.robust_posterior(against="outlier", rng=seed) for seed in range(seeds)]
     errors = np.array([(p.params["log_te"] - mean) / p.mcse["log_te"] for p in posts])
     ratio = np.mean(errors**2) ** 0.5
     print(f"\nstars: {mean:.3f} (SD {sd:.3f}); real over stated error {ratio:.2f}")
@@ -242,7 +242,7 @@ def test_seeds_agree_with_quadrature_on_the_stars(seeds):
 
 
 def test_the_three_row_cluster_is_found():
-    post = line(y=10 + 2 * T + E + 8 * (T > 9)).robust_posterior()
+    post = line(y=10 + 2 * T + E + 8 * (T > 9)).robust_posterior(against="outlier")
     assert post.prob_bad[[10, 11, 12]].min() > 0.8
     assert post.params["t"] == pytest.approx(2, abs=0.05)
 
@@ -251,7 +251,10 @@ def test_the_three_row_cluster_is_found():
 def test_wild_values_are_as_if_left_out(values):
     (y, X), k = random_problem(2, 60), len(values)
     y[:k] = values
-    post, without = bd.OLS(y, X).fit().robust_posterior(), sm.OLS(y[k:], X[k:]).fit()
+    post, without = (
+        bd.OLS(y, X).fit().robust_posterior(against="outlier"),
+        sm.OLS(y[k:], X[k:]).fit(),
+    )
     assert_allclose((post.params - without.params) / without.bse, 0, atol=0.15)
     assert_allclose(post.bse, without.bse, 0.07)
     assert post.weights[:k].max() < 1e-3
@@ -261,7 +264,10 @@ def test_wild_values_are_as_if_left_out(values):
 def test_many_rows_hundreds_of_sigmas_away(is_code):
     y, X = random_problem(4, 100, 2)
     y[:25] = 333 if is_code else y[:25] + 333
-    post, without = bd.OLS(y, X).fit().robust_posterior(), sm.OLS(y[25:], X[25:]).fit()
+    post, without = (
+        bd.OLS(y, X).fit().robust_posterior(against="outlier"),
+        sm.OLS(y[25:], X[25:]).fit(),
+    )
     assert_allclose(
         (post.params - without.params) / without.bse, 0, atol=0.3 if is_code else 1
     )
@@ -271,32 +277,34 @@ def test_many_rows_hundreds_of_sigmas_away(is_code):
 def test_two_fits_keep_their_own_places():
     group = np.repeat([0, 1, 2], [10, 10, 2])
     y = np.r_[E[:10], E[2:], 3, 1e9]
-    post = bd.OLS(y, np.eye(3)[group]).fit().robust_posterior()
+    post = bd.OLS(y, np.eye(3)[group]).fit().robust_posterior(against="outlier")
     assert_allclose(sorted(fit.params.iloc[2] for fit in post.fits), [3, 1e9], 0, 0.05)
 
 
 def test_designed_levels_are_not_taken_for_rounding():
     y = np.repeat([0.0, 10, 20], 4)
     X = np.column_stack([np.ones(12), y + E / 10])
-    post = bd.OLS(y, X).fit().robust_posterior()
+    post = bd.OLS(y, X).fit().robust_posterior(against="outlier")
     assert_allclose(post.bse, sm.OLS(y, X).fit().bse, 0.2)
 
 
 def test_timestamps_spoil_no_prediction():
-    stamped = line(t=T + 1.7e9, y=1.7e9 + T + E / 100).robust_posterior()
+    stamped = line(t=T + 1.7e9, y=1.7e9 + T + E / 100).robust_posterior(
+        against="outlier"
+    )
     expected = line(y=T + E / 100).get_prediction().se_mean * (10 / 8) ** 0.5
     assert_allclose(stamped.get_prediction().se_mean, expected, 0.06)
 
 
 def test_a_row_that_cannot_be_judged_is_named():
-    post = line(t=np.where(T == 5, 999999999, T)).robust_posterior()
+    post = line(t=np.where(T == 5, 999999999, T)).robust_posterior(against="outlier")
     assert "decides its own fit: row 5." in " ".join(post.summary().notes)
 
 
 def test_a_wild_value_does_not_hide_the_other_bad_rows():
     data = bd.datasets.load("phones")
     data.loc[3, "calls"] = 999999999
-    post = bd.ols("calls ~ year", data).fit().robust_posterior()
+    post = bd.ols("calls ~ year", data).fit().robust_posterior(against="outlier")
     assert post.params["year"] == pytest.approx(1.1, abs=0.03)
 
 
@@ -305,7 +313,10 @@ def test_a_wild_value_does_not_hide_the_other_bad_rows():
 )
 def test_clean_data_lose_no_precision(n):
     y, X = random_problem(3, n)
-    ratios = bd.OLS(y, X).fit().robust_posterior().bse / sm.OLS(y, X).fit().bse
+    ratios = (
+        bd.OLS(y, X).fit().robust_posterior(against="outlier").bse
+        / sm.OLS(y, X).fit().bse
+    )
     print(f"\nclean, n = {n}: SDs over least squares' {ratios.round(3).tolist()}")
     assert_allclose(ratios, 1, 0.05)
 
@@ -315,7 +326,7 @@ def test_a_response_that_is_mostly_zeros_is_refused(n, p):
     y, X = random_problem(0, n, p)
     y[: n * 7 // 10] = 0
     with pytest.raises(ValueError, match="lie exactly on one plane"):
-        bd.OLS(y, X).fit().robust_posterior()
+        bd.OLS(y, X).fit().robust_posterior(against="outlier")
 
 
 @pytest.mark.filterwarnings("ignore:Redundant in the data")
@@ -327,18 +338,20 @@ def test_a_plane_among_many_factor_levels_is_refused_whatever_the_seed_or_order(
     )
     data = real("openintro", "epa2012").sample(frac=1, random_state=seed)
     with pytest.raises(ValueError, match="lie exactly on one plane"):
-        bd.ols(formula, data).fit().robust_posterior(rng=seed)
+        bd.ols(formula, data).fit().robust_posterior(against="outlier", rng=seed)
 
 
 def test_sigma_stays_above_the_rounding_error():
     y = np.repeat([2.0, 3, 4], [26, 49, 25])
-    post = bd.OLS(y, np.ones(100)).fit().robust_posterior()
+    post = bd.OLS(y, np.ones(100)).fit().robust_posterior(against="outlier")
     assert post.bse.item() > 12**-0.5 / 10
 
 
 @pytest.mark.parametrize("name", ["box_behnken", "stackloss"])
 def test_rounded_data_give_stable_answers(name):
-    first, second = (bundled(name).robust_posterior(rng=seed) for seed in (1, 2))
+    first, second = (
+        bundled(name).robust_posterior(against="outlier", rng=seed) for seed in (1, 2)
+    )
     assert_allclose((first.params - second.params) / first.bse, 0, atol=0.08)
     assert_allclose(first.bse, second.bse, 0.2)
 
@@ -348,7 +361,7 @@ def test_rare_levels_keep_finite_sds():
     data = pd.DataFrame({"y": y, "x": X[:, 1], "g": [*"abbccc", *"d" * 34]})
     expected = bd.ols("y ~ x + g", data.drop(5)).fit()
     data.loc[5, "y"] = 999999999
-    post = bd.ols("y ~ x + g", data).fit().robust_posterior()
+    post = bd.ols("y ~ x + g", data).fit().robust_posterior(against="outlier")
     assert_allclose(post.bse, expected.bse, 0.25)
     assert_allclose((post.params - expected.params) / post.bse, 0, atol=0.3)
 
@@ -357,7 +370,7 @@ def test_a_poor_answer_is_not_passed_off_as_good(monkeypatch):
     monkeypatch.setattr(chains, "_LIMITS", (1e-9, 1e-9))
     monkeypatch.setattr("boxdiag.estimation.engines.labels.sampler._MAX_WORK", 0)
     with pytest.warns(bd.BoxdiagWarning, match="Monte Carlo error"):
-        post = line().robust_posterior()
+        post = line().robust_posterior(against="outlier")
     assert "too large to rely on" in post.summary().notes[-1]
 
 
@@ -372,4 +385,4 @@ def test_a_poor_answer_is_not_passed_off_as_good(monkeypatch):
 )
 def test_options_that_do_not_go_together(options, message):
     with pytest.raises(ValueError, match=message):
-        line().robust_posterior(**options)
+        line().robust_posterior(against="outlier", **options)

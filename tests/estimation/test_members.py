@@ -29,7 +29,11 @@ def problem(n):
 @pytest.mark.parametrize("engine", ENGINES)
 def test_the_members_have_the_posteriors_moments(engine, prior):
     n, options, method, names = ENGINES[engine]
-    result = bd.BayesLM(*problem(n), prior).fit().robust_posterior(**options)
+    result = (
+        bd.BayesLM(*problem(n), prior)
+        .fit()
+        .robust_posterior(**{"against": "outlier"} | options)
+    )
     posterior, members = result._posterior, result._posterior.members
     assert posterior.method.startswith(method)
     assert members.values.keys() == names

@@ -63,19 +63,23 @@ def test_a_plane_is_found_among_many_rows(n):
         pytest.param([5, 10, 25, 60], [5, 5, 15, 75], id="a rating"),
     ],
 )
-def test_a_discrete_response_is_sent_to_least_squares(control, treated):
-    model = two_arms(control, treated)
-    message = refusal(model.fit().robust_posterior)
+def test_a_discrete_response_is_sent_to_the_default(control, treated):
+    res = two_arms(control, treated).fit()
+    message = refusal(res.robust_posterior, against="outlier")
     assert "kappa" not in message
-    assert follow(message, "fit", model).params["treat"] == pytest.approx(0.2)
+    post = follow(message, "robust_posterior", res)
+    assert post.params["treat"] == pytest.approx(0.2, abs=1e-5)
 
 
 @pytest.mark.parametrize("options", [{"kappa": 5}, {"eps": 0.01}])
 def test_a_fixed_kappa_does_not_recommend_a_call_that_is_refused(options):
-    for res in (line(y=3 + 2 * T + 5 * (T == 4)), two_arms([90, 10], [70, 30]).fit()):
-        advice = notes(res.robust_posterior(**options))
-        assert "no arguments" not in advice
-        assert refusal(res.robust_posterior) in advice
+    res = line(y=3 + 2 * T + 5 * (T == 4))
+    advice = notes(res.robust_posterior(**options))
+    assert "no arguments" not in advice
+    assert refusal(res.robust_posterior) in advice
+    res = two_arms([90, 10], [70, 30]).fit()
+    post = follow(notes(res.robust_posterior(**options)), "robust_posterior", res)
+    assert post.params["treat"] == pytest.approx(0.2, abs=1e-5)
 
 
 def test_a_row_beyond_kappa_is_discounted_with_no_arguments():
@@ -89,17 +93,18 @@ def test_too_many_tied_rows_to_sample(monkeypatch):
     monkeypatch.setattr(choose, "MOST_SAMPLED", 4999)
     y, X = random_problem(0, 5000, 2)
     y[:2000], y[-1] = 30, 1e6
-    model = bd.OLS(y, X)
-    assert follow(refusal(model.fit().robust_posterior), "fit", model).bse.min() > 0
-    assert "no arguments" not in notes(model.fit().robust_posterior(0.01))
+    res = bd.OLS(y, X).fit()
+    message = refusal(res.robust_posterior, against="outlier")
+    assert follow(message, "robust_posterior", res).n_bad == pytest.approx(1)
 
 
-def test_mostly_bad_rows_are_sent_to_least_squares():
+def test_mostly_bad_rows_are_sent_to_the_mean():
     y = np.r_[np.zeros(19), 1 + np.random.default_rng(0).standard_normal(21)]
-    model = bd.OLS(y, np.ones(40))
-    advice = notes(model.fit().robust_posterior(0.001, 100))
+    res = bd.OLS(y, np.ones(40)).fit()
+    advice = notes(res.robust_posterior(0.001, 100))
     assert "Most rows count as bad" in advice
-    assert follow(advice, "fit", model).params.item() == pytest.approx(y.mean())
+    post = follow(advice, "robust_posterior", res)
+    assert post.params.item() == pytest.approx(y.mean(), abs=1e-5)
 
 
 def test_too_many_modes_are_sent_to_least_squares():
@@ -153,4 +158,4 @@ def test_a_stated_prior_does_not_hide_the_plane():
     res = bd.BayesLM(3 + 2 * T + 5 * (T == 4), X, prior).fit()
     assert "const = 3, x1 = 2. Off it: row 3." in refusal(res.robust_posterior)
     res = bd.BayesLM(1.0 * (T % 4 == 0), X, prior).fit()
-    assert "every coefficient is 0" in refusal(res.robust_posterior)
+    assert "every coefficient is 0" in refusal(res.robust_posterior, against="outlier")

@@ -67,7 +67,7 @@ class Case:
 
     @cached_property
     def post(self):
-        return self.fit.robust_posterior(**self.options)
+        return self.fit.robust_posterior(against="outlier", **self.options)
 
     @cached_property
     def exact(self):
@@ -284,7 +284,10 @@ def test_the_sensitivity(name):
 )
 def test_the_stated_monte_carlo_errors_are_the_real_ones(name, seeds):
     case = CASES[name]
-    posts = [case.fit.robust_posterior(**case.options, rng=i) for i in range(seeds)]
+    posts = [
+        case.fit.robust_posterior(against="outlier", **case.options, rng=i)
+        for i in range(seeds)
+    ]
     values = [[*post.params, post.log_bayes_factor] for post in posts]
     stated = [[*post.mcse, post.log_bayes_factor_mcse] for post in posts]
     ratios = np.std(values, axis=0, ddof=1) / np.mean(stated, axis=0)

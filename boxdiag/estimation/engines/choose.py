@@ -20,14 +20,11 @@ from boxdiag.estimation.monte_carlo import MonteCarloError
 from boxdiag.estimation.posterior import Posterior
 from boxdiag.estimation.rows.contaminated import Contamination
 from boxdiag.estimation.rows.learnt import Model
-from boxdiag.estimation.rows.plane import LEAST_SQUARES
-from boxdiag.estimation.rows.search import plane_in
 
 __all__ = [
     "Autoregression",
     "Family",
     "Transformation",
-    "beyond_learning",
     "composed",
     "find_posterior",
     "least_squares",
@@ -65,13 +62,6 @@ def find_posterior(
     return sample_labels(model, seed)
 
 
-def beyond_learning(fit: Conjugate) -> str:
-    """What to do if no engine could learn from these data, though a fixed kappa can."""
-    if fit.nobs > MOST_SAMPLED and Model(fit, None).is_tied:
-        return f"As a third of the responses tie, use {LEAST_SQUARES}."
-    return plane_in(fit)
-
-
 def composed(
     model: ErrorModel, seed: int, will_do: Callable[[Posterior], bool] = lambda _: False
 ) -> Posterior:
@@ -106,5 +96,5 @@ def _require_samplable(fit: Conjugate) -> None:
             f"The large-sample posterior does not hold for these {fit.nobs:,} rows, "
             f"and sampling takes at most {MOST_SAMPLED:,}. The usual cause is a rare "
             "factor level or a far-out regressor: merge or drop it. If a third of the "
-            f"responses tie, use {LEAST_SQUARES}."
+            "responses tie, use robust_posterior()."
         )

@@ -55,7 +55,7 @@ def caution(answer: Answer, request: Request, diagnosis: pd.DataFrame) -> str:
 
 def interval_kind(answer: Answer, request: Request) -> str:
     """For the header."""
-    if (asked := request.dependence) and not asked.is_by_row:
+    if (asked := request.dependence) and asked.covariance:
         return _KINDS.get(asked.kind.lower(), "clustered")
     if answer.working and request.groups is not None:
         return "clustered"

@@ -10,7 +10,7 @@ from boxdiag.core.conjugate import Conjugate
 from boxdiag.core.semiconjugate import SemiConjugate
 from boxdiag.core.validation import valid_kappa, whole_number
 from boxdiag.estimation.compose import Request
-from boxdiag.estimation.engines.choose import beyond_learning, find_posterior
+from boxdiag.estimation.engines.choose import find_posterior
 from boxdiag.estimation.matching import with_matched_prior
 from boxdiag.estimation.posterior import Posterior
 from boxdiag.estimation.results import faults
@@ -29,7 +29,8 @@ from boxdiag.estimation.rows.contaminated import (
     stated_eps,
 )
 from boxdiag.estimation.rows.learnt import Model
-from boxdiag.estimation.rows.plane import LEAST_SQUARES
+from boxdiag.estimation.rows.plane import other_estimate
+from boxdiag.estimation.rows.search import plane_in
 from boxdiag.tables.cells import figure, share
 from boxdiag.wording import listing
 
@@ -141,14 +142,14 @@ def _kappa_cautions(result: BadRowsPosterior, beyond: pd.Index) -> list[str]:
     if result.prob_bad.mean() > 0.5:
         notes.append(
             "Most rows count as bad, because the rest fit so closely. If that is "
-            f"only rounding or ties, use {LEAST_SQUARES}."
+            f"only rounding or ties, use {other_estimate(result._base)}."
         )
     if len(beyond):
         remedy = "Correct the data, or call robust_posterior() with no arguments."
         notes.append(
             f"Further out than kappa = {result.kappa:g} allows, and so still pulling "
             f"on the estimates: row {listing(beyond)}. "
-            f"{beyond_learning(result._base) or remedy}"
+            f"{plane_in(result._base) or remedy}"
         )
     return notes
 

@@ -3,12 +3,19 @@
 import numpy as np
 
 from boxdiag.core.arrays import Array, norms
+from boxdiag.core.conjugate import Conjugate
 from boxdiag.estimation.rows.learnt import Model
+from boxdiag.estimation.rows.ties import find_ties
 from boxdiag.wording import listing
 
 LEAST_SQUARES = "least squares with robust errors, from fit(cov_type='HC3')"
 _ROUNDING = 1e-13  # of a residual, relative to the response
 _NEGLIGIBLE = 1e-11  # a coefficient's part in the fit, below which it prints as zero
+
+
+def other_estimate(fit: Conjugate) -> str:
+    """What to use where no model of bad rows suits."""
+    return "robust_posterior()" if find_ties(fit.regression.response) else LEAST_SQUARES
 
 
 def exact_plane(model: Model, fits: Array) -> str:
@@ -34,6 +41,5 @@ def exact_plane(model: Model, fits: Array) -> str:
         f"Most rows ({base.nobs - len(rows):,} of {base.nobs:,}) lie exactly on one "
         f"plane, which leaves no error to estimate: {terms}. Off it: row "
         f"{listing(rows)}. If those rows are mistakes, the plane is the answer. If "
-        "they are real, as in a response of 0 or 1, a rating, or one that is mostly "
-        f"zeros, no model of bad rows suits. Use {LEAST_SQUARES}."
+        f"they are real, no model of bad rows suits: use {other_estimate(base)}."
     )

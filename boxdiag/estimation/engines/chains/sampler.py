@@ -30,6 +30,8 @@ _SWEEP_WORK, _CHEAP_WORK, _MOST_WORK = 1.6e4, 5e5, 1.5e7
 _SMALL_WORK = 4e7  # over the rows: small problems are the least normal, and get more
 # Errors in a mean, an SD and a chance: what is sought while cheap, and what will do.
 _TARGETS, _LIMITS = np.array([0.012, 0.014, 0.01]), np.array([0.05, 0.1, 0.05])
+# Where faults are weighed in more than so many rows, the targets are eased by a factor.
+_FEW_ROWS, _EASING = 20, 2
 
 
 def sample(model: ErrorModel, modes: list[Mode], seed: int) -> Posterior:
@@ -47,12 +49,14 @@ def sample(model: ErrorModel, modes: list[Mode], seed: int) -> Posterior:
     record, sweeps = Record(model, count), 0
     cheap = max(_CHEAP_WORK, _SMALL_WORK / model.nobs) / (cost * count)
     most = max(_MOST_WORK / (cost * count), 2 * _RUN)
+    is_weighing = any(x.chance < 1 for x in model.discrepancies)
+    targets = _TARGETS * (_EASING if is_weighing and model.nobs > _FEW_ROWS else 1)
     while True:
         length = max(_RUN, int(_GROWTH * sweeps))
         for _ in with_progress(range(length), "Sampling"):
             state = _sweep(model, jumps, steps, state, record, rng)
         sweeps, error = sweeps + length, record.error(_LIMITS)
-        sought = _TARGETS if sweeps < cheap else _LIMITS
+        sought = targets if sweeps < cheap else _LIMITS
         errors = error.of_means, error.of_sds, error.of_chances
         if np.all(errors <= sought) or sweeps >= most:
             break

@@ -1,0 +1,115 @@
+"""Intervals for a fit with HC, clustered or HAC errors, against statsmodels' own."""
+
+import numpy as np
+import ordinary
+import pytest
+import statsmodels.api as sm
+from scenarios import series
+from scipy import stats
+
+import boxdiag as bd
+
+N = 600
+UNITS, TIMES = np.divmod(np.arange(N), 15)
+KINDS = {
+    "cluster": ("cluster", {"groups": UNITS}, "clustered", 39),
+    "two-way": ("cluster", {"groups": np.c_[UNITS, TIMES]}, "clustered", 14),
+    "HAC": ("HAC", {"maxlags": 8}, "HAC", np.inf),
+    "panel": ("hac-panel", {"groups": UNITS, "maxlags": 4}, "panel HAC", 39),
+    "groupsum": ("hac-groupsum", {"time": TIMES, "maxlags": 2}, "Driscoll-Kraay", 39),
+}
+
+
+def dependent():
+    """The errors and the regressor go together within units, times and stretches."""
+    rng = np.random.default_rng(0)
+    x, e = (series(N, 0.8, rng) + rng.standard_normal(15)[TIMES] / 2 for _ in "xe")
+    return x + e, sm.add_constant(x)
+
+
+def t_ratio(df):
+    return stats.t.ppf(0.975, df) / stats.norm.ppf(0.975)
+
+
+@pytest.mark.parametrize(("kind", "options", "name", "df"), KINDS.values(), ids=KINDS)
+def test_a_binary_response_gets_the_fits_own_sandwich(kind, options, name, df):
+    y, X = dependent()
+    fit = sm.OLS(1.0 * (y > 0), X).fit(cov_type=kind, cov_kwds=options)
+    post = bd.diagnose(fit).robust_posterior()
+    widest = np.maximum(fit.bse * t_ratio(df), fit.HC3_se)
+    assert np.all((0.995 * widest < post.bse) & (post.bse < 1.15 * widest))
+    assert f" {name}\n" in post.as_text()
+    assert "classical model" not in post.as_text()
+
+
+def test_sampled_influences_give_the_same_sandwich_and_every_summary_shares_it():
+    """With normal errors, the posterior mean is nearly least squares."""
+    y, X = dependent()
+    fit = sm.OLS(y, X).fit(cov_type="cluster", cov_kwds={"groups": UNITS})
+    post = bd.diagnose(fit).robust_posterior()
+    assert post.bse.to_numpy() == pytest.approx(fit.bse * t_ratio(39), rel=0.1)
+    assert "widened to the clustered sandwich" in " ".join(post.summary().notes)
+    sds = post.bse.to_numpy()
+    assert np.ptp(post.conf_int(), axis=1) / 3.92 == pytest.approx(sds, rel=0.03)
+    assert post.sample(4000).std()[:2].to_numpy() == pytest.approx(sds, rel=0.06)
+    sum_sd = np.sqrt(post.cov_params().to_numpy().sum())
+    assert np.ravel(post.t_test([1, 1]).sd) == pytest.approx(sum_sd, rel=0.01)
+    new = post.get_prediction([[1, 1]]).summary_frame()
+    assert new["mean_se"].item() == pytest.approx(sum_sd, rel=0.06)
+
+
+def test_influences_under_heavy_tails_are_those_of_the_jackknife():
+    """Leaving out each cluster in turn, from the t's maximum likelihood."""
+    y, X = dependent()
+    y = y + 3 * np.random.default_rng(1).standard_t(2, N) * (TIMES % 4 == 0)
+    res = bd.OLS(y, X).fit(cov_type="cluster", cov_kwds={"groups": UNITS})
+    post = res.robust_posterior(against="tails")
+    df = post.diagnosis.loc["tails", "estimate"]
+
+    def estimate(kept):
+        weights = np.ones(kept.sum())
+        for _ in range(40):
+            root = np.sqrt(weights)
+            beta = np.linalg.lstsq(X[kept] * root[:, None], y[kept] * root)[0]
+            squares = (y - X @ beta)[kept] ** 2
+            weights = (df + 1) / (df + squares / np.mean(weights * squares))
+        return beta
+
+    sds = np.sqrt(39) * np.std([estimate(unit != UNITS) for unit in range(40)], axis=0)
+    assert post.bse.to_numpy() == pytest.approx(sds * t_ratio(39), rel=0.1)
+
+
+def test_rows_with_no_weight_leave_the_clusters_too():
+    y, X = dependent()
+    y, kept = 1.0 * (y > 0), np.arange(N) % 7 > 0
+    whole = sm.WLS(y, X, 1.0 * kept).fit(cov_type="cluster", cov_kwds={"groups": UNITS})
+    part = sm.OLS(y[kept], X[kept]).fit(
+        cov_type="cluster", cov_kwds={"groups": UNITS[kept]}
+    )
+    first, second = (bd.diagnose(x).robust_posterior().bse for x in (whole, part))
+    assert first.to_numpy() == pytest.approx(second.to_numpy(), rel=1e-4)
+
+
+def test_a_prior_keeps_its_share_of_the_sandwich():
+    y, X = ordinary.binary(200, np.random.default_rng(0))[:2]
+    res = bd.BayesLM(y, X, bd.Prior({"x1": (0.2, 0.01)})).fit()
+    assert res.robust_posterior().bse["x1"] == pytest.approx(0.01, rel=0.03)
+
+
+def test_a_variance_of_the_wrong_form_widens_the_default():
+    """The variance follows a product of regressors, which no column of ours does."""
+    rng = np.random.default_rng(0)
+    a, b = rng.standard_normal((2, 5000))
+    X = np.c_[np.ones(5000), a + b, a - b]
+    fit = sm.OLS(rng.standard_normal(5000) * np.exp(0.4 * np.abs(a)), X).fit()
+    post = bd.diagnose(fit).robust_posterior(variance=np.arange(5000))
+    narrow = bd.diagnose(fit).robust_posterior(against="tails")
+    contrast = [0, 1, 1]
+    assert post.t_test(contrast).sd > 1.1 * narrow.t_test(contrast).sd
+    assert "vary more than this model allows" in " ".join(post.summary().notes)
+
+
+def test_clean_data_are_not_widened():
+    case = ordinary.normal(5000, np.random.default_rng(0))
+    classical = sm.OLS(case.y, case.X).fit().bse
+    assert case.posterior().bse.to_numpy() == pytest.approx(classical, rel=0.01)
