@@ -57,7 +57,7 @@ def elaborate(base: Conjugate, request: Request, seed: int) -> Answer:
     """Weigh the faults, and then estimate."""
     model, reasons, is_tied = compose(base, request)
     if is_tied:
-        weighed = _working(model, seed)
+        weighed = choose.composed(model, seed)
         return Answer(weighed, _sandwiched(weighed, request, True), reasons, "ties")
 
     def is_skewed(posterior: Posterior) -> bool:
@@ -109,17 +109,9 @@ def _mean(posterior: Posterior, request: Request, seed: int) -> Posterior:
     kept = [x for x in model.discrepancies if x.links_rows or isinstance(x, Curvature)]
     if is_bad.any():
         kept.append(BadRows.settled(Model(model.pilot.base, None), is_bad))
-    return _sandwiched(_working(ErrorModel.of(model.pilot, kept), seed), request, True)
-
-
-def _is_least_squares(model: ErrorModel) -> bool:
-    return all(isinstance(x, BadRows) for x in model.discrepancies)
-
-
-def _working(model: ErrorModel, seed: int) -> Posterior:
-    if _is_least_squares(model):
-        return choose.least_squares(model)
-    return choose.composed(model, seed)
+    return _sandwiched(
+        choose.composed(ErrorModel.of(model.pilot, kept), seed), request, True
+    )
 
 
 def _sandwiched(posterior: Posterior, request: Request, is_working: bool) -> Posterior:
@@ -132,7 +124,7 @@ def _sandwiched(posterior: Posterior, request: Request, is_working: bool) -> Pos
         return posterior
     sandwich, ratio = Sandwich(posterior), np.eye(model.rank)
     groups = _groups(request, posterior.base)
-    if is_working and _is_least_squares(model):
+    if is_working and model.is_least_squares:
         ratio = sandwich.of_least_squares()
     elif is_working:
         ratio = wider(ratio, sandwich.by_row())

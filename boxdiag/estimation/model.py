@@ -59,6 +59,16 @@ class ErrorModel(Unknowns):
     def nobs(self) -> int:
         return len(self.resid)
 
+    @property
+    def is_least_squares(self) -> bool:
+        """Whether it has no discrepancy, but for rows that are known to be bad."""
+        return all(map(_is_settled, self.discrepancies))
+
+    @property
+    def has_normal_errors(self) -> bool:
+        bad = self.find(BadRows)
+        return not self.find(Shape) and (not bad or _is_settled(bad))
+
     @cached_property
     def leverage(self) -> Array:
         return np.vecdot(self.basis, self.basis)
@@ -193,3 +203,7 @@ class ErrorModel(Unknowns):
             ratio = (prior.sigma / unit / sigma) ** 2
             logs += prior.sigma_df / 2 * (np.log(ratio) + 1 - ratio)
         return logs
+
+
+def _is_settled(discrepancy: Discrepancy) -> bool:
+    return isinstance(discrepancy, BadRows) and discrepancy.known is not None

@@ -13,7 +13,6 @@ from scipy import linalg
 from boxdiag.core.arrays import Array, matrix_power
 from boxdiag.core.dependence import Dependence, t_factor
 from boxdiag.estimation.discrepancies.cluster import Cluster
-from boxdiag.estimation.joint import Joint
 from boxdiag.estimation.model import ErrorModel
 from boxdiag.estimation.posterior import Posterior
 from boxdiag.estimation.unknowns import State
@@ -30,7 +29,7 @@ class Sandwich:
     def __init__(self, posterior: Posterior) -> None:
         assert posterior.joint
         self._posterior, self._model = posterior, posterior.joint.model
-        influence, cov = _influence(posterior.joint)
+        influence, cov = _influence(posterior)
         inverse = matrix_power(cov, -0.5)
         self._influence = influence @ inverse
         # A prior is no part of the scores, and keeps its share of the covariance.
@@ -98,9 +97,15 @@ def wider(first: Array, second: Array) -> Array:
     return (axes * values.clip(1)) @ axes.T
 
 
-def _influence(joint: Joint) -> tuple[Array, Array]:
+def _influence(posterior: Posterior) -> tuple[Array, Array]:
     """Each row's, and the coefficients' covariance that goes with it."""
+    joint = posterior.joint
+    assert joint
     model, rank = joint.model, joint.model.rank
+    if model.is_least_squares:
+        cov, sigma = posterior.estimates.cov, posterior.members.sigmas[0]
+        scores = posterior.weights * (model.resid - model.basis @ joint.mean) / sigma**2
+        return model.basis @ cov * scores[:, None], cov
     if joint.tangent:
         centre, directions = joint.tangent
         cov = directions[:, :rank]

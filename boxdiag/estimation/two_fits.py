@@ -45,6 +45,8 @@ def _split(weights: Array, means: Array, variances: Array) -> tuple[float, Array
     below = np.cumsum(powers[:, order], axis=1)
     sides = np.array([below, below[:, -1:] - below])
     cuts = np.flatnonzero(sides[:, 0].min(axis=0) >= _LEAST_CHANCE)
+    if not len(cuts):
+        return 0.0, weights > 0
     mean, square = (sides[:, k, cuts] / sides[:, 0, cuts] for k in (1, 2))
     spread = np.maximum(square - mean**2, 1e-16 * square)
     # The cut is that of two-means, which does not chase a long tail.

@@ -14,6 +14,8 @@ from boxdiag.tables.report import Report
 from boxdiag.tables.result import Result
 from boxdiag.tables.verdict import LEVEL
 
+_ROBUST = "What if some rows are bad, or the errors are uneven?"
+
 
 def report(
     fit: Any, prior: Any, timing: dict[str, Any], n_resamples: int | None, rng: Seed
@@ -38,7 +40,7 @@ def report(
         "Are neighbouring errors correlated?": partial(test, "ar1", **timing),
         "Is one row bad?": partial(test, "outlier"),
         "How much shrinkage do the data allow?": ridge,
-        "What if some rows are bad?": robust,
+        _ROBUST: partial(robust, **timing),
     }
     if alarms.get("boxcox"):
         calls["What if the scale is wrong?"] = partial(robust, against="boxcox")
@@ -60,7 +62,7 @@ def report(
     columns = {
         "as fitted": fit,
         "ridge": sections["How much shrinkage do the data allow?"],
-        "bad rows": sections["What if some rows are bad?"],
+        "robust": sections[_ROBUST],
         "any power": sections.get("What if the scale is wrong?", ""),
         "correlated": sections.get("What if errors are correlated?", ""),
     }

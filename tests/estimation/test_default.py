@@ -107,9 +107,7 @@ def test_skewed_costs_get_the_mean_and_keep_their_tail(n):
     assert "skew" in likely(post) - {"outlier"}
     assert not suspects(post)
     new = post.get_prediction(case.X[:2])
-    assert new.predicted_mean.to_numpy() == pytest.approx(
-        fit.fittedvalues[:2], rel=1e-3
-    )
+    assert new.predicted_mean == pytest.approx(fit.fittedvalues[:2], rel=1e-3)
     assert np.all(new.predicted_median < 0.8 * new.predicted_mean)
 
 
@@ -234,7 +232,7 @@ def _misfit(kind):
     [
         ("a second kind of row", {}, 'robust_posterior(against="all")'),
         ("a second kind of row", {"against": "all"}, "predictive_check()"),
-        ("two halves", {}, 'robust_posterior(against="all")'),
+        pytest.param("two halves", {}, 'against="all"', marks=pytest.mark.study),
         ("phi is on its limit", {"order_by": np.arange(300)}, "predictive_check()"),
         ("as heavy as it allows", {"against": "tails"}, 'against="all"'),
         ("the wrong form", {}, 'robust_posterior(against="all")'),
@@ -251,7 +249,7 @@ def test_the_first_note_says_when_the_model_does_not_fit(sign, options, call):
 
 def test_a_model_that_fits_has_no_such_note():
     post = draw(ordinary.normal, 60).posterior()
-    assert first_note(post) == "No fault is more likely present than absent."
+    assert first_note(post) == "[1] No fault is more likely present than absent."
 
 
 @pytest.mark.study

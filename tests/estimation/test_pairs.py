@@ -11,7 +11,9 @@ from scipy import stats
 from studies import sized
 
 import boxdiag as bd
+from boxdiag.estimation import elaborate, skewed
 from boxdiag.estimation.compose import CHANCES, FAULTS
+from boxdiag.estimation.rows.bad import BadRows
 from boxdiag.models import against
 
 LIMITS = np.array([0.04, 0.04, 0.03])  # a mean in SDs, an SD as a share, and a chance
@@ -105,6 +107,10 @@ def posterior(case, data, rng=None):
     with pytest.MonkeyPatch.context() as patch:
         if not case.is_named:
             patch.setattr(against, "_chances", lambda *_: chances(case))
+            # The oracle is of the model itself, and its kappa does not go by the share.
+            patch.setattr(elaborate, "_sandwiched", lambda posterior, *_: posterior)
+            patch.setattr(skewed, "is_skewed", lambda _: False)
+            patch.setattr(BadRows, "least_kappa", lambda *_: oracle.KAPPAS[0])
         return res.robust_posterior(against=names, rng=rng, **options)
 
 

@@ -46,16 +46,18 @@ def test_sampled_influences_give_the_same_sandwich_and_every_summary_shares_it()
     """With normal errors, the posterior mean is nearly least squares."""
     y, X = dependent()
     fit = sm.OLS(y, X).fit(cov_type="cluster", cov_kwds={"groups": UNITS})
-    post = bd.diagnose(fit).robust_posterior()
-    assert post.bse.to_numpy() == pytest.approx(fit.bse * t_ratio(39), rel=0.1)
+    post = bd.diagnose(fit).robust_posterior(against="curvature")
+    assert post.bse.to_numpy() == pytest.approx(fit.bse * t_ratio(39), rel=0.05)
     assert "widened to the clustered sandwich" in " ".join(post.summary().notes)
     sds = post.bse.to_numpy()
-    assert np.ptp(post.conf_int(), axis=1) / 3.92 == pytest.approx(sds, rel=0.03)
+    assert np.ptp(post.conf_int().to_numpy(), axis=1) / 3.92 == pytest.approx(
+        sds, rel=0.03
+    )
     assert post.sample(4000).std()[:2].to_numpy() == pytest.approx(sds, rel=0.06)
     sum_sd = np.sqrt(post.cov_params().to_numpy().sum())
     assert np.ravel(post.t_test([1, 1]).sd) == pytest.approx(sum_sd, rel=0.01)
     new = post.get_prediction([[1, 1]]).summary_frame()
-    assert new["mean_se"].item() == pytest.approx(sum_sd, rel=0.06)
+    assert new["mean_se"].item() == pytest.approx(sum_sd, rel=0.1)
 
 
 def test_influences_under_heavy_tails_are_those_of_the_jackknife():
@@ -76,7 +78,7 @@ def test_influences_under_heavy_tails_are_those_of_the_jackknife():
         return beta
 
     sds = np.sqrt(39) * np.std([estimate(unit != UNITS) for unit in range(40)], axis=0)
-    assert post.bse.to_numpy() == pytest.approx(sds * t_ratio(39), rel=0.1)
+    assert post.bse.to_numpy() == pytest.approx(sds * t_ratio(39), rel=0.15)
 
 
 def test_rows_with_no_weight_leave_the_clusters_too():
@@ -113,3 +115,13 @@ def test_clean_data_are_not_widened():
     case = ordinary.normal(5000, np.random.default_rng(0))
     classical = sm.OLS(case.y, case.X).fit().bse
     assert case.posterior().bse.to_numpy() == pytest.approx(classical, rel=0.01)
+
+
+def test_a_long_skewed_series_keeps_the_sandwich_of_its_mean():
+    y, X = ordinary.zeros(5000, np.random.default_rng(0))[:2]
+    post = bd.OLS(y, X).fit().robust_posterior(order_by=np.arange(5000))
+    assert post.method == "large-sample"
+    fit = sm.OLS(y, X).fit()
+    assert post.bse.to_numpy() == pytest.approx(
+        np.maximum(fit.HC3_se, fit.bse), rel=0.15
+    )

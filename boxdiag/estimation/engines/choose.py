@@ -1,7 +1,6 @@
 """The choice of engine. Nothing else imports one."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 from boxdiag.core.conjugate import Conjugate
 from boxdiag.core.validation import warn
@@ -12,11 +11,11 @@ from boxdiag.estimation.engines.grid.averaging import Family, integrate
 from boxdiag.estimation.engines.grid.power import Transformation
 from boxdiag.estimation.engines.grid.serial import Autoregression
 from boxdiag.estimation.engines.labels.sampler import sample as sample_labels
+from boxdiag.estimation.engines.least_squares import solve as least_squares
 from boxdiag.estimation.engines.sets.enumeration import exact_sum, is_quick
 from boxdiag.estimation.engines.sets.sampler import sample as sample_sets
 from boxdiag.estimation.model import ErrorModel
-from boxdiag.estimation.modes.search import find_modes, polished
-from boxdiag.estimation.monte_carlo import MonteCarloError
+from boxdiag.estimation.modes.search import find_modes
 from boxdiag.estimation.posterior import Posterior
 from boxdiag.estimation.rows.contaminated import Contamination
 from boxdiag.estimation.rows.learnt import Model
@@ -27,7 +26,6 @@ __all__ = [
     "Transformation",
     "composed",
     "find_posterior",
-    "least_squares",
 ]
 
 MOST_SAMPLED = 10**6  # rows, beyond which the chains' labels take too much memory
@@ -66,6 +64,8 @@ def composed(
     model: ErrorModel, seed: int, will_do: Callable[[Posterior], bool] = lambda _: False
 ) -> Posterior:
     """`will_do` may accept a large-sample posterior whose error is above the limit."""
+    if model.is_least_squares:
+        return least_squares(model)
     if posterior := signs.exact_sum(model):
         return posterior
     modes = find_modes(model)
@@ -81,12 +81,6 @@ def composed(
             return posterior
     _require_samplable(model.pilot.base)
     return sample_chains(model, modes, seed)
-
-
-def least_squares(model: ErrorModel) -> Posterior:
-    """For a model that is normal once some known rows are discounted."""
-    posterior = laplace.approximate(model, [polished(find_modes(model)[0])])
-    return replace(posterior, error=MonteCarloError(), method="least squares")
 
 
 def _require_samplable(fit: Conjugate) -> None:

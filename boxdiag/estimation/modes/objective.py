@@ -18,7 +18,9 @@ _NUDGE = 1e-6  # of a variable, for a first derivative
 _PROBE = 0.1  # of a posterior SD, for a second
 _DAMPING = 0.05  # of the mean's precision, since a level of one row has no score
 _RIDGE = 1e-10  # of the diagonal, since one wild row's score can swamp all the rest
-_CURVATURES = 0.1, 1e9  # limits on the true ones, over those of the scores
+# Limits on the true curvatures, over those of the scores. Normal errors leave no flat
+# direction, and as a working model their scores can vary far more than they should.
+_FLATTEST, _SHARPEST = {False: 0.1, True: 1e-4}, 1e9
 _CHEAP_WORK = 1e5  # rows times variables squared
 _MOST_PROBED = 80  # variables, whose second differences cost their number squared
 # Limits on a group's curvature and on its step, in one refit of its level.
@@ -136,7 +138,8 @@ class Objective:
         if not np.isfinite(curvature).all():
             return rough
         values, vectors = np.linalg.eigh(curvature)
-        change = (vectors * (values.clip(*_CURVATURES) - 1)) @ vectors.T
+        values = values.clip(_FLATTEST[self.model.has_normal_errors], _SHARPEST)
+        change = (vectors * (values - 1)) @ vectors.T
         loadings = axes @ rough.precision
         precision = rough.precision + loadings.T @ change @ loadings
         return replace(rough, precision=precision, is_exact=True)

@@ -21,7 +21,6 @@ _EXPLORED, _KEPT = 2, 7
 _SLACK, _START_SLACK = 12, 20
 # The samples of a long table: their rows in all, and for each coefficient.
 _SMALL, _LARGE = (1500, 20), (20_000, 200)
-_NEWTON_STEPS = 3
 _MOST_TRIED, _MOST_MODES = 40, 16
 _MOST_SWITCHINGS = 48  # of the nested switches, at each mode
 
@@ -72,17 +71,6 @@ def _summits(model: ErrorModel) -> list[_Summit]:
     if large is model:
         return summits
     return _Search(model, True, starts.rare_bad_rows).run([best(summits, model)])
-
-
-def polished(mode: Mode) -> Mode:
-    """After Newton's steps, since a climb stops within a fraction of an SD."""
-    objective, centre = mode.objective, mode.quadratic.centre
-    free = objective.model.free(centre.on)[0]
-    with np.errstate(all="ignore"):
-        for _ in range(_NEWTON_STEPS):
-            found = objective.close(centre.at(mode.normal.mean[:1]), free)
-            mode = _mode(objective, found) if found else mode
-    return mode
 
 
 def held_at(mode: Mode, j: int, value: float, width: float) -> Mode:

@@ -9,7 +9,7 @@ from boxdiag.estimation.joint import LIKELY
 from boxdiag.estimation.scale_hint import suits_a_power
 
 MANY_BAD = 0.2  # of the rows
-_MOST_PHI, _LEAST_DF = 0.97, 1.5  # beyond which each is on its limit
+_MOST_PHI, _LEAST_DF = 0.99, 1.5  # beyond which each is on its limit
 _WIDER = 1.05  # an SD over the model's own, that is worth a note
 _WHY = {
     "ties": "Many responses tie",
@@ -36,7 +36,7 @@ def caution(answer: Answer, request: Request, diagnosis: pd.DataFrame) -> str:
             f"The model may not fit: {share:.0%} of the rows count as bad, and may be "
             f"a second kind of row, not mistakes. {look}"
         )
-    if sizes.get("ar1", 0) > _MOST_PHI:
+    if "ar1" in sizes and diagnosis.loc["ar1", "upper"] > _MOST_PHI:
         return (
             "The model may not fit: phi is on its limit, so the errors wander. Fit the "
             "changes from one time to the next, and call predictive_check()."

@@ -79,5 +79,7 @@ def _above_scale(response: Array) -> Array:
     ends &= below >= (1 - _MOST_CODES) * len(response)
     # Zeros and a few other values do not yet show how wide the scale is.
     others = below - np.maximum.accumulate(counts)[:-1]
-    ends &= others >= _ROWS_A_VALUE * np.arange(len(gaps), 0, -1)
+    ends &= others >= np.maximum(
+        _ROWS_A_VALUE * np.arange(len(gaps), 0, -1), _FEWEST_TIES
+    )
     return response > np.min(values[:-1][ends], initial=np.inf)
