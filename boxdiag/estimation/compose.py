@@ -19,6 +19,7 @@ from boxdiag.estimation.discrepancies.variance import Variance
 from boxdiag.estimation.model import ErrorModel
 from boxdiag.estimation.pilot import Pilot
 from boxdiag.estimation.rows.bad import BadRows
+from boxdiag.estimation.rows.gross import gross_errors
 from boxdiag.estimation.rows.laws import Shape
 from boxdiag.estimation.rows.learnt import Model
 from boxdiag.estimation.rows.ties import Ties, find_ties
@@ -86,11 +87,7 @@ class Composed(NamedTuple):
 
 def compose(base: Conjugate, request: Request) -> Composed:
     """A fault that was named is not left out, but refused."""
-    ties = (
-        find_ties(base.regression.response)
-        if request.is_open or "skew" in request.chances
-        else None
-    )
+    ties = _ties(base, request)
     reasons = _rivals(base, request) | _misled(ties, request.chances)
     chances = {name: x for name, x in request.chances.items() if name not in reasons}
     has_bad_rows = "outlier" in chances
@@ -129,6 +126,18 @@ def compose(base: Conjugate, request: Request) -> Composed:
         total = sum(laws.values())
         found.append(Shape(total, {name: x / total for name, x in laws.items()}))
     return Composed(ErrorModel.of(pilot, found), reasons, codes is not None)
+
+
+def _ties(base: Conjugate, request: Request) -> Ties | None:
+    """Where the untied responses take many values, gross errors count as codes."""
+    if not (request.is_open or "skew" in request.chances):
+        return None
+    ties = find_ties(base.regression.response)
+    if not (ties and ties.is_fine):
+        return ties
+    return ties._replace(
+        codes=ties.codes | gross_errors(Model(base, None), ~ties.codes)
+    )
 
 
 def _rivals(base: Conjugate, request: Request) -> dict[str, str]:

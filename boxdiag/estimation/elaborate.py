@@ -71,7 +71,7 @@ def elaborate(base: Conjugate, request: Request, seed: int) -> Answer:
         answer = elaborate(base, replace(request, chances=chances), seed)
         return answer._replace(reasons=answer.reasons | {"outlier": NO_MAJORITY})
     if is_skewed(weighed):
-        weighed = skewed.with_its_tail(weighed)
+        weighed = skewed.with_few_bad_rows(weighed)
         mean = _mean(weighed, request, seed)
         if not skewed.has_the_slopes(weighed):
             return Answer(weighed, _with_law_of(weighed, mean), reasons, "skew")

@@ -103,7 +103,7 @@ def _influence(posterior: Posterior) -> tuple[Array, Array]:
     assert joint
     model, rank = joint.model, joint.model.rank
     if model.is_least_squares:
-        cov, sigma = posterior.estimates.cov, posterior.members.sigmas[0]
+        cov, sigma = posterior.estimates.cov, np.exp(joint.states.theta[0, rank])
         scores = posterior.weights * (model.resid - model.basis @ joint.mean) / sigma**2
         return model.basis @ cov * scores[:, None], cov
     if joint.tangent:

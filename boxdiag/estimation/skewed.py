@@ -8,13 +8,14 @@ from scipy import linalg
 from boxdiag.core.arrays import Array, norms
 from boxdiag.estimation.joint import LIKELY
 from boxdiag.estimation.posterior import Posterior
+from boxdiag.estimation.rows.gross import end_of_tail
+from boxdiag.estimation.rows.search import CUT
 
 _SURE = 0.8  # the chance of skew, below which its rivals keep the posterior wide
 _UNEQUAL = 0.3  # the chance of unequal variances, above which the errors may stretch
 _CLEAR = 2.25  # a term's F in least squares, above which it plainly moves the edge
 _WHOLE = 0.99  # of the constant's length, that the design must hold
 _LONG = 1.0  # the skewness beyond which a real tail may outrun the law's
-_GAP = 2.5  # the ratio of an error to the next smaller, at which a tail ends
 _STATES = 4  # over which the rows' errors are averaged
 
 
@@ -56,22 +57,25 @@ def with_level_of(mean: Posterior, posterior: Posterior) -> Posterior:
     )
 
 
-def with_its_tail(posterior: Posterior) -> Posterior:
-    """Count a long tail's rows as good, as far out as they run without a gap.
+def with_few_bad_rows(posterior: Posterior) -> Posterior:
+    """Count as good the rows that only this law, and not the data, sets apart.
 
-    A lognormal's tail outruns the law's, and its last rows hold much of the mean.
+    A lognormal's tail outruns the law's, and its last rows hold much of the mean. And a
+    row just beyond the law's sharp edge is no trouble to least squares.
     """
-    joint = posterior.joint
+    joint, chances = posterior.joint, posterior.prob_bad
     assert joint
-    if abs(skewness := np.median(joint.sizes()["skew"])) < _LONG:
-        return posterior
-    errors = joint.model.standardised(joint.states[:_STATES])[1].mean(axis=0)
-    along = np.sign(skewness) * errors
-    last_good = along[posterior.prob_bad <= LIKELY].max(initial=1)
-    tail = np.r_[last_good, np.sort(along[along > last_good]), np.inf]
-    end = tail[np.argmax(tail[1:] > _GAP * tail[:-1])]
-    is_in_tail = (along > 0) & (along <= end)
-    return replace(posterior, prob_bad=np.where(is_in_tail, 0, posterior.prob_bad))
+    model = joint.model
+    if abs(skewness := np.median(joint.sizes()["skew"])) > _LONG:
+        errors = model.standardised(joint.states[:_STATES])[1].mean(axis=0)
+        along = np.sign(skewness) * errors
+        end = end_of_tail(along, along[chances <= LIKELY].max(initial=1))
+        chances = np.where((along > 0) & (along <= end), 0, chances)
+    good = chances <= LIKELY
+    shift = np.linalg.lstsq(model.basis[good], model.resid[good])[0]
+    resid = model.resid - model.basis @ shift
+    is_near = np.abs(resid) <= CUT * resid[good].std()
+    return replace(posterior, prob_bad=np.where(is_near, 0, chances))
 
 
 def _constant(posterior: Posterior) -> Array:

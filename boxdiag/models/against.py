@@ -42,6 +42,7 @@ _TAKEN_BY = {
     "shift": ["boxcox"],
 }
 _MOST_NAMES = 100
+_KEEPS = " robust_posterior() with no arguments keeps such errors."
 
 
 def robust_posterior(
@@ -62,11 +63,13 @@ def robust_posterior(
     _refuse_strays(given, chances, against)
     seed = int(generator(rng).integers(2**63))
     if list(chances) == ["outlier"]:
-        return bad_rows_posterior(classical(fit, dependence), rows, seed, **given)
+        return bad_rows_posterior(
+            classical(fit, dependence, _KEEPS), rows, seed, **given
+        )
 
     request = _request(fit, columns, chances, given)
     if list(chances) in (["ar1"], ["boxcox"]):
-        return average(classical(fit, dependence), request, rows)
+        return average(classical(fit, dependence, _KEEPS), request, rows)
     is_open = min(chances.values()) < 1
     request = replace(request, is_open=is_open, dependence=dependence)
     return composed_posterior(fit, request, rows, seed)

@@ -11,15 +11,16 @@ from boxdiag.core.arrays import Array
 from boxdiag.core.conjugate import Conjugate
 from boxdiag.core.dependence import Dependence, t_factor
 
+_CLASSICAL = ("nonrobust", "fixed scale", "fixed_scale")
 _SETTINGS = ("maxlags", "weights_func", "use_correction")
 _COLUMNS = ("groups", "time")
 
 
 def dependence_of(results: Any, fit: Conjugate) -> Dependence | None:
     """None for classical standard errors."""
-    if (kind := getattr(results, "cov_type", "nonrobust")) == "nonrobust":
+    if (kind := getattr(results, "cov_type", "nonrobust")) in _CLASSICAL:
         return None
-    if kind.upper().startswith("HC") or kind.startswith("fixed"):
+    if kind.upper().startswith("HC"):
         return Dependence(kind, None)
     given = {name: x for name, x in results.cov_kwds.items() if x is not None}
     options = {name: given[name] for name in _SETTINGS if name in given}
@@ -46,12 +47,14 @@ def _covariance(kind: str, options: dict[str, Any], influence: Array) -> Array:
     )
 
 
-def classical(fit: Conjugate, dependence: Dependence | None) -> Conjugate:
+def classical(
+    fit: Conjugate, dependence: Dependence | None, advice: str = ""
+) -> Conjugate:
     """The fit, with a note for the tables that take no account of robust errors."""
     if not dependence:
         return fit
     about = fit.regression.about.noting(
         f"The fit has {dependence.kind} standard errors, but this table concerns the "
-        "classical model, with independent errors of equal variance."
+        f"classical model, with independent errors of equal variance.{advice}"
     )
     return replace(fit, regression=replace(fit.regression, about=about))

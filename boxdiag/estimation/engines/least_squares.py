@@ -1,13 +1,14 @@
 """Least squares with the fit's prior, for a model whose bad rows are settled."""
 
 import numpy as np
+from scipy import special
 
 from boxdiag.core.arrays import Array, matrix_power
 from boxdiag.estimation.estimates import Estimates
 from boxdiag.estimation.joint import Joint, opposite_pairs, paired_count
 from boxdiag.estimation.members import Members
 from boxdiag.estimation.model import ErrorModel
-from boxdiag.estimation.monte_carlo import MonteCarloError
+from boxdiag.estimation.monte_carlo import MonteCarloError, midpoints
 from boxdiag.estimation.posterior import Posterior
 from boxdiag.estimation.rows.bad import BadRows
 from boxdiag.estimation.rows.share import Share
@@ -15,6 +16,7 @@ from boxdiag.estimation.unknowns import State
 
 _STEPS = 4  # of sigma and the coefficients in turn, which a stated prior needs
 _FAINT = 1e-6  # a bad row's weight times its square, so that no level is left with none
+_SIGMAS = 50  # quantiles, that stand for its posterior
 _SEED = 0
 
 
@@ -43,7 +45,16 @@ def solve(model: ErrorModel) -> Posterior:
     estimates = Estimates.of(model.pilot.scale, one, mean[None], variances, cov, np.inf)
     states = _states(model, mean, root, used, resid / used)
     joint = Joint(model, states, mean, states.on[:1], one)
-    members = Members.equal(used * one, mean[None], root)
+    chances = midpoints(np.full(_SIGMAS, 1 / _SIGMAS))
+    total = df + prior.prior_df
+    ratios = (
+        special.chdtri(total, chances) / total if total < np.inf else np.ones(_SIGMAS)
+    )
+    members = Members.equal(
+        used / np.sqrt(ratios),
+        np.tile(mean, (_SIGMAS, 1)),
+        root.repeat(_SIGMAS, axis=0),
+    )
     rest = 1.0 * is_bad, weights, np.nan, MonteCarloError(), "least squares", joint
     return Posterior(estimates, {}, members, *rest)
 

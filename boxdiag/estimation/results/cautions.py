@@ -6,11 +6,14 @@ import pandas as pd
 from boxdiag.estimation.compose import Request
 from boxdiag.estimation.elaborate import NO_MAJORITY, Answer
 from boxdiag.estimation.joint import LIKELY
+from boxdiag.estimation.rows.plane import LEAST_SQUARES
 from boxdiag.estimation.scale_hint import suits_a_power
+from boxdiag.wording import listing
 
 MANY_BAD = 0.2  # of the rows
 _MOST_PHI, _LEAST_DF = 0.99, 1.5  # beyond which each is on its limit
 _WIDER = 1.05  # an SD over the model's own, that is worth a note
+_VALUES_SHOWN = 5
 _WHY = {
     "ties": "Many responses tie",
     "skew": "Skewed errors may stretch as well as shift",
@@ -47,7 +50,7 @@ def caution(answer: Answer, request: Request, diagnosis: pd.DataFrame) -> str:
         return ""
     is_uneven = "variance" in sizes or "skew" in sizes
     if is_uneven and suits_a_power(posterior, posterior.prob_bad <= LIKELY):
-        return f"The scale may be wrong: a power of the response fits better. {look}"
+        return f"The scale may be wrong: a power of the response may suit. {look}"
     if answer.working == "weights":
         return f"The model may not fit: the mean seems to have the wrong form. {look}"
     return ""
@@ -66,11 +69,7 @@ def interval_notes(answer: Answer, request: Request) -> list[str]:
     """What the estimates and their intervals rest on, besides the model."""
     kind = interval_kind(answer, request)
     if answer.working:
-        less = ", less the bad rows" if any(answer.weighed.prob_bad > LIKELY) else ""
-        return [
-            f"{_WHY[answer.working]}, so the estimates are those of the mean{less}, "
-            f"with {kind} intervals, which need no law of the errors."
-        ]
+        return [_working_note(answer, kind)]
     ratios = (answer.posterior.estimates.bse / answer.weighed.estimates.bse).dropna()
     most = f"most for {ratios.idxmax()}, by {ratios.max() - 1:.0%}"
     if request.dependence:
@@ -84,3 +83,20 @@ def interval_notes(answer: Answer, request: Request) -> list[str]:
             f"towards the sandwich: {most}."
         ]
     return []
+
+
+def _working_note(answer: Answer, kind: str) -> str:
+    is_bad = answer.weighed.prob_bad > LIKELY
+    less = ", less the bad rows" if is_bad.any() else ""
+    least = "" if answer.posterior.method == "least squares" else "at least "
+    note = (
+        f"{_WHY[answer.working]}, so the estimates are those of the mean{less}, with "
+        f"{least}{kind} intervals, which need no law of the errors."
+    )
+    if answer.working != "ties":
+        return note
+    if not is_bad.any():
+        return f"{note} Only a row far from all the rest could count as bad."
+    values = np.unique(answer.weighed.base.regression.response[is_bad])
+    shown = listing([f"{x:g}" for x in values], _VALUES_SHOWN)
+    return f"{note} The bad rows hold {shown}; if that is real, use {LEAST_SQUARES}."

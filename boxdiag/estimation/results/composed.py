@@ -24,6 +24,7 @@ from boxdiag.wording import listing
 _FEWEST_DRAWS = 20  # with a fault, from which to give its size
 _DISPUTED = 0.04  # the chance of being bad, of a row that parts two fits
 _TILTED = 2  # SDs, between two fits' slopes
+_FAINT = 0.05  # a row's weight
 _QUANTILES = [0.5, 0.025, 0.975]
 
 
@@ -104,6 +105,10 @@ class ComposedPosterior(RobustPosterior):
         model, notes = self._joint.model, []
         if serial := model.find(Serial):
             notes += faults.serial_notes(serial.neighbours)
+        is_faint = (self.weights < _FAINT) & (self.prob_bad <= LIKELY)
+        if self.diagnosis["prob"].get("tails", 0) > LIKELY and is_faint.any():
+            rows = listing(self.weights[is_faint].sort_values().index)
+            notes.append(f"So far out in the tails as hardly to count: row {rows}.")
         power = model.find(Power)
         if power and self.diagnosis.loc["boxcox", "prob"] > DOUBTFUL:
             notes.append("The moves from least squares include the change of scale.")

@@ -121,7 +121,7 @@ def sentence(frame: pd.DataFrame, named: list[str]) -> str:
     if len(unsure := weighed["prob"][weighed["prob"].between(DOUBTFUL, LIKELY)]):
         unsure = unsure.sort_values(ascending=False)
         parts = [f"{WORDS[x].noun} (chance {p:.2f})" for x, p in unsure.items()]
-        sentences.append(f"They leave room for {_and(parts)}.")
+        sentences.append(f"There is room for {_and(parts)}.")
     return " ".join(sentences)
 
 

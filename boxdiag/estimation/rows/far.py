@@ -46,7 +46,9 @@ def far_out(regression: Regression) -> Array:
     sample = _columns(regression, some, regression.coordinates)
     lower, middle, upper = np.quantile(sample, [0.25, 0.5, 0.75], axis=0)
     is_numeric = regression.varies & ~regression.redundant & _is_spread(sample)
-    numeric = np.flatnonzero(is_numeric & (upper > lower))
+    numeric = np.flatnonzero(
+        is_numeric & (upper - lower > _RIDGE * np.ptp(sample, axis=0))
+    )
     sets = [[j] for j in numeric]
     if 1 < len(numeric) <= min(_MOST_COLUMNS, len(some) / _ROWS_A_COLUMN):
         sets.append([*numeric])
