@@ -154,8 +154,12 @@ def test_the_learnt_posterior_under_units_order_and_reparametrisation(seed, unit
     y[0] += 12
     rng = np.random.default_rng(seed)
     order, mix = rng.permutation(30), rng.standard_normal((3, 3))
-    own = bd.OLS(y, X).fit().robust_posterior()
-    other = bd.OLS((y + 1e6)[order] * unit, X[order] @ mix).fit().robust_posterior()
+    own = bd.OLS(y, X).fit().robust_posterior(against="outlier")
+    other = (
+        bd.OLS((y + 1e6)[order] * unit, X[order] @ mix)
+        .fit()
+        .robust_posterior(against="outlier")
+    )
     errors = (mix @ other.params / unit - [1e6, 0, 0] - own.params) / own.bse
     np.testing.assert_allclose(errors, 0, atol=0.1)
     np.testing.assert_allclose(other.prob_bad, own.prob_bad[order], atol=0.05)

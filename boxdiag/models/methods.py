@@ -263,10 +263,11 @@ class BoxMethods:
         shift: float | None = None,
         rng: Seed = None,
     ) -> RobustPosterior:
-        """Estimate the coefficients, allowing for bad rows or other discrepancies.
+        """Estimate the coefficients, allowing for what may be wrong with the model.
 
-        With no arguments, the share, size and kind of the bad rows are all learnt
-        from the data.
+        With no arguments it weighs bad rows against heavy tails, skew and unequal
+        variances; and serial correlation and clusters, if told of them. Ratings, counts
+        and zeros get the mean. A fit's HC, clustered or HAC errors carry over.
 
         Parameters
         ----------
@@ -283,12 +284,13 @@ class BoxMethods:
             With `eps`, sum exactly over sets of at most this many bad rows, as Box
             did. By default all sets count: summed where that is quick, else sampled.
         against : str or list of str, optional
-            What to allow for: "outlier" (the default), "tails", "skew", "variance",
-            "ar1", "cluster", "boxcox", "curvature" or "sign". What is named is taken to
-            be present. With "all", each but "sign" may be absent, and the data decide.
+            What to allow for: "outlier", "tails", "skew", "variance", "ar1", "cluster",
+            "boxcox", "curvature" or "sign". What is named is taken to be present. By
+            default each of the first six may be absent, and the data decide; "all" adds
+            the next two. With `eps`, `kappa` or `contamination` it is "outlier".
         order_by : str or array_like, optional
-            For "ar1", as in `score_test`. "all" needs it, or an index of dates, to
-            weigh serial correlation.
+            For "ar1", as in `score_test`. The default and "all" need it, or an index of
+            dates, to weigh serial correlation.
         groups : str or array_like, optional
             The rows that share a level, for "cluster"; and a panel's units, for "ar1".
         variance : str, list of str or array_like, optional

@@ -8,6 +8,8 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 from benchmarks.composed import WAGES
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from problems import bundled, real
 from scipy import signal
 from studies import sized
@@ -187,6 +189,24 @@ def test_order_and_groups_bring_their_faults_in():
     assert pickle.loads(pickle.dumps(post)).as_text() == post.as_text()
 
 
+@settings(max_examples=6)
+@given(
+    st.sampled_from([ordinary.zeros, ordinary.coded_ratings, ordinary.fan_with_slips]),
+    st.integers(0, 1000),
+    st.floats(-6, 6),
+)
+def test_units_and_row_order_change_nothing(make, seed, power):
+    (y, X), order = (
+        draw(make, 100, seed)[:2],
+        np.random.default_rng(seed).permutation(100),
+    )
+    unit = 10**power
+    own = bd.OLS(y, X).fit().robust_posterior()
+    other = bd.OLS(unit * y[order], X[order] * [1, -unit]).fit().robust_posterior()
+    assert abs(own.params["x1"] + other.params["x1"]) < 0.15 * own.bse["x1"]
+    assert other.bse["x1"] == pytest.approx(own.bse["x1"], rel=0.1)
+
+
 def test_soup():
     post = bd.ols("SURENESS ~ PROD", real("ordinal", "soup")).fit().robust_posterior()
     assert post.params.iloc[1] == pytest.approx(1.13, abs=0.005)
@@ -270,7 +290,7 @@ def _misfit(kind):
     ("sign", "options", "call"),
     [
         ("a second kind of row", {}, 'robust_posterior(against="all")'),
-        ("a second kind of row", {"against": "all"}, "predictive_check()"),
+        ("a second kind of row", {"against": "all"}, ".sensitivity()"),
         pytest.param("two halves", {}, 'against="all"', marks=pytest.mark.study),
         ("phi is on its limit", {"order_by": np.arange(300)}, "predictive_check()"),
         ("as heavy as it allows", {"against": "tails"}, 'against="all"'),

@@ -12,7 +12,7 @@ POISONS = bd.datasets.load("poisons")
 POSTERIORS = {
     "Bayesian": lambda res: res,
     "fixed": lambda res: res.robust_posterior(0.01),
-    "learnt": lambda res: res.robust_posterior(),
+    "learnt": lambda res: res.robust_posterior(against="outlier"),
 }
 
 

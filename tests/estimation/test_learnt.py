@@ -385,4 +385,4 @@ def test_a_poor_answer_is_not_passed_off_as_good(monkeypatch):
 )
 def test_options_that_do_not_go_together(options, message):
     with pytest.raises(ValueError, match=message):
-        line().robust_posterior(against="outlier", **options)
+        line().robust_posterior(**{"against": "outlier"} | options)

@@ -13,7 +13,7 @@ from studies import assert_rates, sized
 import boxdiag as bd
 
 OPTIONS = {
-    "learnt": {},
+    "learnt": {"against": "outlier"},
     "fixed": {"eps": 0.01},
     "ar1": {"against": "ar1", "order_by": "t"},
     "boxcox": {"against": "boxcox"},

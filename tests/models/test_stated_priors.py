@@ -315,7 +315,10 @@ def test_vague_priors_leave_the_learnt_posterior_as_it_was():
     y, X = random_problem(0, 40, 8)
     y[0] += 8
     prior = bd.Prior({f"x{j}": (0, 1000) for j in range(1, 8)})
-    flat, vague = (bd.BayesLM(y, X, x).fit().robust_posterior() for x in (None, prior))
+    flat, vague = (
+        bd.BayesLM(y, X, x).fit().robust_posterior(against="outlier")
+        for x in (None, prior)
+    )
     assert_allclose((vague.params - flat.params) / flat.bse, 0, atol=0.08)
     assert_allclose(vague.bse, flat.bse, 0.05)
 

@@ -37,6 +37,7 @@ def results():
     return [
         *every_result(bundled("stackloss")),
         bundled("hbk").robust_posterior(),
+        bundled("hbk").robust_posterior(against="outlier"),
         line().robust_posterior(kappa=5),
         *(averaged := [line().robust_posterior(against=x) for x in ("ar1", "boxcox")]),
         averaged[0].sensitivity(),

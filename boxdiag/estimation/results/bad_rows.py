@@ -5,17 +5,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import ClassVar
 
-import numpy as np
-
 from boxdiag.estimation.results.by_row import Body
 from boxdiag.estimation.results.mixture import RobustPosterior
 from boxdiag.estimation.results.sensitivity import Sensitivity
-from boxdiag.plots.canvas import Canvas
 from boxdiag.plots.figure import Panel
 from boxdiag.tables.cells import figure
 from boxdiag.tables.summary import Summary
 
-_MOST_SDS = 20  # of a plot of residuals, in SDs
 Description = tuple[dict[str, str], list[Body], list[str]]
 
 
@@ -97,16 +93,6 @@ class BadRowsPosterior(RobustPosterior):
 
     def _panels(self) -> dict[str, Panel]:
         return {"chances": self._chances, "weights": self._weights} | super()._panels()
-
-    def _weights(self, canvas: Canvas) -> None:
-        """Box's Fig. 4."""
-        z = self.resid.to_numpy() * self._base.regression.root_weights
-        z /= self._posterior.sigma
-        self._by_row(canvas, z.clip(-_MOST_SDS, _MOST_SDS), self.weights)
-        cut = f", cut off at {_MOST_SDS}" if np.abs(z).max() > _MOST_SDS else ""
-        canvas.finish(
-            "How much does each row count?", f"residual, in SDs{cut}", "weight"
-        )
 
     @abstractmethod
     def _sensitivity(self, eps: Iterable[float] | None) -> Sensitivity: ...

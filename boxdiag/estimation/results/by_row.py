@@ -15,6 +15,7 @@ from boxdiag.wording import label, listing
 
 Body = list[list[str]]
 _ROWS_SHOWN = 12
+_MOST_SDS = 20  # of a plot of residuals
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -85,6 +86,16 @@ class ByRow(Predicts):
         self._by_row(canvas, positions, self.prob_bad)
         canvas.finish(
             "Which rows are bad?", "position in the data", "chance of being bad"
+        )
+
+    def _weights(self, canvas: Canvas) -> None:
+        """Box's Fig. 4."""
+        z = self.resid.to_numpy() * self._posterior.base.regression.root_weights
+        z /= self._posterior.sigma
+        self._by_row(canvas, z.clip(-_MOST_SDS, _MOST_SDS), self.weights)
+        cut = f", cut off at {_MOST_SDS}" if np.abs(z).max() > _MOST_SDS else ""
+        canvas.finish(
+            "How much does each row count?", f"residual, in SDs{cut}", "weight"
         )
 
     def _by_row(self, canvas: Canvas, x: Array, y: pd.Series) -> None:

@@ -30,7 +30,7 @@ def caution(answer: Answer, request: Request, diagnosis: pd.DataFrame) -> str:
     has_weighed_all = {"boxcox", "curvature"} <= request.chances.keys()
     look = 'Call robust_posterior(against="all"), which also weighs a power and curves.'
     if has_weighed_all:
-        look = "Look for a missing term, refit, and call predictive_check()."
+        look = "Look for a missing term, and call .sensitivity() to see what matters."
 
     if answer.reasons.get("outlier") == NO_MAJORITY:
         return f"The model does not fit: the errors fall into two halves. {look}"
@@ -42,7 +42,7 @@ def caution(answer: Answer, request: Request, diagnosis: pd.DataFrame) -> str:
     if "ar1" in sizes and diagnosis.loc["ar1", "upper"] > _MOST_PHI:
         return (
             "The model may not fit: phi is on its limit, so the errors wander. Fit the "
-            "changes from one time to the next, and call predictive_check()."
+            "changes from one time to the next, and call predictive_check() on those."
         )
     if sizes.get("tails", np.inf) < _LEAST_DF:
         return f"The model may not fit: the tails are as heavy as it allows. {look}"

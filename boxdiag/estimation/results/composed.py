@@ -118,7 +118,11 @@ class ComposedPosterior(RobustPosterior):
         return notes
 
     def _panels(self) -> dict[str, Panel]:
-        return super()._panels() | {"estimates": self._moves, "chances": self._chances}
+        return super()._panels() | {
+            "estimates": self._moves,
+            "chances": self._chances,
+            "weights": self._weights,
+        }
 
 
 def composed_posterior(
