@@ -95,6 +95,7 @@ NORMAL = np.random.default_rng(0).normal(70, 10, 200)
             [-1, 8, 9],
         ),
         (repeated([1, 2, 3, 4, 5, 99], [15, 15, 15, 15, 15, 25]), [99]),
+        (repeated([9, 12, 13, 14, 15], [30, 90, 30, 30, 30]), []),
         (NORMAL.clip(max=80), []),
         (NORMAL, None),
         (NORMAL.round(), None),

@@ -50,7 +50,7 @@ def caution(answer: Answer, request: Request, diagnosis: pd.DataFrame) -> str:
         return ""
     is_uneven = "variance" in sizes or "skew" in sizes
     if is_uneven and suits_a_power(posterior, posterior.prob_bad <= LIKELY):
-        return f"The scale may be wrong: a power of the response may suit. {look}"
+        return f"The scale may be wrong, as a power leaves less misfit. {look}"
     if answer.working == "weights":
         return f"The model may not fit: the mean seems to have the wrong form. {look}"
     return ""

@@ -6,14 +6,14 @@ from typing import ClassVar
 import numpy as np
 
 from boxdiag.core.conjugate import Conjugate
+from boxdiag.estimation import skewed
 from boxdiag.estimation.compose import Request
 from boxdiag.estimation.discrepancies.power import Power
 from boxdiag.estimation.discrepancies.serial import Serial
 from boxdiag.estimation.elaborate import Answer, elaborate
-from boxdiag.estimation.posterior import Posterior
 from boxdiag.estimation.results import cautions, faults
 from boxdiag.estimation.results.faults import DOUBTFUL, LIKELY, Finding
-from boxdiag.estimation.results.fit import Fit, fits_of
+from boxdiag.estimation.results.fit import rival_fits
 from boxdiag.estimation.results.left_out import LeftOut
 from boxdiag.estimation.results.mixture import RobustPosterior
 from boxdiag.estimation.results.prediction import RowReader
@@ -22,8 +22,6 @@ from boxdiag.tables.summary import Summary
 from boxdiag.wording import listing
 
 _FEWEST_DRAWS = 20  # with a fault, from which to give its size
-_DISPUTED = 0.04  # the chance of being bad, of a row that parts two fits
-_TILTED = 2  # SDs, between two fits' slopes
 _FAINT = 0.05  # a row's weight
 _QUANTILES = [0.5, 0.025, 0.975]
 
@@ -143,7 +141,7 @@ def composed_posterior(
             posterior.joint.chance(fault), where, median, lower, upper
         )
     frame = faults.diagnosis(findings)
-    if answer.working == "skew" and "outlier" in frame.index:  # less the tail's rows
+    if skewed.is_skewed(posterior) and "outlier" in frame.index:  # less the tail's rows
         frame.loc["outlier", "prob"] = np.minimum(
             frame.loc["outlier", "prob"], posterior.n_bad
         )
@@ -152,27 +150,9 @@ def composed_posterior(
     return ComposedPosterior.of(
         answer.posterior,
         diagnosis=frame,
-        fits=() if answer.working else _rival_fits(posterior),
+        fits=() if answer.working else rival_fits(posterior),
         _answer=answer,
         _request=request,
         _rows=rows,
         _seed=seed,
     )
-
-
-def _rival_fits(posterior: Posterior) -> tuple[Fit, ...]:
-    """Two fits, if they differ over which rows are bad.
-
-    Errors with short tails can pass for two parallel lines, so a difference in the
-    level alone counts only if some rows probably are bad.
-    """
-    if not (fits := fits_of(posterior)):
-        return ()
-    regression, (first, second) = posterior.base.regression, fits
-    far = [regression.labels.isin(fit.far_rows) for fit in fits]
-    gaps = (first.params - second.params) / np.sqrt((first.bse**2 + second.bse**2) / 2)
-    is_tilted = (gaps[regression.varies].abs() > _TILTED).any()
-    least = _DISPUTED if is_tilted else LIKELY
-    chances = posterior.prob_bad[far[0] ^ far[1]]
-    is_disputed = np.any(chances > _DISPUTED) and posterior.prob_bad.max() > least
-    return fits if is_disputed else ()

@@ -7,10 +7,13 @@ import numpy as np
 import pandas as pd
 
 from boxdiag.core.arrays import Array
+from boxdiag.estimation.joint import LIKELY
 from boxdiag.estimation.posterior import Posterior
 from boxdiag.estimation.two_fits import part_moments, two_parts
 
 _FAR = 3  # sigmas
+_DISPUTED = 0.04  # the chance of being bad, of a row that parts two fits
+_TILTED = 2  # SDs, between two fits' slopes
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,3 +50,21 @@ class Fit:
 def fits_of(posterior: Posterior) -> tuple[Fit, ...]:
     """Two, the likelier first; or none."""
     return tuple(Fit._of(posterior, x) for x in two_parts(posterior.members))
+
+
+def rival_fits(posterior: Posterior) -> tuple[Fit, ...]:
+    """Two fits, if they differ over which rows are bad.
+
+    Errors with short tails can pass for two parallel lines, so a difference in the
+    level alone counts only if some rows probably are bad.
+    """
+    if not (fits := fits_of(posterior)):
+        return ()
+    regression, (first, second) = posterior.base.regression, fits
+    far = [regression.labels.isin(fit.far_rows) for fit in fits]
+    gaps = (first.params - second.params) / np.sqrt((first.bse**2 + second.bse**2) / 2)
+    is_tilted = (gaps[regression.varies].abs() > _TILTED).any()
+    least = _DISPUTED if is_tilted else LIKELY
+    chances = posterior.prob_bad[far[0] ^ far[1]]
+    is_disputed = np.any(chances > _DISPUTED) and posterior.prob_bad.max() > least
+    return fits if is_disputed else ()

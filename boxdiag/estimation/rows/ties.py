@@ -17,6 +17,7 @@ _MOST_OFF, _MOST_CODES = 0.2, 0.4
 # After a common value, the second is over the last step instead.
 _GAP, _CODE_GAP = 10, 2
 _CODE = r"-\d+|8+|9+|77+|9+[5-8]"  # the usual ways to write that an answer is missing
+_MOST_NEGATIVE = 3  # distinct codes
 # A repeated value is no floor if it lies so many of the other rows' median absolute
 # deviations beyond this quantile of them.
 _LONE, _EDGE = 3, 0.02
@@ -77,8 +78,9 @@ def _off_the_scale(response: Array) -> Array:
     is_code = values % 1 == 0
     is_code[_FEWEST_VALUES:-_FEWEST_VALUES] = False  # only the ends can be
     is_code[is_code] = [bool(re.fullmatch(_CODE, f"{x:.0f}")) for x in values[is_code]]
-    # Negative numbers are codes only if they are few, and the rest are not negative.
-    is_code &= (values >= 0) | (np.sum(values < 0) <= _ROWS_A_VALUE)
+    # High codes come last. Negative ones come first, and are few.
+    is_low = np.sum(values < 0) <= _MOST_NEGATIVE
+    is_code &= np.where(values < 0, is_low, values > np.median(response))
     top = _last_on_scale(values, counts, is_code)
     bottom = -_last_on_scale(-values[::-1], counts[::-1], is_code[::-1])
     return (response > top) | (response < bottom)

@@ -32,6 +32,7 @@ _SMALL_WORK = 4e7  # over the rows: small problems are the least normal, and get
 _TARGETS, _LIMITS = np.array([0.012, 0.014, 0.01]), np.array([0.05, 0.1, 0.05])
 # Where faults are weighed in more than so many rows, the targets are eased by a factor.
 _FEW_ROWS, _EASING = 20, 2
+_UNSETTLED = 1.7  # the error over its limit
 
 
 def sample(model: ErrorModel, modes: list[Mode], seed: int) -> Posterior:
@@ -61,7 +62,7 @@ def sample(model: ErrorModel, modes: list[Mode], seed: int) -> Posterior:
         if np.all(errors <= sought) or sweeps >= most:
             break
         jumps = jumps.adapted(record.recent, may_split=True)
-        if sweeps >= cheap:  # the chains may not have settled, so the run was a warm-up
+        if sweeps >= cheap and error.excess > _UNSETTLED:  # so the run was a warm-up
             record = Record(model, count)
     error.warn_if_poor()
     return record.posterior(error, rng)
