@@ -307,6 +307,11 @@ def test_the_first_note_says_when_the_model_does_not_fit(sign, options, call):
         assert_is(post, sm.OLS(y, X).fit(cov_type="HC3"))
 
 
+def test_a_shoulder_of_the_errors_is_not_passed_off_as_bad_rows():
+    res = bd.ols("Volume ~ Lag2", real("ISLR", "Smarket")).fit()
+    assert "as near the rest as it allows" in first_note(res.robust_posterior())
+
+
 def test_a_model_that_fits_has_no_such_note():
     post = draw(ordinary.normal, 60).posterior()
     assert first_note(post) == "[1] No fault is more likely present than absent."

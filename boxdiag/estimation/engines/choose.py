@@ -63,7 +63,7 @@ def find_posterior(
 def composed(
     model: ErrorModel, seed: int, will_do: Callable[[Posterior], bool] = lambda _: False
 ) -> Posterior:
-    """`will_do` may accept a large-sample posterior whose error is above the limit."""
+    """`will_do` may accept a posterior whose error is above the limit."""
     if model.is_least_squares:
         return least_squares(model)
     if posterior := signs.exact_sum(model):
@@ -80,7 +80,7 @@ def composed(
             )
             return posterior
     _require_samplable(model.pilot.base)
-    return sample_chains(model, modes, seed)
+    return sample_chains(model, modes, seed, will_do)
 
 
 def _require_samplable(fit: Conjugate) -> None:

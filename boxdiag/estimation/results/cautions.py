@@ -6,12 +6,15 @@ import pandas as pd
 from boxdiag.estimation.compose import Request
 from boxdiag.estimation.elaborate import NO_MAJORITY, Answer
 from boxdiag.estimation.joint import LIKELY
+from boxdiag.estimation.posterior import Posterior
+from boxdiag.estimation.rows.bad import BadRows
 from boxdiag.estimation.rows.plane import LEAST_SQUARES
 from boxdiag.estimation.scale_hint import suits_a_power
 from boxdiag.wording import listing
 
 MANY_BAD = 0.2  # of the rows
 _MOST_PHI, _LEAST_DF = 0.99, 1.5  # beyond which each is on its limit
+_LEAST_MARGIN = 1.1  # kappa over its floor
 _WIDER = 1.05  # an SD over the model's own, that is worth a note
 _VALUES_SHOWN = 5
 _WHY = {
@@ -39,6 +42,11 @@ def caution(answer: Answer, request: Request, diagnosis: pd.DataFrame) -> str:
             f"The model may not fit: {share:.0%} of the rows count as bad, and may be "
             f"a second kind of row, not mistakes. {look}"
         )
+    if "outlier" in sizes and _is_kappa_on_its_floor(posterior):
+        return (
+            "The model may not fit: the bad rows are as near the rest as it allows, "
+            f"and may be only the errors' shape. {look}"
+        )
     if "ar1" in sizes and diagnosis.loc["ar1", "upper"] > _MOST_PHI:
         return (
             "The model may not fit: phi is on its limit, so the errors wander. Fit the "
@@ -54,6 +62,17 @@ def caution(answer: Answer, request: Request, diagnosis: pd.DataFrame) -> str:
     if answer.working == "weights":
         return f"The model may not fit: the mean seems to have the wrong form. {look}"
     return ""
+
+
+def _is_kappa_on_its_floor(posterior: Posterior) -> bool:
+    assert posterior.joint
+    model, states = posterior.joint.model, posterior.joint.states
+    bad = model.find(BadRows)
+    if not bad or bad.kappa or bad.known is not None:
+        return False
+    x, on = model.own(bad, states)
+    margins = bad.law(x, on).margin[on.any(axis=1)]
+    return bool(np.quantile(margins, 0.9) < _LEAST_MARGIN)
 
 
 def interval_kind(answer: Answer, request: Request) -> str:

@@ -61,6 +61,13 @@ class BadLaw(NamedTuple):
     def mean_share(self) -> Array:
         return self.share + (self.far_share - self.share) * self.rows.far_fraction
 
+    @property
+    def margin(self) -> Array:
+        """Kappa over the least that it may be."""
+        return np.maximum(np.abs(self.shift), self.spread) / self.rows.least_kappa(
+            self.share
+        )
+
     def log_chances(self, errors: Array) -> tuple[Array, Array]:
         """Of being good; and of being bad, and then having this error."""
         ordinary, wild = self._parts(errors)

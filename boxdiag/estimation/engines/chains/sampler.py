@@ -5,6 +5,8 @@ that are stuck apart show in it. Effort goes by the problem's size and never by 
 clock, so that a seed fixes the answer.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from boxdiag.core.arrays import batches, with_progress
@@ -35,8 +37,13 @@ _FEW_ROWS, _EASING = 20, 2
 _UNSETTLED = 1.7  # the error over its limit
 
 
-def sample(model: ErrorModel, modes: list[Mode], seed: int) -> Posterior:
-    """Run the chains until the error is small, or the effort is spent."""
+def sample(
+    model: ErrorModel,
+    modes: list[Mode],
+    seed: int,
+    will_do: Callable[[Posterior], bool],
+) -> Posterior:
+    """Run the chains until the error is small, the effort is spent, or it `will_do`."""
     rng = np.random.default_rng(seed)
     cost = model.nobs * (1 + (model.rank / _DEAR_RANK) ** 2) + _UPKEEP
     count = int(np.clip(_SWEEP_WORK / cost, *_CHAINS))
@@ -61,6 +68,9 @@ def sample(model: ErrorModel, modes: list[Mode], seed: int) -> Posterior:
         errors = error.of_means, error.of_sds, error.of_chances
         if np.all(errors <= sought) or sweeps >= most:
             break
+        is_rough = sweeps >= cheap and error.of_chances <= _LIMITS[2]
+        if is_rough and will_do(rough := record.posterior(error, rng)):
+            return rough
         jumps = jumps.adapted(record.recent, may_split=True)
         if sweeps >= cheap and error.excess > _UNSETTLED:  # so the run was a warm-up
             record = Record(model, count)
