@@ -30,6 +30,7 @@ _OWN_SHARE = 0.7  # of the weights, that goes by where the chains have been
 _FEWEST_DRAWS, _SPLIT_DRAWS = 12, 60
 # The draws that a part's mean is worth; and its covariance, for each variable.
 _MEAN_WORTH, _VARIANCE_WORTH = 10, 10
+_FARTHEST = 1e100  # SDs, whose square does not overflow
 _IMPOSSIBLE = -1e300
 
 
@@ -156,7 +157,9 @@ class Jumps:
         states, parts = np.nonzero(_matches(state.on, self._parts.on))
         for batch in batches(len(parts), self._inverse[0].size):
             i, part = states[batch], parts[batch]
-            squares = self._scores(state.theta[i], part) ** 2
+            squares = (
+                self._scores(state.theta[i], part).clip(-_FARTHEST, _FARTHEST) ** 2
+            )
             fall = (_DF + self._size[part]) * np.log1p(
                 squares[:, rank:].sum(axis=1) / _DF
             )
