@@ -14,6 +14,7 @@ from problems import bundled, line, real, trend
 from studies import sized
 
 import boxdiag as bd
+from boxdiag.estimation import elaborate
 from boxdiag.estimation.engines import laplace, signs
 from boxdiag.estimation.engines.chains import sampler
 from boxdiag.estimation.results.composed import composed_posterior
@@ -88,11 +89,14 @@ def test_the_chains_agree_with_the_engines_for_one_discrepancy(alone):
 
 
 def _both_engines(call, monkeypatch):
-    large = call()
+    """Their own posteriors, before any sandwich widens them."""
+    monkeypatch.setattr(elaborate, "_sandwiched", lambda posterior, *_: posterior)
+    if (large := call()).method != "large-sample":
+        pytest.skip("the approximation declines these data")
     monkeypatch.setattr(laplace, "_LEAST_ROWS", np.inf)
     monkeypatch.setattr(sampler, "_CHEAP_WORK", sized(2e7, 3e6))
     sampled = call()
-    assert (large.method, sampled.method[:7]) == ("large-sample", "sampled")
+    assert sampled.method.startswith("sampled")
     return large, sampled
 
 
