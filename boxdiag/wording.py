@@ -1,5 +1,6 @@
 """The words that every layer shares: what is said of the data, and lists of names."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -30,3 +31,18 @@ def listing(items: Sequence[object] | pd.Index, most: int = 10) -> str:
     """Join the first few items with commas, and count the rest."""
     shown = ", ".join(map(label, items[:most]))
     return shown + (f" and {len(items) - most:,} more" if len(items) > most else "")
+
+
+def quoted(text: str) -> str:
+    """As Python code."""
+    return json.dumps(text, ensure_ascii=False)
+
+
+def rough(value: float) -> str:
+    """To two significant digits, within a sentence."""
+    return f"{float(f'{value:.2g}'):,g}"
+
+
+def percent(share: float) -> str:
+    """Within a sentence, and never rounded to none or all."""
+    return f"{rough(100 * share)}%" if share < 0.99 else "over 99%"

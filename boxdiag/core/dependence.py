@@ -17,10 +17,13 @@ class Dependence(NamedTuple):
     covariance : callable or None
         Takes the rows' influences to the covariance of their sum. None if the rows are
         independent, as for HC0 to HC3.
+    groups : (n,) array or None
+        Of clustered errors; the first, if there are two sets.
     """
 
     kind: str
     covariance: Callable[[Array], Array] | None
+    groups: Array | None = None
 
 
 def t_factor(df: float) -> float:

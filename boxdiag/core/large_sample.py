@@ -124,7 +124,7 @@ class _Terms:
         return np.array([*values, u**2])
 
 
-class _ExactRows:
+class ExactRows:
     """Some rows, with the part of the hat matrix H that joins them."""
 
     def __init__(self, regression: Regression, rows: Array) -> None:
@@ -154,7 +154,7 @@ def draw(
     in_tails = _IN_TAILS / len(bulk)
     mean, root, growth = _body(terms, bulk, -special.ndtri(in_tails / 2))
 
-    exact, linear = _ExactRows(regression, own), terms.linear(own)
+    exact, linear = ExactRows(regression, own), terms.linear(own)
     last_terms = np.cumsum([len(check.terms) for check in checks]) - 1
 
     sums, most = np.empty((len(mean), count)), 2 * _IN_TAILS + 2

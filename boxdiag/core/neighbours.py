@@ -69,6 +69,11 @@ class Neighbours:
         """The earlier and the later row of each pair."""
         return self.order[:-1][self.linked], self.order[1:][self.linked]
 
+    def places(self, widest: int) -> Array:
+        """Of the rows in `order`, on a line of steps with no gap wider than this."""
+        steps = np.where(self.lags > 0, self.lags.round().clip(1, widest), widest)
+        return np.r_[0, np.cumsum(steps)].astype(int)
+
     def followed(self, steps: int) -> Array:
         """The places in `order` from which a run goes on for so many `steps`."""
         run = np.cumsum(np.r_[True, ~self.linked])

@@ -108,7 +108,7 @@ class Powers:
         self, log_density: Callable[[float], float] | None = None, step: float = 0.2
     ) -> Parameter:
         """Under a flat prior on the power; by default, on the coefficients too."""
-        density = log_density or self._log_density
+        density = log_density or self.log_density
         # Measured in this unit, the power is near 1 whatever the response's range.
         logs = self.logs[self._counted] if self._counted.any() else self.logs
         unit, reach = 1 / np.abs(logs).max(), np.arcsinh(MAX_EXPONENT)
@@ -119,7 +119,7 @@ class Powers:
             scaled = posterior_of(lambda x: density(unit * x), scan, step)
         return scaled.mapped(lambda x: unit * x)
 
-    def _log_density(self, power: float) -> float:
+    def log_density(self, power: float) -> float:
         """In proportion to S(lambda)^(-nu / 2)."""
         fit = self._regression
         # Rows that decide their own fit leave no residual but rounding error.

@@ -1,13 +1,13 @@
 """The solved regression that every check and posterior starts from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from boxdiag.core.arrays import Array
-from boxdiag.core.solve import Solution
+from boxdiag.core.solve import Solution, solve
 from boxdiag.core.terms import Term
 from boxdiag.core.validation import NotApplicable
 from boxdiag.wording import About
@@ -109,6 +109,38 @@ class Regression(Solution):
         """The raw fitted values at other coefficients, with NaN for one left out."""
         fitted = self.basis @ (self.coordinates @ params.fillna(0).to_numpy())
         return fitted / self.root_weights
+
+    def refit(self, rows: Array, response: Array, root_weights: Array) -> "Regression":
+        """The same design in the marked rows, with another response and weights."""
+        design = self.basis[rows] / self.root_weights[rows, None]
+        response, roots = response[rows], root_weights[rows]
+        new = solve(design, response, roots**2, [np.dtype(float)] * (self.rank + 1))
+        used, key = self.used.copy(), self.sort_key
+        used[used] = rows
+        size = {"No. Observations": len(roots), "Df Residuals": len(roots) - new.rank}
+        # The old basis stood for the design, so map its coefficients back.
+        solution = replace(
+            new,
+            params=self.to_params @ new.params,
+            to_params=self.to_params @ new.to_params,
+            coordinates=new.coordinates @ self.coordinates,
+            redundant=self.redundant,
+            noise=self.noise * (roots / self.root_weights[rows]).max(),
+            means=np.r_[new.means[:-1] @ self.coordinates, new.means[-1]],
+            centred=np.c_[new.centred[:, :-1] @ self.coordinates, new.centred[:, -1]],
+            varies=self.varies,
+        )
+        return replace(
+            self,
+            **vars(solution),
+            response=response,
+            root_weights=roots,
+            sort_key=key and replace(key, values=key.values[rows]),
+            labels=self.labels[rows],
+            used=used,
+            about=replace(self.about, size={k: str(x) for k, x in size.items()}),
+            defect="The other rows fit exactly." if new.is_exact else "",
+        )
 
     def require_df(self, needed: int, purpose: str, remedy: str = "") -> None:
         """Refuse a fit with fewer than `needed` residual degrees of freedom."""

@@ -21,6 +21,8 @@ class Term:
         Empty unless the term is one factor by itself.
     coding : (levels, columns) array or None
         What the term's columns hold at each of those levels.
+    variables : frozenset of str
+        The data's columns that it is made from; empty if there is no formula.
     """
 
     name: str
@@ -28,3 +30,13 @@ class Term:
     is_factor: bool = False
     levels: tuple[str, ...] = ()
     coding: Array | None = None
+    variables: frozenset[str] = frozenset()
+
+    @property
+    def is_interaction(self) -> bool:
+        return ":" in self.name and len(self.variables) > 1
+
+    @property
+    def is_numeric(self) -> bool:
+        """Whether it is one numeric regressor."""
+        return len(self.columns) == 1 and not (self.is_factor or self.is_interaction)

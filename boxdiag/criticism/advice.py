@@ -6,7 +6,6 @@ from boxdiag.core.arrays import Array
 from boxdiag.core.regression import Regression
 
 FEWEST_ROBUST_DF = 3  # below which every robust posterior refuses
-ROBUST_ERRORS = "fit(cov_type='HC3') gives standard errors that allow for it"
 
 _SAMPLED, _ROWS_A_COLUMN = 500, 4  # in which to look for ties and planes
 _MOST_STEPS = 10

@@ -1,5 +1,7 @@
 """Anscombe's four sums (Box's 4.11), each scaled to a familiar statistic."""
 
+from functools import partial
+
 import numpy as np
 from scipy import linalg, stats
 
@@ -7,8 +9,15 @@ from boxdiag.core.arrays import Array
 from boxdiag.core.large_sample import Sums
 from boxdiag.core.regression import Regression
 from boxdiag.core.validation import NotApplicable
-from boxdiag.criticism.advice import ROBUST_ERRORS, can_discount
-from boxdiag.criticism.check import Check
+from boxdiag.criticism import evidence
+from boxdiag.criticism.check import Check, Explain
+from boxdiag.criticism.evidence import Explanation
+from boxdiag.criticism.families import variance
+from boxdiag.criticism.layout import Layout
+from boxdiag.wording import percent
+
+_LEVEL = "the fitted values"
+_NO_TERM = -2.5  # log prior odds of that place, so that a term as good is named first
 
 
 def _level(regression: Regression) -> Array:
@@ -20,8 +29,9 @@ def _level(regression: Regression) -> Array:
     return regression.level / spread
 
 
-def nonadditivity(regression: Regression) -> Check:
+def nonadditivity(layout: Layout) -> Check:
     """Tukey's F for adding the squared fitted values."""
+    regression = layout.regression
     squares = _level(regression) ** 2 * regression.root_weights
     added = regression.residuals_of(squares)
     if linalg.norm(added) <= 1e-9 * linalg.norm(squares):
@@ -35,18 +45,27 @@ def nonadditivity(regression: Regression) -> Check:
     def f(along: Array) -> Array:
         return df * along**2 / np.maximum(1 - along**2, 1e-16)
 
+    def explain() -> list[Explanation]:
+        share = float(regression.direction @ added) ** 2
+        what = (
+            f"a curve in {_LEVEL}, which takes {percent(share)} of the residual variance. "
+            "Add the squares and products of the strongest terms"
+        )
+        weight = evidence.of_share(share, 1, regression.df_resid) + _NO_TERM
+        return [Explanation("curvature", _LEVEL, weight, lambda: what)]
+
     return Check(
         lambda directions: f(directions @ added),
-        "The residuals curve with the fitted values: add a square or an interaction, "
-        "or change the response's scale.",
+        explain,
         alternative="greater",
         sums=lambda: Sums([lambda rows, u: added[rows] * u], f),
         exact_pvalue=lambda: float(stats.f.sf(f(regression.direction @ added), 1, df)),
     )
 
 
-def heteroscedasticity(regression: Regression) -> Check:
+def heteroscedasticity(layout: Layout) -> Check:
     """Squared residuals by centred fitted value: Cook and Weisberg's signed z."""
+    regression = layout.regression
     level = _level(regression)
     level -= level.mean()
     level *= regression.nobs / np.sqrt(2 * level @ level)
@@ -58,30 +77,28 @@ def heteroscedasticity(regression: Regression) -> Check:
             [lambda rows, u: (level[rows] - shared) * u**2], lambda x: x + shared
         )
 
-    return Check(
-        lambda directions: directions**2 @ level,
-        "The variance follows the level: change the response's scale, or use weights. "
-        f"Otherwise {ROBUST_ERRORS}.",
-        sums=sums,
-    )
+    def explain() -> list[Explanation]:
+        weight, logs = variance.fit_variance(regression, level[None])
+        describe = partial(variance.describe, layout, _LEVEL, logs)
+        return [Explanation("variance", _LEVEL, weight + _NO_TERM, describe)]
+
+    return Check(lambda directions: directions**2 @ level, explain, sums=sums)
 
 
-def skewness(regression: Regression) -> Check:
+def skewness(regression: Regression, explain: Explain) -> Check:
     """The residuals' standardised third moment."""
     return Check(
         lambda directions: np.sqrt(regression.nobs) * _moment(directions, 3),
-        "The residuals are skewed, as a wrong scale or bad rows can make them.",
+        explain,
         sums=lambda: Sums([lambda _, u: np.sqrt(regression.nobs) * u**2 * u]),
     )
 
 
-def kurtosis(regression: Regression) -> Check:
+def kurtosis(regression: Regression, explain: Explain) -> Check:
     """The residuals' standardised fourth moment, which is near 3 for normal errors."""
-    heavy = "try robust_posterior()" if can_discount(regression) else "look for ties"
     return Check(
         lambda directions: regression.nobs * _moment(directions, 4),
-        "The residuals' tails are not normal. If they are heavy (kurtosis above 3), "
-        f"{heavy}; if light, look for a missing factor.",
+        explain,
         sums=lambda: Sums([lambda _, u: regression.nobs * (u**2) ** 2]),
     )
 

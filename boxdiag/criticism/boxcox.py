@@ -13,24 +13,17 @@ from boxdiag.core.power import Powers
 from boxdiag.core.quadrature import Parameter
 from boxdiag.core.regression import LARGEST_LOG, Regression
 from boxdiag.core.sphere import Simulation
+from boxdiag.criticism import scale
 from boxdiag.criticism.advice import FEWEST_ROBUST_DF
-from boxdiag.criticism.check import Check, ScoreTest, make
+from boxdiag.criticism.check import Check, Explain, ScoreTest, make
+from boxdiag.criticism.layout import Layout
+from boxdiag.criticism.scale import CONVENIENT, convenient
 from boxdiag.plots.canvas import QUIET, Canvas
 from boxdiag.plots.figure import Panel
 from boxdiag.plots.parameter import draw_parameter
 from boxdiag.tables.cells import chance, estimate_rows, figure
 from boxdiag.tables.summary import Summary
 from boxdiag.tables.verdict import LEVEL
-
-_CONVENIENT = {
-    -2.0: "the reciprocal of the square",
-    -1.0: "the reciprocal",
-    -0.5: "the reciprocal of the square root",
-    0.0: "the logarithm",
-    0.5: "the square root",
-    1.0: "no transformation",
-    2.0: "the square",
-}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -57,6 +50,7 @@ class BoxCoxTest(ScoreTest):
     shift: float
     _posterior: Parameter
     _variable: "_ConstructedVariable"
+    _decided: str  # by a row or two, if the power is
 
     def conf_int(self, alpha: float = 0.05) -> tuple[float, float]:
         """The equal-tailed 1 - `alpha` posterior interval for the power."""
@@ -105,7 +99,9 @@ class BoxCoxTest(ScoreTest):
         if self.pvalue > LEVEL:
             keep = "Keep the logarithm. " if powers.logarithm else ""
             return f"{keep}predictive_check() looks in other directions."
-        nearest = f"The nearest convenient power is {power:g}, {_CONVENIENT[power]}"
+        if self._decided:
+            return self._decided
+        nearest = f"The nearest convenient power is {power:g}, {CONVENIENT[power]}"
         refit, refit_other = "refit on that scale", "refit with that power"
         if of := powers.variable:
             plain = {0.0: f"refit the logarithm of {of}", 1.0: f"refit {of} itself"}
@@ -120,11 +116,7 @@ class BoxCoxTest(ScoreTest):
         if self._variable.regression.df_resid >= FEWEST_ROBUST_DF:
             shift = f", shift={self.shift:.15g}" if self.shift else ""
             refit_other += f', or use robust_posterior(against="boxcox"{shift})'
-        return (
-            f"{nearest}, but the data want a power near {self.lmbda:.3g}. Run "
-            'score_test("outlier") to see whether one row is the cause; if not, '
-            f"{refit_other}."
-        )
+        return f"{nearest}, but the data want a power near {self.lmbda:.3g}: {refit_other}."
 
 
 class _ConstructedVariable:
@@ -212,16 +204,9 @@ class _ConstructedVariable:
             noise,
         )
 
-    def check(self, alternative: str = "two-sided") -> Check:
+    def check(self, explain: Explain | None, alternative: str = "two-sided") -> Check:
         # The t table will not do: this t's variance tends to 3 as the signal fades.
-        logarithm = self.powers.logarithm
-        what = (
-            f"{logarithm.of} better than its logarithm" if logarithm else "the response"
-        )
-        finding = (
-            f'Another scale may suit {what}: score_test("boxcox") finds the power.'
-        )
-        return Check(self.t, finding, alternative, self.sums)
+        return Check(self.t, explain, alternative, self.sums)
 
     def draw(self, canvas: Canvas) -> None:
         """Box's Fig. 2: a slope calls for another power, unless a few rows make it."""
@@ -246,9 +231,10 @@ class _ConstructedVariable:
         return float(fit.df_resid * along / self.radius)
 
 
-def check(regression: Regression) -> Check:
+def check(layout: Layout) -> Check:
     """The transformation row of a predictive check."""
-    return _ConstructedVariable(regression, 0.0).check()
+    variable = _ConstructedVariable(layout.regression, 0.0)
+    return variable.check(partial(scale.explain, layout, variable.powers))
 
 
 def score_test(
@@ -257,7 +243,7 @@ def score_test(
     """Test the fitted power against its neighbours, and estimate the power."""
     regression = fit.regression
     variable = _ConstructedVariable(regression, shift)
-    (row,), method = make(regression, [variable.check(alternative)], simulation)
+    (row,), method = make(regression, [variable.check(None, alternative)], simulation)
     pvalue, is_bound = (row.pvalue, row.is_bound) if row else (1.0, False)
     posterior = variable.powers.posterior()
     return BoxCoxTest(
@@ -270,8 +256,11 @@ def score_test(
         _is_bound=is_bound,
         lmbda=posterior.peak,
         lmbda_sd=posterior.sd,
-        convenient_power=min(_CONVENIENT, key=lambda x: abs(x - posterior.peak)),
+        convenient_power=convenient(posterior.peak),
         shift=variable.powers.shift,
         _posterior=posterior,
         _variable=variable,
+        _decided=scale.deciding_rows(regression, variable.powers, posterior.peak)
+        if pvalue <= LEVEL
+        else "",
     )

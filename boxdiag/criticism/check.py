@@ -4,14 +4,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from boxdiag.core import large_sample
 from boxdiag.core.arrays import Array
 from boxdiag.core.large_sample import Sums
 from boxdiag.core.regression import Regression
 from boxdiag.core.sphere import Reference, Simulation, Statistic
+from boxdiag.criticism.evidence import Explanation, of_pvalue
 from boxdiag.tables.result import Result
 from boxdiag.tables.verdict import verdict
+
+Explain = Callable[[], list[Explanation]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,7 +23,7 @@ class Row:
     """A check that has been made, as a row of the predictive check's table.
 
     `values` of the statistic, and their `pvalues`, have one for the data, first, and
-    one for each draw from the model.
+    one for each draw from the model. The other attributes are as in `Check`.
     """
 
     values: Array
@@ -27,8 +31,11 @@ class Row:
     is_bound: bool
     reference: str
     pvalues: Array
-    finding: str
-    notes: Sequence[str]
+    explain: Explain
+    notes: Sequence[str] = ()
+    shown: float | None = None
+    where: str = ""
+    details: pd.DataFrame | None = None
 
 
 @dataclass(frozen=True)
@@ -39,28 +46,42 @@ class Check:
     ----------
     statistic : callable
         From residual directions, one a row, to one number each.
-    finding : str
-        What an extreme value suggests, and what to try next.
+    explain : callable or None
+        Proposes the faults that could make it extreme, each with its evidence. None
+        for a user's own check.
     alternative : str
         Which values are extreme.
     sums : callable, optional
         Gives the statistic as sums over rows, for a large-sample reference.
     apart : callable, optional
-        In its place, makes draws of a statistic that is independent of the others in
-        large samples. With neither, the checks are always simulated.
+        In its place, makes draws of the statistic, which is taken to be independent of
+        the others in large samples. With neither, the checks are always simulated.
     exact_pvalue, exact_kind : callable, str, optional
         Gives the observed p-value, where that needs no draws, and says how.
+    most_pvalue : float
+        A limit on the p-value, which may be sharper than draws can show.
+    observed, shown : float, optional
+        The statistic's value, if that is known; and what to print in its place.
+    where : str
+        The term, row or time that it points to.
+    details : pandas.DataFrame, optional
+        A family's members.
     notes : tuple of str
         What the table should say of this row, whatever its outcome.
     """
 
     statistic: Statistic
-    finding: str
+    explain: Explain | None
     alternative: str = "two-sided"
     sums: Callable[[], Sums] | None = None
     apart: Callable[[int, np.random.Generator], Array] | None = None
     exact_pvalue: Callable[[], float] | None = None
     exact_kind: str = "exact"
+    most_pvalue: float = 1.0
+    observed: float | None = None
+    shown: float | None = None
+    where: str = ""
+    details: pd.DataFrame | None = None
     notes: tuple[str, ...] = ()
 
     def row(self, drawn: Reference, kind: str) -> Row:
@@ -69,9 +90,15 @@ class Check:
             pvalue, kind = self.exact_pvalue(), self.exact_kind
         else:
             pvalue, is_bound = drawn.pvalue(self.alternative)
-        return Row(
-            drawn.values, pvalue, is_bound, kind, pvalues, self.finding, self.notes
-        )
+            pvalue = min(pvalue, self.most_pvalue) if is_bound else pvalue
+        explain = self.explain or by_pvalue(None, pvalue, "")
+        own = self.notes, self.shown, self.where, self.details
+        return Row(drawn.values, pvalue, is_bound, kind, pvalues, explain, *own)
+
+
+def by_pvalue(fault: str | None, pvalue: float, words: str, where: str = "") -> Explain:
+    """For a row that has no model of its fault."""
+    return lambda: [Explanation(fault, where, of_pvalue(pvalue), lambda: words)]
 
 
 def make(
@@ -88,7 +115,9 @@ def make(
         drawn = []
         for check in checks:
             values = check.apart(count, rng) if check.apart else next(joint)
-            observed = check.statistic(regression.direction[None])
+            observed = check.observed
+            if observed is None:
+                observed = check.statistic(regression.direction[None])[0]
             drawn.append(Reference(np.r_[observed, values], large_sample.ROUNDING))
         kind = method = "large-sample"
     pairs = zip(checks, drawn, strict=True)

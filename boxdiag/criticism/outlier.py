@@ -15,7 +15,7 @@ from boxdiag.core.regression import Regression
 from boxdiag.core.sphere import Simulation
 from boxdiag.core.validation import DEFAULT_KAPPA, valid_kappa
 from boxdiag.criticism.advice import can_discount
-from boxdiag.criticism.check import Check, ScoreTest, make
+from boxdiag.criticism.check import Check, Explain, ScoreTest, make
 from boxdiag.criticism.envelope import half_normal
 from boxdiag.plots.figure import Panel
 from boxdiag.tables.cells import chance, figure
@@ -143,14 +143,20 @@ def _observations(fit: Conjugate, plain: Deletion) -> pd.DataFrame:
     return pd.DataFrame(columns, index=regression.labels.copy())
 
 
-def check(regression: Regression, kappa: float = DEFAULT_KAPPA) -> Check:
+def check(
+    regression: Regression, explain: Explain | None, kappa: float = DEFAULT_KAPPA
+) -> Check:
     """The outlier row of a predictive check."""
     logs = partial(_log_terms, regression, kappa)
+    farthest = np.argmax(
+        regression.direction**2 / _unshrunk(regression.leverage, kappa)
+    )
     return Check(
         lambda directions: log_sum_exp(logs(slice(None), directions)),
-        'A row may be bad: score_test("outlier") names it.',
+        explain,
         alternative="greater",
         sums=lambda: Sums([lambda rows, u: np.exp(logs(rows, u))], np.log),
+        where=f"row {label(regression.labels[farthest])}",
     )
 
 
@@ -168,7 +174,7 @@ def score_test(
             'alternative "less". Leave alternative out.'
         )
     regression.require_df(2, "The outlier check")
-    (row,), method = make(regression, [check(regression, kappa)], simulation)
+    (row,), method = make(regression, [check(regression, None, kappa)], simulation)
     pvalue, is_bound = (row.pvalue, row.is_bound) if row else (1.0, False)
 
     testable = regression.leverage < 1

@@ -13,7 +13,7 @@ from boxdiag.core.sigma import Sigma, f_distribution
 from boxdiag.core.sphere import Reference, Simulation, tail
 from boxdiag.core.validation import NotApplicable
 from boxdiag.core.weighted_squares import chance_above
-from boxdiag.criticism.check import Row
+from boxdiag.criticism.check import Row, by_pvalue
 from boxdiag.tables.cells import figure
 from boxdiag.tables.verdict import LEVEL
 from boxdiag.wording import listing
@@ -83,9 +83,9 @@ class PriorChecks:
             f"Box's g is {figure(t[0] + s[0])}: {figure(t[0])} from the coefficients "
             f"and {figure(s[0])} from the residuals."
         )
-        finding = "The data are further from the prior's prediction than it allows."
         pvalues, reference = self._overall_tail(f := (s + t) / df, df)
-        return Row(f, pvalues[0], False, reference, pvalues, finding, [note])
+        finding = "The data are further from its prediction than it allows"
+        return _row(f, pvalues[0], reference, pvalues, finding, [note])
 
     def coefficients(self) -> Row:
         if not self._k:
@@ -99,11 +99,7 @@ class PriorChecks:
             )
         f = self._squares_at(self._sigma.estimate(self._variances[1])) / self._k
         pvalues, reference = self._coefficients_tail(f)
-        finding = (
-            f"{self._culprits()} Revise the prior, or look for what has changed; "
-            "bayes_lm(..., prior).fit().sensitivity() shows how much it matters."
-        )
-        return Row(f, pvalues[0], False, reference, pvalues, finding, [])
+        return _row(f, pvalues[0], reference, pvalues, self._revise(), [])
 
     def variance(self) -> Row:
         self._require_sigma_prior()
@@ -120,9 +116,9 @@ class PriorChecks:
             notes.append("The p-value is the chance of an F with a lower density.")
         finding = (
             f"The residuals' SD is {figure(sigma * np.sqrt(f[0]))}, where the prior "
-            f"expects {figure(sigma)}. Revise sigma, or lower sigma_df."
+            f"expects {figure(sigma)}. Revise sigma, or lower sigma_df"
         )
-        return Row(f, pvalue, False, _name(nu, prior_df), pvalues, finding, notes)
+        return _row(f, pvalue, _name(nu, prior_df), pvalues, finding, notes)
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -149,6 +145,12 @@ class PriorChecks:
     def _require_sigma_prior(self) -> None:
         if not self._sigma.prior_df:
             raise NotApplicable("The prior says nothing of sigma.")
+
+    def _revise(self) -> str:
+        return (
+            f"{self._culprits()} Revise the prior, or look for what has changed; "
+            "bayes_lm(..., prior).fit().sensitivity() shows how much it matters"
+        )
 
     def _culprits(self) -> str:
         pvalues = self.table["pvalue"].dropna().sort_values(kind="stable")
@@ -211,6 +213,18 @@ def prior_checks(fit: Conjugate, simulation: Simulation, ordering: str) -> Prior
     """The checks that suit this fit's kind of prior."""
     kind = _SemiConjugateChecks if isinstance(fit, SemiConjugate) else PriorChecks
     return kind(fit, simulation, ordering)
+
+
+def _row(
+    f: Array,
+    pvalue: float,
+    reference: str,
+    pvalues: Array,
+    finding: str,
+    notes: list[str],
+) -> Row:
+    explain = by_pvalue("prior", pvalue, f"the prior. {finding}")
+    return Row(f, pvalue, False, reference, pvalues, explain, notes)
 
 
 def _name(df_num: int, df_denom: float) -> str:

@@ -10,23 +10,31 @@ from boxdiag.core.arrays import Array
 from boxdiag.core.regression import Regression
 from boxdiag.core.validation import one_of
 from boxdiag.criticism.check import Check, Row
+from boxdiag.criticism.families.result import FAMILIES
 
 OwnChecks = Mapping[str, Callable[[Array, Array], float]]
 Selection = str | OwnChecks | Iterable[str | OwnChecks] | None
 Makers = dict[str, Callable[[], Check | Row]]
 
 
-def select(selection: Selection, standard: Makers, regression: Regression) -> Makers:
-    """Read the user's ``checks``."""
+def select(
+    selection: Selection,
+    standard: Makers,
+    is_usual: Callable[[str], bool],
+    regression: Regression,
+) -> Makers:
+    """Read the user's ``checks``. One of their own may take a family's name."""
     if selection is None:
-        return standard
+        selection = "all"
     if isinstance(selection, str | Mapping) or not isinstance(selection, Iterable):
         selection = [selection]
     chosen: Makers = {}
     for item in selection:
         if isinstance(item, Mapping):
             for name, function in item.items():
-                if name in standard or not callable(function):
+                if (name in standard and name not in FAMILIES) or not callable(
+                    function
+                ):
                     raise ValueError(
                         f"Cannot use {name!r} as a check. Map a new name to a "
                         "function of (resid, fitted)."
@@ -37,7 +45,9 @@ def select(selection: Selection, standard: Makers, regression: Regression) -> Ma
         elif str(item).startswith("prior_") and "prior_overall" not in standard:
             raise ValueError(f"The check {item!r} needs a prior. Pass prior=.")
         elif one_of("check", item, [*standard, "all"]) == "all":
-            chosen |= standard
+            chosen |= {
+                x: standard[x] for x in standard if x not in chosen and is_usual(x)
+            }
         else:
             chosen[item] = standard[item]
     if not chosen:
@@ -61,5 +71,5 @@ def _own_check(
 
     return Check(
         lambda directions: np.array([evaluate(row) for row in directions]),
-        "This function of the residuals is more extreme than the model expects.",
+        None,
     )

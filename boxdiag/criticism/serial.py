@@ -1,24 +1,26 @@
 """The check for first-order serial correlation (Box's 4.12 to 4.14)."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
 from scipy import fft, sparse
 
 from boxdiag.core.arrays import Array
-from boxdiag.core.conjugate import Conjugate
 from boxdiag.core.dynamics import MORE_LAGS, Dynamics
 from boxdiag.core.lags import find_dynamics
 from boxdiag.core.neighbours import Neighbours
 from boxdiag.core.quadratic_form import NormalForm, QuadraticForm
 from boxdiag.core.regression import Regression
-from boxdiag.core.row_order import time_order
 from boxdiag.core.sphere import Simulation, tail
 from boxdiag.core.validation import NotApplicable
+from boxdiag.criticism import effects, evidence
 from boxdiag.criticism.advice import FEWEST_ROBUST_DF
-from boxdiag.criticism.check import Check, Row, ScoreTest
+from boxdiag.criticism.check import Check, Row, ScoreTest, by_pvalue
 from boxdiag.criticism.durbin import Durbin
+from boxdiag.criticism.evidence import Explanation
+from boxdiag.criticism.layout import Layout
 from boxdiag.plots.canvas import QUIET, Canvas
 from boxdiag.plots.figure import Panel
 from boxdiag.tables.cells import chance, figure
@@ -26,6 +28,7 @@ from boxdiag.tables.summary import Summary
 from boxdiag.tables.verdict import LEVEL
 
 _MOST_PAIRS = 3000  # for which the p-values are exact
+_MOST_RHO = 0.995
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -152,32 +155,30 @@ def _pairing(neighbours: Neighbours) -> tuple[str, ...]:
     return tuple(notes)
 
 
-def _same_options(order_by: pd.Series | None, groups: pd.Series | None) -> str:
-    """Remind the user to repeat these, without which a call pairs other rows."""
-    options = {"order_by": order_by, "groups": groups}
-    given = [name for name, column in options.items() if column is not None]
-    return f" with the same {' and '.join(given)}" if given else ""
-
-
-def _advice(regression: Regression, dynamics: Dynamics | None, options: str) -> str:
+def _advice(layout: Layout, dynamics: Dynamics | None) -> str:
     """What to do if the errors are correlated."""
     if dynamics:
         return f"With a lagged response, that biases the estimates. {MORE_LAGS}"
     advice = "Classical standard errors may mislead. Look for a missing trend or lag"
-    if regression.df_resid < FEWEST_ROBUST_DF:
+    if layout.regression.df_resid < FEWEST_ROBUST_DF:
         return f"{advice}."
-    return (
-        f"{advice}; failing that, estimate with "
-        f'robust_posterior(against="ar1"){options}.'
-    )
+    return f"{advice}; failing that, estimate with {layout.posterior('ar1')}."
 
 
-def _read(
-    regression: Regression, order_by: pd.Series | None, groups: pd.Series | None
-) -> tuple[Neighbours, Dynamics | None, tuple[str, ...]]:
+def _describe(layout: Layout, rho: float) -> str:
+    effect = effects.serial_errors(layout.regression, layout.neighbours, rho, 1)
+    words = f"serial correlation, of about {rho:.2f} between neighbours. {effect}"
+    repair = "Look for a missing trend or lag"
+    if layout.regression.df_resid >= FEWEST_ROBUST_DF:
+        repair += f"; failing that, estimate with {layout.posterior('ar1')}"
+    return f"{words} {repair}.{layout.neighbours.proviso}".removesuffix(".")
+
+
+def _read(layout: Layout) -> tuple[Neighbours, Dynamics | None, tuple[str, ...]]:
     """The rows in time, any lags of the response, and what to say of both."""
+    regression = layout.regression
     regression.require_df(2, "The serial check")
-    neighbours = time_order(regression, order_by, groups)
+    neighbours = layout.neighbours
     if not (dynamics := find_dynamics(regression, neighbours)):
         return neighbours, None, _pairing(neighbours)
     notes = [
@@ -190,23 +191,16 @@ def _read(
     return neighbours, dynamics, (*notes, *_pairing(neighbours))
 
 
-def check(
-    regression: Regression,
-    simulation: Simulation,
-    order_by: pd.Series | None,
-    groups: pd.Series | None,
-) -> Check | Row:
+def check(layout: Layout, simulation: Simulation) -> Check | Row:
     """The serial row of a predictive check."""
-    neighbours, dynamics, notes = _read(regression, order_by, groups)
-    finding = (
-        'Neighbouring errors are correlated: see score_test("ar1")'
-        f"{_same_options(order_by, groups)}.{neighbours.proviso}"
-    )
+    regression, (neighbours, dynamics, notes) = layout.regression, _read(layout)
     if dynamics:
         durbin = Durbin.of(dynamics, simulation)
         values = np.r_[durbin.m, durbin.draw(simulation.draws, simulation.rng)]
         pvalues = durbin.pvalues(values, "two-sided")
-        return Row(values, pvalues[0], False, durbin.kind, pvalues, finding, notes)
+        words = f"serial correlation. {_advice(layout, dynamics)}{neighbours.proviso}"
+        explains = by_pvalue("ar1", pvalues[0], words.removesuffix("."))
+        return Row(values, pvalues[0], False, durbin.kind, pvalues, explains, notes)
 
     form, normal = _forms(regression, neighbours, squared=False)
     earlier, later = neighbours.pairs
@@ -218,9 +212,16 @@ def check(
         observed = float(lag_one(regression.direction))
         return float(tail(*form.tails(observed), "two-sided"))
 
+    def explain() -> list[Explanation]:
+        u = regression.direction
+        squares = np.sum(u[earlier] ** 2 + u[later] ** 2) / 2
+        rho = np.clip((lag_one(u) - normal.mean) / squares, -_MOST_RHO, _MOST_RHO)
+        weight = evidence.of_gain(-len(earlier) / 2 * np.log1p(-(rho**2)))
+        return [Explanation("ar1", "", weight, partial(_describe, layout, rho))]
+
     return Check(
         lag_one,
-        finding,
+        explain,
         apart=lambda count, rng: rng.normal(normal.mean, normal.sd, count),
         exact_pvalue=exact_pvalue,
         exact_kind=form.kind,
@@ -228,16 +229,9 @@ def check(
     )
 
 
-def score_test(
-    fit: Conjugate,
-    alternative: str,
-    simulation: Simulation,
-    order_by: pd.Series | None = None,
-    groups: pd.Series | None = None,
-) -> SerialTest:
+def score_test(layout: Layout, alternative: str, simulation: Simulation) -> SerialTest:
     """Test independence against correlation between neighbours."""
-    regression = fit.regression
-    neighbours, dynamics, notes = _read(regression, order_by, groups)
+    regression, (neighbours, dynamics, notes) = layout.regression, _read(layout)
     pairs = (dynamics.neighbours if dynamics else neighbours).pairs
     earlier, later = (regression.direction[rows] for rows in pairs)
     lag_one, d = float(earlier @ later), float(np.sum((later - earlier) ** 2))
@@ -254,10 +248,9 @@ def score_test(
         pvalue = tail(*products.tails(lag_one), alternative)
         below, above = _forms(regression, neighbours, squared=True)[0].tails(d)
         d_pvalue = tail(above, below, alternative)  # positive correlation makes d small
-    options = _same_options(order_by, groups)
-    advice = f"predictive_check(){options} looks in other directions."
+    advice = f"{layout.call('predictive_check')} looks in other directions."
     if pvalue <= LEVEL:
-        advice = _advice(regression, dynamics, options) + neighbours.proviso
+        advice = _advice(layout, dynamics) + neighbours.proviso
     return SerialTest(
         _about=regression.about,
         method=method,

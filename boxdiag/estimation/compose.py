@@ -8,6 +8,7 @@ import pandas as pd
 
 from boxdiag.core.conjugate import Conjugate
 from boxdiag.core.dependence import Dependence
+from boxdiag.core.ties import Ties, find_ties
 from boxdiag.core.validation import NotApplicable
 from boxdiag.estimation.discrepancies.base import Discrepancy
 from boxdiag.estimation.discrepancies.cluster import Cluster
@@ -22,7 +23,6 @@ from boxdiag.estimation.rows.bad import BadRows
 from boxdiag.estimation.rows.gross import gross_errors
 from boxdiag.estimation.rows.laws import Shape
 from boxdiag.estimation.rows.learnt import Model
-from boxdiag.estimation.rows.ties import Ties, find_ties
 
 # The prior chance of each fault that the user did not name. It is lower for those that
 # easily pass for others, or that clean data can hardly rule out.

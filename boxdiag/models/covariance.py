@@ -10,13 +10,14 @@ from statsmodels.regression.linear_model import OLS, RegressionResults
 from boxdiag.core.arrays import Array
 from boxdiag.core.conjugate import Conjugate
 from boxdiag.core.dependence import Dependence, t_factor
+from boxdiag.core.regression import Regression
 
 _CLASSICAL = ("nonrobust", "fixed scale", "fixed_scale")
 _SETTINGS = ("maxlags", "weights_func", "use_correction")
 _COLUMNS = ("groups", "time")
 
 
-def dependence_of(results: Any, fit: Conjugate) -> Dependence | None:
+def dependence_of(results: Any, fit: Regression) -> Dependence | None:
     """None for classical standard errors."""
     if (kind := getattr(results, "cov_type", "nonrobust")) in _CLASSICAL:
         return None
@@ -31,7 +32,8 @@ def dependence_of(results: Any, fit: Conjugate) -> Dependence | None:
         options[name] = column if is_whole else column[results.model.weights > 0]
     # The jackknifed kinds would refit the stand-in.
     own = "cluster" if kind.startswith("cluster") else kind
-    return Dependence(kind, partial(_covariance, own, options))
+    groups = options["groups"].reshape(fit.nobs, -1)[:, 0] if own == "cluster" else None
+    return Dependence(kind, partial(_covariance, own, options), groups)
 
 
 def _covariance(kind: str, options: dict[str, Any], influence: Array) -> Array:

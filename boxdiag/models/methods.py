@@ -1,6 +1,6 @@
 """The four methods, written once for every kind of fit."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -9,21 +9,33 @@ from boxdiag.core.sphere import ALTERNATIVES, Simulation
 from boxdiag.core.validation import Seed, one_of
 from boxdiag.criticism import boxcox, outlier, predictive, ridge, serial
 from boxdiag.criticism.check import ScoreTest
+from boxdiag.criticism.families import result as families
+from boxdiag.criticism.layout import Layout
 from boxdiag.criticism.selection import Selection
+from boxdiag.criticism.table import PredictiveCheck
 from boxdiag.estimation.results.mixture import RobustPosterior
 from boxdiag.models import reporting
 from boxdiag.models.adapter import Source, least_squares_results
 from boxdiag.models.against import robust_posterior
 from boxdiag.models.covariance import classical, dependence_of
+from boxdiag.models.criticise import Critic, layout_of, mean_only_advice
 from boxdiag.models.new_rows import NewRows
 from boxdiag.models.prior import Prior, rows_for
 from boxdiag.tables.report import Report
 
-# Each test, with the options that it takes.
-_SCORE_TESTS: dict[str, tuple[Callable[..., ScoreTest], list[str]]] = {
-    "boxcox": (boxcox.score_test, ["shift"]),
-    "ar1": (serial.score_test, ["order_by", "groups"]),
-    "outlier": (outlier.score_test, ["kappa"]),
+_TIMING = ["order_by", "groups"]
+# The options that each score test takes.
+_TAKES = {
+    "boxcox": ["shift"],
+    "ar1": _TIMING,
+    "outlier": ["kappa"],
+    "curvature": [],
+    "interaction": [],
+    "variance": [],
+    "lags": _TIMING,
+    "break": _TIMING,
+    "cluster": ["groups"],
+    "intercept": [],
 }
 
 
@@ -33,7 +45,7 @@ def _options(every: dict[str, Any], takes: list[str], subject: str) -> dict[str,
     if stray := [name for name in given if name not in takes]:
         raise ValueError(
             f"{stray[0]} does not apply to {subject}, which takes "
-            f"{' and '.join(takes)}. Leave it out."
+            f"{' and '.join(takes) or 'no options'}. Leave it out."
         )
     return given
 
@@ -60,7 +72,7 @@ class BoxMethods:
         ordering: str = "tails",
         n_resamples: int | None = None,
         rng: Seed = None,
-    ) -> predictive.PredictiveCheck:
+    ) -> PredictiveCheck:
         """Ask whether the data call the model, or its prior, into question.
 
         Parameters
@@ -122,13 +134,10 @@ class BoxMethods:
         >>> len(res.predictive_check(checks=["all", own]).summary_frame())
         8
         """
-        return predictive.predictive_check(
-            self._conjugate(prior),
-            checks,
-            Simulation.of(n_resamples, rng),
-            ordering,
-            **self._timing(order_by, groups),
-        )
+        layout = self._layout(order_by, groups)
+        fit = self._conjugate(prior, mean_only_advice(layout))
+        simulation = Simulation.of(n_resamples, rng)
+        return predictive.predictive_check(fit, checks, simulation, ordering, layout)
 
     def score_test(
         self,
@@ -191,12 +200,19 @@ class BoxMethods:
         >>> round(test.lmbda, 3), test.convenient_power
         (-0.059, 0.0)
         """
-        test, takes = _SCORE_TESTS[one_of("test", kind, _SCORE_TESTS)]
+        takes = _TAKES[one_of("test", kind, _TAKES)]
         one_of("alternative", alternative, ALTERNATIVES)
-        every = {"shift": shift, "kappa": kappa} | self._timing(order_by, groups)
+        every = {"shift": shift, "kappa": kappa, "order_by": order_by, "groups": groups}
         options = _options(every, takes, f"the {kind!r} test")
-        simulation = Simulation.of(n_resamples, rng)
-        return test(self._conjugate(), alternative, simulation, **options)
+        fit, simulation = self._conjugate(), Simulation.of(n_resamples, rng)
+        if kind == "boxcox":
+            return boxcox.score_test(fit, alternative, simulation, **options)
+        if kind == "outlier":
+            return outlier.score_test(fit, alternative, simulation, **options)
+        layout = replace(self._layout(order_by, groups), regression=fit.regression)
+        if kind == "ar1":
+            return serial.score_test(layout, alternative, simulation)
+        return families.score_test(kind, layout, alternative, simulation)
 
     def ridge_compatibility(
         self,
@@ -331,13 +347,13 @@ class BoxMethods:
         'boxcox'
         """
         fit = self._read().posterior
-        return robust_posterior(
+        posterior = robust_posterior(
             fit,
             self._read().columns,
             NewRows(self.model, fit),
             against,
             rng,
-            dependence_of(self, fit),
+            dependence_of(self, fit.regression),
             eps=eps,
             kappa=kappa,
             contamination=contamination,
@@ -347,6 +363,8 @@ class BoxMethods:
             variance=variance,
             shift=shift,
         )
+        critic = Critic(self._layout(order_by, groups), self._read().columns)
+        return replace(posterior, _critic=critic)
 
     def report(
         self,
@@ -386,13 +404,17 @@ class BoxMethods:
             raise ValueError("The fit's data were removed by remove_data(). Refit it.")
         return self._source
 
-    def _conjugate(self, prior: Prior | None = None) -> Conjugate:
+    def _conjugate(self, prior: Prior | None = None, advice: str = "") -> Conjugate:
         source = self._read()
         if rows := rows_for(prior, self.model, source.regression):
             source = replace(source, prior=rows)
-        return classical(source.posterior, dependence_of(self, source.posterior))
+        return classical(
+            source.posterior, dependence_of(self, source.regression), advice
+        )
 
-    def _timing(self, order_by: Any, groups: Any) -> dict[str, Any]:
-        columns = self._read().columns
-        given = {"order_by": order_by, "groups": groups}
-        return {option: columns.get(option, key) for option, key in given.items()}
+    def _layout(self, order_by: Any, groups: Any) -> Layout:
+        regression, columns = self._read().regression, self._read().columns
+        dependence = dependence_of(self, regression)
+        return layout_of(
+            regression, columns, dependence, order_by=order_by, groups=groups
+        )

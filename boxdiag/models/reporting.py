@@ -5,8 +5,8 @@ from functools import partial
 from typing import Any
 
 from boxdiag.core.validation import NotApplicable, Seed
-from boxdiag.criticism.predictive import PredictiveCheck
 from boxdiag.criticism.residuals import residual_shape
+from boxdiag.criticism.table import PredictiveCheck
 from boxdiag.models.adapter import source_of
 from boxdiag.models.comparison import compare
 from boxdiag.plots.figure import matplotlib

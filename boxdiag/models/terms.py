@@ -1,22 +1,38 @@
 """A model's terms, from patsy's or formulaic's description of its design."""
 
+import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import patsy
 
 from boxdiag.core.terms import Term
 
+_NAME = re.compile(r""""([^"]*)"|'([^']*)'|`([^`]*)`|(\w+)\b(?![.(])""")
 
-def find(model: Any) -> tuple[Term, ...]:
+
+def find(model: Any, frame: pd.DataFrame | None) -> tuple[Term, ...]:
     """The formula's terms in the design's order, or else one for each column."""
     names = list(model.exog_names)
     spec = getattr(model.data, "model_spec", getattr(model.data, "design_info", None))
     if spec is None or len(spec.column_names) != len(names):  # as after drop_cols
         return tuple(Term(str(name), np.array([j])) for j, name in enumerate(names))
     read = _from_patsy if isinstance(spec, patsy.DesignInfo) else _from_formulaic
-    return tuple(term for term in read(spec) if len(term.columns))
+    known = set() if frame is None else set(frame.columns)
+    return tuple(
+        replace(term, variables=_variables(term.name, known))
+        for term in read(spec)
+        if len(term.columns)
+    )
+
+
+def _variables(name: str, known: set[Any]) -> frozenset[str]:
+    """The columns that a term names; failing those, its parts."""
+    words = {"".join(match) for match in _NAME.findall(name)}
+    return frozenset(words & known or name.split(":"))
 
 
 def _from_patsy(spec: patsy.DesignInfo) -> Iterator[Term]:

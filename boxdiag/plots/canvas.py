@@ -103,6 +103,12 @@ class Canvas:
         band = self._ax.fill_between(x, low, high, color=MAIN, alpha=0.18, linewidth=0)
         self._key(band, name)
 
+    def stems(self, x: ArrayLike, y: ArrayLike) -> None:
+        """A line from zero to each value, at whole numbers."""
+        self._ax.vlines(x, 0, y, color=MAIN)
+        self._ax.xaxis.get_major_locator().set_params(integer=True)
+        self.points(x, y)
+
     def shade(self, start: float, stop: float, name: str) -> None:
         self._key(self._ax.axvspan(start, stop, color=ALERT, alpha=0.1, lw=0), name)
 

@@ -15,7 +15,7 @@ from scipy import signal
 from studies import sized
 
 import boxdiag as bd
-from boxdiag.estimation.rows.ties import find_ties
+from boxdiag.core.ties import find_ties
 
 
 def draw(make, n, seed=0):

@@ -7,6 +7,7 @@ import numpy as np
 
 from boxdiag.core.conjugate import Conjugate
 from boxdiag.estimation import skewed
+from boxdiag.estimation.adjusted import Adjusted, adjust
 from boxdiag.estimation.compose import Request
 from boxdiag.estimation.discrepancies.power import Power
 from boxdiag.estimation.discrepancies.serial import Serial
@@ -97,6 +98,10 @@ class ComposedPosterior(RobustPosterior):
             headline["Expected No. Bad"] = f"{self.n_bad:.2f}"
         headline["Intervals"] = cautions.interval_kind(self._answer, self._request)
         return self._summary("Robust Posterior", headline, bodies, notes)
+
+    def _adjusted(self) -> Adjusted:
+        weighed, is_tied = self._answer.weighed, self._answer.working == "ties"
+        return adjust(self._base.regression, weighed.prob_bad, weighed.joint, is_tied)
 
     def _model_notes(self) -> list[str]:
         assert self._joint

@@ -1,6 +1,7 @@
 """What the results of every robust posterior share."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Self
 
@@ -10,6 +11,7 @@ import pandas as pd
 from boxdiag.core.arrays import Array
 from boxdiag.core.conjugate import Conjugate
 from boxdiag.core.validation import Seed, interval_tails
+from boxdiag.estimation.adjusted import Adjusted, adjust
 from boxdiag.estimation.inference import RescaledMembers
 from boxdiag.estimation.posterior import Posterior
 from boxdiag.estimation.results import faults
@@ -56,6 +58,7 @@ class RobustPosterior(ByRow, HypothesisTests):
     mcse: pd.Series
     diagnosis: pd.DataFrame
     _seed: int
+    _critic: Callable[..., Any] | None = field(default=None, kw_only=True)
 
     @classmethod
     def of(cls, posterior: Posterior, **own: Any) -> Self:
@@ -82,6 +85,53 @@ class RobustPosterior(ByRow, HypothesisTests):
     def _named(self) -> list[str]:
         chances = self.diagnosis["prob"].dropna()
         return [x for x in chances.index if self._request.chances[x] == 1]
+
+    def predictive_check(
+        self,
+        *,
+        checks: Any = None,
+        order_by: Any = None,
+        groups: Any = None,
+        n_resamples: int | None = None,
+        rng: Seed = None,
+    ) -> Any:
+        """Ask what is left, once this posterior's faults are allowed for.
+
+        Parameters
+        ----------
+        checks, n_resamples, rng : optional
+            As in a fit's ``predictive_check``. By default the rows that would only
+            check a fitted fault again are left out.
+        order_by, groups : str or array_like, optional
+            By default those that the posterior was given.
+
+        Returns
+        -------
+        PredictiveCheck
+
+        Notes
+        -----
+        The likely faults are taken out of the data, at the posterior's centre. Bad rows
+        are dropped and the variances become weights. With e the errors after any power
+        and curve, R their correlation and F their law, the usual checks are made on::
+
+            x'beta + sd * Phi^-1(F(R^(-1/2) e / sd))
+
+        Examples
+        --------
+        >>> import boxdiag as bd
+        >>> res = bd.ols("cycles ~ x1 + x2 + x3", bd.datasets.load("wool")).fit()
+        >>> res.predictive_check().culprit
+        'boxcox'
+        >>> res.robust_posterior(against="boxcox").predictive_check().pvalue > 0.05
+        True
+        """
+        assert self._critic
+        keys = {"order_by": order_by, "groups": groups}
+        return self._critic(self._adjusted(), checks, n_resamples, rng, **keys)
+
+    def _adjusted(self) -> Adjusted:
+        return adjust(self._base.regression, self._posterior.prob_bad, self._joint)
 
     def sample(self, size: int = 1000, *, rng: Seed = None) -> pd.DataFrame:
         """Draws from the posterior.

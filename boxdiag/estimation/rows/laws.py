@@ -19,6 +19,7 @@ _LEAN = 1.2  # the SD of arcsinh(the SD that V adds to the mean, over the rest)
 _MOST_LEAN = 10  # that ratio's smooth limit, which keeps the law from a sharp edge
 _FARTHEST = 8  # SDs of log zeta, beyond which the density loses its digits
 _GRID = np.linspace(-9, 9, 601)  # of arcsinh(error), where a law is tabulated
+_LEAST_TAIL = 1e-14  # that the grid's sums can show
 
 
 class Student(NamedTuple):
@@ -128,12 +129,25 @@ class Laws(NamedTuple):
         """For a row of chances in each state, by summing its density."""
         quantiles = special.ndtri(chances)
         for states, law in self.parts:
-            logs = law.log_density(np.sinh(_GRID)) + np.log(np.cosh(_GRID))
-            masses = special.softmax(logs, axis=1)
-            below = np.cumsum(masses, axis=1) - masses / 2
-            pairs = zip(chances[states], below, strict=True)
+            pairs = zip(chances[states], _chances_below(law), strict=True)
             quantiles[states] = np.sinh([np.interp(*pair, _GRID) for pair in pairs])
         return quantiles
+
+    def normal_scores(self, z: Array) -> Array:
+        """The standard normal values that have as much chance below them."""
+        scores = z.copy()
+        for states, law in self.parts:
+            pairs = zip(np.arcsinh(z[states]), _chances_below(law), strict=True)
+            below = np.array([np.interp(x, _GRID, own) for x, own in pairs])
+            scores[states] = special.ndtri(below.clip(_LEAST_TAIL, 1 - _LEAST_TAIL))
+        return scores
+
+
+def _chances_below(law: Student | Skewed) -> Array:
+    """At each point of the grid, in each state."""
+    logs = law.log_density(np.sinh(_GRID)) + np.log(np.cosh(_GRID))
+    masses = special.softmax(logs, axis=1)
+    return np.cumsum(masses, axis=1) - masses / 2
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,8 +4,8 @@ import numpy as np
 
 from boxdiag.core.arrays import Array, norms
 from boxdiag.core.conjugate import Conjugate
+from boxdiag.core.ties import find_ties
 from boxdiag.estimation.rows.learnt import Model
-from boxdiag.estimation.rows.ties import find_ties
 from boxdiag.wording import listing
 
 LEAST_SQUARES = "least squares with robust errors, from fit(cov_type='HC3')"

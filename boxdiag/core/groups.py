@@ -1,0 +1,51 @@
+"""The F test for adding a level for each group, without forming the dummies."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+
+from boxdiag.core.arrays import Array
+from boxdiag.core.regression import Regression
+
+_IN_DESIGN = (
+    1e-9  # of a combination of dummies' sum of squares, if the design leaves less
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Groups:
+    """With D the dummies at unit length and ``A = D'Q``, ``D'MD`` is ``I - AA'``.
+
+    Attributes
+    ----------
+    dummies : (groups, n) sparse array
+    axes : (groups, k) array
+        Their outer products sum to the inverse of ``D'MD``, less I.
+    df : int
+        How many dimensions the dummies add.
+    """
+
+    dummies: sparse.csc_array
+    lengths: Array
+    axes: Array
+    df: int
+
+    @classmethod
+    def of(cls, regression: Regression, codes: Array) -> Self:
+        """`codes` run from zero, and skip none."""
+        roots = regression.root_weights / regression.root_weights.max()
+        lengths = np.sqrt(np.bincount(codes, roots**2))
+        entries = roots / lengths[codes], codes, np.arange(len(codes) + 1)
+        dummies = sparse.csc_array(entries)
+        fitted = dummies @ regression.basis
+        values, axes = np.linalg.eigh(fitted.T @ fitted)
+        is_new = values < 1 - _IN_DESIGN
+        axes = fitted @ axes[:, is_new] / np.sqrt(1 - values[is_new])
+        return cls(dummies, lengths, axes, len(lengths) - int(np.sum(~is_new)))
+
+    def shares(self, directions: Array) -> Array:
+        """Of the residuals' sum of squares, that the groups' levels take."""
+        sums = self.dummies @ directions.T
+        return np.sum(sums**2, axis=0) + np.sum((self.axes.T @ sums) ** 2, axis=0)

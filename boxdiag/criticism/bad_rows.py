@@ -1,0 +1,91 @@
+"""The rows whose deletion best explains the residuals."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from boxdiag.core.arrays import Array
+from boxdiag.core.regression import Regression
+from boxdiag.criticism import evidence
+
+_CANDIDATES = 300  # the rows that seem farthest out
+_MOST_ROWS = 2000  # among which a few can hide each other
+_STEPS = 8  # of refitting to the nearer half of the rows
+_LEAST_ROOM = 1e-9  # one less a leverage
+_LEAST_LEFT = 1e-13  # of the sum of squares, below which it is rounding error
+
+
+class Deleted(NamedTuple):
+    """Some rows, the evidence that they are bad, and what deleting them does.
+
+    `share` is their part of the sum of squares. `shift` is the fit's move in the basis.
+    """
+
+    rows: Array
+    evidence: float
+    share: float
+    shift: Array
+
+
+def likeliest_bad_rows(regression: Regression, most: int) -> Deleted:
+    """At least one row, and at most so many or a third of the degrees of freedom.
+
+    Bad rows can hide each other, so rows are also deleted in their order of distance
+    from fits to half of them.
+    """
+    room = np.where(regression.leverage < 1, 1 - regression.leverage, np.inf)
+    most = max(min(most, regression.df_resid // 3), 1)
+    worst = _largest(regression.direction**2 / room, _CANDIDATES)
+    found = [*_deletions(regression, worst, most, is_greedy=True)]
+    for distances in _from_halves(regression):
+        rows = _largest(distances * (room < np.inf), most)
+        found += _deletions(regression, rows, most, is_greedy=False)
+    return max(found, key=lambda x: round(x.evidence, 6))
+
+
+def _largest(values: Array, count: int) -> Array:
+    some = np.argpartition(values, -min(len(values), count))[-count:]
+    return some[np.argsort(-values[some])]
+
+
+def _from_halves(regression: Regression) -> Iterator[Array]:
+    """Least trimmed squares, from the rows of typical response or least leverage."""
+    if regression.nobs > _MOST_ROWS or regression.df_resid < regression.rank:
+        return
+    basis, resid, y = regression.basis, regression.direction, regression.response
+    half = (regression.nobs + regression.rank + 1) // 2
+    for distances in np.abs(y - np.median(y)), regression.leverage:
+        for _ in range(_STEPS):
+            near = np.lexsort([resid, distances.round(12)])[:half]
+            shift = np.linalg.lstsq(basis[near], resid[near])[0]
+            distances = np.abs(resid - basis @ shift)
+        yield distances
+
+
+def _deletions(
+    regression: Regression, some: Array, most: int, is_greedy: bool
+) -> Iterator[Deleted]:
+    """Of one more row each time: the next of these, or else the worst that is left."""
+    n, nu = regression.nobs, regression.df_resid
+    basis, resid = regression.basis[some], regression.direction[some]
+    room, inverse = 1 - regression.leverage[some], np.eye(regression.rank)
+    rows, share, shift = [], 0.0, np.zeros(regression.rank)
+    for count in range(1, most + 1):
+        room[room < _LEAST_ROOM] = np.inf
+        i = int(np.argmax(resid**2 / room)) if is_greedy else count - 1
+        # Sherman and Morrison's update.
+        towards, error = inverse @ basis[i], resid[i] / room[i]
+        hat = basis @ towards
+        share += resid[i] * error
+        shift = shift - towards * error
+        inverse += np.outer(towards, towards) / room[i]
+        resid, room = resid + hat * error, room - hat**2 / room[i]
+        room[i] = np.inf
+        rows.append(some[i])
+        log_sets = -np.log(n + 1) - special.betaln(n - count + 1, count + 1)
+        weight = evidence.of_share(share, count, nu) - log_sets
+        yield Deleted(np.array(rows), weight, min(share, 1), shift)
+        if share > 1 - _LEAST_LEFT:
+            return

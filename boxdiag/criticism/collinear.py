@@ -1,0 +1,43 @@
+"""Near collinearity, which is no fault of the model but limits what it can say."""
+
+from collections import Counter
+
+import numpy as np
+
+from boxdiag.core.arrays import norms
+from boxdiag.core.columns import varying_terms
+from boxdiag.core.regression import Regression
+from boxdiag.criticism.advice import FEWEST_ROBUST_DF
+from boxdiag.wording import listing
+
+_MOST_INFLATION = 10  # the usual limit on a variance inflation factor
+
+
+def collinearity_notes(regression: Regression) -> list[str]:
+    """Name the regressors whose variances are inflated.
+
+    A factor's dummies, and a variable beside its own square or product, are collinear
+    only by their coding.
+    """
+    terms = varying_terms(regression)
+    uses = Counter(name for term in terms for name in term.variables)
+    columns = [
+        x.columns[0]
+        for x in terms
+        if x.is_numeric and all(uses[v] == 1 for v in x.variables)
+    ]
+    inflation = (
+        norms(regression.centred[:, columns].T) * norms(regression.to_params[columns])
+    ) ** 2
+    order = [j for j in np.argsort(-inflation) if inflation[j] > _MOST_INFLATION]
+    if (
+        not order
+        or regression.df_resid < FEWEST_ROBUST_DF
+        or not regression.has_constant
+    ):
+        return []
+    return [
+        f"Nearly collinear with other columns: {listing(regression.names[columns][order])} "
+        f"(VIF up to {inflation.max():,.0f}). That is no fault of the model, but it widens "
+        "their intervals; ridge_compatibility() shows how much shrinkage the data allow."
+    ]

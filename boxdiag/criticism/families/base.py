@@ -1,0 +1,212 @@
+"""What a family is: members with p-values of their own, of which the least counts."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import cached_property, partial
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from boxdiag.core.added import Added, Products, f_test
+from boxdiag.core.arrays import TINY, Array, batches
+from boxdiag.core.validation import NotApplicable
+from boxdiag.criticism import effects, evidence
+from boxdiag.criticism.check import Check
+from boxdiag.criticism.evidence import Explanation
+from boxdiag.criticism.layout import Layout
+from boxdiag.plots.canvas import Canvas
+from boxdiag.wording import percent
+
+DETAILS = ["form", "statistic", "df", "pvalue"]
+
+
+class Member(NamedTuple):
+    """One test in a family. `share` is of the sum of squares that it explains."""
+
+    where: str
+    form: str
+    statistic: float
+    df: int
+    pvalue: float
+    share: float
+    evidence: float
+
+    @classmethod
+    def of(
+        cls, where: str, form: str, share: float, df: int, df_resid: int
+    ) -> "Member":
+        """By an F test."""
+        f, pvalue = map(float, f_test(share, df, df_resid))
+        weight = evidence.of_share(share, df, df_resid)
+        return cls(where, form, f, int(df), pvalue, min(share, 1), weight)
+
+
+class Family(ABC):
+    """Making one raises `NotApplicable` if the design leaves it no member.
+
+    Attributes
+    ----------
+    fault, title, assumption : str
+        Its row's name, its table's title, and what an alarm calls into question.
+    measure : str
+        What the members' statistic is.
+    is_exact : bool
+        Whether the members' own p-values are. The family's is exact either way.
+    """
+
+    fault: ClassVar[str]
+    title: ClassVar[str]
+    assumption: ClassVar[str]
+    measure: ClassVar[str] = "F"
+    is_exact: ClassVar[bool] = True
+    members: list[Member]
+    notes: tuple[str, ...] = ()
+
+    def __init__(self, layout: Layout) -> None:
+        self.layout, self.regression = layout, layout.regression
+        self.regression.require_df(2, f"The {self.fault} check")
+
+    @staticmethod
+    def is_wanted(layout: Layout) -> bool:
+        """Whether a predictive check has this row unasked."""
+        return True
+
+    @abstractmethod
+    def least_pvalues(self, directions: Array) -> Array:
+        """Over the members, for each direction of the residuals."""
+
+    @abstractmethod
+    def draw(self, count: int, rng: np.random.Generator) -> Array:
+        """The same under the model, at a cost that is free of n."""
+
+    @abstractmethod
+    def describe(self, i: int) -> str:
+        """The ith member's fault, with its size, its effect and its repair."""
+
+    @abstractmethod
+    def plot(self, i: int, canvas: Canvas) -> None:
+        """What the ith member sees."""
+
+    def place(self, i: int) -> str:
+        return self.members[i].where
+
+    @cached_property
+    def order(self) -> list[int]:
+        """The members, from the least p-value on."""
+        keys = [(float(f"{x.pvalue:.6g}"), -round(x.evidence, 6)) for x in self.members]
+        return sorted(range(len(keys)), key=keys.__getitem__)
+
+    @property
+    def details(self) -> pd.DataFrame:
+        """The leading member at each place."""
+        frame = pd.DataFrame(self.members).iloc[self.order]
+        return frame.drop_duplicates("where").set_index("where")[DETAILS]
+
+    def check(self) -> Check:
+        lead, count = self.members[self.order[0]], len(self.members)
+        return Check(
+            lambda directions: _surprise(self.least_pvalues(directions)),
+            alternative="greater",
+            apart=lambda size, rng: _surprise(self.draw(size, rng)),
+            observed=float(_surprise(lead.pvalue)),
+            exact_pvalue=(lambda: lead.pvalue)
+            if self.is_exact and count == 1
+            else None,
+            most_pvalue=count * lead.pvalue if self.is_exact else 1,  # Bonferroni's
+            shown=lead.statistic,
+            where=self.place(self.order[0]),
+            details=self.details,
+            explain=self.explain,
+            notes=self.notes,
+        )
+
+    def explain(self) -> list[Explanation]:
+        """The best member, with the members' mean Bayes factor."""
+        weights = np.array([member.evidence for member in self.members])
+        best = int(weights.round(6).argmax())
+        mean = np.logaddexp.reduce(weights) - np.log(len(weights))
+        return [
+            Explanation(
+                self.fault, self.place(best), mean, partial(self.describe, best)
+            )
+        ]
+
+
+class Addition(NamedTuple):
+    """Some of a family's new columns, and the design's own that they are made from."""
+
+    where: str
+    form: str
+    columns: Array
+    parents: Sequence[int] = ()
+
+
+class AddedFamily(Family):
+    """Each member adds some columns to the mean, and has the F test for that."""
+
+    nothing_to_add: ClassVar[str]
+    additions: list[Addition]
+    added: Added
+
+    @abstractmethod
+    def columns(self, rows: Array | slice) -> Array:
+        """All the new columns, weighted, and one a row."""
+
+    def test(self, additions: Sequence[Addition]) -> None:
+        """Make members of those that add anything."""
+        if not additions:
+            raise NotApplicable(self.nothing_to_add)
+        sets = [addition.columns for addition in additions]
+        self.added = added = Added.of(self.products(), sets, self.df_resid)
+        if not added.kept:
+            raise NotApplicable(self.nothing_to_add)
+        self.additions = [additions[i] for i in added.kept]
+        self.members = [
+            Member.of(x.where, x.form, share, df, added.df_resid)
+            for x, share, df in zip(
+                self.additions, added.observed, added.df, strict=True
+            )
+        ]
+
+    def products(self) -> Products:
+        fit = self.regression
+        return Products.of(self.columns, fit.basis, fit.direction)
+
+    @property
+    def df_resid(self) -> int:
+        return self.regression.df_resid
+
+    def along(self, directions: Array) -> Array:
+        """Their products with the new columns, one direction a column."""
+        return self.whole @ directions.T
+
+    @cached_property
+    def whole(self) -> Array:
+        return self.columns(np.s_[:])
+
+    def least_pvalues(self, directions: Array) -> Array:
+        return self.added.least_pvalues(self.added.shares(self.along(directions)))
+
+    def draw(self, count: int, rng: np.random.Generator) -> Array:
+        return self.added.draw(count, rng)
+
+    def fitted(self, i: int) -> Array:
+        """What the ith member fits of the residuals, in their SDs."""
+        fit, coefficients = self.regression, self.added.coefficients(i)
+        parts = [
+            coefficients @ self.columns(rows)
+            for rows in batches(fit.nobs, len(coefficients))
+        ]
+        return fit.residuals_of(np.concatenate(parts)) * fit.df_resid**0.5
+
+    def size(self, i: int) -> str:
+        """Its share of the variance, and the largest move that fitting it makes."""
+        shift = self.added.coefficients(i) @ self.added.products.fit
+        moves = effects.moves(self.regression, shift, self.additions[i].parents)
+        takes = f"It takes {percent(self.members[i].share)} of the residual variance"
+        return f"{takes}, and fitting it {moves}." if moves else f"{takes}."
+
+
+def _surprise(pvalues: Array | float) -> Array:
+    return -np.log10(np.maximum(pvalues, TINY))

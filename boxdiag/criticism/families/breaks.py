@@ -1,0 +1,195 @@
+"""A change in the level or a slope, at an unknown time."""
+
+from typing import ClassVar
+
+import numpy as np
+import pandas as pd
+
+from boxdiag.core.added import Added, Products
+from boxdiag.core.arrays import Array
+from boxdiag.core.columns import standard_coordinates, strength, varying_terms
+from boxdiag.core.validation import NotApplicable
+from boxdiag.criticism.families.base import AddedFamily, Addition
+from boxdiag.criticism.layout import NO_TIME, Layout
+from boxdiag.plots.canvas import ALERT, Canvas
+from boxdiag.tables.verdict import LEVEL
+from boxdiag.wording import label, quoted
+
+_TRIM, _FEWEST_ROWS = 0.1, 3  # the least share of the rows, and rows, on either side
+_CUTS = 17  # times that are tried, at equal shares of the rows
+_MOST_SLOPES = 9  # that may change, from the strongest on
+LEVEL_NAME, ALL_NAME = "the level", "all terms"
+
+
+class Break(AddedFamily):
+    """From each of some times on, adds a step: alone, with one slope, or with all."""
+
+    fault = "break"
+    title = "a Break"
+    assumption = "coefficients that hold throughout"
+    nothing_to_add: ClassVar = (
+        "There are too few times, or each has its own level already."
+    )
+
+    def __init__(self, layout: Layout) -> None:
+        super().__init__(layout)
+        if not layout.clock:
+            raise NotApplicable(NO_TIME)
+        fit, self._clock = self.regression, layout.clock
+        times = self._clock.times
+        self._order = times.argsort(kind="stable").to_numpy()
+        ordered = times.array[self._order]
+        self._changes = np.flatnonzero(ordered[1:] != ordered[:-1]) + 1
+        edge = max(_TRIM * fit.nobs, _FEWEST_ROWS)
+        self._starts = self._between(edge, fit.nobs - edge)
+
+        terms = [x for x in varying_terms(fit) if len(x.columns) == 1]
+        terms = sorted(terms, key=lambda x: -strength(fit, x))[:_MOST_SLOPES]
+        self._terms = {term.name: term for term in terms}
+        self._coordinates = standard_coordinates(fit, [x.columns[0] for x in terms])
+        self._width = width = 1 + len(terms)
+        self._sets = {LEVEL_NAME: [0]} | {
+            x.name: [0, j] for j, x in enumerate(terms, 1)
+        }
+        if terms[1:]:
+            self._sets[ALL_NAME] = [*range(width)]
+        self._found: dict[int, int] = {}
+        self.test(
+            [
+                Addition(
+                    where,
+                    f"from {self._time(start)}",
+                    k * width + np.array(own),
+                    range(len(fit.params)),
+                )
+                for k, start in enumerate(self._starts)
+                for where, own in self._sets.items()
+            ]
+        )
+
+    @staticmethod
+    def is_wanted(layout: Layout) -> bool:
+        return layout.clock is not None
+
+    def columns(self, rows: Array | slice) -> Array:
+        """Those that may change, at all times."""
+        fit = self.regression
+        return np.vstack(
+            [fit.root_weights[rows], self._coordinates @ fit.basis[rows].T]
+        )
+
+    def products(self) -> Products:
+        return self._products(self._starts)
+
+    def along(self, directions: Array) -> Array:
+        blocks = np.split(self._order, self._starts)[1:]
+        sums = [self.whole[:, rows] @ directions[:, rows].T for rows in blocks]
+        return np.concatenate(_from_each_on(sums))
+
+    def place(self, i: int) -> str:
+        return f"{self.members[i].where} from {self._time(self._start(i))}"
+
+    @property
+    def details(self) -> pd.DataFrame:
+        details, lead = super().details, self.order[0]
+        details.iloc[0, 0] = f"from {self._time(self._start(lead))}"
+        return details
+
+    def describe(self, i: int) -> str:
+        where, start = self.members[i].where, self._start(i)
+        what = where if where in (LEVEL_NAME, ALL_NAME) else f"the slope of {where}"
+        changed = [x for x in self._terms if where in (x, ALL_NAME)]
+        repair = (
+            "Add a dummy for the rows from then on"
+            + f", and its product with {where}" * bool(changed)
+        )
+        if step := self._step(start):
+            slopes = " + ".join(changed)
+            product = (
+                f" * ({slopes})" if changed[1:] else f" * {slopes}" if changed else ""
+            )
+            repair = f"Add {step}{product} to the formula"
+        return (
+            f"a break in {what}, from {self._clock.name} {self._time(start)} on. "
+            f"{self.size(i)} {repair}"
+        )
+
+    def plot(self, i: int, canvas: Canvas) -> None:
+        fit, where = self.regression, self.members[i].where
+        resid, up = fit.direction * fit.df_resid**0.5, "residual, in SDs"
+        if where in self._terms:
+            x = self.columns(np.s_[:])[self._sets[where][1]] / fit.root_weights
+            resid, up = resid * x, f"residual times {where}, both in SDs"
+        times, across = self._clock.times.iloc[self._order], self._clock.name
+        if times.dtype.kind not in "iuf":
+            times = pd.Series(pd.factorize(times)[0] + 1)
+            across = f"steps of {across} from {self._time(0)}"
+        start, resid, x = self._start(i), resid[self._order], times.to_numpy(float)
+        canvas.zero()
+        canvas.points(x, resid)
+        for side in np.s_[:start], np.s_[start:]:
+            canvas.curve(x[side][[0, -1]], [resid[side].mean()] * 2, color=ALERT)
+        canvas.rule(x[start], self._time(start))
+        canvas.finish(f"Is there a break in {where}?", across, up)
+
+    def _between(self, low: float, high: float) -> Array:
+        """Places in time order at which a new time starts, evenly spread."""
+        changes = self._changes[(low <= self._changes) & (self._changes <= high)]
+        if len(changes) <= _CUTS:
+            return changes
+        return np.unique(
+            changes[changes.searchsorted(np.linspace(changes[0], changes[-1], _CUTS))]
+        )
+
+    def _products(self, starts: Array) -> Products:
+        """Each cut's columns are sums over the blocks of rows that follow it."""
+        fit, blocks = self.regression, []
+        for rows in np.split(self._order, starts)[1:]:
+            basis = fit.basis.take(rows, axis=0)
+            values = np.vstack([fit.root_weights[rows], self._coordinates @ basis.T])
+            blocks.append(
+                (values @ values.T, values @ basis, values @ fit.direction[rows])
+            )
+        own, fitted, along = map(_from_each_on, zip(*blocks, strict=True))
+        later = np.maximum.outer(*[np.arange(len(starts))] * 2)
+        return Products(
+            np.block([[own[k] for k in row] for row in later]),
+            fitted.reshape(-1, fit.rank),
+            along.ravel(),
+        )
+
+    def _start(self, i: int) -> int:
+        """The ith member's; but if that alarms, the likeliest of all times near it."""
+        if i not in self._found:
+            starts, k = self._starts, self.additions[i].columns[0] // self._width
+            own = np.array(self._sets[self.members[i].where])
+            while self.members[i].pvalue * len(self._starts) < LEVEL:
+                nearer = np.union1d(
+                    self._between(*starts.take([k - 1, k + 1], mode="clip")), starts[k]
+                )
+                if np.isin(nearer, starts).all():
+                    break
+                sets = [j * self._width + own for j in range(len(nearer))]
+                added = Added.of(self._products(nearer), sets, self.df_resid)
+                starts, k = nearer, added.kept[added.observed.argmax()]
+            self._found[i] = int(starts[k])
+        return self._found[i]
+
+    def _time(self, place: int) -> str:
+        time = self._clock.times.iloc[self._order[place]]
+        return f"{time:.10g}" if isinstance(time, float) else label(time)
+
+    def _step(self, start: int) -> str:
+        """The dummy for the rows from this place on, in a formula's terms."""
+        name, times = self._clock.variable, self._clock.times
+        if not name:
+            return ""
+        if times.dtype.kind == "f":  # which rounding could put on either side
+            middle = times.iloc[self._order[start - 1 : start + 1]].mean()
+            return f"I({name} > {middle:.12g})"
+        time = self._time(start)
+        return f"I({name} >= {time if times.dtype.kind in 'iu' else quoted(time)})"
+
+
+def _from_each_on(blocks: list[Array] | tuple[Array, ...]) -> Array:
+    return np.cumsum(blocks[::-1], axis=0)[::-1]

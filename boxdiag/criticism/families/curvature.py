@@ -1,0 +1,88 @@
+"""A U or an S in each numeric regressor."""
+
+from typing import ClassVar
+
+import numpy as np
+
+from boxdiag.core.arrays import Array
+from boxdiag.core.columns import (
+    raw_column,
+    standard_coordinates,
+    values_at,
+    varying_terms,
+)
+from boxdiag.core.terms import Term
+from boxdiag.criticism.families.base import AddedFamily, Addition
+from boxdiag.criticism.layout import Layout
+from boxdiag.plots.canvas import ALERT, Canvas
+
+_CURVE_POINTS = 200
+
+
+class Curvature(AddedFamily):
+    """Adds each regressor's square, and then its square and its cube."""
+
+    fault = "curvature"
+    title = "Curvature"
+    assumption = "the straightness of the mean"
+    nothing_to_add: ClassVar = (
+        "It needs a numeric regressor with three or more values, whose square and cube "
+        "the model does not fit already."
+    )
+
+    def __init__(self, layout: Layout) -> None:
+        super().__init__(layout)
+        # Of x and I(x ** 2), only the first is a regressor in its own right.
+        firsts: dict[object, Term] = {}
+        for term in varying_terms(self.regression):
+            if term.is_numeric:
+                firsts.setdefault(term.variables or term, term)
+        self._terms = terms = list(firsts.values())
+        columns = [term.columns[0] for term in terms]
+        self._coordinates = standard_coordinates(self.regression, columns)
+        self.test(
+            [
+                Addition(term.name, form, np.array(own), self._relatives(term))
+                for j, term in enumerate(terms)
+                for form, own in {"square": [j], "cubic": [j, j + len(terms)]}.items()
+            ]
+        )
+
+    def columns(self, rows: Array | slice) -> Array:
+        x = values_at(self.regression, self._coordinates, rows)
+        squares = x * x * self.regression.root_weights[rows]
+        return np.concatenate([squares, squares * x])
+
+    def describe(self, i: int) -> str:
+        term, (where, form, _, df, *_) = self._term(i), self.members[i]
+        powers = [2, 3][-df:] if form == "cubic" else [2]
+        repair = f"Add its {' and '.join(['square', 'cube'][x - 2] for x in powers)}"
+        if term.variables:
+            repair = (
+                f"Add {' + '.join(f'I({where} ** {x})' for x in powers)} to the formula"
+            )
+        return f"a curve in {where}. {self.size(i)} {repair}"
+
+    def plot(self, i: int, canvas: Canvas) -> None:
+        fit, name = self.regression, self.members[i].where
+        x = raw_column(fit, self._term(i).columns[0])
+        resid = fit.direction * fit.df_resid**0.5
+        curve = np.polynomial.Polynomial.fit(
+            x, resid, min(3, len(np.unique(x.astype(np.float32))) - 1)
+        )
+        canvas.zero()
+        canvas.points(x, resid)
+        canvas.curve(*curve.linspace(_CURVE_POINTS), color=ALERT)
+        canvas.finish(f"Do the residuals curve with {name}?", name, "residual, in SDs")
+
+    def _term(self, i: int) -> Term:
+        return self._terms[self.additions[i].columns[0]]
+
+    def _relatives(self, term: Term) -> list[int]:
+        terms = self.regression.terms
+        return [
+            j
+            for x in terms
+            if x is term or x.variables & term.variables
+            for j in x.columns
+        ]

@@ -1,0 +1,115 @@
+"""A product of two terms."""
+
+from itertools import combinations
+from typing import ClassVar
+
+import numpy as np
+
+from boxdiag.core.arrays import Array
+from boxdiag.core.columns import (
+    standard_coordinates,
+    strength,
+    values_at,
+    varying_terms,
+)
+from boxdiag.core.terms import Term
+from boxdiag.criticism.families.base import AddedFamily, Addition
+from boxdiag.criticism.layout import Layout
+from boxdiag.plots.canvas import ALERT, Canvas
+
+_MOST_TERMS = 12  # whose pairs are tried; strong terms are the likeliest to interact
+_MOST_COLUMNS = 120  # in all the products
+
+
+class Interaction(AddedFamily):
+    """Adds the products of each pair of terms' columns."""
+
+    fault = "interaction"
+    title = "Interactions"
+    assumption = "the additivity of the terms"
+    nothing_to_add: ClassVar = (
+        f"It needs two terms whose product has at most {_MOST_COLUMNS} columns, is not "
+        "in the model, and would leave some residual."
+    )
+
+    def __init__(self, layout: Layout) -> None:
+        super().__init__(layout)
+        terms = _main_effects(layout)
+        self._pairs = pairs = self._chosen(terms)
+        used = sorted({int(j) for pair in pairs for term in pair for j in term.columns})
+        self._coordinates = standard_coordinates(self.regression, used)
+        products = [
+            [(used.index(i), used.index(j)) for i in a.columns for j in b.columns]
+            for a, b in pairs
+        ]
+        self._factors = np.array([x for own in products for x in own], dtype=int).T
+        starts = np.cumsum([0, *map(len, products)])
+        self.test(
+            [
+                Addition(
+                    f"{a.name}:{b.name}",
+                    "product",
+                    np.arange(*starts[k : k + 2]),
+                    [*a.columns, *b.columns],
+                )
+                for k, (a, b) in enumerate(pairs)
+            ]
+        )
+
+    @staticmethod
+    def is_wanted(layout: Layout) -> bool:
+        terms = _main_effects(layout)
+        return any(not a.variables & b.variables for a, b in combinations(terms, 2))
+
+    def columns(self, rows: Array | slice) -> Array:
+        x = values_at(self.regression, self._coordinates, rows)
+        x *= np.sqrt(self.regression.root_weights[rows])
+        products = np.empty((self._factors.shape[1], x.shape[1]))
+        for product, i, j in zip(products, *self._factors, strict=True):
+            np.multiply(x[i], x[j], out=product)
+        return products
+
+    def describe(self, i: int) -> str:
+        a, b = self._pairs[self.added.kept[i]]
+        repair = (
+            f"Add {a.name}:{b.name} to the formula"
+            if a.variables
+            else "Add their product"
+        )
+        return f"an interaction of {a.name} and {b.name}. {self.size(i)} {repair}"
+
+    def plot(self, i: int, canvas: Canvas) -> None:
+        x, fit = self.fitted(i), self.regression
+        ends = np.array([x.min(), x.max()])
+        canvas.zero()
+        canvas.points(x, fit.direction * fit.df_resid**0.5)
+        canvas.curve(ends, ends, color=ALERT)
+        canvas.finish(
+            f"Do all the rows ask for {self.members[i].where}, or a few?",
+            "what the interaction adds to the fit, in SDs",
+            "residual, in SDs",
+        )
+
+    def _chosen(self, terms: list[Term]) -> list[tuple[Term, Term]]:
+        """The pairs of the strongest terms that there is room for."""
+        sizes = {term: strength(self.regression, term) for term in terms}
+        strongest = sorted(terms, key=lambda term: -sizes[term])[:_MOST_TERMS]
+        pairs = [
+            (a, b)
+            for a, b in combinations([x for x in terms if x in strongest], 2)
+            if not a.variables & b.variables
+        ]
+        room, chosen = _MOST_COLUMNS, []
+        for a, b in sorted(pairs, key=lambda pair: -sizes[pair[0]] * sizes[pair[1]]):
+            if (width := len(a.columns) * len(b.columns)) <= room:
+                chosen.append((a, b))
+                room -= width
+        if len(terms) > _MOST_TERMS or len(chosen) < len(pairs):
+            self.notes = (
+                f"Only the strongest terms' pairs were tried, {len(chosen)} in all.",
+            )
+        return chosen
+
+
+def _main_effects(layout: Layout) -> list[Term]:
+    return [x for x in varying_terms(layout.regression) if not x.is_interaction]

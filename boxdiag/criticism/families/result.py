@@ -1,0 +1,120 @@
+"""A family by itself, as a score test."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import pandas as pd
+
+from boxdiag.core.sphere import Simulation
+from boxdiag.criticism.check import ScoreTest, make
+from boxdiag.criticism.families.base import Family
+from boxdiag.criticism.families.breaks import Break
+from boxdiag.criticism.families.cluster import Cluster
+from boxdiag.criticism.families.curvature import Curvature
+from boxdiag.criticism.families.interaction import Interaction
+from boxdiag.criticism.families.intercept import Intercept
+from boxdiag.criticism.families.lags import Lags
+from boxdiag.criticism.families.variance import Variance
+from boxdiag.criticism.layout import Layout
+from boxdiag.plots.figure import Panel
+from boxdiag.tables.cells import chance, figure
+from boxdiag.tables.summary import Summary
+from boxdiag.tables.verdict import LEVEL
+
+FAMILIES: dict[str, type[Family]] = {
+    x.fault: x
+    for x in (Curvature, Interaction, Variance, Lags, Break, Cluster, Intercept)
+}
+_PLACES_SHOWN, _PLACES_DRAWN = 12, 4
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FamilyTest(ScoreTest):
+    """The result of a ``score_test`` that looks in many places, such as "curvature".
+
+    Attributes
+    ----------
+    statistic : float
+        The leading member's F; for "lags", its correlation.
+    pvalue : float
+        The chance that any member has as small a p-value of its own.
+    where : str
+        The leading member's term, pair, lag or time.
+    details : pandas.DataFrame
+        For each place, from the least p-value on: the ``form`` that fits best there,
+        and that member's own ``statistic``, ``df`` and ``pvalue``.
+    """
+
+    where: str
+    details: pd.DataFrame
+    _family: Family
+
+    def summary_frame(self) -> pd.DataFrame:
+        return self.details.copy()
+
+    def summary(self) -> Summary:
+        family = self._family
+        headline = {
+            "P-value": chance(self.pvalue, self._is_bound),
+            "Score": figure(self.score),
+            "No. Members": str(len(family.members)),
+        }
+        body = [["", "form", family.measure, "df", "own p-value"]] + [
+            [where, form, figure(statistic), str(df), chance(pvalue)]
+            for where, form, statistic, df, pvalue in self.details[
+                :_PLACES_SHOWN
+            ].itertuples()
+        ]
+        advice = f"{family.layout.call('predictive_check')} looks in other directions."
+        if self.pvalue <= LEVEL:
+            best = max(family.explain(), key=lambda x: x.evidence)
+            advice = f"They point to {best.describe()}. Another fault can look like this one."
+        notes = [f"{self._verdict(family.assumption)} {advice}", *family.notes]
+        if family.members[1:]:
+            rough = "" if family.is_exact else ", and is approximate"
+            notes.append(
+                "The p-value allows for trying every member. A member's own does "
+                f"not{rough}."
+            )
+        if len(self.details) > _PLACES_SHOWN:
+            notes.append(f".details has all {len(self.details)} places.")
+        return self._summary(f"Score Test for {family.title}", headline, [body], notes)
+
+    def _panels(self) -> dict[str, Panel]:
+        family = self._family
+        panels: dict[str, Panel] = {}
+        for i in family.order[: 1 if isinstance(family, Lags) else None]:
+            panels.setdefault(family.members[i].where, partial(family.plot, i))
+        return panels
+
+    def _shown(self) -> list[Panel]:
+        return super()._shown()[: _PLACES_DRAWN if self._family.fault != "break" else 1]
+
+
+def score_test(
+    kind: str, layout: Layout, alternative: str, simulation: Simulation
+) -> FamilyTest:
+    """Test the model against the worst member of one family."""
+    if alternative != "two-sided":
+        raise ValueError(
+            f"The {kind!r} test looks in every direction at once. Leave alternative out."
+        )
+    family, regression = FAMILIES[kind](layout), layout.regression
+    check, lead = family.check(), family.members[family.order[0]]
+    if check.exact_pvalue:
+        method, pvalue, is_bound = "exact", lead.pvalue, False
+    else:
+        (row,), method = make(regression, [check], simulation)
+        pvalue, is_bound = (row.pvalue, row.is_bound) if row else (1.0, False)
+    return FamilyTest(
+        _about=regression.about,
+        method=method,
+        score=(regression.df_resid * lead.share - lead.df) / 2,
+        statistic=lead.statistic,
+        pvalue=pvalue,
+        alternative=alternative,
+        _is_bound=is_bound,
+        where=check.where,
+        details=family.details,
+        _family=family,
+    )

@@ -1,0 +1,224 @@
+"""A variance that changes with a term, or with the weights."""
+
+from functools import partial
+from typing import ClassVar
+
+import numpy as np
+from scipy import optimize
+
+from boxdiag.core.added import Products
+from boxdiag.core.arrays import Array, batches, log_sum_exp
+from boxdiag.core.columns import (
+    raw_column,
+    standard_coordinates,
+    values_at,
+    varying_terms,
+)
+from boxdiag.core.large_sample import ExactRows
+from boxdiag.core.regression import Regression
+from boxdiag.criticism import effects, evidence
+from boxdiag.criticism.evidence import Explanation
+from boxdiag.criticism.families.base import AddedFamily, Addition
+from boxdiag.criticism.layout import Layout
+from boxdiag.plots.canvas import ALERT, Canvas
+from boxdiag.wording import rough
+
+WEIGHTS = "the weights"
+_MOST_LEVELS, _ROWS_A_LEVEL = 20, 3  # of a factor; and its rows, on average
+_FARTHEST = 2.5  # SDs, at which a regressor is held so that no row decides alone
+_EXACT_ROWS = 150  # of the highest leverage, whose squares are not taken as normal
+_FITTED = 2  # of the leading members, whose variance functions are estimated
+_LEAST_SQUARE = 1e-3  # over their mean, so that no variance is zero
+_ENDS = [0.025, 0.975]  # quantiles of the rows' SDs, whose ratio is reported
+_BINS, _ROWS_A_BIN = 20, 12  # of the plot
+
+
+class Variance(AddedFamily):
+    """Regresses the squared studentised residuals on each term (Koenker, 1981).
+
+    A numeric regressor has a second member, for a spread that is least or greatest in
+    the middle.
+    """
+
+    fault = "variance"
+    title = "Unequal Variances"
+    assumption = "equal variances"
+    is_exact = False
+    nothing_to_add: ClassVar = (
+        "The model has no term on which the variance could depend."
+    )
+
+    def __init__(self, layout: Layout) -> None:
+        super().__init__(layout)
+        fit = self.regression
+        self._counted = fit.leverage < 1
+        self._scales = self._counted / np.where(self._counted, 1 - fit.leverage, 1)
+        most = min(_MOST_LEVELS, fit.nobs / _ROWS_A_LEVEL)
+        terms = [
+            x
+            for x in varying_terms(fit)
+            if not x.is_interaction and len(x.columns) < most
+        ]
+        numeric, others = (
+            [x for x in terms if x.is_numeric == kind] for kind in (True, False)
+        )
+        self._sources = [j for term in numeric + others for j in term.columns]
+        self._coordinates = standard_coordinates(fit, self._sources)
+        self._n_numeric, width = len(numeric), len(self._sources)
+        self._log_weights = np.log(fit.root_weights)
+        additions = [
+            Addition(
+                x.name,
+                "slope" if x.is_numeric else "levels",
+                np.flatnonzero(np.isin(self._sources, x.columns)),
+            )
+            for x in numeric + others
+        ]
+        additions += [
+            Addition(x.name, "V", np.array([width + j])) for j, x in enumerate(numeric)
+        ]
+        if np.ptp(self._log_weights):
+            additions.insert(
+                0, Addition(WEIGHTS, "slope", np.array([width + len(numeric)]))
+            )
+        self.test(additions)
+
+    def columns(self, rows: Array | slice) -> Array:
+        x = values_at(self.regression, self._coordinates, rows)
+        numeric = x[: self._n_numeric].clip(
+            -_FARTHEST, _FARTHEST, out=x[: self._n_numeric]
+        )
+        weights = self._log_weights[None, rows] - self._log_weights[0]
+        columns = np.concatenate([x, np.abs(numeric), weights])
+        columns *= self._counted[rows]
+        return columns
+
+    @property
+    def df_resid(self) -> int:
+        return int(self._counted.sum()) - 1
+
+    def products(self) -> Products:
+        constant = self._counted[:, None] / np.sqrt(self.df_resid + 1)
+        return Products.of(
+            self.columns, constant, self._squares(self.regression.direction)
+        )
+
+    def along(self, directions: Array) -> Array:
+        return super().along(self._squares(directions))
+
+    def draw(self, count: int, rng: np.random.Generator) -> Array:
+        fit, added, n = self.regression, self.added, self.df_resid + 1
+        rows = np.argpartition(fit.leverage * self._counted, -_EXACT_ROWS)[
+            -_EXACT_ROWS:
+        ]
+        own = self.columns(rows) - added.products.fit / np.sqrt(n)
+        exact, root, least = ExactRows(fit, rows), added.root(own), np.empty(count)
+        for batch in batches(count, _EXACT_ROWS + len(root)):
+            size = batch.stop - batch.start
+            u = exact.residuals(rng.standard_normal((size, _EXACT_ROWS)))
+            squares = (u**2 * (self._scales[rows] * fit.df_resid) - 1) / np.sqrt(2)
+            along = own @ squares.T + root @ rng.standard_normal((root.shape[1], size))
+            total = np.vecdot(squares, squares) + n - _EXACT_ROWS
+            # A level's residuals sum to zero, which makes their squares alike.
+            shares = added.shares(along) / total * (n / (n - added.df))[:, None]
+            least[batch] = added.least_pvalues(shares)
+        return least
+
+    def explain(self) -> list[Explanation]:
+        found = []
+        for i in self.order[:_FITTED]:
+            where, weight = self.members[i].where, self._fit(i)[0]
+            weight -= np.log(len(self.members))
+            found.append(
+                Explanation(self.fault, where, weight, partial(self.describe, i))
+            )
+        return found
+
+    def describe(self, i: int) -> str:
+        return describe(self.layout, self.members[i].where, self._fit(i)[1])
+
+    def plot(self, i: int, canvas: Canvas) -> None:
+        fit, (where, _, own, _) = self.regression, self.additions[i]
+        sizes = np.abs(fit.direction) * np.sqrt(self._scales * fit.df_resid)
+        if where == WEIGHTS:
+            x, name = fit.root_weights**2, "weight"
+        elif len(own) == 1:
+            x, name = raw_column(fit, self._sources[own[0] % len(self._sources)]), where
+        else:
+            x = np.exp(self._fit(i)[1] / 2)
+            name = f"SD estimated from {where}, over the typical one"
+        x, sizes = x[self._counted], sizes[self._counted]
+        edges = np.quantile(
+            x,
+            np.linspace(
+                0, 1, int(np.clip(len(x) // _ROWS_A_BIN, 2, _BINS)), endpoint=False
+            ),
+        )
+        bins = np.unique(
+            np.searchsorted(edges - 1e-9 * np.ptp(x), x), return_inverse=True
+        )[1]
+        middles, squares = (
+            np.bincount(bins, v) / np.bincount(bins) for v in (x, sizes**2)
+        )
+        canvas.points(x, sizes)
+        canvas.curve(middles, np.sqrt(squares), "root mean square", ALERT, marker=".")
+        canvas.finish(
+            f"Does the spread change with {where}?", name, "|residual|, in SDs"
+        )
+
+    def _squares(self, directions: Array) -> Array:
+        """Centred, and of unit length."""
+        squares = directions**2 * self._scales
+        squares -= (
+            squares.sum(axis=-1, keepdims=True) / (self.df_resid + 1) * self._counted
+        )
+        return squares / np.sqrt(np.vecdot(squares, squares))[..., None].clip(
+            1e-9 / self.df_resid
+        )
+
+    def _own_columns(self, i: int) -> Array:
+        own, width = self.additions[i].columns, len(self.added.products.along)
+        return np.hstack(
+            [self.columns(rows)[own] for rows in batches(self.regression.nobs, width)]
+        )
+
+    def _fit(self, i: int) -> tuple[float, Array]:
+        return fit_variance(self.regression, self._own_columns(i))
+
+
+def fit_variance(regression: Regression, columns: Array) -> tuple[float, Array]:
+    """The evidence for a log variance that is linear in these, and its estimate."""
+    counted = regression.leverage < 1
+    columns = columns - columns[:, counted].mean(axis=1, keepdims=True)
+    spreads = columns[:, counted].std(axis=1, keepdims=True)
+    columns /= np.where(spreads > 1e-9, spreads, np.inf)
+    squares = regression.direction[counted] ** 2 / (1 - regression.leverage[counted])
+    logs, own = np.log(squares / squares.mean() + _LEAST_SQUARE), columns[:, counted]
+
+    def loss(slopes: Array) -> tuple[float, Array]:
+        terms = logs - slopes @ own
+        total = log_sum_exp(terms)
+        return float(total), -own @ np.exp(terms - total)
+
+    start = np.zeros(len(columns))
+    best = optimize.minimize(loss, start, jac=True, method="L-BFGS-B")
+    gain = regression.df_resid / 2 * (loss(start)[0] - best.fun)
+    return evidence.of_gain(gain, len(columns)), best.x @ columns
+
+
+def describe(layout: Layout, where: str, log_variances: Array) -> str:
+    """A variance that follows `where`, with its size, its effect and its repair."""
+    ratio = rough(np.exp(np.ptp(np.quantile(log_variances, _ENDS)) / 2))
+    what = (
+        f"a variance that changes with {where}: the SDs differ by a factor of {ratio}."
+    )
+    if where == WEIGHTS:
+        what = (
+            "a spread that does not follow the weights: even weighted, the SDs differ "
+            f"by a factor of {ratio}. Weights here are 1 / variance, not sampling or "
+            "frequency weights."
+        )
+    return (
+        f"{what} {effects.unequal_errors(layout.regression)} Keep the estimates with "
+        f'fit(cov_type="HC3"), or improve on them with {layout.posterior("variance")}'
+    )

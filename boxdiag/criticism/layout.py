@@ -1,0 +1,146 @@
+"""What is known of the rows' times and groups, and how advice should spell it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from boxdiag.core.columns import (
+    raw_column,
+    standard_coordinates,
+    values_at,
+    varying_terms,
+)
+from boxdiag.core.neighbours import Neighbours, find_neighbours, read_times
+from boxdiag.core.regression import Regression
+from boxdiag.core.row_order import dates_in, time_order
+from boxdiag.core.terms import Term
+from boxdiag.core.validation import NotApplicable
+from boxdiag.wording import quoted
+
+# A regressor counts time if this share of its steps differ by less than months do.
+_STEADY, _ALIKE = 0.9, 1 / 8
+_FEWEST_STEPS, _SAMPLED = 7, 2000
+_LEAST_STEP = 1e-9  # in SDs, below which it is rounding error
+_TAKEN_BY = {"order_by": {"ar1"}, "groups": {"ar1", "cluster"}}
+NO_TIME = (
+    "It needs the rows' order in time. Give order_by=, or fit data that have an index "
+    "of dates."
+)
+
+
+class Clock(NamedTuple):
+    """Each row's time. `variable` spells it in a formula, if anything does."""
+
+    times: pd.Series
+    name: str
+    variable: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """A regression, with the options that say how its rows are related.
+
+    Attributes
+    ----------
+    order_by, groups : pandas.Series or None
+        With an entry for every row that was given.
+    names : dict
+        The names by which the user gave any of those two.
+    time_variable : str
+        How a formula spells `order_by`, if it is a column of the data.
+    clusters : pandas.Series or None
+        Likewise the groups of a fit with clustered errors.
+    allowed : tuple of str
+        The faults that a posterior has taken out of these data.
+    no_order : str
+        Why the rows' order says nothing of time, if that is known beforehand.
+    """
+
+    regression: Regression
+    order_by: pd.Series | None = None
+    groups: pd.Series | None = None
+    names: dict[str, str] = field(default_factory=dict)
+    time_variable: str = ""
+    clusters: pd.Series | None = None
+    allowed: tuple[str, ...] = ()
+    no_order: str = ""
+
+    @cached_property
+    def neighbours(self) -> Neighbours:
+        """By `order_by`, or else by the order of the rows."""
+        if self.no_order:
+            raise NotApplicable(self.no_order)
+        return time_order(self.regression, self.order_by, self.groups)
+
+    @cached_property
+    def clock(self) -> Clock | None:
+        """From `order_by`, an index of dates, or a regressor that counts time."""
+        if self.order_by is not None:
+            times = read_times(self.order_by)[0][self.regression.used]
+            name = self.names.get("order_by", "time")
+            return Clock(times.reset_index(drop=True), name, self.time_variable)
+        if (dates := self._dates) is not None:
+            return Clock(pd.Series(dates), str(dates.name or "time"))
+        if not (term := self._counter()):
+            return None
+        times = raw_column(self.regression, term.columns[0])
+        places = 9 - int(np.log10(np.ptp(times)))  # which restores ties
+        own = term.name, term.name if term.variables else ""
+        return Clock(pd.Series(times.round(places)), *own)
+
+    @cached_property
+    def series(self) -> Neighbours:
+        """The `neighbours`, if their order is known to be that of time."""
+        if not self.clock:
+            raise NotApplicable(NO_TIME)
+        dates, used = self._dates, self.regression.used
+        if self.order_by is None and dates is not None and dates.is_unique:
+            times = pd.Series(dates, np.flatnonzero(used)).reindex(range(len(used)))
+            return find_neighbours(used, times, self.groups)
+        if self.neighbours.clock == "rows" and dates is not None:
+            raise NotApplicable("Dates repeat. Give order_by= and the units' groups=.")
+        return self.neighbours
+
+    def posterior(self, fault: str) -> str:
+        """The call that allows for this fault, besides those allowed for already."""
+        faults = [*self.allowed, fault]
+        against = f"[{', '.join(map(quoted, faults))}]" if faults[1:] else quoted(fault)
+        options = [x for x, takers in _TAKEN_BY.items() if takers & {*faults}]
+        return self.call("robust_posterior", f"against={against}", options=options)
+
+    def call(
+        self, method: str, *first: str, options: Sequence[str] = tuple(_TAKEN_BY)
+    ) -> str:
+        """Spell a call with the user's options, without which it pairs other rows."""
+        given = [x for x in options if getattr(self, x) is not None]
+        named = [f"{x}={quoted(self.names[x])}" for x in given if x in self.names]
+        same = " and ".join(x for x in given if x not in self.names)
+        call = f"{method}({', '.join([*first, *named])})"
+        return f"{call} with the same {same}" if same else call
+
+    @cached_property
+    def _dates(self) -> pd.Index | None:
+        dates = dates_in(self.regression.labels)
+        return None if dates is None or dates.hasnans else dates
+
+    def _counter(self) -> Term | None:
+        fit = self.regression
+        terms = [term for term in varying_terms(fit) if term.is_numeric]
+        try:
+            fit.require_df(2, "A check")
+            earlier, later = self.neighbours.pairs
+        except NotApplicable:
+            return None
+        if not terms or len(earlier) < _FEWEST_STEPS:
+            return None
+        coordinates = standard_coordinates(fit, [term.columns[0] for term in terms])
+        steps = values_at(fit, coordinates, later[:_SAMPLED])
+        steps -= values_at(fit, coordinates, earlier[:_SAMPLED])
+        usual = np.median(steps, axis=1, keepdims=True)
+        is_usual = np.abs(steps - usual) < _ALIKE * np.abs(usual) - _LEAST_STEP
+        counts = is_usual.mean(axis=1) >= _STEADY
+        return terms[counts.argmax()] if counts.any() else None

@@ -1,0 +1,99 @@
+"""A wrong scale as the cause of an alarm, and the rows that can pass for one."""
+
+from functools import partial
+
+import numpy as np
+from scipy import optimize
+
+from boxdiag.core.arrays import Array
+from boxdiag.core.power import Powers
+from boxdiag.core.regression import Regression
+from boxdiag.core.validation import NotApplicable
+from boxdiag.criticism import evidence
+from boxdiag.criticism.advice import FEWEST_ROBUST_DF, can_discount
+from boxdiag.criticism.bad_rows import likeliest_bad_rows
+from boxdiag.criticism.evidence import Explanation
+from boxdiag.criticism.layout import Layout
+from boxdiag.wording import listing, percent
+
+CONVENIENT = {
+    -2.0: "the reciprocal of the square",
+    -1.0: "the reciprocal",
+    -0.5: "the reciprocal of the square root",
+    0.0: "the logarithm",
+    0.5: "the square root",
+    1.0: "no transformation",
+    2.0: "the square",
+}
+_SPELT = {-1.0: "I(1 / {})", 0.0: "np.log({})", 0.5: "np.sqrt({})", 1.0: "{}"}
+_POWERS = -2.0, 3.0  # beyond which one stands for a curve, not for a scale
+_TOLERANCE = 0.005
+_MOST_DECIDING = 2  # rows
+
+
+def convenient(power: float) -> float:
+    """The nearest power that has a name."""
+    return min(CONVENIENT, key=lambda x: abs(x - power))
+
+
+def explain(layout: Layout, powers: Powers) -> list[Explanation]:
+    """At the likeliest power."""
+    best = optimize.minimize_scalar(
+        lambda x: -powers.log_density(x), bounds=_POWERS, options={"xatol": _TOLERANCE}
+    )
+    gain = -best.fun - powers.log_density(powers.null)
+    describe = partial(_describe, layout, powers, best.x, gain)
+    where = layout.regression.response_name
+    return [Explanation("boxcox", where, evidence.of_gain(gain), describe)]
+
+
+def _describe(layout: Layout, powers: Powers, power: float, gain: float) -> str:
+    fit, near = layout.regression, convenient(power)
+    name = powers.logarithm.factor if powers.logarithm else fit.response_name
+    repairs = []
+    if near != powers.null and not layout.allowed:
+        spelt = _SPELT.get(near, f"I({{}} ** {near})").format(name)
+        repairs.append(f"refit with {spelt} as the response")
+    if fit.df_resid >= FEWEST_ROBUST_DF:
+        repairs.append(f"estimate with {layout.posterior('boxcox')}")
+    repair = ", or ".join(repairs) or "refit with that power"
+    return (
+        f"the scale of the response. The power {power:z.2f} of {name} shrinks the "
+        f"residuals by {percent(-np.expm1(-gain / fit.df_resid))}. "
+        f"{repair[0].upper()}{repair[1:]}"
+    )
+
+
+def deciding_rows(regression: Regression, powers: Powers, power: float) -> str:
+    """Advice, if a row or two that are bad on either scale decide `power`."""
+    every, roots = np.ones(regression.nobs, dtype=bool), regression.root_weights
+    for fit in regression, regression.refit(every, powers.at(power), roots):
+        if fit.defect or (bad := likeliest_bad_rows(fit, _MOST_DECIDING)).evidence <= 0:
+            continue
+        rest = regression.refit(
+            ~np.isin(np.arange(len(every)), bad.rows), regression.response, roots
+        )
+        try:
+            rest.require_df(2, "A power")
+            posterior = Powers(rest, powers.shift).posterior()
+            (lower, upper), without = posterior.conf_int(), posterior.peak
+        except NotApplicable:  # the other rows fit exactly, or tie
+            lower = upper = without = powers.null
+        is_moved = (
+            convenient(without) != convenient(power) and not lower <= power <= upper
+        )
+        if is_moved or lower <= powers.null <= upper:
+            return _blame(regression, bad.rows, without, (lower, upper))
+    return ""
+
+
+def _blame(
+    regression: Regression, rows: Array, power: float, limits: tuple[float, float]
+) -> str:
+    names = listing(regression.labels[rows])
+    who = f"rows {names} decide" if len(rows) > 1 else f"row {names} decides"
+    then = ", and estimate with robust_posterior()" if can_discount(regression) else ""
+    return (
+        f"But {who} the power: for the other rows it is {power:z.2f} ({limits[0]:z.2f} "
+        f"to {limits[1]:z.2f}). Look at how the data were recorded there{then}."
+    )

@@ -1,0 +1,174 @@
+"""The result of a predictive check: its verdict, its table and its plots."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, ClassVar
+
+import pandas as pd
+
+from boxdiag.plots.canvas import Canvas
+from boxdiag.plots.figure import Panel
+from boxdiag.tables.cells import chance, figure, p_equals
+from boxdiag.tables.result import Result
+from boxdiag.tables.summary import Summary
+from boxdiag.tables.verdict import LEVEL, verdict
+from boxdiag.wording import listing
+
+# The rows that look straight at a fault, where they do not have its name.
+_OWN_ROWS: dict[str | None, list[str]] = {
+    "tails": ["kurtosis"],
+    "skew": ["skewness"],
+    "variance": ["variance", "heteroscedasticity"],
+    "prior": ["prior_overall", "prior_coefficients", "prior_variance"],
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PredictiveCheck(Result):
+    """The result of ``predictive_check()``.
+
+    Attributes
+    ----------
+    statistic : float
+        Good's harmonic mean of the checks' p-values, which is not itself a p-value.
+    pvalue : float
+        The overall p-value: the chance of so small a harmonic mean.
+    culprit : str or None
+        The one fault that best explains the alarms: "outlier", "tails", "skew",
+        "variance", "ar1", "cluster", "boxcox", "curvature", "interaction", "lags",
+        "break", "intercept" or "prior". None if the verdict is no alarm, or if it comes
+        from a check of your own.
+    evidence : pandas.DataFrame
+        For the culprit and each of its rivals, ``where`` it would lie, and its rough
+        ``log_bayes_factor`` as the only fault.
+    details : pandas.DataFrame
+        Each family's places, indexed by ``check`` and ``where``; see `FamilyTest`.
+    not_applicable : dict
+        The reason for each check that was left out. Its row of the frame is NaN.
+    coefficients : pandas.DataFrame
+        For each coefficient with a prior of its own: ``prior_mean``, ``prior_sd``,
+        the least-squares ``estimate`` and its ``se``, and the t ``statistic`` and
+        ``pvalue`` of the gap between them.
+    """
+
+    statistic: float
+    pvalue: float
+    culprit: str | None
+    evidence: pd.DataFrame
+    details: pd.DataFrame
+    not_applicable: dict[str, str]
+    coefficients: pd.DataFrame
+    _rows: pd.DataFrame
+    _cause: str
+    _next: tuple[str, str] | None  # the calls of the default posterior, and of "all"
+    _most_panels: ClassVar[int] = 18
+
+    @property
+    def findings(self) -> list[str]:
+        """The verdict, with the culprit and its repair; then the other alarms."""
+        rows = self._rows.dropna()
+        has_prior = any(str(name).startswith("prior_") for name in rows.index)
+        subject = "the model or its prior" if has_prior else "the model"
+        first = verdict(subject, self.pvalue, bool(rows["is_bound"].any()))
+        if self.pvalue > LEVEL:
+            robust = (
+                f": {self._next[0]} shows what bad rows would change."
+                if self._next
+                else "."
+            )
+            return [f"{first} A check can miss a fault that matters{robust}"]
+        others = [
+            x
+            for x in self._alarms(rows)
+            if x not in _OWN_ROWS.get(self.culprit, [self.culprit])
+        ]
+        if not self.culprit:
+            return [f"{first} The alarms come from: {listing(others)}."]
+        if not others:
+            return [f"{first} {self._cause}"]
+        weigh = (
+            f", or weigh all the faults at once with {self._next[1]}"
+            if self._next
+            else ""
+        )
+        return [
+            f"{first} {self._cause}",
+            f"Other alarms, which may be its symptoms: {listing(others, len(others))}. "
+            f"Check again after the repair{weigh}.",
+        ]
+
+    def summary_frame(self) -> pd.DataFrame:
+        return self._rows[["statistic", "pvalue", "pvalue_adjusted", "where"]].copy()
+
+    def summary(self) -> Summary:
+        rows = self._rows.dropna()
+        is_bound = bool(rows["is_bound"].any())
+        headline = {
+            "Overall p-value": chance(self.pvalue, is_bound),
+            "Harmonic mean p": chance(self.statistic, is_bound),
+            "No. Checks": str(len(rows)),
+            "Culprit": self.culprit or "none",
+        }
+        body = [["", "statistic", "p-value", "adjusted", "reference", "where"]] + [
+            [
+                str(row.Index),
+                figure(row.statistic),
+                chance(row.pvalue, row.is_bound),
+                chance(row.pvalue_adjusted, row.is_bound),
+                row.reference if row.Index in rows.index else "not applicable",
+                row.where if row.pvalue <= LEVEL else "",
+            ]
+            for row in self._rows.itertuples()
+        ]
+        notes = [
+            *self.findings,
+            "The overall and adjusted p-values allow for making all these checks.",
+            *(f"{k}: {n}" for k, some in rows["notes"].items() for n in some),
+            *self._left_out(),
+        ]
+        bodies = [body]
+        if "prior_coefficients" in rows.index and len(self.coefficients):
+            bodies.append(self._priors_and_estimates())
+            if self.coefficients["estimate"].isna().any():
+                notes.append("An estimate is n/a where the data alone do not fix it.")
+        return self._summary("Predictive Check", headline, bodies, notes)
+
+    def _panels(self) -> dict[str, Panel]:
+        rows = self._rows.dropna().sort_values("pvalue", kind="stable")
+        return {str(row.Index): partial(_reference, row) for row in rows.itertuples()}
+
+    def _priors_and_estimates(self) -> list[list[str]]:
+        rows = [["", "prior mean", "prior sd", "estimate", "std err", "t", "p-value"]]
+        for name, mean, sd, estimate, se, t, pvalue in self.coefficients.itertuples():
+            pairs = figure(mean, sd), figure(sd, sd), figure(estimate, se)
+            test = figure(se, se), figure(t, decimals=3), chance(pvalue)
+            rows.append([str(name), *pairs, *test])
+        return rows
+
+    def _left_out(self) -> list[str]:
+        return [
+            f"{', '.join(names)} {'are' if names[1:] else 'is'} not applicable. {why}"
+            for why, names in by_reason(self.not_applicable).items()
+        ]
+
+    def _alarms(self, rows: pd.DataFrame) -> pd.Index:
+        """The rows that alarm, or those behind a joint alarm."""
+        suspect = rows["pvalue_adjusted"] <= LEVEL
+        if not suspect.any():
+            suspect = rows["pvalue"] <= max(LEVEL, rows["pvalue"].min())
+        return rows.index[suspect]
+
+
+def _reference(row: Any, canvas: Canvas) -> None:
+    beyond = ", off the scale" if canvas.histogram(row.draws, row.observed) else ""
+    title = f"{row.Index}: {p_equals(row.pvalue, row.is_bound)}"
+    what = "observed -log10(least p)" if row.is_family else "observed"
+    canvas.finish(title, f"{what}: {row.observed:.3g}{beyond}", "if the model holds")
+
+
+def by_reason(left_out: dict[str, str]) -> dict[str, list[str]]:
+    """The names of the checks that were left out for each reason."""
+    return {
+        why: [str(name) for name in left_out if left_out[name] == why]
+        for why in left_out.values()
+    }
