@@ -33,7 +33,7 @@ class Planted(NamedTuple):
         return self.fit().predictive_check(prior=self.prior, **self.options, **options)
 
 
-def _filtered(e, phi, lag):
+def filtered(e, phi, lag):
     """Along the last axis, at a variance of one throughout."""
     e = np.concatenate([e[..., :lag], e[..., lag:] * np.sqrt(1 - phi**2)], axis=-1)
     return signal.lfilter([1], np.r_[1, np.zeros(lag - 1), -phi], e)
@@ -51,8 +51,8 @@ def panel(n, rng, **sizes):
     )
     if skew := size["skew"]:
         e = stats.pearson3.rvs(skew, size=n, random_state=rng)
-    e = _filtered(e.reshape(-1, 20), np.tanh(size["ar1"]), 1)
-    e = _filtered(e, np.tanh(size["lags"]), 4).ravel()
+    e = filtered(e.reshape(-1, 20), np.tanh(size["ar1"]), 1)
+    e = filtered(e, np.tanh(size["lags"]), 4).ravel()
     e[rng.integers(n)] += 10 * size["outlier"]
     e = e * np.exp(size["variance"] * x2) + size["cluster"] * rng.standard_normal(n)[g]
     mean = x1 + x2 + x3 + size["curvature"] * x1**2 + size["interaction"] * x1 * x2
@@ -78,7 +78,7 @@ def survey(n, rng, **sizes):
         e *= np.exp(spread * rng.standard_normal(n))
     if skew := size["skew"]:
         e = -np.expm1(skew * e / 2) / skew * 2
-    e = _filtered(e, -np.tanh(size["ar1"]), 1)
+    e = filtered(e, -np.tanh(size["ar1"]), 1)
     e[rng.choice(n, 2, replace=False)] -= 10 * size["outlier"]
     e *= np.exp(size["variance"] * (arm == 1))
     e += size["cluster"] * rng.standard_normal(n)[g] + size["lags"] * 2 * (t % 7 == 5)

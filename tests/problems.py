@@ -104,7 +104,9 @@ def line_with_prior(slope=2, **columns):
 def four_tables(res, **serial):
     """The numbers that the four methods give, as one flat array."""
     frames = [
-        res.predictive_check(n_resamples=199, **serial).summary_frame(),
+        res.predictive_check(n_resamples=199, **serial)
+        .summary_frame()
+        .select_dtypes("number"),
         res.score_test("boxcox", n_resamples=199).summary_frame(),
         res.score_test("ar1", **serial).summary_frame(),
         res.score_test("outlier", n_resamples=199).summary_frame(),

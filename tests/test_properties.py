@@ -18,7 +18,7 @@ def unit_free(res, **serial):
     post, ar1 = res.robust_posterior(0.01), res.score_test("ar1", **serial)
     check = res.predictive_check(n_resamples=99, **serial)
     return [
-        *check.summary_frame().to_numpy().ravel(),
+        *check.summary_frame().select_dtypes("number").to_numpy().ravel(),
         *np.sort(outlier.observations.drop(columns="log_cpo"), axis=0).ravel(),
         *np.sort(post.prob_bad),
         check.pvalue,
@@ -92,7 +92,7 @@ def test_weights_are_a_whitening(problem, seed):
 @given(problems)
 def test_adjusting_never_makes_a_pvalue_smaller(problem):
     check = bd.OLS(*problem).fit().predictive_check(n_resamples=99)
-    rows = check.summary_frame()
+    rows = check.summary_frame().dropna()
     assert rows["pvalue_adjusted"].between(rows["pvalue"], 1).all()
     assert rows["pvalue"].min() <= check.pvalue <= 1
 

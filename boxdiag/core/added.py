@@ -1,6 +1,6 @@
 """F tests for adding sets of columns to a regression, from their cross products."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -85,12 +85,12 @@ class Added:
         """The same for other products with the columns, which are one draw a column."""
         return self._sums @ (self.whitener @ along) ** 2
 
-    def least_pvalues(self, shares: Array) -> Array:
-        """Over the sets, in each draw."""
-        pvalues = [
-            f_test(shares[self.df == df].max(axis=0), df, self.df_resid)[1]
-            for df in np.unique(self.df)
-        ]
+    def least_pvalues(self, shares: Array, weights: Array) -> Array:
+        """Over the sets, each divided by its weight, in each draw."""
+        pvalues = []
+        for df, weight in set(zip(self.df, weights, strict=True)):
+            most = shares[(self.df == df) & (weights == weight)].max(axis=0)
+            pvalues.append(f_test(most, df, self.df_resid)[1] / weight)
         return np.min(pvalues, axis=0)
 
     def coefficients(self, i: int) -> Array:
@@ -98,15 +98,13 @@ class Added:
         own = self.whitener[self.df[:i].sum() : self.df[: i + 1].sum()]
         return own.T @ (own @ self.products.along)
 
-    def draw(self, count: int, rng: np.random.Generator) -> Array:
-        """The least p-values for uniform directions, exactly and at any n."""
-        root, least = self.root(), np.empty(count)
+    def draw(self, count: int, rng: np.random.Generator) -> Iterator[Array]:
+        """Batches of the shares for uniform directions, exactly and at any n."""
+        root = self.root()
         for batch in batches(count, self.df.sum()):
             z = rng.standard_normal((root.shape[1], size := batch.stop - batch.start))
             rest = 2 * rng.standard_gamma(max(self.df_resid - len(z), 0) / 2, size)
-            shares = self.shares(root @ z) / (np.einsum("ij,ij->j", z, z) + rest)
-            least[batch] = self.least_pvalues(shares)
-        return least
+            yield self.shares(root @ z) / (np.einsum("ij,ij->j", z, z) + rest)
 
     def root(self, without: Array | None = None) -> Array:
         """Of the residual columns' cross products, `without` some of their rows."""

@@ -1,5 +1,7 @@
 """The design's terms and centred columns, from which the checks build others."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from boxdiag.core.arrays import Array, norms
@@ -8,9 +10,10 @@ from boxdiag.core.terms import Term
 
 
 def varying_terms(regression: Regression) -> list[Term]:
-    """Those that are not constant or redundant, in the design's order."""
+    """In the design's order, and less the columns that are constant or redundant."""
     is_own = regression.varies & ~regression.redundant
-    return [term for term in regression.terms if is_own[term.columns].any()]
+    terms = [replace(x, columns=x.columns[is_own[x.columns]]) for x in regression.terms]
+    return [term for term in terms if len(term.columns)]
 
 
 def strength(regression: Regression, term: Term) -> float:

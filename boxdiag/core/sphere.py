@@ -18,6 +18,7 @@ Statistic = Callable[[Array], Array]
 
 ALTERNATIVES = ("two-sided", "less", "greater")
 MOST_ROWS = 1000  # that are simulated unasked
+_DRAWS = 9999  # unless the user asks for others
 MAX_DRAWS = 10**7
 MAX_NUMBERS = 10**10
 
@@ -34,7 +35,7 @@ class Simulation:
     def of(cls, n_resamples: int | None, rng: Seed) -> "Simulation":
         """Read the user's options."""
         if n_resamples is None:
-            return cls(9999, generator(rng))
+            return cls(_DRAWS, generator(rng))
         return cls(whole_number("n_resamples", n_resamples, 1), generator(rng), True)
 
     @property

@@ -48,7 +48,8 @@ def nonadditivity(layout: Layout) -> Check:
     def explain() -> list[Explanation]:
         share = float(regression.direction @ added) ** 2
         what = (
-            f"a curve in {_LEVEL}, which takes {percent(share)} of the residual variance. "
+            f"a curve in {_LEVEL}, which takes {percent(share)} of the "
+            "residual variance. "
             "Add the squares and products of the strongest terms"
         )
         weight = evidence.of_share(share, 1, regression.df_resid) + _NO_TERM

@@ -116,7 +116,10 @@ class BoxCoxTest(ScoreTest):
         if self._variable.regression.df_resid >= FEWEST_ROBUST_DF:
             shift = f", shift={self.shift:.15g}" if self.shift else ""
             refit_other += f', or use robust_posterior(against="boxcox"{shift})'
-        return f"{nearest}, but the data want a power near {self.lmbda:.3g}: {refit_other}."
+        return (
+            f"{nearest}, but the data want a power near {self.lmbda:.3g}: "
+            f"{refit_other}."
+        )
 
 
 class _ConstructedVariable:

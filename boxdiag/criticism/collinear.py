@@ -37,7 +37,10 @@ def collinearity_notes(regression: Regression) -> list[str]:
     ):
         return []
     return [
-        f"Nearly collinear with other columns: {listing(regression.names[columns][order])} "
-        f"(VIF up to {inflation.max():,.0f}). That is no fault of the model, but it widens "
-        "their intervals; ridge_compatibility() shows how much shrinkage the data allow."
+        "Nearly collinear with other columns: "
+        f"{listing(regression.names[columns][order])} "
+        f"(VIF up to {inflation.max():,.0f}). That is no fault of the model, "
+        "but it widens "
+        "their intervals; ridge_compatibility() shows how much shrinkage "
+        "the data allow."
     ]

@@ -96,7 +96,8 @@ class Shape:
         df = _DFS[best, 0]
         ratio = min(np.sqrt(variance[best, 0] * (df + 3) / (df + 1)), 1)
         what = (
-            f"heavy tails, like those of t on {rough(df)} df. A fit that allows for them "
+            f"heavy tails, like those of t on {rough(df)} df. A fit that "
+            "allows for them "
             f"has about {rough(ratio)} times these standard errors."
         )
         return Explanation("tails", "", weight, partial(self._advise, what, "tails"))
@@ -111,7 +112,8 @@ class Shape:
             - special.gammaln(1 + 1 / _LIGHT)
         )
         what = (
-            f"tails that are lighter than normal (kurtosis {rough(z**4 @ shares)}). The "
+            "tails that are lighter than normal (kurtosis "
+            f"{rough(z**4 @ shares)}). The "
             "estimates and standard errors stand, but intervals for new rows are too "
             "wide. Look for a missing factor, or for a limit on the response"
         )
@@ -126,7 +128,8 @@ class Shape:
         above, below = (percent((way * self._z > 1.96).mean()) for way in (1, -1))
         what = (
             f"skewed errors (skewness {rough(z**3 @ shares)}). The estimates are still "
-            f"those of the mean, but {above} of the rows lie above their 95% limits and "
+            f"those of the mean, but {above} of the rows lie above their "
+            "95% limits and "
             f"{below} below."
         )
         return Explanation(

@@ -65,7 +65,7 @@ class PredictiveCheck(Result):
 
     @property
     def findings(self) -> list[str]:
-        """The verdict, with the culprit and its repair; then the other alarms."""
+        """The verdict; then the culprit, with its repair; then the other alarms."""
         rows = self._rows.dropna()
         has_prior = any(str(name).startswith("prior_") for name in rows.index)
         subject = "the model or its prior" if has_prior else "the model"
@@ -83,16 +83,17 @@ class PredictiveCheck(Result):
             if x not in _OWN_ROWS.get(self.culprit, [self.culprit])
         ]
         if not self.culprit:
-            return [f"{first} The alarms come from: {listing(others)}."]
+            return [first, f"The alarms come from: {listing(others)}."]
         if not others:
-            return [f"{first} {self._cause}"]
+            return [first, self._cause]
         weigh = (
             f", or weigh all the faults at once with {self._next[1]}"
             if self._next
             else ""
         )
         return [
-            f"{first} {self._cause}",
+            first,
+            self._cause,
             f"Other alarms, which may be its symptoms: {listing(others, len(others))}. "
             f"Check again after the repair{weigh}.",
         ]
@@ -121,7 +122,8 @@ class PredictiveCheck(Result):
             for row in self._rows.itertuples()
         ]
         notes = [
-            *self.findings,
+            " ".join(self.findings[:2]),
+            *self.findings[2:],
             "The overall and adjusted p-values allow for making all these checks.",
             *(f"{k}: {n}" for k, some in rows["notes"].items() for n in some),
             *self._left_out(),
@@ -162,7 +164,7 @@ class PredictiveCheck(Result):
 def _reference(row: Any, canvas: Canvas) -> None:
     beyond = ", off the scale" if canvas.histogram(row.draws, row.observed) else ""
     title = f"{row.Index}: {p_equals(row.pvalue, row.is_bound)}"
-    what = "observed -log10(least p)" if row.is_family else "observed"
+    what = "observed -log10 p of the lead" if row.is_family else "observed"
     canvas.finish(title, f"{what}: {row.observed:.3g}{beyond}", "if the model holds")
 
 

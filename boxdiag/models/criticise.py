@@ -140,7 +140,8 @@ def _notes(original: Regression, adjusted: Adjusted) -> list[str]:
     )
     if adjusted.faults:
         notes = [
-            f"Taken out of the data first, and not checked again: {listing(adjusted.faults)}. "
+            "Taken out of the data first, and not checked again: "
+            f"{listing(adjusted.faults)}. "
             "They were fitted to these data, so the p-values are approximate."
         ]
     if dropped := original.nobs - adjusted.regression.nobs:

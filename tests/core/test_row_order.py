@@ -152,7 +152,9 @@ def test_advice_says_when_the_order_was_assumed():
 
 def test_advice_keeps_the_users_order_and_groups():
     advice = first_advice(order_by="t", groups="half")
-    assert all("with the same order_by and groups" in text for text in advice[:2])
+    assert all('order_by="t", groups="half")' in text for text in advice[:2])
+    unnamed = first_advice(order_by=np.arange(120), groups="half")[0]
+    assert 'groups="half") with the same order_by' in unnamed
     assert "assumes" not in " ".join(advice)
 
 

@@ -126,7 +126,12 @@ def numbers(res):
     test = res.score_test("boxcox", n_resamples=199)
     row = res.predictive_check(checks="boxcox", n_resamples=199).summary_frame()
     power = res.robust_posterior(against="boxcox").discrepancy
-    return np.r_[test.summary_frame().iloc[0], row.iloc[0], power.mean, power.sd]
+    return np.r_[
+        test.summary_frame().iloc[0],
+        row.select_dtypes("number").iloc[0],
+        power.mean,
+        power.sd,
+    ]
 
 
 def test_a_logarithm_is_tested_as_the_power_zero():

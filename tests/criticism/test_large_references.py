@@ -90,8 +90,10 @@ def conditional_alarms(model, draws):
     X, mean, weights = model
     rng = np.random.default_rng(n := len(X))
     res = bd.WLS(mean + rng.standard_normal(n) / weights**0.5, X, weights).fit()
-    regression = res._conjugate().regression
-    makers = predictive._residual_checks(regression, Simulation(draws, rng), None, None)
+    time = np.arange(n)
+    layout = res._layout(time, time // 50)
+    regression = layout.regression
+    makers = predictive._residual_checks(layout, Simulation(draws, rng))
     checks = predictive._attempt(makers, {})
     assert not Simulation(draws, rng).is_needed(regression)
     approximate, exact = (

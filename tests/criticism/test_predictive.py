@@ -20,8 +20,8 @@ SEVEN = [
 def test_statistics_agree_with_other_programs():
     res = bundled("stackloss")
     rows = res.predictive_check().summary_frame()
-    assert list(rows.index) == SEVEN
-    assert list(rows.columns) == ["statistic", "pvalue", "pvalue_adjusted"]
+    assert list(rows.index) == [*SEVEN, "curvature", "interaction", "variance"]
+    assert list(rows.columns) == ["statistic", "pvalue", "pvalue_adjusted", "where"]
     statistic = rows["statistic"]
     # lmtest 0.9.40: resettest(fit, power = 2, type = "fitted")
     assert statistic["nonadditivity"] == pytest.approx(2.25976247247)
@@ -32,7 +32,7 @@ def test_statistics_agree_with_other_programs():
     assert statistic["kurtosis"] == pytest.approx(stats.kurtosis(res.resid) + 3)
 
 
-@pytest.mark.parametrize("kind", ["boxcox", "ar1", "outlier"])
+@pytest.mark.parametrize("kind", ["boxcox", "ar1", "outlier", "curvature", "variance"])
 def test_rows_are_the_score_tests(kind):
     res = bundled("stackloss")
     row, test = res.predictive_check().summary_frame().loc[kind], res.score_test(kind)
@@ -85,7 +85,8 @@ def test_choosing_rows():
 
     assert rows("ar1") == ["ar1"]
     assert rows(("kurtosis", "boxcox")) == ["kurtosis", "boxcox"]
-    assert rows(["all", {"first": lambda e, _: e[0]}]) == [*SEVEN, "first"]
+    assert rows(["all", {"first": lambda e, _: e[0]}]) == [*rows(None), "first"]
+    assert rows([{"variance": lambda e, _: e[0]}, "all"]).count("variance") == 1
 
 
 def test_an_exact_row_can_go_below_what_draws_can_show():
@@ -94,14 +95,14 @@ def test_an_exact_row_can_go_below_what_draws_can_show():
     check = bd.OLS(y, np.vander(t, 2)).fit().predictive_check()
     ar1 = check.summary_frame().loc["ar1"]
     assert ar1["pvalue"] < 1e-20
-    assert ar1["pvalue"] <= check.pvalue <= 49 * ar1["pvalue"]
+    assert ar1["pvalue"] <= check.pvalue <= 11**2 * ar1["pvalue"]
 
 
 @pytest.mark.parametrize(
     ("formula", "undefined"),
     [
-        ("time ~ C(poison)", {"nonadditivity"}),
-        ("time ~ 1", {"nonadditivity", "heteroscedasticity"}),
+        ("time ~ C(poison)", {"nonadditivity", "curvature"}),
+        ("time ~ 1", {"nonadditivity", "heteroscedasticity", "curvature", "variance"}),
         ("time ~ 0 + poison", {"boxcox"}),
     ],
 )
@@ -109,7 +110,9 @@ def test_an_undefined_check_is_left_out(formula, undefined):
     res = bd.ols(formula, bd.datasets.load("poisons")).fit()
     check = res.predictive_check()
     assert set(check.not_applicable) == undefined
-    rest = res.predictive_check(checks=[c for c in SEVEN if c not in undefined])
+    rest = res.predictive_check(
+        checks=list(check.summary_frame().index.drop(undefined))
+    )
     pd.testing.assert_frame_equal(check.summary_frame().dropna(), rest.summary_frame())
     assert check.pvalue == rest.pvalue
 

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:The design matrix is rank-defici
 
 
 def checks(res):
-    return res.predictive_check(n_resamples=999).summary_frame()
+    return res.predictive_check(n_resamples=999).summary_frame().select_dtypes("number")
 
 
 def test_a_redundant_column_is_named_and_changes_no_check():

@@ -250,7 +250,7 @@ def test_data_that_equal_their_prior_mean():
     res = batch_mean([70, 70, 70, 70], 2)
     assert (res.params.item(), res.bse.item()) == pytest.approx((70, 4.5**-0.5))
     assert res.robust_posterior(0.01).params.item() == pytest.approx(70)
-    assert "prior_variance" in res.predictive_check().summary().notes[1]
+    assert "Revise sigma" in res.predictive_check().summary().notes[0]
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])

@@ -27,7 +27,11 @@ ROWS = ["prior_overall", "prior_coefficients", "prior_variance"]
 
 
 def prior_rows(res, **options):
-    return res.predictive_check(checks=ROWS, **options).summary_frame()
+    return (
+        res.predictive_check(checks=ROWS, **options)
+        .summary_frame()
+        .select_dtypes("number")
+    )
 
 
 @pytest.mark.parametrize(
@@ -107,9 +111,9 @@ def test_each_coefficient_against_its_prior():
 def test_a_prior_adds_rows_to_an_existing_fit_and_changes_no_other():
     res = line_with_prior()
     added = line().predictive_check(prior=res.prior).summary_frame()
-    assert_allclose(added, res.predictive_check().summary_frame())
+    pd.testing.assert_frame_equal(added, res.predictive_check().summary_frame())
     assert_allclose(
-        added["pvalue"][:7], line().predictive_check().summary_frame()["pvalue"]
+        added["pvalue"][:-3], line().predictive_check().summary_frame()["pvalue"]
     )
 
 

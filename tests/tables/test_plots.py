@@ -69,7 +69,11 @@ def test_each_check_has_its_reference_with_the_observed_value():
         ax.get_title("left").split(":")[0]: ax.lines[0].get_xdata()[0]
         for ax in check.plot().axes
     }
-    assert marked == check.summary_frame()["statistic"].to_dict()
+    expected = check.summary_frame()["statistic"]
+    expected["curvature"] = -np.log10(check.details.loc["curvature", "pvalue"].min())
+    assert marked.keys() == {*expected.index}
+    expected = expected.drop(["variance", "lags", "break"]).to_dict()
+    assert {name: marked[name] for name in expected} == pytest.approx(expected)
 
 
 def test_the_ridge_trace_shades_the_incompatible_gammas():

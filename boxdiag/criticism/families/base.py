@@ -1,7 +1,7 @@
 """What a family is: members with p-values of their own, of which the least counts."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 from typing import ClassVar, NamedTuple
 
@@ -18,6 +18,7 @@ from boxdiag.criticism.layout import Layout
 from boxdiag.plots.canvas import Canvas
 from boxdiag.wording import percent
 
+ALL_TERMS = "all terms"
 DETAILS = ["form", "statistic", "df", "pvalue"]
 
 
@@ -92,6 +93,16 @@ class Family(ABC):
         return self.members[i].where
 
     @cached_property
+    def least(self) -> float:
+        """The weighted p-value by which the family is judged."""
+        return np.min([member.pvalue for member in self.members] / self.weights)
+
+    @cached_property
+    def weights(self) -> Array:
+        """By which the members' p-values are divided, so that some count for more."""
+        return np.ones(len(self.members))
+
+    @cached_property
     def order(self) -> list[int]:
         """The members, from the least p-value on."""
         keys = [(float(f"{x.pvalue:.6g}"), -round(x.evidence, 6)) for x in self.members]
@@ -105,15 +116,16 @@ class Family(ABC):
 
     def check(self) -> Check:
         lead, count = self.members[self.order[0]], len(self.members)
+        bonferroni = self.weights.sum() * self.least
         return Check(
             lambda directions: _surprise(self.least_pvalues(directions)),
             alternative="greater",
             apart=lambda size, rng: _surprise(self.draw(size, rng)),
-            observed=float(_surprise(lead.pvalue)),
+            observed=float(_surprise(self.least)),
             exact_pvalue=(lambda: lead.pvalue)
             if self.is_exact and count == 1
             else None,
-            most_pvalue=count * lead.pvalue if self.is_exact else 1,  # Bonferroni's
+            most_pvalue=bonferroni if self.is_exact else 1,
             shown=lead.statistic,
             where=self.place(self.order[0]),
             details=self.details,
@@ -123,9 +135,9 @@ class Family(ABC):
 
     def explain(self) -> list[Explanation]:
         """The best member, with the members' mean Bayes factor."""
-        weights = np.array([member.evidence for member in self.members])
-        best = int(weights.round(6).argmax())
-        mean = np.logaddexp.reduce(weights) - np.log(len(weights))
+        logs = np.log(self.weights / self.weights.sum())
+        logs += [member.evidence for member in self.members]
+        best, mean = int(logs.round(6).argmax()), np.logaddexp.reduce(logs)
         return [
             Explanation(
                 self.fault, self.place(best), mean, partial(self.describe, best)
@@ -140,6 +152,7 @@ class Addition(NamedTuple):
     form: str
     columns: Array
     parents: Sequence[int] = ()
+    weight: float = 1.0
 
 
 class AddedFamily(Family):
@@ -162,6 +175,7 @@ class AddedFamily(Family):
         if not added.kept:
             raise NotApplicable(self.nothing_to_add)
         self.additions = [additions[i] for i in added.kept]
+        self.weights = np.array([addition.weight for addition in self.additions])
         self.members = [
             Member.of(x.where, x.form, share, df, added.df_resid)
             for x, share, df in zip(
@@ -186,9 +200,14 @@ class AddedFamily(Family):
         return self.columns(np.s_[:])
 
     def least_pvalues(self, directions: Array) -> Array:
-        return self.added.least_pvalues(self.added.shares(self.along(directions)))
+        shares = self.added.shares(self.along(directions))
+        return self.added.least_pvalues(shares, self.weights)
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
+        drawn = self.drawn_shares(count, rng)
+        return np.hstack([self.added.least_pvalues(x, self.weights) for x in drawn])
+
+    def drawn_shares(self, count: int, rng: np.random.Generator) -> Iterator[Array]:
         return self.added.draw(count, rng)
 
     def fitted(self, i: int) -> Array:

@@ -9,7 +9,7 @@ from boxdiag.core.added import Added, Products
 from boxdiag.core.arrays import Array
 from boxdiag.core.columns import standard_coordinates, strength, varying_terms
 from boxdiag.core.validation import NotApplicable
-from boxdiag.criticism.families.base import AddedFamily, Addition
+from boxdiag.criticism.families.base import ALL_TERMS, AddedFamily, Addition, Member
 from boxdiag.criticism.layout import NO_TIME, Layout
 from boxdiag.plots.canvas import ALERT, Canvas
 from boxdiag.tables.verdict import LEVEL
@@ -18,7 +18,7 @@ from boxdiag.wording import label, quoted
 _TRIM, _FEWEST_ROWS = 0.1, 3  # the least share of the rows, and rows, on either side
 _CUTS = 17  # times that are tried, at equal shares of the rows
 _MOST_SLOPES = 9  # that may change, from the strongest on
-LEVEL_NAME, ALL_NAME = "the level", "all terms"
+_THE_LEVEL = "the level"
 
 
 class Break(AddedFamily):
@@ -48,12 +48,11 @@ class Break(AddedFamily):
         self._terms = {term.name: term for term in terms}
         self._coordinates = standard_coordinates(fit, [x.columns[0] for x in terms])
         self._width = width = 1 + len(terms)
-        self._sets = {LEVEL_NAME: [0]} | {
+        self._sets = {_THE_LEVEL: [0]} | {
             x.name: [0, j] for j, x in enumerate(terms, 1)
         }
         if terms[1:]:
-            self._sets[ALL_NAME] = [*range(width)]
-        self._found: dict[int, int] = {}
+            self._sets[ALL_TERMS] = [*range(width)]
         self.test(
             [
                 Addition(
@@ -61,11 +60,15 @@ class Break(AddedFamily):
                     f"from {self._time(start)}",
                     k * width + np.array(own),
                     range(len(fit.params)),
+                    1 / len(terms) if where in self._terms else 1,
                 )
                 for k, start in enumerate(self._starts)
                 for where, own in self._sets.items()
             ]
         )
+        self._places = [self._starts[x.columns[0] // width] for x in self.additions]
+        if self.least * len(self._starts) < LEVEL:
+            self._refine(self.order[0])
 
     @staticmethod
     def is_wanted(layout: Layout) -> bool:
@@ -87,18 +90,12 @@ class Break(AddedFamily):
         return np.concatenate(_from_each_on(sums))
 
     def place(self, i: int) -> str:
-        return f"{self.members[i].where} from {self._time(self._start(i))}"
-
-    @property
-    def details(self) -> pd.DataFrame:
-        details, lead = super().details, self.order[0]
-        details.iloc[0, 0] = f"from {self._time(self._start(lead))}"
-        return details
+        return f"{self.members[i].where} {self.members[i].form}"
 
     def describe(self, i: int) -> str:
-        where, start = self.members[i].where, self._start(i)
-        what = where if where in (LEVEL_NAME, ALL_NAME) else f"the slope of {where}"
-        changed = [x for x in self._terms if where in (x, ALL_NAME)]
+        where, start = self.members[i].where, self._places[i]
+        what = where if where in (_THE_LEVEL, ALL_TERMS) else f"the slope of {where}"
+        changed = [x for x in self._terms if where in (x, ALL_TERMS)]
         repair = (
             "Add a dummy for the rows from then on"
             + f", and its product with {where}" * bool(changed)
@@ -124,7 +121,7 @@ class Break(AddedFamily):
         if times.dtype.kind not in "iuf":
             times = pd.Series(pd.factorize(times)[0] + 1)
             across = f"steps of {across} from {self._time(0)}"
-        start, resid, x = self._start(i), resid[self._order], times.to_numpy(float)
+        start, resid, x = self._places[i], resid[self._order], times.to_numpy(float)
         canvas.zero()
         canvas.points(x, resid)
         for side in np.s_[:start], np.s_[start:]:
@@ -158,22 +155,26 @@ class Break(AddedFamily):
             along.ravel(),
         )
 
-    def _start(self, i: int) -> int:
-        """The ith member's; but if that alarms, the likeliest of all times near it."""
-        if i not in self._found:
-            starts, k = self._starts, self.additions[i].columns[0] // self._width
-            own = np.array(self._sets[self.members[i].where])
-            while self.members[i].pvalue * len(self._starts) < LEVEL:
-                nearer = np.union1d(
-                    self._between(*starts.take([k - 1, k + 1], mode="clip")), starts[k]
-                )
-                if np.isin(nearer, starts).all():
-                    break
-                sets = [j * self._width + own for j in range(len(nearer))]
-                added = Added.of(self._products(nearer), sets, self.df_resid)
-                starts, k = nearer, added.kept[added.observed.argmax()]
-            self._found[i] = int(starts[k])
-        return self._found[i]
+    def _refine(self, i: int) -> None:
+        """Move a member to the likeliest of all the times near its own."""
+        starts, where = self._starts, self.members[i].where
+        while True:
+            k = starts.searchsorted(self._places[i])
+            low, high = starts.take([k - 1, k + 1], mode="clip")
+            if np.isin(nearer := self._between(low, high), starts).all():
+                return
+            starts = np.union1d(nearer, starts[k])
+            sets = [
+                j * self._width + np.array(self._sets[where])
+                for j in range(len(starts))
+            ]
+            added = Added.of(self._products(starts), sets, self.df_resid)
+            best = added.observed.argmax()
+            self._places[i] = starts[added.kept[best]]
+            test = added.observed[best], added.df[best], self.df_resid
+            self.members[i] = Member.of(
+                where, f"from {self._time(self._places[i])}", *test
+            )
 
     def _time(self, place: int) -> str:
         time = self._clock.times.iloc[self._order[place]]

@@ -64,7 +64,10 @@ class Cluster(Family):
         between = max(member.statistic - 1, 0) * len(self._labels) / fit.nobs
         repair = f"Allow for it with {self.layout.posterior('cluster')}"
         if self.layout.groups is None:
-            repair = f"The fit's clustered errors allow for that. To model it, give groups= to {self.layout.posterior('cluster')}"
+            repair = (
+                "The fit's clustered errors allow for that. To model it, give "
+                f"groups= to {self.layout.posterior('cluster')}"
+            )
         return (
             f"clustering by {member.where}, whose own levels hold "
             f"{percent(between / (1 + between))} of the variance. "

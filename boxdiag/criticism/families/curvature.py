@@ -83,6 +83,6 @@ class Curvature(AddedFamily):
         return [
             j
             for x in terms
-            if x is term or x.variables & term.variables
+            if x.name == term.name or x.variables & term.variables
             for j in x.columns
         ]

@@ -100,9 +100,11 @@ class Lags(Family):
         lag, rho, fit = self._lags[i], self.members[i].statistic, self.regression
         return (
             f"a correlation of {rho:.2f} at lag {lag}. "
-            f"{effects.serial_errors(fit, self.layout.series, rho, lag)} Add the response "
+            f"{effects.serial_errors(fit, self.layout.series, rho, lag)} Add "
+            "the response "
             f"{lag} steps earlier as a regressor, or keep the estimates with "
-            f'fit(cov_type="HAC", cov_kwds={{"maxlags": {2 * lag}}}) on rows in time order'
+            f'fit(cov_type="HAC", cov_kwds={{"maxlags": {2 * lag}}}) on rows '
+            "in time order"
         )
 
     def plot(self, i: int, canvas: Canvas) -> None:

@@ -68,7 +68,10 @@ class FamilyTest(ScoreTest):
         advice = f"{family.layout.call('predictive_check')} looks in other directions."
         if self.pvalue <= LEVEL:
             best = max(family.explain(), key=lambda x: x.evidence)
-            advice = f"They point to {best.describe()}. Another fault can look like this one."
+            advice = (
+                f"They point to {best.describe()}. Another fault can look "
+                "like this one."
+            )
         notes = [f"{self._verdict(family.assumption)} {advice}", *family.notes]
         if family.members[1:]:
             rough = "" if family.is_exact else ", and is approximate"
@@ -97,7 +100,8 @@ def score_test(
     """Test the model against the worst member of one family."""
     if alternative != "two-sided":
         raise ValueError(
-            f"The {kind!r} test looks in every direction at once. Leave alternative out."
+            f"The {kind!r} test looks in every direction at once. Leave "
+            "alternative out."
         )
     family, regression = FAMILIES[kind](layout), layout.regression
     check, lead = family.check(), family.members[family.order[0]]

@@ -1,5 +1,6 @@
 """A variance that changes with a term, or with the weights."""
 
+from collections.abc import Iterator
 from functools import partial
 from typing import ClassVar
 
@@ -7,7 +8,7 @@ import numpy as np
 from scipy import optimize
 
 from boxdiag.core.added import Products
-from boxdiag.core.arrays import Array, batches, log_sum_exp
+from boxdiag.core.arrays import TINY, Array, batches, log_sum_exp
 from boxdiag.core.columns import (
     raw_column,
     standard_coordinates,
@@ -16,9 +17,10 @@ from boxdiag.core.columns import (
 )
 from boxdiag.core.large_sample import ExactRows
 from boxdiag.core.regression import Regression
+from boxdiag.core.terms import Term
 from boxdiag.criticism import effects, evidence
 from boxdiag.criticism.evidence import Explanation
-from boxdiag.criticism.families.base import AddedFamily, Addition
+from boxdiag.criticism.families.base import ALL_TERMS, AddedFamily, Addition
 from boxdiag.criticism.layout import Layout
 from boxdiag.plots.canvas import ALERT, Canvas
 from boxdiag.wording import rough
@@ -26,8 +28,11 @@ from boxdiag.wording import rough
 WEIGHTS = "the weights"
 _MOST_LEVELS, _ROWS_A_LEVEL = 20, 3  # of a factor; and its rows, on average
 _FARTHEST = 2.5  # SDs, at which a regressor is held so that no row decides alone
-_EXACT_ROWS = 150  # of the highest leverage, whose squares are not taken as normal
-_FITTED = 2  # of the leading members, whose variance functions are estimated
+_EXACT_ROWS = 200  # of the highest leverage, whose squares are not taken as normal
+_SKEWING = 1e-3  # a leverage, below which a row adds no skew to their sum
+_MOST_LEAN = 0.5  # as for a level of four rows
+_V_WEIGHT = 0.4  # of that member, over a slope's
+_FITTED = 3  # of the leading members, whose variance functions are estimated
 _LEAST_SQUARE = 1e-3  # over their mean, so that no variance is zero
 _ENDS = [0.025, 0.975]  # quantiles of the rows' SDs, whose ratio is reported
 _BINS, _ROWS_A_BIN = 20, 12  # of the plot
@@ -37,7 +42,7 @@ class Variance(AddedFamily):
     """Regresses the squared studentised residuals on each term (Koenker, 1981).
 
     A numeric regressor has a second member, for a spread that is least or greatest in
-    the middle.
+    the middle. Breusch and Pagan's test of all the terms at once is one more.
     """
 
     fault = "variance"
@@ -59,29 +64,27 @@ class Variance(AddedFamily):
             for x in varying_terms(fit)
             if not x.is_interaction and len(x.columns) < most
         ]
-        numeric, others = (
-            [x for x in terms if x.is_numeric == kind] for kind in (True, False)
-        )
-        self._sources = [j for term in numeric + others for j in term.columns]
+        terms.sort(key=lambda term: not term.is_numeric)
+        self._sources = [j for term in terms for j in term.columns]
         self._coordinates = standard_coordinates(fit, self._sources)
-        self._n_numeric, width = len(numeric), len(self._sources)
+        self._n_numeric = sum(term.is_numeric for term in terms)
         self._log_weights = np.log(fit.root_weights)
-        additions = [
-            Addition(
-                x.name,
-                "slope" if x.is_numeric else "levels",
-                np.flatnonzero(np.isin(self._sources, x.columns)),
-            )
-            for x in numeric + others
-        ]
-        additions += [
-            Addition(x.name, "V", np.array([width + j])) for j, x in enumerate(numeric)
-        ]
+        self.test([*self._additions(terms, most)])
+
+    def _additions(self, terms: list[Term], most: float) -> Iterator[Addition]:
+        width, count = len(self._sources), len(terms)
         if np.ptp(self._log_weights):
-            additions.insert(
-                0, Addition(WEIGHTS, "slope", np.array([width + len(numeric)]))
-            )
-        self.test(additions)
+            yield Addition(WEIGHTS, "slope", np.array([width + self._n_numeric]))
+        for j, term in enumerate(terms):
+            own = np.flatnonzero(np.isin(self._sources, term.columns))
+            form = "slope" if term.is_numeric else "levels"
+            yield Addition(term.name, form, own, weight=1 / count)
+            if term.is_numeric:
+                yield Addition(
+                    term.name, "V", np.array([width + j]), weight=_V_WEIGHT / count
+                )
+        if count > 1 and width < most:
+            yield Addition(ALL_TERMS, "slopes", np.arange(width))
 
     def columns(self, rows: Array | slice) -> Array:
         x = values_at(self.regression, self._coordinates, rows)
@@ -106,29 +109,33 @@ class Variance(AddedFamily):
     def along(self, directions: Array) -> Array:
         return super().along(self._squares(directions))
 
-    def draw(self, count: int, rng: np.random.Generator) -> Array:
+    def drawn_shares(self, count: int, rng: np.random.Generator) -> Iterator[Array]:
+        """Rows of high leverage are drawn as they are, and the rest as one sum."""
         fit, added, n = self.regression, self.added, self.df_resid + 1
-        rows = np.argpartition(fit.leverage * self._counted, -_EXACT_ROWS)[
-            -_EXACT_ROWS:
-        ]
-        own = self.columns(rows) - added.products.fit / np.sqrt(n)
-        exact, root, least = ExactRows(fit, rows), added.root(own), np.empty(count)
+        leverage, means = fit.leverage * self._counted, added.products.fit / np.sqrt(n)
+        rows = np.argpartition(leverage, -_EXACT_ROWS)[-_EXACT_ROWS:]
+        own = self.columns(rows) - means
+        exact, root = ExactRows(fit, rows), added.root(own)
+        sds = np.linalg.norm(root, axis=1, keepdims=True).clip(TINY)
+        others = np.setdiff1d(np.flatnonzero(leverage > _SKEWING), rows)
+        lean = np.zeros_like(sds)
+        for some in batches(len(others), len(root)):
+            parts = ((self.columns(others[some]) - means) / sds).clip(-1, 1)
+            lean += np.vecdot(parts**2, parts)[:, None]
         for batch in batches(count, _EXACT_ROWS + len(root)):
             size = batch.stop - batch.start
             u = exact.residuals(rng.standard_normal((size, _EXACT_ROWS)))
             squares = (u**2 * (self._scales[rows] * fit.df_resid) - 1) / np.sqrt(2)
-            along = own @ squares.T + root @ rng.standard_normal((root.shape[1], size))
+            rest = root @ rng.standard_normal((root.shape[1], size)) / sds
+            along = own @ squares.T + sds * _as_chi_square(rest, lean)
             total = np.vecdot(squares, squares) + n - _EXACT_ROWS
-            # A level's residuals sum to zero, which makes their squares alike.
-            shares = added.shares(along) / total * (n / (n - added.df))[:, None]
-            least[batch] = added.least_pvalues(shares)
-        return least
+            yield added.shares(along) / total
 
     def explain(self) -> list[Explanation]:
         found = []
         for i in self.order[:_FITTED]:
             where, weight = self.members[i].where, self._fit(i)[0]
-            weight -= np.log(len(self.members))
+            weight += np.log(self.weights[i] / self.weights.sum())
             found.append(
                 Explanation(self.fault, where, weight, partial(self.describe, i))
             )
@@ -138,7 +145,7 @@ class Variance(AddedFamily):
         return describe(self.layout, self.members[i].where, self._fit(i)[1])
 
     def plot(self, i: int, canvas: Canvas) -> None:
-        fit, (where, _, own, _) = self.regression, self.additions[i]
+        fit, (where, _, own, *_) = self.regression, self.additions[i]
         sizes = np.abs(fit.direction) * np.sqrt(self._scales * fit.df_resid)
         if where == WEIGHTS:
             x, name = fit.root_weights**2, "weight"
@@ -184,6 +191,18 @@ class Variance(AddedFamily):
 
     def _fit(self, i: int) -> tuple[float, Array]:
         return fit_variance(self.regression, self._own_columns(i))
+
+
+def _as_chi_square(z: Array, lean: Array) -> Array:
+    """Standard normals as the squares of a level of 1 / lean^2 rows would sum.
+
+    This is Wilson and Hilferty's cube, on the level's degrees of freedom.
+    """
+    lean = lean.clip(-_MOST_LEAN, _MOST_LEAN)
+    spread = 1 / np.sqrt(1 - lean**2)
+    step = np.sqrt(2) / 3 * lean * spread
+    z = z - step
+    return spread * z * (1 + step * z * (1 + step * z / 3))
 
 
 def fit_variance(regression: Regression, columns: Array) -> tuple[float, Array]:

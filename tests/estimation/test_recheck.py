@@ -1,0 +1,161 @@
+"""A posterior's own predictive check: quiet after the right repair, and not before."""
+
+import pickle
+
+import numpy as np
+import ordinary
+import pandas as pd
+import planted
+import pytest
+from problems import real
+from studies import sized
+
+import boxdiag as bd
+
+# About twice the sizes that the first check finds nine times in ten, in 200 rows.
+SIZES = {
+    "outlier": 1.2,
+    "tails": 0.4,
+    "skew": 1.5,
+    "variance": 0.4,
+    "ar1": 0.65,
+    "cluster": 1.0,
+    "boxcox": 0.7,
+    "curvature": 0.45,
+    "interaction": 0.55,
+    "break": 1.5,
+    "lags": 0.7,
+}
+REPAIRED = list(SIZES)[:8]
+PAIRS = [
+    ("outlier", "curvature"),
+    ("tails", "interaction"),
+    ("skew", "break"),
+    ("variance", "curvature"),
+    ("variance", "ar1"),
+    ("ar1", "variance"),
+    ("ar1", "outlier"),
+    ("cluster", "interaction"),
+    ("cluster", "ar1"),
+    ("boxcox", "lags"),
+    ("curvature", "variance"),
+]
+
+
+def recheck(repaired, *left, n=200, seed=0, draws=999):
+    faults = [*repaired.split(), *left]
+    rng = np.random.default_rng([seed, *"".join(faults).encode()])
+    case = planted.panel(n, rng, **{x: SIZES[x] for x in faults})
+    takes = {"ar1": case.options, "cluster": {"groups": "g"}}
+    options = {k: v for x in repaired.split() for k, v in takes.get(x, {}).items()}
+    post = case.fit().robust_posterior(against=repaired.split(), **options)
+    return post.predictive_check(**case.options, n_resamples=draws, rng=rng)
+
+
+@pytest.mark.parametrize("fault", [*REPAIRED, "outlier variance ar1 cluster"])
+def test_the_right_repair_leaves_nothing(fault):
+    check = recheck(fault, n=2000, draws=None)
+    assert check.pvalue > 0.01
+    assert not {*fault.split()} & {*check.summary_frame().index}
+
+
+@pytest.mark.parametrize(("repaired", "left"), PAIRS[3:7])
+def test_a_second_fault_is_found_and_joins_the_call(repaired, left):
+    check = recheck(repaired, left, n=600, draws=499)
+    assert check.culprit == left
+    if left != "curvature":
+        assert f'robust_posterior(against=["{repaired}", "{left}"]' in " ".join(
+            check.findings
+        )
+
+
+def test_a_series_is_checked_by_its_innovations():
+    case = planted.survey(300, np.random.default_rng(0), ar1=-0.8)
+    post = case.fit().robust_posterior(against="ar1", order_by="t")
+    e, phi = post.resid.to_numpy(), post.discrepancy.quantile(0.5)
+    new = np.r_[e[0], (e[1:] - phi * e[:-1]) / np.sqrt(1 - phi**2)]
+    plain = case._replace(data=case.data.assign(y=post.fittedvalues + new))
+    ours, theirs = (
+        x.summary_frame()["statistic"] for x in (post.predictive_check(), plain.check())
+    )
+    np.testing.assert_allclose(ours, theirs[ours.index], rtol=0.03, atol=0.02)
+
+
+def test_bad_rows_alone_are_checked_as_if_they_were_dropped():
+    case = planted.survey(40, np.random.default_rng(0))
+    case.data.loc[7, "y"] += 500
+    ours = case.fit().robust_posterior(1e-6, 500).predictive_check(**case.options)
+    theirs = case._replace(data=case.data.drop(7)).check()
+    pd.testing.assert_frame_equal(ours.details, theirs.details)
+
+
+def test_rows_that_were_sorted_by_the_response_stay_out_of_the_serial_check():
+    res = bd.ols("bwt ~ age + smoke", real("MASS", "birthwt")).fit()
+    check = res.robust_posterior(against="tails").predictive_check(n_resamples=99)
+    assert "sorted by the response" in check.not_applicable["ar1"]
+
+
+def test_tied_responses_have_only_their_mean_checked():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": (x := rng.uniform(0, 2, 500))})
+    straight, curved = (
+        bd.ols("y ~ x", data.assign(y=rng.poisson(mean)))
+        .fit()
+        .robust_posterior()
+        .predictive_check()
+        for mean in (0.1 + x, 0.1 + x**2)
+    )
+    assert (straight.culprit, curved.culprit) == (None, "curvature")
+    assert "skewness" not in straight.summary_frame().index
+
+
+def test_a_fit_with_robust_errors_is_told_of_it():
+    case = planted.panel(200, np.random.default_rng(0), variance=0.5)
+    res = bd.ols(case.formula, case.data).fit(cov_type="HC3")
+    note = res.predictive_check(n_resamples=499).summary().notes[-1]
+    assert "only whether the mean is right, call robust_posterior() and then" in note
+    assert res.robust_posterior().predictive_check(n_resamples=499).culprit is None
+
+
+def test_an_unpickled_posterior_keeps_its_options_but_not_the_frame():
+    case = planted.survey(100, np.random.default_rng(0))
+    case.data["private"] = "never fitted"
+    post = case.fit().robust_posterior(against="ar1", order_by="t")
+    assert b"never fitted" not in (sent := pickle.dumps(post))
+    assert str(pickle.loads(sent).predictive_check()) == str(post.predictive_check())
+
+
+@pytest.mark.study
+@pytest.mark.filterwarnings("default::boxdiag.BoxdiagWarning")
+@pytest.mark.parametrize("fault", sized(REPAIRED, ["ar1"]))
+def test_false_alarms_after_the_right_repair(fault):
+    count = sized(200, 30)
+    rate = np.mean(
+        [recheck(fault, seed=seed, draws=499).pvalue <= 0.05 for seed in range(count)]
+    )
+    print(f"\n| {fault} | {rate:.1%} |")
+    assert rate <= 0.07 + 2 * np.sqrt(0.07 * 0.93 / count)
+
+
+@pytest.mark.study
+@pytest.mark.filterwarnings("default::boxdiag.BoxdiagWarning")
+@pytest.mark.parametrize(("repaired", "left"), sized(PAIRS, [("ar1", "variance")]))
+def test_power_against_a_second_fault(repaired, left):
+    count = sized(40, 10)
+    checks = (recheck(repaired, left, seed=seed, draws=499) for seed in range(count))
+    rate = np.mean([check.culprit == left for check in checks])
+    print(f"\n| {repaired} | {left} | {rate:.0%} |")
+    assert rate >= 0.8 - 2 * np.sqrt(0.16 / count)
+
+
+@pytest.mark.study
+@pytest.mark.parametrize("make", sized([ordinary.visits, ordinary.gamma_costs], []))
+def test_false_alarms_after_the_default_on_counts_and_costs(make):
+    rng, count = np.random.default_rng(0), 100
+    checks = (
+        make(150, rng).posterior().predictive_check(n_resamples=499)
+        for _ in range(count)
+    )
+    rate = np.mean([check.pvalue <= 0.05 for check in checks])
+    print(f"\n| {make.__name__} | {rate:.1%} |")
+    assert rate <= 0.07 + 2 * np.sqrt(0.07 * 0.93 / count)
