@@ -142,7 +142,7 @@ def _notes(original: Regression, adjusted: Adjusted) -> list[str]:
         notes = [
             "Taken out of the data first, and not checked again: "
             f"{listing(adjusted.faults)}. "
-            "They were fitted to these data, so the p-values are approximate."
+            "What is taken out was fitted to them, so the p-values are approximate."
         ]
     if dropped := original.nobs - adjusted.regression.nobs:
         notes.append(

@@ -81,14 +81,15 @@ class BoxMethods:
             A prior to check too; by default a Bayesian fit's own.
         checks : str, dict or list of these, optional
             The rows to use. Names are "boxcox", "ar1", "outlier", "nonadditivity",
-            "heteroscedasticity", "skewness" and "kurtosis"; with a prior,
-            "prior_overall", "prior_coefficients" and "prior_variance"; or "all",
+            "heteroscedasticity", "skewness" and "kurtosis"; the families "curvature",
+            "interaction", "variance", "lags", "break", "cluster" and "intercept"; with a
+            prior, "prior_overall", "prior_coefficients" and "prior_variance"; or "all",
             which is the default. A dict maps new names to your own functions of
             the least-squares ``(resid, fitted)``, each returning one number, tested
             on both sides. In a weighted fit, ``resid`` is multiplied by the root of
             the weights.
         order_by, groups : str or array_like, optional
-            For the "ar1" row, as in `score_test`.
+            For the rows "ar1", "lags", "break" and "cluster", as in `score_test`.
         ordering : {"tails", "density"}
             For the "prior_variance" row: twice the smaller tail, or Box's (2.12),
             the chance of a value with a lower density.
@@ -101,8 +102,9 @@ class BoxMethods:
         Returns
         -------
         PredictiveCheck
-            With the overall `pvalue`. `summary_frame()` has each check's
-            ``statistic``, ``pvalue`` and family-wise ``pvalue_adjusted``, and
+            With the overall `pvalue`, and the `culprit` if that alarms.
+            `summary_frame()` has each check's ``statistic``, ``pvalue``, family-wise
+            ``pvalue_adjusted`` and ``where``. `details` has the families' members, and
             `coefficients` sets each prior against its estimate.
 
         Notes
@@ -128,11 +130,12 @@ class BoxMethods:
         >>> import boxdiag as bd
         >>> poisons = bd.datasets.load("poisons")
         >>> res = bd.ols("time ~ C(poison) + C(treat)", poisons).fit()
-        >>> res.predictive_check().pvalue < 0.01
-        True
+        >>> check = res.predictive_check()
+        >>> check.pvalue < 0.01, check.culprit
+        (True, 'boxcox')
         >>> own = {"largest": lambda resid, fitted: abs(resid).max()}
         >>> len(res.predictive_check(checks=["all", own]).summary_frame())
-        8
+        11
         """
         layout = self._layout(order_by, groups)
         fit = self._conjugate(prior, mean_only_advice(layout))
@@ -155,21 +158,27 @@ class BoxMethods:
 
         Parameters
         ----------
-        kind : {"boxcox", "ar1", "outlier"}
-            A power of the response, serial correlation, or one bad row.
+        kind : str
+            "boxcox" for a power of the response, "ar1" for serial correlation, or
+            "outlier" for one bad row. Or a family, which looks in many places:
+            "curvature", "interaction", "variance", "lags", "break", "cluster" or
+            "intercept".
         alternative : {"two-sided", "less", "greater"}
             "less" means a power below 1, or negative correlation. The outlier test
-            always uses its upper tail.
+            always uses its upper tail, and a family looks in every direction.
         shift : float, optional
             For "boxcox": added to the response to make it positive; 0 by default.
         order_by : str or array_like, optional
-            For "ar1": the time of each row, or the name of a column or index level
-            that holds it. By default, row order, unless the rows are sorted by the
-            response. A dropped row breaks a pair, and so
-            does a step longer than the commonest in whole numbers or periods. Dates
-            and other numbers only set the order.
+            For "ar1", "lags" and "break": the time of each row, or the name of a column
+            or index level that holds it. By default "ar1" takes row order, unless the
+            rows are sorted by the response. The other two then need an index of dates,
+            or a regressor that counts time. A dropped row breaks a pair, and so does a
+            step longer than the commonest in whole numbers or periods. Dates and other
+            numbers only set the order.
         groups : str or array_like, optional
-            For "ar1": the unit of a panel that each row belongs to.
+            For those three, the unit of a panel that each row belongs to. For
+            "cluster", the rows that may share a level; by default the groups of a fit
+            with clustered errors.
         kappa : float, optional
             For "outlier": a bad row's SD over a good row's; 5 by default.
         n_resamples : int, optional
@@ -179,7 +188,7 @@ class BoxMethods:
 
         Returns
         -------
-        BoxCoxTest, SerialTest or OutlierTest
+        BoxCoxTest, SerialTest, OutlierTest or FamilyTest
             Each has `score`, `statistic` and `pvalue`.
 
         Notes
@@ -191,6 +200,8 @@ class BoxMethods:
             ar1       sum(r[i] r[i + 1])
             outlier   sum(D[i] / (kappa sqrt(1 - q h[i]))) - n,
                       D[i] = (1 - q r[i]^2 / (nu (1 - q h[i])))^(-nu / 2)
+            a family  (nu R^2 - k) / 2,  if the k columns of its leading member take a
+                      share R^2 of the sum of squares
 
         Examples
         --------
@@ -199,6 +210,8 @@ class BoxMethods:
         >>> test = res.score_test("boxcox")
         >>> round(test.lmbda, 3), test.convenient_power
         (-0.059, 0.0)
+        >>> res.score_test("interaction").where
+        'x1:x2'
         """
         takes = _TAKES[one_of("test", kind, _TAKES)]
         one_of("alternative", alternative, ALTERNATIVES)

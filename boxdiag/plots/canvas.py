@@ -14,6 +14,7 @@ _LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 _MOST_POINTS = 5000  # beyond this, shading shows more than marks do
 _CELLS = 120
 _MOST_NAMES = 6
+_WIDTH = 40  # characters, that fit side by side under a panel
 
 
 class Canvas:
@@ -175,6 +176,11 @@ class Canvas:
             values[:, order[_MOST_NAMES:]], places, ".", color=QUIET, zorder=0
         )
         self._name_rows(rows)
+
+    def name_columns(self, names: Sequence[str]) -> None:
+        """Name the places 0, 1 and so on, along the bottom."""
+        slant = {"rotation": 60, "ha": "right"} if sum(map(len, names)) > _WIDTH else {}
+        self._ax.set_xticks(range(len(names)), names, **slant, **_LITERAL)
 
     def _name_rows(self, names: Sequence[str]) -> None:
         self._ax.set_yticks(-np.arange(len(names)), [*map(_wrapped, names)], **_LITERAL)

@@ -1,4 +1,4 @@
-"""The families' false alarms, and their power beside specialists and the first seven."""
+"""The families' false alarms, and their power beside specialists and other rows."""
 
 import numpy as np
 import pandas as pd

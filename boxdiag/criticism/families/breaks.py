@@ -107,7 +107,7 @@ class Break(AddedFamily):
             )
             repair = f"Add {step}{product} to the formula"
         return (
-            f"a break in {what}, from {self._clock.name} {self._time(start)} on. "
+            f"a break in {what}, from {self._clock.name} = {self._time(start)} on. "
             f"{self.size(i)} {repair}"
         )
 

@@ -14,13 +14,14 @@ from boxdiag.criticism.evidence import Explanation
 from boxdiag.criticism.families.base import Family, Member
 from boxdiag.criticism.layout import Layout
 from boxdiag.plots.canvas import Canvas
+from boxdiag.tables.verdict import LEVEL
 from boxdiag.wording import percent
 
 _USUAL_SEASON = 12  # which covers quarters, weekdays and months
 _LONG_SEASONS = {pd.Timedelta(hours=1): 24, pd.Timedelta(weeks=1): 52}  # by the step
 _FEWEST_PAIRS, _LEAST_SHARE = 6, 1 / 3  # at a lag; and their share of the rows
 _SAMPLED = 5000  # pairs, from which a correlation's bias is found
-_MOST_CORRELATION = 0.999
+_MOST_CORRELATION = 0.99
 
 
 class Lags(Family):
@@ -52,10 +53,16 @@ class Lags(Family):
         self._counts = np.array([counts[k] for k in self._lags])
         self._means = np.array([self._mean(rows, k) for k in self._lags]) * self._counts
         z = self._z(fit.direction)
-        rho = (z / np.sqrt(self._counts)).clip(-_MOST_CORRELATION, _MOST_CORRELATION)
+        squares = self._spread(fit.direction**2)
+        sizes = [
+            squares[k:] @ is_there[:-k] + squares[:-k] @ is_there[k:]
+            for k in self._lags
+        ]
+        rho = 2 * z * np.sqrt(self._counts) / fit.nobs / np.maximum(sizes, TINY)
+        rho = rho.clip(-_MOST_CORRELATION, _MOST_CORRELATION)
         gains = -self._counts / 2 * np.log1p(-(rho**2))
         self.members = [
-            Member(f"lag {k}", "correlation", r, 1, p, r**2, evidence.of_gain(gain))
+            Member(f"lag {k}", "pairs", r, 1, p, r**2, evidence.of_gain(gain))
             for k, r, p, gain in zip(self._lags, rho, _two_sided(z), gains, strict=True)
         ]
 
@@ -77,7 +84,7 @@ class Lags(Family):
         periods = [
             k
             for k, x in zip(self._lags, self.members, strict=True)
-            if x.statistic > 0 and x.pvalue < 0.05
+            if x.statistic > 0 and x.pvalue < LEVEL
         ]
         for period in periods:
             groups = Groups.of(fit, pd.factorize(self._phases % period)[0])

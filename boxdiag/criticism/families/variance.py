@@ -10,6 +10,7 @@ from scipy import optimize
 from boxdiag.core.added import Products
 from boxdiag.core.arrays import TINY, Array, batches, log_sum_exp
 from boxdiag.core.columns import (
+    level_codes,
     raw_column,
     standard_coordinates,
     values_at,
@@ -134,7 +135,7 @@ class Variance(AddedFamily):
     def explain(self) -> list[Explanation]:
         found = []
         for i in self.order[:_FITTED]:
-            where, weight = self.members[i].where, self._fit(i)[0]
+            where, weight = self.place(i), self._fit(i)[0]
             weight += np.log(self.weights[i] / self.weights.sum())
             found.append(
                 Explanation(self.fault, where, weight, partial(self.describe, i))
@@ -142,33 +143,32 @@ class Variance(AddedFamily):
         return found
 
     def describe(self, i: int) -> str:
-        return describe(self.layout, self.members[i].where, self._fit(i)[1])
+        where = self.place(i)
+        if where != self.members[i].where:
+            where += " and other terms"
+        return describe(self.layout, where, self._fit(i)[1])
+
+    def place(self, i: int) -> str:
+        """For all the terms at once, the one that leads."""
+        places = (self.members[j].where for j in [i, *self.order])
+        return next((x for x in places if x != ALL_TERMS), ALL_TERMS)
 
     def plot(self, i: int, canvas: Canvas) -> None:
         fit, (where, _, own, *_) = self.regression, self.additions[i]
-        sizes = np.abs(fit.direction) * np.sqrt(self._scales * fit.df_resid)
+        term = next((x for x in fit.terms if x.name == where), None)
         if where == WEIGHTS:
             x, name = fit.root_weights**2, "weight"
+        elif term and term.coding is not None:
+            x, name = level_codes(fit, term), where
+            canvas.name_columns(term.levels)
         elif len(own) == 1:
             x, name = raw_column(fit, self._sources[own[0] % len(self._sources)]), where
         else:
-            x = np.exp(self._fit(i)[1] / 2)
-            name = f"SD estimated from {where}, over the typical one"
+            x, name = self._fit(i)[1] / 2, f"log SD, as estimated from {where}"
+        sizes = np.abs(fit.direction) * np.sqrt(self._scales * fit.df_resid)
         x, sizes = x[self._counted], sizes[self._counted]
-        edges = np.quantile(
-            x,
-            np.linspace(
-                0, 1, int(np.clip(len(x) // _ROWS_A_BIN, 2, _BINS)), endpoint=False
-            ),
-        )
-        bins = np.unique(
-            np.searchsorted(edges - 1e-9 * np.ptp(x), x), return_inverse=True
-        )[1]
-        middles, squares = (
-            np.bincount(bins, v) / np.bincount(bins) for v in (x, sizes**2)
-        )
         canvas.points(x, sizes)
-        canvas.curve(middles, np.sqrt(squares), "root mean square", ALERT, marker=".")
+        canvas.curve(*_binned(x, sizes), "root mean square", ALERT, marker=".")
         canvas.finish(
             f"Does the spread change with {where}?", name, "|residual|, in SDs"
         )
@@ -191,6 +191,17 @@ class Variance(AddedFamily):
 
     def _fit(self, i: int) -> tuple[float, Array]:
         return fit_variance(self.regression, self._own_columns(i))
+
+
+def _binned(x: Array, sizes: Array) -> tuple[Array, Array]:
+    """The mean of x and the root mean square size, in bins of about equal counts."""
+    count = (
+        _BINS if x.dtype.kind == "i" else int(np.clip(len(x) // _ROWS_A_BIN, 2, _BINS))
+    )
+    edges = np.quantile(x, np.arange(count) / count) - 1e-9 * np.ptp(x)
+    bins = np.unique(np.searchsorted(edges, x), return_inverse=True)[1]
+    means, squares = (np.bincount(bins, v) / np.bincount(bins) for v in (x, sizes**2))
+    return means, np.sqrt(squares)
 
 
 def _as_chi_square(z: Array, lean: Array) -> Array:
