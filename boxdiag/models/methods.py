@@ -82,9 +82,9 @@ class BoxMethods:
         checks : str, dict or list of these, optional
             The rows to use. Names are "boxcox", "ar1", "outlier", "nonadditivity",
             "heteroscedasticity", "skewness" and "kurtosis"; the families "curvature",
-            "interaction", "variance", "lags", "break", "cluster" and "intercept"; with a
-            prior, "prior_overall", "prior_coefficients" and "prior_variance"; or "all",
-            which is the default. A dict maps new names to your own functions of
+            "interaction", "variance", "lags", "break", "cluster" and "intercept"; with
+            a prior, "prior_overall", "prior_coefficients" and "prior_variance"; or
+            "all", which is the default. A dict maps new names to your own functions of
             the least-squares ``(resid, fitted)``, each returning one number, tested
             on both sides. In a weighted fit, ``resid`` is multiplied by the root of
             the weights.

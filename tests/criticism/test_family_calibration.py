@@ -147,6 +147,7 @@ def faulty(name, size, rng):
         "lags": planted.filtered(e, np.tanh(size), 4),
         "lags two": planted.filtered(e, np.tanh(size), 2),
         "break": e + size * x1 * (t > 50),
+        "break in level": e + size * (t > 30),
         "break in all": e + size * (1 + x1 + x2 - x3) * (t > 80),
         "cluster": e + size * rng.standard_normal(6)[g],
     }
@@ -162,7 +163,10 @@ def faulty(name, size, rng):
 @pytest.mark.study
 @pytest.mark.parametrize(
     "name",
-    sized([*SPECIALISTS, "variance in two", "lags two", "break in all"], ["variance"]),
+    sized(
+        [*SPECIALISTS, "variance in two", "lags two", "break in level", "break in all"],
+        ["variance"],
+    ),
 )
 def test_power_beside_the_specialist(name):
     rng, kind, count = np.random.default_rng(0), name.split()[0], sized(600, 40)

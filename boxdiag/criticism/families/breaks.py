@@ -16,7 +16,8 @@ from boxdiag.tables.verdict import LEVEL
 from boxdiag.wording import label, quoted
 
 _TRIM, _FEWEST_ROWS = 0.1, 3  # the least share of the rows, and rows, on either side
-_CUTS = 17  # times that are tried, at equal shares of the rows
+_MOST_CUTS, _MOST_COLUMNS = 41, 170  # times that are tried, and columns in them all
+_LEVEL_WEIGHT = 0.5  # since every other member has its step too
 _MOST_SLOPES = 9  # that may change, from the strongest on
 _THE_LEVEL = "the level"
 
@@ -40,19 +41,20 @@ class Break(AddedFamily):
         self._order = times.argsort(kind="stable").to_numpy()
         ordered = times.array[self._order]
         self._changes = np.flatnonzero(ordered[1:] != ordered[:-1]) + 1
-        edge = max(_TRIM * fit.nobs, _FEWEST_ROWS)
-        self._starts = self._between(edge, fit.nobs - edge)
 
         terms = [x for x in varying_terms(fit) if len(x.columns) == 1]
         terms = sorted(terms, key=lambda x: -strength(fit, x))[:_MOST_SLOPES]
         self._terms = {term.name: term for term in terms}
         self._coordinates = standard_coordinates(fit, [x.columns[0] for x in terms])
         self._width = width = 1 + len(terms)
+        edge = max(_TRIM * fit.nobs, _FEWEST_ROWS)
+        self._starts = self._between(edge, fit.nobs - edge)
         self._sets = {_THE_LEVEL: [0]} | {
             x.name: [0, j] for j, x in enumerate(terms, 1)
         }
         if terms[1:]:
             self._sets[ALL_TERMS] = [*range(width)]
+        weights = {_THE_LEVEL: _LEVEL_WEIGHT, ALL_TERMS: 1}
         self.test(
             [
                 Addition(
@@ -60,7 +62,7 @@ class Break(AddedFamily):
                     f"from {self._time(start)}",
                     k * width + np.array(own),
                     range(len(fit.params)),
-                    1 / len(terms) if where in self._terms else 1,
+                    weights.get(where) or 1 / len(terms),
                 )
                 for k, start in enumerate(self._starts)
                 for where, own in self._sets.items()
@@ -132,10 +134,11 @@ class Break(AddedFamily):
     def _between(self, low: float, high: float) -> Array:
         """Places in time order at which a new time starts, evenly spread."""
         changes = self._changes[(low <= self._changes) & (self._changes <= high)]
-        if len(changes) <= _CUTS:
+        count = min(_MOST_CUTS, _MOST_COLUMNS // self._width)
+        if len(changes) <= count:
             return changes
         return np.unique(
-            changes[changes.searchsorted(np.linspace(changes[0], changes[-1], _CUTS))]
+            changes[changes.searchsorted(np.linspace(changes[0], changes[-1], count))]
         )
 
     def _products(self, starts: Array) -> Products:
