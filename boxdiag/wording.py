@@ -33,7 +33,7 @@ def listing(items: Sequence[object] | pd.Index, most: int = 10) -> str:
     return shown + (f" and {len(items) - most:,} more" if len(items) > most else "")
 
 
-def quoted(text: str) -> str:
+def quoted(text: str | list[str]) -> str:
     """As Python code."""
     return json.dumps(text, ensure_ascii=False)
 

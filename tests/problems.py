@@ -26,6 +26,17 @@ FORMULAS = {
     "wool": "cycles ~ x1 + x2 + x3",
 }
 
+# The rows of a predictive check that are not families.
+SEVEN = [
+    "boxcox",
+    "ar1",
+    "outlier",
+    "nonadditivity",
+    "heteroscedasticity",
+    "skewness",
+    "kurtosis",
+]
+
 NAMES = [
     "cost_%",
     "R&D",

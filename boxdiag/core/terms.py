@@ -23,6 +23,8 @@ class Term:
         What the term's columns hold at each of those levels.
     variables : frozenset of str
         The data's columns that it is made from; empty if there is no formula.
+    is_narrow : bool
+        Whether one of those has an integer type in which its cube would overflow.
     """
 
     name: str
@@ -31,6 +33,7 @@ class Term:
     levels: tuple[str, ...] = ()
     coding: Array | None = None
     variables: frozenset[str] = frozenset()
+    is_narrow: bool = False
 
     @property
     def is_interaction(self) -> bool:

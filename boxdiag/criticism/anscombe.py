@@ -48,9 +48,8 @@ def nonadditivity(layout: Layout) -> Check:
     def explain() -> list[Explanation]:
         share = float(regression.direction @ added) ** 2
         what = (
-            f"a curve in {_LEVEL}, which takes {percent(share)} of the "
-            "residual variance. "
-            "Add the squares and products of the strongest terms"
+            f"a curve in {_LEVEL}, which takes {percent(share)} of the residual "
+            "variance. Add the squares and products that lead in .details"
         )
         weight = evidence.of_share(share, 1, regression.df_resid) + _NO_TERM
         return [Explanation("curvature", _LEVEL, weight, lambda: what)]

@@ -45,6 +45,14 @@ def likeliest_bad_rows(regression: Regression, most: int) -> Deleted:
     return max(found, key=lambda x: round(x.evidence, 6))
 
 
+def deleting(regression: Regression, rows: Array, weight: float) -> Deleted:
+    """These rows, for which there is evidence of this `weight`."""
+    basis, resid = regression.basis[rows], regression.direction[rows]
+    kept = np.eye(regression.rank) - basis.T @ basis
+    shift = -np.linalg.lstsq(kept, resid @ basis, rcond=_LEAST_ROOM)[0]
+    return Deleted(rows, weight, resid @ resid - shift @ (resid @ basis), shift)
+
+
 def _largest(values: Array, count: int) -> Array:
     some = np.argpartition(values, -min(len(values), count))[-count:]
     return some[np.argsort(-values[some])]

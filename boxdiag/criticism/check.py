@@ -107,6 +107,9 @@ def make(
     """Make the checks on common draws, and name the method. None marks a constant."""
     if simulation.is_needed(regression) or not all(c.sums or c.apart for c in checks):
         drawn = simulation.run(regression, [check.statistic for check in checks])
+        for check, reference in zip(checks, drawn, strict=True):
+            if check.observed is not None:
+                reference.values[0] = check.observed
         kind, method = "simulated", simulation.method
     else:
         count, rng = simulation.draws, simulation.rng

@@ -26,21 +26,15 @@ def collinearity_notes(regression: Regression) -> list[str]:
         for x in terms
         if x.is_numeric and all(uses[v] == 1 for v in x.variables)
     ]
-    inflation = (
-        norms(regression.centred[:, columns].T) * norms(regression.to_params[columns])
-    ) ** 2
+    lengths = norms(regression.centred[:, columns].T)
+    inflation = (lengths * norms(regression.to_params[columns])) ** 2
     order = [j for j in np.argsort(-inflation) if inflation[j] > _MOST_INFLATION]
-    if (
-        not order
-        or regression.df_resid < FEWEST_ROBUST_DF
-        or not regression.has_constant
-    ):
+    has_ridge = regression.has_constant and regression.df_resid >= FEWEST_ROBUST_DF
+    if not (order and has_ridge):
         return []
+    names = listing(regression.names[columns][order])
     return [
-        "Nearly collinear with other columns: "
-        f"{listing(regression.names[columns][order])} "
-        f"(VIF up to {inflation.max():,.0f}). That is no fault of the model, "
-        "but it widens "
-        "their intervals; ridge_compatibility() shows how much shrinkage "
-        "the data allow."
+        f"Nearly collinear with other columns: {names} (VIF up to "
+        f"{inflation.max():,.0f}). That is no fault of the model, but it widens their "
+        "intervals; ridge_compatibility() shows how much shrinkage the data allow."
     ]

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,11 +13,12 @@ from boxdiag.core.columns import (
     values_at,
     varying_terms,
 )
-from boxdiag.core.neighbours import Neighbours, find_neighbours, read_times
+from boxdiag.core.neighbours import Neighbours, find_neighbours
 from boxdiag.core.regression import Regression
 from boxdiag.core.row_order import dates_in, time_order
 from boxdiag.core.terms import Term
 from boxdiag.core.validation import NotApplicable
+from boxdiag.criticism.clock import Clock
 from boxdiag.wording import quoted
 
 # A regressor counts time if this share of its steps differ by less than months do.
@@ -30,14 +30,6 @@ NO_TIME = (
     "It needs the rows' order in time. Give order_by=, or fit data that have an index "
     "of dates."
 )
-
-
-class Clock(NamedTuple):
-    """Each row's time. `variable` spells it in a formula, if anything does."""
-
-    times: pd.Series
-    name: str
-    variable: str = ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +48,10 @@ class Layout:
         Likewise the groups of a fit with clustered errors.
     allowed : tuple of str
         The faults that a posterior has taken out of these data.
+    settings : dict
+        That posterior's other options as code, by the fault that takes each.
+    is_uneven : bool
+        Whether the checks of the mean must hold whatever the rows' variances are.
     no_order : str
         Why the rows' order says nothing of time, if that is known beforehand.
     """
@@ -67,6 +63,8 @@ class Layout:
     time_variable: str = ""
     clusters: pd.Series | None = None
     allowed: tuple[str, ...] = ()
+    settings: dict[str, str] = field(default_factory=dict)
+    is_uneven: bool = False
     no_order: str = ""
 
     @cached_property
@@ -80,17 +78,18 @@ class Layout:
     def clock(self) -> Clock | None:
         """From `order_by`, an index of dates, or a regressor that counts time."""
         if self.order_by is not None:
-            times = read_times(self.order_by)[0][self.regression.used]
-            name = self.names.get("order_by", "time")
-            return Clock(times.reset_index(drop=True), name, self.time_variable)
+            given = self.order_by[self.regression.used]
+            return Clock.of(
+                given, self.names.get("order_by", "time"), self.time_variable
+            )
         if (dates := self._dates) is not None:
-            return Clock(pd.Series(dates), str(dates.name or "time"))
+            return Clock.of(pd.Series(dates), str(dates.name or "time"))
         if not (term := self._counter()):
             return None
         times = raw_column(self.regression, term.columns[0])
         places = 9 - int(np.log10(np.ptp(times)))  # which restores ties
         own = term.name, term.name if term.variables else ""
-        return Clock(pd.Series(times.round(places)), *own)
+        return Clock.of(pd.Series(times.round(places)), *own)
 
     @cached_property
     def series(self) -> Neighbours:
@@ -105,12 +104,20 @@ class Layout:
             raise NotApplicable("Dates repeat. Give order_by= and the units' groups=.")
         return self.neighbours
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether a new ``cov_type`` would undo nothing that the user has told us."""
+        return not self.allowed and self.groups is None and self.clusters is None
+
     def posterior(self, fault: str) -> str:
         """The call that allows for this fault, besides those allowed for already."""
         faults = [*self.allowed, fault]
         against = f"[{', '.join(map(quoted, faults))}]" if faults[1:] else quoted(fault)
+        settings = [self.settings[x] for x in faults if x in self.settings]
         options = [x for x, takers in _TAKEN_BY.items() if takers & {*faults}]
-        return self.call("robust_posterior", f"against={against}", options=options)
+        return self.call(
+            "robust_posterior", f"against={against}", *settings, options=options
+        )
 
     def call(
         self, method: str, *first: str, options: Sequence[str] = tuple(_TAKEN_BY)

@@ -8,6 +8,7 @@ from scipy import optimize
 from boxdiag.core.arrays import Array
 from boxdiag.core.power import Powers
 from boxdiag.core.regression import Regression
+from boxdiag.core.ties import find_ties
 from boxdiag.core.validation import NotApplicable
 from boxdiag.criticism import evidence
 from boxdiag.criticism.advice import FEWEST_ROBUST_DF, can_discount
@@ -27,6 +28,7 @@ CONVENIENT = {
 }
 _SPELT = {-1.0: "I(1 / {})", 0.0: "np.log({})", 0.5: "np.sqrt({})", 1.0: "{}"}
 _POWERS = -2.0, 3.0  # beyond which one stands for a curve, not for a scale
+_MOST_LOST = 2  # in log likelihood, by a convenient power that is to be advised
 _TOLERANCE = 0.005
 _MOST_DECIDING = 2  # rows
 
@@ -37,7 +39,9 @@ def convenient(power: float) -> float:
 
 
 def explain(layout: Layout, powers: Powers) -> list[Explanation]:
-    """At the likeliest power."""
+    """At the likeliest power. A short scale, as of ratings, is to be kept."""
+    if (ties := find_ties(layout.regression.response)) and not ties.is_fine:
+        return []
     best = optimize.minimize_scalar(
         lambda x: -powers.log_density(x), bounds=_POWERS, options={"xatol": _TOLERANCE}
     )
@@ -50,6 +54,8 @@ def explain(layout: Layout, powers: Powers) -> list[Explanation]:
 def _describe(layout: Layout, powers: Powers, power: float, gain: float) -> str:
     fit, near = layout.regression, convenient(power)
     name = powers.logarithm.factor if powers.logarithm else fit.response_name
+    if powers.log_density(near) - powers.log_density(powers.null) < gain - _MOST_LOST:
+        near = round(float(power), 2)
     repairs = []
     if near != powers.null and not layout.allowed:
         spelt = _SPELT.get(near, f"I({{}} ** {near})").format(name)

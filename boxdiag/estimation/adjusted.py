@@ -18,15 +18,13 @@ from boxdiag.estimation.model import ErrorModel
 from boxdiag.estimation.rows.laws import Shape
 from boxdiag.estimation.unknowns import State
 
-_LEAST_VARIANCE = 0.25  # of a tied response, over the mean variance
-
 
 class Adjusted(NamedTuple):
-    """A regression, the faults that it is rid of, and whether its responses tie."""
+    """A regression, the faults that it is rid of, and whether its errors are normal."""
 
     regression: Regression
     faults: tuple[str, ...]
-    is_tied: bool = False
+    is_normal: bool = True
 
 
 def adjust(
@@ -47,12 +45,12 @@ def adjust(
     )
     is_bad = _dropped(prob_bad * bool({"outlier", "sign"} & {*faults}), response)
     plain = model.resid - model.basis @ state.theta[0, : model.rank]
-    scores, sds = _scores(model, state, is_bad)
+    # Scores under a skewed law would turn any error in the variances into a curve.
+    has_law = not (is_tied or {"skew", "variance"} <= {*faults})
+    scores, sds = _scores(model, state, is_bad, has_law)
     response = response + (scores * sds - plain) * model.pilot.unit / roots
-    fit = regression.refit(
-        ~is_bad, response, roots / sds * np.exp(state.theta[0, model.rank])
-    )
-    return Adjusted(_weighted_by_level(fit) if is_tied else fit, faults, is_tied)
+    roots = roots / sds * np.exp(state.theta[0, model.rank])
+    return Adjusted(regression.refit(~is_bad, response, roots), faults, has_law)
 
 
 def _centre(joint: Joint) -> State:
@@ -81,8 +79,10 @@ def _dropped(chances: Array, keys: Array) -> Array:
     return is_dropped
 
 
-def _scores(model: ErrorModel, state: State, is_bad: Array) -> tuple[Array, Array]:
-    """Errors that are independent and standard normal, and the rows' SDs."""
+def _scores(
+    model: ErrorModel, state: State, is_bad: Array, has_law: bool
+) -> tuple[Array, Array]:
+    """Independent errors, made normal if they have a known law; and the SDs."""
     data, serial = model.data(state), model.find(Serial)
     sds = np.broadcast_to(np.exp(data.log_sd), data.resid.shape)
     step = serial.links(data.phi, is_bad[None]) if serial and data.phi[0] else None
@@ -101,18 +101,6 @@ def _scores(model: ErrorModel, state: State, is_bad: Array) -> tuple[Array, Arra
         root = np.sqrt(1 + cluster.sums(loadings**2))
         levels = cluster.sums(loadings * errors) / (root * (1 + root))
         errors -= loadings * levels[:, cluster.groups]
-    if shape := model.find(Shape):
+    if has_law and (shape := model.find(Shape)):
         errors = shape.laws(*model.own(shape, state)).normal_scores(errors)
     return errors[0], sds[0]
-
-
-def _weighted_by_level(fit: Regression) -> Regression:
-    """The variance of counts, ratings or zeros and ones is quadratic in their mean."""
-    level = fit.level / (np.abs(fit.level).max() or 1)
-    powers, squares = np.vander(level.round(9), 3), fit.direction**2 * fit.nobs
-    variances = (powers @ np.linalg.lstsq(powers, squares)[0]).clip(_LEAST_VARIANCE)
-    return fit.refit(
-        np.ones(fit.nobs, dtype=bool),
-        fit.response,
-        fit.root_weights / np.sqrt(variances),
-    )

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from boxdiag.core.conjugate import Conjugate
 from boxdiag.core.dependence import Dependence
+from boxdiag.core.prior import PriorRows
 from boxdiag.core.regression import Regression
+from boxdiag.core.semiconjugate import combine
 from boxdiag.core.sphere import Simulation
 from boxdiag.core.validation import NotApplicable, Seed
 from boxdiag.criticism.layout import Layout
@@ -21,22 +22,15 @@ from boxdiag.models.columns import Columns
 from boxdiag.models.frames import Watched
 from boxdiag.wording import listing, quoted
 
-# The rows of a predictive check that each fault's parameters were fitted to satisfy.
+# The rows of a predictive check that say nothing new, once each fault is fitted.
 _FITTED = {
     "outlier": ["outlier", "kurtosis"],
     "tails": ["outlier", "kurtosis"],
-    "skew": ["skewness", "kurtosis"],
-    "variance": ["heteroscedasticity", "variance"],
-    "sign": ["outlier"],
+    "skew": ["skewness", "kurtosis", "boxcox"],
+    "variance": ["heteroscedasticity", "variance", "nonadditivity"],
+    "sign": ["outlier", "boxcox"],
 }
-_OF_THE_LAW = [
-    "boxcox",
-    "outlier",
-    "heteroscedasticity",
-    "skewness",
-    "kurtosis",
-    "variance",
-]
+_OF_THE_LAW = {row for rows in _FITTED.values() for row in rows}
 
 
 def layout_of(
@@ -46,12 +40,10 @@ def layout_of(
     **keys: Any,
 ) -> Layout:
     """`keys` are ``order_by`` and ``groups``, as the user gave them."""
-    clusters = None
+    clusters, used = None, regression.used
     if dependence and dependence.groups is not None:
-        given = range(len(regression.used))
-        clusters = pd.Series(
-            dependence.groups, np.flatnonzero(regression.used)
-        ).reindex(given)
+        clusters = pd.Series(dependence.groups, np.flatnonzero(used))
+        clusters = clusters.reindex(range(len(used)))
     return _with(Layout(regression, clusters=clusters), columns, keys)
 
 
@@ -85,15 +77,20 @@ def mean_only_advice(layout: Layout) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Critic:
-    """Checks a posterior's adjusted data, with the options that the posterior had."""
+    """Checks a posterior's adjusted data, with the options that the posterior had.
+
+    A fit with robust errors has accepted errors of any law and variance.
+    """
 
     layout: Layout
     columns: Columns
+    prior: PriorRows | None
+    has_robust_errors: bool
 
-    def __reduce__(self) -> tuple[type, tuple[Layout, Columns]]:
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
         """The user's frame stays behind."""
         columns = replace(self.columns, frame=pd.DataFrame(), original=Watched())
-        return Critic, (self.layout, columns)
+        return Critic, (self.layout, columns, self.prior, self.has_robust_errors)
 
     def __call__(
         self,
@@ -103,26 +100,37 @@ class Critic:
         rng: Seed,
         **keys: Any,
     ) -> PredictiveCheck:
-        before, (regression, faults, is_tied) = (
-            _with(self.layout, self.columns, keys),
-            adjusted,
-        )
+        before = _with(self.layout, self.columns, keys)
+        regression, faults, is_normal = adjusted
+        is_mean_only = self.has_robust_errors or not is_normal
         skipped = [row for fault in faults for row in _FITTED.get(fault, [fault])]
-        if is_tied:
+        if is_mean_only:
             skipped += _OF_THE_LAW
-        if regression.response.min() <= 0 < before.regression.response.min():
+        if regression.response.min() <= 0 and not regression.logarithm:
             skipped.append("boxcox")
-        regression = replace(
-            regression,
-            about=regression.about.noting(*_notes(before.regression, adjusted)),
-        )
+        notes = _notes(faults, before.regression.nobs - regression.nobs, is_mean_only)
+        regression = replace(regression, about=regression.about.noting(*notes))
         layout = replace(
-            before, regression=regression, allowed=faults, no_order=_no_order(before)
+            before,
+            regression=regression,
+            allowed=faults,
+            is_uneven=is_mean_only or "variance" in faults,
+            no_order=_no_order(before),
         )
-        simulation = Simulation.of(n_resamples, rng)
-        return predictive_check(
-            Conjugate.of(regression), checks, simulation, "tails", layout, skipped
+        fit, simulation = (
+            combine(regression, self.prior),
+            Simulation.of(n_resamples, rng),
         )
+        return predictive_check(fit, checks, simulation, "tails", layout, skipped)
+
+
+def settings(shift: float | None, variance: Any) -> dict[str, str]:
+    """Spell these options, where they are numbers or names, for advice to repeat."""
+    spelt = {"boxcox": f"shift={shift:.15g}"} if shift else {}
+    names = variance if isinstance(variance, list) else [variance]
+    if all(isinstance(name, str) for name in names):
+        spelt["variance"] = f"variance={quoted(variance)}"
+    return spelt
 
 
 def _no_order(layout: Layout) -> str:
@@ -134,22 +142,18 @@ def _no_order(layout: Layout) -> str:
     return ""
 
 
-def _notes(original: Regression, adjusted: Adjusted) -> list[str]:
-    notes = ["The posterior found no fault likely, so none is taken out."] * (
-        not adjusted.is_tied
-    )
-    if adjusted.faults:
-        notes = [
-            "Taken out of the data first, and not checked again: "
-            f"{listing(adjusted.faults)}. "
-            "What is taken out was fitted to them, so the p-values are approximate."
-        ]
-    if dropped := original.nobs - adjusted.regression.nobs:
+def _notes(faults: tuple[str, ...], dropped: int, is_mean_only: bool) -> list[str]:
+    notes = []
+    if faults:
         notes.append(
-            f"Rows left out as bad, each with its chance of being so: {dropped:,}."
+            f"Taken out of the data first, and not checked again: {listing(faults)}. "
+            "Since that was fitted to the same data, the p-values are approximate."
         )
-    if adjusted.is_tied:
+    if dropped:
+        notes.append(f"Rows left out, each with its chance of being bad: {dropped:,}.")
+    if is_mean_only:
         notes.append(
-            "Many responses tie, so only the mean and independence are checked."
+            "The errors may have any law and variances, so only the mean and "
+            "independence are checked."
         )
-    return notes
+    return notes or ["The posterior found no fault likely, so none is taken out."]

@@ -18,7 +18,7 @@ from boxdiag.models import reporting
 from boxdiag.models.adapter import Source, least_squares_results
 from boxdiag.models.against import robust_posterior
 from boxdiag.models.covariance import classical, dependence_of
-from boxdiag.models.criticise import Critic, layout_of, mean_only_advice
+from boxdiag.models.criticise import Critic, layout_of, mean_only_advice, settings
 from boxdiag.models.new_rows import NewRows
 from boxdiag.models.prior import Prior, rows_for
 from boxdiag.tables.report import Report
@@ -359,14 +359,15 @@ class BoxMethods:
         >>> res.robust_posterior(against="all").diagnosis.query("prob > 0.5").index[0]
         'boxcox'
         """
-        fit = self._read().posterior
+        source = self._read()
+        fit, dependence = source.posterior, dependence_of(self, source.regression)
         posterior = robust_posterior(
             fit,
-            self._read().columns,
+            source.columns,
             NewRows(self.model, fit),
             against,
             rng,
-            dependence_of(self, fit.regression),
+            dependence,
             eps=eps,
             kappa=kappa,
             contamination=contamination,
@@ -376,7 +377,9 @@ class BoxMethods:
             variance=variance,
             shift=shift,
         )
-        critic = Critic(self._layout(order_by, groups), self._read().columns)
+        spelt = settings(shift=shift, variance=variance)
+        layout = replace(self._layout(order_by, groups), settings=spelt)
+        critic = Critic(layout, source.columns, source.prior, dependence is not None)
         return replace(posterior, _critic=critic)
 
     def report(

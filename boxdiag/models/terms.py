@@ -21,18 +21,20 @@ def find(model: Any, frame: pd.DataFrame | None) -> tuple[Term, ...]:
     if spec is None or len(spec.column_names) != len(names):  # as after drop_cols
         return tuple(Term(str(name), np.array([j])) for j, name in enumerate(names))
     read = _from_patsy if isinstance(spec, patsy.DesignInfo) else _from_formulaic
-    known = set() if frame is None else set(frame.columns)
-    return tuple(
-        replace(term, variables=_variables(term.name, known))
-        for term in read(spec)
-        if len(term.columns)
+    frame = pd.DataFrame() if frame is None else frame
+    return tuple(_with_variables(x, frame) for x in read(spec) if len(x.columns))
+
+
+def _with_variables(term: Term, frame: pd.DataFrame) -> Term:
+    """Those are the columns that it names; failing those, its parts."""
+    names = {"".join(match) for match in _NAME.findall(term.name)} & {*frame.columns}
+    whole = [x for _, x in frame[[*names]].items() if x.dtype.kind in "iu"]
+    is_narrow = any(
+        max(float(x.max()), -float(x.min())) ** 3 >= 2.0 ** (8 * x.dtype.itemsize - 1)
+        for x in whole
     )
-
-
-def _variables(name: str, known: set[Any]) -> frozenset[str]:
-    """The columns that a term names; failing those, its parts."""
-    words = {"".join(match) for match in _NAME.findall(name)}
-    return frozenset(words & known or name.split(":"))
+    variables = frozenset(names or term.name.split(":"))
+    return replace(term, variables=variables, is_narrow=is_narrow)
 
 
 def _from_patsy(spec: patsy.DesignInfo) -> Iterator[Term]:

@@ -1,4 +1,4 @@
-"""Every p-value's false-alarm rate and power.
+"""The false-alarm rate and power of every p-value but the families'.
 
 To see the rates in the long study: pytest -m study -s
 """
@@ -8,6 +8,7 @@ from itertools import product
 import numpy as np
 import pandas as pd
 import pytest
+from problems import SEVEN
 from scipy import signal, stats
 from studies import assert_rates, sized
 
@@ -30,7 +31,7 @@ def true_model(n, kind):
 
 
 def pvalues(res, rng, draws=DRAWS):
-    check = res.predictive_check(n_resamples=draws, rng=rng)
+    check = res.predictive_check(checks=SEVEN, n_resamples=draws, rng=rng)
     rows = check.summary_frame()
     return rows["pvalue"].to_dict() | {
         "Durbin-Watson": res.score_test("ar1").durbin_watson_pvalue,

@@ -249,3 +249,55 @@ def test_the_planted_fault_is_named(design, n, fault):
         f"| {others} |"
     )
     assert shares[fault] >= 0.8 - 2 * np.sqrt(0.16 / count)
+
+
+MONTHS = pd.date_range("2000-01-01", periods=120, freq="MS")
+TIMES = {
+    "dates": MONTHS,
+    "periods": MONTHS.to_period("M"),
+    "text": MONTHS.strftime("%Y-%m"),
+    "Python's dates": MONTHS.date,
+    "years": 2000 + np.arange(120) / 12,
+    "nullable": pd.array(range(120), "Int64"),
+}
+
+
+def repaired(formula, data, **options):
+    """The check, and the check after any term that it spells out is added."""
+    check = bd.ols(formula, data).fit().predictive_check(**options, n_resamples=499)
+    if not (term := re.search(r"Add (.*) to the formula", check.findings[1])):
+        return check, None
+    res = bd.ols(f"{formula} + {term[1]}", data).fit()
+    return check, res.predictive_check(**options, n_resamples=499)
+
+
+@pytest.mark.parametrize("kind", TIMES)
+@pytest.mark.parametrize(
+    ("fault", "rows"), [("lags", MONTHS.month == 12), ("break", MONTHS.year > 2005)]
+)
+def test_seasons_and_breaks_in_any_kind_of_time_with_gaps(kind, fault, rows):
+    data = frame(120).assign(t=TIMES[kind], y=lambda d: d["x"] + d["e"] + 8 * rows)
+    data.loc[[40, 60], "y"] = np.nan
+    check, again = repaired("y ~ x", data.drop(90), order_by="t")
+    assert check.culprit == fault
+    has_code = kind != "Python's dates" and (kind, fault) != ("text", "lags")
+    assert (again and again.pvalue > 0.05) if has_code else again is None
+
+
+def test_a_square_is_spelt_so_that_whole_numbers_do_not_overflow():
+    data = frame(100).assign(k=lambda d: (100 * d["z"]).astype("int8"))
+    check, again = repaired("I((k / 20) ** 2 + e) ~ k", data)
+    assert (check.culprit, again.culprit) == ("curvature", None)
+
+
+@pytest.mark.parametrize(
+    ("data", "formula"),
+    [
+        (("AER", "Affairs"), "affairs ~ age + rating + yearsmarried"),
+        (("wooldridge", "mroz"), "inlf ~ educ + age + kidslt6"),
+        (("psych", "bfi"), "A1 ~ age + gender"),
+    ],
+)
+def test_counts_and_ratings_are_not_bad_rows_or_a_wrong_scale(data, formula):
+    check = bd.ols(formula, real(*data)).fit().predictive_check(n_resamples=499)
+    assert "many responses tie" in check.findings[1]

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from problems import random_problem
+from problems import SEVEN, random_problem
 from scipy import special, stats
 from studies import assert_rates, sized
 
@@ -36,7 +36,7 @@ def false_alarms(n, kind, count, draws):
     rng, pvalues = np.random.default_rng([n, *kind.encode()]), []
     for _ in range(count):
         res = bd.WLS(mean + rng.standard_normal(n) / weights**0.5, X, weights).fit()
-        check = res.predictive_check(n_resamples=draws, rng=rng)
+        check = res.predictive_check(checks=SEVEN, n_resamples=draws, rng=rng)
         rows, test = check.summary_frame(), res.score_test("ar1")
         others = test.durbin_watson_pvalue, check.pvalue, rows["pvalue_adjusted"].min()
         pvalues.append([*rows["pvalue"], *others])
@@ -85,16 +85,18 @@ AWKWARD = {
 }
 
 
-def conditional_alarms(model, draws):
+def conditional_alarms(model, draws, has_families=False):
     """The same share among exact simulations of one fit, which is far cheaper."""
     X, mean, weights = model
     rng = np.random.default_rng(n := len(X))
     res = bd.WLS(mean + rng.standard_normal(n) / weights**0.5, X, weights).fit()
     time = np.arange(n)
-    layout = res._layout(time, time // 50)
+    layout = res._layout(time, time // 50) if has_families else res._layout(None, None)
     regression = layout.regression
     makers = predictive._residual_checks(layout, Simulation(draws, rng))
-    checks = predictive._attempt(makers, {})
+    checks = predictive._attempt(
+        {x: makers[x] for x in makers if has_families or x in SEVEN}, {}
+    )
     assert not Simulation(draws, rng).is_needed(regression)
     approximate, exact = (
         make(regression, list(checks.values()), Simulation(draws, rng, forced))[0]
@@ -126,7 +128,9 @@ def assert_holds(rates, count):
 
 
 def test_the_reference_holds_just_past_the_switch():
-    rates = conditional_alarms(true_model(1001, "weak skewed"), 15_000)
+    rates = conditional_alarms(
+        true_model(1001, "weak skewed"), 15_000, has_families=True
+    )
     assert_holds(rates, 15_000)
 
 
@@ -188,6 +192,16 @@ def test_the_reference_holds_closely(n, kind):
     rates = conditional_alarms(model, draws := sized(30_000, 4000))
     print(f"\n{n} {kind}:", (100 * rates.T).round(1).to_numpy().tolist())
     assert_holds(rates, draws / 2)  # both sets of draws are noisy
+
+
+@pytest.mark.study
+@pytest.mark.parametrize("kind", sized([*KINDS, *AWKWARD], ["twenties"]))
+def test_the_reference_holds_with_the_families(kind):
+    model = AWKWARD[kind](1001) if kind in AWKWARD else true_model(1001, kind)
+    rates = conditional_alarms(model, draws := sized(20_000, 4000), has_families=True)
+    rates = rates.drop(SEVEN, errors="ignore")[0.05]
+    print(f"\n{kind}:", (100 * rates).round(1).to_dict())
+    assert_rates(rates, 0.04, 0.06, draws / 2)
 
 
 @pytest.mark.study

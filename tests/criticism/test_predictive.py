@@ -1,20 +1,10 @@
 import numpy as np
 import pandas as pd
 import pytest
-from problems import bundled, line, random_problem
+from problems import SEVEN, bundled, line, random_problem
 from scipy import stats
 
 import boxdiag as bd
-
-SEVEN = [
-    "boxcox",
-    "ar1",
-    "outlier",
-    "nonadditivity",
-    "heteroscedasticity",
-    "skewness",
-    "kurtosis",
-]
 
 
 def test_statistics_agree_with_other_programs():

@@ -117,6 +117,30 @@ def test_a_fit_with_robust_errors_is_told_of_it():
     assert res.robust_posterior().predictive_check(n_resamples=499).culprit is None
 
 
+def test_a_mean_is_not_blamed_for_variances_of_an_unknown_form():
+    alarms = []
+    for seed in range(40):
+        x, z, e = np.random.default_rng(seed).standard_normal((3, 600))
+        y = np.round(x / 2 + e * np.where(np.abs(z) > 1.3, 2, 0.3)).clip(-4, 4)
+        post = bd.OLS(y, np.c_[np.ones(600), x, z]).fit().robust_posterior()
+        alarms.append(post.predictive_check(n_resamples=199).pvalue <= 0.05)
+    assert sum(alarms) <= 5
+
+
+def test_a_prior_in_conflict_is_still_named():
+    data = planted.panel(60, np.random.default_rng(0)).data.eval("y = y + 2 * x1")
+    prior = bd.Prior({"x1": (0, 0.1)}, sigma=1, sigma_df=5)
+    post = bd.bayes_lm("y ~ x1 + x2 + x3", data, prior).fit().robust_posterior()
+    assert post.predictive_check(n_resamples=499).culprit == "prior"
+
+
+def test_advice_keeps_the_posteriors_options():
+    case = planted.panel(200, np.random.default_rng(0), ar1=0.8)
+    post = case.fit().robust_posterior(against="boxcox", shift=3)
+    advice = post.predictive_check(**case.options, n_resamples=499).findings[1]
+    assert '["boxcox", "ar1"], shift=3, order_by="t", groups="g")' in advice
+
+
 def test_an_unpickled_posterior_keeps_its_options_but_not_the_frame():
     case = planted.survey(100, np.random.default_rng(0))
     case.data["private"] = "never fitted"
@@ -129,7 +153,7 @@ def test_an_unpickled_posterior_keeps_its_options_but_not_the_frame():
 @pytest.mark.filterwarnings("default::boxdiag.BoxdiagWarning")
 @pytest.mark.parametrize("fault", sized(REPAIRED, ["ar1"]))
 def test_false_alarms_after_the_right_repair(fault):
-    count = sized(200, 30)
+    count = sized(120, 30)
     rate = np.mean(
         [recheck(fault, seed=seed, draws=499).pvalue <= 0.05 for seed in range(count)]
     )

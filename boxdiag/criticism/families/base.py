@@ -2,6 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from copy import copy
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import ClassVar, NamedTuple
 
@@ -20,6 +22,7 @@ from boxdiag.wording import percent
 
 ALL_TERMS = "all terms"
 DETAILS = ["form", "statistic", "df", "pvalue"]
+_LEAST = 0.02  # a row's variance over the usual one, and one less its leverage
 
 
 class Member(NamedTuple):
@@ -182,6 +185,25 @@ class AddedFamily(Family):
                 self.additions, added.observed, added.df, strict=True
             )
         ]
+        if self.layout.is_uneven and self.is_exact:
+            self._allow_for_any_variances()
+
+    def _allow_for_any_variances(self) -> None:
+        """Judge the members by the sandwich of their scores (Wooldridge, 1991)."""
+        fit, plain, twin = self.regression, self.added.products, copy(self)
+        variances = fit.direction**2 / (1 - fit.leverage).clip(_LEAST) * fit.df_resid
+        sds = np.sqrt(variances.clip(_LEAST))
+        basis = fit.basis * sds[:, None]
+        twin.regression = replace(fit, basis=basis, root_weights=fit.root_weights * sds)
+        scaled, meat = twin.products(), basis.T @ basis + np.eye(fit.rank)
+        cross = plain.fit @ scaled.fit.T
+        own = scaled.own - cross - cross.T + plain.fit @ meat @ plain.fit.T
+        sets = [addition.columns for addition in self.additions]
+        robust = Added.of(plain._replace(own=own), sets, self.df_resid)
+        for i, share, df in zip(robust.kept, robust.observed, robust.df, strict=True):
+            old = self.members[i]
+            new = Member.of(old.where, old.form, share, df, self.df_resid)
+            self.members[i] = new._replace(share=old.share)
 
     def products(self) -> Products:
         fit = self.regression

@@ -3,7 +3,6 @@
 from typing import ClassVar
 
 import numpy as np
-import pandas as pd
 
 from boxdiag.core.added import Added, Products
 from boxdiag.core.arrays import Array
@@ -13,7 +12,6 @@ from boxdiag.criticism.families.base import ALL_TERMS, AddedFamily, Addition, Me
 from boxdiag.criticism.layout import NO_TIME, Layout
 from boxdiag.plots.canvas import ALERT, Canvas
 from boxdiag.tables.verdict import LEVEL
-from boxdiag.wording import label, quoted
 
 _TRIM, _FEWEST_ROWS = 0.1, 3  # the least share of the rows, and rows, on either side
 _MOST_CUTS, _MOST_COLUMNS = 41, 170  # times that are tried, and columns in them all
@@ -27,7 +25,7 @@ class Break(AddedFamily):
 
     fault = "break"
     title = "a Break"
-    assumption = "coefficients that hold throughout"
+    assumption = "the stability of the coefficients"
     nothing_to_add: ClassVar = (
         "There are too few times, or each has its own level already."
     )
@@ -37,10 +35,8 @@ class Break(AddedFamily):
         if not layout.clock:
             raise NotApplicable(NO_TIME)
         fit, self._clock = self.regression, layout.clock
-        times = self._clock.times
-        self._order = times.argsort(kind="stable").to_numpy()
-        ordered = times.array[self._order]
-        self._changes = np.flatnonzero(ordered[1:] != ordered[:-1]) + 1
+        self._order = np.argsort(self._clock.ranks, kind="stable")
+        self._changes = np.flatnonzero(np.diff(self._clock.ranks[self._order])) + 1
 
         terms = [x for x in varying_terms(fit) if len(x.columns) == 1]
         terms = sorted(terms, key=lambda x: -strength(fit, x))[:_MOST_SLOPES]
@@ -98,16 +94,13 @@ class Break(AddedFamily):
         where, start = self.members[i].where, self._places[i]
         what = where if where in (_THE_LEVEL, ALL_TERMS) else f"the slope of {where}"
         changed = [x for x in self._terms if where in (x, ALL_TERMS)]
-        repair = (
-            "Add a dummy for the rows from then on"
-            + f", and its product with {where}" * bool(changed)
-        )
-        if step := self._step(start):
-            slopes = " + ".join(changed)
-            product = (
-                f" * ({slopes})" if changed[1:] else f" * {slopes}" if changed else ""
-            )
-            repair = f"Add {step}{product} to the formula"
+        repair = "Add a dummy for the rows from then on"
+        if changed:
+            repair += f", and its product with {where}"
+        if step := self._clock.dummy_from(self._order[start]):
+            if changed:
+                step += f" * ({' + '.join(changed)})" if changed[1:] else f" * {where}"
+            repair = f"Add {step} to the formula"
         return (
             f"a break in {what}, from {self._clock.name} = {self._time(start)} on. "
             f"{self.size(i)} {repair}"
@@ -119,11 +112,13 @@ class Break(AddedFamily):
         if where in self._terms:
             x = self.columns(np.s_[:])[self._sets[where][1]] / fit.root_weights
             resid, up = resid * x, f"residual times {where}, both in SDs"
-        times, across = self._clock.times.iloc[self._order], self._clock.name
-        if times.dtype.kind not in "iuf":
-            times = pd.Series(pd.factorize(times)[0] + 1)
-            across = f"steps of {across} from {self._time(0)}"
-        start, resid, x = self._places[i], resid[self._order], times.to_numpy(float)
+        x, across = (
+            self._clock.steps,
+            f"steps of {self._clock.name} from {self._time(0)}",
+        )
+        if self._clock.given.dtype.kind in "iuf":
+            x, across = self._clock.given.to_numpy(float), self._clock.name
+        start, resid, x = self._places[i], resid[self._order], x[self._order]
         canvas.zero()
         canvas.points(x, resid)
         for side in np.s_[:start], np.s_[start:]:
@@ -180,19 +175,7 @@ class Break(AddedFamily):
             )
 
     def _time(self, place: int) -> str:
-        time = self._clock.times.iloc[self._order[place]]
-        return f"{time:.10g}" if isinstance(time, float) else label(time)
-
-    def _step(self, start: int) -> str:
-        """The dummy for the rows from this place on, in a formula's terms."""
-        name, times = self._clock.variable, self._clock.times
-        if not name:
-            return ""
-        if times.dtype.kind == "f":  # which rounding could put on either side
-            middle = times.iloc[self._order[start - 1 : start + 1]].mean()
-            return f"I({name} > {middle:.12g})"
-        time = self._time(start)
-        return f"I({name} >= {time if times.dtype.kind in 'iu' else quoted(time)})"
+        return self._clock.at(self._order[place])
 
 
 def _from_each_on(blocks: list[Array] | tuple[Array, ...]) -> Array:

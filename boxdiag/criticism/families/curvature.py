@@ -58,8 +58,10 @@ class Curvature(AddedFamily):
         powers = [2, 3][-df:] if form == "cubic" else [2]
         repair = f"Add its {' and '.join(['square', 'cube'][x - 2] for x in powers)}"
         if term.variables:
+            point = ".0" if term.is_narrow else ""
             repair = (
-                f"Add {' + '.join(f'I({where} ** {x})' for x in powers)} to the formula"
+                f"Add {' + '.join(f'I({where} ** {x}{point})' for x in powers)} "
+                "to the formula"
             )
         return f"a curve in {where}. {self.size(i)} {repair}"
 

@@ -17,11 +17,10 @@ from boxdiag.plots.canvas import Canvas
 from boxdiag.tables.verdict import LEVEL
 from boxdiag.wording import percent
 
-_USUAL_SEASON = 12  # which covers quarters, weekdays and months
-_LONG_SEASONS = {pd.Timedelta(hours=1): 24, pd.Timedelta(weeks=1): 52}  # by the step
 _FEWEST_PAIRS, _LEAST_SHARE = 6, 1 / 3  # at a lag; and their share of the rows
 _SAMPLED = 5000  # pairs, from which a correlation's bias is found
 _MOST_CORRELATION = 0.99
+_SEASONS = 4, 7, 12, 24, 52
 
 
 class Lags(Family):
@@ -36,10 +35,14 @@ class Lags(Family):
     def __init__(self, layout: Layout) -> None:
         super().__init__(layout)
         fit, series = self.regression, layout.series
-        season = _season(layout)
+        assert layout.clock
+        self._clock, season = layout.clock, layout.clock.season
         # Each row has a place on a line of equal steps, with zeros in the gaps.
+        gaps = np.diff(self._clock.steps[series.order])
+        gaps *= 1 if np.sign(gaps).sum() >= 0 else -1
+        gaps[(gaps <= 0) | (gaps > season) | (series.lags == 0)] = season + 1
         self._places = np.empty(fit.nobs, dtype=int)
-        self._places[series.order] = series.places(season + 1)
+        self._places[series.order] = np.r_[0, np.cumsum(gaps)]
         rows = self._spread(np.arange(1, fit.nobs + 1))
         is_there = rows > 0
         counts = {
@@ -81,38 +84,30 @@ class Lags(Family):
     def explain(self) -> list[Explanation]:
         """A fixed season shows at its multiples too, so each period is tried."""
         found, fit = super().explain(), self.regression
-        periods = [
-            k
-            for k, x in zip(self._lags, self.members, strict=True)
-            if x.statistic > 0 and x.pvalue < LEVEL
-        ]
-        for period in periods:
-            groups = Groups.of(fit, pd.factorize(self._phases % period)[0])
+        for period, member in zip(self._lags, self.members, strict=True):
+            if member.statistic < 0 or member.pvalue > LEVEL:
+                continue
+            groups = Groups.of(fit, pd.factorize(self._clock.steps % period)[0])
             if 0 < groups.df < fit.df_resid:
                 share = float(groups.shares(fit.direction))
-                weight = evidence.of_share(share, groups.df, fit.df_resid) - np.log(
-                    len(self._lags)
-                )
-                found.append(
-                    Explanation(
-                        self.fault,
-                        f"lag {period}",
-                        weight,
-                        partial(self._describe_season, period, share),
-                    )
-                )
+                weight = evidence.of_share(share, groups.df, fit.df_resid)
+                weight -= np.log(len(self._lags))
+                describe = partial(self._describe_season, period, share)
+                found.append(Explanation(self.fault, member.where, weight, describe))
         return found
 
     def describe(self, i: int) -> str:
-        lag, rho, fit = self._lags[i], self.members[i].statistic, self.regression
-        return (
-            f"a correlation of {rho:.2f} at lag {lag}. "
-            f"{effects.serial_errors(fit, self.layout.series, rho, lag)} Add "
-            "the response "
-            f"{lag} steps earlier as a regressor, or keep the estimates with "
-            f'fit(cov_type="HAC", cov_kwds={{"maxlags": {2 * lag}}}) on rows '
-            "in time order"
-        )
+        lag, rho, layout = self._lags[i], self.members[i].statistic, self.layout
+        effect = effects.serial_errors(self.regression, layout.series, rho, lag)
+        repair = f"Add the response {lag} steps earlier as a regressor"
+        if rho > 0 and lag in _SEASONS:
+            repair += f" or, if that is a season, {self._factor(lag)}"
+        if layout.is_plain:
+            repair += (
+                ". Or keep the estimates, with the rows in time order and "
+                f'fit(cov_type="HAC", cov_kwds={{"maxlags": {2 * lag}}})'
+            )
+        return f"a correlation of {rho:.2f} at lag {lag}. {effect} {repair}"
 
     def plot(self, i: int, canvas: Canvas) -> None:
         edges = np.ravel(np.add.outer(self._lags, [-0.5, 0.5]))
@@ -122,32 +117,16 @@ class Lags(Family):
         canvas.stems(self._lags, [member.statistic for member in self.members])
         canvas.finish("Do the residuals repeat at some lag?", "lag", "correlation")
 
-    @property
-    def _phases(self) -> Array:
-        """The steps since the first time, which a panel's units have in common."""
-        assert self.layout.clock
-        times = self.layout.clock.times
-        if self.layout.series.clock == "steps":
-            times = times.astype("int64").to_numpy()
-            return (times - times.min()) // self.layout.series.step
-        return pd.factorize(times, sort=True)[0]
-
     def _describe_season(self, period: int, share: float) -> str:
-        clock = self.layout.clock
-        assert clock
-        repair = f"Add a factor for the {period} places in the cycle"
-        if clock.variable and clock.times.dtype.kind in "iuf":
-            step = np.median(np.diff(np.unique(clock.times)))
-            steps = (
-                clock.variable
-                if step == 1
-                else f"np.round({clock.variable} / {step:.10g})"
-            )
-            repair = f"Add C({steps} % {period}) to the formula"
         return (
             f"a season that repeats every {period} steps. It takes {percent(share)} of "
-            f"the residual variance. {repair}"
+            f"the residual variance. Add {self._factor(period)}"
         )
+
+    def _factor(self, period: int) -> str:
+        if factor := self._clock.factor(period):
+            return f"{factor} to the formula"
+        return f"a factor for the {period} places in the cycle"
 
     def _spread(self, values: Array) -> Array:
         line = np.zeros((*values.shape[:-1], self._places.max() + 1), values.dtype)
@@ -159,11 +138,8 @@ class Lags(Family):
         step, basis = 1 + len(rows) // _SAMPLED, self.regression.basis
         pairs = np.array([rows[lag::step], rows[:-lag:step]])
         earlier, later = pairs[:, pairs.all(axis=0)] - 1
-        return (
-            -np.vdot(basis[earlier], basis[later])
-            / max(len(later), 1)
-            / self.regression.df_resid
-        )
+        hat = np.vdot(basis[earlier], basis[later]) / max(len(later), 1)
+        return -hat / self.regression.df_resid
 
     def _z(self, directions: Array) -> Array:
         line = self._spread(directions)
@@ -171,15 +147,6 @@ class Lags(Family):
             [np.vecdot(line[..., k:], line[..., :-k]) for k in self._lags], -1
         )
         return (sums - self._means) * self.regression.nobs / np.sqrt(self._counts)
-
-
-def _season(layout: Layout) -> int:
-    assert layout.clock
-    times = layout.clock.times.iloc[:_SAMPLED].drop_duplicates().sort_values()
-    if isinstance(times.dtype, pd.PeriodDtype):
-        times = times.dt.to_timestamp()
-    step = times.diff().median() if times.dtype.kind in "mM" else None
-    return _LONG_SEASONS.get(step, _USUAL_SEASON)
 
 
 def _two_sided(z: Array) -> Array:

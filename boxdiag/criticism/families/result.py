@@ -68,10 +68,7 @@ class FamilyTest(ScoreTest):
         advice = f"{family.layout.call('predictive_check')} looks in other directions."
         if self.pvalue <= LEVEL:
             best = max(family.explain(), key=lambda x: x.evidence)
-            advice = (
-                f"They point to {best.describe()}. Another fault can look "
-                "like this one."
-            )
+            advice = f"They point to {best.describe()}. Other faults can look alike."
         notes = [f"{self._verdict(family.assumption)} {advice}", *family.notes]
         if family.members[1:]:
             rough = "" if family.is_exact else ", and is approximate"

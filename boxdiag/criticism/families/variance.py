@@ -248,7 +248,11 @@ def describe(layout: Layout, where: str, log_variances: Array) -> str:
             f"by a factor of {ratio}. Weights here are 1 / variance, not sampling or "
             "frequency weights."
         )
-    return (
-        f"{what} {effects.unequal_errors(layout.regression)} Keep the estimates with "
-        f'fit(cov_type="HC3"), or improve on them with {layout.posterior("variance")}'
-    )
+    call = layout.posterior("variance")
+    repair = f"Estimate with {call}"
+    if layout.is_plain:
+        repair = (
+            'Keep the estimates with fit(cov_type="HC3"), or improve on '
+            f"them with {call}"
+        )
+    return f"{what} {effects.unequal_errors(layout.regression)} {repair}"
