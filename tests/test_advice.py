@@ -13,7 +13,10 @@ import boxdiag as bd
 
 OF_FITS = "predictive_check|score_test|ridge_compatibility|robust_posterior"
 OF_RESULTS = "sensitivity|trace|get_prediction|plot"
-CALL = re.compile(rf"\b({OF_FITS}|{OF_RESULTS})\((?:[^()]*)\)")
+# A posterior's own check, written ".predictive_check()", has tests of its own.
+CALL = re.compile(
+    rf"\b(?!(?<= \.)predictive_check)({OF_FITS}|{OF_RESULTS})\((?:[^()]*)\)"
+)
 STARTS = [
     "predictive_check()",
     *(f'score_test("{kind}")' for kind in ("boxcox", "ar1", "outlier")),

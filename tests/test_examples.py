@@ -24,7 +24,8 @@ def test_the_papers_figures_are_set_beside_ours(capsys):
 
 
 def test_the_drift_is_found(capsys):
-    assert "conflicts with the prior for income." in run("drift.py", capsys)
+    words = " ".join(run("drift.py", capsys).split())
+    assert "conflicts with the prior for income." in words
 
 
 def test_groups_spread_over_processes(capsys):

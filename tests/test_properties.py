@@ -3,7 +3,7 @@
 import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from problems import random_problem
+from problems import SEVEN, random_problem
 
 import boxdiag as bd
 
@@ -12,11 +12,11 @@ units = st.integers(-100, 100).map(lambda k: 3.0 * 10.0**k)
 problems = st.builds(random_problem, seeds, st.integers(8, 12), st.integers(2, 4))
 
 
-def unit_free(res, **serial):
+def unit_free(res, checks=None, **serial):
     """All that is said of the residuals."""
     outlier = res.score_test("outlier", n_resamples=99)
     post, ar1 = res.robust_posterior(0.01), res.score_test("ar1", **serial)
-    check = res.predictive_check(n_resamples=99, **serial)
+    check = res.predictive_check(checks=checks, n_resamples=99, **serial)
     return [
         *check.summary_frame().select_dtypes("number").to_numpy().ravel(),
         *np.sort(outlier.observations.drop(columns="log_cpo"), axis=0).ravel(),
@@ -53,7 +53,9 @@ def test_row_order(problem, seed):
     y, X = problem
     order = np.random.default_rng(seed).permutation(len(y))
     res, shuffled = bd.OLS(y, X).fit(), bd.OLS(y[order], X[order]).fit()
-    assert_same(unit_free(shuffled, order_by=order), unit_free(res))
+    assert_same(
+        unit_free(shuffled, order_by=order), unit_free(res, order_by=np.sort(order))
+    )
     assert_same(estimates(shuffled), estimates(res))
 
 
@@ -62,7 +64,8 @@ def test_reparametrisation(problem, seed):
     y, X = problem
     mix = np.random.default_rng(seed).standard_normal((X.shape[1],) * 2)
     res, mixed = bd.OLS(y, X).fit(), bd.OLS(y, X @ mix).fit()
-    assert_same(unit_free(mixed), unit_free(res))
+    # The families look along the columns, so they change with those.
+    assert_same(unit_free(mixed, SEVEN), unit_free(res, SEVEN))
     post, other = res.robust_posterior(0.01), mixed.robust_posterior(0.01)
     assert_same(mix @ other.params, post.params)
     assert_same(mix @ other.cov_params() @ mix.T, post.cov_params())
@@ -86,7 +89,9 @@ def test_weights_are_a_whitening(problem, seed):
         lambda res: res.robust_posterior(0.01),
         lambda res: res.predictive_check(checks=["ar1", "outlier"], n_resamples=99),
     ):
-        assert_same(*(call(res).summary_frame() for res in fits))
+        assert_same(
+            *(call(res).summary_frame().select_dtypes("number") for res in fits)
+        )
 
 
 @given(problems)

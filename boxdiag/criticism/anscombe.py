@@ -9,9 +9,9 @@ from boxdiag.core.arrays import Array
 from boxdiag.core.large_sample import Sums
 from boxdiag.core.regression import Regression
 from boxdiag.core.validation import NotApplicable
-from boxdiag.criticism import evidence
+from boxdiag.criticism import bayes_factor
+from boxdiag.criticism.bayes_factor import Explanation
 from boxdiag.criticism.check import Check, Explain
-from boxdiag.criticism.evidence import Explanation
 from boxdiag.criticism.families import variance
 from boxdiag.criticism.layout import Layout
 from boxdiag.wording import percent
@@ -51,7 +51,7 @@ def nonadditivity(layout: Layout) -> Check:
             f"a curve in {_LEVEL}, which takes {percent(share)} of the residual "
             "variance. Add the squares and products that lead in .details"
         )
-        weight = evidence.of_share(share, 1, regression.df_resid) + _NO_TERM
+        weight = bayes_factor.of_share(share, 1, regression.df_resid) + _NO_TERM
         return [Explanation("curvature", _LEVEL, weight, lambda: what)]
 
     return Check(

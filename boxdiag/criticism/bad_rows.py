@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from boxdiag.core.arrays import Array
+from boxdiag.core.arrays import TINY, Array
 from boxdiag.core.regression import Regression
-from boxdiag.criticism import evidence
+from boxdiag.criticism import bayes_factor
 
 _CANDIDATES = 300  # the rows that seem farthest out
 _MOST_ROWS = 2000  # among which a few can hide each other
@@ -42,7 +42,17 @@ def likeliest_bad_rows(regression: Regression, most: int) -> Deleted:
     for distances in _from_halves(regression):
         rows = _largest(distances * (room < np.inf), most)
         found += _deletions(regression, rows, most, is_greedy=False)
-    return max(found, key=lambda x: round(x.evidence, 6))
+    best = max(found, key=lambda x: round(x.evidence, 6))
+    return best if best.share < 1 - _LEAST_LEFT else _afresh(regression, best)
+
+
+def _afresh(regression: Regression, deleted: Deleted) -> Deleted:
+    """Rows so wild that the others' residuals were lost in rounding."""
+    others = ~np.isin(np.arange(regression.nobs), deleted.rows)
+    rest = regression.refit(others, regression.response, regression.root_weights)
+    taken = np.sqrt(max(1 - deleted.share, np.finfo(float).epsneg))
+    lost = np.log(taken / max(rest.radius / regression.radius, TINY))
+    return deleted._replace(evidence=deleted.evidence + rest.df_resid * lost)
 
 
 def deleting(regression: Regression, rows: Array, weight: float) -> Deleted:
@@ -93,7 +103,7 @@ def _deletions(
         room[i] = np.inf
         rows.append(some[i])
         log_sets = -np.log(n + 1) - special.betaln(n - count + 1, count + 1)
-        weight = evidence.of_share(share, count, nu) - log_sets
+        weight = bayes_factor.of_share(share, count, nu) - log_sets
         yield Deleted(np.array(rows), weight, min(share, 1), shift)
         if share > 1 - _LEAST_LEFT:
             return

@@ -11,7 +11,7 @@ from boxdiag.core.arrays import Array
 from boxdiag.core.large_sample import Sums
 from boxdiag.core.regression import Regression
 from boxdiag.core.sphere import Reference, Simulation, Statistic
-from boxdiag.criticism.evidence import Explanation, of_pvalue
+from boxdiag.criticism.bayes_factor import Explanation, of_pvalue
 from boxdiag.tables.result import Result
 from boxdiag.tables.verdict import verdict
 
@@ -96,9 +96,9 @@ class Check:
         return Row(drawn.values, pvalue, is_bound, kind, pvalues, explain, *own)
 
 
-def by_pvalue(fault: str | None, pvalue: float, words: str, where: str = "") -> Explain:
+def by_pvalue(fault: str | None, pvalue: float, words: str) -> Explain:
     """For a row that has no model of its fault."""
-    return lambda: [Explanation(fault, where, of_pvalue(pvalue), lambda: words)]
+    return lambda: [Explanation(fault, "", of_pvalue(pvalue), lambda: words)]
 
 
 def make(

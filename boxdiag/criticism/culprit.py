@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from boxdiag.criticism.bayes_factor import Explanation
 from boxdiag.criticism.check import Row
-from boxdiag.criticism.evidence import Explanation
 
 # Log prior odds. Without them, tails that show in a row or two are taken for bad rows.
 _LOG_ODDS: dict[str | None, float] = {"tails": 0.7}

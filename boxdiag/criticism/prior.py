@@ -13,7 +13,8 @@ from boxdiag.core.sigma import Sigma, f_distribution
 from boxdiag.core.sphere import Reference, Simulation, tail
 from boxdiag.core.validation import NotApplicable
 from boxdiag.core.weighted_squares import chance_above
-from boxdiag.criticism.check import Row, by_pvalue
+from boxdiag.criticism.bayes_factor import Explanation, of_pvalue
+from boxdiag.criticism.check import Row
 from boxdiag.tables.cells import figure
 from boxdiag.tables.verdict import LEVEL
 from boxdiag.wording import listing
@@ -32,6 +33,7 @@ class PriorChecks:
         self._fit, self._simulation, self._ordering = fit, simulation, ordering
         self._k, self._nu = len(fit.gaps), fit.regression.df_resid
         self._sigma = fit.sigma.with_more(-self._k)
+        self._findings: list[str] = []  # of the rows so far that alarm
 
     @cached_property
     def _variances(self) -> tuple[Array, Array]:
@@ -84,8 +86,7 @@ class PriorChecks:
             f"and {figure(s[0])} from the residuals."
         )
         pvalues, reference = self._overall_tail(f := (s + t) / df, df)
-        finding = "The data are further from its prediction than it allows"
-        return _row(f, pvalues[0], reference, pvalues, finding, [note])
+        return self._row(f, pvalues[0], reference, pvalues, "", [note])
 
     def coefficients(self) -> Row:
         if not self._k:
@@ -99,7 +100,7 @@ class PriorChecks:
             )
         f = self._squares_at(self._sigma.estimate(self._variances[1])) / self._k
         pvalues, reference = self._coefficients_tail(f)
-        return _row(f, pvalues[0], reference, pvalues, self._revise(), [])
+        return self._row(f, pvalues[0], reference, pvalues, self._revise(), [])
 
     def variance(self) -> Row:
         self._require_sigma_prior()
@@ -118,7 +119,7 @@ class PriorChecks:
             f"The residuals' SD is {figure(sigma * np.sqrt(f[0]))}, where the prior "
             f"expects {figure(sigma)}. Revise sigma, or lower sigma_df"
         )
-        return _row(f, pvalue, _name(nu, prior_df), pvalues, finding, notes)
+        return self._row(f, pvalue, _name(nu, prior_df), pvalues, finding, notes)
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -145,6 +146,24 @@ class PriorChecks:
     def _require_sigma_prior(self) -> None:
         if not self._sigma.prior_df:
             raise NotApplicable("The prior says nothing of sigma.")
+
+    def _row(
+        self,
+        f: Array,
+        pvalue: float,
+        reference: str,
+        pvalues: Array,
+        finding: str,
+        notes: list[str],
+    ) -> Row:
+        if finding and pvalue <= LEVEL:
+            self._findings.append(finding)
+        own = Explanation("prior", "", of_pvalue(pvalue), self._describe)
+        return Row(f, pvalue, False, reference, pvalues, lambda: [own], notes)
+
+    def _describe(self) -> str:
+        overall = "The data are further from its prediction than it allows"
+        return ". ".join(["the prior", *(self._findings or [overall])])
 
     def _revise(self) -> str:
         return (
@@ -213,18 +232,6 @@ def prior_checks(fit: Conjugate, simulation: Simulation, ordering: str) -> Prior
     """The checks that suit this fit's kind of prior."""
     kind = _SemiConjugateChecks if isinstance(fit, SemiConjugate) else PriorChecks
     return kind(fit, simulation, ordering)
-
-
-def _row(
-    f: Array,
-    pvalue: float,
-    reference: str,
-    pvalues: Array,
-    finding: str,
-    notes: list[str],
-) -> Row:
-    explain = by_pvalue("prior", pvalue, f"the prior. {finding}")
-    return Row(f, pvalue, False, reference, pvalues, explain, notes)
 
 
 def _name(df_num: int, df_denom: float) -> str:

@@ -10,10 +10,10 @@ from boxdiag.core.power import Powers
 from boxdiag.core.regression import Regression
 from boxdiag.core.ties import find_ties
 from boxdiag.core.validation import NotApplicable
-from boxdiag.criticism import evidence
+from boxdiag.criticism import bayes_factor
 from boxdiag.criticism.advice import FEWEST_ROBUST_DF, can_discount
 from boxdiag.criticism.bad_rows import likeliest_bad_rows
-from boxdiag.criticism.evidence import Explanation
+from boxdiag.criticism.bayes_factor import Explanation
 from boxdiag.criticism.layout import Layout
 from boxdiag.wording import listing, percent
 
@@ -48,7 +48,7 @@ def explain(layout: Layout, powers: Powers) -> list[Explanation]:
     gain = -best.fun - powers.log_density(powers.null)
     describe = partial(_describe, layout, powers, best.x, gain)
     where = layout.regression.response_name
-    return [Explanation("boxcox", where, evidence.of_gain(gain), describe)]
+    return [Explanation("boxcox", where, bayes_factor.of_gain(gain), describe)]
 
 
 def _describe(layout: Layout, powers: Powers, power: float, gain: float) -> str:

@@ -15,11 +15,11 @@ from boxdiag.core.quadratic_form import NormalForm, QuadraticForm
 from boxdiag.core.regression import Regression
 from boxdiag.core.sphere import Simulation, tail
 from boxdiag.core.validation import NotApplicable
-from boxdiag.criticism import effects, evidence
+from boxdiag.criticism import bayes_factor, effects
 from boxdiag.criticism.advice import FEWEST_ROBUST_DF
+from boxdiag.criticism.bayes_factor import Explanation
 from boxdiag.criticism.check import Check, Row, ScoreTest, by_pvalue
 from boxdiag.criticism.durbin import Durbin
-from boxdiag.criticism.evidence import Explanation
 from boxdiag.criticism.layout import Layout
 from boxdiag.plots.canvas import QUIET, Canvas
 from boxdiag.plots.figure import Panel
@@ -216,7 +216,7 @@ def check(layout: Layout, simulation: Simulation) -> Check | Row:
         u = regression.direction
         squares = np.sum(u[earlier] ** 2 + u[later] ** 2) / 2
         rho = np.clip((lag_one(u) - normal.mean) / squares, -_MOST_RHO, _MOST_RHO)
-        weight = evidence.of_gain(-len(earlier) / 2 * np.log1p(-(rho**2)))
+        weight = bayes_factor.of_gain(-len(earlier) / 2 * np.log1p(-(rho**2)))
         return [Explanation("ar1", "", weight, partial(_describe, layout, rho))]
 
     return Check(

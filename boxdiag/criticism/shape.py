@@ -7,10 +7,10 @@ import numpy as np
 from boxdiag.core.arrays import Array
 from boxdiag.core.law_fits import Sample
 from boxdiag.core.ties import Ties, find_ties
-from boxdiag.criticism import effects, evidence
+from boxdiag.criticism import bayes_factor, effects
 from boxdiag.criticism.advice import FEWEST_ROBUST_DF, can_discount
 from boxdiag.criticism.bad_rows import Deleted, deleting, likeliest_bad_rows
-from boxdiag.criticism.evidence import Explanation
+from boxdiag.criticism.bayes_factor import Explanation
 from boxdiag.criticism.layout import Layout
 from boxdiag.wording import listing, percent, rough
 
@@ -55,7 +55,7 @@ class Shape:
         return Sample.of(self._z, float(np.clip(step**2 / 12, *_ROUNDING)))
 
     def _evidence(self, gain: float, count: int = 1) -> float:
-        return evidence.of_gain(gain * self._fit.df_resid, count)
+        return bayes_factor.of_gain(gain * self._fit.df_resid, count)
 
     def _heavy_tails(self) -> Explanation:
         gain, df, ratio = self._sample.student()

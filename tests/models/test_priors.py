@@ -57,7 +57,7 @@ def test_section_2_and_the_reply_in_words():
     assert "Box's g is 26.0000: 16.0000 from" in " ".join(check.summary().notes)
     reply = batch_mean([70, 70, 70, 74], 2).predictive_check(checks=ROWS)
     notes = " ".join(reply.summary().notes)
-    assert "prior_variance: The residuals' SD is 2.0000" in notes
+    assert "The residuals' SD is 2.0000" in notes
     assert "conflict" not in notes
 
 
@@ -71,7 +71,7 @@ def test_the_verdict_shows_a_conflict_that_the_overall_row_misses():
     assert list(rows.iloc[1, :2]) == pytest.approx([20.9892, 6.12e-5], 1e-3)
     assert check.pvalue < 0.002
     assert "F(2, 14)" in check.as_text()
-    assert "conflicts with the prior for t." in check.summary().notes[1]
+    assert "conflicts with the prior for t." in check.summary().notes[0]
 
 
 def test_theils_textiles():

@@ -13,9 +13,9 @@ import pandas as pd
 from boxdiag.core.added import Added, Products, f_test
 from boxdiag.core.arrays import TINY, Array, batches
 from boxdiag.core.validation import NotApplicable
-from boxdiag.criticism import effects, evidence
+from boxdiag.criticism import bayes_factor, effects
+from boxdiag.criticism.bayes_factor import Explanation
 from boxdiag.criticism.check import Check
-from boxdiag.criticism.evidence import Explanation
 from boxdiag.criticism.layout import Layout
 from boxdiag.plots.canvas import Canvas
 from boxdiag.wording import percent
@@ -42,7 +42,7 @@ class Member(NamedTuple):
     ) -> "Member":
         """By an F test."""
         f, pvalue = map(float, f_test(share, df, df_resid))
-        weight = evidence.of_share(share, df, df_resid)
+        weight = bayes_factor.of_share(share, df, df_resid)
         return cls(where, form, f, int(df), pvalue, min(share, 1), weight)
 
 

@@ -9,8 +9,8 @@ from scipy import special
 from boxdiag.core.arrays import TINY, Array
 from boxdiag.core.groups import Groups
 from boxdiag.core.validation import NotApplicable
-from boxdiag.criticism import effects, evidence
-from boxdiag.criticism.evidence import Explanation
+from boxdiag.criticism import bayes_factor, effects
+from boxdiag.criticism.bayes_factor import Explanation
 from boxdiag.criticism.families.base import Family, Member
 from boxdiag.criticism.layout import Layout
 from boxdiag.plots.canvas import Canvas
@@ -65,7 +65,7 @@ class Lags(Family):
         rho = rho.clip(-_MOST_CORRELATION, _MOST_CORRELATION)
         gains = -self._counts / 2 * np.log1p(-(rho**2))
         self.members = [
-            Member(f"lag {k}", "pairs", r, 1, p, r**2, evidence.of_gain(gain))
+            Member(f"lag {k}", "pairs", r, 1, p, r**2, bayes_factor.of_gain(gain))
             for k, r, p, gain in zip(self._lags, rho, _two_sided(z), gains, strict=True)
         ]
 
@@ -90,7 +90,7 @@ class Lags(Family):
             groups = Groups.of(fit, pd.factorize(self._clock.steps % period)[0])
             if 0 < groups.df < fit.df_resid:
                 share = float(groups.shares(fit.direction))
-                weight = evidence.of_share(share, groups.df, fit.df_resid)
+                weight = bayes_factor.of_share(share, groups.df, fit.df_resid)
                 weight -= np.log(len(self._lags))
                 describe = partial(self._describe_season, period, share)
                 found.append(Explanation(self.fault, member.where, weight, describe))

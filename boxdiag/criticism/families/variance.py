@@ -19,8 +19,8 @@ from boxdiag.core.columns import (
 from boxdiag.core.large_sample import ExactRows
 from boxdiag.core.regression import Regression
 from boxdiag.core.terms import Term
-from boxdiag.criticism import effects, evidence
-from boxdiag.criticism.evidence import Explanation
+from boxdiag.criticism import bayes_factor, effects
+from boxdiag.criticism.bayes_factor import Explanation
 from boxdiag.criticism.families.base import ALL_TERMS, AddedFamily, Addition
 from boxdiag.criticism.layout import Layout
 from boxdiag.plots.canvas import ALERT, Canvas
@@ -84,7 +84,7 @@ class Variance(AddedFamily):
                 yield Addition(
                     term.name, "V", np.array([width + j]), weight=_V_WEIGHT / count
                 )
-        if count > 1 and width < most:
+        if count > 1 and min(width, self.regression.rank - 1) < most:
             yield Addition(ALL_TERMS, "slopes", np.arange(width))
 
     def columns(self, rows: Array | slice) -> Array:
@@ -233,7 +233,7 @@ def fit_variance(regression: Regression, columns: Array) -> tuple[float, Array]:
     start = np.zeros(len(columns))
     best = optimize.minimize(loss, start, jac=True, method="L-BFGS-B")
     gain = regression.df_resid / 2 * (loss(start)[0] - best.fun)
-    return evidence.of_gain(gain, len(columns)), best.x @ columns
+    return bayes_factor.of_gain(gain, len(columns)), best.x @ columns
 
 
 def describe(layout: Layout, where: str, log_variances: Array) -> str:
