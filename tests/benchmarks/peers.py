@@ -26,7 +26,9 @@ CALLS = {
     "ridge_compatibility()": lambda res: res.ridge_compatibility(),
     "predictive_check()": lambda res: res.predictive_check(),
     "robust_posterior(0.01, 5)": lambda res: res.robust_posterior(0.01, 5),
-    "robust_posterior()": lambda res: res.robust_posterior(),
+    'robust_posterior(against="outlier")': lambda res: res.robust_posterior(
+        against="outlier"
+    ),
 }
 *_, CHECK, FIXED, LEARNT = CALLS
 
@@ -104,8 +106,13 @@ def beside_least_squares():
     y, X = problem(10**6)
     fit, unit = sm.OLS(y, X).fit(), seconds(lambda: sm.OLS(y, X).fit(), 5)
     for name in list(CALLS)[:5]:
-        target = f"at most {10 if name == CHECK else 4}"
+        target = f"at most {5 if name == CHECK else 4}"
         show(name, "10⁶", "time over OLS's", ours(name, fit) / unit, target)
+    t = np.arange(len(y))
+    every = seconds(
+        lambda: bd.diagnose(fit).predictive_check(order_by=t % 100, groups=t // 100)
+    )
+    show(CHECK, "10⁶, a panel", "time over OLS's", every / unit, "at most 5")
     sizes = 100, 1000, 1001, 3000, 10**4, 10**5
     worst = max(ours(CHECK, sm.OLS(*problem(n)).fit()) for n in sizes)
     show(CHECK, "up to 10⁵", "worst time over OLS's at 10⁶", worst / unit, "at most 2")
@@ -128,6 +135,8 @@ def beside_rlm():
             show(
                 name, rows, "time over RLM's", ours(name, fit) / unit, f"at most {most}"
             )
+        default = seconds(lambda fit=fit: bd.diagnose(fit).robust_posterior(), 1)
+        show("robust_posterior()", rows, "time over RLM's", default / unit)
         if n == 10**5:
             ratio = in_r(LMROB, y, X)[0] / ours(LEARNT, fit)
             show(LEARNT, rows, "lmrob's time over ours", ratio)

@@ -189,7 +189,7 @@ class AddedFamily(Family):
             self._allow_for_any_variances()
 
     def _allow_for_any_variances(self) -> None:
-        """Judge the members by the sandwich of their scores (Wooldridge, 1991)."""
+        """Use the sandwich of a member's scores (Wooldridge, 1991), where wider."""
         fit, plain, twin = self.regression, self.added.products, copy(self)
         variances = fit.direction**2 / (1 - fit.leverage).clip(_LEAST) * fit.df_resid
         sds = np.sqrt(variances.clip(_LEAST))
@@ -202,7 +202,9 @@ class AddedFamily(Family):
         robust = Added.of(plain._replace(own=own), sets, self.df_resid)
         for i, share, df in zip(robust.kept, robust.observed, robust.df, strict=True):
             old = self.members[i]
-            new = Member.of(old.where, old.form, share, df, self.df_resid)
+            new = Member.of(
+                old.where, old.form, min(share, old.share), df, self.df_resid
+            )
             self.members[i] = new._replace(share=old.share)
 
     def products(self) -> Products:
