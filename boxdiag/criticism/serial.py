@@ -9,7 +9,6 @@ from scipy import fft, sparse
 
 from boxdiag.core.arrays import Array
 from boxdiag.core.dynamics import MORE_LAGS, Dynamics
-from boxdiag.core.lags import find_dynamics
 from boxdiag.core.neighbours import Neighbours
 from boxdiag.core.quadratic_form import NormalForm, QuadraticForm
 from boxdiag.core.regression import Regression
@@ -179,7 +178,7 @@ def _read(layout: Layout) -> tuple[Neighbours, Dynamics | None, tuple[str, ...]]
     regression = layout.regression
     regression.require_df(2, "The serial check")
     neighbours = layout.neighbours
-    if not (dynamics := find_dynamics(regression, neighbours)):
+    if not (dynamics := layout.dynamics):
         return neighbours, None, _pairing(neighbours)
     notes = [
         f"{dynamics.description} So the statistic is Durbin's m, the t of the previous "

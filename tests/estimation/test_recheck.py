@@ -175,7 +175,7 @@ def test_power_against_a_second_fault(repaired, left):
 @pytest.mark.study
 @pytest.mark.parametrize("make", sized([ordinary.visits, ordinary.gamma_costs], []))
 def test_false_alarms_after_the_default_on_counts_and_costs(make):
-    rng, count = np.random.default_rng(0), 100
+    rng, count = np.random.default_rng(0), 200
     checks = (
         make(150, rng).posterior().predictive_check(n_resamples=499)
         for _ in range(count)

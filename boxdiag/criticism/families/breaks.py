@@ -34,6 +34,10 @@ class Break(AddedFamily):
         super().__init__(layout)
         if not layout.clock:
             raise NotApplicable(NO_TIME)
+        if layout.wanders():
+            raise NotApplicable(
+                "With a lagged response, so short a series wanders as if it had breaks."
+            )
         fit, self._clock = self.regression, layout.clock
         self._order = np.argsort(self._clock.ranks, kind="stable")
         self._changes = np.flatnonzero(np.diff(self._clock.ranks[self._order])) + 1

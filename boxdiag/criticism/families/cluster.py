@@ -40,6 +40,10 @@ class Cluster(Family):
             raise NotApplicable("The model already has a level for each group.")
         if groups.df >= fit.df_resid:
             raise NotApplicable("A level for each group would fit every row exactly.")
+        if layout.wanders(len(self._labels)):
+            raise NotApplicable(
+                "With a lagged response, series so short seem to have their own levels."
+            )
         where, share = (
             layout.names.get("groups", "the groups"),
             groups.shares(fit.direction),

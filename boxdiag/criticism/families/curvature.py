@@ -9,7 +9,6 @@ from boxdiag.core.columns import (
     raw_column,
     standard_coordinates,
     values_at,
-    varying_terms,
 )
 from boxdiag.core.terms import Term
 from boxdiag.criticism.families.base import AddedFamily, Addition
@@ -34,7 +33,7 @@ class Curvature(AddedFamily):
         super().__init__(layout)
         # Of x and I(x ** 2), only the first is a regressor in its own right.
         firsts: dict[object, Term] = {}
-        for term in varying_terms(self.regression):
+        for term in layout.main_effects:
             if term.is_numeric:
                 firsts.setdefault(term.variables or term, term)
         self._terms = terms = list(firsts.values())

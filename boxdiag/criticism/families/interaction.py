@@ -10,7 +10,6 @@ from boxdiag.core.columns import (
     standard_coordinates,
     strength,
     values_at,
-    varying_terms,
 )
 from boxdiag.core.terms import Term
 from boxdiag.criticism.families.base import AddedFamily, Addition
@@ -34,7 +33,7 @@ class Interaction(AddedFamily):
 
     def __init__(self, layout: Layout) -> None:
         super().__init__(layout)
-        terms = _main_effects(layout)
+        terms = layout.main_effects
         self._pairs = pairs = self._chosen(terms)
         used = sorted({int(j) for pair in pairs for term in pair for j in term.columns})
         self._coordinates = standard_coordinates(self.regression, used)
@@ -58,7 +57,7 @@ class Interaction(AddedFamily):
 
     @staticmethod
     def is_wanted(layout: Layout) -> bool:
-        terms = _main_effects(layout)
+        terms = layout.main_effects
         return any(not a.variables & b.variables for a, b in combinations(terms, 2))
 
     def columns(self, rows: Array | slice) -> Array:
@@ -109,7 +108,3 @@ class Interaction(AddedFamily):
                 f"Only the strongest terms' pairs were tried, {len(chosen)} in all.",
             )
         return chosen
-
-
-def _main_effects(layout: Layout) -> list[Term]:
-    return [x for x in varying_terms(layout.regression) if not x.is_interaction]

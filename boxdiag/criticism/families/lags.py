@@ -55,13 +55,16 @@ class Lags(Family):
             raise NotApplicable("The series are too short for a lag beyond one.")
         self._counts = np.array([counts[k] for k in self._lags])
         self._means = np.array([self._mean(rows, k) for k in self._lags]) * self._counts
+        room = self._spread(1 - fit.leverage)
+        variances = np.array([room[k:] @ room[:-k] for k in self._lags])
+        self._sds = np.sqrt(variances.clip(1)) / fit.df_resid
         z = self._z(fit.direction)
         squares = self._spread(fit.direction**2)
         sizes = [
             squares[k:] @ is_there[:-k] + squares[:-k] @ is_there[k:]
             for k in self._lags
         ]
-        rho = 2 * z * np.sqrt(self._counts) / fit.nobs / np.maximum(sizes, TINY)
+        rho = 2 * z * self._sds / np.maximum(sizes, TINY)
         rho = rho.clip(-_MOST_CORRELATION, _MOST_CORRELATION)
         gains = -self._counts / 2 * np.log1p(-(rho**2))
         self.members = [
@@ -146,7 +149,7 @@ class Lags(Family):
         sums = np.stack(
             [np.vecdot(line[..., k:], line[..., :-k]) for k in self._lags], -1
         )
-        return (sums - self._means) * self.regression.nobs / np.sqrt(self._counts)
+        return (sums - self._means) / self._sds
 
 
 def _two_sided(z: Array) -> Array:
