@@ -27,6 +27,8 @@ from boxdiag.criticism.shape import Shape
 from boxdiag.criticism.table import PredictiveCheck, by_reason
 from boxdiag.tables.verdict import LEVEL
 
+_FAMILY_WEIGHT = 0.5  # in the verdict, so that many families cost the rest little power
+
 
 def _residual_checks(layout: Layout, simulation: Simulation) -> Makers:
     regression, shapes = layout.regression, Shape(layout).explain
@@ -89,7 +91,8 @@ def predictive_check(
     # Each draw, and the data as one more, gets a p-value in every row. They are
     # exchangeable under the model, so any summary of them can be ranked exactly.
     pvalues = np.array([row.pvalues for row in rows.values()])
-    surprise = (1 / pvalues.clip(1e-300)).sum(axis=0)
+    weights = [1 if x.details is None else _FAMILY_WEIGHT for x in rows.values()]
+    surprise = weights @ (1 / pvalues.clip(1e-300))
     overall = np.mean(surprise >= surprise[0] * (1 - 1e-12))
     adjusted = np.mean(pvalues.min(axis=0) <= pvalues[:, :1], axis=1)
 
@@ -97,7 +100,7 @@ def predictive_check(
     # then the sharper one.
     frame = pd.DataFrame(map(_line, rows.values()), list(rows))
     k, own = len(rows), frame["pvalue"].to_numpy()
-    harmonic_mean = float(stats.hmean(np.maximum(own, 1e-305)))
+    harmonic_mean = float(stats.hmean(np.maximum(own, 1e-305), weights=weights))
     frame["pvalue_adjusted"] = np.clip(adjusted, own, k * own)
     pvalue = float(np.clip(overall, own.min(), k * harmonic_mean))
     culprit = find_culprit(rows if pvalue <= LEVEL else {}, layout.allowed)

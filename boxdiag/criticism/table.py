@@ -30,7 +30,8 @@ class PredictiveCheck(Result):
     Attributes
     ----------
     statistic : float
-        Good's harmonic mean of the checks' p-values, which is not itself a p-value.
+        Good's harmonic mean of the checks' p-values, in which a family counts half.
+        It is not itself a p-value.
     pvalue : float
         The overall p-value: the chance of so small a harmonic mean.
     culprit : str or None

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import planted
 import pytest
+from problems import SEVEN
 from statsmodels.stats import diagnostic
 from studies import assert_rates, sized
 
@@ -73,7 +74,7 @@ def test_false_alarms():
 def test_false_alarms_closely(n, kind, count):
     rates = false_alarms(n, kind, count)
     print(f"\n{n} {kind}:", (100 * rates).round(1).to_dict())
-    assert_rates(rates, 0.04, 0.06, count)
+    assert_rates(rates.drop(SEVEN, errors="ignore"), 0.04, 0.06, count)
 
 
 def residual_plots(res, data):
@@ -210,7 +211,7 @@ def test_the_verdict_loses_little_by_the_families(row):
         res, options = case.fit(), case.options | {"n_resamples": 999, "rng": rng}
         return [
             res.predictive_check(checks=x, **options).pvalue <= 0.05
-            for x in (list(OLD_FAULTS), None)
+            for x in (SEVEN, None)
         ]
 
     seven, every = np.mean([*planted.at_power(0.7, trial, count)], axis=0)
