@@ -22,6 +22,7 @@ from boxdiag.estimation.joint import LIKELY
 from boxdiag.estimation.model import ErrorModel
 from boxdiag.estimation.posterior import Posterior
 from boxdiag.estimation.rows.bad import BadRows
+from boxdiag.estimation.rows.gross import end_of_tail
 from boxdiag.estimation.rows.learnt import Model
 from boxdiag.estimation.sandwich import Sandwich, wider
 from boxdiag.estimation.two_fits import two_parts
@@ -29,6 +30,7 @@ from boxdiag.estimation.two_fits import two_parts
 MOST_BAD = 0.45  # of the rows, beyond which their share is on its limit
 NO_MAJORITY = "About half the rows would count as bad, which leaves no clear majority."
 _LEVEL = 0.002  # of the test that weights move no estimate by more than chance would
+_LEAST_MARGIN = 1.1  # kappa over its floor
 _LEAST_GAIN = 0.5  # in an estimate's variance from weights, that the test assumes
 
 
@@ -80,8 +82,32 @@ def elaborate(base: Conjugate, request: Request, seed: int) -> Answer:
     if request.is_open and _is_only_weighted(weighed):
         mean = _mean(weighed, request, seed)
         if _disagree(mean, weighed):
+            if weighed.n_bad > 1 and is_kappa_on_its_floor(weighed):
+                weighed = _with_gross_errors_only(weighed)
+                mean = _mean(weighed, request, seed)
             return Answer(weighed, _with_law_of(weighed, mean), reasons, "weights")
     return Answer(weighed, _sandwiched(weighed, request, False), reasons, "")
+
+
+def is_kappa_on_its_floor(posterior: Posterior) -> bool:
+    """Whether the bad rows are as near the rest as the model allows."""
+    assert posterior.joint
+    model, states = posterior.joint.model, posterior.joint.states
+    bad = model.find(BadRows)
+    if not bad or bad.kappa or bad.known is not None:
+        return False
+    x, on = model.own(bad, states)
+    margins = bad.law(x, on).margin[on.any(axis=1)]
+    return bool(np.quantile(margins, 0.9) < _LEAST_MARGIN)
+
+
+def _with_gross_errors_only(posterior: Posterior) -> Posterior:
+    """Under a wrong mean, rows that merely continue the tails are no mistakes."""
+    assert posterior.joint
+    joint, chances = posterior.joint, posterior.prob_bad
+    sizes = np.abs(joint.model.standardised(joint.first(2).states)[1].mean(axis=0))
+    end = end_of_tail(sizes, sizes[chances <= LIKELY].max(initial=1))
+    return replace(posterior, prob_bad=np.where(sizes <= end, 0, chances))
 
 
 def _is_only_weighted(posterior: Posterior) -> bool:

@@ -4,17 +4,14 @@ import numpy as np
 import pandas as pd
 
 from boxdiag.estimation.compose import Request
-from boxdiag.estimation.elaborate import NO_MAJORITY, Answer
+from boxdiag.estimation.elaborate import NO_MAJORITY, Answer, is_kappa_on_its_floor
 from boxdiag.estimation.joint import LIKELY
-from boxdiag.estimation.posterior import Posterior
-from boxdiag.estimation.rows.bad import BadRows
 from boxdiag.estimation.rows.plane import LEAST_SQUARES
 from boxdiag.estimation.scale_hint import suits_a_power
 from boxdiag.wording import listing
 
 MANY_BAD = 0.2  # of the rows
 _MOST_PHI, _LEAST_DF = 0.99, 1.5  # beyond which each is on its limit
-_LEAST_MARGIN = 1.1  # kappa over its floor
 _WIDER = 1.05  # an SD over the model's own, that is worth a note
 _VALUES_SHOWN = 5
 _WHY = {
@@ -42,7 +39,11 @@ def caution(answer: Answer, request: Request, diagnosis: pd.DataFrame) -> str:
             f"The model may not fit: {share:.0%} of the rows count as bad, and may be "
             f"a second kind of row, not mistakes. {look}"
         )
-    if "outlier" in sizes and _is_kappa_on_its_floor(posterior):
+    is_hinted = request.is_open and not has_weighed_all
+    is_uneven = is_hinted and ("variance" in sizes or "skew" in sizes)
+    if is_uneven and suits_a_power(posterior, posterior.prob_bad <= LIKELY):
+        return f"The scale may be wrong, as a power leaves less misfit. {look}"
+    if "outlier" in sizes and is_kappa_on_its_floor(posterior):
         return (
             "The model may not fit: the bad rows are as near the rest as it allows, "
             f"and may be only the errors' shape. {look}"
@@ -54,25 +55,9 @@ def caution(answer: Answer, request: Request, diagnosis: pd.DataFrame) -> str:
         )
     if sizes.get("tails", np.inf) < _LEAST_DF:
         return f"The model may not fit: the tails are as heavy as it allows. {look}"
-    if has_weighed_all or not request.is_open:
-        return ""
-    is_uneven = "variance" in sizes or "skew" in sizes
-    if is_uneven and suits_a_power(posterior, posterior.prob_bad <= LIKELY):
-        return f"The scale may be wrong, as a power leaves less misfit. {look}"
-    if answer.working == "weights":
+    if is_hinted and answer.working == "weights":
         return f"The model may not fit: the mean seems to have the wrong form. {look}"
     return ""
-
-
-def _is_kappa_on_its_floor(posterior: Posterior) -> bool:
-    assert posterior.joint
-    model, states = posterior.joint.model, posterior.joint.states
-    bad = model.find(BadRows)
-    if not bad or bad.kappa or bad.known is not None:
-        return False
-    x, on = model.own(bad, states)
-    margins = bad.law(x, on).margin[on.any(axis=1)]
-    return bool(np.quantile(margins, 0.9) < _LEAST_MARGIN)
 
 
 def interval_kind(answer: Answer, request: Request) -> str:

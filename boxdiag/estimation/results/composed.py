@@ -146,7 +146,8 @@ def composed_posterior(
             posterior.joint.chance(fault), where, median, lower, upper
         )
     frame = faults.diagnosis(findings)
-    if skewed.is_skewed(posterior) and "outlier" in frame.index:  # less the tail's rows
+    is_trimmed = answer.working == "weights" or skewed.is_skewed(posterior)
+    if is_trimmed and "outlier" in frame.index:  # less the tail's rows
         frame.loc["outlier", "prob"] = np.minimum(
             frame.loc["outlier", "prob"], posterior.n_bad
         )
