@@ -107,10 +107,8 @@ def test_no_lag_reaches_across_a_gap_or_into_another_unit():
     e = np.random.default_rng(0).standard_normal((300, 10))
     e[1:, :2] = e[:-1, 8:]
     e[:, 5:7] = e[:, 1:3]
-    data = pd.DataFrame(
-        {"y": e.ravel(), "t": np.tile(range(10), 300), "g": np.arange(3000) // 10}
-    )
-    res = bd.ols("y ~ 1", data[~data["t"].isin([3, 4])]).fit()
+    data = pd.DataFrame({"y": e.ravel(), "t": range(3000), "g": np.arange(3000) // 10})
+    res = bd.ols("y ~ 1", data[~(data["t"] % 10).isin([3, 4])]).fit()
     pvalues = res.score_test("lags", order_by="t", groups="g").details["pvalue"]
     assert list(pvalues.index[pvalues < 1e-4]) == ["lag 4"]
 

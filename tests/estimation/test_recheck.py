@@ -8,6 +8,7 @@ import pandas as pd
 import planted
 import pytest
 from problems import real
+from scipy import linalg
 from studies import sized
 
 import boxdiag as bd
@@ -79,6 +80,22 @@ def test_a_series_is_checked_by_its_innovations():
         x.summary_frame()["statistic"] for x in (post.predictive_check(), plain.check())
     )
     np.testing.assert_allclose(ours, theirs[ours.index], rtol=0.03, atol=0.02)
+
+
+def test_clusters_are_whitened_by_their_covariance():
+    case = planted.panel(200, np.random.default_rng(0), cluster=1.0)
+    post = case.fit().robust_posterior(against="cluster", groups="g")
+    share, mean = (
+        post.diagnosis.loc["cluster", "estimate"],
+        case.fit().model.exog @ post.params,
+    )
+    root = linalg.sqrtm(np.eye(20) + share / (1 - share))
+    new = np.linalg.solve(root, (case.data["y"] - mean).to_numpy().reshape(-1, 20).T)
+    plain = case._replace(data=case.data.assign(y=mean + new.T.ravel()))
+    ours = post.predictive_check(checks="cluster").summary_frame()["statistic"].item()
+    assert ours == pytest.approx(
+        plain.fit().score_test("cluster", groups="g").statistic, 0.03
+    )
 
 
 def test_bad_rows_alone_are_checked_as_if_they_were_dropped():
