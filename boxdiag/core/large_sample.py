@@ -72,8 +72,8 @@ def _leverage_cut(leverage: Array, variance: Array, linear: Array) -> float:
     A row's squares of the hat matrix, off the diagonal, sum to h (1 - h). So the
     covariances of the nonlinear parts sum to at most that of `variance` h / (1 - h).
     """
-    odds = leverage / np.maximum(1 - leverage, 1e-12)
-    excess = variance * (odds - _VARIANCE_ERROR) - linear**2 * _VARIANCE_ERROR
+    excess = variance * (leverage / np.maximum(1 - leverage, 1e-12) - _VARIANCE_ERROR)
+    excess -= linear**2 * _VARIANCE_ERROR
     return next(x for x in _LEVERAGE_CUTS if excess.sum(where=leverage <= x) <= 0)
 
 

@@ -58,7 +58,6 @@ class Variance(AddedFamily):
         super().__init__(layout)
         fit = self.regression
         self._counted = fit.leverage < 1
-        self._scales = self._counted / np.where(self._counted, 1 - fit.leverage, 1)
         most = min(_MOST_LEVELS, fit.nobs / _ROWS_A_LEVEL)
         terms = [
             x
@@ -69,12 +68,11 @@ class Variance(AddedFamily):
         self._sources = [j for term in terms for j in term.columns]
         self._coordinates = standard_coordinates(fit, self._sources)
         self._n_numeric = sum(term.is_numeric for term in terms)
-        self._log_weights = np.log(fit.root_weights)
         self.test([*self._additions(terms, most)])
 
     def _additions(self, terms: list[Term], most: float) -> Iterator[Addition]:
         width, count = len(self._sources), len(terms)
-        if np.ptp(self._log_weights):
+        if np.ptp(self.regression.root_weights):
             yield Addition(WEIGHTS, "slope", np.array([width + self._n_numeric]))
         for j, term in enumerate(terms):
             own = np.flatnonzero(np.isin(self._sources, term.columns))
@@ -92,7 +90,8 @@ class Variance(AddedFamily):
         numeric = x[: self._n_numeric].clip(
             -_FARTHEST, _FARTHEST, out=x[: self._n_numeric]
         )
-        weights = self._log_weights[None, rows] - self._log_weights[0]
+        roots = self.regression.root_weights
+        weights = np.log(roots[None, rows] / roots[0])
         columns = np.concatenate([x, np.abs(numeric), weights])
         columns *= self._counted[rows]
         return columns
@@ -123,10 +122,11 @@ class Variance(AddedFamily):
         for some in batches(len(others), len(root)):
             parts = ((self.columns(others[some]) - means) / sds).clip(-1, 1)
             lean += np.vecdot(parts**2, parts)[:, None]
+        scales = self._scales[rows] * fit.df_resid
         for batch in batches(count, _EXACT_ROWS + len(root)):
             size = batch.stop - batch.start
             u = exact.residuals(rng.standard_normal((size, _EXACT_ROWS)))
-            squares = (u**2 * (self._scales[rows] * fit.df_resid) - 1) / np.sqrt(2)
+            squares = (u**2 * scales - 1) / np.sqrt(2)
             rest = root @ rng.standard_normal((root.shape[1], size)) / sds
             along = own @ squares.T + sds * _as_chi_square(rest, lean)
             total = np.vecdot(squares, squares) + n - _EXACT_ROWS
@@ -172,6 +172,11 @@ class Variance(AddedFamily):
         canvas.finish(
             f"Does the spread change with {where}?", name, "|residual|, in SDs"
         )
+
+    @property
+    def _scales(self) -> Array:
+        """That studentise the squared residuals."""
+        return self._counted / np.where(self._counted, 1 - self.regression.leverage, 1)
 
     def _squares(self, directions: Array) -> Array:
         """Centred, and of unit length."""
