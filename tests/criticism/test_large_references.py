@@ -1,5 +1,7 @@
 """Large-sample references, against simulation."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -114,7 +116,9 @@ def conditional_alarms(model, draws, has_families=False):
 
     null, real = (np.array([*pvalues(rows)]) for rows in (approximate, exact))
     frame = pd.DataFrame(real.T, columns=list(checks))
-    for name, f in {"overall": stats.hmean, "any adjusted": np.min}.items():
+    shares = np.c_[[1 if name in SEVEN else 0.5 for name in checks]]
+    overall = partial(stats.hmean, weights=shares)
+    for name, f in {"overall": overall, "any adjusted": np.min}.items():
         frame[name] = (
             np.sort(f(null, axis=0)).searchsorted(f(real, axis=0), "right") / draws
         )
