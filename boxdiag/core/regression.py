@@ -110,6 +110,12 @@ class Regression(Solution):
         fitted = self.basis @ (self.coordinates @ params.fillna(0).to_numpy())
         return fitted / self.root_weights
 
+    def as_given(self, values: Array | pd.Index) -> pd.Series:
+        """From one value for each row that counts, to one for each that was given."""
+        return pd.Series(values, np.flatnonzero(self.used)).reindex(
+            range(len(self.used))
+        )
+
     def refit(self, rows: Array, response: Array, root_weights: Array) -> "Regression":
         """The same design in the marked rows, with another response and weights."""
         design = self.basis[rows] / self.root_weights[rows, None]

@@ -48,7 +48,7 @@ class Layout:
     time_variable : str
         How a formula spells `order_by`, if it is a column of the data.
     clusters : pandas.Series or None
-        Likewise the groups of a fit with clustered errors.
+        The groups of a fit with clustered errors, laid out as `groups` is.
     allowed : tuple of str
         The faults that a posterior has taken out of these data.
     settings : dict
@@ -131,10 +131,9 @@ class Layout:
         """The `neighbours`, if their order is known to be that of time."""
         if not self.clock:
             raise NotApplicable(NO_TIME)
-        dates, used = self._dates, self.regression.used
+        dates, fit = self._dates, self.regression
         if self.order_by is None and dates is not None and dates.is_unique:
-            times = pd.Series(dates, np.flatnonzero(used)).reindex(range(len(used)))
-            return find_neighbours(used, times, self.groups)
+            return find_neighbours(fit.used, fit.as_given(dates), self.groups)
         if self.neighbours.clock == "rows" and dates is not None:
             raise NotApplicable("Dates repeat. Give order_by= and the units' groups=.")
         return self.neighbours

@@ -158,19 +158,20 @@ def _advice(layout: Layout, dynamics: Dynamics | None) -> str:
     """What to do if the errors are correlated."""
     if dynamics:
         return f"With a lagged response, that biases the estimates. {MORE_LAGS}"
-    advice = "Classical standard errors may mislead. Look for a missing trend or lag"
+    return f"Classical standard errors may mislead. {_repair(layout)}."
+
+
+def _repair(layout: Layout) -> str:
+    repair = "Look for a missing trend or lag"
     if layout.regression.df_resid < FEWEST_ROBUST_DF:
-        return f"{advice}."
-    return f"{advice}; failing that, estimate with {layout.posterior('ar1')}."
+        return repair
+    return f"{repair}; failing that, estimate with {layout.posterior('ar1')}"
 
 
 def _describe(layout: Layout, rho: float) -> str:
     effect = effects.serial_errors(layout.regression, layout.neighbours, rho, 1)
     words = f"serial correlation, of about {rho:.2f} between neighbours. {effect}"
-    repair = "Look for a missing trend or lag"
-    if layout.regression.df_resid >= FEWEST_ROBUST_DF:
-        repair += f"; failing that, estimate with {layout.posterior('ar1')}"
-    return f"{words} {repair}.{layout.neighbours.proviso}".removesuffix(".")
+    return f"{words} {_repair(layout)}.{layout.neighbours.proviso}".removesuffix(".")
 
 
 def _read(layout: Layout) -> tuple[Neighbours, Dynamics | None, tuple[str, ...]]:

@@ -167,7 +167,7 @@ def _request(
 
 def _shuffled_dates(regression: Regression) -> pd.Series | None:
     """The index's dates, if they give the rows another order than they have."""
-    dates, used = dates_in(regression.labels), regression.used
+    dates = dates_in(regression.labels)
     if (
         dates is None
         or dates.is_monotonic_increasing
@@ -175,7 +175,7 @@ def _shuffled_dates(regression: Regression) -> pd.Series | None:
         or not dates.is_unique
     ):
         return None
-    return pd.Series(dates, np.flatnonzero(used)).reindex(range(len(used)))
+    return regression.as_given(dates)
 
 
 def _variance(columns: Columns, keys: Any) -> dict[Any, pd.Series]:

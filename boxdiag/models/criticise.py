@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from keyword import iskeyword
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from boxdiag.core.dependence import Dependence
@@ -40,10 +39,9 @@ def layout_of(
     **keys: Any,
 ) -> Layout:
     """`keys` are ``order_by`` and ``groups``, as the user gave them."""
-    clusters, used = None, regression.used
+    clusters = None
     if dependence and dependence.groups is not None:
-        clusters = pd.Series(dependence.groups, np.flatnonzero(used))
-        clusters = clusters.reindex(range(len(used)))
+        clusters = regression.as_given(dependence.groups)
     return _with(Layout(regression, clusters=clusters), columns, keys)
 
 
