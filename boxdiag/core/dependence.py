@@ -19,11 +19,14 @@ class Dependence(NamedTuple):
         independent, as for HC0 to HC3.
     groups : (n,) array or None
         Of clustered errors; the first, if there are two sets.
+    blocks : tuple of (n,) arrays
+        Ways to group the rows, so that the dependence lies within groups.
     """
 
     kind: str
     covariance: Callable[[Array], Array] | None
     groups: Array | None = None
+    blocks: tuple[Array, ...] = ()
 
 
 def t_factor(df: float) -> float:

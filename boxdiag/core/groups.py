@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from boxdiag.core.arrays import Array
+from boxdiag.core.arrays import TINY, Array
 from boxdiag.core.regression import Regression
 
 _IN_DESIGN = (
@@ -49,3 +49,15 @@ class Groups:
         """Of the residuals' sum of squares, that the groups' levels take."""
         sums = self.dummies @ directions.T
         return np.sum(sums**2, axis=0) + np.sum((self.axes.T @ sums) ** 2, axis=0)
+
+    def as_if_even(self, share: float, regression: Regression) -> float:
+        """A share, less what the rows' own variances add to its mean and its SD."""
+        squares = np.c_[
+            regression.direction**2, (1 - regression.leverage) / regression.df_resid
+        ]
+        loadings = self.dummies**2
+        means = loadings @ squares
+        variances = np.sum(means**2 - loadings**2 @ squares**2, axis=0).clip(TINY)
+        mean = self.df / regression.df_resid
+        excess = share - mean * means[:, 0].sum() / means[:, 1].sum()
+        return max(mean + excess / np.sqrt(max(variances[0] / variances[1], 1)), 0)

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import special
 
 from boxdiag.core.arrays import TINY, Array
+from boxdiag.core.far import far_out
 from boxdiag.core.regression import Regression
 from boxdiag.criticism import bayes_factor
 
@@ -42,6 +43,7 @@ def likeliest_bad_rows(regression: Regression, most: int) -> Deleted:
     for distances in _from_halves(regression):
         rows = _largest(distances * (room < np.inf), most)
         found += _deletions(regression, rows, most, is_greedy=False)
+    found += _far_clusters(regression)
     best = max(found, key=lambda x: round(x.evidence, 6))
     return best if best.share < 1 - _LEAST_LEFT else _afresh(regression, best)
 
@@ -61,6 +63,30 @@ def deleting(regression: Regression, rows: Array, weight: float) -> Deleted:
     kept = np.eye(regression.rank) - basis.T @ basis
     shift = -np.linalg.lstsq(kept, resid @ basis, rcond=_LEAST_ROOM)[0]
     return Deleted(rows, weight, resid @ resid - shift @ (resid @ basis), shift)
+
+
+def _far_clusters(regression: Regression) -> Iterator[Deleted]:
+    """Far rows that share one shift: the highest of them, or the lowest.
+
+    They have a share of their own, which is Beta(1/2, 1/2), so a set costs little.
+    """
+    fit, far = regression, np.flatnonzero(far_out(regression))
+    if not 1 < len(far) < fit.df_resid - 1:
+        return
+    errors = fit.direction[far] - fit.basis[far] @ deleting(fit, far, 0).shift
+    counts = np.arange(1, len(far) + 1)
+    log_priors = special.betaln(counts + 0.5, counts[::-1] - 0.5) - np.log(np.pi)
+    for way in 1, -1:
+        rows = far[np.argsort(-way * errors)]
+        roots = fit.root_weights[rows]
+        fitted = np.cumsum(roots[:, None] * fit.basis[rows], axis=0)
+        lengths = np.cumsum(roots**2)
+        room = np.maximum(lengths - np.vecdot(fitted, fitted), _LEAST_ROOM * lengths)
+        shares = np.cumsum(roots * fit.direction[rows]) ** 2 / room
+        gains = -fit.df_resid / 2 * np.log((1 - shares).clip(_LEAST_LEFT))
+        best = np.argmax(gains + log_priors)
+        weight = bayes_factor.of_share(shares[best], 1, fit.df_resid) + log_priors[best]
+        yield deleting(fit, rows[best::-1], weight - np.log(2))
 
 
 def _largest(values: Array, count: int) -> Array:

@@ -7,6 +7,8 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from boxdiag.core.any_errors import pairs_widening
+from boxdiag.core.arrays import Array
 from boxdiag.core.columns import (
     raw_column,
     standard_coordinates,
@@ -54,7 +56,9 @@ class Layout:
     settings : dict
         That posterior's other options as code, by the fault that takes each.
     is_uneven : bool
-        Whether the checks of the mean must hold whatever the rows' variances are.
+        Whether the checks must hold whatever the errors' law and variances are.
+    blocks : tuple of pandas.Series
+        Ways to group the rows, within which those checks allow for any dependence.
     no_order : str
         Why the rows' order says nothing of time, if that is known beforehand.
     """
@@ -68,6 +72,7 @@ class Layout:
     allowed: tuple[str, ...] = ()
     settings: dict[str, str] = field(default_factory=dict)
     is_uneven: bool = False
+    blocks: tuple[pd.Series, ...] = ()
     no_order: str = ""
 
     @cached_property
@@ -81,6 +86,10 @@ class Layout:
     def dynamics(self) -> Dynamics | None:
         """Any earlier responses among the regressors."""
         return find_dynamics(self.regression, self.neighbours)
+
+    def widening(self, earlier: Array, later: Array) -> float:
+        """By which to divide a sum of these pairs' products, about its mean."""
+        return pairs_widening(self.regression, earlier, later) if self.is_uneven else 1
 
     def wanders(self, n_series: int = 1) -> bool:
         """Whether a lagged response remembers for so long that it passes for a trend.

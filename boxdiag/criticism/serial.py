@@ -196,7 +196,8 @@ def check(layout: Layout, simulation: Simulation) -> Check | Row:
     regression, (neighbours, dynamics, notes) = layout.regression, _read(layout)
     if dynamics:
         durbin = Durbin.of(dynamics, simulation)
-        values = np.r_[durbin.m, durbin.draw(simulation.draws, simulation.rng)]
+        m = durbin.m / layout.widening(*dynamics.neighbours.pairs)
+        values = np.r_[m, durbin.draw(simulation.draws, simulation.rng)]
         pvalues = durbin.pvalues(values, "two-sided")
         words = f"serial correlation. {_advice(layout, dynamics)}{neighbours.proviso}"
         explains = by_pvalue("ar1", pvalues[0], words.removesuffix("."))
@@ -208,15 +209,18 @@ def check(layout: Layout, simulation: Simulation) -> Check | Row:
     def lag_one(directions: Array) -> Array:
         return np.vecdot(directions.take(earlier, -1), directions.take(later, -1))
 
+    shown, widening = lag_one(regression.direction), layout.widening(earlier, later)
+    observed = float(normal.mean + (shown - normal.mean) / widening)
+
     def exact_pvalue() -> float:
-        observed = float(lag_one(regression.direction))
         return float(tail(*form.tails(observed), "two-sided"))
 
     def explain() -> list[Explanation]:
         u = regression.direction
         squares = np.sum(u[earlier] ** 2 + u[later] ** 2) / 2
-        rho = np.clip((lag_one(u) - normal.mean) / squares, -_MOST_RHO, _MOST_RHO)
-        weight = bayes_factor.of_gain(-len(earlier) / 2 * np.log1p(-(rho**2)))
+        rho = np.clip((shown - normal.mean) / squares, -_MOST_RHO, _MOST_RHO)
+        gain = -len(earlier) / 2 * np.log1p(-(rho**2))
+        weight = bayes_factor.of_gain(gain / widening**2)
         return [Explanation("ar1", "", weight, partial(_describe, layout, rho))]
 
     return Check(
@@ -225,6 +229,8 @@ def check(layout: Layout, simulation: Simulation) -> Check | Row:
         apart=lambda count, rng: rng.normal(normal.mean, normal.sd, count),
         exact_pvalue=exact_pvalue,
         exact_kind=form.kind,
+        observed=observed,
+        shown=float(shown),
         notes=notes,
     )
 

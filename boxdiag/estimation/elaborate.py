@@ -29,6 +29,11 @@ from boxdiag.estimation.two_fits import two_parts
 
 MOST_BAD = 0.45  # of the rows, beyond which their share is on its limit
 NO_MAJORITY = "About half the rows would count as bad, which leaves no clear majority."
+_A_CURVE = (
+    "Beside errors that wander, a variance function would stand in for a curve in the "
+    "mean. The posterior's predictive_check() may find it."
+)
+_MOST_OFFSET = 2.0  # of the residuals' mean, in their SDs
 _LEVEL = 0.002  # of the test that weights move no estimate by more than chance would
 _LEAST_MARGIN = 1.1  # kappa over its floor
 _LEAST_GAIN = 0.5  # in an estimate's variance from weights, that the test assumes
@@ -69,9 +74,9 @@ def elaborate(base: Conjugate, request: Request, seed: int) -> Answer:
         model, seed, will_do=lambda x: is_skewed(x) and not skewed.has_the_slopes(x)
     )
     if request.chances.get("outlier", 1) < 1 and weighed.n_bad > MOST_BAD * base.nobs:
-        chances = {x: p for x, p in request.chances.items() if x != "outlier"}
-        answer = elaborate(base, replace(request, chances=chances), seed)
-        return answer._replace(reasons=answer.reasons | {"outlier": NO_MAJORITY})
+        return _without("outlier", NO_MAJORITY, base, request, seed)
+    if request.chances.get("variance", 1) < 1 and _passes_for_a_curve(weighed):
+        return _without("variance", _A_CURVE, base, request, seed)
     if is_skewed(weighed):
         weighed = skewed.with_few_bad_rows(weighed)
         mean = _mean(weighed, request, seed)
@@ -87,6 +92,25 @@ def elaborate(base: Conjugate, request: Request, seed: int) -> Answer:
                 mean = _mean(weighed, request, seed)
             return Answer(weighed, _with_law_of(weighed, mean), reasons, "weights")
     return Answer(weighed, _sandwiched(weighed, request, False), reasons, "")
+
+
+def _without(
+    fault: str, reason: str, base: Conjugate, request: Request, seed: int
+) -> Answer:
+    chances = {x: p for x, p in request.chances.items() if x != fault}
+    answer = elaborate(base, replace(request, chances=chances), seed)
+    return answer._replace(reasons=answer.reasons | {fault: reason})
+
+
+def _passes_for_a_curve(posterior: Posterior) -> bool:
+    """Errors that wander far from zero, times an SD that varies, can draw any mean."""
+    joint = posterior.joint
+    assert joint
+    if min(joint.chance("variance"), joint.chance("ar1")) <= LIKELY:
+        return False
+    resid = joint.model.resid - joint.model.basis @ joint.mean
+    resid = resid[posterior.prob_bad <= LIKELY]
+    return bool(abs(resid.mean()) > _MOST_OFFSET * resid.std())
 
 
 def is_kappa_on_its_floor(posterior: Posterior) -> bool:

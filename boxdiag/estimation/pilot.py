@@ -8,11 +8,12 @@ import numpy as np
 
 from boxdiag.core.arrays import Array, norms
 from boxdiag.core.conjugate import Conjugate
+from boxdiag.core.far import far_out
 from boxdiag.estimation.estimates import Scale
-from boxdiag.estimation.rows.far import far_and_off
 from boxdiag.estimation.rows.learnt import Model
-from boxdiag.estimation.rows.search import best_fits
+from boxdiag.estimation.rows.search import CUT, best_fit_among, best_fits
 
+_LEAST_OFF = 0.25  # of the far rows, off the others' fit, for a share of their own
 _ROBUST_FITS = 3  # from which to look for modes
 _MANY_TIES, _TIED = 5, 0.1  # rows, and their share, with the commonest response
 _FAR = 5 * 1.4826  # five SDs, in median absolute residuals
@@ -86,7 +87,7 @@ class Pilot:
         far = np.zeros(base.nobs, dtype=bool)
         if learnt:
             fits, sigmas = best_fits(learnt, _ROBUST_FITS, np.random.default_rng(0))
-            if not (learnt.kappa or learnt.alpha) and (apart := far_and_off(learnt)):
+            if not (learnt.kappa or learnt.alpha) and (apart := _far_and_off(learnt)):
                 far, near, sigma = apart
                 fits, sigmas = (
                     np.insert(fits, -1, near, 0),
@@ -144,3 +145,15 @@ class Pilot:
         if not (self.learnt and sizes.any()):
             return np.ones(len(resid), dtype=bool)
         return sizes <= _FAR * np.median(sizes[sizes > 0])
+
+
+def _far_and_off(model: Model) -> tuple[Array, Array, Array] | None:
+    """The far rows, and the coefficients and sigma of a robust fit to the others.
+
+    None unless many far rows are off that fit, as a share of their own needs.
+    """
+    if not (far := far_out(model.base.regression)).any():
+        return None
+    beta, sigma = best_fit_among(model, ~far)
+    is_off = np.abs(model.residuals(beta[0])[far]) > CUT * sigma
+    return (far, beta, sigma) if is_off.mean() >= _LEAST_OFF else None

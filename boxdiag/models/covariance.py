@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from statsmodels.regression.linear_model import OLS, RegressionResults
 
 from boxdiag.core.arrays import Array
@@ -15,6 +16,7 @@ from boxdiag.core.regression import Regression
 _CLASSICAL = ("nonrobust", "fixed scale", "fixed_scale")
 _SETTINGS = ("maxlags", "weights_func", "use_correction")
 _COLUMNS = ("groups", "time")
+_FEWEST_BLOCKS = 8
 
 
 def dependence_of(results: Any, fit: Regression) -> Dependence | None:
@@ -30,10 +32,23 @@ def dependence_of(results: Any, fit: Regression) -> Dependence | None:
         # statsmodels' own fits keep the rows that have no weight.
         is_whole = len(column) == fit.nobs
         options[name] = column if is_whole else column[results.model.weights > 0]
+    if not kind.startswith("cluster"):
+        blocks = _blocks(kind, options, fit.nobs)
+        return Dependence(kind, partial(_covariance, kind, options), None, (blocks,))
+    sets = options["groups"].reshape(fit.nobs, -1).T
     # The jackknifed kinds would refit the stand-in.
-    own = "cluster" if kind.startswith("cluster") else kind
-    groups = options["groups"].reshape(fit.nobs, -1)[:, 0] if own == "cluster" else None
-    return Dependence(kind, partial(_covariance, own, options), groups)
+    covariance = partial(_covariance, "cluster", options)
+    return Dependence(
+        kind, covariance, sets[0], tuple(pd.factorize(x)[0] for x in sets)
+    )
+
+
+def _blocks(kind: str, options: dict[str, Any], n: int) -> Array:
+    """Runs of time that are long beside the lags, and about as many as long."""
+    times = options["time"] if kind.lower().endswith("groupsum") else np.arange(n)
+    steps = np.unique(times, return_inverse=True)[1]
+    length = max(2 * (options.get("maxlags", 0) + 1), np.sqrt(count := steps.max() + 1))
+    return steps * max(round(count / length), _FEWEST_BLOCKS) // count
 
 
 def _covariance(kind: str, options: dict[str, Any], influence: Array) -> Array:

@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from boxdiag.core.arrays import Array
 from boxdiag.core.dependence import Dependence
 from boxdiag.core.prior import PriorRows
 from boxdiag.core.regression import Regression
@@ -30,6 +31,7 @@ _FITTED = {
     "sign": ["outlier", "boxcox"],
 }
 _OF_THE_LAW = {row for rows in _FITTED.values() for row in rows}
+_OF_DEPENDENCE = ["ar1", "lags", "cluster"]
 
 
 def layout_of(
@@ -65,8 +67,6 @@ def _with(layout: Layout, columns: Columns, keys: dict[str, Any]) -> Layout:
 def mean_only_advice(layout: Layout) -> str:
     """For someone whose robust errors show that they accept some faults."""
     call = layout.call("robust_posterior")
-    if layout.clusters is not None and layout.groups is None:
-        call += " with the fit's groups="
     return (
         f" To accept those faults, and ask only whether the mean is right, call {call} "
         "and then that posterior's .predictive_check()."
@@ -77,18 +77,19 @@ def mean_only_advice(layout: Layout) -> str:
 class Critic:
     """Checks a posterior's adjusted data, with the options that the posterior had.
 
-    A fit with robust errors has accepted errors of any law and variance.
+    A fit with robust errors has accepted errors of any law and variance, and the
+    dependence that its kind allows for.
     """
 
     layout: Layout
     columns: Columns
     prior: PriorRows | None
-    has_robust_errors: bool
+    dependence: Dependence | None
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
         """The user's frame stays behind."""
         columns = replace(self.columns, frame=pd.DataFrame(), original=Watched())
-        return Critic, (self.layout, columns, self.prior, self.has_robust_errors)
+        return Critic, (self.layout, columns, self.prior, self.dependence)
 
     def __call__(
         self,
@@ -100,19 +101,24 @@ class Critic:
     ) -> PredictiveCheck:
         before = _with(self.layout, self.columns, keys)
         regression, faults, is_normal = adjusted
-        is_mean_only = self.has_robust_errors or not is_normal
+        is_mean_only = bool(self.dependence) or not is_normal
+        blocks = self.dependence.blocks if self.dependence else ()
         skipped = [row for fault in faults for row in _FITTED.get(fault, [fault])]
         if is_mean_only:
             skipped += _OF_THE_LAW
+        if blocks:
+            skipped += _OF_DEPENDENCE
         if regression.response.min() <= 0 and not regression.logarithm:
             skipped.append("boxcox")
-        notes = _notes(faults, before.regression.nobs - regression.nobs, is_mean_only)
+        dropped = before.regression.nobs - regression.nobs
+        notes = _notes(faults, dropped, is_mean_only, blocks)
         regression = replace(regression, about=regression.about.noting(*notes))
         layout = replace(
             before,
             regression=regression,
             allowed=faults,
             is_uneven=is_mean_only or "variance" in faults,
+            blocks=tuple(map(before.regression.as_given, blocks)),
             no_order=_no_order(before),
         )
         fit, simulation = (
@@ -140,7 +146,9 @@ def _no_order(layout: Layout) -> str:
     return ""
 
 
-def _notes(faults: tuple[str, ...], dropped: int, is_mean_only: bool) -> list[str]:
+def _notes(
+    faults: tuple[str, ...], dropped: int, is_mean_only: bool, blocks: tuple[Array, ...]
+) -> list[str]:
     notes = []
     if faults:
         notes.append(
@@ -149,7 +157,13 @@ def _notes(faults: tuple[str, ...], dropped: int, is_mean_only: bool) -> list[st
         )
     if dropped:
         notes.append(f"Rows left out, each with its chance of being bad: {dropped:,}.")
-    if is_mean_only:
+    if blocks:
+        notes.append(
+            "The errors may have any law, and be dependent within each of "
+            f"{min(codes.max() for codes in blocks) + 1:,} clusters or runs of time. "
+            "So only the mean is checked, and with few of those the checks are weak."
+        )
+    elif is_mean_only:
         notes.append(
             "The errors may have any law and variances, so only the mean and "
             "independence are checked."

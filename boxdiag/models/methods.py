@@ -379,7 +379,7 @@ class BoxMethods:
         )
         spelt = settings(shift=shift, variance=variance)
         layout = replace(self._layout(order_by, groups), settings=spelt)
-        critic = Critic(layout, source.columns, source.prior, dependence is not None)
+        critic = Critic(layout, source.columns, source.prior, dependence)
         return replace(posterior, _critic=critic)
 
     def report(

@@ -301,3 +301,20 @@ def test_a_square_is_spelt_so_that_whole_numbers_do_not_overflow():
 def test_counts_and_ratings_are_not_bad_rows_or_a_wrong_scale(data, formula):
     check = bd.ols(formula, real(*data)).fit().predictive_check(n_resamples=499)
     assert "many responses tie" in check.findings[1]
+
+
+def test_a_masked_cluster_is_not_taken_for_a_curve():
+    check = bundled("hbk").predictive_check(n_resamples=499)
+    rows = re.findall(r"\d+", check.evidence.loc["outlier", "where"])
+    assert check.culprit == "outlier"
+    assert {*map(int, rows[:-1])} <= {*range(1, 11)}
+    assert len(rows) - 1 + int(rows[-1]) == 10
+
+
+@pytest.mark.parametrize(("curve", "culprit"), [(0, "outlier"), (0.5, "curvature")])
+def test_far_rows_are_blamed_unless_the_others_curve_too(curve, culprit):
+    data = frame(200)
+    data.loc[:19, "x"] = 8 + data["x"] / 4
+    data["y"] = data.eval("x + e + @curve * x ** 2 + 12 * (x > 4) * (@curve == 0)")
+    check = bd.ols("y ~ x + z", data).fit().predictive_check(n_resamples=499)
+    assert check.culprit == culprit

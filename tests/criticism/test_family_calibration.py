@@ -135,12 +135,12 @@ SPECIALISTS = {
 }
 
 
-def faulty(name, size, rng):
+def tuned(size, rng):
     """One series of 120 rows, with a normal, a uniform and a 0/1 regressor."""
-    kind, data = name.split()[0], planted.panel(120, rng).data.assign(t=range(120))
+    data = planted.panel(120, rng).data.assign(t=range(120))
     x1, x2, x3, t, g = (data[x].to_numpy() for x in ("x1", "x2", "x3", "t", "g"))
     e = rng.standard_normal(120)
-    errors = {
+    return data, {
         "curvature": e + size * x1**2,
         "interaction": e + size * x1 * x2,
         "variance": e * np.exp(size * x2),
@@ -152,7 +152,30 @@ def faulty(name, size, rng):
         "break in all": e + size * (1 + x1 + x2 - x3) * (t > 80),
         "cluster": e + size * rng.standard_normal(6)[g],
     }
-    data["y"] = x1 + x2 + x3 + errors[name]
+
+
+def held_out(size, rng):
+    """300 rows, with a skewed regressor, one that goes with it, and a rarer dummy."""
+    t, x1, e = np.arange(300), rng.gamma(3, 0.6, 300), rng.standard_normal(300)
+    x2, x3 = x1 / 2 + rng.standard_normal(300), 1.0 * (rng.random(300) < 0.25)
+    g = rng.permutation(300) // 5
+    return pd.DataFrame({"x1": x1, "x2": x2, "x3": x3, "t": t, "g": g}), {
+        "curvature": e + 3 * size * np.log(x1),
+        "interaction": e + size * x1 * x3,
+        "variance": e * np.exp(size * x3),
+        "variance in two": e * np.sqrt(1 + size * (x1 + 2 * x3)),
+        "lags": planted.filtered(e, -np.tanh(size), 3),
+        "lags two": e + size * (np.roll(e, 2) + np.roll(e, 4)),
+        "break": e + size * x3 * (t > 200),
+        "break in level": e + size * (t > 150),
+        "break in all": e + size * (x1 - x2 + x3 - 1) * (t > 90),
+        "cluster": e + size * rng.exponential(size=60)[g],
+    }
+
+
+def faulty(make, name, size, rng):
+    kind, (data, errors) = name.split()[0], make(size, rng)
+    data["y"] = data.eval("x1 + x2 + x3") + errors[name]
     options = {
         "lags": {"order_by": "t"},
         "break": {"order_by": "t"},
@@ -169,19 +192,21 @@ def faulty(name, size, rng):
         ["variance"],
     ),
 )
-def test_power_beside_the_specialist(name):
+@pytest.mark.parametrize("make", sized([tuned, held_out], [held_out]))
+def test_power_beside_the_specialist(make, name):
     rng, kind, count = np.random.default_rng(0), name.split()[0], sized(600, 40)
 
     def trial(size):
-        res, data, options = faulty(name, size, rng)
+        res, data, options = faulty(make, name, size, rng)
         test = res.score_test(kind, **options, n_resamples=399, rng=rng)
         return SPECIALISTS[kind](res, data) <= 0.05, test.pvalue <= 0.05
 
     theirs, ours = np.mean([*planted.at_power(0.7, trial, count, 0.3)], axis=0)
-    print(f"\n| {name} | {theirs:.0%} | {ours:.0%} |")
+    print(f"\n| {make.__name__} | {name} | {theirs:.0%} | {ours:.0%} |")
     assert ours >= theirs - 0.1 - 2 * np.sqrt(0.2 / count)
 
 
+MEANS = {planted.panel: "x1 + x2 + x3", planted.survey: "x1 - x2 + arm / 2 - 2"}
 OLD_FAULTS = {
     "boxcox": "boxcox",
     "ar1": "ar1",
@@ -195,14 +220,15 @@ OLD_FAULTS = {
 
 @pytest.mark.study
 @pytest.mark.parametrize("row", sized(list(OLD_FAULTS), ["ar1"]))
-def test_the_verdict_loses_little_by_the_families(row):
+@pytest.mark.parametrize(
+    "make", sized([planted.panel, planted.survey], [planted.survey])
+)
+def test_the_verdict_loses_little_by_the_families(make, row):
     rng, count = np.random.default_rng(0), sized(500, 30)
 
     def trial(size):
-        case = planted.panel(
-            100, rng, **{OLD_FAULTS[row]: size} if OLD_FAULTS[row] else {}
-        )
-        mean, e = case.data.eval("x1 + x2 + x3"), rng.standard_normal(100)
+        case = make(100, rng, **{OLD_FAULTS[row]: size} if OLD_FAULTS[row] else {})
+        mean, e = case.data.eval(MEANS[make]), rng.standard_normal(100)
         if not OLD_FAULTS[row]:
             curved = mean + size / 4 * mean**2 + e
             case.data["y"] = 20 + (
@@ -215,5 +241,5 @@ def test_the_verdict_loses_little_by_the_families(row):
         ]
 
     seven, every = np.mean([*planted.at_power(0.7, trial, count)], axis=0)
-    print(f"\n| {row} | {seven:.0%} | {every:.0%} |")
+    print(f"\n| {make.__name__} | {row} | {seven:.0%} | {every:.0%} |")
     assert every >= seven - 0.08 - 2 * np.sqrt(0.1 / count)

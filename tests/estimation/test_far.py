@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from scipy import special
 
 import boxdiag as bd
+from boxdiag.core.far import far_out
 from boxdiag.estimation.compose import Request, compose
 from boxdiag.estimation.engines.choose import find_posterior
-from boxdiag.estimation.rows.far import far_out
 
 
 def far_rows(X):

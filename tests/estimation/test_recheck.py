@@ -27,6 +27,16 @@ SIZES = {
     "break": 1.5,
     "lags": 0.7,
 }
+HELD_OUT = {
+    "tails": 0.6,
+    "skew": 0.9,
+    "variance": 1.0,
+    "boxcox": 1.8,
+    "curvature": 0.9,
+    "interaction": 1.2,
+    "break": 1.0,
+    "lags": 1.0,
+}
 REPAIRED = list(SIZES)[:8]
 PAIRS = [
     ("outlier", "curvature"),
@@ -43,14 +53,16 @@ PAIRS = [
 ]
 
 
-def recheck(repaired, *left, n=200, seed=0, draws=999):
+def recheck(repaired, *left, n=200, seed=0, draws=999, make=planted.panel):
     faults = [*repaired.split(), *left]
     rng = np.random.default_rng([seed, *"".join(faults).encode()])
-    case = planted.panel(n, rng, **{x: SIZES[x] for x in faults})
-    takes = {"ar1": case.options, "cluster": {"groups": "g"}}
-    options = {k: v for x in repaired.split() for k, v in takes.get(x, {}).items()}
-    post = case.fit().robust_posterior(against=repaired.split(), **options)
-    return post.predictive_check(**case.options, n_resamples=draws, rng=rng)
+    sizes = SIZES if make is planted.panel else SIZES | HELD_OUT
+    case = make(n, rng, **{x: sizes[x] for x in faults})
+    options = case.options | ({"order_by": "t"} if "ar1" in faults else {})
+    takes = {"ar1": options, "cluster": {"groups": "g"}}
+    given = {k: v for x in repaired.split() for k, v in takes.get(x, {}).items()}
+    post = case.fit().robust_posterior(against=repaired.split(), **given)
+    return post.predictive_check(**options, n_resamples=draws, rng=rng)
 
 
 @pytest.mark.parametrize("fault", [*REPAIRED, "outlier variance ar1 cluster"])
@@ -134,16 +146,6 @@ def test_a_fit_with_robust_errors_is_told_of_it():
     assert res.robust_posterior().predictive_check(n_resamples=499).culprit is None
 
 
-def test_a_mean_is_not_blamed_for_variances_of_an_unknown_form():
-    alarms = []
-    for seed in range(40):
-        x, z, e = np.random.default_rng(seed).standard_normal((3, 600))
-        y = np.round(x / 2 + e * np.where(np.abs(z) > 1.3, 2, 0.3)).clip(-4, 4)
-        post = bd.OLS(y, np.c_[np.ones(600), x, z]).fit().robust_posterior()
-        alarms.append(post.predictive_check(n_resamples=199).pvalue <= 0.05)
-    assert sum(alarms) <= 5
-
-
 def test_a_prior_in_conflict_is_still_named():
     data = planted.panel(60, np.random.default_rng(0)).data.eval("y = y + 2 * x1")
     prior = bd.Prior({"x1": (0, 0.1)}, sigma=1, sigma_df=5)
@@ -169,23 +171,37 @@ def test_an_unpickled_posterior_keeps_its_options_but_not_the_frame():
 @pytest.mark.study
 @pytest.mark.filterwarnings("default::boxdiag.BoxdiagWarning")
 @pytest.mark.parametrize("fault", sized(REPAIRED, ["ar1"]))
-def test_false_alarms_after_the_right_repair(fault):
+@pytest.mark.parametrize(
+    "make", sized([planted.panel, planted.survey], [planted.survey])
+)
+def test_false_alarms_after_the_right_repair(make, fault):
     count = sized(120, 30)
     rate = np.mean(
-        [recheck(fault, seed=seed, draws=499).pvalue <= 0.05 for seed in range(count)]
+        [
+            recheck(fault, seed=seed, draws=499, make=make).pvalue <= 0.05
+            for seed in range(count)
+        ]
     )
-    print(f"\n| {fault} | {rate:.1%} |")
+    print(f"\n| {make.__name__} | {fault} | {rate:.1%} |")
     assert rate <= 0.07 + 2 * np.sqrt(0.07 * 0.93 / count)
 
 
 @pytest.mark.study
 @pytest.mark.filterwarnings("default::boxdiag.BoxdiagWarning")
 @pytest.mark.parametrize(("repaired", "left"), sized(PAIRS, [("ar1", "variance")]))
-def test_power_against_a_second_fault(repaired, left):
+@pytest.mark.parametrize(
+    "make", sized([planted.panel, planted.survey], [planted.survey])
+)
+def test_power_against_a_second_fault(make, repaired, left):
+    if make is planted.survey and (repaired, left) == ("cluster", "ar1"):
+        pytest.skip("The survey's series runs across its groups.")
     count = sized(40, 10)
-    checks = (recheck(repaired, left, seed=seed, draws=499) for seed in range(count))
+    checks = (
+        recheck(repaired, left, seed=seed, draws=499, make=make)
+        for seed in range(count)
+    )
     rate = np.mean([check.culprit == left for check in checks])
-    print(f"\n| {repaired} | {left} | {rate:.0%} |")
+    print(f"\n| {make.__name__} | {repaired} | {left} | {rate:.0%} |")
     assert rate >= 0.8 - 2 * np.sqrt(0.16 / count)
 
 

@@ -2,8 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from copy import copy
-from dataclasses import replace
 from functools import cached_property, partial
 from typing import ClassVar, NamedTuple
 
@@ -11,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from boxdiag.core.added import Added, Products, f_test
+from boxdiag.core.any_errors import robust_shares
 from boxdiag.core.arrays import TINY, Array, batches
 from boxdiag.core.validation import NotApplicable
 from boxdiag.criticism import bayes_factor, effects
@@ -22,7 +21,6 @@ from boxdiag.wording import percent
 
 ALL_TERMS = "all terms"
 DETAILS = ["form", "statistic", "df", "pvalue"]
-_LEAST = 0.02  # a row's variance over the usual one, and one less its leverage
 
 
 class Member(NamedTuple):
@@ -186,26 +184,17 @@ class AddedFamily(Family):
             )
         ]
         if self.layout.is_uneven and self.is_exact:
-            self._allow_for_any_variances()
+            self._allow_for_any_errors()
 
-    def _allow_for_any_variances(self) -> None:
-        """Use the sandwich of a member's scores (Wooldridge, 1991), where wider."""
-        fit, plain, twin = self.regression, self.added.products, copy(self)
-        variances = fit.direction**2 / (1 - fit.leverage).clip(_LEAST) * fit.df_resid
-        sds = np.sqrt(variances.clip(_LEAST))
-        basis = fit.basis * sds[:, None]
-        twin.regression = replace(fit, basis=basis, root_weights=fit.root_weights * sds)
-        scaled, meat = twin.products(), basis.T @ basis + np.eye(fit.rank)
-        cross = plain.fit @ scaled.fit.T
-        own = scaled.own - cross - cross.T + plain.fit @ meat @ plain.fit.T
-        sets = [addition.columns for addition in self.additions]
-        robust = Added.of(plain._replace(own=own), sets, self.df_resid)
-        for i, share, df in zip(robust.kept, robust.observed, robust.df, strict=True):
-            old = self.members[i]
-            new = Member.of(
-                old.where, old.form, min(share, old.share), df, self.df_resid
-            )
-            self.members[i] = new._replace(share=old.share)
+    def _allow_for_any_errors(self) -> None:
+        """Take each member's robust test, where that is the more cautious."""
+        fit, sets = self.regression, [addition.columns for addition in self.additions]
+        blocks = [codes[fit.used].to_numpy() for codes in self.layout.blocks]
+        shares, count = robust_shares(fit, self.columns, self.added, sets, blocks)
+        for i, (old, share) in enumerate(zip(self.members, shares, strict=True)):
+            new = Member.of(old.where, old.form, share, old.df, max(count, old.df + 1))
+            if new.pvalue > old.pvalue:
+                self.members[i] = new._replace(share=old.share)
 
     def products(self) -> Products:
         fit = self.regression

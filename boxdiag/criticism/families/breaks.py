@@ -69,6 +69,7 @@ class Break(AddedFamily):
             ]
         )
         self._places = [self._starts[x.columns[0] // width] for x in self.additions]
+        # The family is judged by the times that were tried; only its lead is moved.
         if self.least * len(self._starts) < LEVEL:
             self._refine(self.order[0])
 
@@ -77,18 +78,16 @@ class Break(AddedFamily):
         return layout.clock is not None
 
     def columns(self, rows: Array | slice) -> Array:
-        """Those that may change, at all times."""
-        fit = self.regression
-        return np.vstack(
-            [fit.root_weights[rows], self._coordinates @ fit.basis[rows].T]
-        )
+        firsts = self._clock.ranks[self._order[self._starts]]
+        is_after = self._clock.ranks[rows] >= firsts[:, None, None]
+        return np.concatenate(is_after * self._changing(rows))
 
     def products(self) -> Products:
         return self._products(self._starts)
 
     def along(self, directions: Array) -> Array:
         blocks = np.split(self._order, self._starts)[1:]
-        sums = [self.whole[:, rows] @ directions[:, rows].T for rows in blocks]
+        sums = [self._changing(rows) @ directions[:, rows].T for rows in blocks]
         return np.concatenate(_from_each_on(sums))
 
     def place(self, i: int) -> str:
@@ -114,7 +113,7 @@ class Break(AddedFamily):
         fit, where = self.regression, self.members[i].where
         resid, up = fit.direction * fit.df_resid**0.5, "residual, in SDs"
         if where in self._terms:
-            x = self.columns(np.s_[:])[self._sets[where][1]] / fit.root_weights
+            x = self._changing(np.s_[:])[self._sets[where][1]] / fit.root_weights
             resid, up = resid * x, f"residual times {where}, both in SDs"
         x, across = (
             self._clock.steps,
@@ -129,6 +128,13 @@ class Break(AddedFamily):
             canvas.curve(x[side][[0, -1]], [resid[side].mean()] * 2, color=ALERT)
         canvas.rule(x[start], self._time(start))
         canvas.finish(f"Is there a break in {where}?", across, up)
+
+    def _changing(self, rows: Array | slice) -> Array:
+        """The columns whose coefficients may change, at all times."""
+        fit = self.regression
+        return np.vstack(
+            [fit.root_weights[rows], self._coordinates @ fit.basis[rows].T]
+        )
 
     def _between(self, low: float, high: float) -> Array:
         """Places in time order at which a new time starts, evenly spread."""
@@ -174,9 +180,10 @@ class Break(AddedFamily):
             best = added.observed.argmax()
             self._places[i] = starts[added.kept[best]]
             test = added.observed[best], added.df[best], self.df_resid
-            self.members[i] = Member.of(
-                where, f"from {self._time(self._places[i])}", *test
-            )
+            new = Member.of(where, f"from {self._time(self._places[i])}", *test)
+            if self.layout.is_uneven:
+                new = self.members[i]._replace(form=new.form, share=new.share)
+            self.members[i] = new
 
     def _time(self, place: int) -> str:
         return self._clock.at(self._order[place])

@@ -44,13 +44,11 @@ class Cluster(Family):
             raise NotApplicable(
                 "With a lagged response, series so short seem to have their own levels."
             )
-        where, share = (
-            layout.names.get("groups", "the groups"),
-            groups.shares(fit.direction),
-        )
-        self.members = [
-            Member.of(where, "levels", float(share), groups.df, fit.df_resid)
-        ]
+        where = layout.names.get("groups", "the groups")
+        share = float(groups.shares(fit.direction))
+        if layout.is_uneven:
+            share = min(share, groups.as_if_even(share, fit))
+        self.members = [Member.of(where, "levels", share, groups.df, fit.df_resid)]
 
     @staticmethod
     def is_wanted(layout: Layout) -> bool:

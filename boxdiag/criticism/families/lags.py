@@ -67,6 +67,11 @@ class Lags(Family):
         rho = 2 * z * self._sds / np.maximum(sizes, TINY)
         rho = rho.clip(-_MOST_CORRELATION, _MOST_CORRELATION)
         gains = -self._counts / 2 * np.log1p(-(rho**2))
+        if layout.is_uneven:
+            widenings = np.array(
+                [layout.widening(*_pairs(rows, k)) for k in self._lags]
+            )
+            z, gains = z / widenings, gains / widenings**2
         self.members = [
             Member(f"lag {k}", "pairs", r, 1, p, r**2, bayes_factor.of_gain(gain))
             for k, r, p, gain in zip(self._lags, rho, _two_sided(z), gains, strict=True)
@@ -139,8 +144,7 @@ class Lags(Family):
     def _mean(self, rows: Array, lag: int) -> float:
         """Of the product of a pair of unit residuals."""
         step, basis = 1 + len(rows) // _SAMPLED, self.regression.basis
-        pairs = np.array([rows[lag::step], rows[:-lag:step]])
-        earlier, later = pairs[:, pairs.all(axis=0)] - 1
+        earlier, later = _pairs(rows, lag, step)
         hat = np.vdot(basis[earlier], basis[later]) / max(len(later), 1)
         return -hat / self.regression.df_resid
 
@@ -150,6 +154,12 @@ class Lags(Family):
             [np.vecdot(line[..., k:], line[..., :-k]) for k in self._lags], -1
         )
         return (sums - self._means) / self._sds
+
+
+def _pairs(rows: Array, lag: int, step: int = 1) -> Array:
+    """From a line that has each row's number from one, and zero in the gaps."""
+    pairs = np.array([rows[:-lag:step], rows[lag::step]])
+    return pairs[:, pairs.all(axis=0)] - 1
 
 
 def _two_sided(z: Array) -> Array:

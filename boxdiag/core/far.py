@@ -13,8 +13,6 @@ from scipy import special
 
 from boxdiag.core.arrays import Array, batches
 from boxdiag.core.regression import Regression
-from boxdiag.estimation.rows.learnt import Model
-from boxdiag.estimation.rows.search import CUT, best_fit_among
 
 _SEED = 0
 _SAMPLE, _STARTS = 1000, 30  # rows in which to search, and about which to start
@@ -23,20 +21,7 @@ _TAILS = 5e-3, 1e-6  # chances that a row of normal regressors lies beyond a cut
 _SURPRISE = 1e-3  # the chance of so many rows beyond a cut, below which they count
 _ROWS_A_COLUMN, _MOST_COLUMNS = 4, 20  # for the search in all columns at once
 _STEPS = 8
-_OFF = 0.25  # the least share of the far rows
 _RIDGE = 1e-9  # of a column's variance, where the rows that are kept tie
-
-
-def far_and_off(model: Model) -> tuple[Array, Array, Array] | None:
-    """The far rows, and the coefficients and sigma of a robust fit to the others.
-
-    None unless many far rows are off that fit, as a share of their own needs.
-    """
-    if not (far := far_out(model.base.regression)).any():
-        return None
-    beta, sigma = best_fit_among(model, ~far)
-    is_off = np.abs(model.residuals(beta[0])[far]) > CUT * sigma
-    return (far, beta, sigma) if is_off.mean() >= _OFF else None
 
 
 def far_out(regression: Regression) -> Array:
