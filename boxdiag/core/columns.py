@@ -40,12 +40,3 @@ def raw_column(regression: Regression, j: int) -> Array:
     """In its own units."""
     own = values_at(regression, regression.centred[:, j], np.s_[:])
     return own + regression.means[j]
-
-
-def level_codes(regression: Regression, term: Term) -> Array:
-    """Each row's position among the levels of a term that is one factor."""
-    assert term.coding is not None
-    values = np.column_stack([raw_column(regression, j) for j in term.columns])
-    return np.argmin(
-        np.sum(term.coding**2, axis=1) - 2 * values @ term.coding.T, axis=1
-    )

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from functools import cache
 
 import numpy as np
-from scipy import special
+from scipy import special, stats
 
 from boxdiag.core.arrays import Array, batches
 from boxdiag.core.regression import Regression
@@ -28,12 +28,16 @@ def far_out(regression: Regression) -> Array:
     """Mark the rows of such clusters, whatever their responses are."""
     n, rng = regression.nobs, np.random.default_rng(_SEED)
     some = np.sort(rng.choice(n, min(n, _SAMPLE), replace=False))
-    sample = _columns(regression, some, regression.coordinates)
+    factors = [x.columns for x in regression.terms if x.levels]
+    is_own = regression.varies & ~regression.redundant
+    is_own[np.concatenate([np.empty(0, int), *factors])] = False
+    if not is_own.any():
+        return np.zeros(n, dtype=bool)
+    coordinates = regression.coordinates[:, is_own]
+    sample = _columns(regression, some, coordinates)
     lower, middle, upper = np.quantile(sample, [0.25, 0.5, 0.75], axis=0)
-    is_numeric = regression.varies & ~regression.redundant & _is_spread(sample)
-    numeric = np.flatnonzero(
-        is_numeric & (upper - lower > _RIDGE * np.ptp(sample, axis=0))
-    )
+    is_wide = upper - lower > _RIDGE * np.ptp(sample, axis=0)
+    numeric = np.flatnonzero(_is_spread(sample) & is_wide)
     sets = [[j] for j in numeric]
     if 1 < len(numeric) <= min(_MOST_COLUMNS, len(some) / _ROWS_A_COLUMN):
         sets.append([*numeric])
@@ -45,7 +49,7 @@ def far_out(regression: Regression) -> Array:
         for tail in _TAILS:
             if (kept := _kept(x, tail)).all():
                 continue
-            every = _columns(regression, np.s_[:], regression.coordinates[:, own])
+            every = _columns(regression, np.s_[:], coordinates[:, own])
             ratios = _over_cut((every - middle[own]) / scale, x, kept[None], tail)[0]
             if _is_cluster(ratios, tail) and np.mean(far | (ratios > 1)) <= _MOST:
                 far |= ratios > 1
@@ -72,6 +76,9 @@ def _kept(x: Array, tail: float) -> Array:
         if not np.any(admitted := (ratios <= 1) & ~kept):
             break
         kept = kept | admitted
+        kept = kept[np.sum(~kept, axis=1) >= _fewest(len(x), tail)]
+        if not len(kept):
+            return np.ones(len(x), dtype=bool)
     clusters = [own <= 1 for own in ratios if _is_cluster(own, tail)]
     return min(clusters, key=np.sum, default=np.ones(len(x), dtype=bool))
 
@@ -91,13 +98,16 @@ def _starts(x: Array) -> Iterator[Array]:
 def _over_cut(rows: Array, x: Array, kept: Array, tail: float) -> Array:
     """Mahalanobis distances from each kept set of `x`, over Hotelling's cut."""
     counts, p = kept.sum(axis=1), x.shape[1]
-    means = kept @ x / counts[:, None]
-    centred = (x - means[:, None]) * kept[..., None]
-    variances, axes = np.linalg.eigh(centred.mT @ centred / (counts - 1)[:, None, None])
+    means = (kept @ x / counts[:, None])[..., None]
+    centred = (np.ascontiguousarray(x.T) - means) * kept[:, None]
+    variances, axes = np.linalg.eigh(centred @ centred.mT / (counts - 1)[:, None, None])
     cuts = np.array([_cut(count, p, tail) for count in counts])
     axes /= np.sqrt((variances.clip(0) + _RIDGE) * cuts[:, None])[:, None]
-    parts = (rows[batch] - means[:, None] for batch in batches(len(rows), means.size))
-    return np.hstack([np.linalg.norm(part @ axes, axis=2) for part in parts])
+    parts = (
+        axes.mT @ (np.ascontiguousarray(rows[batch].T) - means)
+        for batch in batches(len(rows), means.size)
+    )
+    return np.sqrt(np.hstack([np.einsum("spn,spn->sn", z, z) for z in parts]))
 
 
 @cache
@@ -107,10 +117,16 @@ def _cut(count: int, p: int, tail: float) -> float:
     return float(quantile * p * (count**2 - 1) / (count * (count - p)))
 
 
+@cache
+def _fewest(count: int, tail: float) -> int:
+    """Rows beyond a cut, among so many, that are too many for chance."""
+    return max(int(stats.binom.isf(_SURPRISE, count, tail)) + 1, 2)
+
+
 def _is_cluster(ratios: Array, tail: float) -> bool:
     """Whether too many rows are beyond the cut, and they do not thin out from it."""
     beyond = ratios[ratios > 1] - 1
-    if len(beyond) < 2 or special.bdtrc(len(beyond) - 1, len(ratios), tail) > _SURPRISE:
+    if len(beyond) < _fewest(len(ratios), tail):
         return False
     quartile, median = np.quantile(beyond, [0.25, 0.5])
     return bool(quartile > median / 2)

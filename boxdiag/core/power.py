@@ -1,6 +1,7 @@
 """The Box-Cox family of powers of the response."""
 
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 
@@ -98,11 +99,9 @@ class Powers:
             [f"Powers are of the response plus {self.shift:g}."] if self.shift else []
         )
 
-    def at(self, power: float, skip: Array | None = None) -> Array:
-        """(y^power - 1) / power, and zero in the rows to `skip`."""
-        logs = self.logs if skip is None else np.where(skip, 0, self.logs)
-        exponents = np.minimum(power * logs, MAX_EXPONENT)
-        return np.expm1(exponents) / power if power else logs
+    def at(self, power: float) -> Array:
+        """(y^power - 1) / power."""
+        return _power(self.logs, power)
 
     def posterior(
         self, log_density: Callable[[float], float] | None = None, step: float = 0.2
@@ -119,12 +118,30 @@ class Powers:
             scaled = posterior_of(lambda x: density(unit * x), scan, step)
         return scaled.mapped(lambda x: unit * x)
 
+    @cached_property
+    def _counted_logs(self) -> Array:
+        return np.where(self._counted, self.logs, 0)
+
+    @cached_property
+    def _roots(self) -> Array:
+        return self._regression.root_weights / self._regression.root_weights.max()
+
     def log_density(self, power: float) -> float:
         """In proportion to S(lambda)^(-nu / 2)."""
         fit = self._regression
         # Rows that decide their own fit leave no residual but rounding error.
-        z = self.at(power, ~self._counted) * (fit.root_weights / fit.root_weights.max())
+        z = _power(self._counted_logs, power)
+        z *= self._roots
         total, along = z @ z, z @ fit.basis
         if (ssr := total - along @ along) < 1e-3 * total:  # it has lost too many digits
             ssr = np.sum((z - fit.basis @ along) ** 2) + 1e-30 * total
         return -fit.df_resid / 2 * np.log(ssr)
+
+
+def _power(logs: Array, power: float) -> Array:
+    if not power:
+        return logs.copy()
+    values = power * logs
+    np.expm1(np.minimum(values, MAX_EXPONENT, out=values), out=values)
+    values /= power
+    return values

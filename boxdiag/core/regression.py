@@ -7,11 +7,13 @@ import numpy as np
 import pandas as pd
 
 from boxdiag.core.arrays import Array
+from boxdiag.core.factor import Factor
 from boxdiag.core.solve import Solution, solve
 from boxdiag.core.terms import Term
 from boxdiag.core.validation import NotApplicable
 from boxdiag.wording import About
 
+_RCOND = 1e-13  # leaves at zero any direction that some rows miss
 LARGEST_LOG = 45  # that a measurement is likely to have, even in base 2
 
 
@@ -101,9 +103,23 @@ class Regression(Solution):
         """The centred fitted values on the raw scale, in units of `radius`."""
         return self.basis @ (self.centred[:, -1] / self.radius) / self.root_weights
 
+    @cached_property
+    def factor(self) -> Factor | None:
+        return Factor.of(self, self.terms, self.root_weights)
+
     def residuals_of(self, vectors: Array) -> Array:
         """Project whitened vectors, one a row, on the residual space."""
+        if self.factor:
+            return self.factor.residuals_of(vectors)
         return vectors - (vectors @ self.basis) @ self.basis.T
+
+    def refitted(self, rows: Array, values: Array) -> Array:
+        """The coordinates of least squares' fit to `values` in only these rows."""
+        if not self.factor:
+            return np.linalg.lstsq(self.basis[rows], values[rows], rcond=_RCOND)[0]
+        weights = np.zeros((1, self.nobs))
+        weights[:, rows] = 1
+        return self.factor.solve(weights, weights * values @ self.basis, _RCOND)[0]
 
     def fitted_at(self, params: pd.Series) -> Array:
         """The raw fitted values at other coefficients, with NaN for one left out."""

@@ -10,6 +10,7 @@ from scipy import linalg
 from boxdiag.core.arrays import Array, norms
 
 _EPS = float(np.finfo(float).eps)
+_MANY_COLUMNS = 30  # for which Gram-Schmidt is slow
 _LEAST_PART = 1e-8  # of a redundancy among columns, below which it is rounding error
 
 
@@ -156,8 +157,8 @@ def solve(
 
     span = _Span(len(triangle))
     constant_first = np.argsort(top[:p] != bottom[:p], kind="stable")
-    kept = [j for j in constant_first if span.add(whole[:, j], noise[j])]
-    if not kept:
+    kept = constant_first[span.extend(whole[:, constant_first], noise[constant_first])]
+    if not len(kept):
         raise ValueError("Every column of the design is zero. Add an intercept.")
     has_constant = span.contains(ones, 0.0)
     if not has_constant:
@@ -242,6 +243,21 @@ class _Span:
         coordinates, rest = self.split(column)
         coefficients = linalg.solve_triangular(self.triangle, coordinates)
         return bool(linalg.norm(rest) <= noise + np.abs(coefficients) @ self._noise)
+
+    def extend(self, columns: Array, noise: Array) -> Array:
+        """Add each in turn to an empty span, and mark those that were added."""
+        count = 0
+        if len(noise) > _MANY_COLUMNS:  # one QR serves up to the first doubtful column
+            basis, triangle = linalg.qr(columns, mode="economic")
+            lengths = np.abs(np.diag(triangle))
+            count = int(np.cumprod(lengths > noise[: len(lengths)]).sum())
+            unit = triangle[:count, :count] / np.diag(triangle)[:count, None]
+            slack = noise[:count] @ np.abs(linalg.solve_triangular(unit, np.eye(count)))
+            count = int(np.cumprod(lengths[:count] > slack).sum())
+            self.basis, self.triangle = basis[:, :count], triangle[:count, :count]
+            self._noise = [*noise[:count]]
+        rest = map(self.add, columns.T[count:], noise[count:])
+        return np.array([*[True] * count, *rest])
 
     def add(self, column: Array, noise: float) -> bool:
         """Add the column unless the span contains it, and say whether it was added."""

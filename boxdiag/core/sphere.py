@@ -19,6 +19,7 @@ Statistic = Callable[[Array], Array]
 ALTERNATIVES = ("two-sided", "less", "greater")
 MOST_ROWS = 1000  # that are simulated unasked
 _DRAWS = 9999  # unless the user asks for others
+_TEMPORARIES = 4  # arrays of directions that a statistic has in use at once
 MAX_DRAWS = 10**7
 MAX_NUMBERS = 10**10
 
@@ -68,7 +69,7 @@ class Simulation:
 
         values = np.empty((len(statistics), 1 + self.draws))
         values[:, 0] = [f(regression.direction[None])[0] for f in statistics]
-        for batch in batches(self.draws, n, progress="Simulating"):
+        for batch in batches(self.draws, _TEMPORARIES * n, progress="Simulating"):
             noise = self.rng.standard_normal((batch.stop - batch.start, n))
             directions = _unit(regression.residuals_of(noise.take(place, axis=1)))
             values[:, 1:][:, batch] = [f(directions) for f in statistics]
@@ -99,16 +100,23 @@ class Reference:
 
     def pvalues(self, alternative: str) -> Array:
         """The p-value of each value among them all: (1 + count) / (1 + draws)."""
-        ordered, size = np.sort(self.values), len(self.values)
-        below = ordered.searchsorted(self.values + self.rounding, "right")
-        above = size - ordered.searchsorted(self.values - self.rounding, "left")
-        return tail(below / size, above / size, alternative)
+        order, size = np.argsort(self.values), len(self.values)
+        ordered, pvalues = self.values[order], np.empty(size)
+        below = ordered.searchsorted(ordered + self.rounding, "right")
+        above = size - ordered.searchsorted(ordered - self.rounding, "left")
+        pvalues[order] = tail(below / size, above / size, alternative)
+        return pvalues
 
     def pvalue(self, alternative: str) -> tuple[float, bool]:
         """The observed p-value, and whether it is a bound: no draw went as far."""
-        pvalue = float(self.pvalues(alternative)[0])
+        below = np.mean(self.values <= self.observed + self.rounding)
+        above = np.mean(self.values >= self.observed - self.rounding)
+        pvalue = float(tail(float(below), float(above), alternative))
         least = (2 if alternative == "two-sided" else 1) / len(self.values)
         return pvalue, pvalue <= least
+
+    def extended(self, more: "Reference") -> "Reference":
+        return Reference(np.r_[self.values, more.values[1:]], self.rounding)
 
 
 def tail(below: Array | float, above: Array | float, alternative: str) -> Array:

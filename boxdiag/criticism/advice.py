@@ -17,21 +17,22 @@ def can_discount(regression: Regression) -> bool:
     if regression.defect or regression.df_resid < FEWEST_ROBUST_DF:
         return False
     step = 1 + regression.nobs // (_SAMPLED + _ROWS_A_COLUMN * regression.rank)
-    response, basis = regression.response[::step], regression.basis[::step]
+    rows = np.arange(0, regression.nobs, step)
+    response = regression.response[rows]
     if 2 * np.unique(response, return_counts=True)[1].max() >= len(response):
         return False
-    y = response * regression.root_weights[::step]
-    starts = np.abs(regression.direction[::step]), regression.leverage[::step]
-    return not any(_closes_on_a_plane(y, basis, distance) for distance in starts)
+    starts = np.abs(regression.direction[rows]), regression.leverage[rows]
+    return not any(_closes_on_a_plane(regression, rows, x) for x in starts)
 
 
-def _closes_on_a_plane(y: Array, basis: Array, distance: Array) -> bool:
+def _closes_on_a_plane(fit: Regression, rows: Array, distance: Array) -> bool:
     """Refit to the nearer half of the rows, for as long as that halves their misfit."""
-    half, before = (len(y) + basis.shape[1] + 1) // 2, np.inf
+    half, before = (len(rows) + fit.rank + 1) // 2, np.inf
+    y, basis = fit.response * fit.root_weights, fit.basis[rows]
     for _ in range(_MOST_STEPS):
         near = np.argsort(distance)[:half]
-        distance = np.abs(y - basis @ np.linalg.lstsq(basis[near], y[near])[0])
-        if (misfit := distance[near].max()) <= _ROUNDING * np.abs(y[near]).max():
+        distance = np.abs(y[rows] - basis @ fit.refitted(rows[near], y))
+        if (misfit := distance[near].max()) <= _ROUNDING * np.abs(y[rows[near]]).max():
             return True
         if misfit > before / 2:
             break

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
+from scipy import linalg, special
 
 from boxdiag.core.arrays import TINY, Array
 from boxdiag.core.far import far_out
@@ -60,8 +60,12 @@ def _afresh(regression: Regression, deleted: Deleted) -> Deleted:
 def deleting(regression: Regression, rows: Array, weight: float) -> Deleted:
     """These rows, for which there is evidence of this `weight`."""
     basis, resid = regression.basis[rows], regression.direction[rows]
-    kept = np.eye(regression.rank) - basis.T @ basis
-    shift = -np.linalg.lstsq(kept, resid @ basis, rcond=_LEAST_ROOM)[0]
+    if len(rows) < regression.rank:  # the same, by the smaller system
+        kept = np.eye(len(rows)) - basis @ basis.T
+        shift = -linalg.pinvh(kept, atol=_LEAST_ROOM) @ resid @ basis
+    else:
+        kept = np.eye(regression.rank) - basis.T @ basis
+        shift = -np.linalg.lstsq(kept, resid @ basis, rcond=_LEAST_ROOM)[0]
     return Deleted(rows, weight, resid @ resid - shift @ (resid @ basis), shift)
 
 
@@ -103,7 +107,7 @@ def _from_halves(regression: Regression) -> Iterator[Array]:
     for distances in np.abs(y - np.median(y)), regression.leverage:
         for _ in range(_STEPS):
             near = np.lexsort([resid, distances.round(12)])[:half]
-            shift = np.linalg.lstsq(basis[near], resid[near])[0]
+            shift = regression.refitted(near, resid)
             distances = np.abs(resid - basis @ shift)
         yield distances
 

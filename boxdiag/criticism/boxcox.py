@@ -15,8 +15,9 @@ from boxdiag.core.regression import LARGEST_LOG, Regression
 from boxdiag.core.sphere import Simulation
 from boxdiag.criticism import scale
 from boxdiag.criticism.advice import FEWEST_ROBUST_DF
-from boxdiag.criticism.check import Check, Explain, ScoreTest, make
+from boxdiag.criticism.check import Check, Explain, ScoreTest
 from boxdiag.criticism.layout import Layout
+from boxdiag.criticism.references import make
 from boxdiag.criticism.scale import CONVENIENT, convenient
 from boxdiag.plots.canvas import QUIET, Canvas
 from boxdiag.plots.figure import Panel
@@ -163,7 +164,9 @@ class _ConstructedVariable:
     def residuals(self, directions: Array) -> Array:
         fit = self.regression
         spread = self.radius / fit.root_weights
-        y = self.response + (directions - fit.direction) * spread
+        y = directions - fit.direction
+        y *= spread
+        y += self.response
         logs = self._logs(y)
         logs -= logs.mean(axis=1, keepdims=True)
         return fit.residuals_of(self._z(y, logs) * fit.root_weights)

@@ -6,11 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from boxdiag.core import large_sample
 from boxdiag.core.arrays import Array
 from boxdiag.core.large_sample import Sums
-from boxdiag.core.regression import Regression
-from boxdiag.core.sphere import Reference, Simulation, Statistic
+from boxdiag.core.sphere import Reference, Statistic
 from boxdiag.criticism.bayes_factor import Explanation, of_pvalue
 from boxdiag.tables.result import Result
 from boxdiag.tables.verdict import verdict
@@ -99,32 +97,6 @@ class Check:
 def by_pvalue(fault: str | None, pvalue: float, words: str) -> Explain:
     """For a row that has no model of its fault."""
     return lambda: [Explanation(fault, "", of_pvalue(pvalue), lambda: words)]
-
-
-def make(
-    regression: Regression, checks: Sequence[Check], simulation: Simulation
-) -> tuple[list[Row | None], str]:
-    """Make the checks on common draws, and name the method. None marks a constant."""
-    if simulation.is_needed(regression) or not all(c.sums or c.apart for c in checks):
-        drawn = simulation.run(regression, [check.statistic for check in checks])
-        for check, reference in zip(checks, drawn, strict=True):
-            if check.observed is not None:
-                reference.values[0] = check.observed
-        kind, method = "simulated", simulation.method
-    else:
-        count, rng = simulation.draws, simulation.rng
-        sums = [check.sums() for check in checks if check.sums]
-        joint = iter(large_sample.draw(regression, sums, count, rng) if sums else [])
-        drawn = []
-        for check in checks:
-            values = check.apart(count, rng) if check.apart else next(joint)
-            observed = check.observed
-            if observed is None:
-                observed = check.statistic(regression.direction[None])[0]
-            drawn.append(Reference(np.r_[observed, values], large_sample.ROUNDING))
-        kind = method = "large-sample"
-    pairs = zip(checks, drawn, strict=True)
-    return [None if x.is_constant else check.row(x, kind) for check, x in pairs], method
 
 
 @dataclass(frozen=True, eq=False, repr=False)

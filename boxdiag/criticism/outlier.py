@@ -15,8 +15,9 @@ from boxdiag.core.regression import Regression
 from boxdiag.core.sphere import Simulation
 from boxdiag.core.validation import DEFAULT_KAPPA, valid_kappa
 from boxdiag.criticism.advice import can_discount
-from boxdiag.criticism.check import Check, Explain, ScoreTest, make
+from boxdiag.criticism.check import Check, Explain, ScoreTest
 from boxdiag.criticism.envelope import half_normal
+from boxdiag.criticism.references import make
 from boxdiag.plots.figure import Panel
 from boxdiag.tables.cells import chance, figure
 from boxdiag.tables.summary import Summary

@@ -15,19 +15,18 @@ from boxdiag.core.sphere import Simulation
 from boxdiag.core.validation import NotApplicable, one_of
 from boxdiag.criticism import anscombe, boxcox, outlier, serial
 from boxdiag.criticism.advice import can_discount
-from boxdiag.criticism.check import Check, Row, make
+from boxdiag.criticism.check import Check, Row
 from boxdiag.criticism.collinear import collinearity_notes
 from boxdiag.criticism.culprit import find_culprit
 from boxdiag.criticism.families.base import DETAILS
 from boxdiag.criticism.families.result import FAMILIES
 from boxdiag.criticism.layout import Layout
 from boxdiag.criticism.prior import ORDERINGS, PriorChecks, prior_checks
+from boxdiag.criticism.references import common_pvalues, make, verdict, weights_of
 from boxdiag.criticism.selection import Makers, Selection, select
 from boxdiag.criticism.shape import Shape
 from boxdiag.criticism.table import PredictiveCheck, by_reason
 from boxdiag.tables.verdict import LEVEL
-
-_FAMILY_WEIGHT = 0.5  # in the verdict, so that many families cost the rest little power
 
 
 def _residual_checks(layout: Layout, simulation: Simulation) -> Makers:
@@ -88,12 +87,8 @@ def predictive_check(
         reasons = (f"{', '.join(v)}: {why}" for why, v in by_reason(left_out).items())
         raise NotApplicable(f"None of these checks applies. {' '.join(reasons)}")
 
-    # Each draw, and the data as one more, gets a p-value in every row. They are
-    # exchangeable under the model, so any summary of them can be ranked exactly.
-    pvalues = np.array([row.pvalues for row in rows.values()])
-    weights = [1 if x.details is None else _FAMILY_WEIGHT for x in rows.values()]
-    surprise = weights @ (1 / pvalues.clip(1e-300))
-    overall = np.mean(surprise >= surprise[0] * (1 - 1e-12))
+    made = [*rows.values()]
+    pvalues, weights, overall = common_pvalues(made), weights_of(made), verdict(made)
     adjusted = np.mean(pvalues.min(axis=0) <= pvalues[:, :1], axis=1)
 
     # An exact row can be more extreme than draws can show. Bonferroni's bound is

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 from scipy import optimize
 
-from boxdiag.core.arrays import Array
+from boxdiag.core.arrays import TINY, Array
 from boxdiag.core.power import Powers
 from boxdiag.core.regression import Regression
 from boxdiag.core.ties import find_ties
@@ -31,6 +31,8 @@ _POWERS = -2.0, 3.0  # beyond which one stands for a curve, not for a scale
 _MOST_LOST = 2  # in log likelihood, by a convenient power that is to be advised
 _TOLERANCE = 0.005
 _MOST_DECIDING = 2  # rows
+# In so many rows, one can decide only if its square is this times the root of n.
+_MANY_ROWS, _LEAST_PART = 10_000, 1.0
 
 
 def convenient(power: float) -> float:
@@ -72,6 +74,8 @@ def _describe(layout: Layout, powers: Powers, power: float, gain: float) -> str:
 
 def deciding_rows(regression: Regression, powers: Powers, power: float) -> str:
     """Advice, if a row or two that are bad on either scale decide `power`."""
+    if regression.nobs > _MANY_ROWS and not _may_decide(regression, powers, power):
+        return ""
     every, roots = np.ones(regression.nobs, dtype=bool), regression.root_weights
     for fit in regression, regression.refit(every, powers.at(power), roots):
         if fit.defect or (bad := likeliest_bad_rows(fit, _MOST_DECIDING)).evidence <= 0:
@@ -91,6 +95,14 @@ def deciding_rows(regression: Regression, powers: Powers, power: float) -> str:
         if is_moved or lower <= powers.null <= upper:
             return _blame(regression, bad.rows, without, (lower, upper))
     return ""
+
+
+def _may_decide(regression: Regression, powers: Powers, power: float) -> bool:
+    """Whether one row has a fair part of the squared residuals, on either scale."""
+    other = regression.residuals_of(powers.at(power) * regression.root_weights)
+    sizes = np.abs([regression.direction, other / np.abs(other).max(initial=TINY)])
+    shares = sizes.max(axis=1) ** 2 / np.vecdot(sizes, sizes)
+    return bool(shares.max() * regression.nobs**0.5 > _LEAST_PART)
 
 
 def _blame(

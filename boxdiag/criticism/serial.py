@@ -26,7 +26,8 @@ from boxdiag.tables.cells import chance, figure
 from boxdiag.tables.summary import Summary
 from boxdiag.tables.verdict import LEVEL
 
-_MOST_PAIRS = 3000  # for which the p-values are exact
+_MOST_PAIRS = 3000  # beyond the columns, for which the p-values are exact
+_MOST_WIDE_PAIRS, _WIDE = 500, 100  # the same, with more than so many columns
 _MOST_RHO = 0.995
 
 
@@ -129,7 +130,8 @@ def _forms(
 ) -> tuple[QuadraticForm | NormalForm, NormalForm]:
     """The form for p-values, which is exact unless n is large; and the normal one."""
     normal = _normal_form(regression, neighbours, squared)
-    if np.count_nonzero(neighbours.linked) - regression.rank > _MOST_PAIRS:
+    most = _MOST_WIDE_PAIRS if regression.rank > _WIDE else _MOST_PAIRS
+    if np.count_nonzero(neighbours.linked) - regression.rank > most:
         return normal, normal
     # A sine or cosine transform of each run makes the matrix diagonal.
     eigenvalues, basis = np.empty(regression.nobs), np.empty_like(regression.basis)

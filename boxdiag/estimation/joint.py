@@ -95,6 +95,9 @@ def paired_count(width: int) -> int:
 def opposite_pairs(roots: Array, chosen: Array, rng: np.random.Generator) -> Array:
     """A normal draw with each chosen covariance root, and then its negative."""
     noise = rng.standard_normal((len(chosen), roots.shape[1]))
-    for batch in batches(len(chosen), roots[0].size):
-        noise[batch] = np.vecdot(roots[chosen[batch]], noise[batch, None])
+    if len(roots) == 1:
+        noise = noise @ roots[0].T
+    else:
+        for batch in batches(len(chosen), roots[0].size):
+            noise[batch] = np.vecdot(roots[chosen[batch]], noise[batch, None])
     return np.stack([noise, -noise], axis=1).reshape(-1, roots.shape[1])

@@ -75,6 +75,12 @@ class Members:
         errors = RowErrors.centred(count, [1], [1])
         return cls(np.full(count, 1 / count), sigmas, shifts, roots, {}, errors)
 
+    @classmethod
+    def normal(cls, sigmas: Array, root: Array) -> Self:
+        """The same, with one law of the coefficients for them all."""
+        means = np.zeros((len(sigmas), len(root)))
+        return cls.equal(sigmas, means, root[None].repeat(len(sigmas), axis=0))
+
     @property
     def error_variance(self) -> float:
         """The mean variance of a new row's error, given its kind."""

@@ -17,6 +17,7 @@ from boxdiag.core.arrays import Array, batches
 from boxdiag.estimation.discrepancies.base import Data
 from boxdiag.estimation.discrepancies.power import Power
 from boxdiag.estimation.discrepancies.serial import correlation
+from boxdiag.estimation.discrepancies.variance import Variance
 from boxdiag.estimation.history import History
 from boxdiag.estimation.joint import Joint
 from boxdiag.estimation.new_data import NewData
@@ -26,10 +27,12 @@ from boxdiag.estimation.rows.laws import Laws, Shape
 _NODES, _WEIGHTS = special.roots_hermitenorm(9)  # for the mean after a power
 _MIDDLE = len(_NODES) // 2
 _SEED = 0
+_TEMPORARIES = 4  # arrays of draws that are in use at once
+_NONE = np.zeros((1, 1))
 _TAIL = 0.025  # beyond which a law's width is not measured
 # Draws times rows, and the limits on the draws: for means, and for their intervals.
 _CENTRE_WORK, _CENTRE_DRAWS = 4e6, (16, 2000)
-_SPREAD_WORK, _FEWEST_DRAWS = 8e6, 200
+_SPREAD_WORK, _FEWEST_DRAWS = 4e6, 200
 _NO_VARIANCE = (
     0.01  # the chance of a t on 2 df or fewer, beyond which an SD is infinite
 )
@@ -78,19 +81,24 @@ class Predictive:
         """Apply a summary to the draws of the rows' means, or of new responses."""
         count = max(_SPREAD_WORK / max(len(self.new.lags), 1), _FEWEST_DRAWS)
         own = replace(self, joint=self.joint.first(count))
-        draws = own._responses() if obs else (mean for mean, _ in own._centres())
+        draws = own._responses() if obs else own._means()
         return np.concatenate([*map(summary, draws)], axis=-1)
+
+    def _means(self) -> Iterator[Array]:
+        if self.joint.model.find(Power):
+            return (mean for mean, _ in self._centres())
+        return (given.location for given in self._given(has_scale=False))
 
     def _centres(self) -> Iterator[tuple[Array, Array]]:
         """For some rows at a time, each draw's mean and median."""
         power, (nodes, normal) = self.joint.model.find(Power), self._error_nodes
-        for given in self._given():
+        middle = nodes[:, [_MIDDLE]].round(9)  # so that a symmetric law's is zero
+        for given in self._given(has_scale=bool(power or middle.any())):
             errors = (
                 given.shape * nodes[:, [i]] + (1 - given.shape) * normal[:, [i]]
                 for i in range(len(_NODES))
             )
-            middle = nodes[:, [_MIDDLE]].round(9)  # so that a symmetric law's is zero
-            median = self._response(given.location + given.scale * given.shape * middle)
+            median = self._response(given.location + given.shape * middle * given.scale)
             if not power:
                 yield given.location, median
                 continue
@@ -118,35 +126,41 @@ class Predictive:
             is_bad = on.any(axis=1, keepdims=True) & (pick < law.mean_share)
             if_bad = np.where(is_bad, law.shift + law.spread * own, np.nan)
         for given in self._given():
-            good = given.scale * (given.shape * errors + (1 - given.shape) * normal)
-            bad_error = given.marginal_scale * if_bad - given.forecast
-            values = given.location + given.between * level
-            yield self._response(values + np.where(np.isnan(if_bad), good, bad_error))
+            good = (given.shape * errors + (1 - given.shape) * normal) * given.scale
+            if self.any_row:
+                bad_error = given.marginal_scale * if_bad - given.forecast
+                good = np.where(np.isnan(if_bad), good, bad_error)
+            yield self._response(good + given.location + given.between * level)
 
-    def _given(self) -> Iterator[_Given]:
+    def _given(self, has_scale: bool = True) -> Iterator[_Given]:
         model, states, new = self.joint.model, self.joint.states, self.new
+        is_linked = any(x.links_rows for x in model.discrepancies)
+        skipped = (Power,) if has_scale or is_linked else (Power, Variance)
         pilot, rank, history = model.pilot, model.rank, History(model, states, new)
         coefficients = states.theta[:, :rank] + pilot.origin / pilot.unit
         sigma, none = np.exp(states.theta[:, [rank]]), np.zeros(len(states))
-        for batch in batches(max(len(new.lags), 1), len(states), progress="Predicting"):
+        for batch in batches(
+            max(len(new.lags), 1), _TEMPORARIES * len(states), progress="Predicting"
+        ):
             rows = new.rows.take(batch)
             data = Data(-coefficients @ rows.basis.T, np.log(sigma), none, none)
             for part in model.parts:
-                if not isinstance(part.discrepancy, Power):
+                if not isinstance(part.discrepancy, skipped):
                     data = part.discrepancy.at(rows).apply(data, *part.of(states))
             unit = pilot.unit / rows.root_weights
             location, sd = -data.resid * unit, np.exp(data.log_sd) * unit
 
             level_unit = pilot.unit / pilot.root_weight
-            between = (
-                data.between[:, None] * sigma * level_unit * (new.groups[batch] < 0)
-            )
-            levels, errors, ages = history.at(batch)
-            location += levels * level_unit
-            rho = correlation(data.phi[:, None], ages + new.lags[batch])
-            forecast, scale = sd * rho * errors, sd * np.sqrt(1 - rho**2)
-            shape = np.minimum(_skewness(rho) / _skewness(data.phi[:, None]), 1)
-            yield _Given(location + forecast, scale, sd, between, forecast, shape)
+            between, forecast, scale, shape = _NONE, _NONE, sd, 1 + _NONE
+            if is_linked:
+                between = data.between[:, None] * sigma * level_unit
+                between = between * (new.groups[batch] < 0)
+                levels, errors, ages = history.at(batch)
+                rho = correlation(data.phi[:, None], ages + new.lags[batch])
+                forecast, scale = sd * rho * errors, sd * np.sqrt(1 - rho**2)
+                shape = np.minimum(_skewness(rho) / _skewness(data.phi[:, None]), 1)
+                location += levels * level_unit + forecast
+            yield _Given(location, scale, sd, between, forecast, shape)
 
     def _quantiles(self, chances: Array) -> tuple[Array, Array]:
         """An innovation's, and those of a normal law of the same width.
@@ -179,4 +193,4 @@ class Predictive:
 
 def _skewness(rho: Array) -> Array:
     """Of the innovations' sum over a lag with this correlation, but for a factor."""
-    return (1 - rho**3) / (1 - rho**2) ** 1.5
+    return (1 + rho + rho**2) / (1 + rho) / np.sqrt(1 - rho**2)

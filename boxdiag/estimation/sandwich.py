@@ -14,6 +14,7 @@ from boxdiag.core.arrays import Array, matrix_power
 from boxdiag.core.dependence import Dependence, t_factor
 from boxdiag.estimation.discrepancies.cluster import Cluster
 from boxdiag.estimation.model import ErrorModel
+from boxdiag.estimation.modes import rowwise
 from boxdiag.estimation.posterior import Posterior
 from boxdiag.estimation.unknowns import State
 
@@ -108,7 +109,11 @@ def _influence(posterior: Posterior) -> tuple[Array, Array]:
         return model.basis @ cov * scores[:, None], cov
     if joint.tangent:
         centre, directions = joint.tangent
-        cov = directions[:, :rank]
+        cov, free = directions[:, :rank], model.free(centre.on)[0]
+        if rowwise.applies(model, centre) and not directions[:, ~free].any():
+            blocks = rowwise.block_scores(model, centre, free)
+            influence = np.vstack([x.T @ directions[:, free].T for x in blocks])
+            return influence - influence.mean(axis=0), cov
         steps = _NUDGE * matrix_power(cov, -0.5) @ directions
         states = centre.at(centre.theta + np.vstack([steps, -steps]))
         loadings = np.vstack([root := matrix_power(cov, 0.5), -root]) / (2 * _NUDGE)
@@ -119,8 +124,9 @@ def _influence(posterior: Posterior) -> tuple[Array, Array]:
         levels = np.broadcast_to(states.levels.mean(axis=0), states.levels.shape)
         states = replace(states, levels=levels)
         apart = states.theta[:, :rank] - states.theta[:, :rank].mean(axis=0)
-        loadings = apart / len(states)
-        cov = apart.T @ loadings
+        # A regression on the coefficients is free of the noise in their own spread.
+        cov = posterior.estimates.cov
+        loadings = np.linalg.pinv(apart).T @ cov
     influence = np.zeros((model.nobs, rank))
     for batch in model.batches(len(states)):
         influence += _log_likelihoods(model, states[batch]).T @ loadings[batch]

@@ -41,7 +41,7 @@ class State(Stacked):
     def at(self, theta: Array) -> "State":
         """One state, with each of these in place of its own `theta`."""
         shared = self.on, self.levels, self.flipped
-        return State(theta, *(np.broadcast_to(x, (len(theta), x.size)) for x in shared))
+        return State(theta, *(x.repeat(len(theta), axis=0) for x in shared))
 
 
 class Part(NamedTuple):
@@ -62,7 +62,7 @@ class Unknowns:
     pilot: Pilot
     discrepancies: tuple[Discrepancy, ...]
 
-    @property
+    @cached_property
     def rank(self) -> int:
         """The number of coefficients, and so the place of log sigma in `theta`."""
         return self.pilot.base.rank
@@ -92,6 +92,10 @@ class Unknowns:
         return [switch for each in self.discrepancies for switch in each.switches]
 
     @cached_property
+    def _widths(self) -> Array:
+        return np.array([switch.width for switch in self.switches], dtype=int)
+
+    @cached_property
     def is_nested(self) -> Array:
         """For each switch."""
         nested = [x.is_nested for x in self.discrepancies for _ in x.switches]
@@ -111,8 +115,7 @@ class Unknowns:
     def owners(self) -> Array:
         """For each entry of `theta`, a row that marks its switch, if it has one."""
         owners = np.eye(len(self.switches), dtype=bool)
-        owners = owners.repeat([x.width for x in self.switches], axis=0)
-        return np.pad(owners, ((self.rank + 1, 0), (0, 0)))
+        return np.pad(owners.repeat(self._widths, axis=0), ((self.rank + 1, 0), (0, 0)))
 
     @cached_property
     def is_of_law(self) -> Array:
@@ -127,9 +130,15 @@ class Unknowns:
 
     def free(self, on: Array) -> Array:
         """Mark the entries of `theta` that vary, under each row of switches."""
-        free = on @ self.owners.T
-        free[:, : self.rank + (not self.pilot.base.sigma.is_known)] = True
+        free = np.ones((len(on), len(self.null)), dtype=bool)
+        free[:, self.rank] = not self.pilot.base.sigma.is_known
+        free[:, self.rank + 1 :] = on.repeat(self._widths, axis=1)
         return free
+
+    def faults_of(self, on: Array) -> Array:
+        """Mark the faults that each row of switches has."""
+        faults = np.array([switch.fault for switch in self.switches])
+        return on @ (faults[:, None] == np.unique(faults))
 
     def switched(self, state: State, on: Array) -> State:
         return replace(

@@ -55,7 +55,7 @@ def test_pvalue_agrees_with_refitting_simulated_responses():
     noise = [sm.OLS(rng.standard_normal(12), X).fit().resid for _ in range(2000)]
     drawn = [t(fit.fittedvalues + e * np.sqrt(fit.ssr / (e @ e))) for e in noise]
     less, greater = (
-        bd.diagnose(fit).score_test("boxcox", alternative=side).pvalue
+        bd.diagnose(fit).score_test("boxcox", alternative=side, n_resamples=9999).pvalue
         for side in ("less", "greater")
     )
     assert less == pytest.approx(np.mean(np.array(drawn) <= t(y)), abs=0.035)

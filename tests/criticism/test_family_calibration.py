@@ -165,7 +165,7 @@ def held_out(size, rng):
         "variance": e * np.exp(size * x3),
         "variance in two": e * np.sqrt(1 + size * (x1 + 2 * x3)),
         "lags": planted.filtered(e, -np.tanh(size), 3),
-        "lags two": e + size * (np.roll(e, 2) + np.roll(e, 4)),
+        "lags two": e + size * (np.roll(e, 2) - np.roll(e, 3)),
         "break": e + size * x3 * (t > 200),
         "break in level": e + size * (t > 150),
         "break in all": e + size * (x1 - x2 + x3 - 1) * (t > 90),

@@ -14,7 +14,7 @@ import boxdiag as bd
 from boxdiag.core import power
 from boxdiag.core.sphere import Simulation, tail
 from boxdiag.criticism import predictive, serial
-from boxdiag.criticism.check import make
+from boxdiag.criticism.references import make
 
 
 def true_model(n, kind):

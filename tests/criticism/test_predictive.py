@@ -25,7 +25,8 @@ def test_statistics_agree_with_other_programs():
 @pytest.mark.parametrize("kind", ["boxcox", "ar1", "outlier", "curvature", "variance"])
 def test_rows_are_the_score_tests(kind):
     res = bundled("stackloss")
-    row, test = res.predictive_check().summary_frame().loc[kind], res.score_test(kind)
+    row = res.predictive_check(n_resamples=999).summary_frame().loc[kind]
+    test = res.score_test(kind, **{"n_resamples": 999} if kind != "ar1" else {})
     assert row.tolist()[:2] == pytest.approx([test.statistic, test.pvalue])
 
 

@@ -309,7 +309,9 @@ def test_the_first_note_says_when_the_model_does_not_fit(sign, options, call):
 
 def test_a_shoulder_of_the_errors_is_not_passed_off_as_bad_rows():
     res = bd.ols("Volume ~ Lag2", real("ISLR", "Smarket")).fit()
-    assert "as near the rest as it allows" in first_note(res.robust_posterior())
+    assert likely(res.robust_posterior()) == {"skew"}
+    post = res.robust_posterior(against=["outlier", "tails"])
+    assert "as near the rest as it allows" in first_note(post)
 
 
 def test_a_model_that_fits_has_no_such_note():

@@ -9,7 +9,6 @@ from scipy import stats
 from studies import sized
 
 import boxdiag as bd
-from boxdiag.estimation.engines import choose
 from boxdiag.estimation.engines.bins import approximation as large
 
 
@@ -104,10 +103,7 @@ def test_the_posterior_against_long_sampled_runs(kind, arguments, monkeypatch):
     assert errors.max() < sized(0.03, 0.06)
 
 
-def test_a_rare_level_is_sampled_or_else_refused(monkeypatch):
+def test_a_rare_level_is_sampled_if_kappa_is_learnt():
     y, X = random_problem(0, 4000, 2)
     res = bd.OLS(y, np.column_stack([X, np.arange(4000) < 2])).fit()
-    assert res.robust_posterior(0.01).method.startswith("sampled")
-    monkeypatch.setattr(choose, "MOST_SAMPLED", 3999)
-    with pytest.raises(ValueError, match="rare factor level"):
-        res.robust_posterior(against="outlier")
+    assert res.robust_posterior(against="outlier").method.startswith("sampled")

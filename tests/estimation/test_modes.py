@@ -21,7 +21,7 @@ def test_the_chain_rule_gives_the_gradient_and_the_curvature(law):
     mode = find_modes(model)[0]
     assert len(model.rounding)
     centre, free = mode.quadratic.centre, model.free(mode.quadratic.centre.on)[0]
-    axes = 1e-3 * mode.quadratic.spread(centre.on).T[free]
+    axes = 1e-3 * mode.quadratic.spread(centre.on)[0].T[free]
 
     def height(step):
         return mode.objective.heights(centre.at(centre.theta + step))[0]

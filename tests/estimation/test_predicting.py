@@ -168,7 +168,7 @@ def test_a_new_row_has_its_own_weight_and_variance_column():
     with pytest.raises(ValueError, match="depends on 'lab', so the new rows need"):
         post.predict(pd.DataFrame({"w": [1]}))
     with pytest.raises(ValueError, match="no fitted row has its level 'c'"):
-        post.predict(pd.DataFrame({"lab": ["c"]}))
+        post.get_prediction(pd.DataFrame({"lab": ["c"]}))
 
 
 def test_any_row_may_be_bad_and_a_row_with_a_gap_gives_nan():

@@ -20,7 +20,8 @@ from boxdiag.wording import percent
 _FEWEST_PAIRS, _LEAST_SHARE = 6, 1 / 3  # at a lag; and their share of the rows
 _SAMPLED = 5000  # pairs, from which a correlation's bias is found
 _MOST_CORRELATION = 0.99
-_SEASONS = 4, 7, 12, 24, 52
+_SHORT_LAGS, _SEASONS = (2, 3), (4, 7, 12, 24, 52)
+_OTHER_WEIGHT = 0.2  # of a lag that is neither
 
 
 class Lags(Family):
@@ -53,6 +54,8 @@ class Lags(Family):
         self._lags = [k for k, count in counts.items() if count >= least]
         if not self._lags:
             raise NotApplicable("The series are too short for a lag beyond one.")
+        is_usual = np.isin(self._lags, [*_SHORT_LAGS, *_SEASONS])
+        self.weights = np.where(is_usual, 1, _OTHER_WEIGHT)
         self._counts = np.array([counts[k] for k in self._lags])
         self._means = np.array([self._mean(rows, k) for k in self._lags]) * self._counts
         room = self._spread(1 - fit.leverage)
@@ -82,12 +85,10 @@ class Lags(Family):
         return layout.clock is not None
 
     def least_pvalues(self, directions: Array) -> Array:
-        return _two_sided(np.abs(self._z(directions)).max(axis=-1))
+        return self._least(self._z(directions))
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
-        return _two_sided(
-            np.abs(rng.standard_normal((count, len(self._lags)))).max(axis=1)
-        )
+        return self._least(rng.standard_normal((count, len(self._lags))))
 
     def explain(self) -> list[Explanation]:
         """A fixed season shows at its multiples too, so each period is tried."""
@@ -124,6 +125,12 @@ class Lags(Family):
         canvas.band(edges, -limits, limits, "95% if independent")
         canvas.stems(self._lags, [member.statistic for member in self.members])
         canvas.finish("Do the residuals repeat at some lag?", "lag", "correlation")
+
+    def _least(self, z: Array) -> Array:
+        most = {x: np.abs(z[..., self.weights == x]).max(-1) for x in set(self.weights)}
+        return np.min(
+            [_two_sided(own) / weight for weight, own in most.items()], axis=0
+        )
 
     def _describe_season(self, period: int, share: float) -> str:
         return (

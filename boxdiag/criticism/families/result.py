@@ -6,7 +6,7 @@ from functools import partial
 import pandas as pd
 
 from boxdiag.core.sphere import Simulation
-from boxdiag.criticism.check import ScoreTest, make
+from boxdiag.criticism.check import ScoreTest
 from boxdiag.criticism.families.base import Family
 from boxdiag.criticism.families.breaks import Break
 from boxdiag.criticism.families.cluster import Cluster
@@ -16,6 +16,7 @@ from boxdiag.criticism.families.intercept import Intercept
 from boxdiag.criticism.families.lags import Lags
 from boxdiag.criticism.families.variance import Variance
 from boxdiag.criticism.layout import Layout
+from boxdiag.criticism.references import make
 from boxdiag.plots.figure import Panel
 from boxdiag.tables.cells import chance, figure
 from boxdiag.tables.summary import Summary

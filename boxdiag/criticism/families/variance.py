@@ -10,12 +10,12 @@ from scipy import optimize
 from boxdiag.core.added import Products
 from boxdiag.core.arrays import TINY, Array, batches, log_sum_exp
 from boxdiag.core.columns import (
-    level_codes,
     raw_column,
     standard_coordinates,
     values_at,
     varying_terms,
 )
+from boxdiag.core.factor import level_codes
 from boxdiag.core.large_sample import ExactRows
 from boxdiag.core.regression import Regression
 from boxdiag.core.terms import Term
@@ -159,7 +159,7 @@ class Variance(AddedFamily):
         if where == WEIGHTS:
             x, name = fit.root_weights**2, "weight"
         elif term and term.coding is not None:
-            x, name = level_codes(fit, term), where
+            x, name = level_codes(fit, term, fit.root_weights), where
             canvas.name_columns(term.levels)
         elif len(own) == 1:
             x, name = raw_column(fit, self._sources[own[0] % len(self._sources)]), where

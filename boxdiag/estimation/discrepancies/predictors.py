@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import groupby
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,7 @@ _ROWS_A_LEVEL = 3  # on average, below which a factor cannot show its variances
 _KNOTS = special.ndtr(
     np.linspace(-3, 3, 61)
 )  # quantiles, between which scores are linear
+_AVERAGED = 50_000  # rows, that centre a column
 _ROUNDING = 1e-11  # of the largest value, within which two values tie
 
 
@@ -67,6 +69,18 @@ class Predictor:
                 f"{str(unknown[0])!r}. Leave such rows out."
             )
         return np.where(is_missing, np.nan, self.heights[:, codes])
+
+
+def columns_at(predictors: list[Predictor], rows: Rows) -> Iterator[Array]:
+    """Those of each in turn. A slope and its bend share one search of the knots."""
+    for source, own in groupby(predictors, lambda x: x.source):
+        first, *bends = own
+        if not bends:
+            yield first.at(rows)
+            continue
+        heights = first.heights[0] + 1j * bends[0].heights[0]
+        both = np.interp(np.asarray(source.at(rows), dtype=float), first.knots, heights)
+        yield from (both.real[None], both.imag[None])
 
 
 def of_the_model(pilot: Pilot) -> Iterator[Predictor]:
@@ -122,9 +136,10 @@ def _scores(source: Source, rows: Rows) -> list[Predictor]:
     knots = _distinct(np.sort(knots), tie)[0]
     ranks = values.searchsorted(knots - tie) + values.searchsorted(knots + tie, "right")
     scores = special.ndtri(ranks / (2 * len(values)))
-    found = []
+    step, found = 1 + len(values) // _AVERAGED, []
+    evenly = values[step // 2 :: step]
     for heights in (scores, np.abs(scores))[: len(knots) - 1]:
-        centred = heights - np.interp(values, knots, heights).mean()
+        centred = heights - np.interp(evenly, knots, heights).mean()
         found.append(Predictor(source, knots, centred[None]))
     return [*found[:1], *(replace(bend, is_bend=True) for bend in found[1:])]
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from boxdiag.core.arrays import Array
+from boxdiag.core.arrays import Array, batches
 from boxdiag.core.dynamics import MORE_LAGS
 from boxdiag.core.lags import find_dynamics
 from boxdiag.core.neighbours import Neighbours
@@ -78,11 +78,17 @@ class Serial(Discrepancy):
         previous, lags = np.arange(len(order)), np.full(len(order), np.inf)
         previous[order[1:][linked]] = order[:-1][linked]
         lags[order[1:][linked]] = neighbours.lags[linked]
-        basis, is_linked = pilot.base.basis, lags < np.inf
-        products = np.array([(x[previous] * is_linked) @ basis for x in basis.T])
-        smoothness = np.linalg.eigvalsh(products + products.T) / 2
-        own = np.argsort(order), smoothness, 1 - _MARGIN / len(order)
-        return cls(chance, neighbours, previous, lags, *own)
+        own = np.argsort(order), np.empty(0), 1 - _MARGIN / len(order)
+        return cls(chance, neighbours, previous, lags, *own).in_basis(pilot.base.basis)
+
+    def in_basis(self, basis: Array) -> Self:
+        """For the design that has this basis."""
+        later = np.flatnonzero(self.lags < np.inf)
+        products = sum(
+            basis[self.previous[later[x]]].T @ basis[later[x]]
+            for x in batches(len(later), basis.shape[1])
+        ) + np.zeros((basis.shape[1],) * 2)
+        return replace(self, smoothness=np.linalg.eigvalsh(products + products.T) / 2)
 
     @property
     def switches(self) -> list[Switch]:

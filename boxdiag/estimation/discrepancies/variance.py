@@ -17,6 +17,7 @@ from boxdiag.estimation.discrepancies.base import (
 )
 from boxdiag.estimation.discrepancies.predictors import (
     Predictor,
+    columns_at,
     of_columns,
     of_the_model,
 )
@@ -66,7 +67,7 @@ class Variance(Discrepancy):
 
     def at(self, rows: Rows) -> Self:
         """The same dependence at other rows."""
-        columns = [x.at(rows).astype(np.float32) for x in self.predictors]
+        columns = [x.astype(np.float32) for x in columns_at(self.predictors, rows)]
         return replace(self, columns=np.vstack(columns))
 
     @property

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from boxdiag.core.conjugate import Conjugate
 from boxdiag.core.validation import warn
 from boxdiag.estimation.engines import laplace, signs
+from boxdiag.estimation.engines.absorbed import Absorbed
 from boxdiag.estimation.engines.bins.approximation import approximate
 from boxdiag.estimation.engines.chains.sampler import sample as sample_chains
 from boxdiag.estimation.engines.grid.averaging import Family, integrate
@@ -52,7 +53,7 @@ def find_posterior(
         general = model
     else:
         return integrate(model)
-    if posterior := approximate(general, seed):
+    if posterior := approximate(general, seed, general.base.nobs > MOST_SAMPLED):
         return posterior
     _require_samplable(general.base)
     if isinstance(model, Contamination):
@@ -68,6 +69,8 @@ def composed(
         return least_squares(model)
     if posterior := signs.exact_sum(model):
         return posterior
+    if absorbed := Absorbed.of(model):
+        return absorbed.restored(composed(absorbed.small, seed))
     modes = find_modes(model)
     if laplace.applies(model):
         posterior = laplace.approximate(model, modes)
@@ -87,8 +90,8 @@ def _require_samplable(fit: Conjugate) -> None:
     """Refuse to sample where `approximate` has given up and there are too many rows."""
     if fit.nobs > MOST_SAMPLED:
         raise ValueError(
-            f"The large-sample posterior does not hold for these {fit.nobs:,} rows, "
-            f"and sampling takes at most {MOST_SAMPLED:,}. The usual cause is a rare "
-            "factor level or a far-out regressor: merge or drop it. If a third of the "
-            "responses tie, use robust_posterior()."
+            f"These {fit.nobs:,} rows would have to be sampled, which takes at most "
+            f"{MOST_SAMPLED:,}. That happens with wrong signs, with under 100 rows for "
+            "each coefficient, and if bad rows alone meet many tied responses. For the "
+            "last, use robust_posterior()."
         )

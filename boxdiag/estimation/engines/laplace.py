@@ -14,6 +14,7 @@ from boxdiag.estimation.estimates import Estimates
 from boxdiag.estimation.joint import Joint, paired_count
 from boxdiag.estimation.members import Members, member_count, summed_covariance
 from boxdiag.estimation.model import ErrorModel
+from boxdiag.estimation.modes import rowwise
 from boxdiag.estimation.modes.search import Mode, held_at
 from boxdiag.estimation.monte_carlo import MonteCarloError, systematic
 from boxdiag.estimation.posterior import Posterior
@@ -21,11 +22,12 @@ from boxdiag.estimation.rows.laws import Shape
 from boxdiag.estimation.unknowns import State
 
 _LEAST_ROWS, _ROWS_A_COLUMN = 4000, 100
+_SLIGHT = 1e-3  # a leverage; below it, independent rows leave no error worth finding
 _MOST_LEVERAGE = 0.3  # beyond which one row's law shows in a coefficient's
 # On the error in a mean and in an SD. Its estimate errs high, and the first limit is
 # looser once there are so many rows that chains would be slow.
 _LIMITS, _LOOSE_LIMITS, _SLOW_ROWS = (0.1, 0.1), (0.25, 0.1), 10_000
-_FEWEST_STATES, _ROW_WORK = 4, 1e6  # for the rows' averages: states; states times rows
+_FEWEST_STATES, _ROW_WORK = 2, 2e5  # for the rows' averages: states; states times rows
 _SEED = 0  # the draws' own, so that nothing here depends on the user's
 # With fewer groups, their variance is summed over these steps, of so many of its SDs.
 _MANY_GROUPS, _NODES, _SPACING = 300, range(-1, 4), 1.5
@@ -46,22 +48,13 @@ class _Law(NamedTuple):
     def spread(self) -> Array:
         """A root of the covariance of `theta`."""
         quadratic, on = self.mode.quadratic, self.mode.on[[self.row]]
-        return quadratic.spread(on) * quadratic.model.free(on)
+        return quadratic.spread(on)[0] * quadratic.model.free(on)
 
     @property
     def root(self) -> Array:
         """A square root of the coefficients' covariance."""
         rows = self.spread[: self.mode.quadratic.model.rank]
         return np.transpose(np.linalg.qr(rows.T, "r"))
-
-    @property
-    def tangent(self) -> tuple[State, Array]:
-        """As in `Joint`."""
-        centre, spread = self.mode.quadratic.centre, self.spread
-        theta = centre.theta.copy()
-        own = np.s_[: self.mode.quadratic.model.rank]
-        theta[:, own] = self.mean[own]
-        return replace(centre, theta=theta), spread[own] @ spread.T
 
     def draw(self, pairs: int, rng: np.random.Generator) -> State:
         """Opposite pairs, which cancel most of the error in whatever is averaged."""
@@ -105,7 +98,7 @@ def approximate(model: ErrorModel, modes: list[Mode]) -> Posterior:
     pairs = 2 * rng.permutation(count)[:, None] + [0, 1]
     on = np.array([law.mode.on[law.row] for law in laws])
     joint = Joint(
-        model, states[pairs.ravel()], estimates.mean, on, weights, laws[0].tangent
+        model, states[pairs.ravel()], estimates.mean, on, weights, modes[0].tangent
     )
 
     chosen = systematic(weights, member_count(model.pilot.base), rng)
@@ -119,7 +112,7 @@ def approximate(model: ErrorModel, modes: list[Mode]) -> Posterior:
 def _rows(joint: Joint, rng: np.random.Generator) -> tuple[Array, Array]:
     """Each row's chance of being bad, and its mean weight."""
     model, totals = joint.model, np.zeros((2, joint.model.nobs))
-    states = joint.states[: max(_FEWEST_STATES, int(_ROW_WORK / model.nobs))]
+    states = joint.states[: max(_FEWEST_STATES, int(_ROW_WORK / model.nobs) // 2 * 2)]
     for batch in model.batches(len(states)):
         data, errors, _ = model.standardised(states[batch])
         normals = model.normals(states[batch], errors, data.phi, rng)
@@ -138,7 +131,9 @@ def _distinct(model: ErrorModel, modes: list[Mode]) -> list[Mode]:
 def _by_variance(model: ErrorModel, mode: Mode, best: Mode) -> list[Mode]:
     """Split a mode by the variance between its groups, if they are few."""
     cluster, centre = model.find(Cluster), mode.quadratic.centre
-    if not cluster or len(cluster.labels) >= _MANY_GROUPS:
+    if not (
+        cluster and cluster.switches[0].width and len(cluster.labels) < _MANY_GROUPS
+    ):
         return [mode]
     is_minor = mode.log_evidence.max() < best.log_evidence.max() - _NEGLIGIBLE
     if is_minor or not model.own(cluster, centre)[1].all():
@@ -156,6 +151,8 @@ def _error(model: ErrorModel, mode: Mode, rng: np.random.Generator) -> MonteCarl
     the coefficients estimates twice that in their SDs.
     """
     quadratic, loadings = mode.quadratic, model.pilot.base.loadings
+    if rowwise.applies(model, quadratic.centre) and model.leverage.max() < _SLIGHT:
+        return MonteCarloError()
     centre, free = quadratic.centre, model.free(quadratic.centre.on)[0]
     if cluster := model.find(Cluster):  # its variance is summed over, or else is sharp
         free[model.part(cluster).variables] = False

@@ -50,11 +50,7 @@ def solve(model: ErrorModel) -> Posterior:
     ratios = (
         special.chdtri(total, chances) / total if total < np.inf else np.ones(_SIGMAS)
     )
-    members = Members.equal(
-        used / np.sqrt(ratios),
-        np.tile(mean, (_SIGMAS, 1)),
-        root.repeat(_SIGMAS, axis=0),
-    )
+    members = Members.normal(used / np.sqrt(ratios), root[0])
     rest = 1.0 * is_bad, weights, np.nan, MonteCarloError(), "least squares", joint
     return Posterior(estimates, {}, members, *rest)
 

@@ -11,6 +11,7 @@ from boxdiag.estimation.unknowns import State
 _LENGTHS = (1, 2.5, 0.4), (0.1, 0.01, 1e-3, 1e-5)  # to try, of Newton's step
 _LONGEST = 1.5  # step in any variable, in its prior SDs
 _CLOSE = 0.1  # the rise still to come, at which a climb has arrived
+_MANY_ROWS = 5e4  # beyond which that grows, as the mode's last Newton step is so good
 _MOST_STEPS, _MOST_ROUNDS = 60, 5
 _HOPE = 10  # times the rise that one step promises, which a whole climb might bring
 _LEAST_CURVATURE = 0.2  # of that expected, which an update may learn (Powell, 1978)
@@ -23,6 +24,7 @@ class Climb:
         self.model, self.objective = model, Objective(model, state.levels.shape[1])
         self.state = self.objective.fit_levels(state)
         self.height = -np.inf
+        self._close = _CLOSE * max(model.nobs / _MANY_ROWS, 1)
 
     def run(self, floor: float, may_switch: bool) -> list[Quadratic]:
         """Choose the nested switches and climb, in turn, until they stay as they are.
@@ -39,7 +41,9 @@ class Climb:
                 summits.pop()
             summits.append(found)
             on = found.likely_switches(1) if may_switch else self.state.on
-            if is_worse or ((on == self.state.on).all() and found.promise < 2 * _CLOSE):
+            if is_worse or (
+                (on == self.state.on).all() and found.promise < 2 * self._close
+            ):
                 break
             self.state = model.switched(self.state, on)
             if not self.maximise(model.free(on)[0], floor, found):
@@ -62,7 +66,7 @@ class Climb:
             if not np.isfinite(gradient).all():
                 return False
             step = np.linalg.solve(precision, gradient)
-            if (promise := step @ gradient / 2) < _CLOSE:
+            if (promise := step @ gradient / 2) < self._close:
                 break
             step /= max(1, np.abs(step[is_variable]).max(initial=0) / _LONGEST)
             moved, rise = self._along(free, step)
@@ -78,7 +82,7 @@ class Climb:
 
     def _along(self, free: Array, step: Array) -> tuple[State, float]:
         """The best of a few multiples of the step, and the rise that it brings."""
-        for lengths in _LENGTHS:
+        for lengths in ((1,), *_LENGTHS) if self._close > _CLOSE else _LENGTHS:
             trials = np.tile(self.state.theta, (len(lengths), 1))
             trials[:, free] += np.outer(lengths, step)
             rises = self.objective.heights(self.state.at(trials)) - self.height

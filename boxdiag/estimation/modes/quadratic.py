@@ -101,16 +101,17 @@ class Quadratic:
         return Normal(mean, np.linalg.slogdet(restricted)[1] / 2, rise)
 
     def spread(self, on: Array) -> Array:
-        """An upper triangular root of `theta`'s covariance, for one row of switches.
+        """An upper triangular root of `theta`'s covariance, for each row of switches.
 
         It is the identity in the variables that are not free.
         """
-        free = self.model.free(on)[:, self.model.rank :]
-        others = np.linalg.inv(
-            np.linalg.cholesky(restrict(self.marginal_precision, free)[0])
-        ).T
-        zeros = np.zeros(self.slopes.T.shape)
-        return np.block([[self.root, self.slopes @ others * free], [zeros, others]])
+        rank, size = self.model.rank, len(self.precision)
+        free, spread = self.model.free(on)[:, rank:], np.zeros((len(on), size, size))
+        lower = np.linalg.cholesky(restrict(self.marginal_precision, free))
+        spread[:, :rank, :rank] = self.root
+        spread[:, rank:, rank:] = others = np.linalg.inv(lower).mT
+        spread[:, :rank, rank:] = self.slopes @ others * free[:, None]
+        return spread
 
     def log_evidence(self, on: Array) -> Array:
         """Laplace's approximation to the posterior chance of each row of switches."""

@@ -49,18 +49,25 @@ def applies(model: ErrorModel, state: State) -> bool:
 
 def scores(model: ErrorModel, state: State, free: Array) -> Array:
     """The restricted log likelihood's, summed over the blocks row by row."""
-    laws = np.flatnonzero(free & model.is_of_law)
-    steps = _NUDGE * np.eye(len(laws) + 2, len(laws) + 1, -1)
     sums = np.zeros((free.sum(), min(BLOCK, model.nobs)))
-    for block in _blocks(model, state, free):
-        logs = block.log_densities(state, laws, steps)
-        slopes, own = (logs[1:] - logs[0]) / _NUDGE, sums[:, : block.model.nobs]
-        own += slopes[0] * block.slopes
-        own -= (1 - block.model.leverage - block.rounding) * block.log_sd_slopes
-        own[model.is_of_law[free]] += slopes[1:]
+    for own in block_scores(model, state, free):
+        sums[:, : own.shape[1]] += own
     every = np.zeros((len(free), sums.shape[1]))
     every[free] = sums
     return every
+
+
+def block_scores(model: ErrorModel, state: State, free: Array) -> Iterator[Array]:
+    """For each block in turn, with a row for each free variable."""
+    laws = np.flatnonzero(free & model.is_of_law)
+    steps = _NUDGE * np.eye(len(laws) + 2, len(laws) + 1, -1)
+    for block in _blocks(model, state, free):
+        logs = block.log_densities(state, laws, steps)
+        slopes = (logs[1:] - logs[0]) / _NUDGE
+        own = slopes[0] * block.slopes
+        own -= (1 - block.model.leverage - block.rounding) * block.log_sd_slopes
+        own[model.is_of_law[free]] += slopes[1:]
+        yield own
 
 
 def curvature(model: ErrorModel, state: State, free: Array) -> Array:

@@ -35,6 +35,15 @@ class Mode:
     normal: Normal
     log_evidence: Array
 
+    @property
+    def tangent(self) -> tuple[State, Array]:
+        """As in `Joint`."""
+        model, centre = self.quadratic.model, self.quadratic.centre
+        spread = self.quadratic.spread(centre.on)[0] * model.free(centre.on)
+        theta, own = centre.theta.copy(), np.s_[: model.rank]
+        theta[:, own] = self.normal.mean[0, own]
+        return replace(centre, theta=theta), spread[own] @ spread.T
+
 
 class _Summit(NamedTuple):
     climb: Climb
@@ -63,11 +72,12 @@ def _summits(model: ErrorModel) -> list[_Summit]:
         centre = summits[0].quadratic.centre
         return starts.state_at(own, centre.theta[0], centre.on[0])
 
-    summits = _Search(small := sample(_SMALL)).run(starts.starts(small))
+    first = _Search(small := sample(_SMALL))
+    summits = first.run(starts.starts(small))
     if small is model:
         return summits
     large = sample(_LARGE)
-    summits = _Search(large, is_long=True).run([best(summits, large)])
+    summits = _Search(large, True, guide=first).run([best(summits, large)])
     if large is model:
         return summits
     return _Search(model, True, starts.rare_bad_rows).run([best(summits, model)])
@@ -92,6 +102,7 @@ class _Search:
 
     If the table `is_long`, one quadratic serves for all of a law's nested switches.
     `laws` gives the other laws of the errors to try from a summit.
+    A `guide` is the same search in fewer rows.
     """
 
     def __init__(
@@ -99,8 +110,10 @@ class _Search:
         model: ErrorModel,
         is_long: bool = False,
         laws: Callable[[ErrorModel, State], Iterable[State]] = starts.neighbours,
+        guide: "_Search | None" = None,
     ) -> None:
-        self._laws = laws
+        self._laws, self._guide = laws, guide
+        self._failed: set[bytes] = set()
         self._model, self._is_long, self._slack = model, is_long, _SLACK + model.rank
         self._summits: list[_Summit] = []
         self._tried: set[bytes] = set()
@@ -123,6 +136,15 @@ class _Search:
                 distinct.append(summit)
         return distinct[:_MOST_MODES]
 
+    def _advice(self, state: State) -> State | None:
+        """The state with its law as fitted here; None if that fell hopelessly short."""
+        for summit in self._summits:
+            if self._law(centre := summit.quadratic.centre) == self._law(state):
+                is_own = self._model.is_of_law.copy()
+                is_own[self._model.rank] = True
+                return state.at(np.where(is_own, centre.theta, state.theta))
+        return None if self._law(state) in self._failed else state
+
     def _start(self, states: Iterable[State]) -> None:
         climbs, floor = [Climb(self._model, state) for state in states], -np.inf
         for climb in sorted(climbs, key=lambda x: -x.objective.heights(x.state)[0]):
@@ -138,16 +160,19 @@ class _Search:
     def _visit(self, state: State, is_new_law: bool) -> None:
         if self._key(state) in self._tried or len(self._tried) >= _MOST_TRIED:
             return
+        advised = self._guide._advice(state) if self._guide else state
+        if advised is None or np.isinf(self._model.log_chance(state.on)):
+            return
         self._tried.add(self._key(state))
         model, floor = self._model, self._summits[0].quadratic.height - self._slack
-        free, climb = model.free(state.on)[0], Climb(model, state)
-        if (
-            is_new_law
-        ):  # it is first fitted with its own variables, sigma and the constant
+        free, climb = model.free(state.on)[0], Climb(model, advised)
+        if is_new_law:  # at first with its own variables, sigma and the constant
             free[1 : model.rank] = False
             free[model.rank + 1 :] &= model.is_of_law[model.rank + 1 :]
         if climb.maximise(free, floor):
             self._finish(climb, floor, may_switch=is_new_law)
+        elif is_new_law:
+            self._failed.add(self._law(state))
 
     def _finish(self, climb: Climb, floor: float, may_switch: bool) -> None:
         for found in climb.run(floor, may_switch):
@@ -158,6 +183,9 @@ class _Search:
     def _within(self, fall: float) -> list[_Summit]:
         least = self._summits[0].log_evidence - fall
         return [summit for summit in self._summits if summit.log_evidence >= least]
+
+    def _law(self, state: State) -> bytes:
+        return (state.on & ~self._model.is_nested).tobytes()
 
     def _key(self, state: State) -> bytes:
         return (state.on & ~(self._model.is_nested & self._is_long)).tobytes()

@@ -126,13 +126,15 @@ def _with(
 
 
 def neighbours(model: ErrorModel, state: State) -> Iterator[State]:
-    """The states that differ in one discrepancy that is not nested."""
+    """The states that differ in one law; or that have a shape in place of bad rows."""
     for each in model.discrepancies:
         if not each.is_nested:
             for switch in range(-1, len(each.switches)):
-                other = _with(model, state, each, switch)
-                if np.isfinite(model.log_chance(other.on)):
-                    yield other
+                yield _with(model, state, each, switch)
+    bad, shape = model.find(BadRows), model.find(Shape)
+    if bad and shape:
+        for switch in range(len(shape.switches)):
+            yield _with(model, _with(model, state, bad, -1), shape, switch)
 
 
 def rare_bad_rows(model: ErrorModel, state: State) -> Iterator[State]:

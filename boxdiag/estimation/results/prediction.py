@@ -142,7 +142,17 @@ class _DrawnPrediction(Prediction):
         return self._quantiles(interval_tails(alpha), obs).T
 
     def _quantiles(self, chance: Any, obs: bool) -> Array:
-        return self._predictive.summarise(partial(np.quantile, q=chance, axis=0), obs)
+        return self._predictive.summarise(partial(_quantiles_of, chance), obs)
+
+
+def _quantiles_of(chances: Any, draws: Array) -> Array:
+    """Of each column. Sorting is several times quicker than ``np.quantile``."""
+    ordered, places = np.sort(draws.T).T, np.multiply(chances, len(draws) - 1)
+    below, above = (
+        ordered[np.floor(places).astype(int)],
+        ordered[np.ceil(places).astype(int)],
+    )
+    return below + (places % 1)[..., None] * (above - below)
 
 
 def drawn_prediction(predictive: Predictive, labels: pd.Index) -> Prediction:

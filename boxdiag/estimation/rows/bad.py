@@ -84,6 +84,23 @@ class BadLaw(NamedTuple):
             good = good - _NEVER * known
         return good, ordinary
 
+    def log_mixture(self, errors: Array, log_good: Array) -> Array:
+        """The density of independent rows, which wild ones keep from underflowing."""
+        alone, known = self.rows.alone, self.rows.known
+        if known is not None:
+            good, bad = self.log_chances(errors)
+            return np.logaddexp(good + log_good, bad)
+        ordinary, wild = self._parts(errors)
+        assert wild is not None
+        total = self._by_row(1 - self.share, 1 - self.far_share)
+        total = _exp(log_good.copy()) * (total * (1 - self.rows.wild_chance))
+        total += _exp(ordinary)
+        total += np.exp(wild, out=wild)
+        np.log(total, out=total)
+        if alone.any():
+            total[:, alone] = log_good[:, alone]
+        return total
+
     def given(self, errors: Array, rng: np.random.Generator) -> tuple[Array, Array]:
         """Draw which bad rows are wild, and return each one's mean and SD."""
         mean, sd = (np.tile(x, errors.shape[1]) for x in (self.shift, self.spread))
@@ -96,16 +113,22 @@ class BadLaw(NamedTuple):
         return mean, sd
 
     def _parts(self, errors: Array) -> tuple[Array, Array | None]:
-        z, chance = (errors - self.shift) / self.spread, self.rows.wild_chance
+        ordinary, chance = errors - self.shift, self.rows.wild_chance
+        ordinary *= ordinary
+        ordinary *= -0.5 / self.spread**2
         constant = np.log((1 - chance) / self.spread) - LOG_ROOT_2PI
         shares = np.log(self.share) + constant, np.log(self.far_share) + constant
-        ordinary = self._by_row(*shares) - 0.5 * z * z
+        ordinary += self._by_row(*shares)
         if self.rows.codes.any():
             ordinary[np.ix_(self.shift[:, 0] != 0, self.rows.codes)] = -np.inf
         if not chance:
             return ordinary, None
-        fall = (WILD_SHAPE + 0.5) * np.log(WILD_RATE + 0.5 * errors * errors)
-        return ordinary, np.log(chance) + _LOG_WILD - fall
+        wild = errors * errors
+        wild += 2 * WILD_RATE
+        np.log(wild, out=wild)
+        wild *= -(WILD_SHAPE + 0.5)
+        wild += np.log(chance) + _LOG_WILD + (WILD_SHAPE + 0.5) * np.log(2)
+        return ordinary, wild
 
     def _by_row(self, near: Array, far: Array) -> Array:
         return np.where(self.rows.far, far, near) if self.rows.far_fraction else near
@@ -176,7 +199,7 @@ class BadRows(Discrepancy):
     def law(self, x: Array, on: Array) -> BadLaw:
         """For states that have bad rows."""
         # Only the kind that is on has variables that are not zero.
-        of_share, of_kappa, of_far = np.split(x @ self._roles, 3, axis=1)
+        of_share, of_kappa, of_far = (x @ self._roles).T[..., None]
         ones = np.ones((len(on), 1))
         share = Share.quantile(of_share) if self.share is None else self.share * ones
         if self.kappa is None:
@@ -186,9 +209,11 @@ class BadRows(Discrepancy):
             )
         else:
             kappa = self.kappa * ones
-        direction, is_far = np.split(on @ np.array(self.kinds)[:, :2], 2, axis=1)
-        far_share = _MOST_FAR_SHARE * np.sin(np.pi / 2 * special.ndtr(of_far)) ** 2
-        shares = share, np.where(is_far, far_share, share)
+        direction, is_far = (on @ np.array(self.kinds)[:, :2]).T[..., None]
+        shares = share, share
+        if self.far_fraction:
+            own = _MOST_FAR_SHARE * np.sin(np.pi / 2 * special.ndtr(of_far)) ** 2
+            shares = share, np.where(is_far, own, share)
         return BadLaw(*shares, direction * kappa, kappa ** (direction == 0), self)
 
     def least_kappa(self, share: Array) -> Array:
@@ -223,3 +248,8 @@ class BadRows(Discrepancy):
         """Marks whether each variable is a share, a kappa, or the far rows' share."""
         learnt = [self.share is None, self.kappa is None]
         return np.vstack([np.eye(3)[[*learnt, kind.is_far]] for kind in self.kinds])
+
+
+def _exp(logs: Array) -> Array:
+    """In place. Underflow is slow."""
+    return np.exp(np.maximum(logs, -_NEVER, out=logs), out=logs)

@@ -7,6 +7,7 @@ that cannot be bad.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
@@ -15,6 +16,7 @@ from scipy import sparse, stats
 
 from boxdiag.core.arrays import Array, batches
 from boxdiag.core.conjugate import Conjugate
+from boxdiag.core.grams import Grams
 from boxdiag.core.validation import MAX_KAPPA, number, warn
 
 # One row for each set, with a True for each of its bad rows.
@@ -133,10 +135,13 @@ class Contamination:
             some = sets[batch]
             yield batch, some, self.fit(some)
 
-    def leverages(self, fits: SetFits, rows: Array | slice = slice(None)) -> Array:
-        """x'(X'WX)^-1 x for each of `rows`, one fit a row."""
-        basis = self.base.basis[rows]
-        return np.einsum("mij,ij->mi", basis @ fits.inverse, basis)
+    @cached_property
+    def _grams(self) -> Grams:
+        return Grams(self.base.basis)
+
+    def leverages(self, fits: SetFits) -> Array:
+        """x'(X'WX)^-1 x for each row, one fit a row."""
+        return self._grams.forms(fits.inverse)
 
     def log_odds(self, bad: Array, fits: SetFits) -> Array:
         """The log odds that each row is bad, given the state of all others."""
@@ -168,6 +173,6 @@ def beyond_kappa(fit: Conjugate, kappa: float, bad: Array) -> pd.Index:
     fits = without.fit(sparse.csr_array(bad[None]))
     squares = without.residuals(fits.shift[0]) ** 2
     variance = others.estimate(squares[~bad].sum() + fit.prior_ssr(fits.shift[0]))
-    variance = (variance + 1e-40) * (kappa**2 + without.leverages(fits, bad)[0])
+    variance = (variance + 1e-40) * (kappa**2 + without.leverages(fits)[0, bad])
     pvalues = 2 * stats.t.sf(np.sqrt(squares[bad] / variance), others.df)
     return fit.regression.labels[bad][pvalues * len(pvalues) < _BEYOND_LEVEL]

@@ -52,6 +52,8 @@ class Errors:
         """Of each row, given those before it."""
         if not self.bad:
             return self._good(errors, 1)
+        if not self.serial and self.bad.rows.wild_chance:
+            return self.bad.log_mixture(errors, self.laws.log_density(errors))
         log_bad, odds = self._filter(self.bad, errors)[:2]
         return log_bad + np.log(1 + odds)
 

@@ -43,8 +43,7 @@ class Guards:
 
     @classmethod
     def of(cls, fit: Conjugate) -> "Guards":
-        df = round(min(fit.data_df, fit.sigma.data_df))  # a vague prior adds none
-        most = min(df // 2, (fit.nobs - 1) // 2)
+        most = most_bad(fit)
         groups = [
             rows[np.argsort(fit.resid[rows])]
             for rows in _small_groups(fit)
@@ -80,6 +79,12 @@ class Guards:
             order = np.argsort(distance[over, rows] * bad[over, rows])
             bad[over, rows[order[:, : len(rows) - most]]] = False
         return bad
+
+
+def most_bad(fit: Conjugate) -> int:
+    """How many rows may be bad at once."""
+    df = round(min(fit.data_df, fit.sigma.data_df))  # a vague prior adds none
+    return min(df // 2, (fit.nobs - 1) // 2)
 
 
 def alone_rows(fit: Conjugate) -> Array:

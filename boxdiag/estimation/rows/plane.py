@@ -5,6 +5,7 @@ import numpy as np
 from boxdiag.core.arrays import Array, norms
 from boxdiag.core.conjugate import Conjugate
 from boxdiag.core.ties import find_ties
+from boxdiag.estimation.rows.guards import most_bad
 from boxdiag.estimation.rows.learnt import Model
 from boxdiag.wording import listing
 
@@ -29,7 +30,7 @@ def exact_plane(model: Model, fits: Array) -> str:
     off = np.abs(model.residuals(fits)) > _ROUNDING * (1 + np.abs(model.y))
     best, base = off.sum(axis=1).argmin(), model.base
     rows = base.regression.labels[off[best]]
-    if len(rows) > model.guards.most:
+    if len(rows) > most_bad(base):
         return ""
     params = base.origin + base.to_params @ fits[best] * model.unit
     noise = _NEGLIGIBLE * model.unit * (1 + norms(fits[best])) * norms(base.to_params)

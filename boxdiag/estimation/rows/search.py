@@ -8,8 +8,9 @@ in hand, and the best distinct fits are kept.
 import numpy as np
 from scipy import linalg, special
 
-from boxdiag.core.arrays import Array, batches
+from boxdiag.core.arrays import TINY, Array, batches
 from boxdiag.core.conjugate import Conjugate
+from boxdiag.core.grams import Grams
 from boxdiag.estimation.rows.contaminated import Contamination
 from boxdiag.estimation.rows.learnt import LARGEST, Model
 from boxdiag.estimation.rows.plane import exact_plane
@@ -19,7 +20,10 @@ _SEED = 0  # the search's own, so that whether data are refused cannot depend on
 # So many rows show where the modes are: in all, and for each coefficient.
 _LTS_ROWS, _BOX_ROWS = (600, 20), (1500, 5)
 _WORK, _STARTS = 2e7, (20, 400)  # the starts' cost in all, and the range of their count
+# No more are made than would all miss the good rows so rarely, if so many are good.
+_MISSED, _GOOD_SHARE, _ENOUGH_STARTS = 1e-3, 0.6, 60
 _PIVOT_SPREAD = 8  # of the rows' random log scales; so wide that leverage hardly counts
+_UNEVEN = 8  # a power of uniform weights, so that one row leads each level
 _RIDGE = 1e-12  # leaves as it is any direction that the rows miss
 _LEAST_SIGMA = 1e-13  # rounding error, for rows that fit exactly
 # Steps of concentration: for all starts, and for the best. With many coefficients, it
@@ -122,7 +126,12 @@ def _trimmed_fits(
     def median(beta: Array) -> Array:
         return _ranked(np.abs(rows.residuals(beta)), half) + _LEAST_SIGMA
 
-    beta = rows.elemental(np.full((_start_count(n, rank), 1), rank), rng)
+    if rows.factor:  # no exact fit would be clean
+        beta = rows.refit(
+            np.zeros((_STARTS[0], rank)), rng.random((_STARTS[0], n)) ** _UNEVEN
+        )
+    else:
+        beta = rows.elemental(np.full((_start_count(n, rank), 1), rank), rng)
     beta = rows.concentrate(beta, _FIRST_STEPS, half)
     best = beta[np.argsort(median(beta)[:, 0])[:_FINALISTS]]
     plain = rows.refit(np.zeros((1, rank)), np.ones((1, n)))
@@ -183,12 +192,15 @@ def fit_cost(rows: int, rank: int) -> int:
 
 
 def _start_count(rows: int, rank: int) -> int:
-    return int(np.clip(_WORK / fit_cost(rows, rank), *_STARTS))
+    enough = max(-np.log(_MISSED) / max(_GOOD_SHARE**rank, TINY), _ENOUGH_STARTS)
+    return int(np.clip(min(_WORK / fit_cost(rows, rank), enough), *_STARTS))
 
 
 def _ranked(values: Array, rank: Array | int) -> Array:
     """The value in each row with `rank` below it, or else the largest; as a column."""
-    rank = np.broadcast_to(np.minimum(rank, values.shape[1] - 1), (len(values), 1))
+    rank = np.minimum(rank, values.shape[1] - 1)
+    if not rank.ndim:
+        return np.partition(values, rank)[:, [rank]]
     return np.take_along_axis(np.sort(values), rank, axis=1)
 
 
@@ -199,6 +211,8 @@ class _Subsample:
         self.x, self.y, self.share = fit.basis[rows], y[rows], len(rows) / fit.nobs
         self.flat = fit.nobs - fit.data_df  # coefficients with no prior
         self.prior = self.share * fit.prior_basis.T @ fit.prior_basis
+        self._grams, factor = Grams(self.x), fit.regression.factor
+        self.factor = factor.take(rows) if factor and not len(fit.prior_basis) else None
         self._prior_pull = self.share * prior_y @ fit.prior_basis
 
     def residuals(self, beta: Array) -> Array:
@@ -209,9 +223,11 @@ class _Subsample:
         x, beta = self.x, beta.copy()
         pull = (weights * self.residuals(beta)) @ x - beta @ self.prior
         pull += self._prior_pull
+        if self.factor:
+            return beta + self.factor.solve(weights, pull, _RIDGE)
         fixed = self.prior + _RIDGE * np.eye(x.shape[1])
-        for batch in batches(len(beta), x.size + fixed.size):
-            gram = (x.T * weights[batch, None]) @ x + fixed
+        for batch in batches(len(beta), len(x) + fixed.size):
+            gram = self._grams(weights[batch]) + fixed
             beta[batch] += np.linalg.solve(gram, pull[batch, :, None])[..., 0]
         return beta
 
@@ -238,12 +254,10 @@ class _Subsample:
         self, beta: Array, sigma: Array, misfit: Array, most: int
     ) -> tuple[Array, Array]:
         """The best fits that these rows can tell from every better one."""
-        kept: list[int] = []
-        for i in np.argsort(misfit):
-            apart = self.share * np.sum((beta[kept] - beta[i]) ** 2, 1) / sigma[i] ** 2
-            apart += 2 * len(self.y) * np.log(sigma[kept] / sigma[i]) ** 2
-            if np.all(apart > _LEAST_APART**2):
-                kept.append(i)
-            if len(kept) == most:
-                break
+        kept, left = list[int](), np.argsort(misfit)
+        while len(left) and len(kept) < most:
+            kept.append(best := left[0])
+            apart = np.sum((beta[left] - beta[best]) ** 2, axis=1) / sigma[left] ** 2
+            of_sigma = 2 * len(self.y) * np.log(sigma[best] / sigma[left]) ** 2
+            left = left[self.share * apart + of_sigma > _LEAST_APART**2]
         return beta[kept], sigma[kept]

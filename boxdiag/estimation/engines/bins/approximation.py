@@ -6,19 +6,22 @@ import numpy as np
 from scipy import special
 
 from boxdiag.core.arrays import Array
+from boxdiag.core.validation import warn
 from boxdiag.estimation.engines.bins.binning import Bins, Laplace
 from boxdiag.estimation.engines.bins.importance import Draws, Proposal
+from boxdiag.estimation.engines.bins.lone_rows import SAFE_LEVERAGE
 from boxdiag.estimation.estimates import Estimates
-from boxdiag.estimation.members import summed_covariance
-from boxdiag.estimation.monte_carlo import MonteCarloError
+from boxdiag.estimation.members import KEPT_NUMBERS, summed_covariance
+from boxdiag.estimation.monte_carlo import GOOD_ERROR, MonteCarloError
 from boxdiag.estimation.posterior import Posterior
 from boxdiag.estimation.rows.learnt import Model
 from boxdiag.estimation.rows.points import Point
 from boxdiag.estimation.rows.search import best_fits
 
-_LEAST_ROWS, _ROWS_A_COEFFICIENT = 4000, 100  # for the coefficients to be normal
-# One row's error is about its leverage^1.5 SDs, if it is neither plainly good nor bad.
-_SAFE_LEVERAGE, _MOST_LEVERAGE = 0.05, 0.3
+# For the coefficients to be normal: rows in all, if kappa is learnt and if it is fixed;
+# and rows for each coefficient.
+_LEAST_ROWS, _LEAST_BOX_ROWS, _ROWS_A_COEFFICIENT = 4000, 1000, 100
+_MOST_LEVERAGE = 0.3  # of a row in a bin
 _PLAINLY_GOOD, _PLAINLY_BAD = 2.2, 7  # residuals, in sigmas
 _STARTS, _BOX_STARTS = 3, 5  # Box's model has modes that fit a minority too
 _WIDEST_START = 10  # sigma, over the best mode's, beyond which a start cannot matter
@@ -26,6 +29,7 @@ _PASSES, _TOLERANCE = 10, 0.02  # of Newton's method; the second in posterior SD
 _SAME_LOG_SIGMA = 0.3  # within which two climbs may be of one mode
 _MINOR, _NEGLIGIBLE = 3, 15  # falls in the log likelihood: few draws, and none
 _PAIR_NUMBERS, _FEW_PAIRS, _MOST_PAIRS = 2e5, 100, 1000  # of antithetic draws
+_LONE_PAIRS, _SPARE = 6000, 1.3  # the most pairs; and a factor on those needed
 _LEAST_WEIGHT = 1e-12  # of a draw that is kept
 _FEWEST_EFFECTIVE, _MOST_ERROR = 20, 0.05  # draws, and SDs; or else decline
 
@@ -39,28 +43,28 @@ class _Mode(NamedTuple):
     has_converged: bool
 
     def is_near(self, beta: Array, sigma: float) -> bool:
-        apart = np.abs(self.bins.model.base.basis @ (beta - self.bins.beta)).max()
+        """The lone rows' labels are all drawn at any one mode."""
+        moves = self.bins.model.base.basis @ (beta - self.bins.beta)
+        apart = np.abs(np.delete(moves, self.bins.lone)).max()
         return apart < self.sigma and abs(np.log(sigma / self.sigma)) < _SAME_LOG_SIGMA
 
     @property
     def is_normal(self) -> bool:
         """Whether it is a peak at which no doubtful row has much leverage."""
         model, leverage = self.bins.model, self.bins.model.base.leverage
-        rows = leverage > _SAFE_LEVERAGE
+        rows = np.setdiff1d(np.flatnonzero(leverage > SAFE_LEVERAGE), self.bins.lone)
         z = np.abs(model.y[rows] - model.base.basis[rows] @ self.bins.beta) / self.sigma
         rest = 1 - leverage[rows]
         is_plain = (z < _PLAINLY_GOOD * rest) | (z * rest > _PLAINLY_BAD)
-        return self.has_converged and bool(is_plain.all())
+        return self.has_converged and bool(
+            np.all(is_plain & (rest > 1 - _MOST_LEVERAGE))
+        )
 
 
-def approximate(model: Model, seed: int) -> Posterior | None:
-    """The posterior; None where this would not be right."""
-    fit = model.base
-    if (
-        fit.nobs < max(_LEAST_ROWS, _ROWS_A_COEFFICIENT * fit.rank)
-        or fit.leverage.max() > _MOST_LEVERAGE
-        or model.is_tied
-    ):
+def approximate(model: Model, seed: int, must_answer: bool) -> Posterior | None:
+    """The posterior; None where this would not be right, unless it `must_answer`."""
+    fit, least = model.base, _LEAST_BOX_ROWS if model.kappa else _LEAST_ROWS
+    if fit.nobs < max(least, _ROWS_A_COEFFICIENT * fit.rank) or model.is_tied:
         return None
     rng = np.random.default_rng(seed)
     modes: list[_Mode] = []
@@ -72,16 +76,33 @@ def approximate(model: Model, seed: int) -> Posterior | None:
             modes.append(mode)
 
     best = max(pilot.log_total for mode in modes for _, pilot in mode.kinds)
-    parts = []
-    for mode in modes:
-        for proposal, pilot in mode.kinds:
-            if (fall := best - pilot.log_total) < _NEGLIGIBLE:
-                if not mode.is_normal:
-                    return None
-                most = _MOST_PAIRS if fall < _MINOR else _FEW_PAIRS
-                pairs = int(np.clip(_PAIR_NUMBERS / fit.rank**2, _FEW_PAIRS, most))
-                parts.append(proposal.draw(mode.bins, 2 * pairs, rng))
-    return _read(model, parts, rng)
+    falls = [(x, own, best - pilot.log_total) for x in modes for own, pilot in x.kinds]
+    falls = [each for each in falls if each[2] < _NEGLIGIBLE]
+    is_sound = all(mode.is_normal for mode, *_ in falls)
+    if not (is_sound or must_answer):
+        return None
+    pairs = int(np.clip(_PAIR_NUMBERS / fit.rank**2, _FEW_PAIRS, _MOST_PAIRS))
+    while True:
+        parts = [
+            proposal.draw(x.bins, 2 * (pairs if fall < _MINOR else _FEW_PAIRS), rng)
+            for x, proposal, fall in falls
+        ]
+        posterior, has_small_error = _read(model, parts, rng)
+        # The lone rows' labels are what can need more draws.
+        wanted = pairs * (posterior.error.largest / GOOD_ERROR) ** 2
+        most = min(_LONE_PAIRS, KEPT_NUMBERS // fit.rank**2)
+        if not (pairs < min(wanted, most) and len(modes[0].bins.lone)):
+            break
+        pairs = int(min(_SPARE * wanted, most))
+    if is_sound and has_small_error:
+        return posterior
+    if not must_answer:
+        return None
+    warn(
+        "The large-sample posterior may be wrong in a coefficient that a few rows "
+        "decide, as for a rare factor level or a far-out regressor."
+    )
+    return posterior
 
 
 def _climb(
@@ -116,7 +137,7 @@ def _climb(
 
 def _read(
     model: Model, parts: list[Draws], rng: np.random.Generator
-) -> Posterior | None:
+) -> tuple[Posterior, bool]:
     logs = np.concatenate([part.log_weights for part in parts])
     weights, log_total = special.softmax(logs), special.logsumexp(logs)
     some = weights > _LEAST_WEIGHT
@@ -132,17 +153,22 @@ def _read(
     apart = shifts @ loadings.T
     error = MonteCarloError.of(weights**2, weights, apart, variances + apart**2)
     is_uneven = weights @ weights > 1 / _FEWEST_EFFECTIVE
-    if is_uneven or error.largest > _MOST_ERROR or values.min() < 0:
-        return None
+    is_poor = is_uneven or error.largest > _MOST_ERROR or values.min() < 0
 
     bad, kept = np.zeros((2, len(model.y)))
     for part in parts:
         own = np.exp(part.log_weights - log_total)
         _, ordinary, wild = part.bins.chances(part.points)[0]
         resid, centres = model.residuals(part.bins.beta), part.bins.centres
-        bad += np.interp(resid, centres, own @ (ordinary + wild))
-        kept += np.interp(resid, centres, own * part.points.kappa**-2.0 @ ordinary)
-    return Posterior(
+        chances = np.interp(resid, centres, own @ (ordinary + wild))
+        left = np.interp(resid, centres, own * part.points.kappa**-2.0 @ ordinary)
+        is_bad, lone = part.fits.lone_weights < 1, part.bins.lone
+        chances[lone], left[lone] = (
+            own @ is_bad,
+            own @ (is_bad * part.fits.lone_weights),
+        )
+        bad, kept = bad + chances, kept + left
+    posterior = Posterior(
         estimates=estimates,
         parameters=points.parameters(weights),
         members=model.members(weights, points, shifts, roots, rng),
@@ -152,3 +178,4 @@ def _read(
         error=error,
         method="large-sample",
     )
+    return posterior, not is_poor

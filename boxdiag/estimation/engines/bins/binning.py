@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from boxdiag.core.arrays import Array, batches
+from boxdiag.estimation.engines.bins.lone_rows import label, lone_rows
 from boxdiag.estimation.rows.learnt import WILD_RATE, WILD_SHAPE, Model
 from boxdiag.estimation.rows.points import Point, Stacked
 
@@ -22,6 +23,7 @@ class Laplace(Stacked):
     mean: Array
     precision: Array  # times sigma^2
     log_likelihood: Array
+    lone_weights: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,27 +36,31 @@ class Bins:
         The mean residuals, in order.
     grams : (bins, rank + 2, rank + 2) array
         The cross-products of the basis, a one, and the residual less its centre.
+    lone : integer array
+        The rows that are in no bin.
     """
 
     model: Model
     beta: Array
     centres: Array
     grams: Array
+    lone: Array
 
     @classmethod
     def of(cls, model: Model, beta: Array, sigma: float) -> "Bins":
         resid, basis = model.residuals(beta), model.base.basis
+        binned = np.delete(np.arange(len(resid)), lone := lone_rows(model, resid))
         for limit in np.divide(_EVEN_SIGMAS, _WIDTH):
-            steps = np.abs(resid) / (sigma * _WIDTH)
+            steps = np.abs(own := resid[binned]) / (sigma * _WIDTH)
             far = steps > limit
             steps[far] = limit + _FAR_BINS * np.log(steps[far] / limit)
-            keys = np.copysign(steps + 0.5, resid).astype(np.int16)
+            keys = np.copysign(steps + 0.5, own).astype(np.int16)
             counts = np.bincount(keys - keys.min())
             if len(counts := counts[counts > 0]) <= _MOST_BINS:
                 break
         centres = np.empty(len(counts))
         grams = np.zeros((len(counts), len(beta) + 2, len(beta) + 2))
-        order = np.argsort(keys, kind="stable")
+        order = binned[np.argsort(keys, kind="stable")]
         for i, rows in enumerate(np.split(order, np.cumsum(counts)[:-1])):
             centres[i] = resid[rows].mean()
             for some in (rows[batch] for batch in batches(len(rows), len(beta))):
@@ -63,7 +69,7 @@ class Bins:
                     [basis.take(some, 0), np.ones(len(some)), apart]
                 )
                 grams[i] += block.T @ block
-        return cls(model, beta, centres, grams)
+        return cls(model, beta, centres, grams, lone)
 
     def chances(self, point: Point) -> tuple[Array, Array]:
         """At each centre: the chance of each kind of row, and the log density."""
@@ -75,7 +81,7 @@ class Bins:
         total = densities.sum(axis=0)
         return densities / total, top + np.log(total)
 
-    def laplace(self, point: Point) -> Laplace:
+    def laplace(self, point: Point, rng: np.random.Generator) -> Laplace:
         """Integrate out the coefficients, by one Newton step from `beta`.
 
         With g and H the gradient and curvature of minus the log posterior there, the
@@ -97,7 +103,11 @@ class Bins:
         pull = slope @ grams[:, :-2, -2] + curve @ grams[:, :-2, -1] / sigma
         pull -= self.beta @ prior.T @ prior / sigma
         both = np.tensordot([weight, curve], grams[:, :-2, :-2], 1) + prior.T @ prior
-        both += _RIDGE * np.eye(len(self.beta))
+        x = model.base.basis[self.lone]
+        own = (model.y[self.lone] - x @ self.beta) / sigma
+        lone = label(model, x, own, point, (both[0], pull), rng)
+        pull += lone.weights * own @ x
+        both += (x.T * lone.weights[:, None]) @ x + _RIDGE * np.eye(len(self.beta))
         steps = np.linalg.solve(both, pull[..., None])[..., 0]
         gains, (signs, log_dets) = np.vecdot(steps, pull), np.linalg.slogdet(both)
         # Far from a mode Newton's step promises too much. EM's is then a safe one.
@@ -107,6 +117,7 @@ class Bins:
         squares = curve @ grams[:, -1, -1] + np.sum((prior @ self.beta) ** 2)
         logs = log_density @ grams[:, -2, -2] - squares / 2 / point.sigma**2
         logs += len(model.y) * (np.log1p(-point.alpha) + np.log1p(-model.wild_chance))
-        logs += (gains[chosen] - log_dets[chosen]) / 2
+        logs += (gains[chosen] - log_dets[chosen]) / 2 + lone.log_ratio
         logs -= model.sigma.data_df / 2 * np.log(2 * np.pi * point.sigma**2)
-        return Laplace(self.beta + sigma * steps[chosen], both[chosen], logs)
+        mean = self.beta + sigma * steps[chosen]
+        return Laplace(mean, both[chosen], logs, lone.weights)

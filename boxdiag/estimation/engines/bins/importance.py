@@ -108,7 +108,7 @@ class Proposal:
         points = Point(
             beta, sigma, (odds / (1 + odds)).clip(max=_MOST_ALPHA), kappa, sign
         )
-        fits = bins.laplace(points)
+        fits = bins.laplace(points, rng)
 
         logs = fits.log_likelihood + _log_prior(model, points)
         logs -= np.log(count)

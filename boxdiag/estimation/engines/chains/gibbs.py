@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from boxdiag.core.arrays import Array
+from boxdiag.core.arrays import Array, batches
+from boxdiag.estimation.conditional import Conditional, linear_places
 from boxdiag.estimation.discrepancies.curvature import Curvature
 from boxdiag.estimation.discrepancies.serial import Serial
 from boxdiag.estimation.discrepancies.sign import Sign
-from boxdiag.estimation.engines.chains.conditional import Conditional, linear_places
 from boxdiag.estimation.model import ErrorModel
 from boxdiag.estimation.rows.errors import Normals
 from boxdiag.estimation.rows.points import Stacked
@@ -39,6 +39,14 @@ def draw(
     model: ErrorModel, state: State, rng: np.random.Generator
 ) -> tuple[State, Drawn]:
     """One sweep from each state."""
+    some = batches(len(state), model.nobs * (model.rank + 2))
+    states, drawn = zip(*(_draw(model, state[x], rng) for x in some), strict=True)
+    return State.joined([*states]), Drawn.joined([*drawn])
+
+
+def _draw(
+    model: ErrorModel, state: State, rng: np.random.Generator
+) -> tuple[State, Drawn]:
     data, errors, _ = model.standardised(state)
     normals = model.normals(state, errors, data.phi, rng)
     chance = normals.chance

@@ -17,6 +17,7 @@ from boxdiag.estimation.members import KEPT_NUMBERS
 from boxdiag.estimation.model import ErrorModel
 from boxdiag.estimation.modes.quadratic import restrict
 from boxdiag.estimation.modes.search import Mode
+from boxdiag.estimation.monte_carlo import systematic
 from boxdiag.estimation.rows.points import Stacked
 from boxdiag.estimation.unknowns import State
 
@@ -24,7 +25,8 @@ _DF = 8
 _FRESH = 6  # coefficients' worth of new noise, in half of the jumps
 _TEMPER = 0.7  # a power of each part's weight, which may be off
 _LOWEST = 8  # fall in the log evidence, below which all parts weigh the same
-_PARTS = 16, 64  # the range of the limit on their number, at the start
+_FEWEST_PARTS = 16  # that the limit on memory must allow
+_LEFT_OUT = 0.002  # of the evidence, that may go without parts
 _OWN_SHARE = 0.7  # of the weights, that goes by where the chains have been
 # The draws that a part needs to be moved or added; and, for each variable, to be split.
 _FEWEST_DRAWS, _SPLIT_DRAWS = 12, 60
@@ -61,22 +63,22 @@ class Jumps:
         self._peak -= np.log(np.diagonal(parts.spread, axis1=1, axis2=2)).sum(axis=1)
 
     @classmethod
-    def of(cls, model: ErrorModel, modes: list[Mode]) -> Self:
+    def of(cls, model: ErrorModel, modes: list[Mode], most: int) -> Self:
         """From the likeliest of Laplace's approximations, and from every mode's own."""
         logs = np.concatenate([mode.log_evidence for mode in modes])
-        logs = np.maximum(logs, logs.max() - _LOWEST)
-        places = [(mode, i) for mode in modes for i in range(len(mode.on))]
-        priority = logs + [_LOWEST * (i == 0) for _, i in places]
-        most = int(np.clip(KEPT_NUMBERS / len(model.null) ** 2, *_PARTS))
-        kept = np.argsort(-priority, kind="stable")[:most]
-        own = [
-            (x.on[i], x.normal.mean[i], x.quadratic.spread(x.on[[i]]))
-            for x, i in map(places.__getitem__, kept)
+        owners = np.arange(len(modes)).repeat([len(mode.on) for mode in modes])
+        is_own = np.diff(owners, prepend=-1) > 0
+        order = np.argsort(-logs - _LOWEST * is_own, kind="stable")
+        rest = np.cumsum(special.softmax(logs)[order][::-1])[::-1]
+        most = int(np.clip(KEPT_NUMBERS / len(model.null) ** 2, _FEWEST_PARTS, most))
+        kept = np.sort(order[(rest > _LEFT_OUT) | is_own[order]][:most])
+        on = np.vstack([mode.on for mode in modes])[kept]
+        mean = np.vstack([mode.normal.mean for mode in modes])[kept]
+        spread = [
+            x.quadratic.spread(on[owners[kept] == i]) for i, x in enumerate(modes)
         ]
-        on, mean, spread = map(np.array, zip(*own, strict=True))
-        return cls(
-            model, modes, Parts(on, mean, spread, special.softmax(_TEMPER * logs[kept]))
-        )
+        weights = special.softmax(_TEMPER * logs[kept].clip(logs.max() - _LOWEST))
+        return cls(model, modes, Parts(on, mean, np.vstack(spread), weights))
 
     def start(self, count: int, rng: np.random.Generator) -> State:
         """States at the parts' means."""
@@ -90,20 +92,36 @@ class Jumps:
         rank, parts, back = self._model.rank, self._parts, self._log_densities(state)
         here = np.argmax(back + rng.gumbel(size=back.shape), axis=1)
         there = rng.choice(len(self._weights), len(state), p=self._weights)
-        scores = rng.standard_normal(state.theta.shape) * self._free[there]
-        scores[:, rank:] /= np.sqrt(rng.chisquare(_DF, (len(state), 1)) / _DF)
+        scores = self._noise(there, rng)
         fresh = min(_FRESH / rank, 1) * rng.integers(2, size=(len(state), 1))
         scores[:, :rank] *= np.sqrt(fresh)
-        scores[:, :rank] += (
-            np.sqrt(1 - fresh) * self._scores(state.theta, here)[:, :rank]
-        )
-        scores[:, :rank] *= np.exp(np.vecdot(parts.spread[there, rank], scores))[
-            :, None
-        ]
-        theta = parts.mean[there] + np.vecdot(parts.spread[there], scores[:, None])
+        own = self._scores(state.theta, here)[:, :rank]
+        scores[:, :rank] += np.sqrt(1 - fresh) * own
+        theta = self._theta(scores, there)
         new = self._model.switched(replace(state, theta=theta), parts.on[there])
         back, forth = log_sum_exp(back), log_sum_exp(self._log_densities(new))
         return new, np.where(back > _IMPOSSIBLE, back - forth, -np.inf)
+
+    def draw(self, pairs: int, rng: np.random.Generator) -> tuple[State, Array]:
+        """Opposite pairs of states, and their log densities."""
+        chosen, centre = (
+            systematic(self._weights, pairs, rng),
+            self._modes[0].quadratic.centre,
+        )
+        scores = self._noise(chosen, rng)
+        levels = rng.standard_normal((pairs, centre.levels.shape[1]))
+        scores, levels = (
+            np.stack([x, -x], axis=1).reshape(2 * pairs, -1) for x in (scores, levels)
+        )
+        theta, on = (
+            self._theta(scores, chosen.repeat(2)),
+            self._parts.on[chosen.repeat(2)],
+        )
+        state = self._model.switched(replace(centre.at(theta), levels=levels), on)
+        total = np.full(len(state), _IMPOSSIBLE)
+        states, _, logs = self._matched(state)
+        np.logaddexp.at(total, states, logs)
+        return state, total - np.vecdot(levels, levels) / 2
 
     def adapted(self, draws: State, may_split: bool) -> "Jumps":
         """Move each part towards the draws that it suits best, and add any that lack.
@@ -137,36 +155,56 @@ class Jumps:
             spread = self._modes[mode].quadratic.spread(own)
             mean = draws.theta[_matches(own, draws.on)[0]].mean(axis=0, keepdims=True)
             parts.append(
-                Parts(own, mean, spread[None], self._parts.weights.min(keepdims=True))
+                Parts(own, mean, spread, self._parts.weights.min(keepdims=True))
             )
         return Jumps(model, self._modes, Parts.joined(parts))
 
-    def _scores(self, theta: Array, part: Array) -> Array:
+    def _noise(self, parts: Array, rng: np.random.Generator) -> Array:
+        """Standard scores for a state in each of these parts."""
+        scores = rng.standard_normal(self._free[parts].shape) * self._free[parts]
+        scores[:, self._model.rank :] /= np.sqrt(
+            rng.chisquare(_DF, (len(parts), 1)) / _DF
+        )
+        return scores
+
+    def _theta(self, scores: Array, parts: Array) -> Array:
+        """The inverse of `_scores`, for one part a row."""
+        rank, theta = self._model.rank, self._parts.mean[parts]
+        ratios = np.exp(np.vecdot(self._parts.spread[parts, rank], scores))
+        scores = np.hstack([scores[:, :rank] * ratios[:, None], scores[:, rank:]])
+        for batch in batches(len(parts), self._inverse[0].size):
+            spread = self._parts.spread[parts[batch]]
+            theta[batch] += (spread @ scores[batch, :, None])[..., 0]
+        return theta
+
+    def _scores(self, theta: Array, parts: Array) -> Array:
         """The standard scores of each row of `theta`, in one part each."""
-        apart, rank = theta - self._parts.mean[part], self._model.rank
-        scores = np.vecdot(self._inverse[part], apart[:, None])
+        apart, rank = theta - self._parts.mean[parts], self._model.rank
+        scores = np.empty(theta.shape)
+        for batch in batches(len(parts), self._inverse[0].size):
+            scores[batch] = (self._inverse[parts[batch]] @ apart[batch, :, None])[
+                ..., 0
+            ]
         scores[:, :rank] *= np.exp(-apart[:, [rank]])
         return scores
 
     def _log_densities(self, state: State) -> Array:
         """Of each state under each part, times the part's weight."""
-        rank, logs = (
-            self._model.rank,
-            np.full((len(state), len(self._size)), _IMPOSSIBLE),
-        )
+        every = np.full((len(state), len(self._size)), _IMPOSSIBLE)
+        states, parts, logs = self._matched(state)
+        every[states, parts] = logs
+        return every
+
+    def _matched(self, state: State) -> tuple[Array, Array, Array]:
+        """The pairs of a state and a part that have the same switches, and that log."""
+        rank = self._model.rank
         states, parts = np.nonzero(_matches(state.on, self._parts.on))
-        for batch in batches(len(parts), self._inverse[0].size):
-            i, part = states[batch], parts[batch]
-            squares = (
-                self._scores(state.theta[i], part).clip(-_FARTHEST, _FARTHEST) ** 2
-            )
-            fall = (_DF + self._size[part]) * np.log1p(
-                squares[:, rank:].sum(axis=1) / _DF
-            )
-            fall = (fall + squares[:, :rank].sum(axis=1)) / 2
-            fall += rank * (state.theta[i, rank] - self._parts.mean[part, rank])
-            logs[i, part] = self._peak[part] - fall
-        return logs
+        scores = self._scores(state.theta[states], parts).clip(-_FARTHEST, _FARTHEST)
+        own, others = scores[:, :rank], scores[:, rank:]
+        fall = (_DF + self._size[parts]) * np.log1p(np.vecdot(others, others) / _DF)
+        fall = (fall + np.vecdot(own, own)) / 2
+        fall += rank * (state.theta[states, rank] - self._parts.mean[parts, rank])
+        return states, parts, self._peak[parts] - fall
 
 
 def _moved(part: Parts, free: Array, theta: Array) -> Parts:

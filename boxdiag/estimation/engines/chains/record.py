@@ -5,7 +5,7 @@ from collections import deque
 import numpy as np
 
 from boxdiag.core.arrays import Array
-from boxdiag.estimation.engines.chains.conditional import linear_places
+from boxdiag.estimation.conditional import linear_places
 from boxdiag.estimation.engines.chains.gibbs import Drawn
 from boxdiag.estimation.estimates import Estimates
 from boxdiag.estimation.joint import Joint, opposite_pairs, paired_count
@@ -56,8 +56,7 @@ class Record:
         apart = (shifts - shifts.mean(axis=(0, 1))) @ self._loadings.T
         squares = variances + apart**2
         variance, of_means = squares.mean(axis=(0, 1)), _error(apart)
-        faults = np.array([switch.fault for switch in self._model.switches])
-        chances = on @ (faults[:, None] == np.unique(faults))
+        chances = self._model.faults_of(on)
         return MonteCarloError(
             means=of_means,
             of_means=float(np.max(of_means / np.sqrt(variance))),

@@ -9,9 +9,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from boxdiag.core.arrays import batches, with_progress
-from boxdiag.estimation.engines.chains import gibbs
-from boxdiag.estimation.engines.chains.gibbs import Drawn
+from boxdiag.core.arrays import with_progress
+from boxdiag.estimation.engines.chains import gibbs, importance
 from boxdiag.estimation.engines.chains.jumps import Jumps
 from boxdiag.estimation.engines.chains.record import Record
 from boxdiag.estimation.engines.chains.steps import Steps
@@ -24,6 +23,7 @@ _WARM_UP, _WARM_RUN = 2, 6  # runs that are discarded, and the sweeps in each
 _WARM_ROWS = 250  # or, in a small sample, this over its rows
 # Sweeps between looks at the error: at least so many, and this share of all so far.
 _RUN, _GROWTH = 20, 0.8
+_MOST_PARTS = 64  # of the jumps' mixture, at the start
 _CHAINS = 12, 200  # the fewest and the most
 # Work is counted in rows swept. So many columns double a row's cost, and a chain's own
 # upkeep costs as much as so many rows.
@@ -45,9 +45,13 @@ def sample(
 ) -> Posterior:
     """Run the chains until the error is small, the effort is spent, or it `will_do`."""
     rng = np.random.default_rng(seed)
+    is_weighing = any(x.chance < 1 for x in model.discrepancies)
+    targets = _TARGETS * (_EASING if is_weighing and model.nobs > _FEW_ROWS else 1)
+    if posterior := importance.sample(model, modes, targets, _LIMITS, rng):
+        return posterior
     cost = model.nobs * (1 + (model.rank / _DEAR_RANK) ** 2) + _UPKEEP
     count = int(np.clip(_SWEEP_WORK / cost, *_CHAINS))
-    jumps, steps = Jumps.of(model, modes), Steps(model, modes)
+    jumps, steps = Jumps.of(model, modes, _MOST_PARTS), Steps(model, modes)
     state = jumps.start(count, rng)
     for _ in with_progress(range(_WARM_UP), "Searching"):
         record = Record(model, count)
@@ -57,8 +61,6 @@ def sample(
     record, sweeps = Record(model, count), 0
     cheap = max(_CHEAP_WORK, _SMALL_WORK / model.nobs) / (cost * count)
     most = max(_MOST_WORK / (cost * count), 2 * _RUN)
-    is_weighing = any(x.chance < 1 for x in model.discrepancies)
-    targets = _TARGETS * (_EASING if is_weighing and model.nobs > _FEW_ROWS else 1)
     while True:
         length = max(_RUN, int(_GROWTH * sweeps))
         for _ in with_progress(range(length), "Sampling"):
@@ -91,9 +93,8 @@ def _sweep(
     Those sum out the rows' labels and mixing variables, so that one law of the errors
     can give way to another in a single step.
     """
-    some = batches(len(state), model.nobs * (model.rank + 2))
-    states, drawn = zip(*(gibbs.draw(model, state[x], rng) for x in some), strict=True)
-    record.add(state := State.joined([*states]), Drawn.joined([*drawn]))
+    state, drawn = gibbs.draw(model, state, rng)
+    record.add(state, drawn)
     heights = model.log_posterior(state)
     for propose in (jumps, steps.walk, steps.switch, jumps):
         new, ratio = propose(state, rng)

@@ -25,6 +25,7 @@ from boxdiag.estimation.rows.search import box_modes, fit_cost
 # Effort goes by size, never by the clock, so that a seed fixes the answer. Each of
 # these is the work to spend, and then the least and the most to get for it.
 _STARTS, _CHAINS, _DRAWS = (1e7, 50, 3000), (2e7, 16, 200), (5e8, 200, 20_000)
+_ROWS_A_COLUMN, _THRIFT = 20, 5  # with so many, modes are few: the effort's divisor
 _CHEAP_DRAWS = 2000  # in a round; with more, aim at half the usual error
 _PILOT_DIVISOR, _FEWEST_PILOT = 8, 50  # for the draws that only place the centres
 _BURN_IN, _SHORT_MOVE = 12, 4  # Gibbs steps: to reach new ground, and to vary a centre
@@ -46,6 +47,9 @@ def sample(model: Contamination, seed: int) -> Posterior:
         int(np.clip(work / cost, least, most))
         for work, least, most in (_STARTS, _CHAINS, _DRAWS)
     )
+    if model.base.nobs >= _ROWS_A_COLUMN * model.base.rank:
+        starts, draws = starts // _THRIFT, min(draws, _DRAWS[2] // _THRIFT)
+        count = min(count, _CHAINS[2] // 2)
     draws = round(draws, -2)
     few = max(draws // _PILOT_DIVISOR, _FEWEST_PILOT)
     target = GOOD_ERROR / 2 if draws > _CHEAP_DRAWS else GOOD_ERROR

@@ -1,0 +1,32 @@
+"""X'WX for many sets of weights, and x'Ax for many matrices."""
+
+import numpy as np
+
+from boxdiag.core.arrays import Array, batches
+
+_MOST_PRODUCTS = 10**6  # numbers, in the rows' outer products
+
+
+class Grams:
+    """With few columns, the rows' outer products make either one matrix product."""
+
+    def __init__(self, x: Array) -> None:
+        self._x, self._products = x, None
+        if x.size * x.shape[1] <= _MOST_PRODUCTS:
+            self._products = (x[:, :, None] * x[:, None]).reshape(len(x), -1)
+
+    def __call__(self, weights: Array) -> Array:
+        """For each row of weights."""
+        x, rank = self._x, self._x.shape[1]
+        if self._products is not None:
+            return (weights @ self._products).reshape(-1, rank, rank)
+        grams = np.empty((len(weights), rank, rank))
+        for batch in batches(len(weights), x.size):
+            grams[batch] = (x.T * weights[batch, None]) @ x
+        return grams
+
+    def forms(self, matrices: Array) -> Array:
+        """Of each row of x, with a row for each matrix."""
+        if self._products is not None:
+            return matrices.reshape(len(matrices), -1) @ self._products.T
+        return np.einsum("mij,ij->mi", self._x @ matrices, self._x)

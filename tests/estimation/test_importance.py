@@ -1,0 +1,65 @@
+"""Importance sampling, beside long runs of the chains that it spares."""
+
+import numpy as np
+import ordinary
+import planted
+import pytest
+from studies import sized
+
+from boxdiag.estimation.engines.chains import importance, sampler
+
+
+def of_case(make, n):
+    return lambda rng: (case := make(n, rng)) and case.posterior
+
+
+def of_panel(n, against=None, **sizes):
+    def make(rng):
+        case = planted.panel(n, rng, **sizes)
+        options = case.options if sizes.keys() & {"ar1", "cluster"} else {}
+        return lambda **rest: case.fit().robust_posterior(
+            against=against, **options, **rest
+        )
+
+    return make
+
+
+CASES = {
+    "normal": of_case(ordinary.normal, 60),
+    "laplace": of_case(ordinary.laplace, 80),
+    "bow tie": of_case(ordinary.bow_tie, 100),
+    "fan with slips": of_case(ordinary.fan_with_slips, 120),
+    "lognormal": of_case(ordinary.lognormal, 100),
+    "masked": of_case(ordinary.masked, 100),
+    "trend": of_case(ordinary.trend, 100),
+    "a doubtful row": of_panel(40, outlier=0.4),
+    "doubtful variance": of_panel(200, variance=0.12),
+    "doubtful tails": of_panel(1000, tails=0.08),
+    "doubtful skew": of_panel(400, skew=0.35),
+    "clusters": of_panel(200, cluster=0.5, outlier=0.6),
+    "all": of_panel(100, "all", boxcox=0.3, curvature=0.2),
+    "a long series": of_panel(2000, ar1=0.06, variance=0.04),
+}
+
+
+@pytest.mark.study
+@pytest.mark.parametrize("seed", sized([0, 1], [0]))
+@pytest.mark.parametrize("name", sized(list(CASES), ["a doubtful row", "bow tie"]))
+def test_it_agrees_with_long_chains(monkeypatch, name, seed):
+    posterior = CASES[name](np.random.default_rng(seed))
+    ours = posterior()._answer.weighed
+    monkeypatch.setattr(importance, "sample", lambda *_: None)
+    monkeypatch.setattr(sampler, "_TARGETS", sampler._TARGETS / 2.5)
+    monkeypatch.setattr(sampler, "_CHEAP_WORK", 3e6)
+    theirs = posterior()._answer.weighed
+    own, other = ours.estimates, theirs.estimates
+    faults = {switch.fault for switch in ours.joint.model.switches}
+    errors = [
+        ((own.params - other.params) / other.bse).abs().max(),
+        (own.bse / other.bse - 1).abs().max(),
+        max(abs(ours.joint.chance(x) - theirs.joint.chance(x)) for x in faults),
+        np.abs(ours.prob_bad - theirs.prob_bad).max(),
+    ]
+    stated = ours.error.of_means, ours.error.of_sds, ours.error.of_chances
+    print(f"\n| {name} | {ours.method} |", np.round(errors, 3), np.round(stated, 3))
+    assert np.all(np.array(errors) <= [0.08, 0.07, 0.05, 0.08])

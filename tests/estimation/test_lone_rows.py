@@ -1,0 +1,51 @@
+"""Rows of high leverage in a large sample, beside the sampler of sets of bad rows."""
+
+import numpy as np
+import pytest
+from problems import random_problem
+
+import boxdiag as bd
+from boxdiag.estimation.engines import choose
+
+
+def awkward(kind, n=1200):
+    y, X = random_problem(0, n, 3)
+    y[-n // 20 :] += 5 * np.random.default_rng(1).standard_normal(n // 20)
+    if kind == "far out":
+        params = np.linalg.lstsq(X, y)[0]
+        X[0, 1] = 100
+        y[0] = X[0] @ params + 10
+        return y, X
+    y[0] += 8
+    return y, np.c_[X, np.arange(n) < kind]
+
+
+@pytest.mark.parametrize("kind", [1, 2, 3, "far out"])
+def test_boxs_model_agrees_with_the_sampler(monkeypatch, kind):
+    res = bd.OLS(*awkward(kind)).fit()
+    ours = res.robust_posterior(0.01, 5)
+    monkeypatch.setattr(choose, "approximate", lambda *_: None)
+    theirs = res.robust_posterior(0.01, 5)
+    assert (ours.method, theirs.method[:7]) == ("large-sample", "sampled")
+    assert ((ours.params - theirs.params) / theirs.bse).abs().max() < 0.05
+    np.testing.assert_allclose(ours.bse, theirs.bse, rtol=0.05)
+    np.testing.assert_allclose(ours.prob_bad, theirs.prob_bad, atol=0.03)
+    assert ours.log_bayes_factor == pytest.approx(theirs.log_bayes_factor, abs=0.1)
+
+
+def test_a_level_of_one_row_changes_nothing_else_if_kappa_is_learnt():
+    y, X = awkward(1, 5000)
+    ours = bd.OLS(y, X).fit().robust_posterior(against="outlier")
+    rest = bd.OLS(y[1:], X[1:, :-1]).fit().robust_posterior(against="outlier")
+    assert (ours.method, ours.prob_bad.iloc[0]) == ("large-sample", 0)
+    np.testing.assert_allclose(
+        ours.params[:-1], rest.params, atol=0.03 * rest.bse.min()
+    )
+    assert ours.log_bayes_factor == pytest.approx(rest.log_bayes_factor, abs=0.1)
+
+
+def test_too_many_rows_to_sample_get_a_warning_and_no_refusal(monkeypatch):
+    monkeypatch.setattr(choose, "MOST_SAMPLED", 4000)
+    with pytest.warns(bd.BoxdiagWarning, match="a few rows decide"):
+        post = bd.OLS(*awkward(2, 5000)).fit().robust_posterior(against="outlier")
+    assert post.method == "large-sample"

@@ -1,0 +1,106 @@
+"""A large factor that is eliminated, beside the dense arithmetic that it replaces."""
+
+import numpy as np
+import pandas as pd
+import planted
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from studies import sized
+
+import boxdiag as bd
+from boxdiag.core import factor
+from boxdiag.estimation.engines.chains import sampler
+
+
+def panel(levels, seed=0, phi=0.0, spread=0.0):
+    """Units of one to nine rows, a few of which are bad."""
+    rng = np.random.default_rng(seed)
+    g = np.arange(levels).repeat(rng.integers(1, 10, levels))
+    own, (x, z, e) = rng.standard_normal(levels)[g], rng.standard_normal((3, len(g)))
+    e = planted.filtered(e, phi, 1) * np.exp(spread * z)
+    e[rng.choice(len(g), 8)] += 7 * rng.choice([-1, 1], 8)
+    data = pd.DataFrame({"g": g, "x": x + own, "z": z, "w": rng.uniform(1, 2, len(g))})
+    return data.assign(y=20 + data["x"] + 3 * own + e, t=data.groupby("g").cumcount())
+
+
+@pytest.mark.filterwarnings("ignore:Redundant")
+@settings(max_examples=8)
+@given(
+    st.integers(0, 99),
+    st.sampled_from(["x + C(g)", "0 + C(g)", "C(g, Sum) + z + I(g % 2)", "C(g, Diff)"]),
+)
+def test_residuals_and_weighted_fits_are_those_of_least_squares(seed, terms):
+    data, rng = panel(55, seed), np.random.default_rng(seed)
+    fit = bd.wls(f"y ~ {terms}", data, weights=data["w"]).fit()._read().regression
+    vectors, weights = rng.standard_normal((2, fit.nobs)), rng.random((2, fit.nobs))
+    left = vectors - vectors @ fit.basis @ fit.basis.T
+    np.testing.assert_allclose(fit.factor.residuals_of(vectors), left, atol=1e-10)
+    pulls = weights * vectors @ fit.basis
+    dense = np.linalg.solve(
+        fit.basis.T * weights[:, None] @ fit.basis, pulls[..., None]
+    )
+    np.testing.assert_allclose(
+        fit.factor.solve(weights, pulls, 0), dense[..., 0], atol=1e-7
+    )
+
+
+def test_the_checks_are_the_same(monkeypatch):
+    def rows():
+        res = bd.ols("y ~ x + z + C(g)", panel(55)).fit()
+        return res.predictive_check(n_resamples=199, rng=0).summary_frame()
+
+    ours = rows()
+    monkeypatch.setattr(factor, "_FEWEST_LEVELS", np.inf)
+    pd.testing.assert_frame_equal(ours, rows())
+
+
+def test_clustered_errors_prediction_and_the_recheck():
+    data = panel(60, phi=0.5)
+    errors = {"cov_type": "cluster", "cov_kwds": {"groups": data["g"]}}
+    post = bd.ols("y ~ x + z + C(g)", data).fit(**errors).robust_posterior()
+    good = data[post.prob_bad < 0.5]
+    errors["cov_kwds"] = {"groups": good["g"]}
+    plain = bd.ols("y ~ x + z + C(g)", good).fit(**errors)
+    assert post.params["x"] == pytest.approx(plain.params["x"], abs=plain.bse["x"])
+    assert 0.9 < post.bse["x"] / plain.bse["x"] < 1.4
+    limits = post.get_prediction(good).conf_int(obs=True).T
+    assert good["y"].between(*limits).mean() > 0.93
+    assert post.predictive_check(n_resamples=199).culprit is None
+
+
+@pytest.mark.study
+@pytest.mark.parametrize(
+    ("sizes", "options"),
+    sized(
+        [
+            ({}, {}),
+            ({"spread": 0.3}, {}),
+            ({"phi": 0.5}, {"order_by": "t", "groups": "g"}),
+            ({}, {"against": "all"}),
+        ],
+        [({}, {})],
+    ),
+)
+def test_the_posterior_agrees_with_dense_chains(monkeypatch, sizes, options):
+    def posterior():
+        res = bd.wls("y ~ x + z + C(g)", data := panel(50, **sizes), weights=data["w"])
+        return res.fit().robust_posterior(**options)
+
+    ours = posterior()
+    monkeypatch.setattr(factor, "_FEWEST_LEVELS", np.inf)
+    monkeypatch.setattr(sampler, "_CHEAP_WORK", sized(8e6, 2e6))
+    theirs = posterior()
+    moves = ((ours.params - theirs.params) / theirs.bse).abs()
+    ratios = (ours.bse / theirs.bse - 1).abs()
+    chances = (ours.diagnosis["prob"] - theirs.diagnosis["prob"]).abs().max()
+    errors = [
+        moves["x"],
+        ratios["x"],
+        moves.max(),
+        ratios.median(),
+        ratios.max(),
+        chances,
+    ]
+    print("\n|", sizes, options, np.round(errors, 3))
+    assert np.all(np.array(errors) <= [0.08, 0.05, 0.2, 0.05, 0.3, 0.1])
