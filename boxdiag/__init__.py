@@ -4,7 +4,8 @@ from boxdiag import counts, datasets
 from boxdiag.core.validation import BoxdiagWarning
 from boxdiag.evidence.harmonic import harmonic_mean_pvalue
 from boxdiag.models.bayes import BayesLM, bayes_lm
-from boxdiag.models.comparison import compare, weight_of_evidence
+from boxdiag.models.comparison import compare
+from boxdiag.models.evidence import weight_of_evidence
 from boxdiag.models.least_squares import OLS, WLS, diagnose, ols, wls
 from boxdiag.models.prior import Prior
 

@@ -1,8 +1,9 @@
 """The words that every layer shares: what is said of the data, and lists of names."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from difflib import get_close_matches
 
 import pandas as pd
 
@@ -31,6 +32,13 @@ def listing(items: Sequence[object] | pd.Index, most: int = 10) -> str:
     """Join the first few items with commas, and count the rest."""
     shown = ", ".join(map(label, items[:most]))
     return shown + (f" and {len(items) - most:,} more" if len(items) > most else "")
+
+
+def nearest(name: str, choices: Iterable[str], cutoff: float) -> str:
+    """The choice that is spelt most like `name`, in any case; or empty, if none is."""
+    folded = {choice.casefold(): choice for choice in choices}
+    found = get_close_matches(name.casefold(), folded, n=1, cutoff=cutoff)
+    return folded[found[0]] if found else ""
 
 
 def quoted(text: str | list[str]) -> str:

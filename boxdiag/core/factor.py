@@ -12,7 +12,7 @@ from boxdiag.core.arrays import Array
 from boxdiag.core.solve import Solution
 from boxdiag.core.terms import Term
 
-_FEWEST_LEVELS = 50  # below which dense arithmetic is as quick
+_FEWEST_LEVELS = 30  # below which dense arithmetic is as quick
 _ROUNDING = 1e-9
 
 

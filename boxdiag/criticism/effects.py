@@ -8,6 +8,7 @@ from scipy import sparse
 from boxdiag.core.arrays import Array, norms
 from boxdiag.core.neighbours import Neighbours
 from boxdiag.core.regression import Regression
+from boxdiag.tables.terms import MOST_LEVELS
 from boxdiag.wording import rough
 
 _BANDWIDTH = 1.1447  # Andrews' (1991) constant for Bartlett's kernel
@@ -73,6 +74,8 @@ def _slopes(regression: Regression) -> Array:
     """Or the constant, if that is all."""
     is_own = ~regression.redundant
     is_slope = is_own & regression.varies
+    for term in regression.terms:  # a panel's dummies are seldom of interest
+        is_slope[term.columns] &= len(term.columns) <= MOST_LEVELS
     return np.flatnonzero(is_slope if is_slope.any() else is_own)
 
 

@@ -55,10 +55,10 @@ class Layout:
         The faults that a posterior has taken out of these data.
     settings : dict
         That posterior's other options as code, by the fault that takes each.
-    is_uneven : bool
-        Whether the checks must hold whatever the errors' law and variances are.
+    is_mean_only : bool
+        Whether the errors may have any law and variances.
     blocks : tuple of pandas.Series
-        Ways to group the rows, within which those checks allow for any dependence.
+        Ways to group the rows, within which the checks then allow for any dependence.
     no_order : str
         Why the rows' order says nothing of time, if that is known beforehand.
     """
@@ -71,7 +71,7 @@ class Layout:
     clusters: pd.Series | None = None
     allowed: tuple[str, ...] = ()
     settings: dict[str, str] = field(default_factory=dict)
-    is_uneven: bool = False
+    is_mean_only: bool = False
     blocks: tuple[pd.Series, ...] = ()
     no_order: str = ""
 
@@ -86,6 +86,11 @@ class Layout:
     def dynamics(self) -> Dynamics | None:
         """Any earlier responses among the regressors."""
         return find_dynamics(self.regression, self.neighbours)
+
+    @property
+    def is_uneven(self) -> bool:
+        """Whether the checks must hold for any variances, since no fit is exact."""
+        return self.is_mean_only or "variance" in self.allowed
 
     def widening(self, earlier: Array, later: Array) -> float:
         """By which to divide a sum of these pairs' products, about its mean."""

@@ -117,6 +117,10 @@ class RidgeCompatibility(HypothesisTests):
         index = pd.Index(values, name="gamma")
         return pd.DataFrame(np.column_stack(columns), index, names)
 
+    @property
+    def _allowances(self) -> tuple[str, list[str]]:
+        return "posterior", ["shrinkage"] if self.gamma else []
+
     def summary_frame(self) -> pd.DataFrame:
         return estimates(self.params, self.bse, self.conf_int())
 

@@ -11,6 +11,7 @@ NAMES = (
     "darwin",
     "hald_cement",
     "hbk",
+    "ozone",
     "phones",
     "poisons",
     "stackloss",
@@ -49,6 +50,11 @@ def load(name: str) -> pd.DataFrame:
     ``hbk``
         Hawkins, Bradu and Kass (1984), through R's robustbase; artificial, with
         rows 1 to 10 planted as bad: ``y ~ x1 + x2 + x3``.
+    ``ozone``
+        New York State's Department of Conservation and the US National Weather Service,
+        in Chambers and others (1983), through R's datasets: parts per billion, degrees
+        Fahrenheit and miles an hour on the days of May to September 1973, with gaps:
+        ``ozone ~ temp + wind``.
     ``phones``
         Rousseeuw and Leroy (1987), through R's MASS: ``calls ~ year``.
     ``poisons``

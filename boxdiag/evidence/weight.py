@@ -11,6 +11,7 @@ from boxdiag.core.arrays import Array
 from boxdiag.core.conjugate import Conjugate
 from boxdiag.core.deletion import Deletion
 from boxdiag.core.regression import Regression
+from boxdiag.evidence.jacobian import log_slopes
 from boxdiag.plots.canvas import Canvas
 from boxdiag.plots.figure import Panel
 from boxdiag.tables.cells import figure
@@ -18,8 +19,9 @@ from boxdiag.tables.result import Result
 from boxdiag.tables.summary import Summary
 from boxdiag.wording import About, listing
 
-_DECIBANS = 10 / math.log(10)
-_METHODS = ("exact", "quadrature", "approximate")
+DECIBANS = 10 / math.log(10)
+METHODS = ("exact", "quadrature", "approximate")
+SLIGHT = 5  # decibans, below which a weight hardly favours a model
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -58,7 +60,7 @@ class WeightOfEvidence(Result):
         headline, notes = {}, []
         for name, natural, decibans in frame.dropna().iloc[:1].itertuples():
             side = "first" if natural > 0 else "second"
-            if abs(decibans) < 5:
+            if abs(decibans) < SLIGHT:
                 side, finding = "neither", f"The {name} hardly favours either model"
             else:
                 odds = f"{np.exp(min(abs(natural), 14)):,.{int(abs(natural) < 3)}f}"
@@ -87,10 +89,18 @@ class WeightOfEvidence(Result):
 
 
 def weigh(a: Conjugate, b: Conjugate) -> WeightOfEvidence:
-    """Compare two fits to the same responses."""
+    """Compare two fits to the same rows, on the first one's scale."""
     for fit in (a, b):
         fit.require_df(0, "The weight of evidence")
     order = _same_rows(a.regression, b.regression)
+    if (
+        slopes := log_slopes(a.regression.response, b.regression.response[order])
+    ) is None:
+        raise ValueError(
+            "The fits have different responses, and neither is a power or "
+            "the logarithm "
+            "of the other, so their likelihoods cannot be compared."
+        )
     left_out = {}
     notes = [
         f"The {which} model has {listing(fit.regression.names)}."
@@ -100,7 +110,16 @@ def weigh(a: Conjugate, b: Conjugate) -> WeightOfEvidence:
 
     (flat_a, volume_a), (flat_b, volume_b) = map(_flat_part, (a, b))
     factor = np.nan
-    if bool(a.sigma.prior_df) != bool(b.sigma.prior_df):
+    if slopes.any():
+        names = a.regression.response_name, b.regression.response_name
+        notes.append(f"The Jacobian takes {names[1]} to the scale of {names[0]}.")
+        factor = a.log_marginal_likelihood - b.log_marginal_likelihood - slopes.sum()
+        if np.isnan(factor):
+            left_out["Bayes factor"] = (
+                "A flat prior on two different scales makes it arbitrary. Give every "
+                "coefficient and sigma a prior."
+            )
+    elif bool(a.sigma.prior_df) != bool(b.sigma.prior_df):
         left_out["Bayes factor"] = (
             "Only one model has a prior on sigma, which makes it arbitrary. Give both "
             "a sigma_df above zero, or neither."
@@ -113,7 +132,7 @@ def weigh(a: Conjugate, b: Conjugate) -> WeightOfEvidence:
     else:
         factor = a.log_evidence + volume_a - b.log_evidence - volume_b
 
-    ratios = Deletion.of(a).log_cpo - Deletion.of(b).log_cpo[order]
+    ratios = Deletion.of(a).log_cpo - Deletion.of(b).log_cpo[order] - slopes
     unpredictable = a.regression.labels[np.isnan(ratios)]
     loo = float(np.nansum(ratios))
     if len(unpredictable) == len(ratios):
@@ -127,13 +146,13 @@ def weigh(a: Conjugate, b: Conjugate) -> WeightOfEvidence:
     subject = {"Dep. Variable": a.regression.about.subject["Dep. Variable"]}
     return WeightOfEvidence(
         _about=About(subject, {"No. Observations": str(a.nobs)}, tuple(notes)),
-        method=max(a.method, b.method, key=_METHODS.index),
+        method=max(a.method, b.method, key=METHODS.index),
         log_bayes_factor=factor,
-        decibans=factor * _DECIBANS,
+        decibans=factor * DECIBANS,
         log_loo_ratio=loo,
-        loo_decibans=loo * _DECIBANS,
+        loo_decibans=loo * DECIBANS,
         not_applicable=left_out,
-        _by_row=pd.Series(ratios * _DECIBANS, a.regression.labels),
+        _by_row=pd.Series(ratios * DECIBANS, a.regression.labels),
     )
 
 
@@ -149,11 +168,6 @@ def _same_rows(a: Regression, b: Regression) -> Array:
                 f"{b.nobs:,} of them), so their likelihoods cannot be compared. Fit "
                 "both to one frame, after dropping rows with any missing value."
             )
-    if not np.array_equal(a.response, b.response[order]):
-        raise ValueError(
-            "The fits have different responses, so their likelihoods cannot be "
-            'compared. To choose a scale for the response, use score_test("boxcox").'
-        )
     return order
 
 

@@ -84,6 +84,35 @@ class HypothesisTests(Result):
     @abstractmethod
     def _subject(self) -> Subject: ...
 
+    @property
+    @abstractmethod
+    def _allowances(self) -> tuple[str, list[str]]:
+        """For `compare`: the kind of its SDs, and what it allows for."""
+
+    @property
+    def __maketables_coef_table__(self) -> pd.DataFrame:
+        """For the maketables package. The p-values are those of `t_test`."""
+        subject = self._subject
+        rows = np.eye(len(subject.names))
+        is_known = subject.estimable.determines(rows)
+        test = self.t_test(rows[is_known])
+        values = test.effect, test.sd, test.tvalue, test.pvalue, *test.conf_int().T
+        columns = ["b", "se", "t", "p", "ci95l", "ci95u"]
+        names = pd.Index(map(str, subject.names[is_known]), name="Coefficient")
+        return pd.DataFrame(np.column_stack(values), names, columns)
+
+    @property
+    def __maketables_depvar__(self) -> str:
+        return self._about.subject["Dep. Variable"]
+
+    @property
+    def __maketables_default_stat_keys__(self) -> list[str]:
+        return ["N"]
+
+    def __maketables_stat__(self, key: str) -> object:
+        nobs = int(self._about.size["No. Observations"])
+        return {"N": nobs, "se_type": self._allowances[0]}.get(key)
+
     def t_test(self, r_matrix: Any) -> TTest:
         """The posterior of each of some contrasts, and a test of each.
 

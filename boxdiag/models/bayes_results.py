@@ -78,6 +78,10 @@ class BayesResults(NormalPosterior, HypothesisTests, BoxMethods):
         return self._fit.regression.response - self.resid
 
     @property
+    def _allowances(self) -> tuple[str, list[str]]:
+        return "posterior", [] if self._fit.prior.is_flat else ["a prior"]
+
+    @property
     def _subject(self) -> Subject:
         fit, regression = self._fit, self._fit.regression
         posterior = ExactPosterior.of(fit.mixture, fit.error_df)

@@ -1,125 +1,127 @@
-"""Functions of more than one fit."""
+"""The estimates of several fits, from any package, side by side."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from statsmodels.regression.linear_model import WLS
+from scipy import stats
+from statsmodels.regression.linear_model import GLSAR, WLS
+from statsmodels.regression.mixed_linear_model import MixedLM
+from statsmodels.robust.robust_linear_model import RLM
 
-from boxdiag.evidence.weight import WeightOfEvidence, weigh
+from boxdiag.core.validation import number, whole_number
+from boxdiag.hypotheses.methods import HypothesisTests
 from boxdiag.models.adapter import source_of
-from boxdiag.tables.comparison import Comparison
-from boxdiag.tables.result import Result
-from boxdiag.wording import About
+from boxdiag.tables.comparison import Column, Comparison
+
+_ALLOWED = {RLM: "bad rows", MixedLM: "clustering", GLSAR: "serial correlation"}
+_KINDS = {"nonrobust": "classical", "unadjusted": "classical", "cluster": "clustered"}
+_MOST_DIGITS = 16
 
 
-def weight_of_evidence(a: Any, b: Any) -> WeightOfEvidence:
-    """Weigh the evidence for model `a` against model `b`.
-
-    Parameters
-    ----------
-    a, b : results of bayes_lm, OLS or WLS
-        Fits to the same responses in the same rows. Least squares has a flat prior.
-
-    Returns
-    -------
-    WeightOfEvidence
-        With `log_bayes_factor`, `decibans` and `log_loo_ratio`. The first two are NaN,
-        and the table says why, unless each flat prior is on something that the two
-        models share.
-
-    Raises
-    ------
-    ValueError
-        If the rows or the responses differ.
-
-    Notes
-    -----
-    Good's weight of evidence, and Geisser and Eddy's leave-one-out ratio, are::
-
-        log p(y | a) - log p(y | b)
-        sum(log p(y[i] | other rows, a) - log p(y[i] | other rows, b))
-
-    Examples
-    --------
-    >>> import boxdiag as bd
-    >>> cement, prior = bd.datasets.load("hald_cement"), bd.Prior.g(13)
-    >>> two = bd.bayes_lm("y ~ x1 + x2", cement, prior).fit()
-    >>> four = bd.bayes_lm("y ~ x1 + x2 + x3 + x4", cement, prior).fit()
-    >>> round(bd.weight_of_evidence(two, four).decibans, 1)
-    10.5
-    """
-    return weigh(source_of(a).posterior, source_of(b).posterior)
-
-
-def compare(fits: Mapping[str, Any]) -> Comparison:
-    """Set the estimates of several fits side by side.
+def compare(
+    fits: Mapping[str, Any],
+    *,
+    keep: str | Iterable[str] | None = None,
+    drop: str | Iterable[str] | None = None,
+    labels: Mapping[str, str] | None = None,
+    digits: int | None = None,
+    intervals: bool = False,
+) -> Comparison:
+    """Set the estimates of several fits side by side, as a paper does.
 
     Parameters
     ----------
     fits : dict
-        Maps a heading to a fit from statsmodels or boxdiag, or to a result of
-        ``ridge_compatibility`` or ``robust_posterior``. Rows are matched by name.
+        Maps a heading to any result with ``params`` and ``bse``: boxdiag's own, and
+        those of statsmodels and linearmodels. Rows are matched by name.
+    keep, drop : str or list of str, optional
+        Coefficients, or whole terms such as ``"C(state)"``, to show in this order; and
+        to leave out. A term of over ten columns is one line, but for any levels that
+        `keep` names.
+    labels : dict, optional
+        What to call some coefficients or terms.
+    digits : int, optional
+        Decimal places. By default each row has enough for its standard errors.
+    intervals : bool
+        Whether 95% intervals take the place of the standard errors.
 
     Returns
     -------
     Comparison
         It prints, exports and plots like any other result.
 
+    Notes
+    -----
+    A robust posterior allows for each fault that was named, or is more likely present
+    than absent. A result with no ``conf_int`` has the limits ``params +- 1.96 bse``.
+
     Examples
     --------
     >>> import boxdiag as bd
     >>> res = bd.ols("calls ~ year", bd.datasets.load("phones")).fit()
-    >>> table = bd.compare({"OLS": res, "robust": res.robust_posterior()})
-    >>> table.params.loc["year"].round(1).to_dict()
-    {'OLS': 5.0, 'robust': 1.1}
+    >>> table = bd.compare({"OLS": res, "robust": res.robust_posterior()}, keep="year")
+    >>> table.params.round(1).to_dict("records")
+    [{'OLS': 5.0, 'robust': 1.1}]
     """
     if not (isinstance(fits, Mapping) and fits):
         raise ValueError('Give a dict of fits, such as {"OLS": res, "robust": post}.')
-    read = (_read(*item) for item in fits.items())
-    frames, responses, rows, notes = zip(*read, strict=True)
-    params, bse = (
-        pd.concat(
-            [frame[i] for frame in frames], axis=1, keys=[*map(str, fits)], sort=False
+    if digits is not None:
+        digits = whole_number("digits", digits, 0)
+        number("digits", digits, 0, _MOST_DIGITS, f"Give {_MOST_DIGITS} or fewer.")
+    if not isinstance(intervals, bool | np.bool_):
+        raise ValueError(f"intervals cannot be {intervals!r}. Give True or False.")
+    columns = {str(heading): column_of(fit, heading) for heading, fit in fits.items()}
+    return Comparison.of(
+        columns, digits, intervals, keep=keep, drop=drop, labels=labels
+    )
+
+
+def column_of(fit: Any, heading: object = "The fit") -> Column:
+    """Read a result's estimates, and what it says of itself."""
+    frame, model = _estimates(fit, heading), getattr(fit, "model", None)
+    if isinstance(fit, HypothesisTests):
+        response, nobs = (
+            fit._about.subject["Dep. Variable"],
+            fit._about.size["No. Observations"],
         )
-        for i in (0, 1)
-    )
-    # What the fits share goes in the header, and the rest under each column.
-    described = {"Dep. Variable": responses, "No. Observations": rows}
-    lines = {k: [*values] for k, values in described.items() if len(set(values)) > 1}
-    shared = {k: values[0] for k, values in described.items() if k not in lines}
-    about = About(shared, {}, sum(notes, ()))
-    if lines:
-        about = about.noting("The fits are to different data, so compare with care.")
-    limits = [frame[[2, 3]] for frame in frames]
-    return Comparison(about, "side by side", params, bse, limits, lines)
+        return Column(frame, response, nobs, *fit._allowances)
 
-
-def _read(heading: str, fit: Any) -> tuple[pd.DataFrame, str, str, tuple[str, ...]]:
-    """A fit's estimates, SDs and 95% limits; its response, its rows, and any notes."""
-    if not all(hasattr(fit, name) for name in ("params", "bse", "conf_int")):
-        raise TypeError(
-            f"{heading!r} is a {type(fit).__name__}, and has no estimates to compare. "
-            "Pass a fit, or a result of ridge_compatibility() or robust_posterior()."
-        )
-    names = (
-        fit.params.index if isinstance(fit.params, pd.Series) else fit.model.exog_names
-    )
-    frame = pd.DataFrame(
-        np.column_stack([fit.params, fit.bse, fit.conf_int()]), [*map(str, names)]
-    )
-    if not frame.index.is_unique:
-        raise ValueError(f"{heading!r} has two columns of one name. Rename one.")
-    if isinstance(fit, Result):
-        about = fit._about
-        return frame, about.subject["Dep. Variable"], about.size["No. Observations"], ()
-
-    notes = []
-    if (cov_type := getattr(fit, "cov_type", "nonrobust")) != "nonrobust":
-        notes.append(f"{heading} has {cov_type} standard errors.")
-    if isinstance(fit.model, WLS) and (fit.model.rank or 0) < len(frame):
+    if isinstance(model, WLS) and (model.rank or 0) < len(frame):
         # Least squares splits an effect among redundant columns in an arbitrary way.
         frame[~source_of(fit).regression.determines(np.eye(len(frame)))] = np.nan
-        notes.append(f"{heading} has n/a where redundant columns share an effect.")
-    return frame, str(fit.model.endog_names), str(int(fit.nobs)), tuple(notes)
+    allowed = [words for kind, words in _ALLOWED.items() if isinstance(model, kind)]
+    allowed += [f"{x.lower()} effects" for x in getattr(fit, "included_effects", [])]
+    kind = str(getattr(fit, "cov_type", getattr(fit, "_cov_type", "")))
+    response = getattr(model, "endog_names", "")
+    if dependent := getattr(model, "dependent", None):  # linearmodels
+        response = getattr(dependent, "vars", None) or dependent.cols
+        response, kind = response[0], kind.lower()
+    nobs = str(int(fit.nobs)) if hasattr(fit, "nobs") else ""
+    return Column(frame, str(response), nobs, _KINDS.get(kind, kind), allowed)
+
+
+def _estimates(fit: Any, heading: object) -> pd.DataFrame:
+    params: Any = getattr(fit, "params", None)
+    bse: Any = getattr(fit, "bse", getattr(fit, "std_errors", None))
+    if np.ndim(params) != 1 or np.shape(bse) != np.shape(params):
+        raise TypeError(
+            f"{heading!r} is a {type(fit).__name__}, and has no estimates to compare. "
+            "Pass a result with one each of params and bse for every coefficient."
+        )
+    values = np.array([params, bse], dtype=float).T
+    if hasattr(fit, "conf_int"):
+        limits = fit.conf_int()
+    else:
+        limits = values[:, :1] + values[:, 1:] * stats.norm.interval(0.95)
+    # A mixed model's other parameters are ratios of variances, and not coefficients.
+    rows = np.column_stack([values, limits])[: len(getattr(fit, "fe_params", values))]
+    if isinstance(params, pd.Series):
+        names = params.index
+    else:
+        numbered = [f"x{j}" for j in range(1, len(rows) + 1)]
+        names = getattr(getattr(fit, "model", None), "exog_names", numbered)
+    return pd.DataFrame(
+        rows, [*map(str, names)][: len(rows)], ["coef", "sd", "lower", "upper"]
+    )

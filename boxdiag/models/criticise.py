@@ -86,19 +86,13 @@ class Critic:
     prior: PriorRows | None
     dependence: Dependence | None
 
-    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+    def __getstate__(self) -> dict[str, Any]:
         """The user's frame stays behind."""
         columns = replace(self.columns, frame=pd.DataFrame(), original=Watched())
-        return Critic, (self.layout, columns, self.prior, self.dependence)
+        return vars(self) | {"columns": columns}
 
-    def __call__(
-        self,
-        adjusted: Adjusted,
-        checks: Selection,
-        n_resamples: int | None,
-        rng: Seed,
-        **keys: Any,
-    ) -> PredictiveCheck:
+    def layout_after(self, adjusted: Adjusted, **keys: Any) -> tuple[Layout, list[str]]:
+        """Of those data; and the rows of a check that would say nothing new."""
         before = _with(self.layout, self.columns, keys)
         regression, faults, is_normal = adjusted
         is_mean_only = bool(self.dependence) or not is_normal
@@ -112,19 +106,26 @@ class Critic:
             skipped.append("boxcox")
         dropped = before.regression.nobs - regression.nobs
         notes = _notes(faults, dropped, is_mean_only, blocks)
-        regression = replace(regression, about=regression.about.noting(*notes))
         layout = replace(
             before,
-            regression=regression,
+            regression=replace(regression, about=regression.about.noting(*notes)),
             allowed=faults,
-            is_uneven=is_mean_only or "variance" in faults,
+            is_mean_only=is_mean_only,
             blocks=tuple(map(before.regression.as_given, blocks)),
             no_order=_no_order(before),
         )
-        fit, simulation = (
-            combine(regression, self.prior),
-            Simulation.of(n_resamples, rng),
-        )
+        return layout, skipped
+
+    def check(
+        self,
+        layout: Layout,
+        skipped: list[str],
+        checks: Selection,
+        n_resamples: int | None,
+        rng: Seed,
+    ) -> PredictiveCheck:
+        fit = combine(layout.regression, self.prior)
+        simulation = Simulation.of(n_resamples, rng)
         return predictive_check(fit, checks, simulation, "tails", layout, skipped)
 
 

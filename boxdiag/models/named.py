@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from difflib import get_close_matches
 
 import numpy as np
 import pandas as pd
@@ -10,7 +9,9 @@ import pandas as pd
 from boxdiag.core.prior import PriorRows
 from boxdiag.core.regression import Regression
 from boxdiag.core.validation import LARGEST, SMALLEST, number
-from boxdiag.wording import listing
+from boxdiag.wording import listing, nearest
+
+_NEAR = 0.4  # the likeness of two names, for one to be suggested
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,19 +25,44 @@ class Named:
         columns, wanted = ([str(x) for x in a] for a in (regression.names, self.names))
         for name in wanted:
             if name not in columns:
-                raise ValueError(_unknown(name, columns))
+                raise ValueError(_unknown(name, columns, []))
             if columns.count(name) + wanted.count(name) > 2:
                 raise ValueError(f"The name {name!r} is used twice. Rename one column.")
         places = np.array([columns.index(name) for name in wanted], dtype=int)
         return self.stated.placed(places, len(columns))
 
 
-def _unknown(name: str, columns: list[str]) -> str:
-    folded = {column.casefold(): column for column in columns}
-    if constant := folded.get("intercept", folded.get("const")):
-        folded = dict.fromkeys(["intercept", "const"], constant) | folded
-    nearest = get_close_matches(name.casefold(), folded, n=1, cutoff=0.4)
-    hint = f" Did you mean {folded[nearest[0]]!r}?" if nearest else ""
+@dataclass(frozen=True, eq=False)
+class Independent:
+    """A (mean, SD) for each of some columns, or for every column of a term."""
+
+    normals: pd.DataFrame
+
+    def __call__(self, regression: Regression) -> PriorRows:
+        columns, wanted = [*map(str, regression.names)], [*map(str, self.normals.index)]
+        terms = {x.name.replace(" ", ""): x for x in regression.terms}
+        names, rows = list[str](), list[int]()
+        for i, name in enumerate(wanted):
+            own = [name]
+            if name not in columns:
+                if not (term := terms.get(name.replace(" ", ""))):
+                    raise ValueError(
+                        _unknown(name, columns, [x.name for x in terms.values()])
+                    )
+                own = [columns[j] for j in term.columns if columns[j] not in wanted]
+            names, rows = names + own, rows + [i] * len(own)
+        mean, sd = self.normals.to_numpy()[rows].T
+        return Named(pd.Index(names), PriorRows(mean, np.diag(1 / sd), sd))(regression)
+
+
+def _unknown(name: str, columns: list[str], terms: list[str]) -> str:
+    constants = [x for x in columns if x.casefold() in ("intercept", "const")]
+    guess = nearest(
+        name, [*columns, *terms, *["intercept", "const"] * bool(constants)], _NEAR
+    )
+    if guess in ("intercept", "const") and constants:
+        guess = constants[0]
+    hint = f" Did you mean {guess!r}?" if guess else ""
     return (
         f"The prior names {name!r}, which is not a coefficient of this model.{hint} "
         f"The coefficients are: {listing(columns)}."

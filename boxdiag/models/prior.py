@@ -18,7 +18,7 @@ from boxdiag.core.semiconjugate import SemiConjugate
 from boxdiag.core.validation import LARGEST, SMALLEST, number, valid_scale
 from boxdiag.models import adapter
 from boxdiag.models.coding import Coding
-from boxdiag.models.named import Named, read_mean, read_normals
+from boxdiag.models.named import Independent, Named, read_mean, read_normals
 from boxdiag.wording import listing
 
 Normals = Mapping[Any, tuple[float, float]]
@@ -38,13 +38,14 @@ class _Belief:
     coding: Coding | None = None
 
 
-def _by_name(names: pd.Index, stated: PriorRows, conjugate: object) -> _Belief:
+def _by_name(
+    names: pd.Index, make: Callable[[Regression], PriorRows], conjugate: object
+) -> _Belief:
     if not isinstance(conjugate, bool | np.bool_):
         raise ValueError(f"conjugate cannot be {conjugate!r}. Give True or False.")
     if not len(names):
-        return _Belief("flat", Named(names, stated))
+        return _Belief("flat", make)
     label = f"{'conjugate normal' if conjugate else 'normal'} on {listing(names)}"
-    make = Named(names, stated)
     return _Belief(label, make, in_data_units=True, is_conjugate=bool(conjugate))
 
 
@@ -54,8 +55,10 @@ class Prior:
     Parameters
     ----------
     coef : dict, optional
-        Maps a column's name, as ``params`` prints it, to (mean, SD). Columns that are
-        left out get a flat prior. The intercept is the one printed, not a centred one.
+        Maps a column's name, as ``params`` prints it, to (mean, SD). A term's name,
+        such as ``"C(state)"``, gives that to each of its columns that has none of its
+        own, independently. Columns that are left out get a flat prior. The intercept is
+        the one printed, not a centred one.
     sigma : float, optional
         A guess at the errors' SD; in a weighted fit, that of a row with weight 1.
     sigma_df : float, optional
@@ -102,9 +105,7 @@ class Prior:
             remedy = "Give a number from 0, for no belief, to inf, for a known sigma."
             self._sigma_df = number("sigma_df", sigma_df, 0, math.inf, remedy)
         normals = read_normals("coef", {} if coef is None else coef)
-        mean, sd = normals.to_numpy().T
-        stated = PriorRows(mean, np.diag(1 / sd), sd)
-        self._belief = _by_name(normals.index, stated, conjugate)
+        self._belief = _by_name(normals.index, Independent(normals), conjugate)
 
     @property
     def sigma(self) -> float | None:
@@ -161,7 +162,8 @@ class Prior:
                 f"cov must be a finite matrix with a row and a column for each of the "
                 f"{len(names)} means. To make a column's prior flat, leave it out."
             )
-        belief = _by_name(names, rows.correlated_rows(means, cov), conjugate)
+        make = Named(names, rows.correlated_rows(means, cov))
+        belief = _by_name(names, make, conjugate)
         return cls(sigma=sigma, sigma_df=sigma_df)._with(belief)
 
     @classmethod

@@ -1,14 +1,40 @@
 """Several sets of estimates, side by side."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
+from typing import Any, NamedTuple, Self
 
+import numpy as np
 import pandas as pd
 
 from boxdiag.plots.canvas import Canvas
 from boxdiag.plots.figure import Panel
+from boxdiag.tables.cells import MISSING, figure
 from boxdiag.tables.summary import Summary
-from boxdiag.tables.sweep import SideBySide
+from boxdiag.tables.sweep import SideBySide, in_blocks, steps_for
+from boxdiag.tables.terms import Shown
+from boxdiag.wording import About
+
+
+class Column(NamedTuple):
+    """What a comparison needs of one fit.
+
+    Attributes
+    ----------
+    frame : pandas.DataFrame
+        By name: ``coef``, ``sd``, and the 95% limits ``lower`` and ``upper``.
+    errors : str
+        The kind of its standard errors; empty if that is not known.
+    allowed : list of str
+        What it allows for, as nouns.
+    """
+
+    frame: pd.DataFrame
+    response: str
+    nobs: str
+    errors: str
+    allowed: list[str]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -18,32 +44,160 @@ class Comparison(SideBySide):
     Attributes
     ----------
     params, bse : pandas.DataFrame
-        A column for each fit; NaN where a fit lacks the coefficient.
+        A column for each fit, and a row for each coefficient that was kept, by its own
+        name; NaN where a fit lacks it.
     """
 
-    _limits: list[pd.DataFrame]
-    _lines: dict[str, list[str]]
+    _columns: dict[str, Column]
+    _chosen: Shown
+    _digits: int | None
+    _has_intervals: bool
+
+    @classmethod
+    def of(
+        cls,
+        columns: dict[str, Column],
+        digits: int | None = None,
+        intervals: bool = False,
+        **choice: Any,
+    ) -> Self:
+        """`choice` has ``keep``, ``drop`` and ``labels``."""
+        for heading, column in columns.items():
+            if not column.frame.index.is_unique:
+                raise ValueError(
+                    f"{heading!r} has two columns of one name. Rename one."
+                )
+        names = dict.fromkeys(x for own in columns.values() for x in own.frame.index)
+        chosen = Shown.of(names, **choice)
+        params, bse = (_across(columns, x, chosen.names) for x in ("coef", "sd"))
+        responses = {column.response for column in columns.values()}
+        about = About(
+            {"Dep. Variable": min(responses)} if len(responses) == 1 else {}, {}
+        )
+        return cls(
+            about, "side by side", params, bse, columns, chosen, digits, intervals
+        )
 
     def summary(self) -> Summary:
+        headline = {"No. Fits": str(len(self._columns))}
+        blocks = in_blocks(self._lines(names_response=not self._about.subject))
+        return self._summary("Comparison of Estimates", headline, blocks, self._notes())
+
+    def plot(
+        self,
+        ax: Any = None,
+        *,
+        panel: str | None = None,
+        keep: Any = None,
+        drop: Any = None,
+        labels: Mapping[str, str] | None = None,
+    ) -> Any:
+        """Draw the intervals of the table's coefficients, or of six that move most.
+
+        Parameters
+        ----------
+        ax, panel : optional
+            As in any result's ``plot``.
+        keep, drop, labels : optional
+            As in `compare`, and in place of those that it was given.
+        """
+        if keep is None and drop is None and labels is None:
+            return super().plot(ax, panel=panel)
+        own = self.of(self._columns, keep=keep, drop=drop, labels=labels)
+        return own.plot(ax, panel=panel)
+
+    def _for_paper(self) -> Summary:
+        """With no header, as a journal's table has none."""
+        notes = self._notes()[1:]
+        blocks = in_blocks(self._lines(names_response=True))
+        table = self._summary("Comparison of Estimates", {}, blocks, notes)
+        return table.without_header().without_advice()
+
+    def _lines(self, names_response: bool) -> list[list[str]]:
+        columns = self._columns.values()
+        lines = [["", *self._columns]]
+        for name, label in self._chosen.lines.items():
+            above, beneath = zip(*self._cells(name), strict=True)
+            lines += [label, *above], ["", *beneath]
+        for label, names in self._chosen.folded.items():
+            counts = [x.frame.index.isin(names).sum() for x in columns]
+            lines.append([label, *(f"{x:,} effects" if x else "" for x in counts)])
+        if names_response:
+            lines.append(["Dep. Variable", *(x.response for x in columns)])
+        lines.append(["No. Observations", *(x.nobs for x in columns)])
+        if any(x.errors for x in columns):
+            lines.append(["Std. errors", *(x.errors for x in columns)])
+        faults = dict.fromkeys(fault for x in columns for fault in x.allowed)
+        for fault in faults:
+            cells = ["yes" if fault in x.allowed else "no" for x in columns]
+            lines.append([f"Allows for {fault}", *cells])
+        return (
+            lines if faults else [*lines, ["Allows for", *["nothing"] * len(columns)]]
+        )
+
+    def _cells(self, name: str) -> list[tuple[str, str]]:
+        """In each column, the estimate and what goes beneath it."""
+        cells, steps = [], steps_for(self.bse.loc[name].to_numpy())
+        for column, step in zip(self._columns.values(), steps, strict=True):
+            if name not in column.frame.index:
+                cells.append(("", ""))
+                continue
+            coef, sd, lower, upper = (
+                self._figure(x, step) for x in column.frame.loc[name]
+            )
+            beneath = f"[{lower}, {upper}]" if self._has_intervals else f"({sd})"
+            cells.append((coef, "" if coef == MISSING else beneath))
+        return cells
+
+    def _figure(self, value: float, step: float) -> str:
+        if self._digits is None or np.isnan(value):
+            return figure(value, step, decimals=3)
+        return f"{value:z.{self._digits}f}"
+
+    def _notes(self) -> list[str]:
+        columns, shown = self._columns.values(), [*self._chosen.lines]
+        beneath = (
+            "95% interval"
+            if self._has_intervals
+            else "standard error, or its posterior SD"
+        )
         notes = [
             f"{self._largest_move('these fits')} .plot() shows their intervals.",
-            "Beneath each estimate is its standard error, or its posterior SD.",
+            f"Beneath each estimate is its {beneath}.",
         ]
-        if (self.bse == 0).any(axis=None):
+        if (self.bse.loc[shown] == 0).any(axis=None):
             notes.append("An SD is zero where a fit holds it so, as gamma = inf does.")
-        if (self.bse == float("inf")).any(axis=None):
-            notes.append("Where an SD is inf, the interval in .plot() still holds.")
-        blocks = self._blocks({}, self._lines)
-        headline = {"No. Fits": str(len(self._limits))}
-        return self._summary("Comparison of Estimates", headline, blocks, notes)
+        for heading, column in self._columns.items():
+            if column.frame["coef"][column.frame.index.isin(shown)].hasnans:
+                notes.append(
+                    f"{heading} has n/a where redundant columns share an effect."
+                )
+        if len({(x.response, x.nobs) for x in columns if x.nobs}) > 1:
+            notes.append("The fits are to different data, so compare with care.")
+        return notes
+
+    def _moves(self, widths: Any = None) -> pd.Series:
+        """Of the coefficients that are printed."""
+        return super()._moves()[[*self._chosen.plotted]]
+
+    def _called(self, name: str) -> str:
+        return self._chosen.lines.get(name, name)
 
     def _panels(self) -> dict[str, Panel]:
-        order = self._moves().sort_values(ascending=False, kind="stable").index
-        return {str(name): partial(self._intervals, name) for name in order}
+        moves = self._moves()
+        if len(moves) > self._most_panels:
+            moves = moves.sort_values(ascending=False, kind="stable")
+        names = dict.fromkeys([*moves.index, *self.params.index])
+        return {name: partial(self._intervals, name) for name in names}
 
-    def _intervals(self, name: object, canvas: Canvas) -> None:
-        ends = [limits.reindex([name]).to_numpy()[0] for limits in self._limits]
-        canvas.intervals(
-            self.params.loc[[name]].iloc[0], ends, [*map(str, self.params)]
-        )
-        canvas.finish(str(name), "estimate and 95% interval", "")
+    def _shown(self) -> list[Panel]:
+        return super()._shown()[: len(self._chosen.plotted)]
+
+    def _intervals(self, name: str, canvas: Canvas) -> None:
+        ends = [_across(self._columns, x, [name]).iloc[0] for x in ("lower", "upper")]
+        canvas.intervals(self.params.loc[name], np.transpose(ends), [*self._columns])
+        canvas.finish(self._called(name), "estimate and 95% interval", "")
+
+
+def _across(columns: dict[str, Column], part: str, names: list[str]) -> pd.DataFrame:
+    return pd.DataFrame({k: x.frame[part].reindex(names) for k, x in columns.items()})

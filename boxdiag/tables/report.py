@@ -1,23 +1,47 @@
-"""Several results, with their plots, as one self-contained page."""
+"""An answer, with its pictures and tables, as one self-contained page."""
 
 import base64
 import html
 import os
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from boxdiag.plots.figure import as_png
+from boxdiag.plots.figure import Panel, as_png
+from boxdiag.tables.advice import sentences, without_advice
 from boxdiag.tables.result import Result
+from boxdiag.tables.summary import Summary
 
 _STYLE = """<style>
-.boxdiag-report {max-width: 60em; margin: auto; font-family: system-ui, sans-serif}
-.boxdiag-report .verdict {border-left: 4px solid #1f5fa8; padding: 0.1em 1em}
+.boxdiag-report {max-width: 68em; margin: auto; padding: 0 0.5em; line-height: 1.4;
+  font-family: system-ui, sans-serif; overflow-wrap: break-word}
+.boxdiag-report h1 {font-size: 1.5em; margin: 0.6em 0 0}
+.boxdiag-report h2 {font-size: 1.15em; margin-top: 2em; border-bottom: thin solid #999}
+.boxdiag-report .aside {color: #666; font-size: 0.88em; margin: 0.4em 0}
+.boxdiag-report .answer {display: flex; flex-wrap: wrap; gap: 0 2em; margin-top: 1em}
+.boxdiag-report .answer > * {flex: 1 1 22em; min-width: 0}
+.boxdiag-report .verdict p {border-left: 4px solid #1f5fa8; padding-left: 0.8em;
+  margin: 0 0 0.9em}
+.boxdiag-report .table {overflow-x: auto}
 .boxdiag-report table {border-collapse: collapse; width: 100%; margin-bottom: 0.8em;
-  font-variant-numeric: tabular-nums}
-.boxdiag-report h2 {margin-top: 2em; border-bottom: thin solid #999}
-.boxdiag-report img {max-width: 100%; max-height: 42em}
-.boxdiag-report p {line-height: 1.4}
+  font-size: 0.9em; font-variant-numeric: tabular-nums}
+.boxdiag-report td {white-space: nowrap}
+.boxdiag-report tr:first-child {border-bottom: thin solid}
+.boxdiag-report tr + tr th {font-weight: normal}
+.boxdiag-report .pictures {display: grid; gap: 0.5em;
+  grid-template-columns: repeat(auto-fill, minmax(min(19em, 100%), 1fr))}
+.boxdiag-report img {width: 100%}
 </style>"""
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """What stands under one heading: pictures by name, tables and notes."""
+
+    heading: str
+    pictures: dict[str, bytes]
+    table: Summary | None
+    notes: list[str]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -28,30 +52,22 @@ class Report:
     ----------
     title : str
     verdict : list of str
+        What the check finds, which faults are real, and whether anything is left.
     sections : dict
-        Maps each heading to its result, or to the reason why there is none.
+        Maps the heading of each table on the page to its result.
     """
 
     title: str
     verdict: list[str]
-    sections: dict[str, Result | str]
-    _pictures: dict[str, bytes]
-
-    @classmethod
-    def of(
-        cls, title: str, verdict: list[str], sections: dict[str, Result | str]
-    ) -> "Report":
-        pictures = {
-            heading: as_png(result._shown())
-            for heading, result in sections.items()
-            if isinstance(result, Result)
-        }
-        return cls(title, verdict, sections, pictures)
+    sections: dict[str, Result]
+    _subtitle: str
+    _parts: list[Part]  # of which the first stands beside the verdict
 
     def as_html(self) -> str:
         """The whole page, which needs no other file."""
         return (
             '<!DOCTYPE html>\n<html lang="en">\n<head>\n<meta charset="utf-8"/>\n'
+            '<meta name="viewport" content="width=device-width, initial-scale=1"/>\n'
             f"<title>{html.escape(self.title)}</title>\n</head>\n"
             f"<body>\n{self._repr_html_()}\n</body>\n</html>\n"
         )
@@ -61,29 +77,86 @@ class Report:
         Path(path).write_text(self.as_html(), "utf-8")
 
     def _repr_html_(self) -> str:
-        parts = [
+        first, *others = self._parts
+        lines = [
             '<div class="boxdiag-report tex2jax_ignore mathjax_ignore">',
             _STYLE,
             f"<h1>{html.escape(self.title)}</h1>",
-            '<div class="verdict">',
+            _aside(self._subtitle),
+            '<div class="answer"><div class="verdict">',
             *(f"<p>{html.escape(line)}</p>" for line in self.verdict),
-            "</div>",
+            "</div><div>",
+            *_html(first),
+            "</div></div>",
         ]
-        for heading, result in self.sections.items():
-            parts.append(f"<h2>{html.escape(heading)}</h2>")
-            if isinstance(result, str):
-                parts.append(f"<p>Not applicable. {html.escape(result)}</p>")
-                continue
-            data = base64.b64encode(self._pictures[heading]).decode()
-            picture = (
-                f'alt="Plot: {html.escape(heading)}" src="data:image/png;base64,{data}"'
-            )
-            parts += [result.as_html(), f"<img {picture}/>"]
-        return "\n".join([*parts, "</div>"])
+        for part in others:
+            lines += [f"<h2>{html.escape(part.heading)}</h2>", *_html(part)]
+        return "\n".join([*lines, "</div>"])
 
     def __repr__(self) -> str:
-        sections = (
-            f"{heading} Not applicable. {x}" if isinstance(x, str) else x.as_text()
-            for heading, x in self.sections.items()
+        tables = (
+            Summary(x.heading, x.table.tables, x.notes) for x in self._parts if x.table
         )
-        return "\n\n".join([self.title, *self.verdict, *sections])
+        return "\n\n".join([self.title, *self.verdict, *map(str, tables)])
+
+
+class Page:
+    """Gathers a report's parts, and says no sentence twice."""
+
+    def __init__(self, verdict: list[str]) -> None:
+        self._verdict, self._parts = verdict, list[Part]()
+        self._sections: dict[str, Result] = {}
+        self._said = {x for line in verdict for x in sentences(without_advice(line))}
+
+    def add_pictures(self, heading: str, panels: dict[str, Panel], note: str) -> None:
+        self._parts.append(Part(heading, _drawn(panels), None, self._new([note])))
+
+    def add(
+        self,
+        heading: str,
+        result: Result,
+        panels: Iterable[str] = (),
+        notes: Iterable[str] = (),
+    ) -> None:
+        """Its notes and tables, less its header and any estimates but a prior's."""
+        whole = result._for_paper().without_header()
+        tables = [x for x in whole.tables if x.cells[0][1:2] != ["coef"]]
+        table = Summary(whole.title, tables, []) if tables else None
+        pictures = _drawn({name: result._panels()[name] for name in panels})
+        self._parts.append(
+            Part(heading, pictures, table, self._new([*whole.texts, *notes]))
+        )
+        self._sections[heading] = result
+
+    def report(self, title: str, subtitle: str) -> Report:
+        return Report(title, self._verdict, self._sections, subtitle, self._parts)
+
+    def _new(self, notes: Iterable[str]) -> list[str]:
+        kept = []
+        for note in notes:
+            own = [
+                x for x in sentences(note) if not any(y.endswith(x) for y in self._said)
+            ]
+            self._said.update(own)
+            kept.append(" ".join(own))
+        return [note for note in kept if note]
+
+
+def _drawn(panels: dict[str, Panel]) -> dict[str, bytes]:
+    return {name: as_png(panel) for name, panel in panels.items()}
+
+
+def _html(part: Part) -> Iterator[str]:
+    if part.pictures:
+        yield '<div class="pictures">'
+        for name, picture in part.pictures.items():
+            source = f"data:image/png;base64,{base64.b64encode(picture).decode()}"
+            yield f'<img alt="Plot: {html.escape(name)}" src="{source}"/>'
+        yield "</div>"
+    for table in part.table.tables if part.table else []:
+        yield f'<div class="table">{table.as_html()}</div>'
+    yield from map(_aside, part.notes)
+
+
+def _aside(text: str) -> str:
+    return f'<p class="aside">{html.escape(text)}</p>'

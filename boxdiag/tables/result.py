@@ -2,16 +2,18 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any, ClassVar
 
 import pandas as pd
 
-from boxdiag.plots.figure import Panel, draw
+from boxdiag.plots.figure import Panel, choose, draw
 from boxdiag.tables.summary import Summary, Table
-from boxdiag.wording import About, listing
+from boxdiag.wording import About
+
+Notes = bool | str | Iterable[str] | None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -65,39 +67,75 @@ class Result(ABC):
         """
         if panel is None:
             return draw(self._shown(), ax)
-        if str(panel) not in (panels := self._panels()):
-            listed = listing([*map(repr, panels)], 30)
-            raise ValueError(f"Unknown panel {panel!r}. Use one of {listed}.")
-        return draw([panels[str(panel)]], ax)
+        return draw([choose(self._panels(), panel)], ax)
 
     def _shown(self) -> list[Panel]:
         return list(self._panels().values())[: self._most_panels]
 
-    def as_text(self) -> str:
-        """The table as plain text."""
-        return self.summary().as_text()
+    @property
+    def notes(self) -> list[str]:
+        """The notes that an export has: the table's, less any advice."""
+        return self._for_paper().texts
 
-    def as_html(self) -> str:
-        """The table as a fragment of HTML."""
-        return self.summary().as_html()
+    def as_text(self, *, caption: str | None = None, notes: Notes = True) -> str:
+        """The table as it prints, advice and all; see `as_latex` for the options."""
+        return _captioned(self.summary(), caption, notes).as_text()
 
-    def as_latex(self) -> str:
-        """The table as a fragment of LaTeX, which needs the booktabs package."""
-        return self.summary().as_latex()
+    def as_html(self, *, caption: str | None = None, notes: Notes = True) -> str:
+        """The table as a fragment of HTML; see `as_latex` for the options."""
+        return _captioned(self._for_paper(), caption, notes).as_html()
 
-    def as_markdown(self) -> str:
-        """The table as Markdown."""
-        return self.summary().as_markdown()
+    def as_latex(
+        self,
+        *,
+        caption: str | None = None,
+        notes: Notes = True,
+        label: str | None = None,
+    ) -> str:
+        """The table as a fragment of LaTeX, which needs the booktabs package.
 
-    def as_csv(self) -> str:
-        """The table as CSV, rounded as printed; `summary_frame` is unrounded."""
-        return self.summary().as_csv()
+        Parameters
+        ----------
+        caption : str, optional
+            Plain text, in place of the title. With this or a `label`, it is numbered.
+        notes : bool, str or list of str
+            Plain text, in place of the result's own `notes`; False for none.
+        label : str, optional
+            By which to refer to it.
+
+        Examples
+        --------
+        >>> import boxdiag as bd
+        >>> res = bd.ols("calls ~ year", bd.datasets.load("phones")).fit()
+        >>> table = bd.compare({"OLS": res})
+        >>> text = table.as_latex(caption="Calls", notes=[*table.notes, "In millions."])
+        >>> "caption{Calls}" in text
+        True
+        """
+        if label is not None and not re.fullmatch(r"[\w:./+-]+", str(label)):
+            raise ValueError(
+                f"label cannot be {label!r}. Use letters, digits and : . / + - _ only."
+            )
+        is_numbered = caption is not None or label is not None
+        table = _captioned(self._for_paper(), caption, notes)
+        return table.as_latex(is_numbered, label or "")
+
+    def as_markdown(self, *, caption: str | None = None, notes: Notes = True) -> str:
+        """The table as Markdown; see `as_latex` for the options."""
+        return _captioned(self._for_paper(), caption, notes).as_markdown()
+
+    def as_csv(self, *, caption: str | None = None, notes: Notes = True) -> str:
+        """The table as CSV, rounded as printed; see `as_latex` for the options."""
+        return _captioned(self._for_paper(), caption, notes).as_csv()
+
+    def _for_paper(self) -> Summary:
+        return self.summary().without_advice()
 
     def __repr__(self) -> str:
         return self.as_text()
 
     def _repr_html_(self) -> str:
-        return self.as_html()
+        return self.summary().as_html()
 
     def _summary(
         self,
@@ -113,6 +151,19 @@ class Result(ABC):
         header = [(*a, *b) for a, b in zip_longest(left, right, fillvalue=("", ""))]
         tables = [Table(header, headed=False), *map(Table, bodies)]
         return Summary(title, tables, _unrepeated([*notes, *about.notes]))
+
+
+def _captioned(table: Summary, caption: str | None, notes: Notes) -> Summary:
+    if notes is True or notes is None:
+        notes = table.texts
+    elif notes is False or isinstance(notes, str):
+        notes = [notes or ""]
+    elif not isinstance(notes, Iterable):
+        raise ValueError(
+            f"notes cannot be {notes!r}. Give text, a list of it, or False."
+        )
+    title = table.title if caption is None else str(caption)
+    return Summary(title, table.tables, [*map(str, notes)])
 
 
 def _unrepeated(notes: list[str]) -> list[str]:

@@ -9,8 +9,12 @@ from collections.abc import Sequence
 
 from statsmodels.iolib import summary, table
 
+from boxdiag.tables.advice import without_advice
+
 WIDTH = 78
-_LATEX_NAME, _LATEX_ROWS = 36, 30  # the most characters, and rows, that fit
+_LATEX_NAME, _LATEX_ROWS = 36, 36  # the most characters, and rows, that fit
+_LATEX_PAGE = 40  # lines, in a table that can float
+INFINITE = "An SD of inf means that the posterior has no variance. Its interval holds."
 
 _LATEX = str.maketrans(
     {c: "\\" + c for c in "&%$#_{}"}
@@ -128,13 +132,17 @@ class Table(table.SimpleTable):
                 *(r"\toprule", *head, *rows[i : i + _LATEX_ROWS], r"\bottomrule"),
                 r"\end{tabular}}",
             ]
-            parts += [r"\begin{center}", *lines, r"\end{center}"] if center else lines
+            parts += (
+                [r"\begin{center}", *lines, r"\end{center}"]
+                if center
+                else [*lines, r"\par"]
+            )
         return "\n".join(parts)
 
     def as_markdown(self) -> str:
         rows = [[_markdown(cell) for cell in row] for row in self.cells]
         if not self.headed:
-            rows.insert(0, [""] * len(self.aligns))
+            rows.insert(0, ["Fit", "Value", "Result", "Value"])
         rows.insert(1, [":--" if align == "l" else "--:" for align in self.aligns])
         return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
@@ -146,11 +154,26 @@ class Summary(summary.Summary):
     """A title, a header of two columns, tables and numbered notes."""
 
     def __init__(self, title: str, tables: list[Table], notes: Sequence[str]) -> None:
-        self.title = title
-        self.tables = tables
-        self.extra_txt = "\n".join(
-            f"[{i}] {_one_line(note)}" for i, note in enumerate(notes, 1)
-        )
+        self.title, self.tables = _one_line(title), tables
+        self.texts = [_one_line(note) for note in notes if note]
+        cells = {
+            x
+            for part in tables
+            if part.headed
+            for row in part.cells[1:]
+            for x in row[1:]
+        }
+        if cells & {"inf", "(inf)"} and not re.search(
+            r"SD (is|of) inf", " ".join(self.texts)
+        ):
+            self.texts.append(INFINITE)
+        self.extra_txt = "\n".join(f"[{i}] {x}" for i, x in enumerate(self.texts, 1))
+
+    def without_advice(self) -> "Summary":
+        return Summary(self.title, self.tables, [*map(without_advice, self.texts)])
+
+    def without_header(self) -> "Summary":
+        return Summary(self.title, [x for x in self.tables if x.headed], self.texts)
 
     def __repr__(self) -> str:
         return self.as_text()
@@ -168,7 +191,8 @@ class Summary(summary.Summary):
         wrapper = textwrap.TextWrapper(
             WIDTH, subsequent_indent="    ", break_on_hyphens=False
         )
-        return "\n".join([*lines, "", "Notes:", *map(wrapper.fill, self.notes)])
+        notes = ["", "Notes:", *map(wrapper.fill, self.notes)] if self.notes else []
+        return "\n".join([*lines, *notes])
 
     def as_html(self) -> str:
         return "\n".join(
@@ -182,17 +206,26 @@ class Summary(summary.Summary):
             ]
         )
 
-    def as_latex(self) -> str:
-        header, *bodies = self.tables  # the title stays on the header's page
-        return "\n\n".join(
+    def as_latex(self, is_numbered: bool = False, label: str = "") -> str:
+        """A numbered table floats, unless it is too long for a page."""
+        title = rf"\textbf{{{_latex(self.title)}}}\\*[1ex]"
+        if is_numbered:
+            title = rf"\caption{{{_latex(self.title)}}}"
+            title += rf"\label{{{label}}}\smallskip" if label else r"\smallskip"
+        lines = sum(len(x.cells) for x in self.tables) + len(self.extra_txt) / WIDTH
+        floats = is_numbered and lines <= _LATEX_PAGE
+        if is_numbered and not floats:
+            title = rf"\expandafter\def\csname @captype\endcsname{{table}}{title}"
+        first, *others = self.tables  # the title stays on the first one's page
+        text = "\n\n".join(
             [
-                rf"\begin{{center}}\textbf{{{_latex(self.title)}}}\\*[1ex]"
-                + f"\n{header.as_latex_tabular(center=False)}\n"
-                + r"\end{center}",
-                *(part.as_latex_tabular() for part in bodies),
+                f"\\begin{{center}}{title}\n{first.as_latex_tabular(center=False)}\n"
+                r"\end{center}",
+                *(part.as_latex_tabular() for part in others),
                 *(rf"{{\small\raggedright {_latex(note)}\par}}" for note in self.notes),
             ]
         )
+        return f"\\begin{{table}}[htbp]\n{text}\n\\end{{table}}" if floats else text
 
     def as_markdown(self) -> str:
         tables = (part.as_markdown() for part in self.tables)

@@ -1,7 +1,7 @@
 """Tables with a column for each set of estimates."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar
@@ -42,9 +42,13 @@ class SideBySide(Result):
     def _largest_move(self, over: str, widths: Sequence[float] | None = None) -> str:
         moves = self._moves(widths)
         return (
-            f"Over {over} the estimate that moves most is {moves.idxmax()}, by "
-            f"{moves.max():.2f} times its largest SD."
+            f"Over {over} the estimate that moves most is "
+            f"{self._called(moves.idxmax())}, "
+            f"by {moves.max():.2f} times its largest SD."
         )
+
+    def _called(self, name: str) -> str:
+        return name
 
     def _blocks(self, above: _Lines, below: _Lines) -> list[list[list[str]]]:
         """Print the means with SDs beneath, between these other lines."""
@@ -54,24 +58,29 @@ class SideBySide(Result):
             printed = ([f"{x:.{digits}g}" for x in grid] for digits in range(4, 18))
             headings = next(texts for texts in printed if len(set(texts)) == len(grid))
         lines = [(grid.name or "", headings), *above.items()]
-        finest = self.bse.where(self.bse > 0).min(axis=1)
-        for (name, means), sds, least in zip(
-            self.params.iterrows(), self.bse.to_numpy(), finest, strict=True
+        for (name, means), sds in zip(
+            self.params.iterrows(), self.bse.to_numpy(), strict=True
         ):
-            # A row shares its decimals, unless one SD is far larger than another.
-            steps = [sd if 100 * least < sd < math.inf else least for sd in sds]
-            cells = [*map(partial(figure, decimals=3), [*means, *sds], steps * 2)]
+            cells = [
+                *map(partial(figure, decimals=3), [*means, *sds], steps_for(sds) * 2)
+            ]
             beneath = ["" if x == MISSING else f"({x})" for x in cells[len(sds) :]]
             lines += (str(name), cells[: len(sds)]), ("", beneath)
-        lines += below.items()
-        # As many columns to a block as fit the page.
-        names, columns = zip(*lines, strict=True)
-        widest = max(len(cell) for row in columns for cell in row) + 2
-        size = max(3, (WIDTH - max(map(len, names))) // widest)
-        return [
-            [[name, *row[i : i + size]] for name, row in lines]
-            for i in range(0, len(grid), size)
-        ]
+        return in_blocks([[name, *row] for name, row in [*lines, *below.items()]])
+
+
+def steps_for(sds: Iterable[float]) -> list[float]:
+    """The errors to resolve. A row shares its decimals, unless an SD is far larger."""
+    least = min((sd for sd in sds if sd > 0), default=math.nan)
+    return [sd if 100 * least < sd < math.inf else least for sd in sds]
+
+
+def in_blocks(lines: list[list[str]]) -> list[list[list[str]]]:
+    """With as many columns to a block as fit the page, and the names in each."""
+    widest = max(len(cell) for line in lines for cell in line[1:]) + 2
+    size = max(3, (WIDTH - max(len(line[0]) for line in lines)) // widest)
+    starts = range(1, len(lines[0]), size)
+    return [[[line[0], *line[i : i + size]] for line in lines] for i in starts]
 
 
 @dataclass(frozen=True, eq=False, repr=False)

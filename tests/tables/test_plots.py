@@ -1,8 +1,6 @@
 """Plots, comparisons and reports."""
 
-import base64
 import io
-import re
 import subprocess
 import sys
 from xml.etree import ElementTree
@@ -164,66 +162,3 @@ for call in (res.score_test("ar1").plot, res.report):
 """
     child = subprocess.run([sys.executable, "-c", script], capture_output=True)
     assert child.stdout.count(b"pip install matplotlib") == 2
-
-
-def test_compare():
-    res, rlm = line(), smf.rlm("y ~ t + I(t**2)", trend()[1:]).fit()
-    fits = {
-        "OLS": res,
-        "Bayes": line_with_prior(),
-        "ridge": res.ridge_compatibility(13 / 143),
-        "RLM": rlm,
-        "arrays": sm.OLS(E, T).fit(),
-    }
-    table = bd.compare(fits)
-    expected = [1.938462, 1.944073, 1.776923, rlm.params["t"], np.nan]
-    assert_allclose(table.params.loc["t"], expected, 1e-6)
-    assert table.summary_frame()["RLM", "sd"]["t"] == rlm.bse["t"]
-    assert list(table.params.index) == ["Intercept", "t", "I(t ** 2)", "x1"]
-    assert re.search(r"No. Observations +12 +12 +12 +11 +12", table.as_text())
-    assert "different data" in table.summary().notes[-1]
-    drawn = table.plot(panel="t").axes[0].collections[0].get_segments()[3]
-    assert_allclose(drawn[:, 0], rlm.conf_int().loc["t"])
-    with pytest.raises(TypeError, match="no estimates"):
-        bd.compare({"check": res.score_test("ar1")})
-    with pytest.raises(ValueError, match="dict of fits"):
-        bd.compare([res])
-
-
-def test_compare_makes_no_finding_of_an_arbitrary_split():
-    with pytest.warns(bd.BoxdiagWarning, match="Redundant"):
-        res = bd.ols("y ~ t + I(2 * t)", trend()).fit(cov_type="HC3")
-    table = bd.compare(
-        {"OLS": res, "ar1": line(y=trend()["y"] + 50).robust_posterior(against="ar1")}
-    )
-    assert list(table.params["OLS"].isna()) == [False, True, True]
-    assert "moves most is Intercept" in table.summary().notes[0]
-    assert "OLS has HC3 standard errors" in table.as_text()
-
-
-def test_a_fit_that_cannot_be_checked_still_has_a_report():
-    res = bd.BayesLM(*random_problem(0, 5, 6), bd.Prior.ridge(1)).fit()
-    assert res.report().verdict == ["The model cannot be checked."]
-
-
-def test_a_report_is_one_page_that_needs_no_other_file(tmp_path):
-    name = "<b>größe & $x$"
-    data = trend(y=E).rename(columns={"y": name})
-    res = bd.OLS(data[name], sm.add_constant(data["t"])).fit()
-    report = res.report(order_by="t", n_resamples=199)
-    report.save(tmp_path / "report.html")
-    text = (tmp_path / "report.html").read_text("utf-8")
-    page = ElementTree.fromstring(text)
-    assert (
-        page.findtext("head/title") == page.findtext(".//h1") == f"Regression of {name}"
-    )
-    assert "into question" in page.findtext(".//div[@class='verdict']/p")
-    sources = [image.get("src").split(",") for image in page.iter("img")]
-    assert len(sources) == 7
-    assert all(base64.b64decode(data).startswith(b"\x89PNG") for _, data in sources)
-    assert "Not applicable. A power needs a positive response" in text
-    assert not re.search("http|<script|<link", text.split("base64")[0])
-    assert report._repr_html_() in text
-    assert not plt.get_fignums()
-    with pytest.raises(ValueError, match="names no column"):
-        res.report(order_by="time")

@@ -27,6 +27,7 @@ from statsmodels.iolib.summary import Summary
 
 import boxdiag as bd
 from boxdiag.tables import summary
+from boxdiag.tables.advice import without_advice
 from boxdiag.tables.cells import chance, figure
 from boxdiag.tables.summary import Table
 
@@ -46,6 +47,8 @@ def results():
         res.predictive_check(),
         res.sensitivity(),
         bd.weight_of_evidence(res, line()),
+        bd.weight_of_evidence(res, line(), line_with_prior()),
+        res.prior_predictive(50),
         bd.counts.binomial_check(9, 10, prior_mean=0.3, prior_size=20),
         bd.counts.multinomial_test([4, 3, 0, 0, 1]),
         bd.counts.good_turing([4, 3, 1, 1, 2]),
@@ -80,10 +83,69 @@ def test_notes_name_a_call_to_try_next(results):
 
 def test_every_format_has_the_same_numbers(results):
     for result in results:
-        formats = ["as_text", "as_html", "as_latex", "as_markdown", "as_csv"]
+        formats = ["as_html", "as_latex", "as_markdown", "as_csv"]
         found = [re.findall(r"-?\d+\.\d+", getattr(result, f)()) for f in formats]
         assert found[0]
         assert all(numbers == found[0] for numbers in found)
+        assert {*found[0]} <= {*re.findall(r"-?\d+\.\d+", result.as_text())}
+
+
+def test_no_export_says_what_to_call(results):
+    for result in results:
+        assert not re.search(r"[a-z]\(\)|against=|order_by=| \.[a-z]", result.as_csv())
+    check = bundled("wool").predictive_check(n_resamples=99)
+    assert "Refit with np.log(cycles)" in check._repr_html_()
+    assert check.notes[0].endswith("shrinks the residuals by 79%.")
+    assert check.notes[-1] == "ar1: Row order was used as time order."
+
+
+@pytest.mark.parametrize(
+    "note",
+    [
+        "Nearly collinear with other columns: plot, add, C(trace) (VIF up to 33).",
+        "Add has n/a where redundant columns share an effect.",
+        "The data show a curve in np.log(x); and bad rows (labelled St. Paul, 2).",
+        "The same penalty is alpha=0.5 in scikit-learn's Ridge.",
+    ],
+)
+def test_findings_are_not_taken_for_advice(note):
+    assert without_advice(f"{note} Call .plot().") == note
+
+
+def test_captions_notes_and_labels(results):
+    for result in results[::5]:
+        for kind in "text", "html", "latex", "markdown", "csv":
+            export = getattr(result, f"as_{kind}")
+            text = export(caption="My caption", notes=["First", "Second"])
+            assert re.search(
+                r"My caption.*1.{1,3} First.*2.{1,3} Second", text, re.DOTALL
+            )
+            assert result.summary().title not in text
+            assert result.notes[0][:12] not in export(notes=False)
+    latex = results[0].as_latex(caption="50% & up", label="tab:a_b", notes="$x$")
+    assert r"\caption{50\% \& up}\label{tab:a_b}" in latex
+    assert latex.startswith(r"\begin{table}")
+    assert r"\$x\$" in latex
+    with pytest.raises(ValueError, match="label cannot be"):
+        results[0].as_latex(label="a}b")
+
+
+def test_markdown_has_real_heading_rows(results):
+    for result in results:
+        headings = re.findall(r"^(.*)\n\| :--", result.as_markdown(), re.MULTILINE)
+        assert all(row.strip("| ") for row in headings)
+
+
+def test_an_infinite_sd_is_always_explained():
+    res = bd.bayes_lm("y ~ t", trend()[:4]).fit()
+    tables = (
+        res,
+        bd.compare({"few": res}),
+        res.t_test("t"),
+        line().robust_posterior(against="ar1"),
+    )
+    for text in *(x.as_csv(notes=False) for x in tables), str(res.get_prediction()):
+        assert len(re.findall(r"SD (?:of|is) inf", text)) == 1
 
 
 def test_the_body_is_the_frame_rounded(results):
@@ -123,7 +185,7 @@ def test_dated_and_nested_labels_read_plainly():
 def test_wide_numbers_and_tall_tables_fit_the_page():
     table = line(y=trend()["y"] * 1e150).robust_posterior(0.01).sensitivity()
     assert max(map(len, table.as_text().splitlines())) == 78
-    tall = bd.BayesLM(*random_problem(0, 80, 70)).fit().as_latex()
+    tall = bd.BayesLM(*random_problem(0, 90, 80)).fit().as_latex()
     assert tall.count("prior mean") == 3
 
 
@@ -204,6 +266,9 @@ def test_names_in_latex(oddly_named):
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
 def test_latex_compiles(results, oddly_named, tmp_path):
     body = "\n\n".join(result.as_latex() for result in [*results, oddly_named])
+    tall = bd.BayesLM(*random_problem(0, 80, 70)).fit()
+    for i, result in enumerate([oddly_named, tall]):
+        body += result.as_latex(caption=" ".join(NAMES), label=f"tab:a_{i}")
     preamble = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
     (tmp_path / "a.tex").write_text(preamble + body + r"\end{document}", "utf-8")
     command = ["pdflatex", "-interaction=nonstopmode", "a.tex"]

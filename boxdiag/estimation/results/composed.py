@@ -99,6 +99,11 @@ class ComposedPosterior(RobustPosterior):
         headline["Intervals"] = cautions.interval_kind(self._answer, self._request)
         return self._summary("Robust Posterior", headline, bodies, notes)
 
+    @property
+    def _allowances(self) -> tuple[str, list[str]]:
+        kind = cautions.interval_kind(self._answer, self._request)
+        return kind, super()._allowances[1]
+
     def _adjusted(self) -> Adjusted:
         weighed, is_tied = self._answer.weighed, self._answer.working == "ties"
         return adjust(self._base.regression, weighed.prob_bad, weighed.joint, is_tied)

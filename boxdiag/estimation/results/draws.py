@@ -1,6 +1,7 @@
 """What every posterior's ``sample`` shares: its noise, its limit and its frame."""
 
 import hashlib
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 
 import numpy as np
@@ -14,6 +15,41 @@ MAX_NUMBERS = 10**8  # draws times columns, which is 800 MB
 
 # Takes a size and a generator to draws of the coefficients and of sigma.
 Sampler = Callable[[int, np.random.Generator], tuple[Array, Array]]
+
+
+class Sampled(ABC):
+    """A posterior that can be drawn from."""
+
+    @abstractmethod
+    def sample(self, size: int = 1000, *, rng: Seed = None) -> pd.DataFrame: ...
+
+    def draws(
+        self, size: int = 1000, *, chains: int = 4, rng: Seed = None
+    ) -> dict[str, Array]:
+        """The draws of `sample`, as ArviZ takes them.
+
+        Parameters
+        ----------
+        size, chains : int
+            The draws in each chain, and the chains. All the draws are independent, so
+            ArviZ's checks of convergence say nothing; `mcse` has a sampler's error.
+        rng : int or numpy.random.Generator, optional
+
+        Returns
+        -------
+        dict
+            Maps each coefficient's name, and ``sigma``, to a (chains, size) array.
+
+        Examples
+        --------
+        >>> import boxdiag as bd
+        >>> res = bd.bayes_lm("calls ~ year", bd.datasets.load("phones")).fit()
+        >>> res.draws()["year"].shape
+        (4, 1000)
+        """
+        shape = whole_number("chains", chains, 1), whole_number("size", size, 1)
+        frame = self.sample(shape[0] * shape[1], rng=rng).dropna(axis=1)
+        return {str(name): x.to_numpy().reshape(shape) for name, x in frame.items()}
 
 
 def draws_frame(

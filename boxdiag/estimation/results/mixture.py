@@ -1,6 +1,5 @@
 """What the results of every robust posterior share."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Self
@@ -13,21 +12,24 @@ from boxdiag.core.conjugate import Conjugate
 from boxdiag.core.validation import Seed, interval_tails
 from boxdiag.estimation.adjusted import Adjusted, adjust
 from boxdiag.estimation.inference import RescaledMembers
+from boxdiag.estimation.joint import LIKELY
 from boxdiag.estimation.posterior import Posterior
 from boxdiag.estimation.results import faults
 from boxdiag.estimation.results.by_row import ByRow
-from boxdiag.estimation.results.draws import draws_frame
+from boxdiag.estimation.results.draws import Sampled, draws_frame
 from boxdiag.estimation.results.fit import fits_of
 from boxdiag.hypotheses.methods import HypothesisTests, Subject
 from boxdiag.plots.canvas import Canvas
 from boxdiag.plots.figure import Panel
 from boxdiag.tables.cells import estimate_rows, estimates, figure
+from boxdiag.tables.report import Report
+from boxdiag.tables.terms import Shown
 
 _ESTIMATES_SHOWN = 12
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class RobustPosterior(ByRow, HypothesisTests):
+class RobustPosterior(ByRow, HypothesisTests, Sampled):
     """The result of ``robust_posterior()``, whatever it allows for.
 
     Attributes
@@ -58,7 +60,7 @@ class RobustPosterior(ByRow, HypothesisTests):
     mcse: pd.Series
     diagnosis: pd.DataFrame
     _seed: int
-    _critic: Callable[..., Any] | None = field(default=None, kw_only=True)
+    _critic: Any = field(default=None, kw_only=True)
 
     @classmethod
     def of(cls, posterior: Posterior, **own: Any) -> Self:
@@ -126,9 +128,45 @@ class RobustPosterior(ByRow, HypothesisTests):
         >>> res.robust_posterior(against="boxcox").predictive_check().pvalue > 0.05
         True
         """
-        assert self._critic
         keys = {"order_by": order_by, "groups": groups}
-        return self._critic(self._adjusted(), checks, n_resamples, rng, **keys)
+        after = self._critic.layout_after(self._adjusted(), **keys)
+        return self._critic.check(*after, checks, n_resamples, rng)
+
+    def plot_residuals(
+        self,
+        ax: Any = None,
+        *,
+        panel: str | None = None,
+        order_by: Any = None,
+        groups: Any = None,
+        rng: Seed = None,
+    ) -> Any:
+        """Plot what is left of the residuals, as `predictive_check` sees them.
+
+        The options are those of a fit's ``plot_residuals``. Bad rows are left out. If
+        the errors may have any law, the bands come from giving them random signs.
+
+        Examples
+        --------
+        >>> import boxdiag as bd
+        >>> res = bd.ols("cycles ~ x1 + x2 + x3", bd.datasets.load("wool")).fit()
+        >>> post = res.robust_posterior(against="boxcox")
+        >>> post.plot_residuals(panel="fitted").axes[0].get_title("left")
+        'A curve along the fit? No sign'
+        """
+        return self._critic.plot(self, ax, panel, rng, order_by=order_by, groups=groups)
+
+    def report(self, *, n_resamples: int | None = None, rng: Seed = None) -> Report:
+        """The page of a fit's ``report``, with this posterior as the answer.
+
+        Examples
+        --------
+        >>> import boxdiag as bd
+        >>> res = bd.ols("diff ~ 1", bd.datasets.load("darwin")).fit()
+        >>> res.robust_posterior(against="tails").report().title
+        'Regression of diff'
+        """
+        return self._critic.report(self, n_resamples, rng)
 
     def _adjusted(self) -> Adjusted:
         return adjust(self._base.regression, self._posterior.prob_bad, self._joint)
@@ -195,6 +233,12 @@ class RobustPosterior(ByRow, HypothesisTests):
         return self._posterior.base
 
     @property
+    def _allowances(self) -> tuple[str, list[str]]:
+        likely = self.diagnosis.index[self.diagnosis["prob"] > LIKELY]
+        nouns = [faults.WORDS[fault].noun for fault in likely]
+        return "posterior", nouns if self._base.prior.is_flat else [*nouns, "a prior"]
+
+    @property
     def _lost(self) -> Array:
         """In columns, the changes in the coefficients whose variance is infinite."""
         return np.empty((len(self.params), 0))
@@ -244,6 +288,7 @@ class RobustPosterior(ByRow, HypothesisTests):
         scores = (
             ends.sub(self._base.mixture.mean, axis=0).div(self.bse, axis=0).dropna()
         )
+        scores = scores[scores.index.map(str).isin(Shown.of(scores.index).plotted)]
         shown = scores["middle"].abs().rank(ascending=False, method="first")
         scores = scores[shown <= _ESTIMATES_SHOWN]
         canvas.intervals(

@@ -11,12 +11,13 @@ from scipy import stats
 from boxdiag.core.arrays import Array
 from boxdiag.core.conjugate import Conjugate
 from boxdiag.core.validation import Seed, interval_tails
-from boxdiag.estimation.results.draws import draws_frame
+from boxdiag.estimation.results.draws import Sampled, draws_frame
 from boxdiag.plots.canvas import ALERT, QUIET, Canvas
 from boxdiag.plots.figure import Panel
 from boxdiag.tables.cells import estimate_rows, estimates, figure
 from boxdiag.tables.result import Result
 from boxdiag.tables.summary import Summary
+from boxdiag.tables.terms import Shown
 
 _STYLES = {
     "posterior": {},
@@ -26,7 +27,7 @@ _STYLES = {
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class NormalPosterior(Result):
+class NormalPosterior(Result, Sampled):
     """The coefficients and sigma, when no row is bad."""
 
     _fit: Conjugate
@@ -129,7 +130,9 @@ class NormalPosterior(Result):
 
     def _panels(self) -> dict[str, Panel]:
         fit = self._fit
-        order = np.argsort(np.isinf(fit.prior.spread), kind="stable")  # priors first
+        names = fit.regression.names.map(str)
+        is_folded = ~names.isin(Shown.of(names).plotted)
+        order = np.lexsort([np.isinf(fit.prior.spread), is_folded])  # priors first
         return {
             str(fit.regression.names[j]): partial(_densities, fit, j)
             for j in order[~fit.redundant[order]]

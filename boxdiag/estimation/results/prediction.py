@@ -14,6 +14,7 @@ from boxdiag.core.validation import interval_tails
 from boxdiag.estimation.members import Members
 from boxdiag.estimation.posterior import Posterior
 from boxdiag.estimation.predictive import Predictive
+from boxdiag.tables.summary import INFINITE
 
 
 class RowReader(Protocol):
@@ -70,7 +71,8 @@ class Prediction(ABC):
         return pd.DataFrame(columns, self.row_labels.copy())
 
     def __repr__(self) -> str:
-        return self.summary_frame().to_string(max_rows=20)
+        text = self.summary_frame().to_string(max_rows=20)
+        return f"{text}\n\n{INFINITE}" if np.isinf(self.se_mean).any() else text
 
 
 @dataclass(frozen=True, eq=False, repr=False)

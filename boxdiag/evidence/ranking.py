@@ -1,0 +1,116 @@
+"""The weights of evidence among several models."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from boxdiag.core.conjugate import Conjugate
+from boxdiag.evidence.weight import DECIBANS, METHODS, SLIGHT, weigh
+from boxdiag.plots.canvas import Canvas
+from boxdiag.plots.figure import Panel
+from boxdiag.tables.cells import chance, figure
+from boxdiag.tables.result import Result
+from boxdiag.tables.summary import Summary
+from boxdiag.wording import listing
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Ranking(Result):
+    """The result of `weight_of_evidence` for several models.
+
+    Attributes
+    ----------
+    best : str
+        By the Bayes factors; or, if there are none, by the leave-one-out ratios.
+    log_bayes_factor, decibans, log_loo_ratio, loo_decibans : pandas.Series
+        As in `WeightOfEvidence`, for each model against the best.
+    loo_se : pandas.Series
+        The standard error of `loo_decibans`, from its spread over the rows.
+    prob : pandas.Series
+        Each model's posterior chance, if one is true and all were equally likely.
+    not_applicable : dict
+        The reason for each measure that is NaN.
+    """
+
+    best: str
+    log_bayes_factor: pd.Series
+    decibans: pd.Series
+    log_loo_ratio: pd.Series
+    loo_decibans: pd.Series
+    loo_se: pd.Series
+    prob: pd.Series
+    not_applicable: dict[str, str]
+
+    def summary_frame(self) -> pd.DataFrame:
+        names = "decibans", "prob", "loo_decibans", "loo_se"
+        return pd.DataFrame({name: getattr(self, name) for name in names})
+
+    def summary(self) -> Summary:
+        body = [["", "Bayes factor", "chance", "leave-one-out", "its std err"]]
+        for name, weight, prob, *loo in self.summary_frame().itertuples():
+            cells = [figure(x, 1, 2) for x in (weight, *loo)]
+            body.append([name, cells[0], chance(prob), *cells[1:]])
+        measure = "leave-one-out ratio" if self.decibans.hasnans else "Bayes factor"
+        weights = self.decibans.fillna(self.loo_decibans).drop(self.best)
+        finding = f"The {measure} favours {self.best}"
+        if len(near := weights.index[weights > -SLIGHT]):
+            finding += f", but hardly over {listing(near)}"
+        notes = [
+            f"{finding}. All may be wrong: run predictive_check().",
+            f"Weights are in decibans, against {self.best}. 10 decibans is 10 to 1.",
+            *(f"There is no {k}. {why}" for k, why in self.not_applicable.items()),
+        ]
+        headline = {"Favours": self.best, "Judged by": measure}
+        return self._summary("Weight of Evidence", headline, [body], notes)
+
+    def _panels(self) -> dict[str, Panel]:
+        return {"models": self._models}
+
+    def _models(self, canvas: Canvas) -> None:
+        weights = self.loo_decibans.sort_values(ascending=False, kind="stable")
+        ends = np.c_[weights] + np.outer(self.loo_se[weights.index], [-2, 2])
+        canvas.intervals(weights, ends, [*weights.index])
+        canvas.rule(0)
+        canvas.finish(
+            "Which model predicts each row best from the others?",
+            "decibans, with two standard errors",
+            "",
+        )
+
+
+def rank(fits: dict[str, Conjugate]) -> Ranking:
+    """Weigh each against the first, and then set them all against the best."""
+    first = next(iter(fits.values()))
+    pairs = {name: weigh(first, fit) for name, fit in fits.items()}
+    reasons = {k: why for x in pairs.values() for k, why in x.not_applicable.items()}
+    factors = -pd.Series({name: x.log_bayes_factor for name, x in pairs.items()})
+    if factors.hasnans:
+        factors[:] = np.nan
+    rows = -pd.DataFrame({k: x._by_row.to_numpy() for k, x in pairs.items()}).dropna()
+    if factors.hasnans and not len(rows):
+        raise ValueError(f"These fits cannot be ranked. {' '.join(reasons.values())}")
+    best = str((rows.sum() if factors.hasnans else factors).idxmax())
+    factors, rows = factors - factors[best], rows.sub(rows[best], axis=0)
+
+    notes = [
+        f"In {k}: {x.regression.response_name} on {_terms(x)}." for k, x in fits.items()
+    ]
+    notes += dict.fromkeys(note for x in pairs.values() for note in x._about.notes[2:])
+    return Ranking(
+        _about=replace(next(iter(pairs.values()))._about, notes=tuple(notes)),
+        method=max((x.method for x in pairs.values()), key=METHODS.index),
+        best=best,
+        log_bayes_factor=factors,
+        decibans=factors * DECIBANS,
+        log_loo_ratio=rows.sum(min_count=1) / DECIBANS,
+        loo_decibans=rows.sum(min_count=1),
+        loo_se=rows.std() * np.sqrt(len(rows)),
+        prob=pd.Series(special.softmax(factors), factors.index),
+        not_applicable=reasons,
+    )
+
+
+def _terms(fit: Conjugate) -> str:
+    return listing([term.name for term in fit.regression.terms])
