@@ -51,7 +51,7 @@ def robust_shares(
     count = min([fit.df_resid, *(len(np.unique(codes)) for codes in clusterings)])
     robust = Added.of(Products(meat, np.empty((width, 0)), products.along), sets, count)
     squares = np.zeros(len(sets))
-    squares[robust.kept] = robust.observed
+    squares[robust.kept] = robust.observed if robust.kept else []
     skew = -np.sum(fit.direction**3) * cubes / (added.observed**2 + TINY)
     return squares / (1 + squares * skew.clip(0)) / count, count
 

@@ -117,6 +117,17 @@ def _influence(posterior: Posterior) -> tuple[Array, Array]:
         steps = _NUDGE * matrix_power(cov, -0.5) @ directions
         states = centre.at(centre.theta + np.vstack([steps, -steps]))
         loadings = np.vstack([root := matrix_power(cov, 0.5), -root]) / (2 * _NUDGE)
+    elif model.pilot.base.regression.factor and not any(
+        x.links_rows for x in model.discrepancies
+    ):
+        # Too many for a regression on the draws; but this holds to the first order.
+        cov = posterior.estimates.cov
+        influence = (
+            model.basis
+            @ cov
+            * _mean_slopes(model, joint.states[:_FEWEST_DRAWS])[:, None]
+        )
+        return influence - influence.mean(axis=0), cov
     else:
         count = max(_ROW_WORK / model.nobs, _FEWEST_DRAWS + _DRAWS_A_COLUMN * rank)
         states = joint.first(count).states
@@ -131,6 +142,17 @@ def _influence(posterior: Posterior) -> tuple[Array, Array]:
     for batch in model.batches(len(states)):
         influence += _log_likelihoods(model, states[batch]).T @ loadings[batch]
     return influence - influence.mean(axis=0), cov
+
+
+def _mean_slopes(model: ErrorModel, states: State) -> Array:
+    """Of each independent row's log likelihood, on its fitted value."""
+    moved, total = replace(model, resid=model.resid - _NUDGE), np.zeros(model.nobs)
+    for batch in model.batches(len(states)):
+        rises = _log_likelihoods(moved, states[batch]) - _log_likelihoods(
+            model, states[batch]
+        )
+        total += rises.sum(axis=0)
+    return total / _NUDGE / len(states)
 
 
 def _log_likelihoods(model: ErrorModel, states: State) -> Array:

@@ -48,7 +48,7 @@ def _blocks(kind: str, options: dict[str, Any], n: int) -> Array:
     times = options["time"] if kind.lower().endswith("groupsum") else np.arange(n)
     steps = np.unique(times, return_inverse=True)[1]
     length = max(2 * (options.get("maxlags", 0) + 1), np.sqrt(count := steps.max() + 1))
-    return steps * max(round(count / length), _FEWEST_BLOCKS) // count
+    return steps * min(max(round(count / length), _FEWEST_BLOCKS), count) // count
 
 
 def _covariance(kind: str, options: dict[str, Any], influence: Array) -> Array:

@@ -141,6 +141,7 @@ def settings(shift: float | None, variance: Any) -> dict[str, str]:
 def _no_order(layout: Layout) -> str:
     """Only the response as it was can show that the rows were sorted by it."""
     try:
+        layout.regression.require_df(2, "A check of the residuals")
         layout.neighbours.require_pairs()
     except NotApplicable as reason:
         return str(reason)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import planted
 import pytest
+from problems import real
 from studies import sized
 
 import boxdiag as bd
@@ -123,3 +124,13 @@ def test_false_alarms(make):
     rows = pd.DataFrame([x.summary_frame()["pvalue"] <= 0.05 for x in checks]).mean()
     print(f"\n| {make.__name__} | {rate:.1%} |", rows.round(3).to_dict())
     assert rate <= 0.07 + 2 * np.sqrt(0.07 * 0.93 / count)
+
+
+def test_too_few_clusters_leave_a_row_out_and_say_so():
+    data = real("plm", "Grunfeld")
+    res = bd.ols("inv ~ value + C(year)", data)
+    post = res.fit(
+        cov_type="cluster", cov_kwds={"groups": data["firm"]}
+    ).robust_posterior()
+    check = post.predictive_check(n_resamples=99)
+    assert "10 clusters are too few" in check.not_applicable["interaction"]

@@ -95,7 +95,7 @@ def test_leave_one_out_ratio_of_least_squares_fits():
 @pytest.mark.parametrize(
     ("other", "message"),
     [
-        (lambda: bd.ols("np.log(y) ~ t", trend()), "different responses"),
+        (lambda: bd.ols("I(y - t) ~ t", trend()), "different responses"),
         (lambda: bd.ols("y ~ t", trend()[1:]), "different rows"),
         (lambda: bd.ols("y ~ t", trend().set_axis(T + 1)), "different rows"),
         (lambda: bd.wls("y ~ t", trend(), weights=T - 1), "different rows"),

@@ -191,6 +191,8 @@ class AddedFamily(Family):
         fit, sets = self.regression, [addition.columns for addition in self.additions]
         blocks = [codes[fit.used].to_numpy() for codes in self.layout.blocks]
         shares, count = robust_shares(fit, self.columns, self.added, sets, blocks)
+        if count <= self.added.df.min():
+            raise NotApplicable(f"The fit's {count} clusters are too few to test it.")
         for i, (old, share) in enumerate(zip(self.members, shares, strict=True)):
             new = Member.of(old.where, old.form, share, old.df, max(count, old.df + 1))
             if new.pvalue > old.pvalue:

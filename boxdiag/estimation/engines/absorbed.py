@@ -30,7 +30,8 @@ from boxdiag.estimation.unknowns import State
 
 _FLAT = 1e5  # the levels' prior SD, in the pilot's sigmas
 _STATES = 2.5e6, 100, 1000  # times rows, that give the levels' laws; fewest and most
-_SWEEPS, _SIGMAS, _SEED = 2, 10, 0  # Gibbs sweeps from each; members
+_BURN_IN, _SWEEPS = 12, 4  # Gibbs sweeps that are discarded, and that are kept
+_SIGMAS, _SEED = 10, 0  # members
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +56,16 @@ class _Given(Stacked):
     mean: Array
     root: Array
     variances: Array
+
+    @classmethod
+    def of(cls, model: ErrorModel, state: State, fit: Conditional) -> Self:
+        mean, own = (
+            state.theta[:, linear_places(model)] + fit.step,
+            np.s_[-model.rank :],
+        )
+        levels = fit.levels - (fit.step[:, None] @ fit.slopes)[:, 0]
+        root = np.concatenate([fit.root[:, own], -fit.slopes.mT @ fit.root], axis=1)
+        return cls(np.hstack([mean[:, own], levels]), root, fit.variances)
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,7 +116,10 @@ class Absorbed:
         assert posterior.joint
         rng, joint = np.random.default_rng(_SEED), posterior.joint
         count = int(np.clip(_STATES[0] / self.small.nobs, *_STATES[1:]))
-        states, given = self._given(joint.states[: 2 * count : 2], rng)
+        # A normal approximation's levels have yet to find their other modes.
+        burn_in = _BURN_IN if posterior.method == "large-sample" else 0
+        starts = joint.states[: 2 * count // _SWEEPS : 2]
+        states, given = self._given(starts, burn_in, rng)
         k, weights = self.small.rank, np.full(len(states), 1 / len(states))
         # The other coefficients' mean is known from far more draws.
         given.mean[:, :k] += joint.mean - given.mean[:, :k].mean(axis=0)
@@ -127,8 +141,8 @@ class Absorbed:
             np.quantile(sigmas, (np.arange(_SIGMAS) + 0.5) / _SIGMAS),
             matrix_power(estimates.cov, 0.5),
         )
-        means = np.std(given.mean @ loadings.T, axis=0) / np.sqrt(len(states))
-        largest = np.max(means / np.sqrt(weights @ variances + len(states) * means**2))
+        means = np.std(given.mean @ loadings.T, axis=0) / np.sqrt(len(starts))
+        largest = np.max(means / np.sqrt(weights @ variances + len(starts) * means**2))
         error = replace(
             posterior.error,
             means=means,
@@ -139,26 +153,22 @@ class Absorbed:
             posterior, estimates=estimates, members=members, error=error, joint=joint
         )
 
-    def _given(self, states: State, rng: np.random.Generator) -> tuple[State, _Given]:
-        model, rank, parts, ends = self.small, self.small.rank, [], []
-        for batch in batches(len(states), model.nobs * (rank + 2)):
+    def _given(
+        self, states: State, burn_in: int, rng: np.random.Generator
+    ) -> tuple[State, _Given]:
+        model, parts, ends = self.small, [], []
+        for batch in batches(len(states), model.nobs * (model.rank + 2)):
             state = states[batch]
-            for _ in range(_SWEEPS):
-                data, errors, _ = model.standardised(before := state)
-                fit = Conditional.of(
-                    model, state, model.normals(state, errors, data.phi, rng)
-                )
+            for sweep in range(-burn_in, _SWEEPS):
+                data, errors, _ = model.standardised(state)
+                normals = model.normals(state, errors, data.phi, rng)
+                fit = Conditional.of(model, state, normals)
+                if sweep >= 0:
+                    parts.append(_Given.of(model, state, fit))
+                    ends.append(state)
                 state = fit.draw(model, state, rng)
-            mean = before.theta[:, linear_places(model)] + fit.step
-            levels = fit.levels - (fit.step[:, None] @ fit.slopes)[:, 0]
-            root = np.concatenate(
-                [fit.root[:, -rank:], -fit.slopes.mT @ fit.root], axis=1
-            )
-            parts.append(
-                _Given(np.hstack([mean[:, -rank:], levels]), root, fit.variances)
-            )
-            ends.append(state)
-        return State.joined(ends), _Given.joined(parts)
+        order = rng.permutation(len(states) * _SWEEPS)
+        return State.joined(ends)[order], _Given.joined(parts)[order]
 
     def _joint(
         self,
@@ -183,15 +193,17 @@ class Absorbed:
         theta = np.hstack([shifts @ self.rotation.T, states.theta[:, k:]])
         states = State(theta, states.on[:, 1:], states.flipped * 0.0, states.flipped)
 
+        whole = Joint(
+            self.whole, states, estimates.mean, joint.on[:, 1:], joint.chances
+        )
+        if not self.whole.find(Serial):
+            return whole
         which = np.unique(states.on, axis=0, return_inverse=True)[1]
         usual = which.ravel() == np.bincount(which.ravel()).argmax()
         centre = states[usual][:1].at(np.median(theta[usual], axis=0)[None])
         centre.theta[0, :rank] = estimates.mean
         directions = np.pad(estimates.cov, ((0, 0), (0, theta.shape[1] - rank)))
-        own_switches = joint.on[:, 1:], joint.chances
-        return Joint(
-            self.whole, states, estimates.mean, *own_switches, (centre, directions)
-        )
+        return replace(whole, tangent=(centre, directions))
 
 
 def _within(base: Conjugate, factor: Factor) -> Conjugate:

@@ -70,7 +70,10 @@ def composed(
     if posterior := signs.exact_sum(model):
         return posterior
     if absorbed := Absorbed.of(model):
-        return absorbed.restored(composed(absorbed.small, seed))
+        small = composed(
+            absorbed.small, seed, lambda x: will_do(x) and will_do(absorbed.restored(x))
+        )
+        return absorbed.restored(small)
     modes = find_modes(model)
     if laplace.applies(model):
         posterior = laplace.approximate(model, modes)

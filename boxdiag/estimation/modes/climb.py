@@ -65,7 +65,10 @@ class Climb:
         for _ in range(_MOST_STEPS):
             if not np.isfinite(gradient).all():
                 return False
-            step = np.linalg.solve(precision, gradient)
+            try:
+                step = np.linalg.solve(precision, gradient)
+            except np.linalg.LinAlgError:  # the updates have flattened some direction
+                break
             if (promise := step @ gradient / 2) < self._close:
                 break
             step /= max(1, np.abs(step[is_variable]).max(initial=0) / _LONGEST)

@@ -22,6 +22,7 @@ from boxdiag.estimation.rows.search import best_fits
 # and rows for each coefficient.
 _LEAST_ROWS, _LEAST_BOX_ROWS, _ROWS_A_COEFFICIENT = 4000, 1000, 100
 _MOST_LEVERAGE = 0.3  # of a row in a bin
+_MOST_SUMMED = 0.04  # of the doubtful rows' errors, where a sampler is still quick
 _PLAINLY_GOOD, _PLAINLY_BAD = 2.2, 7  # residuals, in sigmas
 _STARTS, _BOX_STARTS = 3, 5  # Box's model has modes that fit a minority too
 _WIDEST_START = 10  # sigma, over the best mode's, beyond which a start cannot matter
@@ -51,14 +52,18 @@ class _Mode(NamedTuple):
     @property
     def is_normal(self) -> bool:
         """Whether it is a peak at which no doubtful row has much leverage."""
-        model, leverage = self.bins.model, self.bins.model.base.leverage
-        rows = np.setdiff1d(np.flatnonzero(leverage > SAFE_LEVERAGE), self.bins.lone)
-        z = np.abs(model.y[rows] - model.base.basis[rows] @ self.bins.beta) / self.sigma
-        rest = 1 - leverage[rows]
-        is_plain = (z < _PLAINLY_GOOD * rest) | (z * rest > _PLAINLY_BAD)
-        return self.has_converged and bool(
-            np.all(is_plain & (rest > 1 - _MOST_LEVERAGE))
+        model = self.bins.model
+        leverage = np.delete(model.base.leverage, self.bins.lone)
+        z = (
+            np.abs(np.delete(model.residuals(self.bins.beta), self.bins.lone))
+            / self.sigma
         )
+        rest = 1 - leverage
+        doubtful = leverage[(z >= _PLAINLY_GOOD * rest) & (z * rest <= _PLAINLY_BAD)]
+        if len(model.y) < _LEAST_ROWS and np.sum(doubtful**1.5) > _MOST_SUMMED:
+            return False
+        is_safe = np.all(doubtful <= SAFE_LEVERAGE) and leverage.max() <= _MOST_LEVERAGE
+        return self.has_converged and bool(is_safe)
 
 
 def approximate(model: Model, seed: int, must_answer: bool) -> Posterior | None:

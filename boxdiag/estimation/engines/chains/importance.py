@@ -29,6 +29,7 @@ _FEWEST_ROWS, _ROWS_A_COLUMN = 40, 8
 _PAIRS, _STEPPED = (3e5, 150, 1500), (1e5, 40, 400)
 _MOST_PARTS = 400  # no step here reaches a model that has none
 _NORMAL_ROWS = 1000  # from which the best mode shows each row's influence
+_FAR = 6  # SDs, between two modes' coefficients
 _UPKEEP = 50  # rows' worth, for each draw
 _CHEAP_WORK, _MOST_ROUNDS = 9e5, 5  # in which the targets are sought; and the limits
 _LEAST_EFFECTIVE = 0.3  # share of the draws, below which the mixture does not fit
@@ -70,6 +71,8 @@ def sample(
     """None if the weights are too uneven. Errors are in a mean, an SD and a chance."""
     if model.nobs < max(_FEWEST_ROWS, _ROWS_A_COLUMN * model.rank) or model.find(Sign):
         return None
+    if _are_far_apart(modes, model.rank):
+        return None
     cost = model.nobs + _UPKEEP
     pairs = int(np.clip(_PAIRS[0] / cost, *_PAIRS[1:]))
 
@@ -96,6 +99,15 @@ def sample(
             return _posterior(model, modes, draws, error, rng)
         draws = _Draws.joined([draws, drawn(jumps)])
     return None
+
+
+def _are_far_apart(modes: list[Mode], rank: int) -> bool:
+    """Then the tails between them set the SDs, and the mixture is thin there."""
+    best = max(modes, key=lambda mode: mode.log_evidence[0])
+    apart = np.array([x.normal.mean[0] - best.normal.mean[0] for x in modes])[:, :rank]
+    return bool(
+        np.vecdot(apart @ best.quadratic.precision[:rank, :rank], apart).max() > _FAR**2
+    )
 
 
 def _error(model: ErrorModel, draws: _Draws, limits: Array) -> MonteCarloError:
