@@ -46,7 +46,7 @@ class MonteCarloError:
 
     def __str__(self) -> str:
         of_means = round(100 * self.of_means, 4)  # less is rounding error
-        chances = f"{self.of_chances:.2g} in any chance, " if self.of_chances else ""
+        chances = f"{x:.2g} in any chance, " if (x := round(self.of_chances, 6)) else ""
         return (
             f"{of_means:.2g}% of an SD at most in any mean, {chances}and "
             f"{100 * self.of_sds:.2g}% in any SD"

@@ -52,11 +52,15 @@ class Ranking(Result):
         for name, weight, prob, *loo in self.summary_frame().itertuples():
             cells = [figure(x, 1, 2) for x in (weight, *loo)]
             body.append([name, cells[0], chance(prob), *cells[1:]])
-        measure = "leave-one-out ratio" if self.decibans.hasnans else "Bayes factor"
+        measure, slight = "Bayes factor", SLIGHT
+        if self.decibans.hasnans:
+            body = [[row[0], *row[3:]] for row in body]
+            measure = "leave-one-out ratio"
+            slight = (2 * self.loo_se.drop(self.best)).clip(SLIGHT)
         weights = self.decibans.fillna(self.loo_decibans).drop(self.best)
         finding = f"The {measure} favours {self.best}"
-        if len(near := weights.index[weights > -SLIGHT]):
-            finding += f", but hardly over {listing(near)}"
+        if len(near := weights.index[weights > -slight]):
+            finding += f", but not clearly over {listing(near)}"
         notes = [
             f"{finding}. All may be wrong: run predictive_check().",
             f"Weights are in decibans, against {self.best}. 10 decibans is 10 to 1.",
@@ -94,9 +98,7 @@ def rank(fits: dict[str, Conjugate]) -> Ranking:
     best = str((rows.sum() if factors.hasnans else factors).idxmax())
     factors, rows = factors - factors[best], rows.sub(rows[best], axis=0)
 
-    notes = [
-        f"In {k}: {x.regression.response_name} on {_terms(x)}." for k, x in fits.items()
-    ]
+    notes = [f"The terms of {name}: {_terms(fit)}." for name, fit in fits.items()]
     notes += dict.fromkeys(note for x in pairs.values() for note in x._about.notes[2:])
     return Ranking(
         _about=replace(next(iter(pairs.values()))._about, notes=tuple(notes)),

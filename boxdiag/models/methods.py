@@ -4,28 +4,21 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from boxdiag.core.conjugate import Conjugate
 from boxdiag.core.sphere import ALTERNATIVES, Simulation
-from boxdiag.core.validation import Seed, generator, one_of
+from boxdiag.core.validation import Seed, one_of
 from boxdiag.criticism import boxcox, outlier, predictive, ridge, serial
 from boxdiag.criticism.check import ScoreTest
 from boxdiag.criticism.families import result as families
-from boxdiag.criticism.layout import Layout
-from boxdiag.criticism.prior_predictive import PriorPredictive, prior_predictive
 from boxdiag.criticism.selection import Selection
 from boxdiag.criticism.table import PredictiveCheck
 from boxdiag.estimation.results.mixture import RobustPosterior
-from boxdiag.models import reporting
-from boxdiag.models.adapter import Source, least_squares_results
+from boxdiag.models.adapter import Source
 from boxdiag.models.against import robust_posterior
-from boxdiag.models.comparison import column_of
-from boxdiag.models.covariance import classical, dependence_of
-from boxdiag.models.criticise import layout_of, mean_only_advice, settings
+from boxdiag.models.covariance import dependence_of
+from boxdiag.models.criticise import mean_only_advice, settings
 from boxdiag.models.new_rows import NewRows
-from boxdiag.models.prior import Prior, rows_for
-from boxdiag.models.reporting import Reviewer
-from boxdiag.plots.figure import matplotlib
-from boxdiag.tables.report import Report
+from boxdiag.models.prior import Prior
+from boxdiag.models.showing import Showing
 
 _TIMING = ["order_by", "groups"]
 # The options that each score test takes.
@@ -54,7 +47,7 @@ def _options(every: dict[str, Any], takes: list[str], subject: str) -> dict[str,
     return given
 
 
-class BoxMethods:
+class BoxMethods(Showing):
     """Criticism and robust estimation, after Box (1980).
 
     References
@@ -383,149 +376,3 @@ class BoxMethods:
         )
         spelt = settings(shift=shift, variance=variance)
         return replace(posterior, _critic=self._reviewer(order_by, groups, spelt))
-
-    def plot_residuals(
-        self,
-        ax: Any = None,
-        *,
-        panel: str | None = None,
-        order_by: Any = None,
-        groups: Any = None,
-        rng: Seed = None,
-    ) -> Any:
-        """Plot the residuals, with bands for what chance gives. It needs matplotlib.
-
-        Parameters
-        ----------
-        ax : matplotlib.axes.Axes, optional
-            Where to draw one panel: the one named, or else the one that the checks
-            point to. By default a new figure holds up to twelve, with that one first.
-        panel : str, optional
-            "fitted", "spread", "normal", "influence", a term's name and, where they are
-            known, "time", "lags" or "groups".
-        order_by, groups, rng : optional
-            As in `predictive_check`.
-
-        Returns
-        -------
-        matplotlib.figure.Figure
-
-        Notes
-        -----
-        The residuals are those of least squares, each over its own SD. A panel's line
-        is drawn again for errors that are simulated from the model. With m and s the
-        mean and SD of those lines at each place, the band is ``m +- c s``, and c keeps
-        95% of them inside throughout.
-
-        Examples
-        --------
-        >>> import boxdiag as bd
-        >>> res = bd.ols("cycles ~ x1 + x2 + x3", bd.datasets.load("wool")).fit()
-        >>> res.plot_residuals().axes[0].get_title("left")
-        'A curve along the fit? Yes'
-        """
-        matplotlib("figure")  # before any long work
-        layout = self._layout(order_by, groups)
-        layout.regression.require_df(2, "A plot of the residuals")
-        check = self.predictive_check(order_by=order_by, groups=groups, rng=rng)
-        return reporting.plot_residuals(layout, check, ax, panel, rng)
-
-    def prior_predictive(
-        self, size: int | None = None, *, prior: Prior | None = None, rng: Seed = None
-    ) -> PriorPredictive:
-        """Draw the responses that the prior predicts, to set beside the data.
-
-        Parameters
-        ----------
-        size : int, optional
-            By default 1,000 draws, or fewer beyond 20,000 rows.
-        prior, rng : optional
-            As in `predictive_check`.
-
-        Returns
-        -------
-        PriorPredictive
-            With the `draws`, a table and a plot.
-
-        Notes
-        -----
-        Each draw takes sigma and the coefficients from the prior, and then::
-
-            y = X b + sigma * normal / sqrt(weight)
-
-        A flat prior cannot be drawn from. So sigma is then s, and the coefficients that
-        have none are those that bring the draw nearest to the data.
-
-        Examples
-        --------
-        >>> import boxdiag as bd
-        >>> prior = bd.Prior({"year": (1, 0.5)}, sigma=5, sigma_df=10)
-        >>> res = bd.bayes_lm("calls ~ year", bd.datasets.load("phones"), prior).fit()
-        >>> res.prior_predictive(500).draws.shape
-        (500, 24)
-        """
-        return prior_predictive(self._conjugate(prior), size, generator(rng))
-
-    def report(
-        self,
-        *,
-        prior: Prior | None = None,
-        order_by: Any = None,
-        groups: Any = None,
-        n_resamples: int | None = None,
-        rng: Seed = None,
-    ) -> Report:
-        """Go round Box's loop, and put the answer on one page. It needs matplotlib.
-
-        The page starts with the verdict, the faults that are real, the estimates before
-        and after allowing for them, and whether anything is left. The posterior is the
-        default, or has ``against="all"`` if the check suspects a power or a curve.
-
-        Parameters
-        ----------
-        prior, order_by, groups, n_resamples, rng : optional
-            As in `predictive_check`.
-
-        Returns
-        -------
-        Report
-            It shows in a notebook, and ``.save("report.html")`` writes it to a file
-            that needs no other.
-
-        Examples
-        --------
-        >>> import boxdiag as bd
-        >>> page = bd.ols("diff ~ 1", bd.datasets.load("darwin")).fit().report()
-        >>> page.title
-        'Regression of diff'
-        """
-        timing = {"order_by": order_by, "groups": groups}
-        reviewer = self._reviewer(order_by, groups, {})
-        return reporting.report(self, reviewer, prior, timing, n_resamples, rng)
-
-    def _reviewer(self, order_by: Any, groups: Any, spelt: dict[str, str]) -> Reviewer:
-        source, layout = self._read(), self._layout(order_by, groups)
-        dependence = dependence_of(self, source.regression)
-        own = source.columns, source.prior, dependence, column_of(self)
-        return Reviewer(replace(layout, settings=spelt), *own)
-
-    def _read(self) -> Source:
-        if self._source is None:
-            least_squares_results(self)  # a regularised fit never had a source
-            raise ValueError("The fit's data were removed by remove_data(). Refit it.")
-        return self._source
-
-    def _conjugate(self, prior: Prior | None = None, advice: str = "") -> Conjugate:
-        source = self._read()
-        if rows := rows_for(prior, self.model, source.regression):
-            source = replace(source, prior=rows)
-        return classical(
-            source.posterior, dependence_of(self, source.regression), advice
-        )
-
-    def _layout(self, order_by: Any, groups: Any) -> Layout:
-        regression, columns = self._read().regression, self._read().columns
-        dependence = dependence_of(self, regression)
-        return layout_of(
-            regression, columns, dependence, order_by=order_by, groups=groups
-        )

@@ -11,7 +11,6 @@ from boxdiag.core.validation import NotApplicable, Seed, generator
 from boxdiag.criticism import boxcox, ridge
 from boxdiag.criticism.collinear import collinearity_notes
 from boxdiag.criticism.layout import Layout
-from boxdiag.criticism.predictive import predictive_check
 from boxdiag.criticism.residual_plots import KEY, ResidualPlots
 from boxdiag.criticism.residuals import residual_shape
 from boxdiag.criticism.table import PredictiveCheck
@@ -36,6 +35,10 @@ class Reviewer(Critic):
 
     fitted: Column
 
+    def first_check(self, n_resamples: int | None, rng: Seed) -> PredictiveCheck | None:
+        """Of the model as it was fitted; None if it cannot be checked."""
+        return _attempt(lambda: self.check(self.layout, [], None, n_resamples, rng))
+
     def plot(
         self, post: RobustPosterior, ax: Any, panel: str | None, rng: Seed, **keys: Any
     ) -> Any:
@@ -48,13 +51,7 @@ class Reviewer(Critic):
         self, post: RobustPosterior, n_resamples: int | None, rng: Seed
     ) -> Report:
         matplotlib("figure")  # before any long work
-        fit, simulation = (
-            combine(self.layout.regression, self.prior),
-            Simulation.of(n_resamples, rng),
-        )
-        check = _attempt(
-            lambda: predictive_check(fit, None, simulation, "tails", self.layout)
-        )
+        check = self.first_check(n_resamples, rng)
         return _report(self, check, post, None, n_resamples, rng)
 
 
@@ -179,13 +176,10 @@ def _report(
 
 
 class _Estimates(Comparison):
-    """The page's title names the response."""
+    """The page's title and verdict say all else that a footer would."""
 
-    def _lines(self, names_response: bool) -> list[list[str]]:
-        lines = super()._lines(names_response=False)
-        return [
-            line for line in lines if not line[0].startswith(("No. Obs", "Allows for"))
-        ]
+    def _footer(self) -> list[list[str]]:
+        return [line for line in super()._footer() if line[0] == "Std. errors"]
 
 
 def _finding(post: RobustPosterior) -> str:

@@ -11,8 +11,8 @@ import pandas as pd
 from boxdiag.plots.canvas import Canvas
 from boxdiag.plots.figure import Panel
 from boxdiag.tables.cells import MISSING, figure
-from boxdiag.tables.summary import Summary
-from boxdiag.tables.sweep import SideBySide, in_blocks, steps_for
+from boxdiag.tables.summary import Summary, Table, in_blocks
+from boxdiag.tables.sweep import SideBySide, steps_for
 from boxdiag.tables.terms import Shown
 from boxdiag.wording import About
 
@@ -80,7 +80,8 @@ class Comparison(SideBySide):
 
     def summary(self) -> Summary:
         headline = {"No. Fits": str(len(self._columns))}
-        blocks = in_blocks(self._lines(names_response=not self._about.subject))
+        footer = self._footer()[bool(self._about.subject) :]
+        blocks = in_blocks([*self._body(), *footer])
         return self._summary("Comparison of Estimates", headline, blocks, self._notes())
 
     def plot(
@@ -108,22 +109,23 @@ class Comparison(SideBySide):
 
     def _for_paper(self) -> Summary:
         """With no header, as a journal's table has none."""
-        notes = self._notes()[1:]
-        blocks = in_blocks(self._lines(names_response=True))
-        table = self._summary("Comparison of Estimates", {}, blocks, notes)
-        return table.without_header().without_advice()
+        footer = self._footer()
+        table = Table([*self._body(), *footer], footer=len(footer))
+        return Summary("Comparison of Estimates", [table], self._notes()[1:])
 
-    def _lines(self, names_response: bool) -> list[list[str]]:
-        columns = self._columns.values()
-        lines = [["", *self._columns]]
+    def _body(self) -> list[list[str]]:
+        columns, lines = self._columns.values(), [["", *self._columns]]
         for name, label in self._chosen.lines.items():
             above, beneath = zip(*self._cells(name), strict=True)
             lines += [label, *above], ["", *beneath]
         for label, names in self._chosen.folded.items():
             counts = [x.frame.index.isin(names).sum() for x in columns]
             lines.append([label, *(f"{x:,} effects" if x else "" for x in counts)])
-        if names_response:
-            lines.append(["Dep. Variable", *(x.response for x in columns)])
+        return lines
+
+    def _footer(self) -> list[list[str]]:
+        columns = self._columns.values()
+        lines = [["Dep. Variable", *(x.response for x in columns)]]
         lines.append(["No. Observations", *(x.nobs for x in columns)])
         if any(x.errors for x in columns):
             lines.append(["Std. errors", *(x.errors for x in columns)])

@@ -13,6 +13,7 @@ from boxdiag.tables.advice import without_advice
 
 WIDTH = 78
 _LATEX_NAME, _LATEX_ROWS = 36, 36  # the most characters, and rows, that fit
+_LATEX_WIDTH = 108  # characters, beyond which the columns go in several blocks
 _LATEX_PAGE = 40  # lines, in a table that can float
 INFINITE = "An SD of inf means that the posterior has no variance. Its interval holds."
 
@@ -69,15 +70,26 @@ def _one_line(text: str) -> str:
     return re.sub(r"[^\S ]", " ", text).strip()
 
 
+def in_blocks(lines: list[list[str]], width: int = WIDTH) -> list[list[list[str]]]:
+    """With as many columns to a block as fit the page, and the names in each."""
+    widest = max(len(cell) for line in lines for cell in line[1:]) + 2
+    size = max(3, (width - max(len(line[0]) for line in lines)) // widest)
+    starts = range(1, len(lines[0]), size)
+    return [[[line[0], *line[i : i + size]] for line in lines] for i in starts]
+
+
 class Table(table.SimpleTable):
     """Rows of text: names on the left, and the first row as headings if `headed`.
 
-    Without headings, the columns are two pairs of a label and its value.
+    Without headings, the columns are two pairs of a label and its value. In LaTeX, a
+    rule sets off the last `footer` rows.
     """
 
-    def __init__(self, rows: Sequence[Sequence[str]], *, headed: bool = True) -> None:
+    def __init__(
+        self, rows: Sequence[Sequence[str]], *, headed: bool = True, footer: int = 0
+    ) -> None:
         self.cells = [[_one_line(cell) for cell in row] for row in rows]
-        self.headed = headed
+        self.headed, self.footer = headed, footer
         self.aligns = "l" + "r" * (len(rows[0]) - 1) if headed else "lrlr"
         first = max(len(row[0]) for row in self.cells)
         headings = [self.cells[0][0].ljust(first), *self.cells[0][1:]]
@@ -122,9 +134,16 @@ class Table(table.SimpleTable):
             aligns, first = r"p{0.4\linewidth}" + aligns[1:], _LATEX_NAME
         # These sizes keep about 100 characters within an article's line.
         width = first + sum(others) + 2 * len(widths)
+        if self.headed and width > _LATEX_WIDTH:
+            blocks = in_blocks(self.cells, _LATEX_WIDTH)
+            if len(blocks) > 1:
+                own = (Table(x, footer=self.footer) for x in blocks)
+                return "\n".join(x.as_latex_tabular(center) for x in own)
         size = "small" if width < 78 else "footnotesize" if width < 88 else "scriptsize"
         rows = [" & ".join(map(_latex, row)) + r" \\" for row in self.cells]
         head = [rows.pop(0), r"\midrule"] if self.headed else []
+        if self.footer:
+            rows[-self.footer] = rf"\midrule {rows[-self.footer]}"
         parts = []
         for i in range(0, len(rows), _LATEX_ROWS):  # a tabular cannot cross a page
             lines = [

@@ -12,7 +12,7 @@ from boxdiag.plots.canvas import Canvas
 from boxdiag.plots.figure import Panel
 from boxdiag.tables.cells import MISSING, figure
 from boxdiag.tables.result import Result
-from boxdiag.tables.summary import WIDTH
+from boxdiag.tables.summary import in_blocks
 
 _Lines = Mapping[str, Sequence[str]]
 
@@ -73,14 +73,6 @@ def steps_for(sds: Iterable[float]) -> list[float]:
     """The errors to resolve. A row shares its decimals, unless an SD is far larger."""
     least = min((sd for sd in sds if sd > 0), default=math.nan)
     return [sd if 100 * least < sd < math.inf else least for sd in sds]
-
-
-def in_blocks(lines: list[list[str]]) -> list[list[list[str]]]:
-    """With as many columns to a block as fit the page, and the names in each."""
-    widest = max(len(cell) for line in lines for cell in line[1:]) + 2
-    size = max(3, (WIDTH - max(len(line[0]) for line in lines)) // widest)
-    starts = range(1, len(lines[0]), size)
-    return [[[line[0], *line[i : i + size]] for line in lines] for i in starts]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
