@@ -20,6 +20,9 @@ autodoc_typehints = "none"
 default_role = "literal"
 
 matplotlib.use("agg")
-with contextlib.chdir(Path(__file__).parent), contextlib.redirect_stdout(io.StringIO()):
-    page = Path("tutorial.md").read_text("utf-8")
+with (
+    contextlib.chdir(Path(__file__).parent / "images"),
+    contextlib.redirect_stdout(io.StringIO()),
+):
+    page = Path("../tutorial.md").read_text("utf-8")
     exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})

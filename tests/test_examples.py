@@ -39,7 +39,6 @@ def test_groups_spread_over_processes(capsys):
 )
 def test_pages_show_what_their_code_prints(page, capsys, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "images").mkdir()
     text, names = page.read_text("utf-8"), {}
     for code in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
         exec(code, names)

@@ -64,7 +64,8 @@ class BinomialCheck(Result):
             "Prior Size": f"{self.prior_size:g}",
         }
         advice = (
-            "Do not rely on the posterior: revise prior_mean, or lower prior_size."
+            "The posterior is not to be relied on: revise prior_mean, or "
+            "lower prior_size."
             if self.pvalue <= LEVEL
             else "It cannot show whether the trials are independent."
         )

@@ -15,6 +15,7 @@ from boxdiag.core.factor import level_codes
 from boxdiag.core.neighbours import Neighbours
 from boxdiag.core.terms import Term
 from boxdiag.core.validation import NotApplicable
+from boxdiag.criticism.bad_rows import likeliest_bad_rows
 from boxdiag.criticism.layout import Layout
 from boxdiag.criticism.table import PredictiveCheck
 from boxdiag.plots.canvas import QUIET, Canvas
@@ -25,6 +26,7 @@ KEY = (
     "where it leaves. Named rows are far out, or move the fit."
 )
 _MOST_PANELS, _MOST_LEVELS, _MOST_NAMED = 12, 30, 5
+_MOST_BLAMED = 25
 _FEWEST_GROUPS, _MOST_LAGS, _LAGGED_ROWS = 3, 12, 50_000
 _POINTS = 150  # of a normal plot's curve
 _LARGE_COOK, _ROUNDING = 0.5, 1e-9
@@ -46,15 +48,23 @@ _SHOWN_BY = {
 
 
 class ResidualPlots:
-    """The panels for a fit, or for the data that a posterior has adjusted."""
+    """The panels for a fit, or for the data that a posterior has adjusted.
+
+    The `frame` has the user's variables, along which a spline is plotted.
+    """
 
     def __init__(
-        self, layout: Layout, check: PredictiveCheck | None, rng: np.random.Generator
+        self,
+        layout: Layout,
+        check: PredictiveCheck | None,
+        frame: pd.DataFrame | None,
+        rng: np.random.Generator,
     ) -> None:
         fit = self._fit = layout.regression
         fit.require_df(2, "A plot of the residuals")
         self._layout, self._culprit = layout, check.culprit if check else None
         self._where = check.evidence["where"].iloc[0] if check and check.culprit else ""
+        self._frame, self._keys = frame, dict[str, str]()  # of each term's panel
         blocks = [codes[fit.used].to_numpy(int) for codes in layout.blocks]
         self._drawn = Replicates.of(fit, blocks if layout.is_mean_only else None, rng)
         self._rows, self._z = self._drawn.rows, self._drawn.values[:, 0]
@@ -73,34 +83,39 @@ class ResidualPlots:
         panels["influence"] = self._influence
         panels |= self._of_order()
         for term in sorted(varying_terms(fit), key=lambda x: -strength(fit, x)):
-            name = f"term {term.name}" if term.name in panels else term.name
+            name = self._variable(term) or term.name
+            self._keys[term.name] = key = f"term {name}" if name in panels else name
             if own := self._of_term(term):
-                panels[name] = own
+                panels[key] = own
         lead = self._lead(panels)
         return lead | {name: x for name, x in panels.items() if name not in lead}
 
     @property
     def shown(self) -> dict[str, Panel]:
         """Less any that repeat another: a lone term's fit, or a term that is time."""
+        lead, *others = self.panels
         terms, clock = [x.name for x in varying_terms(self._fit)], self._layout.clock
-        repeats = {"fitted"} if len(terms) == 1 and terms[0] in self.panels else set()
+        repeats = (
+            {"fitted"}
+            if len(terms) == 1 and self.panels.get(self._keys[terms[0]])
+            else set()
+        )
         if clock:
             repeats.add("term time" if clock.name == "time" else clock.name)
-        lead, *others = self.panels
         names = [lead, *(x for x in others if x not in repeats)]
         return {name: self.panels[name] for name in names[:_MOST_PANELS]}
 
     def _lead(self, panels: dict[str, Panel]) -> dict[str, Panel]:
         terms, where = {x.name: x for x in varying_terms(self._fit)}, self._where
         if self._culprit == "variance" and where in terms and not terms[where].levels:
-            values = partial(self._values, terms[where])
-            return {f"spread {where}": partial(self._spread, where, values)}
+            own = self._called(terms[where]), partial(self._values, terms[where])
+            return {f"spread {where}": partial(self._spread, *own)}
         for a, b in ((a, b) for a in terms.values() for b in terms.values()):
             if self._culprit == "interaction" and where == f"{a.name}:{b.name}":
                 return {where: partial(self._interaction, a, b)}
         names = _SHOWN_BY.get(self._culprit or "", [])
         if self._culprit in ("variance", "curvature") and where in terms:
-            names = [f"term {where}" if f"term {where}" in panels else where]
+            names = [self._keys[where]]
         return {name: panels[name] for name in names if name in panels}
 
     def _of_term(self, term: Term) -> Panel | None:
@@ -109,8 +124,7 @@ class ResidualPlots:
         if term.levels:
             is_shown = is_normal and len(term.levels) <= _MOST_LEVELS
             return partial(self._by_level, term) if is_shown else None
-        name = f"the effect of {term.name}" if len(term.columns) > 1 else term.name
-        x = values()
+        name, x = self._called(term), values()
         if np.minimum(x - x.min(), x.max() - x).max() > _ROUNDING * np.ptp(x):
             return partial(self._trend, name, values)
         return partial(self._spread, name, values) if is_normal else None  # a dummy
@@ -133,10 +147,27 @@ class ResidualPlots:
                     panels["groups"] = partial(self._groups, scores, labels)
         return panels
 
+    def _variable(self, term: Term) -> str:
+        """The one numeric variable of a term with several columns; or empty."""
+        frame, names = self._frame, term.variables
+        if frame is None or term.is_factor or len(term.columns) == 1 or len(names) > 1:
+            return ""
+        is_whole = len(frame) == len(self._fit.used)
+        return (
+            min(names) if is_whole and names <= {*frame.select_dtypes("number")} else ""
+        )
+
+    def _called(self, term: Term) -> str:
+        if len(term.columns) == 1:
+            return term.name
+        return self._variable(term) or f"the effect of {term.name}"
+
     def _values(self, term: Term) -> Array:
         fit, columns = self._fit, term.columns
         if len(columns) == 1:
             return raw_column(fit, columns[0])
+        if self._frame is not None and (name := self._variable(term)):
+            return self._frame[name].to_numpy(float, na_value=np.nan)[fit.used]
         return self._effect(term)
 
     def _effect(self, term: Term) -> Array:
@@ -151,18 +182,26 @@ class ResidualPlots:
 
     @cached_property
     def _named(self) -> Array:
-        """Positions among the plotted rows, of those that stand out most."""
-        sizes, leverage = np.abs(self._z), self._fit.leverage[self._rows]
-        some = np.union1d(
-            *(
-                np.argpartition(-x, min(100, len(x) - 1))[:100]
-                for x in (sizes, self._cook)
-            )
+        """Positions among the plotted rows: any that are blamed, and the farthest."""
+        excess = np.sqrt(self._cook / _LARGE_COOK)
+        excess[self._far] = np.maximum(excess[self._far], 1) * np.abs(
+            self._z[self._far]
         )
-        excess = sizes[some] / row_limits(self._fit, leverage[some])
-        excess = np.maximum(excess, np.sqrt(self._cook[some] / _LARGE_COOK))
-        order = np.argsort(-excess)[:_MOST_NAMED]
-        return some[order[excess[order] > 1]]
+        named = np.flatnonzero(excess > 1)
+        named = named[np.argsort(-excess[named])]
+        if self._culprit == "outlier":
+            blamed = likeliest_bad_rows(self._fit, _MOST_BLAMED).rows
+            named = pd.unique(np.r_[self._rows.searchsorted(blamed), named])
+        return named[:_MOST_NAMED]
+
+    @cached_property
+    def _far(self) -> Array:
+        """Those beyond their limits, if the errors should be normal."""
+        if self._layout.is_mean_only:
+            return np.empty(0, dtype=int)
+        sizes, leverage = np.abs(self._z), self._fit.leverage[self._rows]
+        some = np.flatnonzero(sizes > row_limits(self._fit, leverage.max()))
+        return some[sizes[some] > row_limits(self._fit, leverage[some])]
 
     def _scatter(self, canvas: Canvas, x: Array, y: Array) -> None:
         canvas.points(x, y, color=QUIET)
@@ -276,12 +315,11 @@ class ResidualPlots:
         if np.any(shown := cook < most):
             for way, name in {1: f"Cook's distance {_LARGE_COOK}", -1: ""}.items():
                 canvas.curve(x[shown], way * cook[shown], name, QUIET, ls=":", lw=1)
-        named = self._named
-        is_far = np.abs(self._z[named]) > row_limits(self._fit, leverage[named])
-        answer = "Yes" if is_normal and is_far.any() else "No sign"
-        if answer != "Yes" and self._cook.max() > _LARGE_COOK:
-            answer = "One moves the fit"
-        canvas.finish(f"A row that stands out? {answer}", "leverage", _UP)
+        moves = self._cook.max() > _LARGE_COOK
+        title = f"A row that moves the fit? {'Yes' if moves else 'No sign'}"
+        if is_normal and (len(self._far) or not moves):
+            title = f"A row that stands out? {'Yes' if len(self._far) else 'No sign'}"
+        canvas.finish(title, "leverage", _UP)
 
 
 def _normal_plot(canvas: Canvas, values: Array) -> tuple[Array, str]:

@@ -25,6 +25,7 @@ from boxdiag.tables.cells import (
     figure,
     p_equals,
 )
+from boxdiag.tables.comparison import Allowances
 from boxdiag.tables.summary import Summary
 from boxdiag.tables.verdict import LEVEL, verdict
 
@@ -118,8 +119,8 @@ class RidgeCompatibility(HypothesisTests):
         return pd.DataFrame(np.column_stack(columns), index, names)
 
     @property
-    def _allowances(self) -> tuple[str, list[str]]:
-        return "posterior", ["shrinkage"] if self.gamma else []
+    def _allowances(self) -> Allowances:
+        return Allowances("posterior", ("shrinkage",) if self.gamma else ())
 
     def summary_frame(self) -> pd.DataFrame:
         return estimates(self.params, self.bse, self.conf_int())

@@ -16,7 +16,7 @@ def log_slopes(y: Array, z: Array) -> Array | None:
     Every such pair has ``z = a + b exp(c u)`` one way round, with u = y or log y. The
     straight line is the limit as c tends to zero.
     """
-    if np.array_equal(y, z):
+    if np.abs(y - z).max() <= _TOLERANCE * y.std():
         return np.zeros(len(y))
     for way, (base, other) in {1: (y, z), -1: (z, y)}.items():
         if (logs := _exponential(base, other)) is not None:

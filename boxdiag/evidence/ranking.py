@@ -99,7 +99,7 @@ def rank(fits: dict[str, Conjugate]) -> Ranking:
     factors, rows = factors - factors[best], rows.sub(rows[best], axis=0)
 
     notes = [f"The terms of {name}: {_terms(fit)}." for name, fit in fits.items()]
-    notes += dict.fromkeys(note for x in pairs.values() for note in x._about.notes[2:])
+    notes += dict.fromkeys(note for x in pairs.values() for note in x._about.notes)
     return Ranking(
         _about=replace(next(iter(pairs.values()))._about, notes=tuple(notes)),
         method=max((x.method for x in pairs.values()), key=METHODS.index),

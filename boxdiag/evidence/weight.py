@@ -45,6 +45,7 @@ class WeightOfEvidence(Result):
     loo_decibans: float
     not_applicable: dict[str, str]
     _by_row: pd.Series
+    _models: list[str]
 
     def summary_frame(self) -> pd.DataFrame:
         columns = {
@@ -70,7 +71,9 @@ class WeightOfEvidence(Result):
             notes.append(f"{finding}. Both may be wrong: run predictive_check().")
         notes.append("Positive values favour the first model. 10 decibans is 10 to 1.")
         notes += [f"There is no {k}. {why}" for k, why in self.not_applicable.items()]
-        return self._summary("Weight of Evidence", headline, [body], notes)
+        return self._summary(
+            "Weight of Evidence", headline, [body], notes + self._models
+        )
 
     def _panels(self) -> dict[str, Panel]:
         return {"rows": self._rows}
@@ -97,16 +100,17 @@ def weigh(a: Conjugate, b: Conjugate) -> WeightOfEvidence:
         slopes := log_slopes(a.regression.response, b.regression.response[order])
     ) is None:
         raise ValueError(
-            "The fits have different responses, and neither is a power or "
-            "the logarithm "
-            "of the other, so their likelihoods cannot be compared."
+            "The fits have different responses, so their likelihoods cannot "
+            "be compared. "
+            "One may be a power or the logarithm of the other, but only if that is "
+            "positive and has five or more distinct values."
         )
     left_out = {}
-    notes = [
+    models = [
         f"The {which} model has {listing(fit.regression.names)}."
         for which, fit in {"first": a, "second": b}.items()
     ]
-    notes += dict.fromkeys(a.about.notes + b.about.notes)
+    notes = list(dict.fromkeys(a.about.notes + b.about.notes))
 
     (flat_a, volume_a), (flat_b, volume_b) = map(_flat_part, (a, b))
     factor = np.nan
@@ -153,6 +157,7 @@ def weigh(a: Conjugate, b: Conjugate) -> WeightOfEvidence:
         loo_decibans=loo * DECIBANS,
         not_applicable=left_out,
         _by_row=pd.Series(ratios * DECIBANS, a.regression.labels),
+        _models=models,
     )
 
 

@@ -17,6 +17,7 @@ from boxdiag.core.validation import number, one_of
 from boxdiag.hypotheses import constraints
 from boxdiag.hypotheses.constraints import Constraints
 from boxdiag.hypotheses.results import FTest, PairwiseTests, TermTests, TTest
+from boxdiag.tables.comparison import Allowances
 from boxdiag.tables.result import Result
 from boxdiag.wording import About, listing
 
@@ -86,8 +87,8 @@ class HypothesisTests(Result):
 
     @property
     @abstractmethod
-    def _allowances(self) -> tuple[str, list[str]]:
-        """For `compare`: the kind of its SDs, and what it allows for."""
+    def _allowances(self) -> Allowances:
+        """For `compare`."""
 
     @property
     def __maketables_coef_table__(self) -> pd.DataFrame:
@@ -99,7 +100,10 @@ class HypothesisTests(Result):
         values = test.effect, test.sd, test.tvalue, test.pvalue, *test.conf_int().T
         columns = ["b", "se", "t", "p", "ci95l", "ci95u"]
         names = pd.Index(map(str, subject.names[is_known]), name="Coefficient")
-        return pd.DataFrame(np.column_stack(values), names, columns)
+        # maketables has no note in which to explain an infinite SD.
+        return pd.DataFrame(np.column_stack(values), names, columns).replace(
+            np.inf, np.nan
+        )
 
     @property
     def __maketables_depvar__(self) -> str:
@@ -111,7 +115,7 @@ class HypothesisTests(Result):
 
     def __maketables_stat__(self, key: str) -> object:
         nobs = int(self._about.size["No. Observations"])
-        return {"N": nobs, "se_type": self._allowances[0]}.get(key)
+        return {"N": nobs, "se_type": self._allowances.errors}.get(key)
 
     def t_test(self, r_matrix: Any) -> TTest:
         """The posterior of each of some contrasts, and a test of each.

@@ -17,6 +17,7 @@ from boxdiag.models.adapter import Source
 from boxdiag.models.methods import BoxMethods
 from boxdiag.models.new_rows import NewRows
 from boxdiag.models.prior import Prior
+from boxdiag.tables.comparison import Allowances
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -78,8 +79,8 @@ class BayesResults(NormalPosterior, HypothesisTests, BoxMethods):
         return self._fit.regression.response - self.resid
 
     @property
-    def _allowances(self) -> tuple[str, list[str]]:
-        return "posterior", [] if self._fit.prior.is_flat else ["a prior"]
+    def _allowances(self) -> Allowances:
+        return Allowances("posterior", () if self._fit.prior.is_flat else ("a prior",))
 
     @property
     def _subject(self) -> Subject:

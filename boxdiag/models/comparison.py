@@ -1,6 +1,6 @@
 """The estimates of several fits, from any package, side by side."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from statsmodels.robust.robust_linear_model import RLM
 from boxdiag.core.validation import number, whole_number
 from boxdiag.hypotheses.methods import HypothesisTests
 from boxdiag.models.adapter import source_of
-from boxdiag.tables.comparison import Column, Comparison
+from boxdiag.tables.comparison import Allowances, Column, Comparison
 
 _ALLOWED = {RLM: "bad rows", MixedLM: "clustering", GLSAR: "serial correlation"}
 _KINDS = {"nonrobust": "classical", "unadjusted": "classical", "cluster": "clustered"}
@@ -55,7 +55,8 @@ def compare(
     Notes
     -----
     A robust posterior allows for each fault that was named, or is more likely present
-    than absent. A result with no ``conf_int`` has the limits ``params +- 1.96 bse``.
+    than absent. The cell is blank where another package's fit does not say. A result
+    with no ``conf_int`` has the limits ``params +- 1.96 bse``.
 
     Examples
     --------
@@ -72,6 +73,8 @@ def compare(
         number("digits", digits, 0, _MOST_DIGITS, f"Give {_MOST_DIGITS} or fewer.")
     if not isinstance(intervals, bool | np.bool_):
         raise ValueError(f"intervals cannot be {intervals!r}. Give True or False.")
+    # They are read again for a plot, which a generator would not allow.
+    keep, drop = (list(x) if isinstance(x, Iterator) else x for x in (keep, drop))
     columns = {str(heading): column_of(fit, heading) for heading, fit in fits.items()}
     return Comparison.of(
         columns, digits, intervals, keep=keep, drop=drop, labels=labels
@@ -86,20 +89,21 @@ def column_of(fit: Any, heading: object = "The fit") -> Column:
             fit._about.subject["Dep. Variable"],
             fit._about.size["No. Observations"],
         )
-        return Column(frame, response, nobs, *fit._allowances)
+        return Column(frame, response, nobs, fit._allowances)
 
     if isinstance(model, WLS) and (model.rank or 0) < len(frame):
         # Least squares splits an effect among redundant columns in an arbitrary way.
         frame[~source_of(fit).regression.determines(np.eye(len(frame)))] = np.nan
-    allowed = [words for kind, words in _ALLOWED.items() if isinstance(model, kind)]
-    allowed += [f"{x.lower()} effects" for x in getattr(fit, "included_effects", [])]
+    allowed = tuple(x for kind, x in _ALLOWED.items() if isinstance(model, kind))
+    effects = tuple(getattr(fit, "included_effects", ()))
+    says = Allowances("", allowed, (), effects, is_complete=isinstance(model, WLS))
     kind = str(getattr(fit, "cov_type", getattr(fit, "_cov_type", "")))
     response = getattr(model, "endog_names", "")
     if dependent := getattr(model, "dependent", None):  # linearmodels
         response = getattr(dependent, "vars", None) or dependent.cols
         response, kind = response[0], kind.lower()
     nobs = str(int(fit.nobs)) if hasattr(fit, "nobs") else ""
-    return Column(frame, str(response), nobs, _KINDS.get(kind, kind), allowed)
+    return Column(frame, str(response), nobs, says.with_errors(_KINDS.get(kind, kind)))
 
 
 def _estimates(fit: Any, heading: object) -> pd.DataFrame:

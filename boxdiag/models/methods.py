@@ -12,7 +12,6 @@ from boxdiag.criticism.families import result as families
 from boxdiag.criticism.selection import Selection
 from boxdiag.criticism.table import PredictiveCheck
 from boxdiag.estimation.results.mixture import RobustPosterior
-from boxdiag.models.adapter import Source
 from boxdiag.models.against import robust_posterior
 from boxdiag.models.covariance import dependence_of
 from boxdiag.models.criticise import mean_only_advice, settings
@@ -55,9 +54,6 @@ class BoxMethods(Showing):
     Box, G. E. P. (1980). Sampling and Bayes' inference in scientific modelling and
     robustness. Journal of the Royal Statistical Society A, 143, 383-430.
     """
-
-    _source: Source | None = None
-    model: Any
 
     def predictive_check(
         self,

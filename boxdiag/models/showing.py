@@ -7,14 +7,12 @@ from boxdiag.core.conjugate import Conjugate
 from boxdiag.core.validation import Seed, generator
 from boxdiag.criticism.layout import Layout
 from boxdiag.criticism.prior_predictive import PriorPredictive, prior_predictive
-from boxdiag.models import reporting
 from boxdiag.models.adapter import Source, least_squares_results
 from boxdiag.models.comparison import column_of
 from boxdiag.models.covariance import classical, dependence_of
 from boxdiag.models.criticise import layout_of
 from boxdiag.models.prior import Prior, rows_for
-from boxdiag.models.reporting import Reviewer
-from boxdiag.plots.figure import matplotlib
+from boxdiag.models.reporting import Reporter
 from boxdiag.tables.report import Report
 
 
@@ -64,10 +62,7 @@ class Showing:
         >>> res.plot_residuals().axes[0].get_title("left")
         'A curve along the fit? Yes'
         """
-        matplotlib("figure")  # before any long work
-        reviewer = self._reviewer(order_by, groups, {})
-        check = reviewer.first_check(None, rng)
-        return reporting.plot_residuals(reviewer.layout, check, ax, panel, rng)
+        return self._reviewer(order_by, groups, {}).plot(None, ax, panel, rng)
 
     def prior_predictive(
         self, size: int | None = None, *, prior: Prior | None = None, rng: Seed = None
@@ -139,14 +134,16 @@ class Showing:
         'Regression of diff'
         """
         timing = {"order_by": order_by, "groups": groups}
-        reviewer = self._reviewer(order_by, groups, {})
-        return reporting.report(self, reviewer, prior, timing, n_resamples, rng)
+        reporter = self._reviewer(order_by, groups, {})
+        if rows := rows_for(prior, self.model, self._read().regression):
+            reporter = replace(reporter, prior=rows)
+        return reporter.report_on_fit(self, timing, n_resamples, rng)
 
-    def _reviewer(self, order_by: Any, groups: Any, spelt: dict[str, str]) -> Reviewer:
+    def _reviewer(self, order_by: Any, groups: Any, spelt: dict[str, str]) -> Reporter:
         source, layout = self._read(), self._layout(order_by, groups)
         dependence = dependence_of(self, source.regression)
         own = source.columns, source.prior, dependence, column_of(self)
-        return Reviewer(replace(layout, settings=spelt), *own)
+        return Reporter(replace(layout, settings=spelt), *own)
 
     def _read(self) -> Source:
         if self._source is None:

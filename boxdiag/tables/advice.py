@@ -6,9 +6,14 @@ command. That clause goes, with the rest of its sentence.
 
 import re
 
-_COMMANDS = (
-    "add call check correct do drop estimate fit give keep look merge name or pass "
-    "raise refit report revise run try use write"
+# A verb counts only before such a word, so that a name like "Run time" is no command.
+_VERBS = (
+    "add call check consider correct drop estimate fit give keep leave look merge name "
+    "pass raise report revise use write"
+).replace(" ", "|")
+_OBJECTS = (
+    "a again an at both each every for it its least n_resamples numbers prior_mean "
+    r"rows shift sigma some such that the their them those whole with \+"
 ).replace(" ", "|")
 _NAMES = (
     "predictive_check score_test ridge_compatibility robust_posterior sensitivity plot "
@@ -18,7 +23,9 @@ _OPTIONS = "against|cov_type|groups|order_by|shift|variance"
 _ATTRIBUTES = "details|fits|observations|prob_bad"
 _ADVICE = re.compile(
     rf"""
-      ^ (?i: {_COMMANDS} ) \s (?! [(=] | is\b | has\b )
+      ^ (?: Or \s | [Ii]f \s [^,]+ , \s )? (?i: {_VERBS} ) \s (?: {_OBJECTS} ) (?! \w )
+    | ^ [Rr]efit \s
+    | \s to \s the \s formula
     | \b (?: {_NAMES} ) \( (?: \) | \w+= | \[ | \.\.\. )
     | (?<! \w ) (?: {_OPTIONS} ) = (?! = )
     | (?<! \S ) \. (?: {_ATTRIBUTES} ) \b

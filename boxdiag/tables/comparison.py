@@ -1,6 +1,6 @@
 """Several sets of estimates, side by side."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, Self
@@ -16,25 +16,47 @@ from boxdiag.tables.sweep import SideBySide, steps_for
 from boxdiag.tables.terms import Shown
 from boxdiag.wording import About
 
+# What standard errors of each kind allow for, by the start of its name.
+_COVERED = {
+    "hc": "unequal variances",
+    "clustered": "clustering",
+    "hac": "serial correlation",
+}
 
-class Column(NamedTuple):
-    """What a comparison needs of one fit.
+
+class Allowances(NamedTuple):
+    """What a fit says of itself.
 
     Attributes
     ----------
-    frame : pandas.DataFrame
-        By name: ``coef``, ``sd``, and the 95% limits ``lower`` and ``upper``.
     errors : str
         The kind of its standard errors; empty if that is not known.
-    allowed : list of str
-        What it allows for, as nouns.
+    allowed : tuple of str
+        What it allows for, as nouns. Unless that `is_complete`, there may be more.
+    meanings : tuple of str
+        What its coefficients are, if that is not as in least squares.
+    effects : tuple of str
+        The factors that it has absorbed.
     """
+
+    errors: str
+    allowed: tuple[str, ...] = ()
+    meanings: tuple[str, ...] = ()
+    effects: tuple[str, ...] = ()
+    is_complete: bool = True
+
+    def with_errors(self, kind: str) -> "Allowances":
+        covered = [x for start, x in _COVERED.items() if kind.lower().startswith(start)]
+        return self._replace(errors=kind, allowed=(*self.allowed, *covered))
+
+
+class Column(NamedTuple):
+    """One fit. Its `frame` has ``coef``, ``sd``, ``lower`` and ``upper``, by name."""
 
     frame: pd.DataFrame
     response: str
     nobs: str
-    errors: str
-    allowed: list[str]
+    says: Allowances
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -49,6 +71,7 @@ class Comparison(SideBySide):
     """
 
     _columns: dict[str, Column]
+    _choice: dict[str, Any]
     _chosen: Shown
     _digits: int | None
     _has_intervals: bool
@@ -75,7 +98,15 @@ class Comparison(SideBySide):
             {"Dep. Variable": min(responses)} if len(responses) == 1 else {}, {}
         )
         return cls(
-            about, "side by side", params, bse, columns, chosen, digits, intervals
+            about,
+            "side by side",
+            params,
+            bse,
+            columns,
+            choice,
+            chosen,
+            digits,
+            intervals,
         )
 
     def summary(self) -> Summary:
@@ -100,12 +131,11 @@ class Comparison(SideBySide):
         ax, panel : optional
             As in any result's ``plot``.
         keep, drop, labels : optional
-            As in `compare`, and in place of those that it was given.
+            As in `compare`. Each takes the place of the one that it was given.
         """
-        if keep is None and drop is None and labels is None:
-            return super().plot(ax, panel=panel)
-        own = self.of(self._columns, keep=keep, drop=drop, labels=labels)
-        return own.plot(ax, panel=panel)
+        given = {"keep": keep, "drop": drop, "labels": labels}
+        choice = self._choice | {k: x for k, x in given.items() if x is not None}
+        return SideBySide.plot(self.of(self._columns, **choice), ax, panel=panel)
 
     def _for_paper(self) -> Summary:
         """With no header, as a journal's table has none."""
@@ -127,15 +157,22 @@ class Comparison(SideBySide):
         columns = self._columns.values()
         lines = [["Dep. Variable", *(x.response for x in columns)]]
         lines.append(["No. Observations", *(x.nobs for x in columns)])
-        if any(x.errors for x in columns):
-            lines.append(["Std. errors", *(x.errors for x in columns)])
-        faults = dict.fromkeys(fault for x in columns for fault in x.allowed)
+        said = [column.says for column in columns]
+        if any(x.errors for x in said):
+            lines.append(["Std. errors", *(x.errors for x in said)])
+        for name in dict.fromkeys(name for x in said for name in x.effects):
+            lines.append(
+                [f"{name} effects", *("yes" * (name in x.effects) for x in said)]
+            )
+        faults = dict.fromkeys(fault for x in said for fault in x.allowed)
         for fault in faults:
-            cells = ["yes" if fault in x.allowed else "no" for x in columns]
+            cells = [
+                "yes" if fault in x.allowed else "no" * x.is_complete for x in said
+            ]
             lines.append([f"Allows for {fault}", *cells])
-        return (
-            lines if faults else [*lines, ["Allows for", *["nothing"] * len(columns)]]
-        )
+        if not faults and all(x.is_complete for x in said):
+            lines.append(["Allows for", *["nothing"] * len(said)])
+        return lines
 
     def _cells(self, name: str) -> list[tuple[str, str]]:
         """In each column, the estimate and what goes beneath it."""
@@ -170,6 +207,10 @@ class Comparison(SideBySide):
         if (self.bse.loc[shown] == 0).any(axis=None):
             notes.append("An SD is zero where a fit holds it so, as gamma = inf does.")
         for heading, column in self._columns.items():
+            if meanings := column.says.meanings:
+                notes.append(
+                    f"In {heading}, the coefficients are {'; and '.join(meanings)}."
+                )
             if column.frame["coef"][column.frame.index.isin(shown)].hasnans:
                 notes.append(
                     f"{heading} has n/a where redundant columns share an effect."
@@ -178,9 +219,9 @@ class Comparison(SideBySide):
             notes.append("The fits are to different data, so compare with care.")
         return notes
 
-    def _moves(self, widths: Any = None) -> pd.Series:
+    def _moves(self, widths: Sequence[float] | None = None) -> pd.Series:
         """Of the coefficients that are printed."""
-        return super()._moves()[[*self._chosen.plotted]]
+        return super()._moves(widths)[[*self._chosen.plotted]]
 
     def _called(self, name: str) -> str:
         return self._chosen.lines.get(name, name)

@@ -4,12 +4,12 @@ import base64
 import html
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from boxdiag.plots.figure import Panel, as_png
 from boxdiag.tables.advice import sentences, without_advice
-from boxdiag.tables.result import Result
+from boxdiag.tables.result import Notes, Result, given_notes
 from boxdiag.tables.summary import Summary
 
 _STYLE = """<style>
@@ -63,18 +63,33 @@ class Report:
     _subtitle: str
     _parts: list[Part]  # of which the first stands beside the verdict
 
-    def as_html(self) -> str:
-        """The whole page, which needs no other file."""
+    def as_html(self, *, caption: str | None = None, notes: Notes = True) -> str:
+        """The whole page, which needs no other file and has no advice on what to call.
+
+        A `caption` replaces the title. Any `notes` replace those of the tables.
+        """
+        title, parts = self.title if caption is None else str(caption), self._parts
+        if (own := given_notes(notes)) is not None:
+            first, *others = (replace(part, notes=[]) for part in parts)
+            parts = [replace(first, notes=own), *others]
+        verdict = [*filter(None, map(without_advice, self.verdict))]
+        body = replace(self, title=title, verdict=verdict, _parts=parts)._repr_html_()
         return (
             '<!DOCTYPE html>\n<html lang="en">\n<head>\n<meta charset="utf-8"/>\n'
             '<meta name="viewport" content="width=device-width, initial-scale=1"/>\n'
-            f"<title>{html.escape(self.title)}</title>\n</head>\n"
-            f"<body>\n{self._repr_html_()}\n</body>\n</html>\n"
+            f"<title>{html.escape(title)}</title>\n</head>\n"
+            f"<body>\n{body}\n</body>\n</html>\n"
         )
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the page to a file, replacing any that is there."""
-        Path(path).write_text(self.as_html(), "utf-8")
+    def save(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        caption: str | None = None,
+        notes: Notes = True,
+    ) -> None:
+        """Write `as_html` to a file, replacing any that is there."""
+        Path(path).write_text(self.as_html(caption=caption, notes=notes), "utf-8")
 
     def _repr_html_(self) -> str:
         first, *others = self._parts
@@ -106,7 +121,12 @@ class Page:
     def __init__(self, verdict: list[str]) -> None:
         self._verdict, self._parts = verdict, list[Part]()
         self._sections: dict[str, Result] = {}
-        self._said = {x for line in verdict for x in sentences(without_advice(line))}
+        self._said = set[str]()
+        self.omit(" ".join(verdict))
+
+    def omit(self, text: str) -> None:
+        """Count these sentences as said."""
+        self._said.update(sentences(without_advice(text)))
 
     def add_pictures(self, heading: str, panels: dict[str, Panel], note: str) -> None:
         self._parts.append(Part(heading, _drawn(panels), None, self._new([note])))
@@ -116,16 +136,13 @@ class Page:
         heading: str,
         result: Result,
         panels: Iterable[str] = (),
-        notes: Iterable[str] = (),
     ) -> None:
         """Its notes and tables, less its header and any estimates but a prior's."""
         whole = result._for_paper().without_header()
         tables = [x for x in whole.tables if x.cells[0][1:2] != ["coef"]]
         table = Summary(whole.title, tables, []) if tables else None
         pictures = _drawn({name: result._panels()[name] for name in panels})
-        self._parts.append(
-            Part(heading, pictures, table, self._new([*whole.texts, *notes]))
-        )
+        self._parts.append(Part(heading, pictures, table, self._new(whole.texts)))
         self._sections[heading] = result
 
     def report(self, title: str, subtitle: str) -> Report:

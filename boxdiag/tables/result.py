@@ -153,17 +153,22 @@ class Result(ABC):
         return Summary(title, tables, _unrepeated([*notes, *about.notes]))
 
 
-def _captioned(table: Summary, caption: str | None, notes: Notes) -> Summary:
+def given_notes(notes: Notes) -> list[str] | None:
+    """The user's own; None if the usual ones are wanted."""
     if notes is True or notes is None:
-        notes = table.texts
-    elif notes is False or isinstance(notes, str):
-        notes = [notes or ""]
-    elif not isinstance(notes, Iterable):
+        return None
+    if notes is False or isinstance(notes, str):
+        return [notes] if notes else []
+    if not isinstance(notes, Iterable):
         raise ValueError(
             f"notes cannot be {notes!r}. Give text, a list of it, or False."
         )
-    title = table.title if caption is None else str(caption)
-    return Summary(title, table.tables, [*map(str, notes)])
+    return [*map(str, notes)]
+
+
+def _captioned(table: Summary, caption: str | None, notes: Notes) -> Summary:
+    title, own = table.title if caption is None else str(caption), given_notes(notes)
+    return Summary(title, table.tables, table.texts if own is None else own)
 
 
 def _unrepeated(notes: list[str]) -> list[str]:

@@ -11,7 +11,7 @@ import planted
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from problems import NAMES, bundled, random_problem
+from problems import NAMES, bundled, random_problem, real
 from studies import sized
 
 import boxdiag as bd
@@ -21,7 +21,7 @@ from boxdiag.criticism.residual_plots import ResidualPlots
 def answers(layout, rng):
     """Whether each panel says yes."""
     found = {}
-    for name, panel in ResidualPlots(layout, None, rng).panels.items():
+    for name, panel in ResidualPlots(layout, None, None, rng).panels.items():
         panel(canvas := Mock())
         found[name] = canvas.finish.call_args.args[0].endswith("Yes")
     return found
@@ -98,6 +98,33 @@ def test_names_stay_text_and_dates_are_dates():
     assert {*names[1:], "Feb"} <= texts
     with pytest.raises(ValueError, match=r"Unknown panel 'qq'.*'normal'"):
         res.plot_residuals(panel="qq")
+
+
+def test_a_spline_is_plotted_along_its_variable():
+    data = real("MASS", "mcycle")
+    (ax,) = (
+        bd.ols("accel ~ bs(times, df=8)", data).fit().plot_residuals(panel="times").axes
+    )
+    points = next(c for c in ax.collections if len(c.get_offsets()) == len(data))
+    np.testing.assert_allclose(points.get_offsets()[:, 0], data["times"])
+
+
+def test_rows_that_hide_each_other_are_marked():
+    (ax,) = bundled("hbk").plot_residuals(panel="influence").axes
+    assert {int(text.get_text()) for text in ax.texts} <= {*range(1, 11)}
+
+
+def test_counts_are_not_held_to_normal_limits():
+    post = (
+        bd.ols("count ~ spray", real("datasets", "InsectSprays"))
+        .fit()
+        .robust_posterior()
+    )
+    layout = post._critic.layout_after(post._adjusted()._replace(is_normal=False))[0]
+    assert [*answers(layout, np.random.default_rng(0)).items()] == [
+        ("fitted", False),
+        ("influence", False),
+    ]
 
 
 def test_a_mean_alone_has_a_normal_plot_and_its_rows():

@@ -55,7 +55,7 @@ def test_leave_one_out_ratios_have_the_jacobian(first):
 
 
 def test_other_responses_are_refused():
-    with pytest.raises(ValueError, match="neither is a power"):
+    with pytest.raises(ValueError, match="different responses"):
         bd.weight_of_evidence(
             *(bd.ols(x + TERMS, WOOL).fit() for x in ("cycles", "I(cycles + 99 * x1)"))
         )
@@ -131,3 +131,11 @@ def test_what_is_flat_is_held_and_a_conflict_shows():
         res.prior_predictive()
     with pytest.raises(ValueError, match="too much memory"):
         res.prior_predictive(10**7, prior=bd.Prior.g(1))
+
+
+def test_a_stored_logarithm_is_the_same_scale():
+    data, prior = WOOL.assign(stored=np.log(WOOL["cycles"]).round(6)), bd.Prior.g(27)
+    fits = (
+        bd.bayes_lm(x + TERMS, data, prior).fit() for x in ("np.log(cycles)", "stored")
+    )
+    assert bd.weight_of_evidence(*fits).log_bayes_factor == pytest.approx(0, abs=1e-3)

@@ -76,6 +76,7 @@ def test_absent_terms_are_blank_and_many_levels_are_one_line(states):
     assert by_name["C(state)"] == ["", "47 effects"]
     assert by_name["No. Observations"] == ["816", "816"]
     assert by_name["Std. errors"] == ["classical", "clustered"]
+    assert by_name["Allows for clustering"] == ["no", "yes"]
     assert "OHIO" not in table.as_latex()
     assert len(table.params) == 51
     titles = {ax.get_title("left") for ax in table.plot().axes}
@@ -103,6 +104,7 @@ def test_keep_drop_labels_digits_and_intervals(states):
         "Capital",
         "State: OHIO",
     ]
+    assert table.plot(keep="np.log(pcap)").axes[0].get_title("left") == "Capital"
     (ax,) = table.plot(keep="unemp", labels={"unemp": "Jobless"}).axes
     assert ax.get_title("left") == "Jobless"
 
@@ -141,11 +143,11 @@ def test_other_packages_results():
     lines = table.as_markdown()
     assert r"\[0.02, 1.98\]" in lines
     for text in (
-        "bad rows | yes | no",
-        "clustering | no | yes",
-        "entity effects | no | no | yes",
+        "bad rows | yes |  |",
+        "clustering |  | yes |",
+        "Entity effects |  |  | yes",
     ):
-        assert f"Allows for {text}" in lines
+        assert text in lines
     assert "| Dep. Variable | inv | inv | inv |" in lines
 
 

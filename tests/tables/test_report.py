@@ -37,6 +37,7 @@ def test_the_answer_comes_first(ozone):
         ".*".join([*phrases, "as fitted", "robust", "-3.055"]), first, re.DOTALL
     )
     assert "<img" not in first
+    assert "as they act at its geometric mean; and those of the straight fit" in first
     assert "Which scale would suit the response?" in ozone.sections
 
 
@@ -69,6 +70,20 @@ def test_a_posterior_reports_itself_and_what_it_leaves():
     )
     assert re.search("still wrong.*Add .* to the formula", report.verdict[2])
     assert report.sections["What is left?"].culprit == "interaction"
+
+
+def test_a_prior_that_is_only_checked_gets_no_all_clear():
+    res = bd.ols("Volume ~ Girth + Height", real("datasets", "trees")).fit()
+    report = res.report(prior=bd.Prior({"Girth": (0, 0.1)}), **DRAWS)
+    assert "nothing left" not in " ".join(report.verdict)
+
+
+def test_the_page_takes_a_caption_and_notes(ozone):
+    page = ElementTree.fromstring(ozone.as_html(caption="<Air>", notes="Mine & yours."))
+    assert page.findtext(".//h1") == "<Air>"
+    assert [x.text for x in page.findall(".//p[@class='aside']")][1:] == [
+        "Mine & yours."
+    ]
 
 
 def test_a_prior_and_collinearity_have_sections():

@@ -103,6 +103,7 @@ def test_no_export_says_what_to_call(results):
     "note",
     [
         "Nearly collinear with other columns: plot, add, C(trace) (VIF up to 33).",
+        "Moves are from least squares; Run time moves most. Drop. Fit y is large.",
         "Add has n/a where redundant columns share an effect.",
         "The data show a curve in np.log(x); and bad rows (labelled St. Paul, 2).",
         "The same penalty is alpha=0.5 in scikit-learn's Ridge.",

@@ -19,6 +19,7 @@ from boxdiag.estimation.results.left_out import LeftOut
 from boxdiag.estimation.results.mixture import RobustPosterior
 from boxdiag.estimation.results.prediction import RowReader
 from boxdiag.plots.figure import Panel
+from boxdiag.tables.comparison import Allowances
 from boxdiag.tables.summary import Summary
 from boxdiag.wording import listing
 
@@ -100,9 +101,21 @@ class ComposedPosterior(RobustPosterior):
         return self._summary("Robust Posterior", headline, bodies, notes)
 
     @property
-    def _allowances(self) -> tuple[str, list[str]]:
-        kind = cautions.interval_kind(self._answer, self._request)
-        return kind, super()._allowances[1]
+    def _allowances(self) -> Allowances:
+        own, kind = (
+            super()._allowances,
+            cautions.interval_kind(self._answer, self._request),
+        )
+        return (
+            own.with_errors(kind)
+            if self._request.dependence
+            else own._replace(errors=kind)
+        )
+
+    @property
+    def _gist(self) -> str:
+        """The first note has any caution, and the next any word of two fits."""
+        return " ".join(self.notes[: 2 if self.fits else 1])
 
     def _adjusted(self) -> Adjusted:
         weighed, is_tied = self._answer.weighed, self._answer.working == "ties"

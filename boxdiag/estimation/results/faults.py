@@ -43,6 +43,11 @@ WORDS = {
     "curvature": Words("a curve", "variance share", "{:.0%} of the variance", " in {}"),
     "sign": Words("wrong signs", "share of rows", "", " (labelled {})"),
 }
+# What the coefficients are, once these are allowed for.
+MEANINGS = {
+    "boxcox": "in the response's own units, as they act at its geometric mean",
+    "curvature": "those of the straight fit, to which the curve is orthogonal",
+}
 
 
 class Finding(NamedTuple):

@@ -22,6 +22,7 @@ from boxdiag.hypotheses.methods import HypothesisTests, Subject
 from boxdiag.plots.canvas import Canvas
 from boxdiag.plots.figure import Panel
 from boxdiag.tables.cells import estimate_rows, estimates, figure
+from boxdiag.tables.comparison import Allowances
 from boxdiag.tables.report import Report
 from boxdiag.tables.terms import Shown
 
@@ -233,10 +234,17 @@ class RobustPosterior(ByRow, HypothesisTests, Sampled):
         return self._posterior.base
 
     @property
-    def _allowances(self) -> tuple[str, list[str]]:
+    def _allowances(self) -> Allowances:
         likely = self.diagnosis.index[self.diagnosis["prob"] > LIKELY]
-        nouns = [faults.WORDS[fault].noun for fault in likely]
-        return "posterior", nouns if self._base.prior.is_flat else [*nouns, "a prior"]
+        nouns = tuple(faults.WORDS[fault].noun for fault in likely)
+        prior = () if self._base.prior.is_flat else ("a prior",)
+        meanings = tuple(x for fault, x in faults.MEANINGS.items() if fault in likely)
+        return Allowances("posterior", nouns + prior, meanings)
+
+    @property
+    def _gist(self) -> str:
+        """What a report says of it first."""
+        return f"{self.finding} {self._two_fits_note()}" if self.fits else self.finding
 
     @property
     def _lost(self) -> Array:
