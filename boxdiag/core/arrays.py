@@ -1,4 +1,4 @@
-"""Array types, and work done in batches of bounded memory."""
+"""Array types, small array routines, and work done in batches of bounded memory."""
 
 import sys
 import time
@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 from tqdm import tqdm
 
 Array = NDArray[Any]
 
-TINY = 1e-300  # stands for zero where a logarithm is taken
+TINY = 1e-300  # stands for zero in a logarithm or a divisor
 _BATCH_NUMBERS = 2**18  # 2 MB of floats, which stays in the processor's cache
 _QUIET_SECONDS = 2  # before a progress bar appears
 
@@ -61,3 +62,21 @@ def matrix_power(cov: Array, exponent: float) -> Array:
     """Of a covariance matrix, in which rounding may leave a variance below zero."""
     values, axes = np.linalg.eigh(cov)
     return (axes * np.abs(values) ** exponent) @ axes.T
+
+
+def covariance_root(precision: Array) -> Array:
+    """The upper triangular R for which ``R @ R.T`` is the inverse of each matrix."""
+    return np.linalg.inv(np.linalg.cholesky(precision)).mT
+
+
+def group_dummies(codes: Array, entries: Array, count: int = 0) -> sparse.csc_array:
+    """A row for each of at least `count` groups, with its own rows' `entries`."""
+    shape = max(count, codes.max() + 1), len(codes)
+    return sparse.csc_array((entries, codes, np.arange(len(codes) + 1)), shape)
+
+
+def group_sums(dummies: sparse.csc_array, values: Array) -> Array:
+    """The products with each dummy, along the last axis."""
+    count, n = dummies.shape
+    sums = dummies @ values.reshape(-1, n).T
+    return sums.T.reshape(*values.shape[:-1], count)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import special, stats
 
-from boxdiag.core.arrays import Array, batches, log_sum_exp
+from boxdiag.core.arrays import TINY, Array, batches, log_sum_exp
 from boxdiag.core.conjugate import Conjugate
 from boxdiag.core.regression import Regression
 from boxdiag.core.semiconjugate import SemiConjugate
@@ -71,12 +71,12 @@ def _over_sigma(fit: SemiConjugate) -> tuple[Array, Array]:
     variances, tested = np.exp(rule.log_variances), np.flatnonzero(fit.room > 0)
     lost = 1 - mixture.scales**2 / variances[:, None]
     normal = np.log(2 * np.pi * variances)
-    log_weights = np.log(rule.weights.clip(1e-300))
+    log_weights = np.log(rule.weights.clip(TINY))
     for batch in batches(len(tested), len(variances) + fit.rank):
         rows = tested[batch]
         x = fit.basis[rows] @ rule.axes
         squares = (fit.resid[rows, None] - x @ mixture.shifts.T) ** 2 / variances
-        room = np.maximum(fit.room[rows, None] + x**2 @ lost.T, 1e-300)
+        room = np.maximum(fit.room[rows, None] + x**2 @ lost.T, TINY)
         mean_loglike[rows] = -(normal + squares + 1 - room) @ rule.weights / 2
         logs = log_weights + (normal - np.log(room) + squares / room) / 2
         log_cpo[rows] = -log_sum_exp(logs)
@@ -104,8 +104,7 @@ def _without(regression: Regression, row: int) -> Regression:
         np.delete(x, row, axis=0)
         for x in (design, regression.response, regression.root_weights)
     )
-    types = [np.dtype(float)] * (design.shape[1] + 1)
-    solution = solve(design / root[:, None], response, root**2, types)
+    solution = solve(design / root[:, None], response, root**2)
     # If the other rows fit exactly, their rounding error stands in for sigma.
     radius = max(solution.radius, 1e-16 * regression.radius)
     solution = replace(solution, radius=radius, is_exact=not radius)

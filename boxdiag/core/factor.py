@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 from scipy import linalg, sparse
 
-from boxdiag.core.arrays import Array
+from boxdiag.core.arrays import Array, group_dummies, group_sums
 from boxdiag.core.solve import Solution
 from boxdiag.core.terms import Term
 
@@ -46,7 +46,7 @@ class Factor:
         loadings = roots / roots.max()
         loadings *= (codes > 0) / np.sqrt(np.bincount(codes, loadings**2))[codes]
         codes = (codes - 1).clip(0)
-        fitted = (_dummies(codes, loadings) @ fit.basis).T
+        fitted = (group_dummies(codes, loadings) @ fit.basis).T
         if not len(fitted.T) or np.vecdot(fitted.T, fitted.T).min() < 1 - _ROUNDING:
             return None
         if not len((rest := linalg.qr(fitted)[0][:, fitted.shape[1] :]).T):
@@ -77,14 +77,12 @@ class Factor:
         return np.hstack([own[..., 0], levels]) @ self.rotation.T
 
     def _sums(self, values: Array) -> Array:
-        """The products with each dummy, along the last axis."""
-        sums = self._dummies @ values.reshape(-1, len(self.codes)).T
-        return sums.T.reshape(*values.shape[:-1], -1)
+        return group_sums(self._dummies, values)
 
     @cached_property
     def _dummies(self) -> sparse.csc_array:
         count = len(self.rotation) - self.within.shape[1]
-        return _dummies(self.codes, self.loadings, count)
+        return group_dummies(self.codes, self.loadings, count)
 
 
 def level_codes(fit: Solution, term: Term, roots: Array) -> Array:
@@ -95,8 +93,3 @@ def level_codes(fit: Solution, term: Term, roots: Array) -> Array:
     values = fit.basis @ (fit.coordinates[:, term.columns] @ mix) / roots
     order = np.argsort(own := term.coding @ mix)
     return order[np.searchsorted((own[order][1:] + own[order][:-1]) / 2, values)]
-
-
-def _dummies(codes: Array, loadings: Array, count: int = 0) -> sparse.csc_array:
-    shape = max(count, codes.max() + 1), len(codes)
-    return sparse.csc_array((loadings, codes, np.arange(len(codes) + 1)), shape)

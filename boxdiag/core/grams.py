@@ -30,3 +30,17 @@ class Grams:
         if self._products is not None:
             return matrices.reshape(len(matrices), -1) @ self._products.T
         return np.einsum("mij,ij->mi", self._x @ matrices, self._x)
+
+
+def weighted_gram(basis: Array, weights: Array) -> Array:
+    """X'WX for each row of `weights`, most of which are 1, as an update of I.
+
+    So `basis` must be orthonormal, together with any rows of a prior.
+    """
+    rank = basis.shape[1]
+    gram = np.empty((len(weights), rank, rank))
+    for batch in batches(len(weights), basis.size):
+        rows = np.flatnonzero((weights[batch] != 1).any(axis=0))
+        x, lost = basis.take(rows, axis=0), 1.0 - weights[batch].take(rows, axis=1)
+        gram[batch] = np.eye(rank) - (x.T * lost[:, None]) @ x
+    return gram

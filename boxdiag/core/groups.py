@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from boxdiag.core.arrays import TINY, Array
+from boxdiag.core.arrays import TINY, Array, group_dummies
 from boxdiag.core.regression import Regression
 
 _IN_DESIGN = (
@@ -28,7 +28,6 @@ class Groups:
     """
 
     dummies: sparse.csc_array
-    lengths: Array
     axes: Array
     df: int
 
@@ -37,13 +36,12 @@ class Groups:
         """`codes` run from zero, and skip none."""
         roots = regression.root_weights / regression.root_weights.max()
         lengths = np.sqrt(np.bincount(codes, roots**2))
-        entries = roots / lengths[codes], codes, np.arange(len(codes) + 1)
-        dummies = sparse.csc_array(entries)
+        dummies = group_dummies(codes, roots / lengths[codes])
         fitted = dummies @ regression.basis
         values, axes = np.linalg.eigh(fitted.T @ fitted)
         is_new = values < 1 - _IN_DESIGN
         axes = fitted @ axes[:, is_new] / np.sqrt(1 - values[is_new])
-        return cls(dummies, lengths, axes, len(lengths) - int(np.sum(~is_new)))
+        return cls(dummies, axes, len(lengths) - int(np.sum(~is_new)))
 
     def shares(self, directions: Array) -> Array:
         """Of the residuals' sum of squares, that the groups' levels take."""

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from boxdiag.core.arrays import Array, batches
+from boxdiag.core.arrays import TINY, Array, batches
 from boxdiag.core.regression import Regression
 
 # Takes some rows, and values of the unit residual vector there, to their terms.
@@ -162,7 +162,7 @@ def draw(
         size = batch.stop - batch.start
         tails = rng.binomial(len(bulk), in_tails, (size, 1))
         rows = np.hstack([np.tile(own, (size, 1)), rng.choice(bulk, (size, most))])
-        far = special.ndtri(rng.random((size, most)) * in_tails / 2 + 1e-300)
+        far = special.ndtri(rng.random((size, most)) * in_tails / 2 + TINY)
         far *= rng.choice([-1, 1], far.shape)
         apart = rng.standard_normal((size, len(own)))
         u = exact.residuals(apart)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import integrate, interpolate, optimize, special
 
-from boxdiag.core.arrays import Array, batches
+from boxdiag.core.arrays import TINY, Array, batches
 from boxdiag.core.validation import interval_tails
 
 _NEGLIGIBLE = 30  # fall in the log density at which a tail is cut off
@@ -71,7 +71,7 @@ class Parameter:
 
     def density(self, values: Array) -> Array:
         """The posterior density at these values."""
-        heights = self.masses / np.maximum(np.gradient(self.grid), 1e-300)
+        heights = self.masses / np.maximum(np.gradient(self.grid), TINY)
         return np.interp(values, self.grid, heights, left=0, right=0)
 
     def mapped(self, rising: Callable[[Array], Array]) -> "Parameter":

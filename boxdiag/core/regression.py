@@ -98,6 +98,11 @@ class Regression(Solution):
         """The fitted values on the raw scale."""
         return self.response - self.radius * self.direction / self.root_weights
 
+    @property
+    def resid_in_sds(self) -> Array:
+        """The whitened residuals, over the estimate of sigma."""
+        return self.direction * self.df_resid**0.5
+
     @cached_property
     def level(self) -> Array:
         """The centred fitted values on the raw scale, in units of `radius`."""
@@ -136,7 +141,7 @@ class Regression(Solution):
         """The same design in the marked rows, with another response and weights."""
         design = self.basis[rows] / self.root_weights[rows, None]
         response, roots = response[rows], root_weights[rows]
-        new = solve(design, response, roots**2, [np.dtype(float)] * (self.rank + 1))
+        new = solve(design, response, roots**2)
         used, key = self.used.copy(), self.sort_key
         used[used] = rows
         size = {"No. Observations": len(roots), "Df Residuals": len(roots) - new.rank}
@@ -163,6 +168,11 @@ class Regression(Solution):
             about=replace(self.about, size={k: str(x) for k, x in size.items()}),
             defect="The other rows fit exactly." if new.is_exact else "",
         )
+
+    def without(self, rows: Array) -> "Regression":
+        """The fit to all the rows but those at these positions."""
+        others = ~np.isin(np.arange(self.nobs), rows)
+        return self.refit(others, self.response, self.root_weights)
 
     def require_df(self, needed: int, purpose: str, remedy: str = "") -> None:
         """Refuse a fit with fewer than `needed` residual degrees of freedom."""

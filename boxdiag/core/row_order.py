@@ -29,7 +29,7 @@ _WANDERING = -0.2  # successive steps correlate 0 in a random walk, and -1/2 in 
 _STEADY = 0.4  # successive steps' difference over their sum; 1/2 in a sorted sample
 _SERIES_Z = 3.0  # SDs from what sorting gives, in either of those two
 _RISES_A_FALL = 3  # at the least, as in sorted blocks of four
-_ALIKE = 1 / 8  # the share by which a counter's steps may differ, as months do
+STEPS_ALIKE = 1 / 8  # the share by which a counter's steps may differ, as months do
 _NO_MOVE, _EQUAL, _DECIMALS = 1e-9, 1e-6, 11  # rounding, in steps of the fit
 _SAMPLED = 2000  # steps of the regressors
 
@@ -161,7 +161,9 @@ def _has_trend(regression: Regression, pairs: Array, rises: Array) -> bool:
     usual = np.median(steps, axis=0)
     # A stable sort keeps a counter's steps among ties, but not between them.
     between = _steps(regression, pairs[:, rises][:, :_SAMPLED])
-    is_usual = [np.abs(x - usual) < np.abs(usual) * _ALIKE for x in (steps, between)]
+    is_usual = [
+        np.abs(x - usual) < np.abs(usual) * STEPS_ALIKE for x in (steps, between)
+    ]
     if np.any(np.min([x.mean(axis=0) for x in is_usual], axis=0) >= _ONE_WAY):
         return True
 

@@ -127,13 +127,16 @@ class Solution(Coefficients):
 
 
 def solve(
-    design: Array, response: Array, weights: Array, types: Sequence[Any]
+    design: Array, response: Array, weights: Array, types: Sequence[Any] | None = None
 ) -> Solution:
     """Fit finite data with positive weights, in any units and with any offsets.
 
-    `types` are those in which the columns and, last, the response were stored.
+    `types` are those in which the columns and, last, the response were stored; by
+    default, float64.
     """
     n, p = design.shape
+    if types is None:
+        types = [np.dtype(float)] * (p + 1)
     # A constant is factored first whether or not the model has one, so that the
     # long QR sees centred columns and an offset such as a timestamp's costs no digits.
     work = np.ones((n, p + 2), order="F")

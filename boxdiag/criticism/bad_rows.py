@@ -50,8 +50,7 @@ def likeliest_bad_rows(regression: Regression, most: int) -> Deleted:
 
 def _afresh(regression: Regression, deleted: Deleted) -> Deleted:
     """Rows so wild that the others' residuals were lost in rounding."""
-    others = ~np.isin(np.arange(regression.nobs), deleted.rows)
-    rest = regression.refit(others, regression.response, regression.root_weights)
+    rest = regression.without(deleted.rows)
     taken = np.sqrt(max(1 - deleted.share, np.finfo(float).epsneg))
     lost = np.log(taken / max(rest.radius / regression.radius, TINY))
     return deleted._replace(evidence=deleted.evidence + rest.df_resid * lost)

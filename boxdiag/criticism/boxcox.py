@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from boxdiag.core.arrays import Array
+from boxdiag.core.arrays import TINY, Array
 from boxdiag.core.conjugate import Conjugate
 from boxdiag.core.large_sample import Sums, moments
 from boxdiag.core.power import Powers
@@ -17,7 +17,7 @@ from boxdiag.criticism import scale
 from boxdiag.criticism.advice import FEWEST_ROBUST_DF
 from boxdiag.criticism.check import Check, Explain, ScoreTest
 from boxdiag.criticism.layout import Layout
-from boxdiag.criticism.references import make
+from boxdiag.criticism.references import make_one
 from boxdiag.criticism.scale import CONVENIENT, convenient
 from boxdiag.plots.canvas import QUIET, Canvas
 from boxdiag.plots.figure import Panel
@@ -153,7 +153,7 @@ class _ConstructedVariable:
     def _logs(self, response: Array) -> Array:
         if self.powers.logarithm:
             return response
-        return np.log(np.abs(response) + 1e-300)  # a simulated one can be negative
+        return np.log(np.abs(response) + TINY)  # a simulated one can be negative
 
     def _z(self, response: Array, logs: Array) -> Array:
         if self.powers.logarithm:
@@ -175,7 +175,7 @@ class _ConstructedVariable:
         z = self.residuals(directions)
         along = np.vecdot(z, directions)
         z -= along[:, None] * directions
-        across = np.maximum(np.sqrt(np.vecdot(z, z)), 1e-16 * np.abs(along) + 1e-300)
+        across = np.maximum(np.sqrt(np.vecdot(z, z)), 1e-16 * np.abs(along) + TINY)
         return along / across * np.sqrt(self.regression.df_resid - 1)
 
     def sums(self) -> Sums:
@@ -206,7 +206,7 @@ class _ConstructedVariable:
         df = fit.df_resid - 1
         return Sums(
             [along, across],
-            lambda a, b: a * np.sqrt(df / np.maximum(b, 1e-300)),
+            lambda a, b: a * np.sqrt(df / np.maximum(b, TINY)),
             noise,
         )
 
@@ -217,7 +217,7 @@ class _ConstructedVariable:
     def draw(self, canvas: Canvas) -> None:
         """Box's Fig. 2: a slope calls for another power, unless a few rows make it."""
         fit = self.regression
-        x, y = self.residuals(fit.direction[None])[0], fit.direction * fit.df_resid**0.5
+        x, y = self.residuals(fit.direction[None])[0], fit.resid_in_sds
         x /= np.sqrt(np.mean(x**2)) or 1
         canvas.zero()
         canvas.points(x, y)
@@ -249,8 +249,8 @@ def score_test(
     """Test the fitted power against its neighbours, and estimate the power."""
     regression = fit.regression
     variable = _ConstructedVariable(regression, shift)
-    (row,), method = make(regression, [variable.check(None, alternative)], simulation)
-    pvalue, is_bound = (row.pvalue, row.is_bound) if row else (1.0, False)
+    own = variable.check(None, alternative)
+    pvalue, is_bound, method = make_one(regression, own, simulation)
     posterior = variable.powers.posterior()
     return BoxCoxTest(
         _about=regression.about,

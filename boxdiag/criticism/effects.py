@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import sparse
 
-from boxdiag.core.arrays import Array, norms
+from boxdiag.core.arrays import Array, group_dummies, norms
 from boxdiag.core.neighbours import Neighbours
 from boxdiag.core.regression import Regression
 from boxdiag.tables.terms import MOST_LEVELS
@@ -37,8 +36,7 @@ def unequal_errors(regression: Regression) -> str:
 
 def clustered_errors(regression: Regression, codes: Array) -> str:
     """Clustered standard errors beside the classical."""
-    entries = regression.direction, codes, np.arange(len(codes) + 1)
-    sums = sparse.csc_array(entries) @ regression.basis
+    sums = group_dummies(codes, regression.direction) @ regression.basis
     return _widening(regression, sums.T @ sums * (1 + 1 / (len(sums) - 1)), "clustered")
 
 

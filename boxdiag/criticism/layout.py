@@ -19,14 +19,13 @@ from boxdiag.core.dynamics import Dynamics
 from boxdiag.core.lags import find_dynamics
 from boxdiag.core.neighbours import Neighbours, find_neighbours
 from boxdiag.core.regression import Regression
-from boxdiag.core.row_order import dates_in, time_order
+from boxdiag.core.row_order import STEPS_ALIKE, dates_in, time_order
 from boxdiag.core.terms import Term
 from boxdiag.core.validation import NotApplicable
 from boxdiag.criticism.clock import Clock
 from boxdiag.wording import quoted
 
-# A regressor counts time if this share of its steps differ by less than months do.
-_STEADY, _ALIKE = 0.9, 1 / 8
+_STEADY = 0.9  # the share of its steps that are alike, if a regressor counts time
 _FEWEST_STEPS, _SAMPLED = 7, 2000
 _LEAST_STEP = 1e-9  # in SDs, below which it is rounding error
 _FEWEST_MEMORIES = 40  # spans of (1 + rho) / (1 - rho) steps, in a series with a lag
@@ -196,6 +195,6 @@ class Layout:
         steps = values_at(fit, coordinates, later[:_SAMPLED])
         steps -= values_at(fit, coordinates, earlier[:_SAMPLED])
         usual = np.median(steps, axis=1, keepdims=True)
-        is_usual = np.abs(steps - usual) < _ALIKE * np.abs(usual) - _LEAST_STEP
+        is_usual = np.abs(steps - usual) < STEPS_ALIKE * np.abs(usual) - _LEAST_STEP
         counts = is_usual.mean(axis=1) >= _STEADY
         return terms[counts.argmax()] if counts.any() else None

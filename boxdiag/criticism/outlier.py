@@ -17,7 +17,7 @@ from boxdiag.core.validation import DEFAULT_KAPPA, valid_kappa
 from boxdiag.criticism.advice import can_discount
 from boxdiag.criticism.check import Check, Explain, ScoreTest
 from boxdiag.criticism.envelope import half_normal
-from boxdiag.criticism.references import make
+from boxdiag.criticism.references import make_one
 from boxdiag.plots.figure import Panel
 from boxdiag.tables.cells import chance, figure
 from boxdiag.tables.summary import Summary
@@ -175,8 +175,8 @@ def score_test(
             'alternative "less". Leave alternative out.'
         )
     regression.require_df(2, "The outlier check")
-    (row,), method = make(regression, [check(regression, None, kappa)], simulation)
-    pvalue, is_bound = (row.pvalue, row.is_bound) if row else (1.0, False)
+    own = check(regression, None, kappa)
+    pvalue, is_bound, method = make_one(regression, own, simulation)
 
     testable = regression.leverage < 1
     room = np.where(testable, 1 - regression.leverage, np.nan)

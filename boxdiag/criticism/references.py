@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from boxdiag.core import large_sample
-from boxdiag.core.arrays import Array
+from boxdiag.core.arrays import TINY, Array
 from boxdiag.core.regression import Regression
 from boxdiag.core.sphere import Reference, Simulation
 from boxdiag.criticism.check import Check, Row
@@ -32,6 +32,14 @@ def make(
             observed = check.statistic(regression.direction[None])[0]
         drawn.append(Reference(np.r_[observed, values], large_sample.ROUNDING))
     return _rows(checks, drawn, "large-sample"), "large-sample"
+
+
+def make_one(
+    regression: Regression, check: Check, simulation: Simulation
+) -> tuple[float, bool, str]:
+    """One check's p-value, whether that is a bound, and the method."""
+    (row,), method = make(regression, [check], simulation)
+    return (row.pvalue, row.is_bound, method) if row else (1.0, False, method)
 
 
 def _simulated(
@@ -95,5 +103,5 @@ def common_pvalues(rows: Sequence[Row]) -> Array:
 
 def verdict(rows: Sequence[Row]) -> float:
     """The p-value of the rows' harmonic mean p-value."""
-    surprise = weights_of(rows) @ (1 / common_pvalues(rows).clip(1e-300))
+    surprise = weights_of(rows) @ (1 / common_pvalues(rows).clip(TINY))
     return float(np.mean(surprise >= surprise[0] * (1 - 1e-12)))

@@ -80,9 +80,7 @@ def deciding_rows(regression: Regression, powers: Powers, power: float) -> str:
     for fit in regression, regression.refit(every, powers.at(power), roots):
         if fit.defect or (bad := likeliest_bad_rows(fit, _MOST_DECIDING)).evidence <= 0:
             continue
-        rest = regression.refit(
-            ~np.isin(np.arange(len(every)), bad.rows), regression.response, roots
-        )
+        rest = regression.without(bad.rows)
         try:
             rest.require_df(2, "A power")
             posterior = Powers(rest, powers.shift).posterior()

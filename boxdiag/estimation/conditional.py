@@ -14,7 +14,7 @@ from typing import Self
 
 import numpy as np
 
-from boxdiag.core.arrays import Array
+from boxdiag.core.arrays import Array, covariance_root
 from boxdiag.estimation.discrepancies.cluster import Cluster
 from boxdiag.estimation.discrepancies.curvature import Curvature
 from boxdiag.estimation.discrepancies.serial import Serial
@@ -136,7 +136,7 @@ def _curves(model: ErrorModel) -> Array:
 def _root(precision: Array) -> Array:
     """Upper triangular roots of the inverses; NaN for one that rounding has spoilt."""
     try:
-        return np.linalg.inv(np.linalg.cholesky(precision)).mT
+        return covariance_root(precision)
     except np.linalg.LinAlgError:
         if len(precision) == 1:
             return np.full(precision.shape, np.nan)

@@ -9,7 +9,7 @@ from boxdiag.core.arrays import Array, batches
 from boxdiag.estimation.estimates import Estimates
 from boxdiag.estimation.members import KEPT_NUMBERS, Members
 from boxdiag.estimation.model import ErrorModel
-from boxdiag.estimation.monte_carlo import systematic
+from boxdiag.estimation.monte_carlo import systematic, with_opposites
 from boxdiag.estimation.unknowns import State
 
 LIKELY = 0.5  # the chance above which a fault, or a bad row, is taken to be there
@@ -100,4 +100,4 @@ def opposite_pairs(roots: Array, chosen: Array, rng: np.random.Generator) -> Arr
     else:
         for batch in batches(len(chosen), roots[0].size):
             noise[batch] = np.vecdot(roots[chosen[batch]], noise[batch, None])
-    return np.stack([noise, -noise], axis=1).reshape(-1, roots.shape[1])
+    return with_opposites(noise)

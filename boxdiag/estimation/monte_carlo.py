@@ -90,3 +90,8 @@ def midpoints(weights: Array) -> Array:
     unknown, which varies less than a draw would.
     """
     return np.cumsum(weights) - weights / 2
+
+
+def with_opposites(noise: Array) -> Array:
+    """Each row and then its negative. Such pairs cancel most of a mean's error."""
+    return np.stack([noise, -noise], axis=1).reshape(2 * len(noise), noise.shape[1])

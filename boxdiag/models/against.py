@@ -41,6 +41,7 @@ _TAKEN_BY = {
     "variance": ["variance"],
     "shift": ["boxcox"],
 }
+_SIZES = {"eps", "kappa", "contamination"}  # the options that state a fault's size
 _MOST_NAMES = 100
 _KEEPS = " robust_posterior() with no arguments keeps such errors."
 
@@ -77,7 +78,7 @@ def robust_posterior(
 
 def _chances(against: Any, fit: Conjugate, given: dict[str, Any]) -> dict[str, float]:
     """Each fault's prior chance. One that is named or has a stated size is there."""
-    is_sized = given.keys() & {"eps", "kappa", "contamination"}
+    is_sized = given.keys() & _SIZES
     if against is None and (is_sized or "max_bad" in given):
         return {"outlier": 1.0}
     if against is None:
@@ -140,7 +141,7 @@ def _request(
     fit: Conjugate, columns: Columns, chances: dict[str, float], given: dict[str, Any]
 ) -> Request:
     share, kappa = None, given.get("kappa")
-    if given.keys() & {"eps", "kappa", "contamination"} and "outlier" in chances:
+    if given.keys() & _SIZES and "outlier" in chances:
         kappa = valid_kappa(kappa)
         if given.keys() & {"eps", "contamination"}:
             share = chance_bad(

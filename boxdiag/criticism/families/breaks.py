@@ -111,7 +111,7 @@ class Break(AddedFamily):
 
     def plot(self, i: int, canvas: Canvas) -> None:
         fit, where = self.regression, self.members[i].where
-        resid, up = fit.direction * fit.df_resid**0.5, "residual, in SDs"
+        resid, up = fit.resid_in_sds, "residual, in SDs"
         if where in self._terms:
             x = self._changing(np.s_[:])[self._sets[where][1]] / fit.root_weights
             resid, up = resid * x, f"residual times {where}, both in SDs"

@@ -67,7 +67,7 @@ class Curvature(AddedFamily):
     def plot(self, i: int, canvas: Canvas) -> None:
         fit, name = self.regression, self.members[i].where
         x = raw_column(fit, self._term(i).columns[0])
-        resid = fit.direction * fit.df_resid**0.5
+        resid = fit.resid_in_sds
         curve = np.polynomial.Polynomial.fit(
             x, resid, min(3, len(np.unique(x.astype(np.float32))) - 1)
         )

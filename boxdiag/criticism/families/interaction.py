@@ -81,7 +81,7 @@ class Interaction(AddedFamily):
         x, fit = self.fitted(i), self.regression
         ends = np.array([x.min(), x.max()])
         canvas.zero()
-        canvas.points(x, fit.direction * fit.df_resid**0.5)
+        canvas.points(x, fit.resid_in_sds)
         canvas.curve(ends, ends, color=ALERT)
         canvas.finish(
             f"Do all the rows ask for {self.members[i].where}, or a few?",

@@ -40,7 +40,7 @@ class Intercept(AddedFamily):
 
     def plot(self, i: int, canvas: Canvas) -> None:
         fit = self.regression
-        resid = fit.direction * fit.df_resid**0.5
+        resid = fit.resid_in_sds
         canvas.zero()
         canvas.points(fit.fitted, resid)
         canvas.curve(

@@ -16,7 +16,7 @@ from boxdiag.criticism.families.intercept import Intercept
 from boxdiag.criticism.families.lags import Lags
 from boxdiag.criticism.families.variance import Variance
 from boxdiag.criticism.layout import Layout
-from boxdiag.criticism.references import make
+from boxdiag.criticism.references import make_one
 from boxdiag.plots.figure import Panel
 from boxdiag.tables.cells import chance, figure
 from boxdiag.tables.summary import Summary
@@ -106,8 +106,7 @@ def score_test(
     if check.exact_pvalue:
         method, pvalue, is_bound = "exact", lead.pvalue, False
     else:
-        (row,), method = make(regression, [check], simulation)
-        pvalue, is_bound = (row.pvalue, row.is_bound) if row else (1.0, False)
+        pvalue, is_bound, method = make_one(regression, check, simulation)
     return FamilyTest(
         _about=regression.about,
         method=method,

@@ -58,6 +58,7 @@ class Variance(AddedFamily):
         super().__init__(layout)
         fit = self.regression
         self._counted = fit.leverage < 1
+        self._fits: dict[int, tuple[float, Array]] = {}
         most = min(_MOST_LEVELS, fit.nobs / _ROWS_A_LEVEL)
         terms = [
             x
@@ -195,7 +196,9 @@ class Variance(AddedFamily):
         )
 
     def _fit(self, i: int) -> tuple[float, Array]:
-        return fit_variance(self.regression, self._own_columns(i))
+        if i not in self._fits:
+            self._fits[i] = fit_variance(self.regression, self._own_columns(i))
+        return self._fits[i]
 
 
 def _binned(x: Array, sizes: Array) -> tuple[Array, Array]:

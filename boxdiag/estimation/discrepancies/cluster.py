@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from boxdiag.core.arrays import Array
+from boxdiag.core.arrays import Array, group_dummies, group_sums
 from boxdiag.core.validation import NotApplicable
 from boxdiag.estimation.discrepancies.base import Data, Discrepancy, Switch
 from boxdiag.estimation.discrepancies.serial import Step
@@ -85,8 +85,7 @@ class Cluster(Discrepancy):
 
     def sums(self, values: Array) -> Array:
         """Over each group's rows, along the last axis."""
-        flat = self._members @ values.reshape(-1, len(self.groups)).T
-        return flat.T.reshape(*values.shape[:-1], len(self.labels))
+        return group_sums(self._members, values)
 
     def normal_levels(
         self, errors: Array, loadings: Array, between: Array, step: Step | None
@@ -105,9 +104,7 @@ class Cluster(Discrepancy):
 
     @cached_property
     def _members(self) -> sparse.csc_array:
-        n = len(self.groups)
-        entries = np.ones(n), self.groups, np.arange(n + 1)
-        return sparse.csc_array(entries, shape=(len(self.labels), n))
+        return group_dummies(self.groups, np.ones(len(self.groups)), len(self.labels))
 
     def _ratio(self, x: Array) -> Array:
         return _MEDIAN * np.exp(x[:, 0] * (_SD if self.chance < 1 else _WIDE_SD))

@@ -24,6 +24,7 @@ from boxdiag.estimation.estimates import Estimates
 from boxdiag.estimation.joint import Joint, paired_count
 from boxdiag.estimation.members import Members
 from boxdiag.estimation.model import ErrorModel
+from boxdiag.estimation.monte_carlo import with_opposites
 from boxdiag.estimation.posterior import Posterior
 from boxdiag.estimation.rows.points import Stacked
 from boxdiag.estimation.unknowns import State
@@ -186,9 +187,7 @@ class Absorbed:
         noise[:, k:] += np.sqrt(own.variances) * rng.standard_normal(
             own.variances.shape
         )
-        shifts = np.stack([own.mean + noise, own.mean - noise], axis=1).reshape(
-            -1, rank
-        )
+        shifts = own.mean.repeat(2, axis=0) + with_opposites(noise)
         states = states[chosen.repeat(2)]
         theta = np.hstack([shifts @ self.rotation.T, states.theta[:, k:]])
         states = State(theta, states.on[:, 1:], states.flipped * 0.0, states.flipped)
@@ -210,8 +209,7 @@ def _within(base: Conjugate, factor: Factor) -> Conjugate:
     """A stand-in for the fit, whose design is what the dummies leave."""
     fit, k = base.regression, factor.within.shape[1]
     design = factor.within / fit.root_weights[:, None]
-    types = [np.dtype(float)] * (k + 1)
-    solution = solve(design, fit.response, fit.root_weights**2, types)
+    solution = solve(design, fit.response, fit.root_weights**2)
     own = replace(fit, **vars(solution), names=pd.RangeIndex(k), terms=())
     prior = replace(
         PriorRows.flat(k), sigma=base.prior.sigma, sigma_df=base.prior.sigma_df

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from boxdiag.core.arrays import Array, norms
+from boxdiag.core.arrays import Array, covariance_root, norms
 from boxdiag.estimation.discrepancies.cluster import Cluster
 from boxdiag.estimation.discrepancies.sign import Sign
 from boxdiag.estimation.estimates import Estimates
@@ -16,7 +16,7 @@ from boxdiag.estimation.members import Members, member_count, summed_covariance
 from boxdiag.estimation.model import ErrorModel
 from boxdiag.estimation.modes import rowwise
 from boxdiag.estimation.modes.search import Mode, held_at
-from boxdiag.estimation.monte_carlo import MonteCarloError, systematic
+from boxdiag.estimation.monte_carlo import MonteCarloError, systematic, with_opposites
 from boxdiag.estimation.posterior import Posterior
 from boxdiag.estimation.rows.laws import Shape
 from boxdiag.estimation.unknowns import State
@@ -57,10 +57,9 @@ class _Law(NamedTuple):
         return np.transpose(np.linalg.qr(rows.T, "r"))
 
     def draw(self, pairs: int, rng: np.random.Generator) -> State:
-        """Opposite pairs, which cancel most of the error in whatever is averaged."""
+        """Opposite pairs of states."""
         size, spreads = len(self.mean), self.mode.objective.spreads
-        noise = rng.standard_normal((pairs, 1, size + len(spreads))) * [[1], [-1]]
-        noise = noise.reshape(2 * pairs, size + len(spreads))
+        noise = with_opposites(rng.standard_normal((pairs, size + len(spreads))))
         theta = self.mean + noise[:, :size] @ self.spread.T
         state = self.mode.quadratic.centre.at(theta)
         on = np.tile(self.mode.on[self.row], (2 * pairs, 1))
@@ -156,7 +155,7 @@ def _error(model: ErrorModel, mode: Mode, rng: np.random.Generator) -> MonteCarl
     centre, free = quadratic.centre, model.free(quadratic.centre.on)[0]
     if cluster := model.find(Cluster):  # its variance is summed over, or else is sharp
         free[model.part(cluster).variables] = False
-    root = np.linalg.inv(np.linalg.cholesky(quadratic.precision[np.ix_(free, free)])).T
+    root = covariance_root(quadratic.precision[np.ix_(free, free)])
     corner, step, misses = rng.choice([-1, 1], len(root)), np.zeros(len(free)), []
     is_coefficient = np.arange(len(root)) < model.rank
     for ways in product([1, -1], repeat=2):

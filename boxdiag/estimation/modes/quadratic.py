@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boxdiag.core.arrays import Array
+from boxdiag.core.arrays import Array, covariance_root
 from boxdiag.estimation.model import ErrorModel
 from boxdiag.estimation.unknowns import State
 
@@ -52,7 +52,7 @@ class Quadratic:
     def root(self) -> Array:
         """Of the coefficients' covariance, given all else; upper triangular."""
         rank = self.model.rank
-        return np.linalg.inv(np.linalg.cholesky(self.precision[:rank, :rank])).T
+        return covariance_root(self.precision[:rank, :rank])
 
     @cached_property
     def slopes(self) -> Array:
@@ -107,9 +107,9 @@ class Quadratic:
         """
         rank, size = self.model.rank, len(self.precision)
         free, spread = self.model.free(on)[:, rank:], np.zeros((len(on), size, size))
-        lower = np.linalg.cholesky(restrict(self.marginal_precision, free))
+        others = covariance_root(restrict(self.marginal_precision, free))
         spread[:, :rank, :rank] = self.root
-        spread[:, rank:, rank:] = others = np.linalg.inv(lower).mT
+        spread[:, rank:, rank:] = others
         spread[:, :rank, rank:] = self.slopes @ others * free[:, None]
         return spread
 

@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from boxdiag.core.arrays import TINY
 from boxdiag.plots.canvas import Canvas
 from boxdiag.plots.figure import Panel
 from boxdiag.tables.summary import Summary
@@ -67,7 +68,7 @@ class LeftOut(SideBySide):
         j, k = moves.argmax(), np.abs(np.log(ratios)).argmax()
         parts = []
         if moves.iloc[j] >= _MOVE:
-            change = abs(other.iloc[j] - own.iloc[j]) / max(abs(own.iloc[j]), 1e-300)
+            change = abs(other.iloc[j] - own.iloc[j]) / max(abs(own.iloc[j]), TINY)
             size = f", or {100 * change:.2g}% of its value" if change < 0.995 else ""
             parts.append(f"moves {moves.index[j]} by {moves.iloc[j]:.1f} SDs{size}")
         if abs(np.log(ratios.iloc[k])) >= np.log(_FACTOR):

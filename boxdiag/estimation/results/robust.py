@@ -28,13 +28,11 @@ from boxdiag.estimation.rows.contaminated import (
     chance_bad,
     stated_eps,
 )
-from boxdiag.estimation.rows.learnt import Model
+from boxdiag.estimation.rows.learnt import DIRECTIONS, Model
 from boxdiag.estimation.rows.plane import other_estimate
 from boxdiag.estimation.rows.search import plane_in
 from boxdiag.tables.cells import figure, share
 from boxdiag.wording import listing
-
-_KINDS = {0: "scattered", 1: "shifted up", -1: "shifted down"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -225,7 +223,7 @@ def _learnt(
         ["median", "lower", "upper"],
     )
     direction = pd.Series(own["direction"].weights, own["direction"].nodes)
-    prob_kind = direction.reindex(list(_KINDS), fill_value=0.0).rename(_KINDS)
+    prob_kind = direction.reindex(list(DIRECTIONS), fill_value=0.0).rename(DIRECTIONS)
     return LearntPosterior.of(
         posterior,
         contamination=float(discrepancy.loc["contamination", "median"]),

@@ -14,12 +14,14 @@ from typing import ClassVar, NamedTuple, Self
 import numpy as np
 from scipy import special
 
-from boxdiag.core.arrays import Array
+from boxdiag.core.arrays import TINY, Array
 from boxdiag.estimation.discrepancies.base import Discrepancy, Switch
 from boxdiag.estimation.rows.laws import LOG_ROOT_2PI
 from boxdiag.estimation.rows.learnt import (
+    DIRECTIONS,
     LEAST_KAPPA,
     SHIFT_CHANCE,
+    WILD_CONSTANT,
     WILD_RATE,
     WILD_SHAPE,
     Model,
@@ -27,12 +29,11 @@ from boxdiag.estimation.rows.learnt import (
 from boxdiag.estimation.rows.search import CUT
 from boxdiag.estimation.rows.share import Share
 
-_DIRECTIONS = {0: "scattered", 1: "shifted up", -1: "shifted down"}
 _SD_PER_MEDIAN = 1.4  # of scattered errors' sizes
 _FAR_CHANCE = 0.5  # that they do, if there are such rows and bad ones
 _MOST_SHARE, _MOST_FAR_SHARE = 0.4, 1 - 1e-12  # at a start; and to keep a log finite
 _MOST_KAPPA = 1000 * LEAST_KAPPA  # beyond which a row is wild
-_LOG_WILD = np.log(special.poch(WILD_SHAPE, 0.5) * WILD_RATE**WILD_SHAPE) - LOG_ROOT_2PI
+_LOG_WILD = np.log(WILD_CONSTANT) - LOG_ROOT_2PI
 _NEVER = 200  # a fall in the log density that rules a row out
 
 
@@ -45,7 +46,7 @@ class Kind(NamedTuple):
 
     @property
     def name(self) -> str:
-        return _DIRECTIONS[self.direction] + (", far out" if self.is_far else "")
+        return DIRECTIONS[self.direction] + (", far out" if self.is_far else "")
 
 
 class BadLaw(NamedTuple):
@@ -109,7 +110,7 @@ class BadLaw(NamedTuple):
             is_wild = wild - ordinary > rng.logistic(size=errors.shape)
             rate = WILD_RATE + errors[is_wild] ** 2 / 2
             mean[is_wild] = 0
-            sd[is_wild] = (rng.gamma(WILD_SHAPE + 0.5, 1 / rate) + 1e-300) ** -0.5
+            sd[is_wild] = (rng.gamma(WILD_SHAPE + 0.5, 1 / rate) + TINY) ** -0.5
         return mean, sd
 
     def _parts(self, errors: Array) -> tuple[Array, Array | None]:

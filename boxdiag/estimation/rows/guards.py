@@ -9,8 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from boxdiag.core.arrays import Array, batches
+from boxdiag.core.arrays import Array
 from boxdiag.core.conjugate import Conjugate
+from boxdiag.core.grams import weighted_gram
 
 _FULL_LEVERAGE = 1 - 1e-11  # about where `allow` sees rank lost
 _WHOLE = 1 - 1e-9  # the leverage of one coefficient, less rounding error
@@ -90,17 +91,6 @@ def most_bad(fit: Conjugate) -> int:
 def alone_rows(fit: Conjugate) -> Array:
     """The rows that decide their own fit."""
     return np.flatnonzero(fit.leverage > _FULL_LEVERAGE)
-
-
-def weighted_gram(basis: Array, weights: Array) -> Array:
-    """X'WX with the prior's rows, for each row of `weights`, most of which are 1."""
-    rank = basis.shape[1]
-    gram = np.empty((len(weights), rank, rank))
-    for batch in batches(len(weights), basis.size):
-        rows = np.flatnonzero((weights[batch] != 1).any(axis=0))
-        x, lost = basis.take(rows, axis=0), 1.0 - weights[batch].take(rows, axis=1)
-        gram[batch] = np.eye(rank) - (x.T * lost[:, None]) @ x
-    return gram
 
 
 def _small_groups(fit: Conjugate) -> list[Array]:

@@ -24,13 +24,14 @@ from boxdiag.estimation.rows.share import Share
 LARGEST = 1e60  # response, over a typical one, so that products of squares stay finite
 LEAST_KAPPA = 3.5  # above which its density is in proportion to 1 / kappa^2
 SHIFT_CHANCE = 0.25  # that bad rows are shifted, up or down
+DIRECTIONS = {0: "scattered", 1: "shifted up", -1: "shifted down"}
 _ROWS_TO_SHIFT = 4  # a coefficient; with fewer, some shifted set fits any data
 _CODE_GAP = 5  # median absolute deviations from any other value, for a repeated code
 _MOSTLY_TIED = 0.75  # of the good rows, beyond which sigma needs a floor
 _ANY_WILD = 0.01  # the chance that a data set has a wild row
 # A wild row is normal with a gamma precision, which makes it t on 0.1 df.
 WILD_SHAPE, WILD_RATE = 0.05, 12.5
-_WILD_CONSTANT = WILD_RATE**WILD_SHAPE * special.poch(WILD_SHAPE, 0.5)
+WILD_CONSTANT = WILD_RATE**WILD_SHAPE * special.poch(WILD_SHAPE, 0.5)
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,7 +158,7 @@ class Model:
         ordinary = (z - (point.sign * point.kappa)[:, None]) * (0.5**0.5 / spread)
         wild = np.full_like(z, -np.inf)
         if chance := self.wild_chance:
-            wild = np.log((1 + odds) * chance / (1 - chance) * _WILD_CONSTANT)
+            wild = np.log((1 + odds) * chance / (1 - chance) * WILD_CONSTANT)
             wild = wild - (WILD_SHAPE + 0.5) * np.log(WILD_RATE - good)
         return good, np.log(odds / spread) - ordinary**2, wild
 

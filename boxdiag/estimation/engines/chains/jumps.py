@@ -12,12 +12,12 @@ from typing import Self
 import numpy as np
 from scipy import special
 
-from boxdiag.core.arrays import Array, batches, log_sum_exp
+from boxdiag.core.arrays import Array, batches, covariance_root, log_sum_exp
 from boxdiag.estimation.members import KEPT_NUMBERS
 from boxdiag.estimation.model import ErrorModel
 from boxdiag.estimation.modes.quadratic import restrict
 from boxdiag.estimation.modes.search import Mode
-from boxdiag.estimation.monte_carlo import systematic
+from boxdiag.estimation.monte_carlo import systematic, with_opposites
 from boxdiag.estimation.rows.points import Stacked
 from boxdiag.estimation.unknowns import State
 
@@ -108,11 +108,8 @@ class Jumps:
             systematic(self._weights, pairs, rng),
             self._modes[0].quadratic.centre,
         )
-        scores = self._noise(chosen, rng)
-        levels = rng.standard_normal((pairs, centre.levels.shape[1]))
-        scores, levels = (
-            np.stack([x, -x], axis=1).reshape(2 * pairs, -1) for x in (scores, levels)
-        )
+        scores = with_opposites(self._noise(chosen, rng))
+        levels = with_opposites(rng.standard_normal((pairs, centre.levels.shape[1])))
         theta, on = (
             self._theta(scores, chosen.repeat(2)),
             self._parts.on[chosen.repeat(2)],
@@ -216,8 +213,7 @@ def _moved(part: Parts, free: Array, theta: Array) -> Parts:
     worth = _VARIANCE_WORTH * free.sum()
     pooled = (worth * np.eye(len(free)) + scores @ scores.T) / (worth + len(theta))
     precision = np.linalg.inv(restrict(pooled, free[None]))
-    upper = np.linalg.inv(np.linalg.cholesky(precision)).mT
-    return replace(part, mean=mean, spread=part.spread @ upper)
+    return replace(part, mean=mean, spread=part.spread @ covariance_root(precision))
 
 
 def nearest_mode(model: ErrorModel, modes: list[Mode], on: Array) -> Array:

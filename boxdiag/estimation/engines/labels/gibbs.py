@@ -18,8 +18,8 @@ import numpy as np
 from scipy import special
 
 from boxdiag.core.arrays import TINY, Array
+from boxdiag.core.grams import weighted_gram
 from boxdiag.estimation.engines.labels.state import Conditional, Labels
-from boxdiag.estimation.rows.guards import weighted_gram
 from boxdiag.estimation.rows.learnt import (
     LEAST_KAPPA,
     WILD_RATE,
