@@ -28,11 +28,9 @@ class Products(NamedTuple):
     def of(cls, columns: Columns, basis: Array, direction: Array) -> "Products":
         """In one pass, which never holds the columns whole."""
         width, rank = len(columns(np.s_[:1])), basis.shape[1]
-        own, fit, along = (
-            np.zeros((width, width)),
-            np.zeros((width, rank)),
-            np.zeros(width),
-        )
+        own = np.zeros((width, width))
+        fit = np.zeros((width, rank))
+        along = np.zeros(width)
         for rows in batches(len(basis), 2 * (width + rank)):
             values = columns(rows)
             own += values @ values.T

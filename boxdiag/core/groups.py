@@ -9,9 +9,8 @@ from scipy import sparse
 from boxdiag.core.arrays import TINY, Array, group_dummies
 from boxdiag.core.regression import Regression
 
-_IN_DESIGN = (
-    1e-9  # of a combination of dummies' sum of squares, if the design leaves less
-)
+# Of a combination of dummies' sum of squares, if the design leaves less.
+_IN_DESIGN = 1e-9
 
 
 @dataclass(frozen=True, eq=False)

@@ -88,7 +88,7 @@ class Parameter:
 def sharp_posterior_of(
     log_density: Callable[[float], float], reach: float, step: float
 ) -> Parameter:
-    """The same for one narrow peak that is dear to evaluate, by a polynomial there."""
+    """`posterior_of` for one narrow peak that is dear to evaluate, by a polynomial."""
     top = optimize.minimize_scalar(
         lambda x: -log_density(np.sinh(x)),
         bounds=np.arcsinh([-reach, reach]),

@@ -60,8 +60,8 @@ def numbers(name: str, values: object, low: float, high: float, remedy: str) -> 
         raise ValueError(f"{name} must hold numbers. {remedy}") from None
     if array.ndim != 1 or not len(array):
         raise ValueError(f"{name} cannot have the shape {array.shape}. {remedy}")
-    for value in array[~((low <= array) & (array <= high))][:1]:
-        raise ValueError(f"{name} cannot hold {value:g}. {remedy}")
+    if len(outside := array[~((low <= array) & (array <= high))]):
+        raise ValueError(f"{name} cannot hold {outside[0]:g}. {remedy}")
     return array
 
 

@@ -30,7 +30,7 @@ def about(counts: pd.Series) -> About:
     """Describe the counts, for a table's header."""
     size = {"No. Items": str(counts.sum()), "No. Cells": str(len(counts))}
     more = f"These are the {_SHOWN} commonest cells; summary_frame() has them all."
-    return About({}, size, (more,) * (len(counts) > _SHOWN))
+    return About({}, size, (more,) if len(counts) > _SHOWN else ())
 
 
 def cell_rows(frame: pd.DataFrame) -> list[list[str]]:

@@ -159,7 +159,7 @@ class Layout:
     def posterior(self, fault: str) -> str:
         """The call that allows for this fault, besides those allowed for already."""
         faults = [*self.allowed, fault]
-        against = f"[{', '.join(map(quoted, faults))}]" if faults[1:] else quoted(fault)
+        against = quoted(faults if self.allowed else fault)
         settings = [self.settings[x] for x in faults if x in self.settings]
         options = [x for x, takers in _TAKEN_BY.items() if takers & {*faults}]
         return self.call(

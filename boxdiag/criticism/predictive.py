@@ -132,9 +132,8 @@ def _line(row: Row) -> dict[str, Any]:
 
 
 def _next_calls(layout: Layout) -> tuple[str, str]:
-    return layout.call("robust_posterior"), layout.call(
-        "robust_posterior", 'against="all"'
-    )
+    call = partial(layout.call, "robust_posterior")
+    return call(), call('against="all"')
 
 
 def _attempt(makers: Makers, left_out: dict[str, str]) -> dict[str, Any]:

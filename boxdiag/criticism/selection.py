@@ -32,9 +32,8 @@ def select(
     for item in selection:
         if isinstance(item, Mapping):
             for name, function in item.items():
-                if (name in standard and name not in FAMILIES) or not callable(
-                    function
-                ):
+                is_taken = name in standard and name not in FAMILIES
+                if is_taken or not callable(function):
                     raise ValueError(
                         f"Cannot use {name!r} as a check. Map a new name to a "
                         "function of (resid, fitted)."
@@ -69,7 +68,4 @@ def _own_check(
             )
         return float(number)
 
-    return Check(
-        lambda directions: np.array([evaluate(row) for row in directions]),
-        None,
-    )
+    return Check(lambda directions: np.array([*map(evaluate, directions)]), None)

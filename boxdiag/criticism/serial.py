@@ -151,7 +151,8 @@ def _pairing(neighbours: Neighbours) -> tuple[str, ...]:
     notes = [*neighbours.clock_notes]
     possible = len(neighbours.order) - neighbours.n_groups
     if broken := possible - np.count_nonzero(neighbours.linked):
-        step = " or a step longer than the commonest" * (neighbours.clock == "steps")
+        is_counted = neighbours.clock == "steps"
+        step = " or a step longer than the commonest" if is_counted else ""
         notes.append(f"A dropped row{step} breaks {broken:,} of {possible:,} pairs.")
     return tuple(notes)
 

@@ -69,9 +69,8 @@ class Shape:
     def _light_tails(self) -> Explanation:
         what = (
             f"light tails (kurtosis {rough(np.mean((self._z**2) ** 2))}). "
-            "The estimates "
-            "and standard errors stand, but intervals for new rows are too wide. Look "
-            "for a missing factor, or for a limit on the response"
+            "The estimates and standard errors stand, but intervals for new rows are "
+            "too wide. Look for a missing factor, or for a limit on the response"
         )
         weight = self._evidence(self._sample.light_tails())
         return Explanation("tails", "", weight, lambda: what)

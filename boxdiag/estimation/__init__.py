@@ -1,1 +1,1 @@
-"""The posterior half of the model: what to believe if some rows may be bad."""
+"""The posterior half of the model: what to believe, allowing for its faults."""

@@ -59,22 +59,18 @@ def _centre(joint: Joint) -> State:
     patterns, counts = np.unique(states.on, axis=0, return_counts=True)
     misses = np.zeros(len(patterns))
     for fault in set(faults):
-        misses += patterns[:, faults == fault].any(axis=1) != (
-            joint.chance(fault) > LIKELY
-        )
-    own = states[
-        np.all(states.on == patterns[np.lexsort([-counts, misses])[0]], axis=1)
-    ]
+        is_likely = joint.chance(fault) > LIKELY
+        misses += patterns[:, faults == fault].any(axis=1) != is_likely
+    best = patterns[np.lexsort([-counts, misses])[0]]
+    own = states[np.all(states.on == best, axis=1)]
     theta = np.median(own.theta, axis=0, keepdims=True)
     return State(theta, own.on[:1], own.levels[:1], np.zeros_like(own.flipped[:1]))
 
 
 def _dropped(chances: Array, keys: Array) -> Array:
     """A systematic sample. Dropping just the likely rows would cut off the tails."""
-    order, is_dropped = (
-        np.lexsort([keys, -chances.round(6)]),
-        np.empty(len(keys), dtype=bool),
-    )
+    order = np.lexsort([keys, -chances.round(6)])
+    is_dropped = np.empty(len(keys), dtype=bool)
     is_dropped[order] = np.diff(np.cumsum(chances[order]).round(), prepend=0) > 0
     return is_dropped
 

@@ -69,10 +69,8 @@ class Conditional(Stacked):
         logs += model.log_factors(state, data, 0.0).sum(axis=1)
         if (serial := model.find(Serial)) and data.phi.any():
             link = serial.links(data.phi, normals.is_bad)
-            columns, logs = (
-                link.innovations(columns),
-                logs - np.log(link.sd).sum(axis=1),
-            )
+            columns = link.innovations(columns)
+            logs = logs - np.log(link.sd).sum(axis=1)
         columns[size] -= normals.mean
         columns /= normals.sd
         own = columns[: size + 1].transpose(1, 0, 2)

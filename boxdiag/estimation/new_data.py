@@ -43,11 +43,9 @@ class NewData(NamedTuple):
 
 def fitted_data(model: ErrorModel, weights: Array | None = None) -> NewData:
     """The fitted rows, each in its own group, and none of them a forecast."""
-    rows, cluster, nowhere = (
-        model.pilot.rows,
-        model.find(Cluster),
-        np.full(model.nobs, -1),
-    )
+    rows = model.pilot.rows
+    cluster = model.find(Cluster)
+    nowhere = np.full(model.nobs, -1)
     if weights is not None:
         basis = rows.basis * (np.sqrt(weights) / rows.root_weights)[:, None]
         rows = Rows(basis, np.sqrt(weights), rows.coordinates, rows.others)
@@ -128,10 +126,8 @@ def _steps(
             return unknown
         raise
     earlier, later = serial.neighbours.pairs
-    gaps, steps = (
-        times[later] - times[earlier],
-        np.nan_to_num(times[len(old) :] - times[last]),
-    )
+    gaps = times[later] - times[earlier]
+    steps = np.nan_to_num(times[len(old) :] - times[last])
     if serial.neighbours.clock == "steps":
         return steps / serial.neighbours.step
     # A new frame is numbered from zero, so numbers are times only if they all go on.

@@ -89,10 +89,8 @@ class Pilot:
             fits, sigmas = best_fits(learnt, _ROBUST_FITS, np.random.default_rng(0))
             if not (learnt.kappa or learnt.alpha) and (apart := _far_and_off(learnt)):
                 far, near, sigma = apart
-                fits, sigmas = (
-                    np.insert(fits, -1, near, 0),
-                    np.insert(sigmas, -1, sigma),
-                )
+                fits = np.insert(fits, -1, near, 0)
+                sigmas = np.insert(sigmas, -1, sigma)
             fits, sigmas = fits * learnt.unit, sigmas * learnt.unit
         elif codes is not None and codes.any():
             x, y = base.basis[~codes], response[~codes]

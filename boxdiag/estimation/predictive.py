@@ -33,9 +33,8 @@ _TAIL = 0.025  # beyond which a law's width is not measured
 # Draws times rows, and the limits on the draws: for means, and for their intervals.
 _CENTRE_WORK, _CENTRE_DRAWS = 4e6, (16, 2000)
 _SPREAD_WORK, _FEWEST_DRAWS = 4e6, 200
-_NO_VARIANCE = (
-    0.01  # the chance of a t on 2 df or fewer, beyond which an SD is infinite
-)
+# The chance of a t on 2 df or fewer, beyond which an SD is infinite.
+_NO_VARIANCE = 0.01
 
 
 class _Given(NamedTuple):
@@ -116,10 +115,8 @@ class Predictive:
         cube = stats.qmc.LatinHypercube(4, rng=_SEED).random(len(states))
         chances, level, own, pick = cube.T[..., None]
         level, own = special.ndtri([level, own])
-        (errors, normal), if_bad = (
-            self._quantiles(chances),
-            np.full(chances.shape, np.nan),
-        )
+        errors, normal = self._quantiles(chances)
+        if_bad = np.full(chances.shape, np.nan)
         if self.any_row and (bad := model.find(BadRows)):
             x, on = model.own(bad, states)
             law = bad.law(x, on)

@@ -122,11 +122,8 @@ def _influence(posterior: Posterior) -> tuple[Array, Array]:
     ):
         # Too many for a regression on the draws; but this holds to the first order.
         cov = posterior.estimates.cov
-        influence = (
-            model.basis
-            @ cov
-            * _mean_slopes(model, joint.states[:_FEWEST_DRAWS])[:, None]
-        )
+        slopes = _mean_slopes(model, joint.states[:_FEWEST_DRAWS])
+        influence = model.basis @ cov * slopes[:, None]
         return influence - influence.mean(axis=0), cov
     else:
         count = max(_ROW_WORK / model.nobs, _FEWEST_DRAWS + _DRAWS_A_COLUMN * rank)
@@ -148,10 +145,8 @@ def _mean_slopes(model: ErrorModel, states: State) -> Array:
     """Of each independent row's log likelihood, on its fitted value."""
     moved, total = replace(model, resid=model.resid - _NUDGE), np.zeros(model.nobs)
     for batch in model.batches(len(states)):
-        rises = _log_likelihoods(moved, states[batch]) - _log_likelihoods(
-            model, states[batch]
-        )
-        total += rises.sum(axis=0)
+        after, before = (_log_likelihoods(x, states[batch]) for x in (moved, model))
+        total += (after - before).sum(axis=0)
     return total / _NUDGE / len(states)
 
 

@@ -19,8 +19,7 @@ def suits_a_power(posterior: Posterior, good: Array) -> bool:
         return False
     ratios = y / np.exp(np.log(y).mean())
     powers = np.array([1, *_POWERS])
-    z = (special.boxcox(ratios[:, None], powers) + 1) * regression.root_weights[
-        good, None
-    ]
+    z = special.boxcox(ratios[:, None], powers) + 1
+    z *= regression.root_weights[good, None]
     plain, *others = norms((z - basis @ np.linalg.lstsq(basis, z)[0]).T)
     return bool(min(others) < plain * min(_CLOSER, np.exp(-_LEAST_GAIN / len(y))))

@@ -113,7 +113,7 @@ class TTest(_Test):
         headline = {"Contrasts": str(len(self.effect)), "Df Posterior": self._df}
         notes = [_TAIL_AREA.format("the value tested")]
         if len(self.effect) == 1:
-            notes[:0] = self._verdict(self._equations[0], float(self.pvalue))
+            notes = self._verdict(self._equations[0], float(self.pvalue)) + notes
         else:
             notes[0] += " None is adjusted for the others: f_test() tests them jointly."
         notes += self._infinite()

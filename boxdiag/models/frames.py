@@ -106,10 +106,8 @@ def _evaluate(code: str, frame: pd.DataFrame) -> Array | None:
             return _floats(frame[code])
         if _is_pure(code):
             names = {"np": np} | {name: getattr(np, name) for name in _NUMPY}
-            data, scope = (
-                formulas.for_formula(frame, code),
-                patsy.EvalEnvironment([names]),
-            )
+            data = formulas.for_formula(frame, code)
+            scope = patsy.EvalEnvironment([names])
             keep_all = patsy.NAAction(NA_types=[])
             values = patsy.dmatrix(f"0 + I({code})", data, scope, keep_all)
             return np.asarray(values).reshape(len(frame))

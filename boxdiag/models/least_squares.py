@@ -117,10 +117,8 @@ class _Model:
         self.wexog_singular_values = np.pad(singular, (0, len(params) - len(singular)))
         if self.rank is not None:
             # These were counted from statsmodels' rank, and may hold a user's change.
-            self.df_model, self.df_resid = (
-                self.df_model + regression.rank - self.rank,
-                self.df_resid - regression.rank + self.rank,
-            )
+            self.df_model = self.df_model + regression.rank - self.rank
+            self.df_resid = self.df_resid - regression.rank + self.rank
         self.rank = regression.rank
         results = self._results_class(
             self,

@@ -52,7 +52,7 @@ class Break(AddedFamily):
         self._sets = {_THE_LEVEL: [0]} | {
             x.name: [0, j] for j, x in enumerate(terms, 1)
         }
-        if terms[1:]:
+        if len(terms) > 1:
             self._sets[ALL_TERMS] = [*range(width)]
         weights = {_THE_LEVEL: _LEVEL_WEIGHT, ALL_TERMS: 1}
         self.test(
@@ -101,8 +101,10 @@ class Break(AddedFamily):
         if changed:
             repair += f", and its product with {where}"
         if step := self._clock.dummy_from(self._order[start]):
-            if changed:
-                step += f" * ({' + '.join(changed)})" if changed[1:] else f" * {where}"
+            if len(changed) > 1:
+                step += f" * ({' + '.join(changed)})"
+            elif changed:
+                step += f" * {where}"
             repair = f"Add {step} to the formula"
         return (
             f"a break in {what}, from {self._clock.name} = {self._time(start)} on. "
@@ -115,10 +117,8 @@ class Break(AddedFamily):
         if where in self._terms:
             x = self._changing(np.s_[:])[self._sets[where][1]] / fit.root_weights
             resid, up = resid * x, f"residual times {where}, both in SDs"
-        x, across = (
-            self._clock.steps,
-            f"steps of {self._clock.name} from {self._time(0)}",
-        )
+        x = self._clock.steps
+        across = f"steps of {self._clock.name} from {self._time(0)}"
         if self._clock.given.dtype.kind in "iuf":
             x, across = self._clock.given.to_numpy(float), self._clock.name
         start, resid, x = self._places[i], resid[self._order], x[self._order]
@@ -156,7 +156,7 @@ class Break(AddedFamily):
                 (values @ values.T, values @ basis, values @ fit.direction[rows])
             )
         own, fitted, along = map(_from_each_on, zip(*blocks, strict=True))
-        later = np.maximum.outer(*[np.arange(len(starts))] * 2)
+        later = np.maximum.outer(np.arange(len(starts)), np.arange(len(starts)))
         return Products(
             np.block([[own[k] for k in row] for row in later]),
             fitted.reshape(-1, fit.rank),

@@ -5,11 +5,7 @@ from typing import ClassVar
 import numpy as np
 
 from boxdiag.core.arrays import Array
-from boxdiag.core.columns import (
-    raw_column,
-    standard_coordinates,
-    values_at,
-)
+from boxdiag.core.columns import raw_column, standard_coordinates, values_at
 from boxdiag.core.terms import Term
 from boxdiag.criticism.families.base import AddedFamily, Addition
 from boxdiag.criticism.layout import Layout

@@ -6,11 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from boxdiag.core.arrays import Array
-from boxdiag.core.columns import (
-    standard_coordinates,
-    strength,
-    values_at,
-)
+from boxdiag.core.columns import standard_coordinates, strength, values_at
 from boxdiag.core.terms import Term
 from boxdiag.criticism.families.base import AddedFamily, Addition
 from boxdiag.criticism.layout import Layout

@@ -60,18 +60,17 @@ class FamilyTest(ScoreTest):
             "Score": figure(self.score),
             "No. Members": str(len(family.members)),
         }
+        shown = self.details[:_PLACES_SHOWN]
         body = [["", "form", family.measure, "df", "own p-value"]] + [
             [where, form, figure(statistic), str(df), chance(pvalue)]
-            for where, form, statistic, df, pvalue in self.details[
-                :_PLACES_SHOWN
-            ].itertuples()
+            for where, form, statistic, df, pvalue in shown.itertuples()
         ]
         advice = f"{family.layout.call('predictive_check')} looks in other directions."
         if self.pvalue <= LEVEL:
             best = max(family.explain(), key=lambda x: x.evidence)
             advice = f"They point to {best.describe()}. Other faults can look alike."
         notes = [f"{self._verdict(family.assumption)} {advice}", *family.notes]
-        if family.members[1:]:
+        if len(family.members) > 1:
             rough = "" if family.is_exact else ", and is approximate"
             notes.append(
                 "The p-value allows for trying every member. A member's own does "

@@ -88,9 +88,8 @@ class Variance(AddedFamily):
 
     def columns(self, rows: Array | slice) -> Array:
         x = values_at(self.regression, self._coordinates, rows)
-        numeric = x[: self._n_numeric].clip(
-            -_FARTHEST, _FARTHEST, out=x[: self._n_numeric]
-        )
+        numeric = x[: self._n_numeric]
+        numeric.clip(-_FARTHEST, _FARTHEST, out=numeric)
         roots = self.regression.root_weights
         weights = np.log(roots[None, rows] / roots[0])
         columns = np.concatenate([x, np.abs(numeric), weights])

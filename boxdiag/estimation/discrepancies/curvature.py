@@ -44,10 +44,8 @@ class Curve(NamedTuple):
         rows, values = pilot.rows, pilot.rows.column(column)
         low, high = ends = _bulk(values)
         inside = (low < values) & (values < high)
-        span, centre = (
-            (values[inside].min(), values[inside].max()),
-            values[inside].mean(),
-        )
+        span = values[inside].min(), values[inside].max()
+        centre = values[inside].mean()
         own = name, column, pilot.base.to_params[column], ends, span, centre
         raw = cls(*own, np.zeros((2, rows.basis.shape[1])), np.eye(2)).at(rows)
         basis = rows.basis if inside.all() else rows.basis[inside]

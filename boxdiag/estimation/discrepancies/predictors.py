@@ -1,7 +1,7 @@
 """The columns on which a variance may depend, at the fitted rows or at new ones."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import groupby
 
 import numpy as np
@@ -14,16 +14,15 @@ from boxdiag.estimation.pilot import Pilot, Rows
 
 _MOST_LEVELS, _MOST_STATED_LEVELS = 20, 100  # of a term, and of a column in variance=
 _ROWS_A_LEVEL = 3  # on average, below which a factor cannot show its variances
-_KNOTS = special.ndtr(
-    np.linspace(-3, 3, 61)
-)  # quantiles, between which scores are linear
+# Quantiles, between which scores are linear.
+_KNOTS = special.ndtr(np.linspace(-3, 3, 61))
 _AVERAGED = 50_000  # rows, that centre a column
 _ROUNDING = 1e-11  # of the largest value, within which two values tie
 
 
 @dataclass(frozen=True, eq=False)
 class Source:
-    """One value a row: a combination of the design's columns, or else a named one."""
+    """One value a row: from the design's columns, a named column, or the weights."""
 
     name: str
     combination: Array | None = None
@@ -136,12 +135,13 @@ def _scores(source: Source, rows: Rows) -> list[Predictor]:
     knots = _distinct(np.sort(knots), tie)[0]
     ranks = values.searchsorted(knots - tie) + values.searchsorted(knots + tie, "right")
     scores = special.ndtri(ranks / (2 * len(values)))
-    step, found = 1 + len(values) // _AVERAGED, []
+    step = 1 + len(values) // _AVERAGED
     evenly = values[step // 2 :: step]
+    found: list[Predictor] = []
     for heights in (scores, np.abs(scores))[: len(knots) - 1]:
         centred = heights - np.interp(evenly, knots, heights).mean()
-        found.append(Predictor(source, knots, centred[None]))
-    return [*found[:1], *(replace(bend, is_bend=True) for bend in found[1:])]
+        found.append(Predictor(source, knots, centred[None], is_bend=bool(found)))
+    return found
 
 
 def _levels(source: Source, rows: Rows) -> list[Predictor]:

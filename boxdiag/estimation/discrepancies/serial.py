@@ -170,9 +170,8 @@ def series_of(
     if dynamics := find_dynamics(regression, neighbours):
         root = np.sqrt(regression.nobs)
         dynamics.require_levels(2 + _MOST_LEVELS * root)
-        if (
-            breaks := np.count_nonzero(~dynamics.neighbours.linked)
-        ) > _MOST_SERIES * root:
+        breaks = np.count_nonzero(~dynamics.neighbours.linked)
+        if breaks > _MOST_SERIES * root:
             raise NotApplicable(
                 f"{dynamics.description} In the first row of each of {breaks + 1:,} "
                 "series, it holds an error that was not seen, which would bias these "

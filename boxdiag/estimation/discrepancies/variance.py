@@ -88,10 +88,8 @@ class Variance(Discrepancy):
         return Derivatives(log_sd=self._sd * self.columns[which].astype(float))
 
     def sizes(self, x: Array, on: Array, sigma: Array) -> dict[str, Array]:
-        some, logs = (
-            self.columns[:, _sample(self.columns.shape[1], _SAMPLED)],
-            np.zeros(len(x)),
-        )
+        some = self.columns[:, _sample(self.columns.shape[1], _SAMPLED)]
+        logs = np.zeros(len(x))
         if (has := on.any(axis=1)).any():
             logs[has] = np.ptp(
                 np.quantile(combine(x[has], some), _ENDS, axis=1), axis=0

@@ -60,10 +60,8 @@ class _Given(Stacked):
 
     @classmethod
     def of(cls, model: ErrorModel, state: State, fit: Conditional) -> Self:
-        mean, own = (
-            state.theta[:, linear_places(model)] + fit.step,
-            np.s_[-model.rank :],
-        )
+        mean = state.theta[:, linear_places(model)] + fit.step
+        own = np.s_[-model.rank :]
         levels = fit.levels - (fit.step[:, None] @ fit.slopes)[:, 0]
         root = np.concatenate([fit.root[:, own], -fit.slopes.mT @ fit.root], axis=1)
         return cls(np.hstack([mean[:, own], levels]), root, fit.variances)

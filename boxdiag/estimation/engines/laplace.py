@@ -165,10 +165,8 @@ def _error(model: ErrorModel, mode: Mode, rng: np.random.Generator) -> MonteCarl
         misses.append(loadings @ miss[is_coefficient])
     sds = norms(loadings @ root[is_coefficient])
     ahead, behind = np.mean(misses[:2], axis=0), np.mean(misses[2:], axis=0)
-    of_means, of_sds = (
-        np.abs(ahead + behind) / 2,
-        np.max(np.abs(ahead - behind) / sds) / 4,
-    )
+    of_means = np.abs(ahead + behind) / 2
+    of_sds = np.max(np.abs(ahead - behind) / sds) / 4
     shape, leverage = model.find(Shape), model.leverage.max()
     if shape and model.own(shape, centre)[1].any() and leverage > _MOST_LEVERAGE:
         of_sds = max(of_sds, leverage)

@@ -20,7 +20,7 @@ _DAMPING = 0.05  # of the mean's precision, since a level of one row has no scor
 _RIDGE = 1e-10  # of the diagonal, since one wild row's score can swamp all the rest
 # Limits on the true curvatures, over those of the scores. Normal errors leave no flat
 # direction, and as a working model their scores can vary far more than they should.
-_FLATTEST, _SHARPEST = {False: 0.1, True: 1e-4}, 1e9
+_FLATTEST, _FLATTEST_IF_NORMAL, _SHARPEST = 0.1, 1e-4, 1e9
 _CHEAP_WORK = 1e5  # rows times variables squared
 _MOST_PROBED = 80  # variables, whose second differences cost their number squared
 # Limits on a group's curvature and on its step, in one refit of its level.
@@ -138,7 +138,8 @@ class Objective:
         if not np.isfinite(curvature).all():
             return rough
         values, vectors = np.linalg.eigh(curvature)
-        values = values.clip(_FLATTEST[self.model.has_normal_errors], _SHARPEST)
+        flattest = _FLATTEST_IF_NORMAL if self.model.has_normal_errors else _FLATTEST
+        values = values.clip(flattest, _SHARPEST)
         change = (vectors * (values - 1)) @ vectors.T
         loadings = axes @ rough.precision
         precision = rough.precision + loadings.T @ change @ loadings

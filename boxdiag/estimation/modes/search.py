@@ -128,8 +128,9 @@ class _Search:
             explored.add(parent := parents[0].quadratic)
             for state in self._laws(self._model, parent.centre):
                 self._visit(state, is_new_law=True)
-            for state in [] if self._is_long else starts.toggles(parent):
-                self._visit(state, is_new_law=False)
+            if not self._is_long:
+                for state in starts.toggles(parent):
+                    self._visit(state, is_new_law=False)
         distinct: list[_Summit] = []
         for summit in self._within(_KEPT):
             if not any(_is_same(summit.quadratic, x.quadratic) for x in distinct):

@@ -73,7 +73,8 @@ def starts(model: ErrorModel) -> Iterator[State]:
     law = model.find(BadRows) or model.find(Shape)
     if law and not robust:  # the pilot has left out the rows that are known to be bad
         robust = [base]
-    for start in [*robust[:1], *_logged(model, (*robust, base)[0]), *robust[1:]]:
+    logged = _logged(model, robust[0] if robust else base)
+    for start in [*robust[:1], *logged, *robust[1:]]:
         yield _with(model, start, law, 0) if law else start
         if isinstance(law, BadRows) and law.can_shift:
             errors = _errors(model, start)
@@ -154,7 +155,6 @@ def toggles(near: Quadratic) -> Iterator[State]:
             on = own.repeat(len(each.switches), axis=0)
             on[:, switches] = np.eye(len(on), dtype=bool) & ~own[:, switches].any()
             logs = near.log_evidence(np.vstack([own, on]))
-            if logs[1:].max() > logs[0] - (
-                _DROPPED if own[:, switches].any() else _ADDED
-            ):
+            fall = _DROPPED if own[:, switches].any() else _ADDED
+            if logs[1:].max() > logs[0] - fall:
                 yield model.switched(near.centre, on[[logs[1:].argmax()]])

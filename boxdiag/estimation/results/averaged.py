@@ -173,9 +173,9 @@ class AveragedPosterior(RobustPosterior):
         }
         for j in moves.dropna().sort_values(ascending=False).index:
             name = str(self.params.index[j])
-            panels[name + " (coefficient)" * (name in panels)] = partial(
-                self._contours, j
-            )
+            if name in panels:
+                name += " (coefficient)"
+            panels[name] = partial(self._contours, j)
         return panels | {
             name: panel
             for name, panel in super()._panels().items()
@@ -209,17 +209,13 @@ def average(base: Conjugate, request: Request, rows: RowReader) -> AveragedPoste
     family: Family
     if fault == "ar1":
         neighbours = series_of(regression, request.order_by, request.groups)
-        family, notes = (
-            Autoregression(base, neighbours),
-            faults.serial_notes(neighbours),
-        )
+        family = Autoregression(base, neighbours)
+        notes = faults.serial_notes(neighbours)
         title, proviso = "serial correlation", neighbours.proviso
     else:
         powers = Powers(regression, request.shift)
-        family, notes = (
-            Transformation(base, powers),
-            faults.power_notes(powers, regression.response_name),
-        )
+        family = Transformation(base, powers)
+        notes = faults.power_notes(powers, regression.response_name)
         title, proviso = "a power of y", ""
     posterior = find_posterior(family)
     parameter = posterior.parameters[family.name]

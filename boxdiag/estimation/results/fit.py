@@ -40,9 +40,8 @@ class Fit:
     def _of(cls, posterior: Posterior, weights: Array) -> Self:
         params, bse, sigma = part_moments(posterior, weights)
         regression = posterior.base.regression
-        resid = (
-            regression.response - regression.fitted_at(params)
-        ) * regression.root_weights
+        resid = regression.response - regression.fitted_at(params)
+        resid = resid * regression.root_weights
         far_rows = regression.labels[np.abs(resid) > _FAR * sigma]
         return cls(float(weights.sum()), params, bse, sigma, far_rows)
 

@@ -67,10 +67,8 @@ class Predicts(Result):
             new, labels = self._new_data(joint, exog, transform, weights, steps)
             return pd.Series(Predictive(joint, new).centres()[int(is_median)], labels)
         _refuse_steps(steps)
-        regression, params = (
-            self._posterior.base.regression,
-            self._posterior.estimates.params,
-        )
+        regression = self._posterior.base.regression
+        params = self._posterior.estimates.params
         if exog is None:
             return pd.Series(regression.fitted_at(params), regression.labels.copy())
         rows = self._rows.weighted(exog, transform, weights)[0]

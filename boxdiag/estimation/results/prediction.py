@@ -150,10 +150,8 @@ class _DrawnPrediction(Prediction):
 def _quantiles_of(chances: Any, draws: Array) -> Array:
     """Of each column. Sorting is several times quicker than ``np.quantile``."""
     ordered, places = np.sort(draws.T).T, np.multiply(chances, len(draws) - 1)
-    below, above = (
-        ordered[np.floor(places).astype(int)],
-        ordered[np.ceil(places).astype(int)],
-    )
+    below = ordered[np.floor(places).astype(int)]
+    above = ordered[np.ceil(places).astype(int)]
     return below + (places % 1)[..., None] * (above - below)
 
 

@@ -117,13 +117,7 @@ def sensitivity(
         values = [odds / kappa for odds in _TABLE_1_ODDS]
     grid = grid_of("eps", values, partial(valid_eps, kappa=kappa))
     columns, mode = profile(base, grid, kappa, max_bad, seed)
-    return Sensitivity.of(
-        base,
-        columns,
-        eps_mode=mode,
-        kappa=kappa,
-        _is_learnt=False,
-    )
+    return Sensitivity.of(base, columns, eps_mode=mode, kappa=kappa, _is_learnt=False)
 
 
 def learnt_sensitivity(
@@ -138,9 +132,5 @@ def learnt_sensitivity(
         columns[odds / kappa] = Column.of(posterior)
     logs = pd.Series({eps: x.log_bayes_factor for eps, x in columns.items()})
     return Sensitivity.of(
-        base,
-        columns,
-        eps_mode=float(logs.idxmax()),
-        kappa=kappa,
-        _is_learnt=True,
+        base, columns, eps_mode=float(logs.idxmax()), kappa=kappa, _is_learnt=True
     )

@@ -30,7 +30,7 @@ from boxdiag.estimation.rows.search import CUT
 from boxdiag.estimation.rows.share import Share
 
 _SD_PER_MEDIAN = 1.4  # of scattered errors' sizes
-_FAR_CHANCE = 0.5  # that they do, if there are such rows and bad ones
+_FAR_CHANCE = 0.5  # that far rows have their own share, if some rows are bad
 _MOST_SHARE, _MOST_FAR_SHARE = 0.4, 1 - 1e-12  # at a start; and to keep a log finite
 _MOST_KAPPA = 1000 * LEAST_KAPPA  # beyond which a row is wild
 _LOG_WILD = np.log(WILD_CONSTANT) - LOG_ROOT_2PI

@@ -168,10 +168,8 @@ def _read(
         chances = np.interp(resid, centres, own @ (ordinary + wild))
         left = np.interp(resid, centres, own * part.points.kappa**-2.0 @ ordinary)
         is_bad, lone = part.fits.lone_weights < 1, part.bins.lone
-        chances[lone], left[lone] = (
-            own @ is_bad,
-            own @ (is_bad * part.fits.lone_weights),
-        )
+        chances[lone] = own @ is_bad
+        left[lone] = own @ (is_bad * part.fits.lone_weights)
         bad, kept = bad + chances, kept + left
     posterior = Posterior(
         estimates=estimates,

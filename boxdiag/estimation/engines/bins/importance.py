@@ -86,7 +86,8 @@ class Proposal:
                 [apart * np.sqrt(weights)[:, None], _MEMORY * self._root.T]
             )
             self._root = np.transpose(np.linalg.qr(rows, "r"))
-            if (settled := settled + 1 if power == 1 else 0) == 2:
+            settled = settled + 1 if power == 1 else 0
+            if settled == 2:
                 break
         return draws
 

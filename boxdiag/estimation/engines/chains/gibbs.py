@@ -63,10 +63,8 @@ def _draw(
             other = Conditional.of(model, new, normals)
             ratio += other.log_marginal - fit.log_marginal
         is_taken = ratio > -rng.exponential(size=len(state))
-        state, fit = (
-            state.updated(is_taken, new[is_taken]),
-            fit.updated(is_taken, other[is_taken]),
-        )
+        state = state.updated(is_taken, new[is_taken])
+        fit = fit.updated(is_taken, other[is_taken])
     mean = state.theta[:, linear_places(model)] + fit.step
     return fit.draw(model, state, rng), Drawn(mean, fit.root, chance, normals.weight)
 
@@ -99,16 +97,13 @@ def _move(
             continue
         may_switch = each.chance < 1 or len(each.switches) > 1
         turned = some[rng.random(len(some)) < _SWITCHED * may_switch]
-        new.on[
-            turned, switches.start + rng.integers(len(each.switches), size=len(turned))
-        ] ^= True
+        which = rng.integers(len(each.switches), size=len(turned))
+        new.on[turned, switches.start + which] ^= True
         if isinstance(each, Curvature):  # whose multiples are integrated out
             continue
         was, now = (model.free(x.on[some])[:, variables] for x in (state, new))
-        old, length = (
-            state.theta[some, variables] * was,
-            np.where(was, stride[some, None], 1),
-        )
+        old = state.theta[some, variables] * was
+        length = np.where(was, stride[some, None], 1)
         x = (
             np.sqrt(1 - length**2) * old + length * rng.standard_normal(old.shape)
         ) * now

@@ -104,16 +104,12 @@ class Jumps:
 
     def draw(self, pairs: int, rng: np.random.Generator) -> tuple[State, Array]:
         """Opposite pairs of states, and their log densities."""
-        chosen, centre = (
-            systematic(self._weights, pairs, rng),
-            self._modes[0].quadratic.centre,
-        )
+        chosen = systematic(self._weights, pairs, rng)
+        centre = self._modes[0].quadratic.centre
         scores = with_opposites(self._noise(chosen, rng))
         levels = with_opposites(rng.standard_normal((pairs, centre.levels.shape[1])))
-        theta, on = (
-            self._theta(scores, chosen.repeat(2)),
-            self._parts.on[chosen.repeat(2)],
-        )
+        theta = self._theta(scores, chosen.repeat(2))
+        on = self._parts.on[chosen.repeat(2)]
         state = self._model.switched(replace(centre.at(theta), levels=levels), on)
         total = np.full(len(state), _IMPOSSIBLE)
         states, _, logs = self._matched(state)
@@ -179,9 +175,8 @@ class Jumps:
         apart, rank = theta - self._parts.mean[parts], self._model.rank
         scores = np.empty(theta.shape)
         for batch in batches(len(parts), self._inverse[0].size):
-            scores[batch] = (self._inverse[parts[batch]] @ apart[batch, :, None])[
-                ..., 0
-            ]
+            inverse = self._inverse[parts[batch]]
+            scores[batch] = (inverse @ apart[batch, :, None])[..., 0]
         scores[:, :rank] *= np.exp(-apart[:, [rank]])
         return scores
 

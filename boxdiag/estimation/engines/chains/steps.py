@@ -29,11 +29,8 @@ class Steps:
 
     def walk(self, state: State, rng: np.random.Generator) -> tuple[State, Array]:
         """A random step in sigma and the variables that are on."""
-        mode, free = (
-            nearest_mode(self._model, self._modes, state.on),
-            self._model.free(state.on),
-        )
-        free = free[:, self._model.rank :]
+        mode = nearest_mode(self._model, self._modes, state.on)
+        free = self._model.free(state.on)[:, self._model.rank :]
         noise = np.vecdot(self._walk[mode], rng.standard_normal(free.shape)[:, None])
         precision = restrict(self._precision[mode], free)
         steps = np.linalg.solve(precision, (free * noise)[..., None])[..., 0]

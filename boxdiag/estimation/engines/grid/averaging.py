@@ -63,10 +63,8 @@ def integrate(family: Family) -> Posterior:
         ratios = np.sqrt(fit.sigma.quantile(1, midpoints(weights)) / fit.sigma.mean(1))
     roots = np.array([fits[i].axes for i in node[chosen]])
     roots *= (sds[chosen] * ratios[:, None])[:, None]
-    values, errors = (
-        {family.name: nodes[node[chosen]]},
-        RowErrors.centred(count, [1], [1]),
-    )
+    values = {family.name: nodes[node[chosen]]}
+    errors = RowErrors.centred(count, [1], [1])
 
     # The marginal likelihood is the likelihood times the prior over the posterior.
     best = masses.argmax()

@@ -31,7 +31,7 @@ class Transformation:
 
     def __init__(self, fit: Conjugate, powers: Powers) -> None:
         self._powers = powers
-        self.null = self._powers.null
+        self.null = powers.null
         self.scale = Scale(fit, fit.origin, fit.radius)
 
     def valid(self, value: object) -> float:
