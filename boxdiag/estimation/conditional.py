@@ -14,7 +14,7 @@ from typing import Self
 
 import numpy as np
 
-from boxdiag.core.arrays import Array
+from boxdiag.core.arrays import Array, covariance_root
 from boxdiag.estimation.discrepancies.cluster import Cluster
 from boxdiag.estimation.discrepancies.curvature import Curvature
 from boxdiag.estimation.discrepancies.serial import Serial
@@ -69,10 +69,8 @@ class Conditional(Stacked):
         logs += model.log_factors(state, data, 0.0).sum(axis=1)
         if (serial := model.find(Serial)) and data.phi.any():
             link = serial.links(data.phi, normals.is_bad)
-            columns, logs = (
-                link.innovations(columns),
-                logs - np.log(link.sd).sum(axis=1),
-            )
+            columns = link.innovations(columns)
+            logs = logs - np.log(link.sd).sum(axis=1)
         columns[size] -= normals.mean
         columns /= normals.sd
         own = columns[: size + 1].transpose(1, 0, 2)
@@ -136,7 +134,7 @@ def _curves(model: ErrorModel) -> Array:
 def _root(precision: Array) -> Array:
     """Upper triangular roots of the inverses; NaN for one that rounding has spoilt."""
     try:
-        return np.linalg.inv(np.linalg.cholesky(precision)).mT
+        return covariance_root(precision)
     except np.linalg.LinAlgError:
         if len(precision) == 1:
             return np.full(precision.shape, np.nan)

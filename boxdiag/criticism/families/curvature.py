@@ -5,11 +5,7 @@ from typing import ClassVar
 import numpy as np
 
 from boxdiag.core.arrays import Array
-from boxdiag.core.columns import (
-    raw_column,
-    standard_coordinates,
-    values_at,
-)
+from boxdiag.core.columns import raw_column, standard_coordinates, values_at
 from boxdiag.core.terms import Term
 from boxdiag.criticism.families.base import AddedFamily, Addition
 from boxdiag.criticism.layout import Layout
@@ -67,7 +63,7 @@ class Curvature(AddedFamily):
     def plot(self, i: int, canvas: Canvas) -> None:
         fit, name = self.regression, self.members[i].where
         x = raw_column(fit, self._term(i).columns[0])
-        resid = fit.direction * fit.df_resid**0.5
+        resid = fit.resid_in_sds
         curve = np.polynomial.Polynomial.fit(
             x, resid, min(3, len(np.unique(x.astype(np.float32))) - 1)
         )

@@ -6,11 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from boxdiag.core.arrays import Array
-from boxdiag.core.columns import (
-    standard_coordinates,
-    strength,
-    values_at,
-)
+from boxdiag.core.columns import standard_coordinates, strength, values_at
 from boxdiag.core.terms import Term
 from boxdiag.criticism.families.base import AddedFamily, Addition
 from boxdiag.criticism.layout import Layout
@@ -81,7 +77,7 @@ class Interaction(AddedFamily):
         x, fit = self.fitted(i), self.regression
         ends = np.array([x.min(), x.max()])
         canvas.zero()
-        canvas.points(x, fit.direction * fit.df_resid**0.5)
+        canvas.points(x, fit.resid_in_sds)
         canvas.curve(ends, ends, color=ALERT)
         canvas.finish(
             f"Do all the rows ask for {self.members[i].where}, or a few?",

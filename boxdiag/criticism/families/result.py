@@ -16,7 +16,7 @@ from boxdiag.criticism.families.intercept import Intercept
 from boxdiag.criticism.families.lags import Lags
 from boxdiag.criticism.families.variance import Variance
 from boxdiag.criticism.layout import Layout
-from boxdiag.criticism.references import make
+from boxdiag.criticism.references import make_one
 from boxdiag.plots.figure import Panel
 from boxdiag.tables.cells import chance, figure
 from boxdiag.tables.summary import Summary
@@ -60,18 +60,17 @@ class FamilyTest(ScoreTest):
             "Score": figure(self.score),
             "No. Members": str(len(family.members)),
         }
+        shown = self.details[:_PLACES_SHOWN]
         body = [["", "form", family.measure, "df", "own p-value"]] + [
             [where, form, figure(statistic), str(df), chance(pvalue)]
-            for where, form, statistic, df, pvalue in self.details[
-                :_PLACES_SHOWN
-            ].itertuples()
+            for where, form, statistic, df, pvalue in shown.itertuples()
         ]
         advice = f"{family.layout.call('predictive_check')} looks in other directions."
         if self.pvalue <= LEVEL:
             best = max(family.explain(), key=lambda x: x.evidence)
             advice = f"They point to {best.describe()}. Other faults can look alike."
         notes = [f"{self._verdict(family.assumption)} {advice}", *family.notes]
-        if family.members[1:]:
+        if len(family.members) > 1:
             rough = "" if family.is_exact else ", and is approximate"
             notes.append(
                 "The p-value allows for trying every member. A member's own does "
@@ -106,8 +105,7 @@ def score_test(
     if check.exact_pvalue:
         method, pvalue, is_bound = "exact", lead.pvalue, False
     else:
-        (row,), method = make(regression, [check], simulation)
-        pvalue, is_bound = (row.pvalue, row.is_bound) if row else (1.0, False)
+        pvalue, is_bound, method = make_one(regression, check, simulation)
     return FamilyTest(
         _about=regression.about,
         method=method,

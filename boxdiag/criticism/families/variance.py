@@ -58,6 +58,7 @@ class Variance(AddedFamily):
         super().__init__(layout)
         fit = self.regression
         self._counted = fit.leverage < 1
+        self._fits: dict[int, tuple[float, Array]] = {}
         most = min(_MOST_LEVELS, fit.nobs / _ROWS_A_LEVEL)
         terms = [
             x
@@ -87,9 +88,8 @@ class Variance(AddedFamily):
 
     def columns(self, rows: Array | slice) -> Array:
         x = values_at(self.regression, self._coordinates, rows)
-        numeric = x[: self._n_numeric].clip(
-            -_FARTHEST, _FARTHEST, out=x[: self._n_numeric]
-        )
+        numeric = x[: self._n_numeric]
+        numeric.clip(-_FARTHEST, _FARTHEST, out=numeric)
         roots = self.regression.root_weights
         weights = np.log(roots[None, rows] / roots[0])
         columns = np.concatenate([x, np.abs(numeric), weights])
@@ -195,7 +195,9 @@ class Variance(AddedFamily):
         )
 
     def _fit(self, i: int) -> tuple[float, Array]:
-        return fit_variance(self.regression, self._own_columns(i))
+        if i not in self._fits:
+            self._fits[i] = fit_variance(self.regression, self._own_columns(i))
+        return self._fits[i]
 
 
 def _binned(x: Array, sizes: Array) -> tuple[Array, Array]:

@@ -12,12 +12,12 @@ from typing import Self
 import numpy as np
 from scipy import special
 
-from boxdiag.core.arrays import Array, batches, log_sum_exp
+from boxdiag.core.arrays import Array, batches, covariance_root, log_sum_exp
 from boxdiag.estimation.members import KEPT_NUMBERS
 from boxdiag.estimation.model import ErrorModel
 from boxdiag.estimation.modes.quadratic import restrict
 from boxdiag.estimation.modes.search import Mode
-from boxdiag.estimation.monte_carlo import systematic
+from boxdiag.estimation.monte_carlo import systematic, with_opposites
 from boxdiag.estimation.rows.points import Stacked
 from boxdiag.estimation.unknowns import State
 
@@ -104,19 +104,12 @@ class Jumps:
 
     def draw(self, pairs: int, rng: np.random.Generator) -> tuple[State, Array]:
         """Opposite pairs of states, and their log densities."""
-        chosen, centre = (
-            systematic(self._weights, pairs, rng),
-            self._modes[0].quadratic.centre,
-        )
-        scores = self._noise(chosen, rng)
-        levels = rng.standard_normal((pairs, centre.levels.shape[1]))
-        scores, levels = (
-            np.stack([x, -x], axis=1).reshape(2 * pairs, -1) for x in (scores, levels)
-        )
-        theta, on = (
-            self._theta(scores, chosen.repeat(2)),
-            self._parts.on[chosen.repeat(2)],
-        )
+        chosen = systematic(self._weights, pairs, rng)
+        centre = self._modes[0].quadratic.centre
+        scores = with_opposites(self._noise(chosen, rng))
+        levels = with_opposites(rng.standard_normal((pairs, centre.levels.shape[1])))
+        theta = self._theta(scores, chosen.repeat(2))
+        on = self._parts.on[chosen.repeat(2)]
         state = self._model.switched(replace(centre.at(theta), levels=levels), on)
         total = np.full(len(state), _IMPOSSIBLE)
         states, _, logs = self._matched(state)
@@ -182,9 +175,8 @@ class Jumps:
         apart, rank = theta - self._parts.mean[parts], self._model.rank
         scores = np.empty(theta.shape)
         for batch in batches(len(parts), self._inverse[0].size):
-            scores[batch] = (self._inverse[parts[batch]] @ apart[batch, :, None])[
-                ..., 0
-            ]
+            inverse = self._inverse[parts[batch]]
+            scores[batch] = (inverse @ apart[batch, :, None])[..., 0]
         scores[:, :rank] *= np.exp(-apart[:, [rank]])
         return scores
 
@@ -216,8 +208,7 @@ def _moved(part: Parts, free: Array, theta: Array) -> Parts:
     worth = _VARIANCE_WORTH * free.sum()
     pooled = (worth * np.eye(len(free)) + scores @ scores.T) / (worth + len(theta))
     precision = np.linalg.inv(restrict(pooled, free[None]))
-    upper = np.linalg.inv(np.linalg.cholesky(precision)).mT
-    return replace(part, mean=mean, spread=part.spread @ upper)
+    return replace(part, mean=mean, spread=part.spread @ covariance_root(precision))
 
 
 def nearest_mode(model: ErrorModel, modes: list[Mode], on: Array) -> Array:
