@@ -10,7 +10,7 @@ from scipy import special
 import boxdiag as bd
 from boxdiag.core.far import far_out
 from boxdiag.estimation.compose import Request, compose
-from boxdiag.estimation.engines.choose import find_posterior
+from boxdiag.estimation.engines.choose import composed
 
 
 def far_rows(X):
@@ -102,7 +102,7 @@ def test_the_far_rows_share_against_every_set():
         bd.OLS(y, X).fit()._read().posterior, Request({"outlier": 1.0})
     ).model
     assert np.array_equal(model.pilot.far, x > 5)
-    posterior = find_posterior(model)
+    posterior = composed(model, 0)
     mean, sd, chances = exact(y, X, x > 5)
     assert 0.2 < chances[-1] < 0.9
     assert posterior.estimates.params.iloc[1] == pytest.approx(mean, abs=0.04 * sd)

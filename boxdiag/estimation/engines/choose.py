@@ -34,7 +34,7 @@ _MOST_COMPOSED = 10**5  # rows, beyond which a composed model's chains take minu
 
 
 def find_posterior(
-    model: Contamination | Model | Family | ErrorModel,
+    model: Contamination | Model | Family,
     seed: int = 0,
     max_bad: int | None = None,
 ) -> Posterior:
@@ -42,8 +42,6 @@ def find_posterior(
 
     `max_bad` asks for the sum over sets of so many bad rows, in Box's model.
     """
-    if isinstance(model, ErrorModel):
-        return composed(model, seed)
     if isinstance(model, Contamination):
         base = model.base
         if max_bad is not None or not model.eps or is_quick(base.nobs, base.rank):

@@ -75,8 +75,9 @@ class RobustPosterior(ByRow, HypothesisTests, Sampled):
             "prob_bad": pd.Series(posterior.prob_bad, labels.copy(), name="prob_bad"),
             "n_bad": posterior.n_bad,
             "weights": pd.Series(posterior.weights, labels.copy(), name="weights"),
-            "fits": fits_of(posterior),
         }
+        if "fits" not in own:
+            own["fits"] = fits_of(posterior)
         return cls(_posterior=posterior, **usual | own)
 
     @property
