@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy import sparse, special
+from scipy import special
 
-from boxdiag.core.arrays import Array, batches
+from boxdiag.core.arrays import Array, batches, group_dummies
 from boxdiag.core.regression import Regression
 
 _LEVEL = 0.05  # the chance that a curve leaves its band anywhere
@@ -94,7 +94,7 @@ class Replicates:
     def means(self, codes: Array, values: Array) -> Array:
         """In each group, with a row for each set of residuals."""
         shares = (1 / np.bincount(codes)[codes]).astype(np.float32)
-        return (sparse.csc_array((shares, codes, np.arange(len(codes) + 1))) @ values).T
+        return (group_dummies(codes, shares) @ values).T
 
     def smooth(self, x: Array, values: Array) -> tuple[Array, Band]:
         """A line fitted locally, over a window of ranks; and the places where it is."""
