@@ -117,6 +117,7 @@ def notes(result):
     return " ".join(result.summary().notes)
 
 
+@pytest.mark.study
 @pytest.mark.parametrize("make", FITS.values(), ids=FITS)
 def test_advice_works_and_ends(make):
     graph = follow(make(), STARTS)

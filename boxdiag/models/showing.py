@@ -3,6 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from boxdiag.core.conjugate import Conjugate
 from boxdiag.core.validation import Seed, generator
 from boxdiag.criticism.layout import Layout
@@ -142,7 +144,8 @@ class Showing:
     def _reviewer(self, order_by: Any, groups: Any, spelt: dict[str, str]) -> Reporter:
         source, layout = self._read(), self._layout(order_by, groups)
         dependence = dependence_of(self, source.regression)
-        own = source.columns, source.prior, dependence, column_of(self)
+        with np.errstate(all="ignore"):  # a wild value can overflow statsmodels' SDs
+            own = source.columns, source.prior, dependence, column_of(self)
         return Reporter(replace(layout, settings=spelt), *own)
 
     def _read(self) -> Source:

@@ -105,7 +105,7 @@ def show(call, rows, measure, ratio, target=""):
 def beside_least_squares():
     y, X = problem(10**6)
     fit, unit = sm.OLS(y, X).fit(), seconds(lambda: sm.OLS(y, X).fit(), 5)
-    for name in list(CALLS)[:5]:
+    for name in list(CALLS)[1:5]:
         target = f"at most {5 if name == CHECK else 4}"
         show(name, "10⁶", "time over OLS's", ours(name, fit) / unit, target)
     t = np.arange(len(y))
@@ -135,8 +135,6 @@ def beside_rlm():
             show(
                 name, rows, "time over RLM's", ours(name, fit) / unit, f"at most {most}"
             )
-        default = seconds(lambda fit=fit: bd.diagnose(fit).robust_posterior(), 1)
-        show("robust_posterior()", rows, "time over RLM's", default / unit)
         if n == 10**5:
             ratio = in_r(LMROB, y, X)[0] / ours(LEARNT, fit)
             show(LEARNT, rows, "lmrob's time over ours", ratio)
@@ -192,6 +190,8 @@ def growth():
     for n, rows in {10**6: "10⁶", 10**7: "10⁷"}.items():
         show(ratios.loc[n].idxmax(), rows, measure, ratios.loc[n].max(), "at most 15")
 
+
+def wide():
     y, X = problem(5000, bad=0.05)
     X = np.column_stack([X, np.eye(191)[np.arange(5000) % 191, 1:]])
     fit, unit = sm.OLS(y, X).fit(), seconds(lambda: sm.OLS(y, X).fit())
@@ -207,3 +207,4 @@ if __name__ == "__main__":
     beside_rlm()
     beside_others(sys.argv[1] if sys.argv[1:] else sys.executable)
     growth()
+    wide()

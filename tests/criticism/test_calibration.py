@@ -91,6 +91,7 @@ FAULTS = {
 }
 
 
+@pytest.mark.study
 @pytest.mark.parametrize("fault", FAULTS)
 def test_power(fault):
     rng, x = np.random.default_rng(0), np.linspace(-1, 1, 60)

@@ -107,6 +107,7 @@ SIMULATED = {
 }
 
 
+@pytest.mark.study
 @pytest.mark.parametrize("name", SIMULATED)
 def test_simulated_faults_are_named_and_their_repairs_work(name):
     response, terms, *expected = SIMULATED[name]

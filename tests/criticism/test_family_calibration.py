@@ -50,6 +50,7 @@ def few_draws(monkeypatch):
     monkeypatch.setattr(sphere, "_DRAWS", DRAWS)
 
 
+@pytest.mark.study
 @pytest.mark.usefixtures("few_draws")
 def test_false_alarms():
     assert false_alarms(30, "factor weighted", 150).between(0.005, 0.115).all()

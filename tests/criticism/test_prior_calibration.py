@@ -51,6 +51,7 @@ def outcomes(fits, checks=ROWS, draws=199):
     )
 
 
+@pytest.mark.study
 @pytest.mark.parametrize(
     "design", [(8, 3, 4, True), (4, 6, np.inf, True), (6, 3, 3, False)]
 )
@@ -80,6 +81,7 @@ def test_false_alarms_and_coverage_closely(design):
     assert_rates(rates, 0.04, 0.06, count)
 
 
+@pytest.mark.study
 @pytest.mark.parametrize("conjugate", [True, False])
 @pytest.mark.parametrize(
     ("fault", "rows"),

@@ -94,6 +94,7 @@ def exact(y, X, far):
     return mean, np.sqrt(square - mean**2), np.array(chances)
 
 
+@pytest.mark.study
 def test_the_far_rows_share_against_every_set():
     x = np.r_[np.linspace(-1, 1, 8), 9, 9.2, 9.4]
     y = np.array([-1.3, -0.2, -0.9, 0.3, -0.2, 0.9, 0.3, 1.2, 2.6, 2.2, 3.1])

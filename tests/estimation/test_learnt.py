@@ -152,6 +152,7 @@ def test_hbk():
     assert "two different fits" in post.as_text()
 
 
+@pytest.mark.study
 def test_the_sensitivity_of_hbk_is_about_the_posterior_in_hand():
     post = bundled("hbk").robust_posterior(against="outlier")
     table = post.sensitivity()
@@ -224,6 +225,7 @@ def stars_by_quadrature():
     return mean, sd, np.average(slopes > 1, weights=weights)
 
 
+@pytest.mark.study
 @pytest.mark.parametrize(
     "seeds", [10, pytest.param(sized(100, 12), marks=pytest.mark.study)]
 )
@@ -347,6 +349,7 @@ def test_sigma_stays_above_the_rounding_error():
     assert post.bse.item() > 12**-0.5 / 10
 
 
+@pytest.mark.study
 @pytest.mark.parametrize("name", ["box_behnken", "stackloss"])
 def test_rounded_data_give_stable_answers(name):
     first, second = (

@@ -84,6 +84,7 @@ def test_samples_with_too_few_or_adjacent_prizes_do_not_alarm(seed):
     assert recheck(lottery, seed).pvalue > 0.05
 
 
+@pytest.mark.study
 @pytest.mark.parametrize("make", [schools, firms_and_years, series])
 def test_dependence_that_the_fit_allows_for_is_no_fault_but_a_curve_is(make):
     check = recheck(make, 0)

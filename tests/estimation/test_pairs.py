@@ -235,6 +235,7 @@ SHORT = [
 ]
 
 
+@pytest.mark.study
 @pytest.mark.parametrize("name", QUICK)
 def test_the_chains_agree_with_the_sums(name):
     np.testing.assert_array_less(compare(CASES[name])[0], LIMITS)

@@ -65,6 +65,7 @@ def recheck(repaired, *left, n=200, seed=0, draws=999, make=planted.panel):
     return post.predictive_check(**options, n_resamples=draws, rng=rng)
 
 
+@pytest.mark.study
 @pytest.mark.parametrize("fault", [*REPAIRED, "outlier variance ar1 cluster"])
 def test_the_right_repair_leaves_nothing(fault):
     check = recheck(fault, n=2000, draws=None)

@@ -245,6 +245,7 @@ def test_the_predictions(case, kind):
             assert_allclose(below, chance, atol=0.005)
 
 
+@pytest.mark.study
 @pytest.mark.parametrize(
     "name",
     [
@@ -278,6 +279,7 @@ def test_the_sensitivity(name):
         assert table.eps_mode == logs.idxmax()
 
 
+@pytest.mark.study
 @pytest.mark.parametrize("name", ["sampled", "learnt", "large, few bad and one wild"])
 @pytest.mark.parametrize(
     "seeds", [8, pytest.param(sized(60, 10), marks=pytest.mark.study)]

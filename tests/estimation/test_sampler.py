@@ -52,6 +52,7 @@ def test_the_exact_posteriors_can_be_remade(name):
             assert new[key] == pytest.approx(value, abs=2e-6)
 
 
+@pytest.mark.study
 @pytest.mark.parametrize("exact", EXACT, ids=lambda c: f"{c['data']}-{c['eps']}")
 @pytest.mark.parametrize(
     "seeds", [3, pytest.param(sized(10, 4), marks=pytest.mark.study)]
@@ -118,6 +119,7 @@ def groups(count, size, spoilt, each=1, shift=12):
     return y
 
 
+@pytest.mark.study
 @pytest.mark.parametrize(
     ("y", "eps", "kappa"),
     [

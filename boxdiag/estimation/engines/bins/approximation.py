@@ -59,10 +59,19 @@ class _Mode(NamedTuple):
             / self.sigma
         )
         rest = 1 - leverage
-        doubtful = leverage[(z >= _PLAINLY_GOOD * rest) & (z * rest <= _PLAINLY_BAD)]
-        if len(model.y) < _LEAST_ROWS and np.sum(doubtful**1.5) > _MOST_SUMMED:
-            return False
-        is_safe = np.all(doubtful <= SAFE_LEVERAGE) and leverage.max() <= _MOST_LEVERAGE
+        is_doubtful = (z >= _PLAINLY_GOOD * rest) & (z * rest <= _PLAINLY_BAD)
+        if len(model.y) < _LEAST_ROWS:
+            # Where rows of high leverage are bad, the others' leverage grows.
+            pilot = self.kinds[0][1]
+            precision = np.tensordot(pilot.weights, pilot.fits.precision, 1)
+            x = np.delete(model.base.basis, self.bins.lone, axis=0)[is_doubtful]
+            own = np.abs(np.vecdot(x @ np.linalg.pinv(precision), x))
+            if np.sum(own**1.5) > _MOST_SUMMED:
+                return False
+        is_safe = (
+            np.all(leverage[is_doubtful] <= SAFE_LEVERAGE)
+            and leverage.max() <= _MOST_LEVERAGE
+        )
         return self.has_converged and bool(is_safe)
 
 
