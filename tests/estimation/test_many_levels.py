@@ -55,6 +55,16 @@ def test_the_checks_are_the_same(monkeypatch):
     pd.testing.assert_frame_equal(ours, rows())
 
 
+def test_normal_errors_give_least_squares():
+    data = panel(40).assign(
+        y=lambda x: x["g"] + np.random.default_rng(1).normal(size=len(x))
+    )
+    res = bd.wls("y ~ x + C(g)", data, weights=data["w"]).fit()
+    post = res.robust_posterior(against="curvature")
+    assert ((post.params - res.params) / res.bse).abs().max() < 0.02
+    np.testing.assert_allclose(post.bse, res.bse, rtol=0.03)
+
+
 def test_clustered_errors_prediction_and_the_recheck():
     data = panel(60, phi=0.5)
     errors = {"cov_type": "cluster", "cov_kwds": {"groups": data["g"]}}
