@@ -34,6 +34,8 @@ _SMALL_WORK = 4e7  # over the rows: small problems are the least normal, and get
 _TARGETS, _LIMITS = np.array([0.012, 0.014, 0.01]), np.array([0.05, 0.1, 0.05])
 # Where faults are weighed in more than so many rows, the targets are eased by a factor.
 _FEW_ROWS, _EASING = 20, 2
+# In so few rows a rare state can set an SD, and a short run understates its own error.
+_FEW_ROWS_SWEEPS = 70
 _UNSETTLED = 1.7  # the error over its limit
 
 
@@ -68,7 +70,8 @@ def sample(
         sweeps, error = sweeps + length, record.error(_LIMITS)
         sought = targets if sweeps < cheap else _LIMITS
         errors = error.of_means, error.of_sds, error.of_chances
-        if np.all(errors <= sought) or sweeps >= most:
+        is_long = model.nobs > _FEW_ROWS or sweeps >= _FEW_ROWS_SWEEPS
+        if (is_long and np.all(errors <= sought)) or sweeps >= most:
             break
         is_rough = sweeps >= cheap and error.of_chances <= _LIMITS[2]
         if is_rough and will_do(rough := record.posterior(error, rng)):
