@@ -91,6 +91,11 @@ class Layout:
         """Whether the checks must hold for any variances, since no fit is exact."""
         return self.is_mean_only or "variance" in self.allowed
 
+    @property
+    def block_codes(self) -> list[Array]:
+        """`blocks`, in the rows that count."""
+        return [codes[self.regression.used].to_numpy(int) for codes in self.blocks]
+
     def widening(self, earlier: Array, later: Array) -> float:
         """By which to divide a sum of these pairs' products, about its mean."""
         return pairs_widening(self.regression, earlier, later) if self.is_uneven else 1

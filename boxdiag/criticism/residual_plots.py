@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property, partial
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -65,8 +66,8 @@ class ResidualPlots:
         self._layout, self._culprit = layout, check.culprit if check else None
         self._where = check.evidence["where"].iloc[0] if check and check.culprit else ""
         self._frame, self._keys = frame, dict[str, str]()  # of each term's panel
-        blocks = [codes[fit.used].to_numpy(int) for codes in layout.blocks]
-        self._drawn = Replicates.of(fit, blocks if layout.is_mean_only else None, rng)
+        blocks = layout.block_codes if layout.is_mean_only else None
+        self._drawn = Replicates.of(fit, blocks, rng)
         self._rows, self._z = self._drawn.rows, self._drawn.values[:, 0]
 
     @cached_property
@@ -110,7 +111,7 @@ class ResidualPlots:
         if self._culprit == "variance" and where in terms and not terms[where].levels:
             own = self._called(terms[where]), partial(self._values, terms[where])
             return {f"spread {where}": partial(self._spread, *own)}
-        for a, b in ((a, b) for a in terms.values() for b in terms.values()):
+        for a, b in product(terms.values(), repeat=2):
             if self._culprit == "interaction" and where == f"{a.name}:{b.name}":
                 return {where: partial(self._interaction, a, b)}
         names = _SHOWN_BY.get(self._culprit or "", [])

@@ -135,13 +135,13 @@ class Page:
         self,
         heading: str,
         result: Result,
-        panels: Iterable[str] = (),
+        panels: dict[str, Panel] | None = None,
     ) -> None:
         """Its notes and tables, less its header and any estimates but a prior's."""
         whole = result._for_paper().without_header()
         tables = [x for x in whole.tables if x.cells[0][1:2] != ["coef"]]
         table = Summary(whole.title, tables, []) if tables else None
-        pictures = _drawn({name: result._panels()[name] for name in panels})
+        pictures = _drawn(panels or {})
         self._parts.append(Part(heading, pictures, table, self._new(whole.texts)))
         self._sections[heading] = result
 

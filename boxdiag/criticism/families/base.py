@@ -189,7 +189,7 @@ class AddedFamily(Family):
     def _allow_for_any_errors(self) -> None:
         """Take each member's robust test, where that is the more cautious."""
         fit, sets = self.regression, [addition.columns for addition in self.additions]
-        blocks = [codes[fit.used].to_numpy() for codes in self.layout.blocks]
+        blocks = self.layout.block_codes
         shares, count = robust_shares(fit, self.columns, self.added, sets, blocks)
         if count <= self.added.df.min():
             raise NotApplicable(f"The fit's {count} clusters are too few to test it.")
