@@ -8,14 +8,15 @@ from boxdiag.models.comparison import compare
 from boxdiag.models.evidence import weight_of_evidence
 from boxdiag.models.least_squares import OLS, WLS, diagnose, ols, wls
 from boxdiag.models.prior import Prior
+from boxdiag.version import __version__
 
-__version__ = "0.1.0"
 __all__ = [
     "OLS",
     "WLS",
     "BayesLM",
     "BoxdiagWarning",
     "Prior",
+    "__version__",
     "bayes_lm",
     "compare",
     "counts",

@@ -83,9 +83,13 @@ def contrasts(factor):
 
 
 def scores(x):
-    """A column's normal scores, and their absolute values."""
-    normal = stats.norm.ppf((stats.rankdata(x) - 0.5) / len(x))[:, None]
-    return [column - column.mean() for column in (normal, np.abs(normal))]
+    """A column over its quartiles' spread, held near its normal scores; and its size."""
+    normal = stats.norm.ppf((stats.rankdata(x) - 0.5) / len(x))
+    z = stats.norm.ppf([0.25, 0.5, 0.75])
+    low, median, high = np.interp(z, np.sort(normal), np.sort(x))
+    most = np.abs(normal) + 0.5
+    held = np.clip((x - median) / (high - low) * (z[2] - z[0]), -most, most)[:, None]
+    return [column - column.mean() for column in (held, np.abs(held))]
 
 
 def curve(X, x, weights):
@@ -255,7 +259,7 @@ class _Model:
 
         at["law"], at["middle"], at["width"] = stats.norm.logpdf, 0, 1
         if "tails" in x:
-            df = 1 + np.exp(0.9 + 0.7 * x["tails"])
+            df = 1 + np.exp(1 + x["tails"])
             at["law"] = lambda e: stats.t.logpdf(e, df)
         if "skew" in x:
             shape = skewed(0.3 + 1.2 * x["skew"][:, :1], 1.2 * x["skew"][:, 1:])

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
+from scipy import linalg, sparse
 from tqdm import tqdm
 
 Array = NDArray[Any]
@@ -46,6 +46,11 @@ def _is_terminal(stream: Any) -> bool:
         return False
 
 
+def sampled(count: int, most: int) -> Array:
+    """Random rows, since evenly spaced ones could all be of one arm or one season."""
+    return np.random.default_rng(0).choice(count, min(count, most), replace=False)
+
+
 def norms(matrix: Array) -> Array:
     """The length of each row, whatever its units: squares could overflow."""
     return np.hypot.reduce(matrix, axis=-1, initial=0.0)
@@ -62,6 +67,13 @@ def matrix_power(cov: Array, exponent: float) -> Array:
     """Of a covariance matrix, in which rounding may leave a variance below zero."""
     values, axes = np.linalg.eigh(cov)
     return (axes * np.abs(values) ** exponent) @ axes.T
+
+
+def wider(first: Array, second: Array) -> Array:
+    """A covariance that is the larger of two along each axis that they share."""
+    values, axes = linalg.eigh(second, first)
+    axes = first @ axes
+    return (axes * values.clip(1)) @ axes.T
 
 
 def covariance_root(precision: Array) -> Array:

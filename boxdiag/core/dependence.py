@@ -1,5 +1,6 @@
 """The dependence between rows that a fit's robust standard errors allow for."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -15,8 +16,10 @@ class Dependence(NamedTuple):
     ----------
     kind : str
     covariance : callable or None
-        Takes the rows' influences to the covariance of their sum. None if the rows are
-        independent, as for HC0 to HC3.
+        Takes the design's basis and the rows' influences to the covariance of their
+        sum. None if the rows are independent, as for HC0 to HC3.
+    df : float
+        Of that covariance.
     groups : (n,) array or None
         Of clustered errors; the first, if there are two sets.
     blocks : tuple of (n,) arrays
@@ -24,9 +27,15 @@ class Dependence(NamedTuple):
     """
 
     kind: str
-    covariance: Callable[[Array], Array] | None
+    covariance: Callable[[Array, Array], Array] | None
+    df: float = math.inf
     groups: Array | None = None
     blocks: tuple[Array, ...] = ()
+
+    @property
+    def clusters(self) -> tuple[Array, ...]:
+        """The codes of each set of clusters."""
+        return () if self.groups is None else self.blocks
 
 
 def t_factor(df: float) -> float:

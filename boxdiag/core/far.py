@@ -21,6 +21,7 @@ _TAILS = 5e-3, 1e-6  # chances that a row of normal regressors lies beyond a cut
 _SURPRISE = 1e-3  # the chance of so many rows beyond a cut, below which they count
 _ROWS_A_COLUMN, _MOST_COLUMNS = 4, 20  # for the search in all columns at once
 _STEPS = 8
+_NO_SPREAD = 1e-6  # of a column's range, between its quartiles
 _RIDGE = 1e-9  # of a column's variance, where the rows that are kept tie
 
 
@@ -55,6 +56,22 @@ def far_out(regression: Regression) -> Array:
                 far |= ratios > 1
                 break
     return far
+
+
+def bulk_limits(values: Array) -> tuple[float, float]:
+    """The limits set by any gap that is wider than all the rows on its fuller side."""
+    ordered = np.sort(values)
+    low, high = len(values) // 4, len(values) - 1 - len(values) // 4
+    if ordered[high] - ordered[low] <= _NO_SPREAD * np.ptp(ordered):
+        return -np.inf, np.inf
+    gaps = np.diff(ordered)
+    middles = ordered[:-1] + gaps / 2
+    above = np.flatnonzero(gaps[high:] > ordered[high:-1] - ordered[0])
+    below = np.flatnonzero(gaps[:low] > ordered[-1] - ordered[1 : low + 1])
+    return (
+        middles[below[-1]] if len(below) else -np.inf,
+        middles[high + above[0]] if len(above) else np.inf,
+    )
 
 
 def _columns(regression: Regression, rows: Array | slice, coordinates: Array) -> Array:

@@ -78,18 +78,6 @@ class LinearPosterior(ABC):
     def _marginals(self, rows: Array) -> list[Marginals]:
         """The posterior of each of these combinations, in runs."""
 
-    @property
-    @abstractmethod
-    def _components(self) -> Components: ...
-
-    @abstractmethod
-    def _roots(self, directions: Array, batch: slice) -> Array:
-        """For some components, roots of the scale matrix of ``directions @ z``."""
-
-    def _root(self, is_bounded: bool) -> Array:
-        """A root of the covariance of z, by which to measure distances."""
-        return self._components.root
-
     def contrasts(self, rows: Array, values: Array) -> Contrasts:
         """Test each row by itself.
 
@@ -108,6 +96,27 @@ class LinearPosterior(ABC):
         scale = np.where((spread > 0) & (spread < np.inf), spread, np.nan)
         statistic = (mean - values) / scale * np.sqrt(t_variance(self.df))
         return Contrasts(parts, mean, sd, statistic, pvalue)
+
+    @abstractmethod
+    def joint(self, rows: Array, values: Array) -> Joint:
+        """Test all the rows together."""
+
+
+@dataclass(frozen=True, eq=False)
+class MixturePosterior(LinearPosterior):
+    """One whose components have a common df, and are known well enough to sum over."""
+
+    @property
+    @abstractmethod
+    def _components(self) -> Components: ...
+
+    @abstractmethod
+    def _roots(self, directions: Array, batch: slice) -> Array:
+        """For some components, roots of the scale matrix of ``directions @ z``."""
+
+    def _root(self, is_bounded: bool) -> Array:
+        """A root of the covariance of z, by which to measure distances."""
+        return self._components.root
 
     def joint(self, rows: Array, values: Array) -> Joint:
         """Test k rows together, by the ellipsoid about the mean that reaches q.
@@ -157,7 +166,7 @@ class LinearPosterior(ABC):
 
 
 @dataclass(frozen=True, eq=False)
-class ExactPosterior(LinearPosterior):
+class ExactPosterior(MixturePosterior):
     """A posterior under normal errors, whose every component is known."""
 
     mixture: ScaleMixture

@@ -69,6 +69,15 @@ class Neighbours:
         """The earlier and the later row of each pair."""
         return self.order[:-1][self.linked], self.order[1:][self.linked]
 
+    @property
+    def previous(self) -> tuple[Array, Array]:
+        """The row before each, and the time since; itself and infinity, for a first."""
+        order, follows = self.order, self.lags > 0
+        previous, lags = np.arange(len(order)), np.full(len(order), np.inf)
+        previous[order[1:][follows]] = order[:-1][follows]
+        lags[order[1:][follows]] = self.lags[follows]
+        return previous, lags
+
     def places(self, widest: int) -> Array:
         """Of the rows in `order`, on a line of steps with no gap wider than this."""
         steps = np.where(self.lags > 0, self.lags.round().clip(1, widest), widest)

@@ -1,101 +1,117 @@
-"""Responses that no continuous law describes: ratings, counts, zeros and ones."""
+"""Tied responses, and the interval of values that each one stands for.
 
-import re
+Only the gaps between the values and their counts are read, so neither the response's
+origin nor its unit matters.
+"""
+
 from typing import NamedTuple
 
 import numpy as np
 
 from boxdiag.core.arrays import Array
 
-_FEWEST_VALUES = 12  # of a response that is to have a continuous law
-_ROWS_A_VALUE = 3  # on average, before so few values count as a scale
-# The rows with one response that make it tied; their share; and that at a floor.
-_FEWEST_TIES, _MOST_TIED, _AT_A_LIMIT = 5, 1 / 3, 0.03
-# The largest shares of the rows, at each end, that can be far off and can be codes.
-_MOST_OFF, _MOST_CODES = 0.2, 0.4
-# A gap that ends a scale, over the scale's width: before any value, and before a code.
-# After a common value, the second is over the last step instead.
-_GAP, _CODE_GAP = 10, 2
-_CODE = r"-\d+|8+|9+|77+|9+[5-8]"  # the usual ways to write that an answer is missing
-_MOST_NEGATIVE = 3  # distinct codes
-# A repeated value is no floor if it lies so many of the other rows' median absolute
-# deviations beyond this quantile of them.
-_LONE, _EDGE = 3, 0.02
+# A value is tied if so many rows hold it, and this share of them. In a tiny sample, a
+# quarter of the rows are enough.
+_FEWEST_TIES, _TIED_SHARE, _TINY_SHARE = 5, 0.02, 0.25
+# A scale has at most so many values, with so many rows for each; or one value that
+# holds this share of the rows.
+_SCALE_VALUES, _ROWS_A_VALUE, _LARGE_SHARE = 12, 3, 1 / 3
+# A gap ends the scale if it is so many times the step before it, and so many times the
+# share of the rows beyond it. It must also be that share of the way to a far quantile.
+_GAP_STEPS, _GAP_STEPS_A_SHARE = 3.01, 35
+_GAP_WIDTHS, _FAR_QUANTILE = 0.79, 0.1
+# A gap beside a rare value may only be steps of the grid that no row happened to take.
+# So a value reaches across one usual step for each such share of the rows that it holds.
+_SHARE_A_STEP = 0.05
+# A heap holds this share of the rows, and so many times those of the two next values.
+_HEAP_SHARE, _HEAP_RATIO = 0.1, 3
+_HEAP_REACH = 0.75  # of the rows on one side, over which a heap may at most be spread
 
 
 class Ties(NamedTuple):
-    """How a response ties.
+    """Limits for each row's exact response. They are equal unless the row is tied.
 
     Attributes
     ----------
-    has_limit : bool
-        Whether many rows share a floor or a ceiling.
-    is_fine : bool
-        Whether the other rows take many values, as a top-coded price does.
-    codes : (n,) boolean array
-        The rows that are far off the scale of the rest, such as 99 among ratings.
+    lower, upper : (n,) arrays
+        One is infinite at a floor or a ceiling.
+    is_off_scale : (n,) boolean array
+        The rows beyond a gap that is no step of the scale, such as 99 among ratings.
+    is_coarse : bool
+        Whether the response has few values, or one that a large share of rows hold.
     """
 
-    has_limit: bool
-    is_fine: bool
-    codes: Array
+    lower: Array
+    upper: Array
+    is_off_scale: Array
+    is_coarse: bool
 
     @property
-    def reason(self) -> str:
-        where = (
-            " at a floor or a ceiling" if self.has_limit else ", as on a short scale,"
-        )
-        return f"So many responses tie{where} that no continuous law describes them."
+    def is_censored(self) -> Array:
+        """Mark the rows at a floor or a ceiling."""
+        return np.isinf(self.upper - self.lower)
+
+    @property
+    def is_discrete(self) -> bool:
+        """Whether no continuous distribution could describe the recorded values."""
+        return self.is_coarse or bool(self.is_censored.any())
 
 
 def find_ties(response: Array) -> Ties | None:
-    """None if the response, less any codes, can pass for continuous."""
-    codes = _off_the_scale(response)
-    rest = response[~codes]
-    counts, n = np.unique(rest, return_counts=True)[1], len(rest)
-    is_short = len(counts) <= min(_FEWEST_VALUES, n / _ROWS_A_VALUE)
-    has_limit = _has_floor(rest) or _has_floor(-rest)
-    is_coarse = is_short or counts.max() >= max(_FEWEST_TIES, _MOST_TIED * n)
-    return Ties(has_limit, not is_coarse, codes) if is_coarse or has_limit else None
+    """None if no value on the scale is tied."""
+    n = len(response)
+    values, which, counts = np.unique(response, return_inverse=True, return_counts=True)
+    least = max(min(_FEWEST_TIES, _TINY_SHARE * n), _TIED_SHARE * n, 3)
+    if len(values) == 1 or counts.max() < least:
+        return None
+    stop = _count_on_scale(values, counts, least)
+    start = len(values) - _count_on_scale(-values[::-1], counts[::-1], least)
+    tied = start + np.flatnonzero(counts[start:stop] >= least)
+    if not len(tied) or stop - start < 2:
+        return None
+
+    lower, upper = values.astype(float), values.astype(float)
+    gaps = np.diff(values[start:stop])
+    step = np.median(gaps[np.r_[tied - start - 1, tied - start].clip(0, len(gaps) - 1)])
+    for i in tied:
+        sides = np.arange(i - 1, start - 1, -1), np.arange(i + 1, stop)
+        # An extreme value is open at its far end, which leaves room for any heap.
+        is_heap = all(map(len, sides)) and counts[i] >= _HEAP_SHARE * n
+        is_heap = is_heap and counts[i] > _HEAP_RATIO * (counts[i - 1] + counts[i + 1])
+        heap = counts[i] * is_heap
+        widest = step * max(counts[i] / n / _SHARE_A_STEP, 1)
+        down, up = (
+            _reach(np.abs(values[side] - values[i]), counts[side], heap, widest)
+            for side in sides
+        )
+        lower[i], upper[i] = values[i] - down, values[i] + up
+    is_short = stop - start <= min(_SCALE_VALUES, n / _ROWS_A_VALUE)
+    is_coarse = bool(is_short or counts[tied].max() >= _LARGE_SHARE * n)
+    return Ties(
+        lower[which], upper[which], (which < start) | (which >= stop), is_coarse
+    )
 
 
-def _is_common(counts: Array | int, n: int) -> Array:
-    return np.asarray(counts) >= max(_FEWEST_TIES, _AT_A_LIMIT * n)
+def _reach(distances: Array, counts: Array, heap: int, widest: float) -> float:
+    """Half the way to the next value on one side; or further, to thin out a heap.
+
+    Left as a spike, 40 hours a week would make outliers of all the other answers.
+    """
+    if not len(distances):
+        return np.inf
+    passed = np.cumsum(counts)
+    place = passed.searchsorted(min(heap / 2, _HEAP_REACH * passed[-1]))
+    return (distances[place] if place else min(distances[0], widest)) / 2
 
 
-def _has_floor(response: Array) -> bool:
-    others, n = response[response > (least := response.min())], len(response)
-    if not _is_common(n - len(others), n):
-        return False
-    if n - len(others) > _MOST_OFF * n:
-        return True
-    spread = np.median(np.abs(others - np.median(others)))
-    return bool(not spread or np.quantile(others, _EDGE) - least <= _LONE * spread)
-
-
-def _off_the_scale(response: Array) -> Array:
-    values, counts = np.unique(response, return_counts=True)
-    is_code = values % 1 == 0
-    is_code[_FEWEST_VALUES:-_FEWEST_VALUES] = False  # only the ends can be
-    is_code[is_code] = [bool(re.fullmatch(_CODE, f"{x:.0f}")) for x in values[is_code]]
-    # High codes come last. Negative ones come first, and are few.
-    is_low = np.sum(values < 0) <= _MOST_NEGATIVE
-    is_code &= np.where(values < 0, is_low, values > np.median(response))
-    top = _last_on_scale(values, counts, is_code)
-    bottom = -_last_on_scale(-values[::-1], counts[::-1], is_code[::-1])
-    return (response > top) | (response < bottom)
-
-
-def _last_on_scale(values: Array, counts: Array, is_code: Array) -> float:
-    """The value before the first gap that is far too wide for the scale below it."""
-    n, below, gaps = counts.sum(), np.cumsum(counts)[:-1], np.diff(values)
-    widths, steps = values[:-1] - values[np.argmin(is_code)], np.r_[np.inf, gaps[:-1]]
-    is_far = (gaps >= _GAP * widths) & (below >= (1 - _MOST_OFF) * n)
-    is_apart = gaps >= _CODE_GAP * np.where(_is_common(counts[:-1], n), steps, widths)
-    is_coded = np.logical_and.accumulate(is_code[::-1])[::-1][1:]
-    ends = is_far | (is_coded & is_apart & (below >= (1 - _MOST_CODES) * n))
-    # Zeros and a few other values do not yet show how wide the scale is.
-    others = below - np.maximum.accumulate(counts)[:-1]
-    beyond = np.arange(len(gaps), 0, -1)
-    ends &= (widths > 0) & (others >= np.maximum(_ROWS_A_VALUE * beyond, _FEWEST_TIES))
-    return float(np.min(values[:-1][ends], initial=np.inf))
+def _count_on_scale(values: Array, counts: Array, least: float) -> int:
+    """How many of these rising values come before a gap that ends the scale."""
+    gaps, below = np.diff(values), np.cumsum(counts) / counts.sum()
+    steps = np.r_[np.inf, gaps[:-1]]
+    # Zeros and a few untied values do not yet show how wide the scale is.
+    heaps = np.maximum.accumulate(counts) * (counts < least) / counts.sum()
+    beyond = ((1 - below) / (1 - heaps))[:-1]
+    widths = values[:-1] - values[below.searchsorted(_FAR_QUANTILE)]
+    is_wide = gaps > steps * np.maximum(_GAP_STEPS, _GAP_STEPS_A_SHARE * beyond)
+    ends = is_wide & (gaps > _GAP_WIDTHS * widths) & (beyond < _LARGE_SHARE)
+    return int(ends.argmax()) + 1 if ends.any() else len(values)

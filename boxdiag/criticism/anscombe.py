@@ -5,8 +5,9 @@ from functools import partial
 import numpy as np
 from scipy import linalg, stats
 
-from boxdiag.core.arrays import Array
+from boxdiag.core.arrays import TINY, Array
 from boxdiag.core.large_sample import Sums
+from boxdiag.core.level_power import LevelPower
 from boxdiag.core.regression import Regression
 from boxdiag.core.validation import NotApplicable
 from boxdiag.criticism import bayes_factor
@@ -18,6 +19,7 @@ from boxdiag.wording import percent
 
 _LEVEL = "the fitted values"
 _NO_TERM = -2.5  # log prior odds of that place, so that a term as good is named first
+_POWER_PARAMETERS = 2  # the power, and its origin
 
 
 def _level(regression: Regression) -> Array:
@@ -79,10 +81,28 @@ def heteroscedasticity(layout: Layout) -> Check:
 
     def explain() -> list[Explanation]:
         weight, logs = variance.fit_variance(regression, level[None])
+        if (power := _as_a_power(regression)) and power[0] > weight:
+            weight, logs = power
         describe = partial(variance.describe, layout, _LEVEL, logs)
         return [Explanation("variance", _LEVEL, weight + _NO_TERM, describe)]
 
     return Check(lambda directions: directions**2 @ level, explain, sums=sums)
+
+
+def _as_a_power(fit: Regression) -> tuple[float, Array] | None:
+    """The evidence for an SD that is a power of the fitted value, and the log variances.
+
+    The fit is weighted too, since the rows with a large SD set all its residuals.
+    """
+    start = fit.coordinates @ fit.params / fit.radius
+    if not (power := LevelPower.of(fit.basis, fit.root_weights, start, fit.direction)):
+        return None
+    logs = power.log_sds(fit.basis, fit.root_weights)
+    scales = np.exp(logs.mean() - logs)[:, None]
+    triangle = np.linalg.qr(np.c_[fit.basis, fit.direction] * scales, "r")
+    *of_columns, of_resid = np.log(np.abs(np.diag(triangle)) + TINY)
+    gain = max(-sum(of_columns) - fit.df_resid * of_resid, 0)
+    return bayes_factor.of_gain(gain, _POWER_PARAMETERS) + _NO_TERM, 2 * logs
 
 
 def skewness(regression: Regression, explain: Explain) -> Check:

@@ -25,12 +25,15 @@ class Explanation(NamedTuple):
         The log Bayes factor, which has paid for the search over places.
     describe : callable
         Gives the fault in words, with its size, its effect and its repair.
+    displaces : str
+        Another fault, all of whose evidence comes from what this one explains.
     """
 
     fault: str | None
     where: str
     evidence: float
     describe: Callable[[], str]
+    displaces: str = ""
 
 
 def of_gain(gain: float, count: int = 1) -> float:

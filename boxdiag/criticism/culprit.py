@@ -39,6 +39,8 @@ def find_culprit(rows: Mapping[str, Row], allowed: tuple[str, ...]) -> Culprit:
         and x.fault not in allowed
         and (x.fault not in _SEEN_BY or _SEEN_BY[x.fault] in rows)
     ]
+    displaced = {x.displaces for x in found if x.evidence > _STRONG}
+    found = [x for x in found if x.fault not in displaced]
     found.sort(key=_log_odds, reverse=True)
     frame = pd.DataFrame(
         [x[:3] for x in found if x.fault],

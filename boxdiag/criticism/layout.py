@@ -60,6 +60,10 @@ class Layout:
         Ways to group the rows, within which the checks then allow for any dependence.
     no_order : str
         Why the rows' order says nothing of time, if that is known beforehand.
+    calendar : dict
+        The data's columns of dates or seasons, in the rows that count.
+    outliers : (Layout, boolean array) or None
+        The data as they were before a posterior dropped its outliers, and those rows.
     """
 
     regression: Regression
@@ -73,6 +77,8 @@ class Layout:
     is_mean_only: bool = False
     blocks: tuple[pd.Series, ...] = ()
     no_order: str = ""
+    calendar: dict[str, pd.Series] = field(default_factory=dict)
+    outliers: "tuple[Layout, Array] | None" = None
 
     @cached_property
     def neighbours(self) -> Neighbours:

@@ -13,7 +13,7 @@ from boxdiag.core.conjugate import Conjugate
 from boxdiag.core.regression import Regression
 from boxdiag.core.sphere import Simulation
 from boxdiag.core.validation import NotApplicable, one_of
-from boxdiag.criticism import anscombe, boxcox, outlier, serial
+from boxdiag.criticism import anscombe, boxcox, outlier, patterns, serial
 from boxdiag.criticism.advice import can_discount
 from boxdiag.criticism.check import Check, Row
 from boxdiag.criticism.collinear import collinearity_notes
@@ -40,6 +40,8 @@ def _residual_checks(layout: Layout, simulation: Simulation) -> Makers:
         "skewness": partial(anscombe.skewness, regression, shapes),
         "kurtosis": partial(anscombe.kurtosis, regression, shapes),
     }
+    if layout.outliers:
+        makers["outlier_pattern"] = partial(patterns.check, *layout.outliers)
     return makers | {name: partial(_family_check, name, layout) for name in FAMILIES}
 
 

@@ -26,6 +26,7 @@ from boxdiag.tables.cells import (
     p_equals,
 )
 from boxdiag.tables.comparison import Allowances
+from boxdiag.tables.paragraph import Paragraph, Source
 from boxdiag.tables.summary import Summary
 from boxdiag.tables.verdict import LEVEL, verdict
 
@@ -121,6 +122,23 @@ class RidgeCompatibility(HypothesisTests):
     @property
     def _allowances(self) -> Allowances:
         return Allowances("posterior", ("shrinkage",) if self.gamma else ())
+
+    def _describe(self, text: Paragraph) -> None:
+        penalty = f"The penalty, {self.gamma:.3g}, was added to"
+        if self._is_estimated:
+            penalty = (
+                "The posterior was averaged over the penalty (median "
+                f"{self.gamma:.3g}), which is added to"
+            )
+        text.add(
+            "The estimand is the coefficients of a normal linear model of "
+            f"{self._about.subject['Dep. Variable']}, under the normal prior of ridge "
+            f"regression {text.cite(Source.RIDGE)}.",
+            f"{penalty} the diagonal of the regressors' correlation matrix.",
+            "The errors were taken to be independent, with equal variances and no "
+            "outliers. The estimates are posterior means, and the intervals are "
+            "equal-tailed credible intervals.",
+        )
 
     def summary_frame(self) -> pd.DataFrame:
         return estimates(self.params, self.bse, self.conf_int())

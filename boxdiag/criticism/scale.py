@@ -42,7 +42,7 @@ def convenient(power: float) -> float:
 
 def explain(layout: Layout, powers: Powers) -> list[Explanation]:
     """At the likeliest power. A short scale, as of ratings, is to be kept."""
-    if (ties := find_ties(layout.regression.response)) and not ties.is_fine:
+    if (ties := find_ties(layout.regression.response)) and ties.is_coarse:
         return []
     best = optimize.minimize_scalar(
         lambda x: -powers.log_density(x), bounds=_POWERS, options={"xatol": _TOLERANCE}

@@ -5,12 +5,15 @@ from functools import cached_property, partial
 import numpy as np
 
 from boxdiag.core.arrays import Array
+from boxdiag.core.far import far_out
 from boxdiag.core.law_fits import Sample
 from boxdiag.core.ties import Ties, find_ties
+from boxdiag.core.validation import NotApplicable
 from boxdiag.criticism import bayes_factor, effects
 from boxdiag.criticism.advice import FEWEST_ROBUST_DF, can_discount
 from boxdiag.criticism.bad_rows import Deleted, deleting, likeliest_bad_rows
 from boxdiag.criticism.bayes_factor import Explanation
+from boxdiag.criticism.families.curvature import Curvature
 from boxdiag.criticism.layout import Layout
 from boxdiag.wording import listing, percent, rough
 
@@ -19,6 +22,7 @@ _MOST_AMONG_TIES = 2  # rows that can be bad, unless they are far off the scale
 _ROUNDING = 1e-6, 0.1  # limits on the variance from that, over the residuals'
 _SAMPLED = 10_000  # responses, from which to see how they were rounded
 _ROWS_NAMED = 5
+_SOME_CURVE = 3.0  # a log Bayes factor
 
 
 class Shape:
@@ -33,12 +37,16 @@ class Shape:
         if not ties:
             return [self._blaming(deleted), *laws]
         laws = [x._replace(describe=self._of_ties) for x in laws]
-        is_few = len(deleted.rows) <= _MOST_AMONG_TIES or ties.codes[deleted.rows].all()
+        is_few = (
+            len(deleted.rows) <= _MOST_AMONG_TIES
+            or ties.is_off_scale[deleted.rows].all()
+        )
         return [self._blaming(deleted), *laws] if is_few else laws
 
     @cached_property
     def _ties(self) -> Ties | None:
-        return find_ties(self._fit.response)
+        ties = find_ties(self._fit.response)
+        return ties if ties and ties.is_discrete else None
 
     @cached_property
     def _z(self) -> Array:
@@ -109,7 +117,21 @@ class Shape:
             "recorded there"
         )
         describe = partial(self._advising, what, "outlier")
-        return Explanation("outlier", where, deleted.evidence, describe)
+        displaces = "curvature" if self._make_the_curve(deleted.rows) else ""
+        return Explanation("outlier", where, deleted.evidence, describe, displaces)
+
+    def _make_the_curve(self, rows: Array) -> bool:
+        """Whether these rows lie far out, and the others show no curve.
+
+        A cubic can bend to any one far cluster, so that is no evidence of a curve.
+        """
+        if len(rows) < 2 or not far_out(self._fit)[rows].all():
+            return False
+        try:
+            (curve,) = Curvature(Layout(self._fit.without(rows))).explain()
+        except NotApplicable:
+            return False
+        return curve.evidence < _SOME_CURVE
 
     def _of_ties(self) -> str:
         what = (

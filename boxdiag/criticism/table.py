@@ -37,8 +37,8 @@ class PredictiveCheck(Result):
     culprit : str or None
         The one fault that best explains the alarms: "outlier", "tails", "skew",
         "variance", "ar1", "cluster", "boxcox", "curvature", "interaction", "lags",
-        "break", "intercept" or "prior". None if the verdict is no alarm, or if it comes
-        from a check of your own.
+        "break", "intercept" or "prior"; or, after a posterior, "outlier_pattern". None
+        if the verdict is no alarm, or if it comes from a check of your own.
     evidence : pandas.DataFrame
         For the culprit and each of its rivals, ``where`` it would lie, and its rough
         ``log_bayes_factor`` as the only fault.

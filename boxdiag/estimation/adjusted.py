@@ -20,10 +20,14 @@ from boxdiag.estimation.unknowns import State
 
 
 class Adjusted(NamedTuple):
-    """A regression, the faults that it is rid of, and whether its errors are normal."""
+    """A regression, the faults that it is rid of, and whether its errors are normal.
+
+    `is_outlier` marks the likely outliers, among the rows before any were dropped.
+    """
 
     regression: Regression
     faults: tuple[str, ...]
+    is_outlier: Array
     is_normal: bool = True
 
 
@@ -36,6 +40,7 @@ def adjust(
         return Adjusted(
             regression.refit(~_dropped(prob_bad, response), response, roots),
             ("outlier",),
+            prob_bad > LIKELY,
         )
     model, state = joint.model, _centre(joint)
     faults = tuple(
@@ -50,7 +55,9 @@ def adjust(
     scores, sds = _scores(model, state, is_bad, has_law)
     response = response + (scores * sds - plain) * model.pilot.unit / roots
     roots = roots / sds * np.exp(state.theta[0, model.rank])
-    return Adjusted(regression.refit(~is_bad, response, roots), faults, has_law)
+    is_outlier = (prob_bad > LIKELY) & ("outlier" in faults)
+    refitted = regression.refit(~is_bad, response, roots)
+    return Adjusted(refitted, faults, is_outlier, has_law)
 
 
 def _centre(joint: Joint) -> State:

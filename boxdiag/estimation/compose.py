@@ -4,11 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
+import numpy as np
 import pandas as pd
 
+from boxdiag.core.arrays import Array
 from boxdiag.core.conjugate import Conjugate
 from boxdiag.core.dependence import Dependence
-from boxdiag.core.ties import Ties, find_ties
+from boxdiag.core.ties import find_ties
 from boxdiag.core.validation import NotApplicable
 from boxdiag.estimation.discrepancies.base import Discrepancy
 from boxdiag.estimation.discrepancies.cluster import Cluster
@@ -17,10 +19,11 @@ from boxdiag.estimation.discrepancies.power import Power
 from boxdiag.estimation.discrepancies.serial import Serial
 from boxdiag.estimation.discrepancies.sign import Sign
 from boxdiag.estimation.discrepancies.variance import Variance
+from boxdiag.estimation.latent import Latent
 from boxdiag.estimation.model import ErrorModel
 from boxdiag.estimation.pilot import Pilot
+from boxdiag.estimation.row_neighbours import alike_neighbours, units_of
 from boxdiag.estimation.rows.bad import BadRows
-from boxdiag.estimation.rows.gross import gross_errors
 from boxdiag.estimation.rows.laws import Shape
 from boxdiag.estimation.rows.learnt import Model
 
@@ -39,6 +42,12 @@ CHANCES = {
 FAULTS = (*CHANCES, "sign")
 LAWS = ("outlier", "tails", "skew")
 DEFAULT = ("outlier", "tails", "skew", "variance", "ar1", "cluster")
+# Student's least degrees of freedom. In the default a valid tail has a kurtosis, and
+# anything heavier is made of outliers, since least squares could not bear it.
+_LEAST_DF, DEFAULT_LEAST_DF = 1, 4
+# The correlation of neighbours at which a run of valid rows could pass for outliers.
+# The default then weighs serial correlation along the rows, with no order given.
+_WANDERING = 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,13 +57,15 @@ class Request:
     Attributes
     ----------
     chances : dict
-        The prior chance of each fault; 1 for one that was named.
+        The prior chance of each fault; 1 for one that was named, and 0 if ruled out.
     order_by, groups, variance
         The user's columns, each with an entry for every row that was given.
     share, kappa : float or None
         Of the bad rows; or the share of wrong signs, if no rows can be bad.
-    is_open : bool
-        Whether the user left the choice of faults to the data.
+    trusted : (n,) boolean array or None
+        The rows that count and cannot be outliers.
+    is_default : bool
+        Whether the user named no fault, and so asked for what their fit estimates.
     dependence : Dependence or None
         What the fit's robust standard errors allow for.
     """
@@ -66,53 +77,73 @@ class Request:
     shift: float = 0.0
     share: float | None = None
     kappa: float | None = None
-    is_open: bool = False
+    trusted: Array | None = None
+    is_default: bool = False
     dependence: Dependence | None = None
+
+    @property
+    def is_open(self) -> bool:
+        """Whether the user left the choice of some faults to the data."""
+        return any(0 < chance < 1 for chance in self.chances.values())
+
+    def is_named(self, fault: str) -> bool:
+        return self.chances.get(fault) == 1
 
     def without(self, fault: str) -> Self:
         """Less this fault, and any unnamed laws of the errors that could replace it."""
-        rivals = [x for x in LAWS if fault in LAWS and self.chances.get(x, 1) < 1]
-        chances = {x: p for x, p in self.chances.items() if x not in (fault, *rivals)}
+        rivals = [x for x in LAWS if fault in LAWS and not self.is_named(x)]
+        left_out = dict.fromkeys([fault, *rivals], 0.0)
         share = None if fault == "outlier" else self.share
-        return replace(self, chances=chances, share=share)
+        return replace(self, chances=self.chances | left_out, share=share)
 
 
 class Composed(NamedTuple):
-    """A model, the reason for each fault left out, and whether the responses tie."""
+    """A model, the reason for each fault left out, and any completed response."""
 
     model: ErrorModel
     reasons: dict[str, str]
-    is_tied: bool
+    latent: Latent | None
 
 
 def compose(base: Conjugate, request: Request) -> Composed:
     """A fault that was named is not left out, but refused."""
-    ties = _ties(base, request)
-    reasons = _rivals(base, request) | _misled(ties, request.chances)
-    chances = {name: x for name, x in request.chances.items() if name not in reasons}
-    has_bad_rows = "outlier" in chances
-    learnt = Model(base, request.kappa, request.share if has_bad_rows else None)
-    used = base.regression.used
-    others = {name: x.to_numpy()[used] for name, x in request.variance.items()}
-    # Unless a law was named, ties leave only the codes to discount.
-    codes = ties.codes if ties and not any(chances.get(x) == 1 for x in LAWS) else None
-    is_robust = codes is None and chances.keys() & {*LAWS}
-    pilot = Pilot.of(base, others, learnt if is_robust else None, codes)
+    reasons, regression = _rivals(base, request), base.regression
+    trusted = np.zeros(base.nobs, dtype=bool)
+    if request.trusted is not None:
+        trusted |= request.trusted
+    if trusted.all() and "outlier" in request.chances:
+        reasons["outlier"] = "Every row is trusted."
+    chances = {
+        name: x for name, x in request.chances.items() if x and name not in reasons
+    }
+    has_bad_rows, is_robust = "outlier" in chances, chances.keys() & {*LAWS}
 
+    latent, completed = None, base
+    if is_robust and (ties := find_ties(regression.response)):
+        latent = Latent.of(regression, ties)
+        trusted |= latent.is_expected
+        response = latent.response
+        completed = replace(base, regression=replace(regression, response=response))
+    learnt = Model(completed, request.kappa, request.share if has_bad_rows else None)
+    used = regression.used
+    others = {name: x.to_numpy()[used] for name, x in request.variance.items()}
+    pilot = Pilot.of(completed, others, learnt if is_robust else None)
+    pilot = replace(pilot, base=base)
+
+    units = request.groups
+    if request.is_default and "ar1" not in request.chances:
+        kept = 1.0 * pilot.trusts(pilot.resid)
+        if alike_neighbours(regression, pilot.resid, kept, units, _WANDERING):
+            chances["ar1"] = CHANCES["ar1"]
+            units = units_of(regression) if units is None else units
     makers: dict[str, Callable[[float], Discrepancy]] = {
         "sign": lambda _: Sign.of(pilot, None if has_bad_rows else request.share),
         "boxcox": lambda chance: Power.of(pilot, chance, request.shift),
         "curvature": lambda chance: Curvature.of(pilot, chance),
         "variance": lambda chance: Variance.of(pilot, chance, request.variance),
         "cluster": lambda chance: Cluster.of(pilot, chance, request.groups),
-        "ar1": lambda chance: Serial.of(
-            pilot, chance, request.order_by, request.groups
-        ),
-        "outlier": lambda chance: (
-            BadRows.of(learnt, chance, pilot.far)
-            if codes is None
-            else BadRows.settled(learnt, codes)
-        ),
+        "ar1": lambda chance: Serial.of(pilot, chance, request.order_by, units),
+        "outlier": lambda chance: BadRows.of(learnt, chance, pilot.far, trusted),
     }
     found = []
     for name in [name for name in makers if name in chances]:
@@ -124,25 +155,15 @@ def compose(base: Conjugate, request: Request) -> Composed:
             reasons[name] = str(reason)
     if laws := {name: chances[name] for name in ("tails", "skew") if name in chances}:
         total = sum(laws.values())
-        found.append(Shape(total, {name: x / total for name, x in laws.items()}))
-    return Composed(ErrorModel.of(pilot, found), reasons, codes is not None)
-
-
-def _ties(base: Conjugate, request: Request) -> Ties | None:
-    """Where the untied responses take many values, gross errors count as codes."""
-    if not (request.is_open or "skew" in request.chances):
-        return None
-    ties = find_ties(base.regression.response)
-    if not (ties and ties.is_fine):
-        return ties
-    return ties._replace(
-        codes=ties.codes | gross_errors(Model(base, None), ~ties.codes)
-    )
+        shares = {name: x / total for name, x in laws.items()}
+        least_df = DEFAULT_LEAST_DF if request.is_default else _LEAST_DF
+        found.append(Shape(total, shares, least_df))
+    return Composed(ErrorModel.of(pilot, found), reasons, latent)
 
 
 def _rivals(base: Conjugate, request: Request) -> dict[str, str]:
     """The faults that cannot be told from others."""
-    chances, reasons = request.chances, {}
+    chances, reasons = {name: x for name, x in request.chances.items() if x}, {}
 
     def rival(weaker: str, stronger: str, reason: str) -> None:
         if {weaker, stronger} <= chances.keys():
@@ -160,16 +181,3 @@ def _rivals(base: Conjugate, request: Request) -> dict[str, str]:
     elif chances.get("tails") == 1 and "skew" in chances:
         reasons["skew"] = "Student's tails were named, and they are symmetric."
     return reasons
-
-
-def _misled(ties: Ties | None, chances: dict[str, float]) -> dict[str, str]:
-    """The faults that ties would mislead, of those that were not named."""
-    if not ties:
-        return {}
-    # The skewed law would take a floor for its own edge, and then miss the mean.
-    if ties.has_limit and chances.get("skew") == 1:
-        raise NotApplicable(f"{ties.reason} The skewed law would miss their mean.")
-    faults = [x for x in (*LAWS, "variance") if chances.get(x, 1) < 1]
-    if ties.codes.any() and not any(chances.get(x) == 1 for x in LAWS):
-        faults = [x for x in faults if x != "outlier"]
-    return dict.fromkeys(faults, ties.reason)

@@ -6,18 +6,28 @@ from itertools import groupby
 from typing import ClassVar, Self
 
 import numpy as np
+from scipy import linalg, special
 
 from boxdiag.core.arrays import Array, batches, matrix_power, norms
-from boxdiag.core.inference import Components, LinearPosterior
+from boxdiag.core.inference import (
+    Components,
+    Contrasts,
+    Joint,
+    LinearPosterior,
+    MixturePosterior,
+    independent,
+)
 from boxdiag.core.scale_mixture import Marginals, t_variance
 from boxdiag.estimation.members import summed_covariance
 from boxdiag.estimation.posterior import Posterior
+from boxdiag.estimation.projection import Projection
+from boxdiag.estimation.robust_covariance import RobustCovariance
 
 _CANCELLED = 1e-6  # of the sum of its parts' sizes, below which a contrast is not lost
 
 
 @dataclass(frozen=True, eq=False)
-class RescaledMembers(LinearPosterior):
+class RescaledMembers(MixturePosterior):
     """The members give the shape, and the estimates the mean and the covariance.
 
     A single coefficient has its own marginal instead, as in ``conf_int()``.
@@ -91,3 +101,46 @@ class RescaledMembers(LinearPosterior):
 
     def _root(self, is_bounded: bool) -> Array:
         return self._exact if is_bounded else self._components.root
+
+
+@dataclass(frozen=True, eq=False)
+class SandwichTests(LinearPosterior):
+    """Each contrast is a t, with its standard error and its own degrees of freedom."""
+
+    covariance: RobustCovariance
+
+    @classmethod
+    def of(cls, projection: Projection) -> Self:
+        scale, covariance = projection.scale, projection.covariance
+        mean = projection.estimates.params.fillna(0).to_numpy()
+        return cls(
+            mean, scale.unit * scale.fit.to_params, covariance.most_df, covariance
+        )
+
+    def contrasts(self, rows: Array, values: Array) -> Contrasts:
+        own = super().contrasts(rows, values)
+        errors = np.concatenate([part.unit for part in own.parts])
+        return own._replace(sd=errors, statistic=(own.mean - values) / errors)
+
+    def joint(self, rows: Array, values: Array) -> Joint:
+        """Wald's F, on the harmonic mean of the degrees of freedom along its axes."""
+        kept = independent(rows, values)
+        rows, values, k = rows[kept], values[kept], int(kept.sum())
+        root = self.covariance.root
+        axes, triangle = np.linalg.qr((rows @ self.axes @ root).T)
+        gaps = linalg.solve_triangular(triangle, rows @ self.mean - values, trans="T")
+        df = 1 / np.mean(1 / self.covariance.df(np.linalg.solve(root.T, axes).T))
+        f = float(gaps @ gaps) / k
+        return Joint(f, float(special.fdtrc(k, df, f)), k)
+
+    def _marginals(self, rows: Array) -> list[Marginals]:
+        loadings, one = rows @ self.axes, np.ones((1, 1))
+        columns = rows @ self.mean, norms(loadings @ self.covariance.root)
+        return [
+            Marginals(mean, error, one[0], 0 * one, one, df, one[0] < 0)
+            for mean, error, df in zip(
+                *(x[:, None] for x in columns),
+                self.covariance.df(loadings),
+                strict=True,
+            )
+        ]

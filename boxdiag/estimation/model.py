@@ -34,7 +34,7 @@ class ErrorModel(Unknowns):
 
     basis: Array
     resid: Array
-    rounding: Array  # each row's variance from that; empty unless many responses tie
+    rounding: Array  # each row's variance from that; see `Pilot.rounding`
 
     @classmethod
     def of(cls, pilot: Pilot, discrepancies: list[Discrepancy]) -> Self:
@@ -60,14 +60,8 @@ class ErrorModel(Unknowns):
         return len(self.resid)
 
     @property
-    def is_least_squares(self) -> bool:
-        """Whether it has no discrepancy, but for rows that are known to be bad."""
-        return all(map(_is_settled, self.discrepancies))
-
-    @property
     def has_normal_errors(self) -> bool:
-        bad = self.find(BadRows)
-        return not self.find(Shape) and (not bad or _is_settled(bad))
+        return not (self.find(Shape) or self.find(BadRows))
 
     @cached_property
     def leverage(self) -> Array:
@@ -203,7 +197,3 @@ class ErrorModel(Unknowns):
             ratio = (prior.sigma / unit / sigma) ** 2
             logs += prior.sigma_df / 2 * (np.log(ratio) + 1 - ratio)
         return logs
-
-
-def _is_settled(discrepancy: Discrepancy) -> bool:
-    return isinstance(discrepancy, BadRows) and discrepancy.known is not None

@@ -86,7 +86,9 @@ def new_data(
         ends = np.empty(codes.max() + 1, dtype=int)
         ends[codes[serial.neighbours.order]] = serial.neighbours.order
         last = ends[groups]
-        if steps is None:
+        if "ar1" not in request.chances:  # so the rows' order was only assumed
+            steps = np.zeros(count)
+        elif steps is None:
             steps = _steps(model, serial, request.order_by, lookup, last)
         elif (groups < 0).any():
             raise ValueError("A forecast in a panel needs each new row's fitted group.")

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from boxdiag.core.arrays import Array, norms
+from boxdiag.core.arrays import Array
 from boxdiag.core.conjugate import Conjugate
 from boxdiag.core.far import far_out
 from boxdiag.estimation.estimates import Scale
@@ -80,9 +80,7 @@ class Pilot:
         base: Conjugate,
         others: dict[str, Array],
         learnt: Model | None,
-        codes: Array | None = None,
     ) -> Self:
-        """`codes` marks the rows that a fit which is not robust must leave out."""
         response = base.from_origin(base.regression.response)
         far = np.zeros(base.nobs, dtype=bool)
         if learnt:
@@ -92,10 +90,6 @@ class Pilot:
                 fits = np.insert(fits, -1, near, 0)
                 sigmas = np.insert(sigmas, -1, sigma)
             fits, sigmas = fits * learnt.unit, sigmas * learnt.unit
-        elif codes is not None and codes.any():
-            x, y = base.basis[~codes], response[~codes]
-            fits = np.linalg.lstsq(x, y)[0][None]
-            sigmas = norms(y - fits @ x.T) / np.sqrt(len(y))
         else:
             fits, sigmas = (response @ base.basis)[None], np.array([base.error_sd])
         unit = float(sigmas[0])
@@ -125,8 +119,19 @@ class Pilot:
         return Scale(base, params, self.unit)
 
     @property
+    def observed_resid(self) -> Array:
+        """`resid`, for the responses as they were recorded and not as completed."""
+        response = self.base.from_origin(self.base.regression.response)
+        return response / self.unit - self.base.basis @ self.coefficients
+
+    @property
     def rounding(self) -> Array:
-        """Each row's variance from rounding, if many responses tie; otherwise empty."""
+        """Each row's variance from rounding, if many responses tie; otherwise empty.
+
+        A robust fit needs none, since its tied responses have been completed.
+        """
+        if self.learnt:
+            return np.empty(0)
         values, counts = np.unique(self.base.regression.response, return_counts=True)
         if len(values) == 1 or counts.max() < max(_MANY_TIES, _TIED * self.base.nobs):
             return np.empty(0)

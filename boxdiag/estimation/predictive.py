@@ -14,9 +14,9 @@ import numpy as np
 from scipy import special, stats
 
 from boxdiag.core.arrays import Array, batches
+from boxdiag.core.links import correlation
 from boxdiag.estimation.discrepancies.base import Data
 from boxdiag.estimation.discrepancies.power import Power
-from boxdiag.estimation.discrepancies.serial import correlation
 from boxdiag.estimation.discrepancies.variance import Variance
 from boxdiag.estimation.history import History
 from boxdiag.estimation.joint import Joint

@@ -8,7 +8,6 @@ Giordano and Broderick (2023). For least squares it is ``(X'X)^-1 x[i] e[i]``.
 from dataclasses import replace
 
 import numpy as np
-from scipy import linalg
 
 from boxdiag.core.arrays import Array, matrix_power
 from boxdiag.core.dependence import Dependence, t_factor
@@ -39,27 +38,12 @@ class Sandwich:
         scaled = rows @ cov @ inverse / sd
         self._prior = scaled.T @ scaled
 
-    def of_least_squares(self) -> Array:
-        """HC3; but at least what one more typical residual in each cell would give."""
-        basis = self._model.basis
-        least = (basis.T * self._model.leverage) @ basis + self._prior
-        return wider(least, self.by_row())
-
-    def by_row(self) -> Array:
-        """HC3."""
-        return self._units.T @ self._units + self._prior
-
     def allowing_for(self, dependence: Dependence) -> Array:
+        """The fit's kind of sandwich, widened to give the intervals of t."""
         if not dependence.covariance:
-            return self.by_row()
-        return dependence.covariance(self._influence) + self._prior
-
-    def by_group(self, groups: Array) -> Array:
-        """Clustered, and widened to give the intervals of t."""
-        sums = self._sums(groups)
-        count, (n, rank) = len(sums), self._influence.shape
-        factor = count / (count - 1) * (n - 1) / max(n - rank, 1) * t_factor(count - 1)
-        return factor * sums.T @ sums + self._prior
+            return self._units.T @ self._units + self._prior
+        cov = dependence.covariance(self._model.basis, self._influence)
+        return cov * t_factor(dependence.df) + self._prior
 
     def beyond_chance(self, groups: Array | None) -> Array:
         """The identity, but where the rows or the groups plainly vary more than that.
@@ -76,12 +60,6 @@ class Sandwich:
         excess -= noise[is_plain] ** 2 / excess
         return np.eye(len(values)) + (axes * excess) @ axes.T
 
-    def applied(self, ratio: Array) -> Posterior:
-        """The posterior with this covariance."""
-        own = self._posterior.estimates
-        root = matrix_power(own.cov, 0.5)
-        return self._posterior.moved(own.mean, root @ ratio @ root)
-
     def _sums(self, groups: Array) -> Array:
         return np.array([np.bincount(groups, x) for x in self._influence.T]).T
 
@@ -91,11 +69,10 @@ class Sandwich:
         return self._influence / (1 - leverage)[:, None]
 
 
-def wider(first: Array, second: Array) -> Array:
-    """A covariance that is the larger of two along each axis that they share."""
-    values, axes = linalg.eigh(second, first)
-    axes = first @ axes
-    return (axes * values.clip(1)) @ axes.T
+def rescaled(posterior: Posterior, ratio: Array) -> Posterior:
+    """With this covariance, over its own."""
+    root = matrix_power(posterior.estimates.cov, 0.5)
+    return posterior.moved(posterior.estimates.mean, root @ ratio @ root)
 
 
 def _influence(posterior: Posterior) -> tuple[Array, Array]:
@@ -103,10 +80,6 @@ def _influence(posterior: Posterior) -> tuple[Array, Array]:
     joint = posterior.joint
     assert joint
     model, rank = joint.model, joint.model.rank
-    if model.is_least_squares:
-        cov, sigma = posterior.estimates.cov, np.exp(joint.states.theta[0, rank])
-        scores = posterior.weights * (model.resid - model.basis @ joint.mean) / sigma**2
-        return model.basis @ cov * scores[:, None], cov
     if joint.tangent:
         centre, directions = joint.tangent
         cov, free = directions[:, :rank], model.free(centre.on)[0]

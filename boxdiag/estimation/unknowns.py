@@ -159,4 +159,13 @@ class Unknowns:
     def log_chance(self, on: Array) -> Array:
         """The log prior chance of each row of switches."""
         logs = [x.discrepancy.log_prior(on[:, x.switches]) for x in self.parts]
-        return sum(logs, np.zeros(len(on)))
+        clashes = np.any(on @ self.rivals & on, axis=1)
+        return sum(logs, np.where(clashes, -np.inf, 0))
+
+    @cached_property
+    def rivals(self) -> Array:
+        """Mark the pairs of switches that exclude each other."""
+        chances = [x.chance for x in self.discrepancies for _ in x.switches]
+        faults = np.array([switch.fault for switch in self.switches], dtype=str)
+        rivals = np.array([switch.rival for switch in self.switches], dtype=str)
+        return (rivals[:, None] == faults) & np.less(chances, 1)

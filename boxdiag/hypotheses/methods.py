@@ -18,6 +18,7 @@ from boxdiag.hypotheses import constraints
 from boxdiag.hypotheses.constraints import Constraints
 from boxdiag.hypotheses.results import FTest, PairwiseTests, TermTests, TTest
 from boxdiag.tables.comparison import Allowances
+from boxdiag.tables.paragraph import Paragraph
 from boxdiag.tables.result import Result
 from boxdiag.wording import About, listing
 
@@ -89,6 +90,29 @@ class HypothesisTests(Result):
     @abstractmethod
     def _allowances(self) -> Allowances:
         """For `compare`."""
+
+    @abstractmethod
+    def _describe(self, text: Paragraph) -> None:
+        """Add the sentences of `describe`."""
+
+    def describe(self) -> str:
+        """A methods paragraph, to paste into a paper.
+
+        Returns
+        -------
+        str
+            The estimand, the model, what it allowed for, the kind of interval, the
+            version of boxdiag and the references.
+
+        Examples
+        --------
+        >>> import boxdiag as bd
+        >>> res = bd.ols("calls ~ year", bd.datasets.load("phones")).fit()
+        >>> res.robust_posterior().describe()[:53]
+        'The estimand is the least-squares regression of calls'
+        """
+        self._describe(text := Paragraph())
+        return str(text)
 
     @property
     def __maketables_coef_table__(self) -> pd.DataFrame:

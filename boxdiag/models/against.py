@@ -23,12 +23,14 @@ from boxdiag.core.validation import (
 from boxdiag.estimation.compose import CHANCES, DEFAULT, FAULTS, Request
 from boxdiag.estimation.results.averaged import average
 from boxdiag.estimation.results.composed import composed_posterior
+from boxdiag.estimation.results.default import default_posterior
 from boxdiag.estimation.results.mixture import RobustPosterior
 from boxdiag.estimation.results.prediction import RowReader
 from boxdiag.estimation.results.robust import bad_rows_posterior
 from boxdiag.estimation.rows.contaminated import chance_bad, stated_eps
 from boxdiag.models.columns import Columns
 from boxdiag.models.covariance import classical
+from boxdiag.models.trusted import trusted_rows
 
 # The faults to which each option applies.
 _TAKEN_BY = {
@@ -36,6 +38,7 @@ _TAKEN_BY = {
     "kappa": ["outlier"],
     "contamination": ["outlier", "sign"],
     "max_bad": ["outlier"],
+    "trusted": ["outlier"],
     "order_by": ["ar1"],
     "groups": ["ar1", "cluster"],
     "variance": ["variance"],
@@ -60,19 +63,25 @@ def robust_posterior(
     for name in given.keys() & {"order_by", "groups"}:
         given[name] = columns.get(name, given[name])
     fit.require_df(3, "The robust posterior's SD")
-    chances = _chances(against, fit, given)
-    _refuse_strays(given, chances, against)
+    clusters = {}
+    if dependence and dependence.groups is not None:
+        clusters["groups"] = fit.regression.as_given(dependence.groups)
+    chances = _chances(against, fit, clusters | given)
+    _refuse_strays(given, chances, against, bool(clusters))
     seed = int(generator(rng).integers(2**63))
-    if list(chances) == ["outlier"]:
+    if list(chances) == ["outlier"] and "trusted" not in given:
         return bad_rows_posterior(
             classical(fit, dependence, _KEEPS), rows, seed, **given
         )
-
-    request = _request(fit, columns, chances, given)
     if list(chances) in (["ar1"], ["boxcox"]):
+        request = _request(fit, columns, chances, given)
         return average(classical(fit, dependence, _KEEPS), request, rows)
-    is_open = min(chances.values()) < 1
-    request = replace(request, is_open=is_open, dependence=dependence)
+
+    if chances.keys() & _TAKEN_BY["groups"]:
+        given = clusters | given
+    request = replace(_request(fit, columns, chances, given), dependence=dependence)
+    if against is None and request.is_open:
+        return default_posterior(fit, replace(request, is_default=True), rows, seed)
     return composed_posterior(fit, request, rows, seed)
 
 
@@ -111,7 +120,7 @@ def _weighed(
 
 
 def _refuse_strays(
-    given: dict[str, Any], chances: dict[str, float], against: Any
+    given: dict[str, Any], chances: dict[str, float], against: Any, is_clustered: bool
 ) -> None:
     for option in given:
         if not chances.keys() & _TAKEN_BY[option]:
@@ -126,7 +135,9 @@ def _refuse_strays(
             )
     if "max_bad" in given and len(chances) > 1:
         raise ValueError("max_bad applies only to bad rows alone. Leave it out.")
-    if "cluster" in chances and "groups" not in given:
+    if given.keys() >= {"max_bad", "trusted"}:
+        raise ValueError("max_bad cannot be given with trusted. Leave one out.")
+    if "cluster" in chances and not ("groups" in given or is_clustered):
         raise ValueError(
             "against='cluster' needs groups=, to say which rows share a level."
         )
@@ -163,7 +174,9 @@ def _request(
     if order_by is None and chances.get("ar1", 1) < 1:
         order_by = _shuffled_dates(fit.regression)
     timing = order_by, given.get("groups")
-    return Request(chances, *timing, variance, given.get("shift", 0.0), share, kappa)
+    trusted = trusted_rows(given.get("trusted"), fit.regression, columns)
+    sizes = given.get("shift", 0.0), share, kappa
+    return Request(chances, *timing, variance, *sizes, trusted)
 
 
 def _shuffled_dates(regression: Regression) -> pd.Series | None:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from boxdiag.core.inference import ExactPosterior
@@ -18,6 +19,8 @@ from boxdiag.models.methods import BoxMethods
 from boxdiag.models.new_rows import NewRows
 from boxdiag.models.prior import Prior
 from boxdiag.tables.comparison import Allowances
+from boxdiag.tables.paragraph import Paragraph
+from boxdiag.wording import listing
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -81,6 +84,30 @@ class BayesResults(NormalPosterior, HypothesisTests, BoxMethods):
     @property
     def _allowances(self) -> Allowances:
         return Allowances("posterior", () if self._fit.prior.is_flat else ("a prior",))
+
+    def _describe(self, text: Paragraph) -> None:
+        fit = self._fit
+        kind = "conjugate normal" if fit.prior.is_conjugate else "normal"
+        stated = [*map(str, fit.regression.names[np.isfinite(fit.prior.spread)])]
+        prior = "The coefficients had flat priors."
+        if len(fit.prior.root):
+            on = listing(stated) or "combinations of the coefficients"
+            prior = f"There was a {kind} prior on {on}, and a flat one on any others."
+        on_sigma = "The prior on log sigma was flat."
+        if df := fit.prior.sigma_df:
+            on_sigma = (
+                f"The error variance had a scaled inverse chi-square prior about "
+                f"{fit.prior.sigma:.3g} squared, on {df:g} degrees of freedom."
+            )
+        text.add(
+            "The estimand is the coefficients of a Bayesian linear model of "
+            f"{fit.regression.response_name}, with independent normal errors and no "
+            "outliers.",
+            prior,
+            on_sigma,
+            "The posterior was computed without sampling. The estimates are posterior "
+            "means, and the intervals are equal-tailed credible intervals.",
+        )
 
     @property
     def _subject(self) -> Subject:

@@ -9,13 +9,15 @@ import pandas as pd
 from statsmodels.regression.linear_model import OLS, RegressionResults
 
 from boxdiag.core.arrays import Array
+from boxdiag.core.clusters import Clusters
 from boxdiag.core.conjugate import Conjugate
-from boxdiag.core.dependence import Dependence, t_factor
+from boxdiag.core.dependence import Dependence
 from boxdiag.core.regression import Regression
 
 _CLASSICAL = ("nonrobust", "fixed scale", "fixed_scale")
 _SETTINGS = ("maxlags", "weights_func", "use_correction")
 _COLUMNS = ("groups", "time")
+_JACKKNIFES = ("cluster-crv3", "cluster-jk")
 _FEWEST_BLOCKS = 8
 
 
@@ -33,14 +35,25 @@ def dependence_of(results: Any, fit: Regression) -> Dependence | None:
         is_whole = len(column) == fit.nobs
         options[name] = column if is_whole else column[results.model.weights > 0]
     if not kind.startswith("cluster"):
+        units = options.get("groups", options.get("time"))
+        df = np.inf if units is None else len(np.unique(units)) - 1
         blocks = _blocks(kind, options, fit.nobs)
-        return Dependence(kind, partial(_covariance, kind, options), None, (blocks,))
+        return Dependence(
+            kind, partial(_covariance, kind, options), df, None, (blocks,)
+        )
     sets = options["groups"].reshape(fit.nobs, -1).T
-    # The jackknifed kinds would refit the stand-in.
+    codes = tuple(pd.factorize(x)[0] for x in sets)
     covariance = partial(_covariance, "cluster", options)
-    return Dependence(
-        kind, covariance, sets[0], tuple(pd.factorize(x)[0] for x in sets)
-    )
+    if kind in _JACKKNIFES:
+        covariance = partial(_jackknife, codes)
+    return Dependence(kind, covariance, min(map(np.max, codes)), sets[0], codes)
+
+
+def _jackknife(sets: tuple[Array, ...], basis: Array, influence: Array) -> Array:
+    """CR3, with no refitting. For two sets of clusters, the sum of theirs."""
+    rows = np.arange(len(basis))
+    covs = [Clusters(basis, codes, rows).covariance(influence, 1) for codes in sets]
+    return np.sum(covs, axis=0)
 
 
 def _blocks(kind: str, options: dict[str, Any], n: int) -> Array:
@@ -51,17 +64,16 @@ def _blocks(kind: str, options: dict[str, Any], n: int) -> Array:
     return steps * min(max(round(count / length), _FEWEST_BLOCKS), count) // count
 
 
-def _covariance(kind: str, options: dict[str, Any], influence: Array) -> Array:
+def _covariance(
+    kind: str, options: dict[str, Any], basis: Array, influence: Array
+) -> Array:
     """That of the influences' sum, by statsmodels and with its corrections."""
-    n, rank = influence.shape
+    n, rank = basis.shape
     # In this stand-in for a fit, each row's score is its influence.
     model = OLS(np.ones(n), influence, hasconst=False)
     model.df_model, model.df_resid = rank, n - rank
     results = RegressionResults(model, np.zeros(rank), np.eye(rank))
-    results = results.get_robustcov_results(kind, **options)
-    return results.cov_params() * t_factor(
-        getattr(results, "df_resid_inference", np.inf)
-    )
+    return results.get_robustcov_results(kind, **options).cov_params()
 
 
 def classical(

@@ -13,6 +13,7 @@ from boxdiag.core.regression import Regression
 from boxdiag.core.semiconjugate import combine
 from boxdiag.core.sphere import Simulation
 from boxdiag.core.validation import NotApplicable, Seed
+from boxdiag.criticism import patterns
 from boxdiag.criticism.layout import Layout
 from boxdiag.criticism.predictive import predictive_check
 from boxdiag.criticism.selection import Selection
@@ -32,6 +33,7 @@ _FITTED = {
 }
 _OF_THE_LAW = {row for rows in _FITTED.values() for row in rows}
 _OF_DEPENDENCE = ["ar1", "lags", "cluster"]
+_SEASONS = {"year", "season", "quarter", "month", "week", "weekday", "day", "hour"}
 
 
 def layout_of(
@@ -44,7 +46,22 @@ def layout_of(
     clusters = None
     if dependence and dependence.groups is not None:
         clusters = regression.as_given(dependence.groups)
-    return _with(Layout(regression, clusters=clusters), columns, keys)
+    calendar = _calendar(columns.frame, regression.used)
+    layout = Layout(regression, clusters=clusters, calendar=calendar)
+    return _with(layout, columns, keys)
+
+
+def _calendar(frame: pd.DataFrame | None, used: Array) -> dict[str, pd.Series]:
+    """The columns that hold dates, or are named as a part of one."""
+    if frame is None or len(frame) != len(used):
+        return {}
+    return {
+        str(name): frame.iloc[used, j]
+        for j, (name, dtype) in enumerate(frame.dtypes.items())
+        if dtype.kind == "M"
+        or isinstance(dtype, pd.PeriodDtype)
+        or str(name).casefold() in _SEASONS
+    }
 
 
 def _with(layout: Layout, columns: Columns, keys: dict[str, Any]) -> Layout:
@@ -94,7 +111,7 @@ class Critic:
     def layout_after(self, adjusted: Adjusted, **keys: Any) -> tuple[Layout, list[str]]:
         """Of those data; and the rows of a check that would say nothing new."""
         before = _with(self.layout, self.columns, keys)
-        regression, faults, is_normal = adjusted
+        regression, faults, is_outlier, is_normal = adjusted
         is_mean_only = bool(self.dependence) or not is_normal
         blocks = self.dependence.blocks if self.dependence else ()
         skipped = [row for fault in faults for row in _FITTED.get(fault, [fault])]
@@ -113,8 +130,13 @@ class Critic:
             is_mean_only=is_mean_only,
             blocks=tuple(map(before.regression.as_given, blocks)),
             no_order=_no_order(before),
+            outliers=(before, is_outlier) if is_outlier.sum() > 1 else None,
         )
         return layout, skipped
+
+    def shared_by(self, is_outlier: Array) -> list[str]:
+        """Notes on what these rows have in common."""
+        return patterns.notes(self.layout, is_outlier)
 
     def check(
         self,

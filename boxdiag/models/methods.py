@@ -283,13 +283,15 @@ class BoxMethods(Showing):
         groups: Any = None,
         variance: Any = None,
         shift: float | None = None,
+        trusted: Any = None,
         rng: Seed = None,
     ) -> RobustPosterior:
         """Estimate the coefficients, allowing for what may be wrong with the model.
 
-        With no arguments it weighs bad rows against heavy tails, skew and unequal
-        variances; and serial correlation and clusters, if told of them. Ratings, counts
-        and zeros get the mean. A fit's HC, clustered or HAC errors carry over.
+        With no `against`, it estimates what the fit estimates, over the rows that are
+        not outliers. Unequal variances, skew, heavy tails and clusters move only the
+        intervals and the predictions. A single series is whitened for serial
+        correlation. With `against`, the answer is the posterior of that model.
 
         Parameters
         ----------
@@ -307,19 +309,23 @@ class BoxMethods(Showing):
             did. By default all sets count: summed where that is quick, else sampled.
         against : str or list of str, optional
             What to allow for: "outlier", "tails", "skew", "variance", "ar1", "cluster",
-            "boxcox", "curvature" or "sign". What is named is taken to be present. By
-            default each of the first six may be absent, and the data decide; "all" adds
-            the next two. With `eps`, `kappa` or `contamination` it is "outlier".
+            "boxcox", "curvature" or "sign". What is named is taken to be present.
+            With "all", each of the first eight may be absent, and the data decide. With
+            `eps`, `kappa` or `contamination` it is "outlier".
         order_by : str or array_like, optional
             For "ar1", as in `score_test`. The default and "all" need it, or an index of
             dates, to weigh serial correlation.
         groups : str or array_like, optional
             The rows that share a level, for "cluster"; and a panel's units, for "ar1".
+            By default a fit's own clusters.
         variance : str, list of str or array_like, optional
             The columns on which the variance depends. By default the data choose among
             the model's terms, the fitted level and the weights.
         shift : float, optional
             For "boxcox", as in `score_test`.
+        trusted : labels, boolean mask or "all", optional
+            The rows that cannot be outliers. With "all", the default's estimates are
+            the fit's.
         rng : int or numpy.random.Generator, optional
             By default the same call gives the same table.
 
@@ -328,6 +334,8 @@ class BoxMethods(Showing):
         RobustPosterior
             With `params`, `bse`, `conf_int()`, `diagnosis`, `prob_bad`, `sample()`,
             `sensitivity()`, `get_prediction()` and the tests of contrasts and terms.
+            `describe()` gives a methods paragraph. The default also has `modelled`,
+            `with_outliers` and `df`.
 
         Notes
         -----
@@ -336,6 +344,13 @@ class BoxMethods(Showing):
         own. With W the errors' precision under a discrepancy, its likelihood is::
 
             |W|^(1/2) |X'WX|^(-1/2) S_W^(-nu / 2)
+
+        The default takes from such a model only each row's probability p of being an
+        outlier. With K = diag(1 - p), its estimate and least covariance are::
+
+            b = (X'KX)^-1 X'Ky,    (X'KX)^-1 X' diag((1 - p) e^2 / (1 - h)^2) X (X'KX)^-1
+
+        With groups, CR2 takes the place of that HC3 sandwich.
 
         Examples
         --------
@@ -369,6 +384,7 @@ class BoxMethods(Showing):
             groups=groups,
             variance=variance,
             shift=shift,
+            trusted=trusted,
         )
         spelt = settings(shift=shift, variance=variance)
         return replace(posterior, _critic=self._reviewer(order_by, groups, spelt))

@@ -10,7 +10,6 @@ from boxdiag.core.sphere import Simulation
 from boxdiag.core.validation import NotApplicable, Seed
 from boxdiag.criticism import boxcox, ridge
 from boxdiag.criticism.collinear import collinearity_notes
-from boxdiag.criticism.layout import Layout
 from boxdiag.criticism.residual_plots import KEY
 from boxdiag.criticism.residuals import residual_shape
 from boxdiag.estimation.results.mixture import RobustPosterior
@@ -26,6 +25,10 @@ from boxdiag.tables.verdict import LEVEL
 
 _PANELS_AFTER = 3
 _SOME_EVIDENCE = 1.0  # for a fault that the default leaves out, to have it weighed
+_ALL_FAULTS = (
+    "A second model, under all faults, also weighs a power of the response and curves."
+)
+_HEADINGS = "Which faults are real?", "And with a power and curves too?"
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,16 +42,15 @@ class Reporter(Reviewer):
         before = self.stage(None, n_resamples, rng)
         evidence = before.check.evidence["log_bayes_factor"] if before.check else {}
         suspects = {x for x, log in evidence.items() if log > _SOME_EVIDENCE}
-        if timing["order_by"] is None and "ar1" in suspects:
-            timing = timing | {"order_by": _counted_time(self.layout)}
-        against = "all" if suspects & {"boxcox", "curvature"} else None
-        post, refusal = None, ""
+        post, fuller, refusal = None, None, ""
         try:
-            post = fit.robust_posterior(against=against, **timing, rng=rng)
+            post = fit.robust_posterior(**timing, rng=rng)
+            if suspects & {"boxcox", "curvature"}:
+                fuller = fit.robust_posterior(against="all", **timing, rng=rng)
         except ValueError as reason:  # the options were all accepted above
             refusal = without_advice(f"There is no robust estimate. {reason}")
         bayes = fit if isinstance(fit, Result) and self.prior else None
-        return self._report(before, post, n_resamples, rng, bayes, refusal)
+        return self._report(before, post, n_resamples, rng, fuller, bayes, refusal)
 
     def report(
         self, post: RobustPosterior, n_resamples: int | None, rng: Seed
@@ -62,19 +64,25 @@ class Reporter(Reviewer):
         post: RobustPosterior | None,
         n_resamples: int | None,
         rng: Seed,
+        fuller: RobustPosterior | None = None,
         bayes: Result | None = None,
         refusal: str = "",
     ) -> Report:
+        """`fuller` also weighs a power and curves, and is then the one checked again."""
         verdict = [before.finding or "The model cannot be checked."]
         columns, after = {"as fitted": self.fitted}, None
         if post:
             columns["robust"] = column_of(post)
+            verdict.append(post._gist)
+            if fuller:
+                columns["all faults"] = column_of(fuller)
+                verdict.append(f"{_ALL_FAULTS} {fuller._gist}")
             # A prior that was given only to be checked is checked again.
-            again = replace(post._critic, prior=self.prior)
-            after = again.stage(post, n_resamples, rng)
+            again = replace((fuller or post)._critic, prior=self.prior)
+            after = again.stage(fuller or post, n_resamples, rng)
             if not (after.layout.allowed or after.layout.is_mean_only):
                 after = None
-            verdict += [post._gist, *_what_is_left(before, after)]
+            verdict += _what_is_left(before, after)
         elif before.check:
             verdict.append(refusal)
 
@@ -84,9 +92,10 @@ class Reporter(Reviewer):
             self._add_pictures(page, before, after, rng)
         if before.check:
             page.add("What was checked?", before.check)
-        if post and after:
-            page.omit(post._beside()[1])  # it is of a column that the page leaves out
-            page.add("Which faults are real?", post)
+        for heading, own in zip(_HEADINGS, (post, fuller), strict=True):
+            if own and after:
+                page.omit(own._beside()[1])  # it is of a column that the page lacks
+                page.add(heading, own)
         if after and after.check and after.check.pvalue <= LEVEL:
             page.omit(after.check.findings[0])
             page.add("What is left?", after.check)
@@ -139,14 +148,6 @@ class _Estimates(Comparison):
 
     def _footer(self) -> list[list[str]]:
         return [["Std. errors", *(x.says.errors for x in self._columns.values())]]
-
-
-def _counted_time(layout: Layout) -> Any:
-    """A regressor that counts time, which a posterior does not take for it unasked."""
-    clock = layout.clock
-    if not (clock and clock.variable and clock.given.is_unique):
-        return None
-    return layout.regression.as_given(clock.given.to_numpy()).to_numpy()
 
 
 def _what_is_left(before: Stage, after: Stage | None) -> list[str]:

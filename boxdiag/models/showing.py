@@ -114,8 +114,9 @@ class Showing:
         """Go round Box's loop, and put the answer on one page. It needs matplotlib.
 
         The page starts with the verdict, the faults that are real, the estimates before
-        and after allowing for them, and whether anything is left. The posterior is the
-        default, or has ``against="all"`` if the check suspects a power or a curve.
+        and after allowing for them, and whether anything is left. The estimates are the
+        default posterior's. If the check suspects a power or a curve, those of
+        ``against="all"`` follow them.
 
         Parameters
         ----------

@@ -19,8 +19,8 @@ _NAMES = (
     "predictive_check score_test ridge_compatibility robust_posterior sensitivity plot "
     "get_prediction weight_of_evidence summary_frame trace scaled f_test bayes_lm"
 ).replace(" ", "|")
-_OPTIONS = "against|cov_type|groups|order_by|shift|variance"
-_ATTRIBUTES = "details|fits|observations|prob_bad"
+_OPTIONS = "against|cov_type|groups|order_by|shift|trusted|variance"
+_ATTRIBUTES = "details|fits|modelled|observations|prob_bad"
 _ADVICE = re.compile(
     rf"""
       ^ (?: Or \s | [Ii]f \s [^,]+ , \s )? (?i: {_VERBS} ) \s (?: {_OBJECTS} ) (?! \w )

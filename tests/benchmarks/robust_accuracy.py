@@ -21,7 +21,7 @@ import statsmodels.api as sm
 
 SEED = 1
 TRUTH = np.array([1.0, 2.0, -1.0])
-ERRORS = ["clean", "scattered", "shifted", "leverage", "one wild", "t3"]
+ERRORS = ["clean", "scattered", "shifted", "leverage", "one wild", "t3", "t1.5"]
 LMROB = """
 suppressMessages(library(robustbase)); set.seed(1)
 data <- read.csv(file("stdin"))
@@ -34,7 +34,9 @@ write.csv(do.call(rbind, lapply(split(data, data$draw), fit)), row.names = FALSE
 def symmetric(kind, n, rng):
     """Two normal regressors and unit errors, of which a tenth may be bad."""
     X = np.column_stack([np.ones(n), rng.standard_normal((n, 2))])
-    errors = rng.standard_t(3, n) if kind == "t3" else rng.standard_normal(n)
+    errors = rng.standard_normal(n)
+    if kind.startswith("t"):
+        errors = rng.standard_t(float(kind[1:]), n)
     bad = slice(n // 10)
     if kind == "scattered":
         errors[bad] *= 10
@@ -84,6 +86,7 @@ def measure(cases, judged):
             "RLM": [sm.RLM(x.y, x.X, bisquare).fit().params for x in cases],
             "lmrob": lmrob(cases),
             "boxdiag": [post.params for post in ours],
+            "modelled": [post.modelled.params for post in ours],
         }
     errors = {k: pd.DataFrame(np.atleast_2d(x - truth)) for k, x in estimates.items()}
     rmse = pd.Series(
@@ -92,20 +95,19 @@ def measure(cases, judged):
     coverage = covers(ours, truth)
     return [
         *(f"{x:#.3g}" for x in rmse),
-        f"{rmse['boxdiag'] / rmse[[*cases[0].unbiased]].min():.2f}",
+        f"{rmse['boxdiag'] / rmse['lmrob']:.2f}",
         f"{covers(plain, truth)[judged].mean():.1%}",
         f"{coverage[judged].mean():.1%}",
         f"{coverage[0]:.1%}",
-        str(sum(bool(post.fits) for post in ours)),
+        f"{covers([post.modelled for post in ours], truth)[judged].mean():.1%}",
     ]
 
 
 def main(group, count=200, pattern=""):
     print(
-        "| case | n | OLS | RLM | lmrob | boxdiag | over the best | OLS covers |",
-        end="",
+        "| case | n | OLS | RLM | lmrob | default | modelled | default over lmrob "
+        "| OLS covers | default covers | its intercept | modelled covers |"
     )
-    print(" ours covers | the intercept | two fits |")
     for i, (name, make, n) in enumerate(SETS[group]):
         if re.search(pattern, f"{name} {n}"):
             rng = np.random.default_rng([SEED, i])

@@ -15,7 +15,6 @@ from scipy import signal
 from studies import sized
 
 import boxdiag as bd
-from boxdiag.core.ties import find_ties
 
 
 def draw(make, n, seed=0):

@@ -43,11 +43,15 @@ class Derivatives(NamedTuple):
 
 
 class Switch(NamedTuple):
-    """A part of a discrepancy that is on or off, with so many parameters."""
+    """A part of a discrepancy that is on or off, with so many parameters.
+
+    It cannot be on beside the fault that is its `rival`, unless that one was named.
+    """
 
     fault: str
     where: str = ""
     width: int = 1
+    rival: str = ""
 
 
 @dataclass(frozen=True, eq=False)

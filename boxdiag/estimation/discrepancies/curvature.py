@@ -7,6 +7,7 @@ import numpy as np
 from scipy import linalg
 
 from boxdiag.core.arrays import Array
+from boxdiag.core.far import bulk_limits
 from boxdiag.core.validation import NotApplicable
 from boxdiag.estimation.discrepancies.base import (
     Data,
@@ -42,7 +43,7 @@ class Curve(NamedTuple):
     def of(cls, name: str, column: int, pilot: Pilot, lengths: Array) -> "Curve":
         """With columns of these lengths, less any that the design has."""
         rows, values = pilot.rows, pilot.rows.column(column)
-        low, high = ends = _bulk(values)
+        low, high = ends = _ends(values, pilot.far)
         inside = (low < values) & (values < high)
         span = values[inside].min(), values[inside].max()
         centre = values[inside].mean()
@@ -122,21 +123,17 @@ class Curvature(Discrepancy):
         return {"curvature": variance / (variance + sigma**2)}
 
 
-def _bulk(values: Array) -> tuple[float, float]:
-    """The limits set by any gap that is wider than all the rows on its fuller side.
+def _ends(values: Array, far: Array) -> tuple[float, float]:
+    """The limits beyond which a curve is zero: a wide gap, or a far cluster of rows.
 
-    The data cannot show a curve's shape across such a gap, and a cubic would bend to
-    fit whatever lay beyond, such as a cluster of bad rows.
+    The data cannot show a curve's shape there, and a cubic would bend to fit whatever
+    lay beyond, such as a cluster of outliers.
     """
-    ordered = np.sort(values)
-    low, high = len(values) // 4, len(values) - 1 - len(values) // 4
-    if ordered[high] - ordered[low] <= _IN_DESIGN * np.ptp(ordered):
-        return -np.inf, np.inf
-    gaps = np.diff(ordered)
-    middles = ordered[:-1] + gaps / 2
-    above = np.flatnonzero(gaps[high:] > ordered[high:-1] - ordered[0])
-    below = np.flatnonzero(gaps[:low] > ordered[-1] - ordered[1 : low + 1])
-    return (
-        middles[below[-1]] if len(below) else -np.inf,
-        middles[high + above[0]] if len(above) else np.inf,
-    )
+    low, high = bulk_limits(values)
+    least, most = values[~far].min(), values[~far].max()
+    margin = _IN_DESIGN * (most - least)
+    if len(below := values[values < least - margin]):
+        low = max(low, (below.max() + least) / 2)
+    if len(above := values[values > most + margin]):
+        high = min(high, (above.min() + most) / 2)
+    return low, high

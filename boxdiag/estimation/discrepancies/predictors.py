@@ -1,23 +1,24 @@
 """The columns on which a variance may depend, at the fitted rows or at new ones."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 
 import numpy as np
 import pandas as pd
-from scipy import linalg, special
+from scipy import linalg
 
-from boxdiag.core.arrays import Array
+from boxdiag.core.arrays import Array, sampled
+from boxdiag.core.level_power import LevelPower
+from boxdiag.core.scores import Scores, distinct
+from boxdiag.core.terms import Term
 from boxdiag.core.validation import NotApplicable
 from boxdiag.estimation.pilot import Pilot, Rows
 
 _MOST_LEVELS, _MOST_STATED_LEVELS = 20, 100  # of a term, and of a column in variance=
 _ROWS_A_LEVEL = 3  # on average, below which a factor cannot show its variances
-# Quantiles, between which scores are linear.
-_KNOTS = special.ndtr(np.linspace(-3, 3, 61))
 _AVERAGED = 50_000  # rows, that centre a column
-_ROUNDING = 1e-11  # of the largest value, within which two values tie
+_ROUNDING = 1e-9  # of a dummy's value
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,7 +86,7 @@ def columns_at(predictors: list[Predictor], rows: Rows) -> Iterator[Array]:
 def of_the_model(pilot: Pilot) -> Iterator[Predictor]:
     """Those of each term, of the fitted values, and of the weights."""
     base, rows = pilot.base, pilot.rows
-    for term in base.regression.terms:
+    for term in _with_dummies_joined(pilot):
         columns = base.coordinates[:, term.columns]
         if not base.regression.varies[term.columns].any():
             continue
@@ -97,8 +98,33 @@ def of_the_model(pilot: Pilot) -> Iterator[Predictor]:
                 term.name, columns @ np.log(np.arange(len(columns.T)) + 2.5)
             )
             yield from _levels(source, rows)
-    yield from _scores(Source("the level", pilot.origin), rows)[:1]
+    origin = pilot.origin / pilot.unit
+    if power := LevelPower.of(rows.basis, rows.root_weights, origin, pilot.resid):
+        source = Source("the level", power.coefficients)
+        yield _centred(source, source.at(rows), power.knots, power.heights)
     yield from _scores(Source("the weights"), rows)[:1]
+
+
+def _with_dummies_joined(pilot: Pilot) -> Iterator[Term]:
+    """The terms, with each run of 0/1 columns that exclude each other as one factor."""
+    runs: list[list[Term]] = []
+    taken = None  # the rows of the last run, if that is of dummies
+    for term in pilot.base.regression.terms:
+        column = pilot.rows.column(term.columns[0])
+        is_one = column > 1 / 2
+        is_dummy = term.is_numeric and np.allclose(column, is_one, atol=_ROUNDING)
+        if is_dummy and taken is not None and not np.any(taken & is_one):
+            runs[-1].append(term)
+            taken |= is_one
+        else:
+            runs.append([term])
+            taken = is_one if is_dummy else None
+    for first, *others in runs:
+        if not others:
+            yield first
+            continue
+        columns = np.concatenate([term.columns for term in (first, *others)])
+        yield Term(f"{first.name} to {others[-1].name}", columns, is_factor=True)
 
 
 def of_columns(rows: Rows, stated: dict[str, pd.Series]) -> Iterator[Predictor]:
@@ -127,35 +153,26 @@ def of_columns(rows: Rows, stated: dict[str, pd.Series]) -> Iterator[Predictor]:
 
 
 def _scores(source: Source, rows: Rows) -> list[Predictor]:
-    """Normal scores, which far-out values cannot stretch; and their absolute values."""
-    values = np.sort(np.asarray(source.at(rows), dtype=float))
-    tie = _ROUNDING * np.abs(values).max()
-    places = np.r_[0, _KNOTS, 1] * (len(values) - 1)
-    knots = values[np.r_[np.floor(places), np.ceil(places)].astype(int)]
-    knots = _distinct(np.sort(knots), tie)[0]
-    ranks = values.searchsorted(knots - tie) + values.searchsorted(knots + tie, "right")
-    scores = special.ndtri(ranks / (2 * len(values)))
-    step = 1 + len(values) // _AVERAGED
-    evenly = values[step // 2 :: step]
-    found: list[Predictor] = []
-    for heights in (scores, np.abs(scores))[: len(knots) - 1]:
-        centred = heights - np.interp(evenly, knots, heights).mean()
-        found.append(Predictor(source, knots, centred[None], is_bend=bool(found)))
-    return found
+    """A column's scores; and their absolute values, if it has three values or more."""
+    values = np.asarray(source.at(rows), dtype=float)
+    if len((column := Scores.of(values)).knots) == 1:
+        return []
+    slope = _centred(source, values, column.knots, scores := column.linear())
+    bend = _centred(source, values, column.knots, np.abs(scores))
+    return [slope, replace(bend, is_bend=True)][: len(column.knots) - 1]
+
+
+def _centred(source: Source, values: Array, knots: Array, heights: Array) -> Predictor:
+    mean = np.interp(values[sampled(len(values), _AVERAGED)], knots, heights).mean()
+    return Predictor(source, knots, (heights - mean)[None])
 
 
 def _levels(source: Source, rows: Rows) -> list[Predictor]:
     values = np.sort(np.asarray(source.at(rows), dtype=float))
-    knots, counts = _distinct(values, _ROUNDING * np.abs(values).max())
+    knots, counts = distinct(values)
     if not 1 < len(knots) <= min(_MOST_LEVELS, len(values) / _ROWS_A_LEVEL):
         return []
     return [Predictor(source, knots, _contrasts(counts))]
-
-
-def _distinct(ordered: Array, tie: float) -> tuple[Array, Array]:
-    """The values that differ by more than `tie`, and how often each occurs."""
-    firsts = np.flatnonzero(np.diff(ordered, prepend=-np.inf) > tie)
-    return ordered[firsts], np.diff(firsts, append=len(ordered))
 
 
 def _contrasts(counts: Array) -> Array:

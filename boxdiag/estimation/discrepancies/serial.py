@@ -11,6 +11,7 @@ from scipy import special
 from boxdiag.core.arrays import Array, batches
 from boxdiag.core.dynamics import MORE_LAGS
 from boxdiag.core.lags import find_dynamics
+from boxdiag.core.links import correlation
 from boxdiag.core.neighbours import Neighbours
 from boxdiag.core.regression import Regression
 from boxdiag.core.row_order import time_order
@@ -74,12 +75,9 @@ class Serial(Discrepancy):
         groups: pd.Series | None,
     ) -> Self:
         neighbours = series_of(pilot.base.regression, order_by, groups)
-        order, linked = neighbours.order, neighbours.lags > 0
-        previous, lags = np.arange(len(order)), np.full(len(order), np.inf)
-        previous[order[1:][linked]] = order[:-1][linked]
-        lags[order[1:][linked]] = neighbours.lags[linked]
-        own = np.argsort(order), np.empty(0), 1 - _MARGIN / len(order)
-        return cls(chance, neighbours, previous, lags, *own).in_basis(pilot.base.basis)
+        own = np.argsort(neighbours.order), np.empty(0), largest_phi(neighbours)
+        serial = cls(chance, neighbours, *neighbours.previous, *own)
+        return serial.in_basis(pilot.base.basis)
 
     def in_basis(self, basis: Array) -> Self:
         """For the design that has this basis."""
@@ -156,10 +154,9 @@ class Serial(Discrepancy):
         return self.limit * special.erf(x[:, 0] / np.sqrt(2))
 
 
-def correlation(phi: Array, lags: Array) -> Array:
-    """Phi^lag; a negative phi takes its sign from the nearest whole lag."""
-    is_odd = np.round(np.nan_to_num(lags, posinf=0)) % 2 == 1
-    return np.abs(phi) ** lags * np.where(is_odd, np.sign(phi), 1)
+def largest_phi(neighbours: Neighbours) -> float:
+    """The limit on its size."""
+    return 1 - _MARGIN / len(neighbours.order)
 
 
 def series_of(

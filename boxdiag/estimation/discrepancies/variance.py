@@ -6,7 +6,7 @@ from typing import ClassVar, Self
 import numpy as np
 import pandas as pd
 
-from boxdiag.core.arrays import Array
+from boxdiag.core.arrays import Array, sampled
 from boxdiag.core.validation import NotApplicable
 from boxdiag.estimation.discrepancies.base import (
     Data,
@@ -50,7 +50,7 @@ class Variance(Discrepancy):
     def of(cls, pilot: Pilot, chance: float, stated: dict[str, pd.Series]) -> Self:
         rows, kept = pilot.rows, []
         seen: list[Array] = []
-        some = rows.take(_sample(len(rows.basis), _COMPARED))
+        some = rows.take(sampled(len(rows.basis), _COMPARED))
         for predictor in of_columns(rows, stated) if stated else of_the_model(pilot):
             if len(columns := predictor.at(some)) == 1 and np.ptp(columns):
                 column = (columns[0] - columns.mean()) / columns.std()
@@ -88,7 +88,7 @@ class Variance(Discrepancy):
         return Derivatives(log_sd=self._sd * self.columns[which].astype(float))
 
     def sizes(self, x: Array, on: Array, sigma: Array) -> dict[str, Array]:
-        some = self.columns[:, _sample(self.columns.shape[1], _SAMPLED)]
+        some = self.columns[:, sampled(self.columns.shape[1], _SAMPLED)]
         logs = np.zeros(len(x))
         if (has := on.any(axis=1)).any():
             logs[has] = np.ptp(
@@ -99,8 +99,3 @@ class Variance(Discrepancy):
     @property
     def _sd(self) -> float:
         return _WIDE_SD if self.is_stated else _SD
-
-
-def _sample(count: int, most: int) -> Array:
-    """Random rows, since evenly spaced ones could all be of one arm or one season."""
-    return np.random.default_rng(0).choice(count, min(count, most), replace=False)

@@ -1,14 +1,16 @@
 """The choice of engine. Nothing else imports one."""
 
-from collections.abc import Callable
-
 from boxdiag.core.conjugate import Conjugate
 from boxdiag.core.validation import warn
 from boxdiag.estimation.engines import laplace, signs
 from boxdiag.estimation.engines.absorbed import Absorbed
 from boxdiag.estimation.engines.bins.approximation import approximate
 from boxdiag.estimation.engines.chains.sampler import sample as sample_chains
-from boxdiag.estimation.engines.grid.averaging import Family, integrate
+from boxdiag.estimation.engines.grid.averaging import (
+    Family,
+    integrate,
+    log_bayes_factor,
+)
 from boxdiag.estimation.engines.grid.power import Transformation
 from boxdiag.estimation.engines.grid.serial import Autoregression
 from boxdiag.estimation.engines.labels.sampler import sample as sample_labels
@@ -27,6 +29,7 @@ __all__ = [
     "Transformation",
     "composed",
     "find_posterior",
+    "log_bayes_factor",
 ]
 
 MOST_SAMPLED = 10**6  # rows, beyond which the chains' labels take too much memory
@@ -59,23 +62,18 @@ def find_posterior(
     return sample_labels(model, seed)
 
 
-def composed(
-    model: ErrorModel, seed: int, will_do: Callable[[Posterior], bool] = lambda _: False
-) -> Posterior:
-    """`will_do` may accept a posterior whose error is above the limit."""
-    if model.is_least_squares:
+def composed(model: ErrorModel, seed: int) -> Posterior:
+    """The same choice, for a model with any number of discrepancies."""
+    if not model.discrepancies:
         return least_squares(model)
     if posterior := signs.exact_sum(model):
         return posterior
     if absorbed := Absorbed.of(model):
-        small = composed(
-            absorbed.small, seed, lambda x: will_do(x) and will_do(absorbed.restored(x))
-        )
-        return absorbed.restored(small)
+        return absorbed.restored(composed(absorbed.small, seed))
     modes = find_modes(model)
     if laplace.applies(model):
         posterior = laplace.approximate(model, modes)
-        if posterior.error.excess <= 1 or will_do(posterior):
+        if posterior.error.excess <= 1:
             return posterior
         if model.nobs > _MOST_COMPOSED:
             warn(
@@ -84,7 +82,7 @@ def composed(
             )
             return posterior
     _require_samplable(model.pilot.base)
-    return sample_chains(model, modes, seed, will_do)
+    return sample_chains(model, modes, seed)
 
 
 def _require_samplable(fit: Conjugate) -> None:

@@ -1,4 +1,4 @@
-"""Least squares with the fit's prior, for a model whose bad rows are settled."""
+"""Least squares with the fit's prior, for a model with no discrepancy left."""
 
 import numpy as np
 from scipy import special
@@ -10,26 +10,19 @@ from boxdiag.estimation.members import Members
 from boxdiag.estimation.model import ErrorModel
 from boxdiag.estimation.monte_carlo import MonteCarloError, midpoints
 from boxdiag.estimation.posterior import Posterior
-from boxdiag.estimation.rows.bad import BadRows
-from boxdiag.estimation.rows.share import Share
 from boxdiag.estimation.unknowns import State
 
 _STEPS = 4  # of sigma and the coefficients in turn, which a stated prior needs
-_FAINT = 1e-6  # a bad row's weight times its square, so that no level is left with none
 _SIGMAS = 50  # quantiles, that stand for its posterior
 _SEED = 0
 
 
 def solve(model: ErrorModel) -> Posterior:
     """The normal posterior at sigma's estimate."""
-    bad, base, unit = model.find(BadRows), model.pilot.base, model.pilot.unit
-    is_bad = np.zeros(model.nobs, dtype=bool)
-    if bad and bad.known is not None:
-        is_bad = bad.known
-    weights = np.where(is_bad, _FAINT / (1 + model.resid**2), 1)
-    weighted, sigma, prior = model.basis.T * weights, 1.0, base.sigma
-    gram, pull = weighted @ model.basis, weighted @ model.resid
-    df = max(prior.data_df - is_bad.sum(), 1)
+    base, unit = model.pilot.base, model.pilot.unit
+    gram, pull = model.basis.T @ model.basis, model.resid @ model.basis
+    sigma, prior = 1.0, base.sigma
+    df = max(prior.data_df, 1)
     for _ in range(_STEPS):
         rows, targets, sd = model.prior_rows(np.array([sigma]))
         cov = np.linalg.pinv(gram / sigma**2 + rows.T @ rows / sd**2, hermitian=True)
@@ -37,13 +30,13 @@ def solve(model: ErrorModel) -> Posterior:
         resid = model.resid - model.basis @ mean
         share = 1 - df / (df + prior.prior_df)  # of the prior in sigma's estimate
         guess = (base.prior.sigma / unit) ** 2 if share else 0.0
-        own = np.sqrt(share * guess + (1 - share) * (weights @ resid**2) / df)
+        own = np.sqrt(share * guess + (1 - share) * (resid @ resid) / df)
         used, sigma = sigma, float(own)
 
     one, root = np.ones(1), matrix_power(cov, 0.5)[None]
     variances = np.vecdot(base.loadings @ cov, base.loadings)[None]
     estimates = Estimates.of(model.pilot.scale, one, mean[None], variances, cov, np.inf)
-    states = _states(model, mean, root, used, resid / used)
+    states = _states(model, mean, root, used)
     joint = Joint(model, states, mean, states.on[:1], one)
     chances = midpoints(np.full(_SIGMAS, 1 / _SIGMAS))
     total = df + prior.prior_df
@@ -51,23 +44,21 @@ def solve(model: ErrorModel) -> Posterior:
         special.chdtri(total, chances) / total if total < np.inf else np.ones(_SIGMAS)
     )
     members = Members.normal(used / np.sqrt(ratios), root[0])
-    rest = 1.0 * is_bad, weights, np.nan, MonteCarloError(), "least squares", joint
+    rest = (
+        np.zeros(model.nobs),
+        np.ones(model.nobs),
+        np.nan,
+        MonteCarloError(),
+        "least squares",
+        joint,
+    )
     return Posterior(estimates, {}, members, *rest)
 
 
-def _states(
-    model: ErrorModel, mean: Array, root: Array, sigma: float, errors: Array
-) -> State:
-    """Draws, in which any bad rows scatter as widely as they are seen to."""
+def _states(model: ErrorModel, mean: Array, root: Array, sigma: float) -> State:
     rng, pairs = np.random.default_rng(_SEED), paired_count(0)
     theta = np.tile(model.null, (2 * pairs, 1))
     theta[:, : model.rank] = mean + opposite_pairs(root, np.zeros(pairs, int), rng)
     theta[:, model.rank] = np.log(sigma)
-    on, none = np.zeros((2 * pairs, len(model.switches)), dtype=bool), theta[:, :0]
-    if (bad := model.find(BadRows)) and bad.known is not None:
-        counts = np.tile([[bad.known.sum()], [np.sum(~bad.known)]], 2 * pairs)
-        on[:, 0], theta[:, model.rank + 1 :] = True, bad.start(0, errors)
-        theta[:, model.rank + 1] = Share.standard(
-            Share().update(counts[0], counts[1], rng)[0]
-        )
-    return State(theta, on, none, none > 0)
+    none = theta[:, :0]
+    return State(theta, none > 0, none, none > 0)

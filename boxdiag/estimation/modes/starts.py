@@ -71,8 +71,6 @@ def starts(model: ErrorModel) -> Iterator[State]:
         for shift, sigma in model.pilot.starts
     )
     law = model.find(BadRows) or model.find(Shape)
-    if law and not robust:  # the pilot has left out the rows that are known to be bad
-        robust = [base]
     logged = _logged(model, robust[0] if robust else base)
     for start in [*robust[:1], *logged, *robust[1:]]:
         yield _with(model, start, law, 0) if law else start
@@ -116,13 +114,16 @@ def _errors(model: ErrorModel, state: State) -> Array:
 def _with(
     model: ErrorModel, state: State, discrepancy: Discrepancy, switch: int
 ) -> State:
-    """The state with only this one of a discrepancy's switches on; or none, for -1."""
+    """The state with only this one of a discrepancy's switches on; or none, for -1.
+
+    Any switches that it excludes are turned off.
+    """
     part = model.part(discrepancy)
     on = state.on.copy()
     on[:, part.switches] = np.arange(len(part.discrepancy.switches)) == switch
-    new = model.switched(state, on)
+    new = model.switched(state, on & ~(on @ model.rivals))
     if isinstance(discrepancy, BadRows) and switch >= 0:
-        part.of(new)[0][0] = discrepancy.start(switch, _errors(model, state))
+        part.of(new)[0][0] = discrepancy.start(switch, _errors(model, new))
     return new
 
 

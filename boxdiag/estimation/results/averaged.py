@@ -11,6 +11,7 @@ from scipy import stats
 
 from boxdiag.core.arrays import Array
 from boxdiag.core.conjugate import Conjugate
+from boxdiag.core.links import Links
 from boxdiag.core.power import Powers
 from boxdiag.core.quadrature import Parameter
 from boxdiag.core.validation import grid_of
@@ -140,6 +141,7 @@ class AveragedPosterior(RobustPosterior):
             f"Least squares takes {family.name} to be {family.null:g}, which is "
             f"{place} its 95% interval. {moves} .sensitivity() gives the estimates at "
             f"each {family.name}.{self._proviso}",
+            *self._difference_notes(),
             *self._notes,
         ]
         if np.isinf(self.bse).any():
@@ -209,7 +211,9 @@ def average(base: Conjugate, request: Request, rows: RowReader) -> AveragedPoste
     family: Family
     if fault == "ar1":
         neighbours = series_of(regression, request.order_by, request.groups)
-        family = Autoregression(base, neighbours)
+        links = Links.in_series(neighbours, np.ones(base.nobs))
+        columns = np.column_stack([base.basis, base.resid])
+        family = Autoregression(base, links, columns, base.prior_resid)
         notes = faults.serial_notes(neighbours)
         title, proviso = "serial correlation", neighbours.proviso
     else:

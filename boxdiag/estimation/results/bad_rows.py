@@ -80,7 +80,7 @@ class BadRowsPosterior(RobustPosterior):
         if self.fits:
             bodies.insert(0, self._both_fits())
             notes.insert(0, self._two_fits_note())
-        notes += self._last_notes()
+        notes += [*self._pattern_notes(), *self._last_notes()]
         advice = ".get_prediction() and .sensitivity() go further."
         notes.insert(0, f"{finding}{self._caution} {moves} {advice}")
         bodies = [beside, *bodies, *suspects]

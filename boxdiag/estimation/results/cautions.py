@@ -3,28 +3,22 @@
 import numpy as np
 import pandas as pd
 
-from boxdiag.estimation.compose import Request
-from boxdiag.estimation.elaborate import NO_MAJORITY, Answer, is_kappa_on_its_floor
-from boxdiag.estimation.joint import LIKELY
-from boxdiag.estimation.rows.plane import LEAST_SQUARES
+from boxdiag.core.dependence import Dependence
+from boxdiag.estimation.elaborate import Elaborated
+from boxdiag.estimation.joint import LIKELY, Joint
+from boxdiag.estimation.rows.bad import BadRows
 from boxdiag.estimation.scale_hint import suits_a_power
-from boxdiag.wording import listing
 
 MANY_BAD = 0.2  # of the rows
 _MOST_PHI, _LEAST_DF = 0.99, 1.5  # beyond which each is on its limit
 _WIDER = 1.05  # an SD over the model's own, that is worth a note
-_VALUES_SHOWN = 5
-_WHY = {
-    "ties": "Many responses tie",
-    "skew": "Skewed errors may stretch as well as shift",
-    "weights": "Weighting the rows would move the estimates by more than chance",
-}
+_LEAST_MARGIN = 1.1  # kappa over its floor
 _KINDS = {"hac-panel": "panel HAC", "hac-groupsum": "Driscoll-Kraay", "hac": "HAC"}
 
 
-def caution(answer: Answer, request: Request, diagnosis: pd.DataFrame) -> str:
+def caution(answer: Elaborated, diagnosis: pd.DataFrame) -> str:
     """The gravest sign of misfit, with the next call; empty if there is none."""
-    posterior = answer.weighed
+    posterior, request = answer.posterior, answer.request
     sizes = diagnosis["estimate"][diagnosis["prob"] > LIKELY]
     share = posterior.prob_bad.mean() if "sign" not in request.chances else 0
     has_weighed_all = {"boxcox", "curvature"} <= request.chances.keys()
@@ -32,8 +26,6 @@ def caution(answer: Answer, request: Request, diagnosis: pd.DataFrame) -> str:
     if has_weighed_all:
         look = "Look for a missing term, and call .sensitivity() to see what matters."
 
-    if answer.reasons.get("outlier") == NO_MAJORITY:
-        return f"The model does not fit: the errors fall into two halves. {look}"
     if share > MANY_BAD:
         return (
             f"The model may not fit: {share:.0%} of the rows count as bad, and may be "
@@ -43,7 +35,7 @@ def caution(answer: Answer, request: Request, diagnosis: pd.DataFrame) -> str:
     is_uneven = is_hinted and ("variance" in sizes or "skew" in sizes)
     if is_uneven and suits_a_power(posterior, posterior.prob_bad <= LIKELY):
         return f"The scale may be wrong, as a power leaves less misfit. {look}"
-    if "outlier" in sizes and is_kappa_on_its_floor(posterior):
+    if "outlier" in sizes and _is_kappa_on_its_floor(answer.joint):
         return (
             "The model may not fit: the bad rows are as near the rest as it allows, "
             f"and may be only the errors' shape. {look}"
@@ -55,31 +47,24 @@ def caution(answer: Answer, request: Request, diagnosis: pd.DataFrame) -> str:
         )
     if sizes.get("tails", np.inf) < _LEAST_DF:
         return f"The model may not fit: the tails are as heavy as it allows. {look}"
-    if is_hinted and answer.working == "weights":
-        return f"The model may not fit: the mean seems to have the wrong form. {look}"
     return ""
 
 
-def interval_kind(answer: Answer, request: Request) -> str:
-    """For the header."""
-    if (asked := request.dependence) and asked.covariance:
-        return _KINDS.get(asked.kind.lower(), "clustered")
-    if answer.working and request.groups is not None:
-        return "clustered"
-    return "HC3" if asked or answer.working else "posterior"
+def dependence_kind(dependence: Dependence) -> str:
+    """The name of a fit's kind of sandwich, for a header."""
+    if not dependence.covariance:
+        return "HC3"
+    return _KINDS.get(dependence.kind.lower(), "clustered")
 
 
-def interval_notes(answer: Answer, request: Request) -> list[str]:
-    """What the estimates and their intervals rest on, besides the model."""
-    kind = interval_kind(answer, request)
-    if answer.working:
-        return [_working_note(answer, kind)]
-    ratios = (answer.posterior.estimates.bse / answer.weighed.estimates.bse).dropna()
+def interval_notes(answer: Elaborated) -> list[str]:
+    """What the model's intervals rest on, besides the model."""
+    ratios = (answer.widened.estimates.bse / answer.posterior.estimates.bse).dropna()
     most = f"most for {ratios.idxmax()}, by {ratios.max() - 1:.0%}"
-    if request.dependence:
+    if asked := answer.request.dependence:
         return [
-            f"The fit has {request.dependence.kind} standard errors, so the intervals "
-            f"are widened to the {kind} sandwich wherever that is wider: {most}."
+            f"The fit has {asked.kind} standard errors, so the intervals are widened "
+            f"to the {dependence_kind(asked)} sandwich wherever that is wider: {most}."
         ]
     if ratios.max() > _WIDER:
         return [
@@ -89,18 +74,11 @@ def interval_notes(answer: Answer, request: Request) -> list[str]:
     return []
 
 
-def _working_note(answer: Answer, kind: str) -> str:
-    is_bad = answer.weighed.prob_bad > LIKELY
-    less = ", less the bad rows" if is_bad.any() else ""
-    least = "" if answer.posterior.method == "least squares" else "at least "
-    note = (
-        f"{_WHY[answer.working]}, so the estimates are those of the mean{less}, with "
-        f"{least}{kind} intervals, which need no law of the errors."
-    )
-    if answer.working != "ties":
-        return note
-    if not is_bad.any():
-        return f"{note} Only a row far from all the rest could count as bad."
-    values = np.unique(answer.weighed.base.regression.response[is_bad])
-    shown = listing([f"{x:g}" for x in values], _VALUES_SHOWN)
-    return f"{note} The bad rows hold {shown}; if that is real, use {LEAST_SQUARES}."
+def _is_kappa_on_its_floor(joint: Joint) -> bool:
+    """Whether the outliers are as near the rest as the model allows."""
+    bad = joint.model.find(BadRows)
+    if not bad or bad.kappa:
+        return False
+    x, on = joint.model.own(bad, joint.states)
+    margins = bad.law(x, on).margin[on.any(axis=1)]
+    return bool(np.quantile(margins, 0.9) < _LEAST_MARGIN)

@@ -1,18 +1,19 @@
 """The result of allowing for several discrepancies at once, and its table."""
 
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
 
 import numpy as np
+import pandas as pd
 
 from boxdiag.core.conjugate import Conjugate
-from boxdiag.estimation import skewed
 from boxdiag.estimation.adjusted import Adjusted, adjust
 from boxdiag.estimation.compose import Request
 from boxdiag.estimation.discrepancies.power import Power
 from boxdiag.estimation.discrepancies.serial import Serial
-from boxdiag.estimation.elaborate import Answer, elaborate
-from boxdiag.estimation.results import cautions, faults
+from boxdiag.estimation.elaborate import Elaborated
+from boxdiag.estimation.results import cautions, describing, faults
+from boxdiag.estimation.results.by_row import Body
 from boxdiag.estimation.results.faults import DOUBTFUL, LIKELY, Finding
 from boxdiag.estimation.results.fit import rival_fits
 from boxdiag.estimation.results.left_out import LeftOut
@@ -20,19 +21,24 @@ from boxdiag.estimation.results.mixture import RobustPosterior
 from boxdiag.estimation.results.prediction import RowReader
 from boxdiag.plots.figure import Panel
 from boxdiag.tables.comparison import Allowances
+from boxdiag.tables.paragraph import Paragraph
 from boxdiag.tables.summary import Summary
 from boxdiag.wording import listing
 
 _FEWEST_DRAWS = 20  # with a fault, from which to give its size
 _FAINT = 0.05  # a row's weight
 _QUANTILES = [0.5, 0.025, 0.975]
+_LATENT = (
+    "those of a latent response, for which each tied value stands for an interval that "
+    "is open at a floor or a ceiling"
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ComposedPosterior(RobustPosterior):
-    """The result of the default, or of several faults; see `RobustPosterior`."""
+    """The posterior of a model with several faults; see `RobustPosterior`."""
 
-    _answer: Answer
+    _answer: Elaborated
     _most_panels: ClassVar[int] = 2
 
     def sensitivity(self) -> LeftOut:
@@ -57,31 +63,31 @@ class ComposedPosterior(RobustPosterior):
         base, chances = self._base, self.diagnosis["prob"]
         columns = {"posterior": (self.params, self.bse)}
         for fault in chances.index[chances > DOUBTFUL]:
-            answer = elaborate(base, self._request.without(fault), self._seed)
-            estimates = answer.posterior.estimates
-            columns[f"no {fault}"] = estimates.params, estimates.bse
+            columns[f"no {fault}"] = self._estimates_without(fault)
         plain = base.mixture.marginals
         name = "least squares" if base.prior.is_flat else "normal"
         columns[name] = base.by_name(plain.mean), base.by_name(plain.sd)
         return LeftOut.of(self._about, self.method, columns)
 
+    @property
+    def finding(self) -> str:
+        """What the data show, as a sentence or two that can be quoted."""
+        return faults.sentence(self.diagnosis, self._named, self._answer.is_discrete)
+
     def summary(self) -> Summary:
         frame, named = self.diagnosis, self._named
-        beside, moves = self._beside()
-        caution = cautions.caution(self._answer, self._request, frame)
-        notes = [f"{self.finding} {caution}".strip()]
+        caution = cautions.caution(self._answer, frame)
+        notes = [f"{self.finding} {caution}".strip(), *self._estimand_notes()]
+        notes += self._pattern_notes()
         has_faults = (frame["prob"] > DOUBTFUL).any()
-        if self._answer.working == "ties" and not (has_faults or caution):
-            notes = []  # since most faults could not be weighed
-        notes += cautions.interval_notes(self._answer, self._request)
         advice = " .sensitivity() shows which faults matter." if has_faults else ""
-        notes.append(moves + advice)
-        bodies = [faults.body(frame, named), beside]
+        notes.append(self._beside()[1] + advice)
+        bodies = [faults.body(frame, named), *self._estimate_bodies()]
+        if self.fits:
+            bodies.append(self._both_fits())
+            notes.insert(1, self._two_fits_note())
         if frame["prob"].get("outlier", 0) > 0 or "sign" in frame.index:
             bodies += self._suspects()[0]
-        if self.fits:
-            bodies.insert(2, self._both_fits())
-            notes.insert(1, self._two_fits_note())
         if has_faults and len(named) < frame["prob"].count():
             notes.append(
                 "Each chance allows for all the other faults. A size is the median, if "
@@ -97,20 +103,33 @@ class ComposedPosterior(RobustPosterior):
             headline = {"No. Faults Named": str(len(named))}
         if "outlier" in frame.dropna(subset="prob").index:
             headline["Expected No. Bad"] = f"{self.n_bad:.2f}"
-        headline["Intervals"] = cautions.interval_kind(self._answer, self._request)
+        headline["Intervals"] = self._interval_kind
         return self._summary("Robust Posterior", headline, bodies, notes)
+
+    def _estimates_without(self, fault: str) -> tuple[pd.Series, pd.Series]:
+        request = self._request.without(fault)
+        own = Elaborated.of(self._base, request, self._seed).widened.estimates
+        return own.params, own.bse
+
+    def _estimate_bodies(self) -> list[Body]:
+        return [self._beside()[0]]
+
+    def _estimand_notes(self) -> list[str]:
+        notes = self._difference_notes()
+        if self._answer.is_discrete:
+            notes.append(f"The coefficients are {_LATENT}.")
+        return notes + cautions.interval_notes(self._answer)
+
+    @property
+    def _interval_kind(self) -> str:
+        asked = self._request.dependence
+        return cautions.dependence_kind(asked) if asked else "posterior"
 
     @property
     def _allowances(self) -> Allowances:
-        own, kind = (
-            super()._allowances,
-            cautions.interval_kind(self._answer, self._request),
-        )
-        return (
-            own.with_errors(kind)
-            if self._request.dependence
-            else own._replace(errors=kind)
-        )
+        own = super()._allowances.with_errors(self._interval_kind)
+        latent = [_LATENT] if self._answer.is_discrete else []
+        return own._replace(meanings=(*own.meanings, *latent))
 
     @property
     def _gist(self) -> str:
@@ -118,14 +137,26 @@ class ComposedPosterior(RobustPosterior):
         return " ".join(self.notes[: 2 if self.fits else 1])
 
     def _adjusted(self) -> Adjusted:
-        weighed, is_tied = self._answer.weighed, self._answer.working == "ties"
-        return adjust(self._base.regression, weighed.prob_bad, weighed.joint, is_tied)
+        answer = self._answer
+        model = answer.joint.model
+        recorded = replace(model, resid=model.pilot.observed_resid)
+        joint = replace(answer.joint, model=recorded) if answer.latent else answer.joint
+        prob_bad = answer.posterior.prob_bad
+        return adjust(self._base.regression, prob_bad, joint, answer.is_discrete)
+
+    def _describe_model(self, text: Paragraph) -> None:
+        super()._describe_model(text)
+        if self._answer.latent:
+            text.add(describing.LATENT)
+
+    def _serial_notes(self) -> list[str]:
+        serial = self._answer.joint.model.find(Serial)
+        if not serial:
+            return []
+        return faults.serial_notes(serial.neighbours)
 
     def _model_notes(self) -> list[str]:
-        assert self._joint
-        model, notes = self._joint.model, []
-        if serial := model.find(Serial):
-            notes += faults.serial_notes(serial.neighbours)
+        model, notes = self._answer.joint.model, self._serial_notes()
         is_faint = (self.weights < _FAINT) & (self.prob_bad <= LIKELY)
         if self.diagnosis["prob"].get("tails", 0) > LIKELY and is_faint.any():
             rows = listing(self.weights[is_faint].sort_values().index)
@@ -150,33 +181,25 @@ def composed_posterior(
     base: Conjugate, request: Request, rows: RowReader, seed: int
 ) -> ComposedPosterior:
     """Find the posterior, and say what it makes of each fault."""
-    answer = elaborate(base, request, seed)
-    posterior = answer.weighed
-    findings = {fault: Finding(note=why) for fault, why in answer.reasons.items()}
-    assert posterior.joint
-    if answer.working == "ties" and "outlier" in findings:  # no value is off the scale
-        findings["outlier"] = Finding(prob=0.0)
-    for fault, sizes in posterior.joint.sizes().items():
+    answer = Elaborated.of(base, request, seed)
+    return ComposedPosterior.of(
+        answer.widened, **findings(answer), _rows=rows, _seed=seed
+    )
+
+
+def findings(answer: Elaborated) -> dict[str, Any]:
+    """The fields of a result that come from its error model."""
+    posterior, request, joint = answer.posterior, answer.request, answer.joint
+    found = {fault: Finding(note=why) for fault, why in answer.reasons.items()}
+    for fault, sizes in joint.sizes().items():
         is_known = len(sizes) >= _FEWEST_DRAWS
         median, lower, upper = np.quantile(sizes if is_known else [np.nan], _QUANTILES)
+        prob = 1.0 if request.is_named(fault) else joint.chance(fault)
         where = faults.place(fault, request, posterior)
-        findings[fault] = Finding(
-            posterior.joint.chance(fault), where, median, lower, upper
-        )
-    frame = faults.diagnosis(findings)
-    is_trimmed = answer.working == "weights" or skewed.is_skewed(posterior)
-    if is_trimmed and "outlier" in frame.index:  # less the tail's rows
-        frame.loc["outlier", "prob"] = np.minimum(
-            frame.loc["outlier", "prob"], posterior.n_bad
-        )
-    named = [x for x in frame["prob"].dropna().index if request.chances[x] == 1]
-    frame.loc[named, "prob"] = 1.0
-    return ComposedPosterior.of(
-        answer.posterior,
-        diagnosis=frame,
-        fits=() if answer.working else rival_fits(posterior),
-        _answer=answer,
-        _request=request,
-        _rows=rows,
-        _seed=seed,
-    )
+        found[fault] = Finding(prob, where, median, lower, upper)
+    return {
+        "diagnosis": faults.diagnosis(found),
+        "fits": rival_fits(posterior),
+        "_answer": answer,
+        "_request": request,
+    }

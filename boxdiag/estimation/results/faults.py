@@ -108,7 +108,7 @@ def phrase(fault: str, row: pd.Series) -> str:
     return text
 
 
-def sentence(frame: pd.DataFrame, named: list[str]) -> str:
+def sentence(frame: pd.DataFrame, named: list[str], is_discrete: bool = False) -> str:
     """What the data show, in words that can be quoted."""
     sentences, weighed = [], frame.drop(named).dropna(subset="prob")
     # Of those that are sure the scale comes first, as it changes what the rest mean.
@@ -120,13 +120,18 @@ def sentence(frame: pd.DataFrame, named: list[str]) -> str:
     if len(likely := weighed[weighed["prob"] > LIKELY]):
         parts = [phrase(fault, row) for fault, row in likely.iterrows()]
         sentences.append(f"The data {'also ' if named else ''}show {_and(parts)}.")
-    elif len(weighed):
+    elif len(weighed) and not is_discrete:
         others = "other " if named else ""
         sentences.append(f"No {others}fault is more likely present than absent.")
     if len(unsure := weighed["prob"][weighed["prob"].between(DOUBTFUL, LIKELY)]):
         unsure = unsure.sort_values(ascending=False)
         parts = [f"{WORDS[x].noun} (chance {p:.2f})" for x, p in unsure.items()]
         sentences.append(f"There is room for {_and(parts)}.")
+    if is_discrete and len(weighed):
+        sentences.append(
+            "So many responses tie that the errors' shape and spread could be examined "
+            "only in part."
+        )
     return " ".join(sentences)
 
 

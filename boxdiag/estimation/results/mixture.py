@@ -1,7 +1,7 @@
 """What the results of every robust posterior share."""
 
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -11,10 +11,12 @@ from boxdiag.core.arrays import Array
 from boxdiag.core.conjugate import Conjugate
 from boxdiag.core.validation import Seed, interval_tails
 from boxdiag.estimation.adjusted import Adjusted, adjust
+from boxdiag.estimation.difference import beyond_chance
 from boxdiag.estimation.inference import RescaledMembers
 from boxdiag.estimation.joint import LIKELY
 from boxdiag.estimation.posterior import Posterior
-from boxdiag.estimation.results import faults
+from boxdiag.estimation.projection import Projection
+from boxdiag.estimation.results import describing, faults
 from boxdiag.estimation.results.by_row import ByRow
 from boxdiag.estimation.results.draws import Sampled, draws_frame
 from boxdiag.estimation.results.fit import fits_of
@@ -23,6 +25,7 @@ from boxdiag.plots.canvas import Canvas
 from boxdiag.plots.figure import Panel
 from boxdiag.tables.cells import estimate_rows, estimates, figure
 from boxdiag.tables.comparison import Allowances
+from boxdiag.tables.paragraph import Paragraph
 from boxdiag.tables.report import Report
 from boxdiag.tables.terms import Shown
 
@@ -88,7 +91,7 @@ class RobustPosterior(ByRow, HypothesisTests, Sampled):
     @property
     def _named(self) -> list[str]:
         chances = self.diagnosis["prob"].dropna()
-        return [x for x in chances.index if self._request.chances[x] == 1]
+        return [x for x in chances.index if self._request.is_named(x)]
 
     def predictive_check(
         self,
@@ -240,7 +243,65 @@ class RobustPosterior(ByRow, HypothesisTests, Sampled):
         nouns = tuple(faults.WORDS[fault].noun for fault in likely)
         prior = () if self._base.prior.is_flat else ("a prior",)
         meanings = tuple(x for fault, x in faults.MEANINGS.items() if fault in likely)
+        if self._difference and not meanings:
+            meanings = (
+                "the error model's, and estimate something different from least squares",
+            )
         return Allowances("posterior", nouns + prior, meanings)
+
+    @cached_property
+    def _difference(self) -> str:
+        """How the estimates differ from the default's, if by more than chance."""
+        if not (joint := self._joint):
+            return ""
+        own, kept = self._posterior.estimates, 1 - self._posterior.prob_bad
+        projection = Projection.of(joint, self._request, kept)
+        if not len(gaps := beyond_chance(own, projection)):
+            return ""
+        j, plain = gaps.index[0], projection.estimates
+        first, second = (figure(x.params.iloc[j], x.bse.iloc[j]) for x in (own, plain))
+        return (
+            f"{own.params.index[j]} is {first} in the model, and {second} by least "
+            "squares without the outliers"
+        )
+
+    def _difference_notes(self) -> list[str]:
+        if not self._difference:
+            return []
+        return [
+            "This model and the default posterior estimate different things, as the "
+            f"gap between them is too large for chance: {self._difference}."
+        ]
+
+    def _pattern_notes(self) -> list[str]:
+        """What the outliers have in common."""
+        if not (self._critic and "outlier" in self._request.chances):
+            return []
+        return self._critic.shared_by(self._posterior.prob_bad > LIKELY)
+
+    def _describe(self, text: Paragraph) -> None:
+        prior, says = self._base.prior, self._allowances
+        text.add(
+            f"The estimand is the coefficients of a Bayesian linear model of "
+            f"{self._base.regression.response_name}, with "
+            f"{'flat priors on them' if prior.is_flat else 'the stated prior'}."
+        )
+        self._describe_model(text)
+        text.add(*(f"The coefficients are {meaning}." for meaning in says.meanings))
+        if "outlier" in self._request.chances:
+            text.add(describing.outliers(self.prob_bad, self._request))
+        widened = ""
+        if says.errors != "posterior":
+            widened = f", widened where needed to the {says.errors} sandwich"
+        elif self._request.is_open:
+            widened = ", widened towards the sandwich where the model plainly failed"
+        text.add(
+            "The estimates are posterior means, and the intervals are equal-tailed "
+            f"credible intervals{widened}."
+        )
+
+    def _describe_model(self, text: Paragraph) -> None:
+        describing.add_model(text, self._request, self.diagnosis, self.method)
 
     @property
     def _gist(self) -> str:
@@ -278,7 +339,10 @@ class RobustPosterior(ByRow, HypothesisTests, Sampled):
         if not self._base.prior.is_flat:
             notes.append("The fit's prior is kept.")
         if error.largest:
-            is_laplace = self._posterior.joint and self.method == "large-sample"
+            is_laplace = (
+                self._request.chances.keys() != {"outlier"}
+                and self.method == "large-sample"
+            )
             kind = (
                 "Error of the approximation, roughly"
                 if is_laplace

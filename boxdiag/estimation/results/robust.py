@@ -193,14 +193,16 @@ def _shared(
     posterior: Posterior, kappa: float | None, share: Iterable[float]
 ) -> dict[str, Any]:
     """The fields that both models fill alike."""
-    base, request = posterior.base, Request({"outlier": 1.0}, kappa=kappa)
+    base, (median, lower, upper) = posterior.base, share
+    stated = median if lower == upper else None
+    request = Request({"outlier": 1.0}, share=stated, kappa=kappa)
     about, suspect = base.about, posterior.prob_bad > faults.LIKELY
     if isinstance(base, SemiConjugate):
         about = about.noting(
             "The prior is taken as the conjugate one with the same SDs at sigma = "
             f"{base.prior.matched_at:.3g}, which is approximate."
         )
-    where, (median, lower, upper) = faults.place("outlier", request, posterior), share
+    where = faults.place("outlier", request, posterior)
     finding = faults.Finding(1.0, where, median, lower, upper)
     return {
         "_about": about,

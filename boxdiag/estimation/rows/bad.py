@@ -7,7 +7,7 @@ If each row of a cluster far out in the regressors paid for being bad by itself,
 that tilts to suit them would win at any n. So those rows may have a share of their own.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar, NamedTuple, Self
 
@@ -48,6 +48,11 @@ class Kind(NamedTuple):
     def name(self) -> str:
         return DIRECTIONS[self.direction] + (", far out" if self.is_far else "")
 
+    @property
+    def rival(self) -> str:
+        """A shift that grew with a free variance function could follow any rows."""
+        return "variance" if self.direction and not self.is_far else ""
+
 
 class BadLaw(NamedTuple):
     """The law of a bad row's error over sigma. The arrays are columns of states."""
@@ -76,30 +81,22 @@ class BadLaw(NamedTuple):
             ordinary = np.log(np.exp(np.maximum(ordinary, -_NEVER)) + np.exp(wild))
         good = self._by_row(np.log1p(-self.share), np.log1p(-self.far_share))
         good = good + np.log1p(-self.rows.wild_chance)
-        alone, known = self.rows.alone, self.rows.known
-        if (never := alone if known is None else ~known).any():
-            ordinary[:, never] = -_NEVER - errors[:, never] ** 2
-        if alone.any():
-            good = good * ~alone
-        if known is not None:
-            good = good - _NEVER * known
+        if (alone := self.rows.alone).any():
+            ordinary[:, alone] = -_NEVER - errors[:, alone] ** 2
         return good, ordinary
 
     def log_mixture(self, errors: Array, log_good: Array) -> Array:
         """The density of independent rows, which wild ones keep from underflowing."""
-        alone, known = self.rows.alone, self.rows.known
-        if known is not None:
-            good, bad = self.log_chances(errors)
-            return np.logaddexp(good + log_good, bad)
         ordinary, wild = self._parts(errors)
         assert wild is not None
         total = self._by_row(1 - self.share, 1 - self.far_share)
-        total = _exp(log_good.copy()) * (total * (1 - self.rows.wild_chance))
+        good = total * (1 - self.rows.wild_chance)
+        total = _exp(log_good.copy()) * good
         total += _exp(ordinary)
         total += np.exp(wild, out=wild)
         np.log(total, out=total)
-        if alone.any():
-            total[:, alone] = log_good[:, alone]
+        if (alone := self.rows.alone).any():
+            total[:, alone] = (log_good + np.log(good))[:, alone]
         return total
 
     def given(self, errors: Array, rng: np.random.Generator) -> tuple[Array, Array]:
@@ -144,10 +141,8 @@ class BadRows(Discrepancy):
     share, kappa : float or None
         If they are stated.
     alone, codes, far : (n,) boolean arrays
-        The rows that cannot be bad; that cannot be shifted; and that lie far out, and
+        The rows that are known to be good; that cannot be shifted; and that lie far out, and
         whose own share is Beta(1/2, 1/2).
-    known : (n,) boolean array, or None
-        The rows that are bad, if that is settled.
     """
 
     share: float | None
@@ -158,26 +153,15 @@ class BadRows(Discrepancy):
     alone: Array
     codes: Array
     far: Array
-    known: Array | None = None
     is_nested: ClassVar = False
     per_row: ClassVar = ("alone", "codes", "far")
 
     @classmethod
-    def of(cls, model: Model, chance: float, far: Array | None = None) -> Self:
-        alone, codes, none = np.zeros((3, model.base.nobs), dtype=bool)
+    def of(cls, model: Model, chance: float, far: Array, trusted: Array) -> Self:
+        alone, codes = trusted.copy(), np.zeros(len(trusted), dtype=bool)
         alone[model.alone], codes[model.codes] = True, True
-        far = none if far is None else far
         own = model.alpha, model.kappa, model.can_shift, model.wild_chance
         return cls(chance, *own, float(far.mean()), alone, codes, far)
-
-    @classmethod
-    def settled(cls, model: Model, known: Array) -> Self:
-        """These rows are bad, and no others."""
-        return replace(cls.of(model, 1.0), known=known)
-
-    def take(self, rows: Array | slice) -> Self:
-        known = None if self.known is None else self.known[rows]
-        return replace(super().take(rows), known=known)
 
     @cached_property
     def kinds(self) -> list[Kind]:
@@ -192,7 +176,12 @@ class BadRows(Discrepancy):
     @cached_property
     def switches(self) -> list[Switch]:
         width = (self.share is None) + (self.kappa is None)
-        return [Switch("outlier", x.name, width + x.is_far) for x in self.kinds]
+        return [
+            Switch(
+                "outlier", x.name, width + x.is_far, x.rival if self.chance < 1 else ""
+            )
+            for x in self.kinds
+        ]
 
     def log_prior(self, on: Array) -> Array:
         return self._one_of(on, np.array([kind.chance for kind in self.kinds]))
@@ -228,7 +217,7 @@ class BadRows(Discrepancy):
         """The variables of one kind that would suit the rows with large errors."""
         direction, is_far, _ = self.kinds[switch]
         along = direction * errors if direction else np.abs(errors)
-        is_bad = along > CUT if self.known is None else self.known
+        is_bad = (along > CUT) & ~self.alone
         far, x = self.far & is_far, np.zeros(3)
         share = np.minimum((np.sum(is_bad & ~far) + 0.5) / np.sum(~far), _MOST_SHARE)
         x[0], least = Share.standard(share), self.least_kappa(share)

@@ -13,12 +13,14 @@ from boxdiag.core.arrays import Array
 from boxdiag.estimation.discrepancies.base import Discrepancy, Switch
 
 LOG_ROOT_2PI = 0.5 * float(np.log(2 * np.pi))
-_LOG_DF = 0.9, 0.7  # the mean and SD of log(df - 1)
+_LOG_DF = 1.0, 1.0  # the mean and SD of the log of df less its lower limit
 _LOG_STEEPNESS = 0.3, 1.2  # the same for the skewed law's zeta
 _LEAN = 1.2  # the SD of arcsinh(the SD that V adds to the mean, over the rest)
 _MOST_LEAN = 10  # that ratio's smooth limit, which keeps the law from a sharp edge
+_SOME_LEAN = 0.2  # at which the law is plainly skewed
+_LEAST_SYMMETRIC_ZETA = 0.3  # which limits its kurtosis to about 8
 _FARTHEST = 8  # SDs of log zeta, beyond which the density loses its digits
-_GRID = np.linspace(-9, 9, 601)  # of arcsinh(error), where a law is tabulated
+GRID = np.linspace(-9, 9, 601)  # of arcsinh(error), where a law is tabulated
 _LEAST_TAIL = 1e-14  # that the grid's sums can show
 
 
@@ -28,8 +30,8 @@ class Student(NamedTuple):
     df: Array
 
     @classmethod
-    def of(cls, x: Array) -> "Student":
-        return cls(1 + np.exp(_LOG_DF[0] + _LOG_DF[1] * x))
+    def of(cls, x: Array, least_df: float) -> "Student":
+        return cls(least_df + np.exp(_LOG_DF[0] + _LOG_DF[1] * x))
 
     def log_density(self, z: Array) -> Array:
         df = self.df
@@ -65,13 +67,15 @@ class Skewed(NamedTuple):
     mean: Array  # of V
 
     @classmethod
-    def of(cls, x: Array) -> "Skewed":
+    def of(cls, x: Array, least_zeta: float = 0) -> "Skewed":
+        """`least_zeta` limits the tails of a law that does not lean."""
+        lean = _MOST_LEAN * np.tanh(np.sinh(_LEAN * x[:, 1:]) / _MOST_LEAN)
         zeta = np.exp(
             _LOG_STEEPNESS[0] + _LOG_STEEPNESS[1] * x[:, :1].clip(-_FARTHEST, _FARTHEST)
         )
+        zeta += least_zeta * np.exp(-((lean / _SOME_LEAN) ** 2))
         mean = special.k1e(zeta) / special.k0e(zeta)
         variance = 1 + 2 * mean / zeta - mean**2
-        lean = _MOST_LEAN * np.tanh(np.sinh(_LEAN * x[:, 1:]) / _MOST_LEAN)
         lean *= np.sqrt(mean / variance)
         return cls(zeta, lean, (mean + lean**2 * variance) ** -0.5, mean)
 
@@ -100,10 +104,7 @@ class Skewed(NamedTuple):
         return w, np.sqrt(self.zeta + self.lean**2), np.sqrt(self.zeta + w * w)
 
 
-_LAWS: dict[str, tuple[type[Student] | type[Skewed], int]] = {
-    "tails": (Student, 1),
-    "skew": (Skewed, 2),
-}
+_WIDTHS = {"tails": 1, "skew": 2}  # the number of each law's variables
 
 
 class Laws(NamedTuple):
@@ -129,23 +130,23 @@ class Laws(NamedTuple):
         """For a row of chances in each state, by summing its density."""
         quantiles = special.ndtri(chances)
         for states, law in self.parts:
-            pairs = zip(chances[states], _chances_below(law), strict=True)
-            quantiles[states] = np.sinh([np.interp(*pair, _GRID) for pair in pairs])
+            pairs = zip(chances[states], probabilities_below(law), strict=True)
+            quantiles[states] = np.sinh([np.interp(*pair, GRID) for pair in pairs])
         return quantiles
 
     def normal_scores(self, z: Array) -> Array:
         """The standard normal values that have as much chance below them."""
         scores = z.copy()
         for states, law in self.parts:
-            pairs = zip(np.arcsinh(z[states]), _chances_below(law), strict=True)
-            below = np.array([np.interp(x, _GRID, own) for x, own in pairs])
+            pairs = zip(np.arcsinh(z[states]), probabilities_below(law), strict=True)
+            below = np.array([np.interp(x, GRID, own) for x, own in pairs])
             scores[states] = special.ndtri(below.clip(_LEAST_TAIL, 1 - _LEAST_TAIL))
         return scores
 
 
-def _chances_below(law: Student | Skewed) -> Array:
+def probabilities_below(law: Student | Skewed) -> Array:
     """At each point of the grid, in each state."""
-    logs = law.log_density(np.sinh(_GRID)) + np.log(np.cosh(_GRID))
+    logs = law.log_density(np.sinh(GRID)) + np.log(np.cosh(GRID))
     masses = special.softmax(logs, axis=1)
     return np.cumsum(masses, axis=1) - masses / 2
 
@@ -158,30 +159,31 @@ class Shape(Discrepancy):
     ----------
     shares : dict
         Each law's part of `chance`, by its fault's name.
+    least_df : float
+        The lower limit on Student's degrees of freedom.
     """
 
     shares: dict[str, float]
+    least_df: float
     is_nested: ClassVar = False
 
     @property
     def switches(self) -> list[Switch]:
-        return [Switch(name, width=_LAWS[name][1]) for name in self.shares]
+        return [Switch(name, width=_WIDTHS[name]) for name in self.shares]
 
     def log_prior(self, on: Array) -> Array:
         return self._one_of(on, np.array([*self.shares.values()]))
 
     def laws(self, x: Array, on: Array) -> Laws:
-        some = map(np.flatnonzero, on.T)
-        parts = zip(some, self._by_law(x), strict=True)
-        return Laws([(i, law.of(own[i])) for i, (law, own) in parts if len(i)])
+        states = zip(self.shares, map(np.flatnonzero, on.T), strict=True)
+        return Laws([(i, self._law(name, x[i])) for name, i in states if len(i)])
 
     def sizes(self, x: Array, on: Array, sigma: Array) -> dict[str, Array]:
-        sizes = (law.of(own).size[:, 0] for law, own in self._by_law(x))
-        return dict(zip(self.shares, sizes, strict=True))
+        return {name: self._law(name, x).size[:, 0] for name in self.shares}
 
-    def _by_law(self, x: Array) -> list[tuple[type[Student] | type[Skewed], Array]]:
-        found, start = [], 0
-        for law, width in map(_LAWS.__getitem__, self.shares):
-            found.append((law, x[:, start : start + width]))
-            start += width
-        return found
+    def _law(self, name: str, x: Array) -> Student | Skewed:
+        if name == "tails":
+            return Student.of(x[:, :1], self.least_df)
+        # Beside Student's t, it may not stand in for tails that are merely heavy.
+        least_zeta = _LEAST_SYMMETRIC_ZETA * ("tails" in self.shares)
+        return Skewed.of(x[:, -_WIDTHS[name] :], least_zeta)

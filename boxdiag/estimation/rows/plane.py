@@ -16,7 +16,8 @@ _NEGLIGIBLE = 1e-11  # a coefficient's part in the fit, below which it prints as
 
 def other_estimate(fit: Conjugate) -> str:
     """What to use where no model of bad rows suits."""
-    return "robust_posterior()" if find_ties(fit.regression.response) else LEAST_SQUARES
+    ties = find_ties(fit.regression.response)
+    return "robust_posterior()" if ties and ties.is_discrete else LEAST_SQUARES
 
 
 def exact_plane(model: Model, fits: Array) -> str:

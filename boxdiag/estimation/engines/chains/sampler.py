@@ -5,8 +5,6 @@ that are stuck apart show in it. Effort goes by the problem's size and never by 
 clock, so that a seed fixes the answer.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 
 from boxdiag.core.arrays import with_progress
@@ -39,13 +37,8 @@ _FEW_ROWS_SWEEPS = 70
 _UNSETTLED = 1.7  # the error over its limit
 
 
-def sample(
-    model: ErrorModel,
-    modes: list[Mode],
-    seed: int,
-    will_do: Callable[[Posterior], bool],
-) -> Posterior:
-    """Run the chains until the error is small, the effort is spent, or it `will_do`."""
+def sample(model: ErrorModel, modes: list[Mode], seed: int) -> Posterior:
+    """Run the chains until the error is small, or the effort is spent."""
     rng = np.random.default_rng(seed)
     is_weighing = any(x.chance < 1 for x in model.discrepancies)
     targets = _TARGETS * (_EASING if is_weighing and model.nobs > _FEW_ROWS else 1)
@@ -73,9 +66,6 @@ def sample(
         is_long = model.nobs > _FEW_ROWS or sweeps >= _FEW_ROWS_SWEEPS
         if (is_long and np.all(errors <= sought)) or sweeps >= most:
             break
-        is_rough = sweeps >= cheap and error.of_chances <= _LIMITS[2]
-        if is_rough and will_do(rough := record.posterior(error, rng)):
-            return rough
         jumps = jumps.adapted(record.recent, may_split=True)
         if sweeps >= cheap and error.excess > _UNSETTLED:  # so the run was a warm-up
             record = Record(model, count)

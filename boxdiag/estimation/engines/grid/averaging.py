@@ -36,6 +36,13 @@ class Family(Protocol):
         """In columns, the changes in the coefficients whose variance is infinite."""
 
 
+def log_bayes_factor(family: Family, parameter: Parameter) -> float:
+    """The marginal likelihood is the likelihood times the prior over the posterior."""
+    best = parameter.nodes[parameter.weights.argmax()]
+    log_ratio = family.at(best).log_weight - family.at(family.null).log_weight
+    return log_ratio + family.log_prior - float(np.log(parameter.density(best)))
+
+
 def integrate(family: Family) -> Posterior:
     """Sum ``p(beta | y) = integral of p(beta | value, y) p(value | y)`` over nodes."""
     fit, parameter = family.scale.fit, family.posterior()
@@ -66,10 +73,6 @@ def integrate(family: Family) -> Posterior:
     values = {family.name: nodes[node[chosen]]}
     errors = RowErrors.centred(count, [1], [1])
 
-    # The marginal likelihood is the likelihood times the prior over the posterior.
-    best = masses.argmax()
-    log_ratio = fits[best].log_weight - family.at(family.null).log_weight
-    log_ratio += family.log_prior - float(np.log(parameter.density(nodes[best])))
     return Posterior(
         estimates=estimates,
         parameters={family.name: parameter},
@@ -78,7 +81,7 @@ def integrate(family: Family) -> Posterior:
         ),
         prob_bad=np.zeros(fit.nobs),
         weights=np.ones(fit.nobs),
-        log_bayes_factor=log_ratio,
+        log_bayes_factor=log_bayes_factor(family, parameter),
         error=MonteCarloError(),
         method="quadrature",
     )

@@ -8,7 +8,7 @@ from scipy import linalg
 
 from boxdiag.core.arrays import TINY, Array, norms
 from boxdiag.core.conjugate import Conjugate
-from boxdiag.core.neighbours import Neighbours
+from boxdiag.core.links import Links
 from boxdiag.core.quadrature import Parameter, posterior_of
 from boxdiag.core.validation import number
 from boxdiag.estimation.engines.grid.conditional import Conditional
@@ -18,31 +18,37 @@ _MOST_ARCTANH = 13  # of phi, where 1 - phi is 1e-11
 _SCAN, _STEP = 81, 0.1  # points at which to look for modes; SDs between nodes
 _NEAR_MINUS_ONE, _TAIL = -0.999, 1e-6  # phi gets there if it has this chance below
 _LOST, _INVOLVED = 1e-9, 1e-6  # a singular value; a coefficient's part in its direction
+_RIDGE = 1e-10  # holds any direction that only outliers would have determined
 
 
 class Autoregression:
     """Errors k steps apart in a group have correlation phi^k (Box's 4.12).
 
     The rows at each lag are reduced once by QR, so that no phi costs n rows.
+    `columns` are the fit's basis and residuals, and `prior_resid` are its prior's.
     """
 
     name: ClassVar = "phi"
     null: ClassVar = 0.0
     log_prior: ClassVar = math.log(1 / 2)
 
-    def __init__(self, fit: Conjugate, neighbours: Neighbours) -> None:
-        self.scale = Scale.of(fit)
-        rows = np.column_stack([fit.basis, fit.resid])[neighbours.order]
-        lags, width = np.r_[0, neighbours.lags], fit.rank + 1
-        self._lags, self._counts = np.unique(lags[lags > 0], return_counts=True)
-        self._pairs = [
-            np.split(np.linalg.qr(np.hstack([rows[at], rows[at - 1]]), "r"), 2, axis=1)
-            for at in (np.flatnonzero(lags == lag) for lag in self._lags)
-        ]
-        prior = np.column_stack([fit.prior_basis, fit.prior_resid])
-        alone = np.vstack([rows[lags == 0], prior, np.zeros((width, width))])
-        self._independent = np.linalg.qr(alone, "r")
-        self._n_groups = neighbours.n_groups
+    def __init__(
+        self, fit: Conjugate, links: Links, columns: Array, prior_resid: Array
+    ) -> None:
+        self.scale, self._prior_resid = Scale.of(fit), prior_resid
+        later, earlier, lags, weights = links
+        roots, is_fresh = np.sqrt(weights)[:, None], lags == np.inf
+        self._lags, which = np.unique(lags[~is_fresh], return_inverse=True)
+        self._counts = np.bincount(which, weights[~is_fresh])
+        self._pairs = []
+        for at in (lags == lag for lag in self._lags):
+            both = np.hstack([columns[later[at]], columns[earlier[at]]]) * roots[at]
+            self._pairs.append(np.split(np.linalg.qr(both, "r"), 2, axis=1))
+        prior = np.column_stack([fit.prior_basis, prior_resid])
+        ridge = np.diag(np.r_[np.full(fit.rank, _RIDGE), 0])
+        alone = columns[later[is_fresh]] * roots[is_fresh]
+        self._independent = np.linalg.qr(np.vstack([alone, prior, ridge]), "r")
+        self._n_groups = np.count_nonzero(is_fresh)
 
     def valid(self, value: object) -> float:
         limit, remedy = math.nextafter(1, 0), "Give a correlation between -1 and 1."
@@ -64,7 +70,7 @@ class Autoregression:
         ssr = max(triangle[-1, -1] ** 2, 1e-40)
         log_det = np.log(np.abs(np.diag(root))).sum() - self._counts @ np.log(new) / 2
         fit, shift = self.scale.fit, root @ triangle[:-1, -1]
-        prior_resid = fit.prior_resid - fit.prior_basis @ shift
+        prior_resid = self._prior_resid - fit.prior_basis @ shift
         return Conditional.of(fit, log_det, shift, root, ssr, prior_resid)
 
     def posterior(self) -> Parameter:

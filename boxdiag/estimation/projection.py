@@ -1,0 +1,206 @@
+"""The default's estimator: the user's own fit, over the rows that are not outliers.
+
+Each row is weighted by its probability of not being an outlier. Nothing else in the
+error model moves the estimates, but a single series is whitened for AR(1) errors.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from boxdiag.core.arrays import Array, norms
+from boxdiag.core.dependence import t_factor
+from boxdiag.core.links import Links
+from boxdiag.core.neighbours import Neighbours
+from boxdiag.estimation.compose import CHANCES, Request
+from boxdiag.estimation.discrepancies.serial import largest_phi
+from boxdiag.estimation.elaborate import Elaborated
+from boxdiag.estimation.engines.choose import Autoregression, log_bayes_factor
+from boxdiag.estimation.estimates import Estimates, Scale
+from boxdiag.estimation.joint import Joint
+from boxdiag.estimation.members import Members
+from boxdiag.estimation.monte_carlo import MonteCarloError, midpoints
+from boxdiag.estimation.posterior import Posterior
+from boxdiag.estimation.robust_covariance import RobustCovariance, Whitened
+from boxdiag.estimation.structure import Structure
+
+_NODES = 32  # quantiles that stand for the posterior of phi
+_MIXING_NODES = 1000  # quantiles of the chi-square that makes a normal draw a t
+_STATES = 16  # of the error model, over which each row's log SD is averaged
+_PROBABILITY_ERROR = 0.02  # from sampling, in a row's probability of one half
+_LEAST_DF = 3  # that the rows which count must leave, for sigma to have a mean
+
+
+@dataclass(frozen=True, eq=False)
+class Projection:
+    """Estimates and their covariance, on a `scale` that suits the rows that count.
+
+    Attributes
+    ----------
+    mean : (rank,) array
+    sigma : float
+        The SD of the errors.
+    """
+
+    scale: Scale
+    mean: Array
+    covariance: RobustCovariance
+    structure: Structure
+    sigma: float
+
+    @classmethod
+    def of(cls, joint: Joint, request: Request, kept: Array) -> Self:
+        """With each row counted with the probability `kept`."""
+        fit = _WeightedFit(joint, kept)
+        structure = Structure.of(joint.model, request, fit.errors, kept)
+        mean, rows, sigma, asked = (
+            fit.mean,
+            fit.rows,
+            fit.rows.sigma,
+            request.dependence,
+        )
+        if structure.groupings:
+            covariance = RobustCovariance.clustered(
+                rows, structure, asked, _relative_sds(joint)
+            )
+        elif structure.series and structure.is_whitened:
+            mean, sigma, covariance = fit.generalised(structure.series)
+        else:
+            covariance = RobustCovariance.by_row(rows, structure.series, asked)
+        return cls(fit.scale, mean, covariance, structure, sigma)
+
+    @cached_property
+    def estimates(self) -> Estimates:
+        root = self.covariance.root
+        variances = np.sum((self.scale.fit.loadings @ root) ** 2, axis=1)
+        moments = self.mean[None], variances[None], root @ root.T
+        return Estimates.of(self.scale, np.ones(1), *moments, np.inf)
+
+    @cached_property
+    def df(self) -> pd.Series:
+        """Of each coefficient's t distribution."""
+        fit, values = self.scale.fit, np.zeros(len(self.scale.origin))
+        values[~fit.redundant] = self.covariance.df(fit.loadings)
+        return fit.by_name(values)
+
+    def posterior(self, modelled: Posterior) -> Posterior:
+        """With the model's outlier probabilities, and the error that those bring."""
+        rows, loadings = self.covariance.rows, self.scale.fit.loadings
+        errors = _PROBABILITY_ERROR * rows.doubtful_pull(loadings @ rows.root)
+        largest = float(np.max(errors / norms(loadings @ self.covariance.root)))
+        limits = modelled.error.limits[0], np.inf, modelled.error.limits[-1]
+        error = MonteCarloError(errors, largest, largest / 2, limits=limits)
+        return replace(
+            modelled,
+            estimates=self.estimates,
+            members=Members.normal(np.array([self.sigma]), self.covariance.root),
+            weights=1 - modelled.prob_bad,
+            error=replace(error, of_chances=modelled.error.of_chances),
+            joint=None,
+        )
+
+    def sample(self, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Draw the coefficients and sigma, in the data's units."""
+        axes = self.scale.unit * self.scale.fit.to_params @ self.covariance.root
+        shifts = rng.standard_normal((size, axes.shape[1])) @ axes.T
+        shares = rng.random((size, 1))
+        df = np.r_[self.df.fillna(1), self.covariance.rows.df]
+        grid = midpoints(np.full(_MIXING_NODES, 1 / _MIXING_NODES))[:, None]
+        ratios = np.sqrt(df / special.chdtri(df, grid))
+        ratios = ratios[(shares[:, 0] * _MIXING_NODES).astype(int)]
+        draws = self.estimates.params.to_numpy() + shifts * ratios[:, :-1]
+        if self.scale.fit.sigma.is_known:
+            ratios[:, -1] = 1
+        return draws, self.scale.unit * self.sigma * ratios[:, -1]
+
+    def predicting(self, answer: Elaborated) -> Joint:
+        """The model's draws, with these coefficients in place of its own."""
+        model, own = answer.joint.model, self.covariance
+        ratio = self.scale.unit / model.pilot.unit
+        values, axes = np.linalg.eigh(own.widest)
+        root = ratio * own.rows.root @ axes * np.sqrt(values)
+        # Normal draws along each axis then give the 95% interval of its t.
+        df = own.df(np.linalg.solve(own.rows.root.T, axes).T)
+        root *= np.sqrt([*map(t_factor, df)])
+        joint = answer.posterior.moved(ratio * self.mean, root @ root.T).joint
+        assert joint
+        if not answer.latent:
+            return joint
+        # The recorded responses vary less than the latent ones.
+        recorded = replace(model, resid=model.pilot.observed_resid)
+        roots = np.sqrt(1 - answer.posterior.prob_bad)
+        spread, latent = (
+            norms(roots * (x.resid - x.basis @ mean))
+            for x, mean in [(recorded, joint.mean), (model, answer.joint.mean)]
+        )
+        joint.states.theta[:, model.rank] += np.log(spread / latent)
+        return replace(joint, model=recorded)
+
+
+class _WeightedFit:
+    """Least squares with the fit's prior, measured from the error model's first fit.
+
+    The fit's own residuals would have lost their digits to any wild value.
+    """
+
+    def __init__(self, joint: Joint, kept: Array) -> None:
+        pilot = joint.model.pilot
+        base, resid = pilot.base, np.where(kept > 0, pilot.observed_resid, 0)
+        ratio = float(np.hypot(norms(resid * np.sqrt(kept / len(kept))), 1))
+        self.scale = replace(pilot.scale, unit=ratio * pilot.unit)
+        lost = min(np.sum(1 - kept), base.sigma.df - _LEAST_DF)
+        prior = replace(base.prior, extra_df=base.prior.extra_df - lost)
+        self._fit = replace(base, radius=self.scale.unit, prior=prior)
+        self._columns = np.column_stack([base.basis, resid / ratio])
+        self._prior_resid = -base.prior_basis @ pilot.coefficients / ratio
+
+        self._kept, links = kept, Links.independent(kept)
+        self.mean, self.rows = self._whitened(self._family(links), links, 0)
+        self.errors = self._columns @ np.r_[-self.mean, 1]
+
+    def generalised(self, series: Neighbours) -> tuple[Array, float, RobustCovariance]:
+        """The estimates, sigma and the covariance, averaged over AR(1) errors."""
+        links = Links.in_series(series, self._kept)
+        phis, weights = _posterior_of_phi(family := self._family(links), series)
+        fits = [family.at(phi) for phi in phis]
+        means = np.array([x.weights @ x.shifts for x in fits])
+        mean, variances = weights @ means, [x.weights @ x.sigmas**2 for x in fits]
+        cov = np.tensordot(weights, [x.within for x in fits], 1)
+        cov += (means - mean).T * weights @ (means - mean)
+        rows = self._whitened(family, links, weights @ phis)[1]
+        covariance = RobustCovariance.whitened(rows, series, cov)
+        return mean, float(np.sqrt(weights @ variances)), covariance
+
+    def _family(self, links: Links) -> Autoregression:
+        return Autoregression(self._fit, links, self._columns, self._prior_resid)
+
+    def _whitened(
+        self, family: Autoregression, links: Links, phi: float
+    ) -> tuple[Array, Whitened]:
+        own, rows = family.at(phi), links.whiten(self._columns, phi)
+        mean, sigma = own.weights @ own.shifts, np.sqrt(own.weights @ own.sigmas**2)
+        root, rows = own.axes * np.sqrt(own.weights @ own.sds**2), rows / sigma
+        resid = rows @ np.r_[-mean, 1]
+        return mean, Whitened(rows[:, :-1] @ root, resid, links, root, float(sigma))
+
+
+def _posterior_of_phi(
+    family: Autoregression, series: Neighbours
+) -> tuple[Array, Array]:
+    """Values and their probabilities. The first is zero, as in the error model."""
+    parameter, shares = family.posterior(), np.full(_NODES, 1 / _NODES)
+    log_odds = special.logit(CHANCES["ar1"]) + log_bayes_factor(family, parameter)
+    limit, present = largest_phi(series), special.expit(log_odds)
+    phis = parameter.quantiles(midpoints(shares)).clip(-limit, limit)
+    return np.r_[0, phis], np.r_[1 - present, present * shares]
+
+
+def _relative_sds(joint: Joint) -> Array:
+    """Each row's, by the error model's variance function."""
+    model, states = joint.model, joint.states[:_STATES]
+    logs = sum(model.data(states[x]).log_sd.sum(axis=0) for x in model.batches(_STATES))
+    return np.exp((logs - np.mean(logs)) / _STATES) * np.ones(model.nobs)

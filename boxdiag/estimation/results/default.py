@@ -1,0 +1,217 @@
+"""The result of ``robust_posterior()`` with no arguments, and its table."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from boxdiag.core.conjugate import Conjugate
+from boxdiag.core.validation import Seed, interval_tails
+from boxdiag.estimation.adjusted import Adjusted
+from boxdiag.estimation.compose import Request
+from boxdiag.estimation.elaborate import Elaborated
+from boxdiag.estimation.inference import SandwichTests
+from boxdiag.estimation.joint import LIKELY, Joint
+from boxdiag.estimation.projection import Projection
+from boxdiag.estimation.results import allowing, describing
+from boxdiag.estimation.results.by_row import Body
+from boxdiag.estimation.results.composed import ComposedPosterior, findings
+from boxdiag.estimation.results.draws import draws_frame
+from boxdiag.estimation.results.prediction import RowReader
+from boxdiag.hypotheses.methods import Subject
+from boxdiag.tables.cells import estimate_rows, estimates
+from boxdiag.tables.comparison import Allowances
+from boxdiag.tables.paragraph import Paragraph
+from boxdiag.tables.terms import Shown
+from boxdiag.wording import listing
+
+_MATTERS = 0.25  # the move in an estimate, in SDs, at which outliers matter
+_WIDER = 1.25  # or the factor in its SD
+_FEW_DF = 30  # below which the table shows them
+_MOSTLY = 0.25  # of a variance, that rests on one cluster
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class DefaultPosterior(ComposedPosterior):
+    """The result of ``robust_posterior()`` with no `against`; see `RobustPosterior`.
+
+    Attributes
+    ----------
+    params : pandas.Series
+        What the fit estimates, over the rows that are not outliers: least squares with
+        the fit's weights and prior, and the further `weights` ``1 - prob_bad``.
+    bse, df : pandas.Series
+        Each coefficient has a t distribution with this scale, which is its sandwich
+        standard error, on these degrees of freedom.
+    with_outliers : pandas.DataFrame
+        The same estimates and intervals if every row counts in full.
+    modelled : RobustPosterior
+        The posterior of the error model that gave `prob_bad` and `diagnosis`. It is
+        more precise if that model is right, and otherwise estimates something else.
+    """
+
+    _projection: Projection
+
+    @cached_property
+    def modelled(self) -> ComposedPosterior:
+        names = "diagnosis", "fits", "_answer", "_request", "_rows", "_seed", "_critic"
+        shared = {name: getattr(self, name) for name in names}
+        return ComposedPosterior.of(self._answer.widened, **shared)
+
+    @cached_property
+    def df(self) -> pd.Series:
+        return self._projection.df
+
+    @cached_property
+    def with_outliers(self) -> pd.DataFrame:
+        every = np.ones(self._base.nobs)
+        own = Projection.of(self._answer.joint, self._request, every)
+        return estimates(own.estimates.params, own.estimates.bse, _limits(own, 0.05))
+
+    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        """The 1 - `alpha` intervals of t on `df`, in columns 0 and 1."""
+        return _limits(self._projection, alpha)
+
+    def sample(self, size: int = 1000, *, rng: Seed = None) -> pd.DataFrame:
+        """Draws of the coefficients, each from its t distribution, and of sigma.
+
+        The options are those of any robust posterior's ``sample``.
+        """
+        moments = np.r_[self.params, self.bse]
+        sampler = self._projection.sample
+        return draws_frame(sampler, self._base.regression, moments, size, rng)
+
+    @cached_property
+    def _joint(self) -> Joint:
+        return self._projection.predicting(self._answer)
+
+    def _estimates_without(self, fault: str) -> tuple[pd.Series, pd.Series]:
+        request = self._request.without(fault)
+        own = _project(Elaborated.of(self._base, request, self._seed)).estimates
+        return own.params, own.bse
+
+    def _adjusted(self) -> Adjusted:
+        return self.modelled._adjusted()
+
+    @property
+    def _subject(self) -> Subject:
+        return replace(super()._subject, posterior=SandwichTests.of(self._projection))
+
+    def _header(self, subject: Subject, *notes: str) -> Any:
+        own = (
+            "Each contrast has its own effective degrees of freedom, up to those shown."
+        )
+        return super()._header(subject, *notes, own)
+
+    @property
+    def _interval_kind(self) -> str:
+        return allowing.interval_kind(self._projection, self._request)
+
+    @property
+    def _allowances(self) -> Allowances:
+        own = super()._allowances
+        covered = allowing.covered(self._projection, self._request)
+        return own._replace(allowed=(*own.allowed, *covered), meanings=())
+
+    @property
+    def _gist(self) -> str:
+        return " ".join(filter(None, [super()._gist, *self._pattern_notes()]))
+
+    def _estimate_bodies(self) -> list[Body]:
+        bodies = super()._estimate_bodies()
+        shown = self.params.index.map(str).isin(Shown.of(self.params.index).plotted)
+        if self.df[shown].min() < _FEW_DF:
+            cells = ["df", *(f"{x:.1f}" if x < np.inf else "" for x in self.df)]
+            for row, cell in zip(bodies[0], cells, strict=True):
+                row.insert(3, cell)
+        if self._outliers_matter:
+            bodies.append(estimate_rows(self.with_outliers[shown]))
+            bodies[0][0][0], bodies[1][0][0] = "without outliers", "with outliers"
+        return bodies
+
+    @cached_property
+    def _outliers_matter(self) -> bool:
+        if self.n_bad < LIKELY / 10:
+            return False
+        moves = (self.with_outliers["coef"] - self.params).abs() / self.bse
+        ratios = self.with_outliers["sd"] / self.bse
+        return bool(moves.max() > _MATTERS or ratios.max() > _WIDER)
+
+    def _estimand_notes(self) -> list[str]:
+        own, request = self._projection, self._request
+        notes = [f"{allowing.estimand(own)} {allowing.intervals(own, request)}"]
+        if self._outliers_matter:
+            notes.append(
+                "The outliers matter, so the estimates are also shown with them. No "
+                "data can tell a recording error from a real extreme; give such rows "
+                'as trusted= if they are valid, or trusted="all".'
+            )
+        notes += [*self._one_cluster_notes(), *allowing.order_notes(own)]
+        if difference := self.modelled._difference:
+            notes.append(
+                f"The error model's own posterior estimates something different: "
+                f"{difference}. Report it only if that model's mean is right; it is "
+                "in .modelled."
+            )
+        return notes
+
+    def _one_cluster_notes(self) -> list[str]:
+        base, names = self._base, self.params.index
+        is_lone = np.zeros(len(names), dtype=bool)
+        shares = self._projection.covariance.on_one_cluster(base.loadings)
+        is_lone[~base.redundant] = shares > _MOSTLY
+        is_lone &= base.regression.varies & names.map(str).isin(Shown.of(names).lines)
+        if not is_lone.any():
+            return []
+        return [
+            f"The estimate of {listing(names[is_lone])} rests on one cluster, whose "
+            "residuals cannot show its error. Its interval assumes that this cluster "
+            "varies as the others do."
+        ]
+
+    def _model_notes(self) -> list[str]:
+        return self._serial_notes()
+
+    def _describe(self, text: Paragraph) -> None:
+        own, regression = self._projection, self._base.regression
+        text.add(
+            f"The estimand is the least-squares regression of "
+            f"{regression.response_name} on the model's terms, among the rows that are "
+            f"not outliers. It was estimated by {allowing.estimator(own)}, with each "
+            "row weighted by its posterior probability of not being an outlier. Those "
+            "probabilities came from a Bayesian model of the errors."
+        )
+        self._describe_model(text)
+        text.add(
+            describing.outliers(self.prob_bad, self._request),
+            allowing.intervals(own, self._request, text),
+            *self._one_cluster_notes(),
+        )
+
+
+def default_posterior(
+    base: Conjugate, request: Request, rows: RowReader, seed: int
+) -> DefaultPosterior:
+    """Find the outliers' probabilities, and refit with those as weights."""
+    answer = Elaborated.of(base, request, seed)
+    projection = _project(answer)
+    return DefaultPosterior.of(
+        projection.posterior(answer.posterior),
+        **findings(answer),
+        _projection=projection,
+        _rows=rows,
+        _seed=seed,
+    )
+
+
+def _project(answer: Elaborated) -> Projection:
+    return Projection.of(answer.joint, answer.request, 1 - answer.posterior.prob_bad)
+
+
+def _limits(projection: Projection, alpha: float) -> pd.DataFrame:
+    own, df = projection.estimates, projection.df
+    ends = (special.stdtrit(df, tail) for tail in interval_tails(alpha))
+    return pd.DataFrame({i: own.params + end * own.bse for i, end in enumerate(ends)})

@@ -1,0 +1,77 @@
+"""The parts of a robust posterior's methods paragraph that concern its error model."""
+
+import pandas as pd
+
+from boxdiag.estimation.compose import DEFAULT_LEAST_DF, Request
+from boxdiag.estimation.joint import LIKELY
+from boxdiag.tables.paragraph import Paragraph, Source, in_words
+
+TERMS = {
+    "outlier": "outliers",
+    "tails": "heavy tails",
+    "skew": "skewed errors",
+    "variance": "heteroscedasticity",
+    "ar1": "first-order serial correlation",
+    "cluster": "a random intercept for each group",
+    "boxcox": "a Box-Cox transformation of the response",
+    "curvature": "cubic terms in the numeric regressors",
+    "sign": "responses recorded with the wrong sign",
+}
+_SOURCES = {"outlier": Source.BOX_TIAO, "boxcox": Source.BOX_COX}
+_ALGORITHMS = {
+    "exact": "exactly",
+    "least squares": "in closed form",
+    "quadrature": "by numerical integration",
+    "large-sample": "by Laplace's approximation",
+}
+LATENT = (
+    "Tied responses were treated as interval-censored, with open intervals at a floor "
+    "or a ceiling, and were imputed once from an interval regression."
+)
+
+
+def add_model(
+    text: Paragraph, request: Request, diagnosis: pd.DataFrame, method: str
+) -> None:
+    """What the model has or weighs, how it was fitted, and what it found."""
+
+    def terms(faults: pd.Index) -> str:
+        return in_words(
+            f"{TERMS[x]} {text.cite(_SOURCES[x])}" if x in _SOURCES else TERMS[x]
+            for x in faults
+        )
+
+    probabilities = diagnosis["prob"].dropna()
+    is_named = probabilities.index.map(request.is_named).to_numpy(bool)
+    named, weighed = probabilities[is_named], probabilities[~is_named]
+    if len(named):
+        text.add(f"The model allowed for {terms(named.index)}.")
+    if len(weighed):
+        text.add(
+            f"The model {'also ' * bool(len(named))}averaged over the presence or "
+            f"absence of {terms(weighed.index)}."
+        )
+    if request.is_default and "tails" in weighed:
+        text.add(f"Heavy tails were Student's t on over {DEFAULT_LEAST_DF} df.")
+    if request.kappa:
+        text.add(f"An outlier had {request.kappa:g} times the usual SD.")
+    if request.share and "outlier" in named:
+        text.add(f"Each row's prior probability of being one was {request.share:.3g}.")
+    algorithm = _ALGORITHMS.get(method.partition(",")[0], "by Monte Carlo sampling")
+    text.add(f"Its posterior was computed {algorithm}.")
+    if len(likely := weighed[weighed > LIKELY]):
+        found = in_words(f"{TERMS[x]} ({p:.2f})" for x, p in likely.items())
+        text.add(f"The posterior probability exceeded one half for {found}.")
+
+
+def outliers(prob_bad: pd.Series, request: Request) -> str:
+    """How many rows were found to be outliers, and how many could not be."""
+    trusted = 0 if request.trusted is None else int(request.trusted.sum())
+    if "outlier" not in request.chances or trusted == len(prob_bad):
+        return "No row was allowed to be an outlier."
+    count = int((prob_bad > LIKELY).sum())
+    found = f"{count:,} {'was' if count == 1 else 'were'}" if count else "none was"
+    text = f"Of the {len(prob_bad):,} rows, {found} more likely than not an outlier"
+    return (
+        f"{text}; {trusted:,} had been specified as valid." if trusted else f"{text}."
+    )

@@ -1,0 +1,74 @@
+"""A methods paragraph for a paper, with the references that it cites."""
+
+from collections.abc import Iterable
+from enum import Enum
+
+from boxdiag.version import __version__
+
+
+class Source(Enum):
+    """A paper's authors, its year, and the rest of its reference."""
+
+    BOX = (
+        "Box",
+        1980,
+        "Sampling and Bayes' inference in scientific modelling and robustness. Journal "
+        "of the Royal Statistical Society A, 143, 383-430",
+    )
+    BOX_COX = (
+        "Box and Cox",
+        1964,
+        "An analysis of transformations. Journal of the Royal Statistical Society B, "
+        "26, 211-252",
+    )
+    BOX_TIAO = (
+        "Box and Tiao",
+        1968,
+        "A Bayesian approach to some outlier problems. Biometrika, 55, 119-129",
+    )
+    CR2 = (
+        "Bell and McCaffrey",
+        2002,
+        "Bias reduction in standard errors for linear regression with multi-stage "
+        "samples. Survey Methodology, 28, 169-181",
+    )
+    HC3 = (
+        "MacKinnon and White",
+        1985,
+        "Some heteroskedasticity-consistent covariance matrix estimators with improved "
+        "finite sample properties. Journal of Econometrics, 29, 305-325",
+    )
+    RIDGE = (
+        "Hoerl and Kennard",
+        1970,
+        "Ridge regression: biased estimation for nonorthogonal problems. "
+        "Technometrics, 12, 55-67",
+    )
+
+
+class Paragraph:
+    """Sentences, and the sources that they have cited."""
+
+    def __init__(self) -> None:
+        self._sentences: list[str] = []
+        self._sources: set[Source] = set()
+
+    def cite(self, source: Source) -> str:
+        """The citation in brackets. Its reference will follow the paragraph."""
+        self._sources.add(source)
+        return f"({source.value[0]}, {source.value[1]})"
+
+    def add(self, *sentences: str) -> None:
+        self._sentences += filter(None, sentences)
+
+    def __str__(self) -> str:
+        software = f"The analysis used boxdiag {__version__} {self.cite(Source.BOX)}."
+        sources = sorted(source.value for source in self._sources)
+        references = [f"{who} ({year}). {rest}." for who, year, rest in sources]
+        return " ".join([*self._sentences, software, "References:", *references])
+
+
+def in_words(items: Iterable[str]) -> str:
+    """As in "a, b and c"."""
+    *others, last = items
+    return f"{', '.join(others)} and {last}" if others else last
