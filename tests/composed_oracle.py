@@ -259,7 +259,7 @@ class _Model:
 
         at["law"], at["middle"], at["width"] = stats.norm.logpdf, 0, 1
         if "tails" in x:
-            df = 1 + np.exp(1 + x["tails"])
+            df = 1 + np.exp(0.9 + 0.7 * x["tails"] + 0.15 * x["tails"].clip(0, 8) ** 2)
             at["law"] = lambda e: stats.t.logpdf(e, df)
         if "skew" in x:
             shape = skewed(0.3 + 1.2 * x["skew"][:, :1], 1.2 * x["skew"][:, 1:])

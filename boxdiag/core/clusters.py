@@ -34,7 +34,7 @@ class Clusters:
         for rows in self._stacks:
             _, singular, axes = np.linalg.svd(basis[rows], full_matrices=False)
             owners = codes[rows[:, 0]].repeat(singular.shape[1])
-            parts.append((singular.ravel() ** 2, np.vstack(axes), owners))
+            parts.append((singular.ravel() ** 2, axes.reshape(len(owners), -1), owners))
         self._leverage, self._axes, self._owners = map(
             np.concatenate, zip(*parts, strict=True)
         )
@@ -117,7 +117,7 @@ class Clusters:
         return (lengths - np.vecdot(fitted, fitted)).clip(0) / lengths.clip(TINY)
 
     def _variogram(self, errors: Array, weights: Array) -> Array:
-        """At each lag from one, the pairs' summed half squared gaps; and their count."""
+        """At each lag from one, the pairs' half squared gaps; and their count."""
         sums = np.zeros((2, self._stacks[-1].shape[1] - 1))
         for rows in self._stacks:
             w, e, lags = weights[rows], errors[rows], rows.shape[1] - 1

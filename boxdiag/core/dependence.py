@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
 from scipy import special
 
 from boxdiag.core.arrays import Array
@@ -38,6 +39,6 @@ class Dependence(NamedTuple):
         return () if self.groups is None else self.blocks
 
 
-def t_factor(df: float) -> float:
-    """On a variance, so that a normal 95% interval is as wide as that of t."""
-    return float(special.stdtrit(max(df, 1), 0.975) / special.ndtri(0.975)) ** 2
+def t_ratio(df: Array | float) -> Array:
+    """On an SD, so that a normal 95% interval is as wide as that of t."""
+    return special.stdtrit(np.maximum(df, 1), 0.975) / special.ndtri(0.975)

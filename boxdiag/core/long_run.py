@@ -17,7 +17,7 @@ _BANDS = 40  # of frequencies, in each of which the spectrum is taken as level
 # its floor. Their largest values, in multiples of the rows, give a pure random walk.
 _MEMORIES, _RATIOS, _LEAST_RATIO = 8, 14, 1.5
 _LONGEST_MEMORY, _LARGEST_ROOT_RATIO = 3, 30
-_PRIOR_PROBABILITY = 0.8  # that the errors are not white noise
+_PRIOR_PROBABILITY = 0.4  # that the errors are not white noise
 
 
 class LongRun(NamedTuple):
@@ -43,7 +43,8 @@ class LongRun(NamedTuple):
         starts = np.unique(np.geomspace(1, n + 1, _BANDS)[:-1].astype(int)) - 1
         bands = np.split(waves, starts[1:])
         grams, counts = np.array([x.T @ x for x in bands]), np.array([*map(len, bands)])
-        spectra = _spectra(np.pi * (starts + (counts - 1) / 2) / n, n)
+        # An intercept hides the spectrum at zero, so it is taken as at the next wave.
+        spectra = _spectra(np.pi * (starts + (counts - 1) / 2).clip(1) / n, n)
 
         prior = np.zeros((rank + 1, rank + 1))
         prior[:-1, :-1] = np.eye(rank) - basis.T @ basis
@@ -63,8 +64,12 @@ class LongRun(NamedTuple):
 
     @property
     def cov(self) -> Array:
-        """The posterior mean of the covariance of ``basis.T @ errors``."""
-        return np.tensordot(self.probabilities @ self.spectra, self.grams, 1)
+        """Of ``basis.T @ errors``, at the spectrum's posterior geometric mean.
+
+        Improbable spectra would set its plain mean, and `df` allows for those.
+        """
+        spectrum = np.exp(self.probabilities @ np.log(self.spectra))
+        return np.tensordot(spectrum, self.grams, 1)
 
     def df(self, contrasts: Array) -> Array:
         """Of a chi-square that is as uncertain as each contrast's log variance."""

@@ -17,7 +17,8 @@ _FEWEST_TIES, _TIED_SHARE, _TINY_SHARE = 5, 0.02, 0.25
 # holds this share of the rows.
 _SCALE_VALUES, _ROWS_A_VALUE, _LARGE_SHARE = 12, 3, 1 / 3
 # A gap ends the scale if it is so many times the step before it, and so many times the
-# share of the rows beyond it. It must also be that share of the way to a far quantile.
+# share of the rows beyond it. It must also be this share of the scale, as
+# measured from a quantile at its other end.
 _GAP_STEPS, _GAP_STEPS_A_SHARE = 3.01, 35
 _GAP_WIDTHS, _FAR_QUANTILE = 0.79, 0.1
 # A gap beside a rare value may only be steps of the grid that no row happened to take.

@@ -90,7 +90,7 @@ def heteroscedasticity(layout: Layout) -> Check:
 
 
 def _as_a_power(fit: Regression) -> tuple[float, Array] | None:
-    """The evidence for an SD that is a power of the fitted value, and the log variances.
+    """The evidence for an SD that is a power of the fit, and the log variances.
 
     The fit is weighted too, since the rows with a large SD set all its residuals.
     """

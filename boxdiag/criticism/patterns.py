@@ -84,8 +84,8 @@ def check(layout: Layout, is_outlier: Array) -> Check:
         raise NotApplicable("The rows have no factor, groups or order to look along.")
     first = found[0]
     what = (
-        f"a pattern among the outliers: {first.words}. Add a term for it, or give those "
-        "rows as trusted= if they are valid"
+        f"a pattern among the outliers: {first.words}. Add a term for it, or give "
+        "those rows as trusted= if they are valid"
     )
     evidence = bayes_factor.of_pvalue(first.pvalue)
     explanation = Explanation("outlier_pattern", first.where, evidence, lambda: what)
@@ -107,7 +107,7 @@ def check(layout: Layout, is_outlier: Array) -> Check:
 
 
 def _distinct(found: list[Pattern]) -> list[str]:
-    """Two names for the same rows, such as a month and a period, need only the first."""
+    """Of two names for the same rows, such as a month and its number, the first."""
     words = {x.pvalue: x.words for x in reversed(found)}
     return [x.words for x in found if x.words in words.values()][:_SHOWN]
 

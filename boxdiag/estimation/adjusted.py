@@ -32,7 +32,10 @@ class Adjusted(NamedTuple):
 
 
 def adjust(
-    regression: Regression, prob_bad: Array, joint: Joint | None, is_tied: bool = False
+    regression: Regression,
+    prob_bad: Array,
+    joint: Joint | None,
+    is_mean_only: bool = False,
 ) -> Adjusted:
     """With no `joint`, the faults are the bad rows alone."""
     response, roots = regression.response, regression.root_weights
@@ -51,7 +54,7 @@ def adjust(
     is_bad = _dropped(prob_bad * bool({"outlier", "sign"} & {*faults}), response)
     plain = model.resid - model.basis @ state.theta[0, : model.rank]
     # Scores under a skewed law would turn any error in the variances into a curve.
-    has_law = not (is_tied or {"skew", "variance"} <= {*faults})
+    has_law = not (is_mean_only or {"skew", "variance"} <= {*faults})
     scores, sds = _scores(model, state, is_bad, has_law)
     response = response + (scores * sds - plain) * model.pilot.unit / roots
     roots = roots / sds * np.exp(state.theta[0, model.rank])

@@ -42,9 +42,6 @@ CHANCES = {
 FAULTS = (*CHANCES, "sign")
 LAWS = ("outlier", "tails", "skew")
 DEFAULT = ("outlier", "tails", "skew", "variance", "ar1", "cluster")
-# Student's least degrees of freedom. In the default a valid tail has a kurtosis, and
-# anything heavier is made of outliers, since least squares could not bear it.
-_LEAST_DF, DEFAULT_LEAST_DF = 1, 4
 # The correlation of neighbours at which a run of valid rows could pass for outliers.
 # The default then weighs serial correlation along the rows, with no order given.
 _WANDERING = 0.5
@@ -143,7 +140,9 @@ def compose(base: Conjugate, request: Request) -> Composed:
         "variance": lambda chance: Variance.of(pilot, chance, request.variance),
         "cluster": lambda chance: Cluster.of(pilot, chance, request.groups),
         "ar1": lambda chance: Serial.of(pilot, chance, request.order_by, units),
-        "outlier": lambda chance: BadRows.of(learnt, chance, pilot.far, trusted),
+        "outlier": lambda chance: BadRows.of(
+            learnt, chance, pilot.far, trusted, request.is_default
+        ),
     }
     found = []
     for name in [name for name in makers if name in chances]:
@@ -155,9 +154,8 @@ def compose(base: Conjugate, request: Request) -> Composed:
             reasons[name] = str(reason)
     if laws := {name: chances[name] for name in ("tails", "skew") if name in chances}:
         total = sum(laws.values())
-        shares = {name: x / total for name, x in laws.items()}
-        least_df = DEFAULT_LEAST_DF if request.is_default else _LEAST_DF
-        found.append(Shape(total, shares, least_df))
+        shares: dict[str, float] = {name: x / total for name, x in laws.items()}
+        found.append(Shape(total, shares, request.is_default))
     return Composed(ErrorModel.of(pilot, found), reasons, latent)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import linalg, special
 
 from boxdiag.core.arrays import Array, batches, matrix_power, norms
+from boxdiag.core.dependence import t_ratio
 from boxdiag.core.inference import (
     Components,
     Contrasts,
@@ -120,7 +121,8 @@ class SandwichTests(LinearPosterior):
     def contrasts(self, rows: Array, values: Array) -> Contrasts:
         own = super().contrasts(rows, values)
         errors = np.concatenate([part.unit for part in own.parts])
-        return own._replace(sd=errors, statistic=(own.mean - values) / errors)
+        sd = errors * t_ratio(np.array([part.df for part in own.parts]))
+        return own._replace(sd=sd, statistic=(own.mean - values) / errors)
 
     def joint(self, rows: Array, values: Array) -> Joint:
         """Wald's F, on the harmonic mean of the degrees of freedom along its axes."""

@@ -90,7 +90,7 @@ class Latent(NamedTuple):
 
 
 def _with_gaps_kept(latent: Array, regression: Regression, ties: Ties) -> Array:
-    """Move the rows that are off the scale, so that no drawn value comes nearer them."""
+    """Move the rows that are off the scale, so that no drawn value nears them."""
     y, on_scale = regression.response, ~ties.is_off_scale
     below, above = y < y[on_scale].min(), y > y[on_scale].max()
     latent[below] += latent[on_scale].min() - y[on_scale].min()

@@ -13,9 +13,10 @@ import pandas as pd
 from scipy import special
 
 from boxdiag.core.arrays import Array, norms
-from boxdiag.core.dependence import t_factor
+from boxdiag.core.dependence import t_ratio
 from boxdiag.core.links import Links
 from boxdiag.core.neighbours import Neighbours
+from boxdiag.core.validation import interval_tails
 from boxdiag.estimation.compose import CHANCES, Request
 from boxdiag.estimation.discrepancies.serial import largest_phi
 from boxdiag.estimation.elaborate import Elaborated
@@ -87,6 +88,16 @@ class Projection:
         values[~fit.redundant] = self.covariance.df(fit.loadings)
         return fit.by_name(values)
 
+    @property
+    def sd(self) -> pd.Series:
+        """Of the normal distributions that have the same 95% intervals."""
+        return self.estimates.bse * t_ratio(self.df)
+
+    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        own, tails = self.estimates, enumerate(interval_tails(alpha))
+        ends = {i: special.stdtrit(self.df, tail) * own.bse for i, tail in tails}
+        return pd.DataFrame(ends).add(own.params.to_numpy(), axis=0)
+
     def posterior(self, modelled: Posterior) -> Posterior:
         """With the model's outlier probabilities, and the error that those bring."""
         rows, loadings = self.covariance.rows, self.scale.fit.loadings
@@ -125,7 +136,7 @@ class Projection:
         root = ratio * own.rows.root @ axes * np.sqrt(values)
         # Normal draws along each axis then give the 95% interval of its t.
         df = own.df(np.linalg.solve(own.rows.root.T, axes).T)
-        root *= np.sqrt([*map(t_factor, df)])
+        root *= t_ratio(df)
         joint = answer.posterior.moved(ratio * self.mean, root @ root.T).joint
         assert joint
         if not answer.latent:
@@ -171,7 +182,7 @@ class _WeightedFit:
         mean, variances = weights @ means, [x.weights @ x.sigmas**2 for x in fits]
         cov = np.tensordot(weights, [x.within for x in fits], 1)
         cov += (means - mean).T * weights @ (means - mean)
-        rows = self._whitened(family, links, weights @ phis)[1]
+        rows = self._whitened(family, links, float(weights @ phis))[1]
         covariance = RobustCovariance.whitened(rows, series, cov)
         return mean, float(np.sqrt(weights @ variances)), covariance
 

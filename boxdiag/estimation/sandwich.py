@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from boxdiag.core.arrays import Array, matrix_power
-from boxdiag.core.dependence import Dependence, t_factor
+from boxdiag.core.dependence import Dependence, t_ratio
 from boxdiag.estimation.discrepancies.cluster import Cluster
 from boxdiag.estimation.model import ErrorModel
 from boxdiag.estimation.modes import rowwise
@@ -43,7 +43,7 @@ class Sandwich:
         if not dependence.covariance:
             return self._units.T @ self._units + self._prior
         cov = dependence.covariance(self._model.basis, self._influence)
-        return cov * t_factor(dependence.df) + self._prior
+        return cov * t_ratio(dependence.df) ** 2 + self._prior
 
     def beyond_chance(self, groups: Array | None) -> Array:
         """The identity, but where the rows or the groups plainly vary more than that.

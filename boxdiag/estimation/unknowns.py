@@ -165,7 +165,6 @@ class Unknowns:
     @cached_property
     def rivals(self) -> Array:
         """Mark the pairs of switches that exclude each other."""
-        chances = [x.chance for x in self.discrepancies for _ in x.switches]
         faults = np.array([switch.fault for switch in self.switches], dtype=str)
         rivals = np.array([switch.rival for switch in self.switches], dtype=str)
-        return (rivals[:, None] == faults) & np.less(chances, 1)
+        return rivals[:, None] == faults

@@ -175,8 +175,8 @@ def _request(
         order_by = _shuffled_dates(fit.regression)
     timing = order_by, given.get("groups")
     trusted = trusted_rows(given.get("trusted"), fit.regression, columns)
-    sizes = given.get("shift", 0.0), share, kappa
-    return Request(chances, *timing, variance, *sizes, trusted)
+    shift = given.get("shift", 0.0)
+    return Request(chances, *timing, variance, shift, share, kappa, trusted)
 
 
 def _shuffled_dates(regression: Regression) -> pd.Series | None:

@@ -348,7 +348,8 @@ class BoxMethods(Showing):
         The default takes from such a model only each row's probability p of being an
         outlier. With K = diag(1 - p), its estimate and least covariance are::
 
-            b = (X'KX)^-1 X'Ky,    (X'KX)^-1 X' diag((1 - p) e^2 / (1 - h)^2) X (X'KX)^-1
+            b = (X'KX)^-1 X'Ky
+            V = (X'KX)^-1 X' diag((1 - p) e^2 / (1 - h)^2) X (X'KX)^-1
 
         With groups, CR2 takes the place of that HC3 sandwich.
 

@@ -68,7 +68,7 @@ class Reporter(Reviewer):
         bayes: Result | None = None,
         refusal: str = "",
     ) -> Report:
-        """`fuller` also weighs a power and curves, and is then the one checked again."""
+        """`fuller` also weighs a power and curves, and is the one checked again."""
         verdict = [before.finding or "The model cannot be checked."]
         columns, after = {"as fitted": self.fitted}, None
         if post:

@@ -25,8 +25,10 @@ ERRORS = ["clean", "scattered", "shifted", "leverage", "one wild", "t3", "t1.5"]
 LMROB = """
 suppressMessages(library(robustbase)); set.seed(1)
 data <- read.csv(file("stdin"))
-fit <- function(d) tryCatch(coef(lmrob(y ~ 0 + ., d[-(1:2)])),
-                            error = function(e) rep(NA, ncol(d) - 3))
+fit <- function(d) tryCatch({
+    own <- lmrob(y ~ 0 + ., d[-(1:2)])
+    c(coef(own), confint(own))
+}, error = function(e) rep(NA, 3 * (ncol(d) - 3)))
 write.csv(do.call(rbind, lapply(split(data, data$draw), fit)), row.names = FALSE)
 """
 
@@ -57,14 +59,15 @@ SETS = {
 }
 
 
-def lmrob(cases):
-    frames = [pd.DataFrame(case.X).add_prefix("x").assign(y=case.y) for case in cases]
+def lmrob(samples):
+    """For each (y, X), the coefficients and their lower and upper limits, or NaN."""
+    frames = [pd.DataFrame(X).add_prefix("x").assign(y=y) for y, X in samples]
     data = pd.concat(frames, keys=range(len(frames)), names=["draw", "row"]).to_csv()
     if not shutil.which("Rscript"):
-        return np.nan
+        return np.full((len(samples), 3, samples[0][1].shape[1]), np.nan)
     command = ["Rscript", "-e", LMROB]
-    run = subprocess.run(command, input=data, capture_output=True, text=True)
-    return np.nan if run.returncode else pd.read_csv(io.StringIO(run.stdout)).to_numpy()
+    run = subprocess.run(command, input=data, capture_output=True, text=True, check=True)
+    return pd.read_csv(io.StringIO(run.stdout)).to_numpy().reshape(len(samples), 3, -1)
 
 
 def covers(results, truth):
@@ -84,7 +87,7 @@ def measure(cases, judged):
         estimates = {
             "OLS": [fit.params for fit in plain],
             "RLM": [sm.RLM(x.y, x.X, bisquare).fit().params for x in cases],
-            "lmrob": lmrob(cases),
+            "lmrob": lmrob([(x.y, x.X) for x in cases])[:, 0],
             "boxdiag": [post.params for post in ours],
             "modelled": [post.modelled.params for post in ours],
         }

@@ -90,7 +90,7 @@ def test_the_chains_agree_with_the_engines_for_one_discrepancy(alone):
 
 def _both_engines(call, monkeypatch):
     """Their own posteriors, before any sandwich widens them."""
-    monkeypatch.setattr(elaborate, "_sandwiched", lambda posterior, *_: posterior)
+    monkeypatch.setattr(elaborate.Elaborated, "widened", property(lambda x: x.posterior))
     if (large := call()).method != "large-sample":
         pytest.skip("the approximation declines these data")
     monkeypatch.setattr(laplace, "_LEAST_ROWS", np.inf)

@@ -11,7 +11,7 @@ from scipy import stats
 from studies import sized
 
 import boxdiag as bd
-from boxdiag.estimation import elaborate, skewed
+from boxdiag.estimation import elaborate
 from boxdiag.estimation.compose import CHANCES, FAULTS
 from boxdiag.estimation.rows.bad import BadRows
 from boxdiag.models import against
@@ -108,8 +108,7 @@ def posterior(case, data, rng=None):
         if not case.is_named:
             patch.setattr(against, "_chances", lambda *_: chances(case))
             # The oracle is of the model itself, and its kappa does not go by the share.
-            patch.setattr(elaborate, "_sandwiched", lambda posterior, *_: posterior)
-            patch.setattr(skewed, "is_skewed", lambda _: False)
+            patch.setattr(elaborate.Elaborated, "widened", property(lambda x: x.posterior))
             patch.setattr(BadRows, "least_kappa", lambda *_: oracle.KAPPAS[0])
         return res.robust_posterior(against=names, rng=rng, **options)
 

@@ -45,7 +45,7 @@ class Derivatives(NamedTuple):
 class Switch(NamedTuple):
     """A part of a discrepancy that is on or off, with so many parameters.
 
-    It cannot be on beside the fault that is its `rival`, unless that one was named.
+    It cannot be on beside the fault that is its `rival`.
     """
 
     fault: str

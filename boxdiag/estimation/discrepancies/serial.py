@@ -75,8 +75,9 @@ class Serial(Discrepancy):
         groups: pd.Series | None,
     ) -> Self:
         neighbours = series_of(pilot.base.regression, order_by, groups)
-        own = np.argsort(neighbours.order), np.empty(0), largest_phi(neighbours)
-        serial = cls(chance, neighbours, *neighbours.previous, *own)
+        (previous, lags), limit = neighbours.previous, largest_phi(neighbours)
+        places = np.argsort(neighbours.order)
+        serial = cls(chance, neighbours, previous, lags, places, np.empty(0), limit)
         return serial.in_basis(pilot.base.basis)
 
     def in_basis(self, basis: Array) -> Self:

@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from boxdiag.core.conjugate import Conjugate
-from boxdiag.core.validation import Seed, interval_tails
-from boxdiag.estimation.adjusted import Adjusted
+from boxdiag.core.validation import Seed
+from boxdiag.estimation.adjusted import Adjusted, adjust
 from boxdiag.estimation.compose import Request
 from boxdiag.estimation.elaborate import Elaborated
 from boxdiag.estimation.inference import SandwichTests
@@ -43,9 +42,12 @@ class DefaultPosterior(ComposedPosterior):
     params : pandas.Series
         What the fit estimates, over the rows that are not outliers: least squares with
         the fit's weights and prior, and the further `weights` ``1 - prob_bad``.
-    bse, df : pandas.Series
+    std_err, df : pandas.Series
         Each coefficient has a t distribution with this scale, which is its sandwich
         standard error, on these degrees of freedom.
+    bse : pandas.Series
+        The 95% interval's half-width over 1.96. That is the t's SD to within 2%, on 4
+        degrees of freedom or more, and it stays finite on fewer.
     with_outliers : pandas.DataFrame
         The same estimates and intervals if every row counts in full.
     modelled : RobustPosterior
@@ -53,6 +55,8 @@ class DefaultPosterior(ComposedPosterior):
         more precise if that model is right, and otherwise estimates something else.
     """
 
+    std_err: pd.Series
+    df: pd.Series
     _projection: Projection
 
     @cached_property
@@ -62,18 +66,14 @@ class DefaultPosterior(ComposedPosterior):
         return ComposedPosterior.of(self._answer.widened, **shared)
 
     @cached_property
-    def df(self) -> pd.Series:
-        return self._projection.df
-
-    @cached_property
     def with_outliers(self) -> pd.DataFrame:
         every = np.ones(self._base.nobs)
         own = Projection.of(self._answer.joint, self._request, every)
-        return estimates(own.estimates.params, own.estimates.bse, _limits(own, 0.05))
+        return estimates(own.estimates.params, own.sd, own.conf_int())
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """The 1 - `alpha` intervals of t on `df`, in columns 0 and 1."""
-        return _limits(self._projection, alpha)
+        return self._projection.conf_int(alpha)
 
     def sample(self, size: int = 1000, *, rng: Seed = None) -> pd.DataFrame:
         """Draws of the coefficients, each from its t distribution, and of sigma.
@@ -90,11 +90,16 @@ class DefaultPosterior(ComposedPosterior):
 
     def _estimates_without(self, fault: str) -> tuple[pd.Series, pd.Series]:
         request = self._request.without(fault)
-        own = _project(Elaborated.of(self._base, request, self._seed)).estimates
-        return own.params, own.bse
+        own = _project(Elaborated.of(self._base, request, self._seed))
+        return own.estimates.params, own.sd
 
     def _adjusted(self) -> Adjusted:
-        return self.modelled._adjusted()
+        if not self.modelled._difference:
+            return self.modelled._adjusted()
+        # The model may have taken a fault of the mean for one of the errors.
+        return adjust(
+            self._base.regression, self._posterior.prob_bad, self._joint, True
+        )
 
     @property
     def _subject(self) -> Subject:
@@ -142,7 +147,10 @@ class DefaultPosterior(ComposedPosterior):
 
     def _estimand_notes(self) -> list[str]:
         own, request = self._projection, self._request
-        notes = [f"{allowing.estimand(own)} {allowing.intervals(own, request)}"]
+        notes = [
+            f"{allowing.estimand(own)} {allowing.intervals(own, request)} .describe() "
+            "gives a methods paragraph."
+        ]
         if self._outliers_matter:
             notes.append(
                 "The outliers matter, so the estimates are also shown with them. No "
@@ -201,6 +209,9 @@ def default_posterior(
     return DefaultPosterior.of(
         projection.posterior(answer.posterior),
         **findings(answer),
+        bse=projection.sd,
+        std_err=projection.estimates.bse,
+        df=projection.df,
         _projection=projection,
         _rows=rows,
         _seed=seed,
@@ -209,9 +220,3 @@ def default_posterior(
 
 def _project(answer: Elaborated) -> Projection:
     return Projection.of(answer.joint, answer.request, 1 - answer.posterior.prob_bad)
-
-
-def _limits(projection: Projection, alpha: float) -> pd.DataFrame:
-    own, df = projection.estimates, projection.df
-    ends = (special.stdtrit(df, tail) for tail in interval_tails(alpha))
-    return pd.DataFrame({i: own.params + end * own.bse for i, end in enumerate(ends)})

@@ -2,8 +2,9 @@
 
 import pandas as pd
 
-from boxdiag.estimation.compose import DEFAULT_LEAST_DF, Request
+from boxdiag.estimation.compose import Request
 from boxdiag.estimation.joint import LIKELY
+from boxdiag.estimation.rows.laws import DEFAULT_LEAST_DF
 from boxdiag.tables.paragraph import Paragraph, Source, in_words
 
 TERMS = {

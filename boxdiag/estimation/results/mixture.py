@@ -30,6 +30,9 @@ from boxdiag.tables.report import Report
 from boxdiag.tables.terms import Shown
 
 _ESTIMATES_SHOWN = 12
+_ANOTHER_ESTIMAND = (
+    "those of the error model, and estimate something different from least squares"
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -244,9 +247,7 @@ class RobustPosterior(ByRow, HypothesisTests, Sampled):
         prior = () if self._base.prior.is_flat else ("a prior",)
         meanings = tuple(x for fault, x in faults.MEANINGS.items() if fault in likely)
         if self._difference and not meanings:
-            meanings = (
-                "the error model's, and estimate something different from least squares",
-            )
+            meanings = (_ANOTHER_ESTIMAND,)
         return Allowances("posterior", nouns + prior, meanings)
 
     @cached_property

@@ -143,6 +143,8 @@ class BadRows(Discrepancy):
     alone, codes, far : (n,) boolean arrays
         The rows that are known to be good; that cannot be shifted; and that lie far out, and
         whose own share is Beta(1/2, 1/2).
+    is_default : bool
+        Whether it decides which rows the default keeps, and so has each kind's `rival`.
     """
 
     share: float | None
@@ -153,15 +155,18 @@ class BadRows(Discrepancy):
     alone: Array
     codes: Array
     far: Array
+    is_default: bool
     is_nested: ClassVar = False
     per_row: ClassVar = ("alone", "codes", "far")
 
     @classmethod
-    def of(cls, model: Model, chance: float, far: Array, trusted: Array) -> Self:
+    def of(
+        cls, model: Model, chance: float, far: Array, trusted: Array, is_default: bool
+    ) -> Self:
         alone, codes = trusted.copy(), np.zeros(len(trusted), dtype=bool)
         alone[model.alone], codes[model.codes] = True, True
         own = model.alpha, model.kappa, model.can_shift, model.wild_chance
-        return cls(chance, *own, float(far.mean()), alone, codes, far)
+        return cls(chance, *own, float(far.mean()), alone, codes, far, is_default)
 
     @cached_property
     def kinds(self) -> list[Kind]:
@@ -177,9 +182,7 @@ class BadRows(Discrepancy):
     def switches(self) -> list[Switch]:
         width = (self.share is None) + (self.kappa is None)
         return [
-            Switch(
-                "outlier", x.name, width + x.is_far, x.rival if self.chance < 1 else ""
-            )
+            Switch("outlier", x.name, width + x.is_far, x.rival * self.is_default)
             for x in self.kinds
         ]
 

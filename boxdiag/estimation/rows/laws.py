@@ -9,16 +9,24 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 from scipy import special
 
-from boxdiag.core.arrays import Array
+from boxdiag.core.arrays import TINY, Array
 from boxdiag.estimation.discrepancies.base import Discrepancy, Switch
 
 LOG_ROOT_2PI = 0.5 * float(np.log(2 * np.pi))
-_LOG_DF = 1.0, 1.0  # the mean and SD of the log of df less its lower limit
-_LOG_STEEPNESS = 0.3, 1.2  # the same for the skewed law's zeta
+# The log of df less its lower limit: its median, its SD, and a bend in its upper half
+# without which slightly heavy tails would be less probable than a skew of zero.
+_LOG_DF = 0.9, 0.7, 0.15
+_LOG_STEEPNESS = 0.3, 1.2  # the mean and SD of the log of the skewed law's zeta
 _LEAN = 1.2  # the SD of arcsinh(the SD that V adds to the mean, over the rest)
 _MOST_LEAN = 10  # that ratio's smooth limit, which keeps the law from a sharp edge
 _SOME_LEAN = 0.2  # at which the law is plainly skewed
-_LEAST_SYMMETRIC_ZETA = 0.3  # which limits its kurtosis to about 8
+_LEAST_SYMMETRIC_ZETA = 0.3  # which limits its kurtosis to about 10
+# The largest share of rows that are stretched; by how much; and the skewness at which
+# half as many are.
+_STRETCHED_SHARE, _STRETCH, _VERY_SKEWED = 0.04, 4, 3
+# Student's least degrees of freedom. In the default a valid tail has a kurtosis, and
+# anything heavier is made of outliers, since least squares could not bear it.
+_LEAST_DF, DEFAULT_LEAST_DF = 1, 4
 _FARTHEST = 8  # SDs of log zeta, beyond which the density loses its digits
 GRID = np.linspace(-9, 9, 601)  # of arcsinh(error), where a law is tabulated
 _LEAST_TAIL = 1e-14  # that the grid's sums can show
@@ -31,7 +39,10 @@ class Student(NamedTuple):
 
     @classmethod
     def of(cls, x: Array, least_df: float) -> "Student":
-        return cls(least_df + np.exp(_LOG_DF[0] + _LOG_DF[1] * x))
+        median, sd, bend = _LOG_DF
+        return cls(
+            least_df + np.exp(median + sd * x + bend * x.clip(0, _FARTHEST) ** 2)
+        )
 
     def log_density(self, z: Array) -> Array:
         df = self.df
@@ -104,13 +115,48 @@ class Skewed(NamedTuple):
         return w, np.sqrt(self.zeta + self.lean**2), np.sqrt(self.zeta + w * w)
 
 
+class LongTailed(NamedTuple):
+    """The skewed law, stretched in a small share of the rows if it is very skewed.
+
+    A lognormal's tail outruns the law's own, and its last rows hold much of its mean.
+    """
+
+    law: Skewed
+    share: Array
+
+    @classmethod
+    def of(cls, law: Skewed) -> "LongTailed":
+        ratio = (law.size / _VERY_SKEWED) ** 4
+        return cls(law, _STRETCHED_SHARE * ratio / (1 + ratio) + TINY)
+
+    def log_density(self, z: Array) -> Array:
+        return np.logaddexp(*self._parts(z))
+
+    def given(self, z: Array, rng: np.random.Generator) -> tuple[Array, Array, Array]:
+        usual, stretched = self._parts(z)
+        scale = np.where(stretched - usual > rng.logistic(size=z.shape), _STRETCH, 1)
+        mean, sd, weight = self.law.given(z / scale, rng)
+        return mean * scale, sd * scale, weight / scale**2
+
+    @property
+    def size(self) -> Array:
+        """The skewness."""
+        second, third = (1 + self.share * (_STRETCH**k - 1) for k in (2, 3))
+        return self.law.size * third / second**1.5
+
+    def _parts(self, z: Array) -> tuple[Array, Array]:
+        usual = self.law.log_density(z) + np.log1p(-self.share)
+        return usual, self.law.log_density(z / _STRETCH) + np.log(self.share / _STRETCH)
+
+
+Law = Student | Skewed | LongTailed
 _WIDTHS = {"tails": 1, "skew": 2}  # the number of each law's variables
 
 
 class Laws(NamedTuple):
     """The states whose errors are not normal, by their law."""
 
-    parts: list[tuple[Array, Student | Skewed]]
+    parts: list[tuple[Array, Law]]
 
     def log_density(self, z: Array) -> Array:
         if len(self.parts) == 1 and len(self.parts[0][0]) == len(z):
@@ -144,7 +190,7 @@ class Laws(NamedTuple):
         return scores
 
 
-def probabilities_below(law: Student | Skewed) -> Array:
+def probabilities_below(law: Law) -> Array:
     """At each point of the grid, in each state."""
     logs = law.log_density(np.sinh(GRID)) + np.log(np.cosh(GRID))
     masses = special.softmax(logs, axis=1)
@@ -159,12 +205,12 @@ class Shape(Discrepancy):
     ----------
     shares : dict
         Each law's part of `chance`, by its fault's name.
-    least_df : float
-        The lower limit on Student's degrees of freedom.
+    is_default : bool
+        Whether these laws decide which rows the default's least squares keeps.
     """
 
     shares: dict[str, float]
-    least_df: float
+    is_default: bool
     is_nested: ClassVar = False
 
     @property
@@ -181,9 +227,12 @@ class Shape(Discrepancy):
     def sizes(self, x: Array, on: Array, sigma: Array) -> dict[str, Array]:
         return {name: self._law(name, x).size[:, 0] for name in self.shares}
 
-    def _law(self, name: str, x: Array) -> Student | Skewed:
+    def _law(self, name: str, x: Array) -> Law:
         if name == "tails":
-            return Student.of(x[:, :1], self.least_df)
+            return Student.of(
+                x[:, :1], DEFAULT_LEAST_DF if self.is_default else _LEAST_DF
+            )
         # Beside Student's t, it may not stand in for tails that are merely heavy.
         least_zeta = _LEAST_SYMMETRIC_ZETA * ("tails" in self.shares)
-        return Skewed.of(x[:, -_WIDTHS[name] :], least_zeta)
+        law = Skewed.of(x[:, -_WIDTHS[name] :], least_zeta)
+        return LongTailed.of(law) if self.is_default else law
