@@ -65,7 +65,9 @@ def panel(count, rng):
     times = np.sort(data["time"].unique())
     times = times[rng.integers(max(len(times) - TIMES, 0) + 1) :][:TIMES]
     data, start = data[data["time"].isin(times)], rng.choice(times[2:-1])
-    data = data.assign(treat=1 * (data["unit"].isin(units[:count]) & (data["time"] >= start)))
+    data = data.assign(
+        treat=1 * (data["unit"].isin(units[:count]) & (data["time"] >= start))
+    )
     clusters = {"groups": pd.factorize(data["unit"])[0]}
     model = bd.ols("np.log(y) ~ treat + C(unit) + C(time)", data)
     options = {"order_by": "time"} if rng.random() < 1 / 2 else {}
@@ -100,7 +102,9 @@ def measure(make, setting, count, seed):
         post = fit.robust_posterior(**options)
         ends = (x.conf_int().loc["treat"] for x in (post, fit))
         (lower, upper), (low, high) = ends
-        rows.append([lower < 0 < upper, post.params["treat"], upper - lower, low < 0 < high])
+        rows.append(
+            [lower < 0 < upper, post.params["treat"], upper - lower, low < 0 < high]
+        )
     covers, estimates, widths, as_fitted = np.transpose(rows)
     return {
         "coverage": covers.mean(),

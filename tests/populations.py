@@ -50,5 +50,7 @@ def sample(name, n, rng):
         pass
     bad = rng.choice(n, round(GROSS_SHARE * n), replace=False)
     spoilt = y[rows]
-    spoilt[bad] += sd * rng.uniform(*GROSS_SIZES, len(bad)) * rng.choice([-1, 1], len(bad))
+    spoilt[bad] += (
+        sd * rng.uniform(*GROSS_SIZES, len(bad)) * rng.choice([-1, 1], len(bad))
+    )
     return y[rows], spoilt, X[rows]

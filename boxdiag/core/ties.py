@@ -16,9 +16,9 @@ _FEWEST_TIES, _TIED_SHARE, _TINY_SHARE = 5, 0.02, 0.25
 # A scale has at most so many values, with so many rows for each; or one value that
 # holds this share of the rows.
 _SCALE_VALUES, _ROWS_A_VALUE, _LARGE_SHARE = 12, 3, 1 / 3
-# A gap ends the scale if it is so many times the step before it, and so many times the
-# share of the rows beyond it. It must also be this share of the scale, as
-# measured from a quantile at its other end.
+# A gap ends the scale if it is so many times the step before it, and that number is so
+# many times the share of the rows beyond it. It must also be this share of the scale's
+# width, as measured from a quantile at its other end.
 _GAP_STEPS, _GAP_STEPS_A_SHARE = 3.01, 35
 _GAP_WIDTHS, _FAR_QUANTILE = 0.79, 0.1
 # A gap beside a rare value may only be steps of the grid that no row happened to take.

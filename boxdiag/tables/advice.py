@@ -17,7 +17,8 @@ _OBJECTS = (
 ).replace(" ", "|")
 _NAMES = (
     "predictive_check score_test ridge_compatibility robust_posterior sensitivity plot "
-    "get_prediction weight_of_evidence summary_frame trace scaled f_test bayes_lm describe"
+    "get_prediction weight_of_evidence summary_frame trace scaled f_test bayes_lm "
+    "describe"
 ).replace(" ", "|")
 _OPTIONS = "against|cov_type|groups|order_by|shift|trusted|variance"
 _ATTRIBUTES = "details|fits|modelled|observations|prob_bad"

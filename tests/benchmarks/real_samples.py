@@ -14,16 +14,23 @@ import numpy as np
 import pandas as pd
 import populations
 import statsmodels.api as sm
+from benchmarks.robust_accuracy import lmrob
 from statsmodels.robust.resistant_linear_model import RLMDetSMM
 
 import boxdiag as bd
-from benchmarks.robust_accuracy import lmrob
 
 SEED = 1
+
+
+def continuous(X):
+    """The columns from which the MM-estimator can find its starts."""
+    return np.flatnonzero(~np.isin(X, [0, 1]).all(axis=0))
+
+
 FITS = {
     "OLS, HC3": lambda y, X: sm.OLS(y, X).fit(cov_type="HC3"),
     "RLM": lambda y, X: sm.RLM(y, X, sm.robust.norms.TukeyBiweight()).fit(),
-    "MM": lambda y, X: RLMDetSMM(y, X).fit(),
+    "MM": lambda y, X: RLMDetSMM(y, X, col_indices=continuous(X)).fit(),
     "boxdiag": lambda y, X: bd.OLS(y, X).fit().robust_posterior(),
 }
 
@@ -34,7 +41,7 @@ def estimates(fit, y, X):
         with warnings.catch_warnings(action="ignore"):
             results = fit(y, X)
             return np.vstack([results.params, np.transpose(results.conf_int())])
-    except (ValueError, np.linalg.LinAlgError):
+    except (ValueError, ZeroDivisionError):
         if fit is FITS["boxdiag"]:
             raise
         return np.full((3, X.shape[1]), np.nan)
@@ -67,6 +74,7 @@ def summarise(table):
     by_method = table.groupby(level=[1, 2], sort=False)
     means, most, least = by_method.mean(), by_method.max(), by_method.min()
     cells = {
+        "populations": by_method.size(),
         "RMSE": map("{:.2f} ({:.2f})".format, means["rmse"], most["rmse"]),
         "coverage": map("{:.1%} ({:.0%})".format, means["coverage"], least["coverage"]),
     }

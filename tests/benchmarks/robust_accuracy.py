@@ -66,7 +66,9 @@ def lmrob(samples):
     if not shutil.which("Rscript"):
         return np.full((len(samples), 3, samples[0][1].shape[1]), np.nan)
     command = ["Rscript", "-e", LMROB]
-    run = subprocess.run(command, input=data, capture_output=True, text=True, check=True)
+    run = subprocess.run(
+        command, input=data, capture_output=True, text=True, check=True
+    )
     return pd.read_csv(io.StringIO(run.stdout)).to_numpy().reshape(len(samples), 3, -1)
 
 

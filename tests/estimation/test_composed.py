@@ -1,7 +1,6 @@
 """Composed posteriors against other programs and engines, and what they refuse."""
 
 import functools
-import pickle
 
 import numpy as np
 import pandas as pd
@@ -90,7 +89,9 @@ def test_the_chains_agree_with_the_engines_for_one_discrepancy(alone):
 
 def _both_engines(call, monkeypatch):
     """Their own posteriors, before any sandwich widens them."""
-    monkeypatch.setattr(elaborate.Elaborated, "widened", property(lambda x: x.posterior))
+    monkeypatch.setattr(
+        elaborate.Elaborated, "widened", property(lambda x: x.posterior)
+    )
     if (large := call()).method != "large-sample":
         pytest.skip("the approximation declines these data")
     monkeypatch.setattr(laplace, "_LEAST_ROWS", np.inf)
@@ -252,85 +253,12 @@ def test_what_the_data_do_not_admit_gets_a_row_that_says_why():
     assert "tails of its own" in both.loc["tails", "note"]
 
 
-@pytest.mark.parametrize("formula", ["y ~ arm", "y ~ 1"])
-def test_a_rating_has_no_bad_rows_and_keeps_its_mean(formula):
-    rng, arm = np.random.default_rng(0), np.arange(200) % 2
-    res = bd.ols(
-        formula, pd.DataFrame({"y": rng.binomial(4, 0.7 + 0.15 * arm), "arm": arm})
-    ).fit()
-    post = res.robust_posterior(against="all")
-    assert "So many responses tie" in post.diagnosis.loc["tails", "note"]
-    assert np.max(np.abs(post.params - res.params) / res.bse) < 0.1
-
-
-def test_an_index_of_dates_brings_serial_correlation_into_all():
-    data = scenarios.tuned("ar1", 200, 0).data
-    dated = data.set_axis(pd.period_range("2000-01", periods=200, freq="M"))
-    dated = dated.sample(frac=1, random_state=0)
-    chances = [
-        bd.ols("y ~ x1 + x2", x).fit().robust_posterior(against="all").diagnosis["prob"]
-        for x in (data, dated)
-    ]
-    assert "ar1" not in chances[0]
-    assert chances[1]["ar1"] > 0.99
-
-
-@pytest.mark.parametrize(
-    "options",
-    [
-        {},
-        {"eps": 0.01},
-        {"against": "ar1"},
-        {"against": "boxcox"},
-        {"against": "sign"},
-        {"against": ["tails", "variance", "boxcox"]},
-    ],
-    ids=str,
-)
-def test_every_posterior_has_the_same_attributes(options):
-    res = line()
-    post = pickle.loads(pickle.dumps(res.robust_posterior(**options)))
-    for name in ("resid", "fittedvalues", "prob_bad", "weights"):
-        assert getattr(post, name).index.equals(res.resid.index)
-    assert (post.resid + post.fittedvalues).to_numpy() == pytest.approx(res.model.endog)
-    assert post.fittedvalues.to_numpy() == pytest.approx(res.fittedvalues, abs=0.5)
-    assert post.get_prediction().predicted_mean == pytest.approx(post.fittedvalues)
-    assert post.weights.between(0, 1).all()
-    assert list(post.diagnosis) == [
-        "prob",
-        "where",
-        "estimate",
-        "lower",
-        "upper",
-        "note",
-    ]
-    assert np.all(post.mcse < 0.05 * post.bse)
-    lower, upper = post.conf_int(0.2).loc["t"]
-    assert post.sample(4000)["t"].between(lower, upper).mean() == pytest.approx(
-        0.8, abs=0.03
-    )
-    assert post.t_test("t = 2").effect == pytest.approx(post.params["t"])
-    assert post.wald_test_terms().table.loc["t", "pvalue"] < 0.001
-    assert (
-        post.plot(panel="diagnosis").axes[0].get_xlabel() == "chance of being present"
-    )
-
-
-def test_seasonal_dummies_do_not_send_phi_to_one():
-    """gls(log(value) ~ time + factor(month), correlation = corAR1()) gives 0.798."""
-    data = real("datasets", "AirPassengers")[:120].assign(month=np.arange(120) % 12)
-    res = bd.ols("value ~ time + C(month)", data).fit()
-    post = res.robust_posterior(against=["ar1", "boxcox"], order_by="time")
-    assert post.diagnosis.loc["ar1", "estimate"] == pytest.approx(0.798, abs=0.03)
-
-
-def test_a_floor_of_zeros_keeps_the_difference_of_means():
+def test_a_floor_of_zeros_makes_the_model_one_of_a_latent_response():
     res = bd.ols("re78 ~ treat", real("causaldata", "nsw_mixtape")).fit(cov_type="HC3")
     post = res.robust_posterior(against="all")
-    assert np.max(np.abs(post.params - res.params) / res.bse) < 0.1
-    assert post.bse.to_numpy() == pytest.approx(res.bse, rel=0.1)
-    with pytest.raises(ValueError, match="would miss their mean"):
-        res.robust_posterior(against="skew")
+    assert post.params["Intercept"] < res.params["Intercept"] - 2 * res.bse["Intercept"]
+    assert "those of a latent response" in " ".join(post.notes)
+    assert "those of a latent response" in " ".join(bd.compare({"all": post}).notes)
 
 
 def test_the_ratio_of_sds_is_seen_in_rows_that_alternate():

@@ -75,7 +75,9 @@ CASES = [lottery, claims, ratings, volatile, schools, firms_and_years, series]
 def recheck(make, seed, curve=0):
     data, errors, options = make(np.random.default_rng(seed))
     data["y"] += curve * data["y"].std() * (data["x"] - 1) ** 2
-    post = bd.ols("y ~ x + z", data).fit(**errors).robust_posterior()
+    # Without its rare prizes, which a gap parts from the rest, a lottery's mean curves.
+    trusted = "all" if make is lottery else None
+    post = bd.ols("y ~ x + z", data).fit(**errors).robust_posterior(trusted=trusted)
     return post.predictive_check(**options, n_resamples=499, rng=seed)
 
 

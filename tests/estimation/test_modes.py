@@ -9,17 +9,17 @@ from boxdiag.estimation.compose import Request, compose
 from boxdiag.estimation.modes.search import find_modes
 
 
-@pytest.mark.parametrize("law", ["tails", "skew"])
+@pytest.mark.parametrize("law", [["outlier", "tails"], ["outlier", "skew"], []])
 def test_the_chain_rule_gives_the_gradient_and_the_curvature(law):
     data = scenarios.tuned("variance curvature outlier", 300, 0).data
     data["y"] = (
         data["y"].where(data.index % 8 > 0, 20.0).round()
     )  # so that rounding counts
     base = bd.wls("y ~ x1 + x2", data, weights=1 + data["t"] % 3).fit()._conjugate()
-    faults = dict.fromkeys(["boxcox", "curvature", "variance", "outlier", law], 1.0)
+    faults = dict.fromkeys(["boxcox", "curvature", "variance", *law], 1.0)
     model = compose(base, Request(faults))[0]
     mode = find_modes(model)[0]
-    assert len(model.rounding)
+    assert bool(len(model.rounding)) == (not law)
     centre, free = mode.quadratic.centre, model.free(mode.quadratic.centre.on)[0]
     axes = 1e-3 * mode.quadratic.spread(centre.on)[0].T[free]
 

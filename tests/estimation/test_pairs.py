@@ -108,7 +108,9 @@ def posterior(case, data, rng=None):
         if not case.is_named:
             patch.setattr(against, "_chances", lambda *_: chances(case))
             # The oracle is of the model itself, and its kappa does not go by the share.
-            patch.setattr(elaborate.Elaborated, "widened", property(lambda x: x.posterior))
+            patch.setattr(
+                elaborate.Elaborated, "widened", property(lambda x: x.posterior)
+            )
             patch.setattr(BadRows, "least_kappa", lambda *_: oracle.KAPPAS[0])
         return res.robust_posterior(against=names, rng=rng, **options)
 

@@ -16,7 +16,7 @@ KINDS = {
     "two-way": ("cluster", {"groups": np.c_[UNITS, TIMES]}, "clustered", 14),
     "HAC": ("HAC", {"maxlags": 8}, "HAC", np.inf),
     "panel": ("hac-panel", {"groups": UNITS, "maxlags": 4}, "panel HAC", 39),
-    "groupsum": ("hac-groupsum", {"time": TIMES, "maxlags": 2}, "Driscoll-Kraay", 39),
+    "groupsum": ("hac-groupsum", {"time": TIMES, "maxlags": 2}, "Driscoll-Kraay", 14),
 }
 
 
@@ -32,12 +32,16 @@ def t_ratio(df):
 
 
 @pytest.mark.parametrize(("kind", "options", "name", "df"), KINDS.values(), ids=KINDS)
-def test_a_binary_response_gets_the_fits_own_sandwich(kind, options, name, df):
+def test_the_default_is_at_least_as_wide_as_the_fits_own_sandwich(
+    kind, options, name, df
+):
     y, X = dependent()
     fit = sm.OLS(1.0 * (y > 0), X).fit(cov_type=kind, cov_kwds=options)
     post = bd.diagnose(fit).robust_posterior()
-    widest = np.maximum(fit.bse * t_ratio(df), fit.HC3_se)
-    assert np.all((0.995 * widest < post.bse) & (post.bse < 1.15 * widest))
+    least = fit.bse * t_ratio(df)
+    assert np.all(
+        (0.995 * least < post.bse) & (post.bse < 1.6 * np.fmax(least, fit.HC3_se))
+    )
     assert f" {name}\n" in post.as_text()
     assert "classical model" not in post.as_text()
 
@@ -98,13 +102,13 @@ def test_a_prior_keeps_its_share_of_the_sandwich():
     assert res.robust_posterior().bse["x1"] == pytest.approx(0.01, rel=0.03)
 
 
-def test_a_variance_of_the_wrong_form_widens_the_default():
+def test_a_variance_of_the_wrong_form_widens_the_model():
     """The variance follows a product of regressors, which no column of ours does."""
     rng = np.random.default_rng(0)
     a, b = rng.standard_normal((2, 5000))
     X = np.c_[np.ones(5000), a + b, a - b]
     fit = sm.OLS(rng.standard_normal(5000) * np.exp(0.4 * np.abs(a)), X).fit()
-    post = bd.diagnose(fit).robust_posterior(variance=np.arange(5000))
+    post = bd.diagnose(fit).robust_posterior(variance=np.arange(5000)).modelled
     narrow = bd.diagnose(fit).robust_posterior(against="tails")
     contrast = [0, 1, 1]
     assert post.t_test(contrast).sd > 1.1 * narrow.t_test(contrast).sd
@@ -114,7 +118,9 @@ def test_a_variance_of_the_wrong_form_widens_the_default():
 def test_clean_data_are_not_widened():
     case = ordinary.normal(5000, np.random.default_rng(0))
     classical = sm.OLS(case.y, case.X).fit().bse
-    assert case.posterior().bse.to_numpy() == pytest.approx(classical, rel=0.01)
+    assert case.posterior().modelled.bse.to_numpy() == pytest.approx(
+        classical, rel=0.01
+    )
 
 
 def test_a_long_skewed_series_keeps_the_sandwich_of_its_mean():

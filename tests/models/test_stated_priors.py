@@ -293,7 +293,7 @@ def test_a_wild_row_does_not_change_what_the_sd_means(sd, options):
     res = bd.BayesLM(y, X, bd.Prior({"x1": (centre, sd)})).fit()
     post = res.robust_posterior(**options)
     assert_allclose((post.params - exact.mean) / exact.sd, 0, atol=0.15)
-    assert_allclose(post.bse, exact.sd, 0.06)
+    assert_allclose(getattr(post, "modelled", post).bse, exact.sd, 0.06)
     assert_allclose(post.summary_frame()["normal"], res.params)
 
 

@@ -141,8 +141,8 @@ class BadRows(Discrepancy):
     share, kappa : float or None
         If they are stated.
     alone, codes, far : (n,) boolean arrays
-        The rows that are known to be good; that cannot be shifted; and that lie far out, and
-        whose own share is Beta(1/2, 1/2).
+        The rows that are known to be good; that cannot be shifted; and that lie far
+        out, and whose own share is Beta(1/2, 1/2).
     is_default : bool
         Whether it decides which rows the default keeps, and so has each kind's `rival`.
     """

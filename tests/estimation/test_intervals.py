@@ -1,0 +1,154 @@
+"""The default's intervals, against dense algebra and on placebo treatments."""
+
+import numpy as np
+import pandas as pd
+import placebos
+import pytest
+import statsmodels.api as sm
+from problems import real
+from scenarios import series
+from scipy import linalg, stats
+from studies import sized
+
+import boxdiag as bd
+
+
+def half_widths(post):
+    return np.ptp(post.conf_int().to_numpy(), axis=1) / 2
+
+
+def cr2(y, X, codes):
+    """Bell and McCaffrey's standard errors and df, from n by n matrices."""
+    bread = np.linalg.inv(X.T @ X)
+    rest, scores = np.eye(len(y)) - X @ bread @ X.T, []
+    for rows in (codes == code for code in np.unique(codes)):
+        values, axes = np.linalg.eigh(rest[np.ix_(rows, rows)])
+        root = axes * np.where(values > 1e-9, values.clip(1e-9) ** -0.5, 0) @ axes.T
+        scores.append(rest[:, rows] @ root @ X[rows] @ bread)
+    scores = np.transpose(scores, (2, 0, 1))
+    covs = scores @ scores.mT
+    df = np.trace(covs, axis1=1, axis2=2) ** 2 / np.sum(covs**2, axis=(1, 2))
+    return np.linalg.norm(scores @ y, axis=1), df
+
+
+def test_a_beer_tax_has_clubsandwichs_interval():
+    data = real("AER", "Fatalities").eval("rate = 1e4 * fatal / pop")
+    res = bd.ols("rate ~ beertax + state + C(year)", data).fit()
+    post = res.robust_posterior(groups="state", trusted="all")
+    assert post.params["beertax"] == pytest.approx(-0.640, abs=5e-4)
+    assert half_widths(post)[-1] == pytest.approx(
+        0.375 * stats.t.ppf(0.975, 7.4), 0.005
+    )
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_uneven_clusters_are_never_narrower_than_cr2(seed):
+    rng = np.random.default_rng(seed)
+    codes = rng.permutation(np.arange(8).repeat([3, 5, 5, 8, 10, 15, 24, 50]))
+    x = rng.standard_normal(120) * np.where(codes == 7, 4, 1)
+    X = np.c_[np.ones(120), x, codes < 2]
+    y = rng.standard_normal(8)[codes] * (1 + x) + rng.standard_normal(120)
+    post = bd.OLS(y, X).fit().robust_posterior(groups=codes, trusted="all")
+    errors, df = cr2(y, X, codes)
+    ratios = half_widths(post) / (errors * stats.t.ppf(0.975, df))
+    assert ratios.min() == pytest.approx(1, abs=1e-4)
+    assert np.all(post.std_err > errors * (1 - 1e-9))
+
+
+def test_one_treated_cluster_gets_the_t_test_of_the_clusters_means():
+    rng, codes = np.random.default_rng(0), np.arange(240) // 20
+    y = rng.standard_normal(12)[codes] + rng.standard_normal(240)
+    means = y.reshape(12, 20).mean(axis=1)
+    expected = stats.ttest_ind(means[:1], means[1:])
+    res = bd.OLS(y, sm.add_constant(1.0 * (codes == 0))).fit()
+    post = res.robust_posterior(groups=codes, trusted="all")
+    ends = expected.confidence_interval()
+    assert half_widths(post)[1] == pytest.approx(np.ptp(ends) / 2, rel=0.06)
+
+
+def test_a_fits_clusters_count_as_groups():
+    rng, codes = np.random.default_rng(0), np.arange(240) // 20
+    x, y = rng.standard_normal((2, 12))[:, codes] + rng.standard_normal((2, 240))
+    model = bd.OLS(y, sm.add_constant(x))
+    res = model.fit(cov_type="cluster", cov_kwds={"groups": codes})
+    own, told = res.robust_posterior(), model.fit().robust_posterior(groups=codes)
+    pd.testing.assert_series_equal(own.diagnosis["prob"], told.diagnosis["prob"])
+    assert own.bse.to_numpy() == pytest.approx(told.bse.to_numpy(), rel=0.02)
+    assert res.robust_posterior(against="cluster").diagnosis.loc["cluster", "prob"] == 1
+
+
+def test_a_series_is_whitened_as_the_exact_posterior_is():
+    rng = np.random.default_rng(0)
+    x, e = series(150, 0.8, rng), series(150, 0.8, rng)
+    X, t, kept = sm.add_constant(x), np.arange(150), np.arange(150) % 30 != 7
+    exact = bd.OLS((x + e)[kept], X[kept]).fit()
+    exact = exact.robust_posterior(against="ar1", order_by=t[kept])
+    post = bd.OLS(x + e + 40 * ~kept, X).fit().robust_posterior(order_by=t)
+    assert np.array_equal(post.prob_bad < 0.5, kept)
+    assert np.max(np.abs(post.params - exact.params) / exact.bse) < 0.03
+    assert 0.99 < post.bse["x1"] / exact.bse["x1"] < 1.2
+
+
+def test_untold_neighbours_widen_the_intervals_and_move_no_estimate():
+    rng = np.random.default_rng(0)
+    x, e = series(1500, 0.7, rng), series(1500, 0.7, rng)
+    X, order = sm.add_constant(x), rng.permutation(1500)
+    res = bd.OLS(x + e, X).fit()
+    post = res.robust_posterior(trusted="all")
+    solver = np.linalg.pinv(X)
+    exact = np.sqrt(
+        np.diag(solver @ linalg.toeplitz(0.7 ** np.arange(1500)) @ solver.T)
+    )
+    assert post.params.to_numpy() == pytest.approx(res.params)
+    assert post.std_err.to_numpy() == pytest.approx(exact, rel=0.15)
+    for rows in order, np.argsort(x + e):
+        own = bd.OLS((x + e)[rows], X[rows]).fit().robust_posterior(trusted="all")
+        assert own.std_err.to_numpy() == pytest.approx(res.HC3_se, rel=1e-3)
+
+
+def test_every_summary_has_the_same_degrees_of_freedom():
+    rng, codes = np.random.default_rng(0), np.arange(120) // 20
+    y = rng.standard_normal(6)[codes] + rng.standard_normal(120)
+    X = np.c_[np.ones(120), codes % 2, rng.standard_normal(120)]
+    post = bd.OLS(y, X).fit().robust_posterior(groups=codes)
+    ends, test = post.conf_int().to_numpy(), post.t_test(np.eye(3))
+    assert post.df.max() < 4.01
+    assert "df" in post.as_text().split()
+    assert test.conf_int() == pytest.approx(ends)
+    assert test.sd == pytest.approx(post.bse.to_numpy())
+    assert half_widths(post) == pytest.approx(1.96 * post.bse.to_numpy(), rel=1e-4)
+    assert post.t_test((np.eye(3), ends[:, 0])).pvalue == pytest.approx([0.05] * 3)
+    assert post.f_test([0, 1, 0]).pvalue == pytest.approx(test.pvalue[1])
+    drawn = post.sample(40_000).iloc[:, :3].quantile([0.025, 0.975]).diff().iloc[1] / 2
+    assert drawn.to_numpy() == pytest.approx(half_widths(post), rel=0.03)
+    predicted = np.ptp(post.get_prediction([[0, 1, 0]]).conf_int()) / 2
+    assert predicted == pytest.approx(half_widths(post)[1], rel=0.15)
+
+
+@pytest.mark.study
+@pytest.mark.parametrize("groups", [None, np.arange(120) // 10])
+def test_joint_tests_hold_their_level_and_have_power(groups):
+    rng, count, pvalues = np.random.default_rng(0), sized(400, 20), []
+    for _ in range(count):
+        X = sm.add_constant(rng.standard_normal((120, 3)))
+        y = rng.standard_normal(120) * np.exp(X[:, 1] / 2)
+        if groups is not None:
+            y += rng.normal(0, 0.3, 12)[groups] * X[:, 2]
+        post = bd.OLS(y, X).fit().robust_posterior(groups=groups)
+        pvalues.append([post.f_test((np.eye(4)[1:], [q] * 3)).pvalue for q in (0, 0.4)])
+    size, power = np.mean(np.less(pvalues, 0.05), axis=0)
+    print(f"\nfalse alarms {size:.1%}, power {power:.0%}")
+    assert size < 0.05 + 2 * np.sqrt(0.05 / count)
+    assert power > 0.7
+
+
+@pytest.mark.study
+@pytest.mark.filterwarnings("default::boxdiag.BoxdiagWarning")
+@pytest.mark.parametrize(
+    ("make", "setting"), sized(placebos.DESIGNS, placebos.DESIGNS[:1])
+)
+def test_placebo_treatments_are_covered(make, setting):
+    count = sized(60 if make is placebos.panel else 200, 20)
+    found = placebos.measure(make, setting, count, 1)
+    print(f"\n{make.__name__}, {setting}:", pd.Series(found).round(3).to_dict())
+    assert found["coverage"] >= 0.92 - 2 * np.sqrt(0.92 * 0.08 / count)

@@ -1,0 +1,129 @@
+"""Rounded, heaped, floored and coded responses."""
+
+import numpy as np
+import ordinary
+import pytest
+import statsmodels.api as sm
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import optimize, stats
+
+import boxdiag as bd
+
+KINDS = [ordinary.ratings, ordinary.counts, ordinary.binary, ordinary.zeros]
+
+
+def assert_near(post, fit, sds=0.25):
+    assert np.max(np.abs(post.params.to_numpy() - fit.params) / fit.bse) < sds
+    assert post.bse.to_numpy() == pytest.approx(fit.bse, rel=0.1)
+
+
+def outliers(post):
+    return list(np.flatnonzero(post.prob_bad > 0.5))
+
+
+@pytest.mark.parametrize("make", KINDS)
+@pytest.mark.parametrize("is_weighted", [False, True])
+def test_tied_responses_get_their_mean(make, is_weighted):
+    y, X = make(200, np.random.default_rng(1))[:2]
+    weights = 1 + is_weighted * (np.arange(200) % 3)
+    post = bd.WLS(y, X, weights).fit().robust_posterior()
+    assert not outliers(post)
+    assert_near(post, sm.WLS(y, X, weights).fit(cov_type="HC3"))
+
+
+@pytest.mark.parametrize("make", [ordinary.ratings, ordinary.binary, ordinary.zeros])
+@pytest.mark.parametrize("codes", [[999] * 9, [-999, -999, 999], [1e12]])
+def test_codes_far_off_the_scale_are_as_if_left_out(make, codes):
+    (y, X), k = make(200, np.random.default_rng(1))[:2], len(codes)
+    post = bd.OLS(np.r_[codes, y[k:]], X).fit().robust_posterior()
+    assert outliers(post) == list(range(k))
+    assert_near(post, sm.OLS(y[k:], X[k:]).fit(cov_type="HC3"))
+
+
+def test_with_mostly_zeros_outliers_are_sought_among_the_rest():
+    rng = np.random.default_rng(0)
+    y, X = ordinary.costs(300, rng)[:2]
+    y *= rng.random(300) < 0.1
+    post = bd.OLS(np.r_[3000, y[1:]], X).fit().robust_posterior()
+    assert outliers(post) == [0]
+    assert_near(post, sm.OLS(y[1:], X[1:]).fit(cov_type="HC3"))
+
+
+def test_a_heap_makes_no_outliers_of_the_other_values():
+    rng = np.random.default_rng(0)
+    x, e = rng.standard_normal((2, 400))
+    hours = np.where(rng.random(400) < 0.55, 40, np.round(38 + 3 * x + 13 * e))
+    res = bd.OLS(hours, sm.add_constant(x)).fit(cov_type="HC3")
+    assert_near(res.robust_posterior(), res)
+
+
+def test_gross_errors_under_a_ceiling_are_still_discounted():
+    x, e = np.random.default_rng(0).standard_normal((2, 200))
+    y, X = np.minimum(50 + 10 * x + 3 * e, 66), sm.add_constant(x)
+    y[bad := np.argsort(-x)[20:30]] -= 60
+    post, good = bd.OLS(y, X).fit().robust_posterior(), np.delete(np.arange(200), bad)
+    assert outliers(post) == sorted(bad)
+    assert_near(post, sm.OLS(y[good], X[good]).fit(cov_type="HC3"), 0.05)
+
+
+def test_an_arm_with_no_events_still_has_an_interval():
+    """Its upper limit is of the order of the rule of three's."""
+    y, arm = np.repeat([0.0, 1, 0], [50, 20, 30]), np.arange(100) >= 50
+    post = bd.OLS(y, sm.add_constant(1.0 * arm)).fit().robust_posterior()
+    assert 0.1 * 3 / 50 < post.conf_int().iloc[0, 1] < 3 / 50
+
+
+def interval_regression(lower, upper, X):
+    """The normal model's maximum likelihood estimates and their standard errors."""
+
+    def loss(theta):
+        mean, sd = X @ theta[1:], np.exp(theta[0])
+        cdf = stats.norm(mean, sd).cdf
+        return -np.log(cdf(upper) - cdf(lower) + 1e-300).sum()
+
+    best = optimize.minimize(loss, np.zeros(1 + X.shape[1]), method="BFGS").x
+    cov = np.linalg.inv(sm.tools.numdiff.approx_hess(best, loss))
+    return best[1:], np.sqrt(np.diag(cov))[1:]
+
+
+@pytest.mark.parametrize("seed", [0, 1, 2])
+@pytest.mark.parametrize("kind", ["floor", "rating"])
+def test_the_model_is_near_the_interval_regressions_maximum(kind, seed):
+    x, e = np.random.default_rng(seed).standard_normal((2, 600))
+    X, exact = sm.add_constant(x), x + e
+    y = exact.clip(0) if kind == "floor" else exact.round().clip(-2, 2)
+    half = 1e-4 if kind == "floor" else 0.5
+    lower = np.where(y == y.min(), -np.inf, y - half)
+    upper = np.where((y == y.max()) & (kind == "rating"), np.inf, y + half)
+    params, bse = interval_regression(lower, upper, X)
+    post = bd.OLS(y, X).fit().robust_posterior()
+    assert np.max(np.abs(post.modelled.params - params) / post.modelled.bse) < 1.5
+    assert np.all((bse < post.modelled.bse) & (post.modelled.bse < 1.6 * bse))
+    assert post.params["x1"] < params[1] - 3 * bse[1]
+    assert "latent response" in post.modelled.as_markdown()
+
+
+def test_the_defaults_predictions_are_of_the_recorded_response():
+    x, e = np.random.default_rng(0).standard_normal((2, 600))
+    y, X = (x + e).round().clip(-1, 1), sm.add_constant(x)
+    post = bd.OLS(y, X).fit().robust_posterior()
+    new = post.get_prediction()
+    assert new.predicted_mean == pytest.approx(X @ post.params, abs=1e-6)
+    assert np.median(new.se_obs) == pytest.approx(post.resid.std(), rel=0.1)
+
+
+@settings(max_examples=6)
+@given(
+    st.sampled_from([*KINDS, ordinary.coded_ratings]),
+    st.integers(0, 1000),
+    st.floats(-6, 6),
+    st.integers(-1000, 1000),
+)
+def test_the_responses_origin_and_unit_change_no_rows_status(make, seed, power, origin):
+    y, X = make(100, np.random.default_rng(seed))[:2]
+    own, other = (
+        bd.OLS(values, X).fit().robust_posterior().prob_bad.to_numpy()
+        for values in (y, (y + origin) * 10**power)
+    )
+    assert other == pytest.approx(own, abs=0.06)
