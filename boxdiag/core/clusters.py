@@ -13,6 +13,7 @@ from boxdiag.core.arrays import TINY, Array, group_dummies
 
 _FULL_LEVERAGE = 1 - 1e-9
 _LARGEST = 50  # clusters, whose correlations count in the degrees of freedom
+_FEW = 4  # clusters, up to which an axis takes the pooled covariance in full
 _LEAST_DF = 0.5  # between the clusters, below which the design fits their means
 
 
@@ -90,7 +91,13 @@ class Clusters:
         autocovariances = within + max(between, 0) - np.r_[0, variogram]
         columns = self._basis * (np.sqrt(weights) * sds)[:, None]
         parts = [_stationary(columns[rows], autocovariances) for rows in self._stacks]
-        return np.sum(parts, axis=0)
+        return self._few @ np.sum(parts, axis=0) @ self._few
+
+    @cached_property
+    def _few(self) -> Array:
+        """Shrinks the axes that rest on many clusters, where CR2 needs no help."""
+        shares, axes = np.linalg.eigh((self._axes.T * self._leverage**2) @ self._axes)
+        return axes * np.sqrt(np.clip(_FEW * shares, 0, 1)) @ axes.T
 
     @cached_property
     def _inflation(self) -> Array:

@@ -36,9 +36,9 @@ class LongRun(NamedTuple):
     probabilities: Array
 
     @classmethod
-    def of(cls, basis: Array, resid: Array, df: float) -> Self:
-        """For rows in time order, and columns that are orthonormal but for a prior."""
-        n, rank = basis.shape
+    def of(cls, basis: Array, resid: Array, prior: Array, df: float) -> Self:
+        """For rows in time order, and a `prior` precision of the coefficients."""
+        n = len(basis)
         waves = fft.dct(np.column_stack([basis, resid]), norm="ortho", axis=0)
         starts = np.unique(np.geomspace(1, n + 1, _BANDS)[:-1].astype(int)) - 1
         bands = np.split(waves, starts[1:])
@@ -46,8 +46,7 @@ class LongRun(NamedTuple):
         # An intercept hides the spectrum at zero, so it is taken as at the next wave.
         spectra = _spectra(np.pi * (starts + (counts - 1) / 2).clip(1) / n, n)
 
-        prior = np.zeros((rank + 1, rank + 1))
-        prior[:-1, :-1] = np.eye(rank) - basis.T @ basis
+        prior = np.pad(prior, (0, 1))
         logs, variances = np.empty((2, len(spectra)))
         for i, spectrum in enumerate(spectra):
             gram = np.tensordot(1 / spectrum, grams, 1) + prior / spectrum.min()

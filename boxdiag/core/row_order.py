@@ -32,6 +32,8 @@ _RISES_A_FALL = 3  # at the least, as in sorted blocks of four
 STEPS_ALIKE = 1 / 8  # the share by which a counter's steps may differ, as months do
 _NO_MOVE, _EQUAL, _DECIMALS = 1e-9, 1e-6, 11  # rounding, in steps of the fit
 _SAMPLED = 2000  # steps of the regressors
+_SMOOTH = 1.4  # the variance of two steps over one's: 1 in noise, 2 in a random walk
+_NEARLY_SORTED = 0.6  # the rank correlation of the response with the rows' order
 
 
 def time_order(
@@ -51,6 +53,25 @@ def time_order(
             "order_by=."
         )
     return neighbours
+
+
+def is_nearly_sorted(regression: Regression, neighbours: Neighbours) -> bool:
+    """Whether the response follows the rows' order while every regressor jumps about.
+
+    So it is in a table that is sorted by a total, or that has its zeros last.
+    """
+    if neighbours.clock != "rows" or neighbours.n_groups > 1:
+        return False
+    n = len(order := neighbours.order)
+    starts = np.arange(0, n - 2, 1 + n // _SAMPLED)
+    near, far = (
+        np.mean(_steps(regression, order[[starts, starts + lag]])[:, :-1] ** 2, axis=0)
+        for lag in (1, 2)
+    )
+    if not near.any() or np.any((far >= _SMOOTH * near) & (near > 0)):
+        return False
+    correlation = stats.spearmanr(regression.response[order], np.arange(n)).statistic
+    return bool(abs(correlation) > _NEARLY_SORTED)
 
 
 def dates_in(labels: pd.Index) -> pd.Index | None:

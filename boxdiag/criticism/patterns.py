@@ -136,7 +136,7 @@ def _runs(layout: Layout, is_outlier: Array) -> Pattern:
     joined = int(np.sum(is_outlier[earlier] & is_outlier[later]))
     n, runs = len(is_outlier), total - joined
     pvalue = stats.hypergeom.sf(joined - 1, n, total - 1, total)
-    words = f"the {total:,} of them lie in {runs:,} runs of rows"
+    words = f"{joined:,} of the {total:,} follow another outlier"
     if runs == 1:
         rows = neighbours.order[is_outlier[neighbours.order]]
         first, last = map(label, layout.regression.labels[rows[[0, -1]]])

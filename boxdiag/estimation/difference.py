@@ -6,6 +6,7 @@ from scipy import special
 
 from boxdiag.estimation.estimates import Estimates
 from boxdiag.estimation.projection import Projection
+from boxdiag.tables.terms import Shown
 
 _LEVEL = 0.05  # for all the coefficients together
 _LEAST_GAIN = 0.25  # in a variance, that the test assumes, since both are estimates
@@ -21,5 +22,9 @@ def beyond_chance(modelled: Estimates, projection: Projection) -> pd.Series:
     larger, ratio = np.fmax(plain.bse, modelled.bse), plain.bse / modelled.bse
     gain = np.maximum(1 - np.minimum(ratio, 1 / ratio) ** 2, _LEAST_GAIN)
     z = ((modelled.params - plain.params) / larger / np.sqrt(gain)).abs()
-    limits = -special.stdtrit(projection.df, _LEVEL / 2 / z.count())
+    # A large factor's levels would swamp the few coefficients that the table is about.
+    is_shown = z.index.map(str).isin(Shown.of(z.index).plotted)
+    count = max(np.sum(is_shown & projection.scale.fit.regression.varies), 1)
+    counts = np.where(is_shown, count, z.count())
+    limits = -special.stdtrit(projection.df, _LEVEL / 2 / counts)
     return z.reset_index(drop=True)[np.asarray(z > limits)].sort_values(ascending=False)

@@ -15,6 +15,7 @@ from boxdiag.estimation.joint import Joint
 from boxdiag.estimation.latent import Latent
 from boxdiag.estimation.posterior import Posterior
 from boxdiag.estimation.sandwich import Sandwich, rescaled
+from boxdiag.estimation.second_mode import SecondMode
 from boxdiag.estimation.two_fits import two_parts
 
 
@@ -52,6 +53,10 @@ class Elaborated:
     def is_discrete(self) -> bool:
         """Whether the model is of a latent response, far from the recorded one."""
         return bool(self.latent and self.latent.ties.is_discrete)
+
+    @cached_property
+    def second_mode(self) -> SecondMode:
+        return SecondMode.of(self.joint, self.posterior.prob_bad)
 
     @cached_property
     def widened(self) -> Posterior:

@@ -131,6 +131,8 @@ def _fit(
         return -total / len(x), -gradient / len(x)
 
     bounds = np.c_[-sds, sds] * _MOST_DEVIATIONS
+    if np.all(ties.is_censored | ties.is_off_scale):
+        bounds[:3] = 0  # two values show neither a scale nor a shape, as in a probit
     theta = optimize.minimize(
         loss, 0 * sds, jac=True, bounds=bounds, options={"gtol": _TOLERANCE}
     ).x

@@ -98,8 +98,8 @@ class Projection:
         ends = {i: special.stdtrit(self.df, tail) * own.bse for i, tail in tails}
         return pd.DataFrame(ends).add(own.params.to_numpy(), axis=0)
 
-    def posterior(self, modelled: Posterior) -> Posterior:
-        """With the model's outlier probabilities, and the error that those bring."""
+    def posterior(self, modelled: Posterior, prob_bad: Array) -> Posterior:
+        """With these outlier probabilities, and the error that they bring."""
         rows, loadings = self.covariance.rows, self.scale.fit.loadings
         errors = _PROBABILITY_ERROR * rows.doubtful_pull(loadings @ rows.root)
         largest = float(np.max(errors / norms(loadings @ self.covariance.root)))
@@ -109,7 +109,8 @@ class Projection:
             modelled,
             estimates=self.estimates,
             members=Members.normal(np.array([self.sigma]), self.covariance.root),
-            weights=1 - modelled.prob_bad,
+            prob_bad=prob_bad,
+            weights=1 - prob_bad,
             error=replace(error, of_chances=modelled.error.of_chances),
             joint=None,
         )
@@ -128,8 +129,8 @@ class Projection:
             ratios[:, -1] = 1
         return draws, self.scale.unit * self.sigma * ratios[:, -1]
 
-    def predicting(self, answer: Elaborated) -> Joint:
-        """The model's draws, with these coefficients in place of its own."""
+    def predicting(self, answer: Elaborated, kept: Array) -> Joint:
+        """The model's draws, with these coefficients, and the spread of these rows."""
         model, own = answer.joint.model, self.covariance
         ratio = self.scale.unit / model.pilot.unit
         values, axes = np.linalg.eigh(own.widest)
@@ -137,18 +138,22 @@ class Projection:
         # Normal draws along each axis then give the 95% interval of its t.
         df = own.df(np.linalg.solve(own.rows.root.T, axes).T)
         root *= t_ratio(df)
-        joint = answer.posterior.moved(ratio * self.mean, root @ root.T).joint
+        apart = self.scale.origin - model.pilot.scale.origin
+        mean = ratio * self.mean + self.scale.fit.coordinates @ apart / model.pilot.unit
+        joint = answer.posterior.moved(mean, root @ root.T).joint
         assert joint
-        if not answer.latent:
+        if not answer.latent and np.array_equal(kept, 1 - answer.posterior.prob_bad):
             return joint
-        # The recorded responses vary less than the latent ones.
+        # The model's sigma may be that of a latent response, or count the outliers.
         recorded = replace(model, resid=model.pilot.observed_resid)
-        roots = np.sqrt(1 - answer.posterior.prob_bad)
-        spread, latent = (
-            norms(roots * (x.resid - x.basis @ mean))
-            for x, mean in [(recorded, joint.mean), (model, answer.joint.mean)]
+        spread, modelled = (
+            norms(np.sqrt(weights / weights.sum()) * (x.resid - x.basis @ mean))
+            for x, mean, weights in [
+                (recorded, joint.mean, kept),
+                (model, answer.joint.mean, 1 - answer.posterior.prob_bad),
+            ]
         )
-        joint.states.theta[:, model.rank] += np.log(spread / latent)
+        joint.states.theta[:, model.rank] += np.log(spread / modelled)
         return replace(joint, model=recorded)
 
 

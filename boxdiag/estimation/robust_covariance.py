@@ -21,6 +21,7 @@ from boxdiag.core.neighbours import Neighbours
 from boxdiag.estimation.structure import Structure
 
 _FULL_LEVERAGE = 1 - 1e-9
+_LEAST_SHARE = 1e-6  # of a variance, that is left to the data
 _LEVEL = 0.975  # the quantile at which intervals are compared
 
 
@@ -91,10 +92,15 @@ class Whitened:
         merged = group_dummies(
             self.links.later, np.sqrt(self.weights), len(series.order)
         )
-        totals = merged @ np.sqrt(self.weights)
-        rows = merged @ np.column_stack([self.basis, self.resid])
-        rows = (rows / np.sqrt(totals.clip(TINY))[:, None])[series.order]
-        own = LongRun.of(rows[:, :-1], rows[:, -1], self.df)
+        totals = (merged @ np.sqrt(self.weights))[series.order]
+        rows = (merged @ np.column_stack([self.basis, self.resid]))[series.order]
+        # Outliers take the nearest good row's regressors. A hole in the intercept would
+        # let it fit single rows, at no cost under a random walk.
+        good = np.flatnonzero(totals >= totals.max() / 2)
+        nearest = good[good.searchsorted(np.arange(len(totals))).clip(max=len(good) - 1)]
+        basis = rows[:, :-1] + ((1 - totals) / totals[nearest])[:, None] * rows[nearest, :-1]
+        resid = rows[:, -1] / np.sqrt(totals.clip(TINY))
+        own = LongRun.of(basis, resid, self.prior, self.df)
         return _Estimate(own.cov + self.prior, own.df)
 
     def doubtful_pull(self, contrasts: Array) -> Array:
@@ -108,9 +114,8 @@ class Whitened:
         counts = np.empty(len(contrasts))
         for batch in batches(len(contrasts), len(self.basis)):
             squares = (contrasts[batch] @ self.basis.T) ** 2
-            totals = np.sum(contrasts[batch] ** 2, axis=1)
-            counts[batch] = totals**2 / (np.vecdot(squares, squares) + TINY)
-        return counts
+            counts[batch] = squares.sum(1) ** 2 / (np.vecdot(squares, squares) + TINY)
+        return counts.clip(1)
 
 
 class _Estimate(NamedTuple):
@@ -206,11 +211,19 @@ class RobustCovariance:
         """For each of these contrasts in the fit's basis, that of its t."""
         contrasts = self._contrasts(loadings)
         variances = partial(_variances, contrasts)
-        ratios = np.full(len(contrasts), special.stdtrit(self.most_df, _LEVEL))
+        known = variances(self.rows.prior)
+
+        def diluted(df: Array | float, cov: Array) -> Array:
+            """By Satterthwaite's rule, since a prior's share is not estimated."""
+            shares = np.clip(1 - known / (variances(cov) + TINY), _LEAST_SHARE, 1)
+            return np.minimum(df / shares**2, np.maximum(df, self.rows.df))
+
+        ratios = special.stdtrit(most := diluted(self.most_df, self.widest), _LEVEL)
         for cov, df in self.estimates:
             shares = np.sqrt(variances(cov) / variances(self.widest))
-            ratios = np.maximum(ratios, shares * special.stdtrit(df(contrasts), _LEVEL))
-        return np.clip(special.stdtridf(_LEVEL, ratios), 1, self.most_df)
+            own = special.stdtrit(diluted(df(contrasts), cov), _LEVEL)
+            ratios = np.maximum(ratios, shares * own)
+        return np.clip(special.stdtridf(_LEVEL, ratios), 1, most)
 
     def on_one_cluster(self, loadings: Array) -> Array:
         """The share of each contrast's variance that no cluster's residuals show."""

@@ -8,7 +8,7 @@ import pandas as pd
 from boxdiag.core.arrays import TINY, Array
 from boxdiag.core.neighbours import Neighbours, find_neighbours
 from boxdiag.core.regression import Regression
-from boxdiag.core.row_order import time_order
+from boxdiag.core.row_order import is_nearly_sorted, time_order
 from boxdiag.core.validation import NotApplicable
 
 # Correlation is weighed only if it is so many standard errors from zero. A smaller one
@@ -40,7 +40,8 @@ def alike_neighbours(
     limit = max(least, _LEAST_Z / np.sqrt(max(weights.sum(), 1)))
     if weights @ (z[earlier] * z[later]) > limit * weights @ z[later] ** 2:
         with suppress(NotApplicable):
-            return time_order(regression, None, groups)
+            neighbours = time_order(regression, None, groups)
+            return None if is_nearly_sorted(regression, neighbours) else neighbours
     return None
 
 

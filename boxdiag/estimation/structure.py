@@ -16,7 +16,7 @@ from boxdiag.estimation.discrepancies.serial import Serial
 from boxdiag.estimation.model import ErrorModel
 from boxdiag.estimation.row_neighbours import alike_neighbours, units_of
 
-_NOTICEABLE = 0.1  # a correlation that could widen an interval by a tenth
+_NOTICEABLE = 0.03  # a correlation that widens an interval, if it lasts for many rows
 
 
 class Structure(NamedTuple):

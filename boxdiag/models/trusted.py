@@ -11,6 +11,8 @@ from boxdiag.models.columns import Columns
 from boxdiag.models.formulas import from_polars
 from boxdiag.wording import listing
 
+_NO_LABELS = bool, np.bool_, dict, slice
+
 
 def trusted_rows(
     trusted: Any, regression: Regression, columns: Columns
@@ -21,14 +23,16 @@ def trusted_rows(
     if isinstance(trusted, str) and trusted == "all":
         return np.ones(regression.nobs, dtype=bool)
     labels, trusted = regression.labels, from_polars(trusted)
-    if isinstance(trusted, bool | np.bool_ | dict) or getattr(trusted, "ndim", 1) > 1:
+    if isinstance(trusted, _NO_LABELS) or getattr(trusted, "ndim", 1) > 1:
         raise ValueError('trusted must be row labels, a mask of the rows, or "all".')
     is_one = isinstance(trusted, tuple) and labels.nlevels > 1 and trusted in labels
     if is_one or not pd.api.types.is_list_like(trusted):
         trusted = [trusted]
     if not isinstance(trusted, pd.Series):
         trusted = list(trusted)
-    if len(trusted) and pd.api.types.infer_dtype(trusted) == "boolean":
+    # As labels, a long run of zeros and ones would name two rows over and over.
+    is_dummy = len(trusted) >= max(regression.nobs, 3) and set(trusted) <= {0, 1}
+    if is_dummy or (len(trusted) and pd.api.types.infer_dtype(trusted) == "boolean"):
         mask = columns.get("trusted", trusted)
         assert mask is not None
         return mask.astype("boolean").fillna(False).to_numpy(bool)[regression.used]

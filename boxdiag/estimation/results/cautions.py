@@ -16,17 +16,21 @@ _LEAST_MARGIN = 1.1  # kappa over its floor
 _KINDS = {"hac-panel": "panel HAC", "hac-groupsum": "Driscoll-Kraay", "hac": "HAC"}
 
 
-def caution(answer: Elaborated, diagnosis: pd.DataFrame) -> str:
-    """The gravest sign of misfit, with the next call; empty if there is none."""
+def caution(answer: Elaborated, diagnosis: pd.DataFrame, share: float) -> str:
+    """The gravest sign of misfit, with the next call; empty if there is none.
+
+    `share` is that of the rows which are outliers.
+    """
     posterior, request = answer.posterior, answer.request
     sizes = diagnosis["estimate"][diagnosis["prob"] > LIKELY]
-    share = posterior.prob_bad.mean() if "sign" not in request.chances else 0
     has_weighed_all = {"boxcox", "curvature"} <= request.chances.keys()
     look = 'Call robust_posterior(against="all"), which also weighs a power and curves.'
     if has_weighed_all:
         look = "Look for a missing term, and call .sensitivity() to see what matters."
 
-    if share > MANY_BAD:
+    if "bimodal" in sizes:
+        return "Both modes count in full. Look for a missing term that parts them."
+    if share > MANY_BAD and "sign" not in request.chances:
         return (
             f"The model may not fit: {share:.0%} of the rows count as bad, and may be "
             f"a second kind of row, not mistakes. {look}"

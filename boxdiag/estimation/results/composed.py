@@ -63,7 +63,8 @@ class ComposedPosterior(RobustPosterior):
         base, chances = self._base, self.diagnosis["prob"]
         columns = {"posterior": (self.params, self.bse)}
         for fault in chances.index[chances > DOUBTFUL]:
-            columns[f"no {fault}"] = self._estimates_without(fault)
+            if fault in self._request.chances:
+                columns[f"no {fault}"] = self._estimates_without(fault)
         plain = base.mixture.marginals
         name = "least squares" if base.prior.is_flat else "normal"
         columns[name] = base.by_name(plain.mean), base.by_name(plain.sd)
@@ -76,7 +77,7 @@ class ComposedPosterior(RobustPosterior):
 
     def summary(self) -> Summary:
         frame, named = self.diagnosis, self._named
-        caution = cautions.caution(self._answer, frame)
+        caution = cautions.caution(self._answer, frame, self.prob_bad.mean())
         notes = [f"{self.finding} {caution}".strip(), *self._estimand_notes()]
         notes += self._pattern_notes()
         has_faults = (frame["prob"] > DOUBTFUL).any()

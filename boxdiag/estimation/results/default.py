@@ -15,7 +15,7 @@ from boxdiag.estimation.elaborate import Elaborated
 from boxdiag.estimation.inference import SandwichTests
 from boxdiag.estimation.joint import LIKELY, Joint
 from boxdiag.estimation.projection import Projection
-from boxdiag.estimation.results import allowing, describing
+from boxdiag.estimation.results import allowing, describing, faults
 from boxdiag.estimation.results.by_row import Body
 from boxdiag.estimation.results.composed import ComposedPosterior, findings
 from boxdiag.estimation.results.draws import draws_frame
@@ -61,9 +61,11 @@ class DefaultPosterior(ComposedPosterior):
 
     @cached_property
     def modelled(self) -> ComposedPosterior:
-        names = "diagnosis", "fits", "_answer", "_request", "_rows", "_seed", "_critic"
-        shared = {name: getattr(self, name) for name in names}
-        return ComposedPosterior.of(self._answer.widened, **shared)
+        answer, names = self._answer, ("_rows", "_seed", "_critic")
+        shared = {name: getattr(self, name) for name in names} | findings(answer)
+        model = ComposedPosterior.of(answer.widened, **shared)
+        vars(model)["_without_outliers"] = self._projection  # fills its cache
+        return model
 
     @cached_property
     def with_outliers(self) -> pd.DataFrame:
@@ -86,7 +88,13 @@ class DefaultPosterior(ComposedPosterior):
 
     @cached_property
     def _joint(self) -> Joint:
-        return self._projection.predicting(self._answer)
+        answer = self._answer
+        is_coarse = answer.latent and answer.latent.ties.is_coarse
+        if is_coarse or answer.second_mode.probability > LIKELY:
+            # The model's errors are then not the recorded ones, so normal ones serve.
+            request = self._request.without("outlier").without("variance")
+            answer = Elaborated.of(self._base, request, self._seed)
+        return self._projection.predicting(answer, self._posterior.weights)
 
     def _estimates_without(self, fault: str) -> tuple[pd.Series, pd.Series]:
         request = self._request.without(fault)
@@ -159,10 +167,12 @@ class DefaultPosterior(ComposedPosterior):
             )
         notes += [*self._one_cluster_notes(), *allowing.order_notes(own)]
         if difference := self.modelled._difference:
+            advice = "Report it only if that model's mean is right"
+            if self._answer.is_discrete:
+                advice = "That model is of a latent response"
             notes.append(
                 f"The error model's own posterior estimates something different: "
-                f"{difference}. Report it only if that model's mean is right; it is "
-                "in .modelled."
+                f"{difference}. {advice}; it is in .modelled."
             )
         return notes
 
@@ -185,13 +195,19 @@ class DefaultPosterior(ComposedPosterior):
 
     def _describe(self, text: Paragraph) -> None:
         own, regression = self._projection, self._base.regression
+        estimand = "the least-squares regression"
+        if own.structure.is_whitened:
+            estimand = "the regression, with AR(1) errors,"
         text.add(
-            f"The estimand is the least-squares regression of "
-            f"{regression.response_name} on the model's terms, among the rows that are "
-            f"not outliers. It was estimated by {allowing.estimator(own)}, with each "
-            "row weighted by its posterior probability of not being an outlier. Those "
-            "probabilities came from a Bayesian model of the errors."
+            f"The estimand is {estimand} of {regression.response_name} on the model's "
+            "terms, among the rows that are not outliers. It was estimated by "
+            f"{allowing.estimator(own)}."
         )
+        if self.n_bad:
+            text.add(
+                "Each row was weighted by its posterior probability of not being an "
+                "outlier, under a Bayesian model of the errors."
+            )
         self._describe_model(text)
         text.add(
             describing.outliers(self.prob_bad, self._request),
@@ -205,10 +221,14 @@ def default_posterior(
 ) -> DefaultPosterior:
     """Find the outliers' probabilities, and refit with those as weights."""
     answer = Elaborated.of(base, request, seed)
-    projection = _project(answer)
+    projection, mode = _project(answer), answer.second_mode
+    posterior = projection.posterior(answer.posterior, mode.prob_outlier)
+    found = findings(answer)
+    if mode.probability:
+        found["diagnosis"] = faults.with_second_mode(found["diagnosis"], mode, posterior)
     return DefaultPosterior.of(
-        projection.posterior(answer.posterior),
-        **findings(answer),
+        posterior,
+        **found,
         bse=projection.sd,
         std_err=projection.estimates.bse,
         df=projection.df,
@@ -219,4 +239,4 @@ def default_posterior(
 
 
 def _project(answer: Elaborated) -> Projection:
-    return Projection.of(answer.joint, answer.request, 1 - answer.posterior.prob_bad)
+    return Projection.of(answer.joint, answer.request, 1 - answer.second_mode.prob_outlier)

@@ -4,11 +4,13 @@ import pandas as pd
 
 from boxdiag.estimation.compose import Request
 from boxdiag.estimation.joint import LIKELY
+from boxdiag.estimation.results.cautions import MANY_BAD
 from boxdiag.estimation.rows.laws import DEFAULT_LEAST_DF
 from boxdiag.tables.paragraph import Paragraph, Source, in_words
 
 TERMS = {
     "outlier": "outliers",
+    "bimodal": "a second mode of the errors",
     "tails": "heavy tails",
     "skew": "skewed errors",
     "variance": "heteroscedasticity",
@@ -71,8 +73,9 @@ def outliers(prob_bad: pd.Series, request: Request) -> str:
     if "outlier" not in request.chances or trusted == len(prob_bad):
         return "No row was allowed to be an outlier."
     count = int((prob_bad > LIKELY).sum())
-    found = f"{count:,} {'was' if count == 1 else 'were'}" if count else "none was"
-    text = f"Of the {len(prob_bad):,} rows, {found} more likely than not an outlier"
-    return (
-        f"{text}; {trusted:,} had been specified as valid." if trusted else f"{text}."
-    )
+    found = f"{count:,} had" if count else "none had"
+    text = f"Of the {len(prob_bad):,} rows, {found} an outlier probability over one half"
+    text += f"; {trusted:,} had been specified as valid." if trusted else "."
+    if prob_bad.mean() > MANY_BAD:
+        text += " So large a share may be a second population, and not errors."
+    return text

@@ -6,11 +6,13 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from boxdiag.core.arrays import TINY
 from boxdiag.core.neighbours import Neighbours
 from boxdiag.core.power import Powers
 from boxdiag.estimation.compose import Request
 from boxdiag.estimation.joint import LIKELY, Joint
 from boxdiag.estimation.posterior import Posterior
+from boxdiag.estimation.second_mode import SecondMode
 from boxdiag.plots.canvas import Canvas
 from boxdiag.tables.cells import MISSING
 from boxdiag.wording import listing
@@ -30,6 +32,7 @@ class Words(NamedTuple):
 
 WORDS = {
     "outlier": Words("bad rows", "share of rows", "", " (labelled {})"),
+    "bimodal": Words("a second mode", "share of rows", "{:.0%} of the rows"),
     "tails": Words("heavy tails", "df of t", "t on {:g} df"),
     "skew": Words("skewed errors", "skewness", "skewness {:.2g}"),
     "variance": Words(
@@ -68,14 +71,29 @@ def diagnosis(findings: Mapping[str, Finding]) -> pd.DataFrame:
     return pd.DataFrame(rows, pd.Index(faults, name="fault"), Finding._fields)
 
 
+def with_second_mode(
+    frame: pd.DataFrame, mode: SecondMode, posterior: Posterior
+) -> pd.DataFrame:
+    """With the probability of outliers divided between those and a second mode."""
+    found = {fault: Finding(*row) for fault, row in frame.iterrows()}
+    both = found["outlier"]
+    found["bimodal"] = both._replace(prob=both.prob * mode.probability, where="")
+    prob = max(both.prob * (1 - mode.probability), posterior.prob_bad.max())
+    share = posterior.prob_bad.mean() / max(prob, TINY)
+    found["outlier"] = Finding(prob, _outliers(posterior), share)
+    return diagnosis(found)
+
+
+def _outliers(posterior: Posterior) -> str:
+    rows = posterior.base.regression.labels[posterior.prob_bad > LIKELY]
+    return f"{'rows' if len(rows) > 1 else 'row'} {listing(rows)}" if len(rows) else ""
+
+
 def place(fault: str, request: Request, posterior: Posterior) -> str:
     """Where a fault lies: its rows, its terms, or the column that shows it."""
     regression = posterior.base.regression
     if fault in ("outlier", "sign"):
-        rows = regression.labels[posterior.prob_bad > LIKELY]
-        return (
-            f"{'rows' if len(rows) > 1 else 'row'} {listing(rows)}" if len(rows) else ""
-        )
+        return _outliers(posterior)
     if fault == "boxcox":
         return regression.response_name
     if fault == "ar1" and request.order_by is None:
@@ -143,9 +161,13 @@ def body(frame: pd.DataFrame, named: list[str]) -> list[list[str]]:
         size = [""] * 4
         if row["prob"] >= DOUBTFUL:
             values = row[["estimate", "lower", "upper"]]
-            size = [WORDS[fault].measure, *(f"{x:z#.3g}".rstrip(".") for x in values)]
+            size = [WORDS[fault].measure, *map(_size, values)]
         lines.append([fault, "named" if fault in named else chance, *size])
     return lines
+
+
+def _size(value: float) -> str:
+    return "" if np.isnan(value) else f"{value:z#.3g}".rstrip(".")
 
 
 def draw_chances(frame: pd.DataFrame, canvas: Canvas) -> None:

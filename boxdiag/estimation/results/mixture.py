@@ -251,12 +251,17 @@ class RobustPosterior(ByRow, HypothesisTests, Sampled):
         return Allowances("posterior", nouns + prior, meanings)
 
     @cached_property
+    def _without_outliers(self) -> Projection | None:
+        """The default's estimator, with this model's outliers."""
+        joint, kept = self._joint, 1 - self._posterior.prob_bad
+        return joint and Projection.of(joint, self._request, kept)
+
+    @cached_property
     def _difference(self) -> str:
         """How the estimates differ from the default's, if by more than chance."""
-        if not (joint := self._joint):
+        if not (projection := self._without_outliers):
             return ""
-        own, kept = self._posterior.estimates, 1 - self._posterior.prob_bad
-        projection = Projection.of(joint, self._request, kept)
+        own = self._posterior.estimates
         if not len(gaps := beyond_chance(own, projection)):
             return ""
         j, plain = gaps.index[0], projection.estimates

@@ -110,6 +110,11 @@ class BadLaw(NamedTuple):
             sd[is_wild] = (rng.gamma(WILD_SHAPE + 0.5, 1 / rate) + TINY) ** -0.5
         return mean, sd
 
+    def prob_wild(self, errors: Array) -> Array:
+        """For each row, if it is bad."""
+        ordinary, wild = self._parts(errors)
+        return 0 * errors if wild is None else special.expit(wild - ordinary)
+
     def _parts(self, errors: Array) -> tuple[Array, Array | None]:
         ordinary, chance = errors - self.shift, self.rows.wild_chance
         ordinary *= ordinary
