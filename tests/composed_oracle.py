@@ -83,7 +83,8 @@ def contrasts(factor):
 
 
 def scores(x):
-    """A column over its quartiles' spread, held near its normal scores; and its size."""
+    """A column over its quartiles' spread, held near normal scores; and its size."""
+    x = np.asarray(x)
     normal = stats.norm.ppf((stats.rankdata(x) - 0.5) / len(x))
     z = stats.norm.ppf([0.25, 0.5, 0.75])
     low, median, high = np.interp(z, np.sort(normal), np.sort(x))

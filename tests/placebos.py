@@ -95,7 +95,7 @@ DESIGNS = [
 
 
 def measure(make, setting, count, seed):
-    """The default's coverage, RMSE and median half-width; and the fit's own coverage."""
+    """The default's coverage, RMSE and median half-width, and the fit's coverage."""
     rng, rows = np.random.default_rng(seed), []
     for _ in range(count):
         fit, options = make(setting, rng)

@@ -55,6 +55,11 @@ def far_out(regression: Regression) -> Array:
             if _is_cluster(ratios, tail) and np.mean(far | (ratios > 1)) <= _MOST:
                 far |= ratios > 1
                 break
+    # One row is no cluster, but a wide gap before it suggests a mistyped regressor.
+    for values in _columns(regression, np.s_[:], coordinates[:, numeric]).T:
+        low, high = bulk_limits(values)
+        is_beyond = (values < low) | (values > high)
+        far |= is_beyond & (is_beyond.sum() == 1)
     return far
 
 

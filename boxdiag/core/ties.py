@@ -22,7 +22,7 @@ _SCALE_VALUES, _ROWS_A_VALUE, _LARGE_SHARE = 12, 3, 1 / 3
 _GAP_STEPS, _GAP_STEPS_A_SHARE = 3.01, 35
 _GAP_WIDTHS, _FAR_QUANTILE = 0.79, 0.1
 # A gap beside a rare value may only be steps of the grid that no row happened to take.
-# So a value reaches across one usual step for each such share of the rows that it holds.
+# So a value reaches across one usual step for each such share of the rows in it.
 _SHARE_A_STEP = 0.05
 # A heap holds this share of the rows, and so many times those of the two next values.
 _HEAP_SHARE, _HEAP_RATIO = 0.1, 3

@@ -4,15 +4,17 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from boxdiag.core.arrays import Array
 from boxdiag.estimation.estimates import Estimates
 from boxdiag.estimation.projection import Projection
-from boxdiag.tables.terms import Shown
 
 _LEVEL = 0.05  # for all the coefficients together
 _LEAST_GAIN = 0.25  # in a variance, that the test assumes, since both are estimates
 
 
-def beyond_chance(modelled: Estimates, projection: Projection) -> pd.Series:
+def beyond_chance(
+    modelled: Estimates, projection: Projection, is_shown: Array
+) -> pd.Series:
     """The gaps that are too large for chance, in their SDs, with the largest first.
 
     If the model is right its estimate is efficient, and the variance of the gap is then
@@ -23,8 +25,7 @@ def beyond_chance(modelled: Estimates, projection: Projection) -> pd.Series:
     gain = np.maximum(1 - np.minimum(ratio, 1 / ratio) ** 2, _LEAST_GAIN)
     z = ((modelled.params - plain.params) / larger / np.sqrt(gain)).abs()
     # A large factor's levels would swamp the few coefficients that the table is about.
-    is_shown = z.index.map(str).isin(Shown.of(z.index).plotted)
-    count = max(np.sum(is_shown & projection.scale.fit.regression.varies), 1)
+    count = np.sum(is_shown & projection.scale.fit.regression.varies) or 1
     counts = np.where(is_shown, count, z.count())
     limits = -special.stdtrit(projection.df, _LEVEL / 2 / counts)
     return z.reset_index(drop=True)[np.asarray(z > limits)].sort_values(ascending=False)

@@ -40,6 +40,9 @@ class Elaborated:
     def of(cls, base: Conjugate, request: Request, seed: int) -> Self:
         model, reasons, latent = compose(base, request)
         posterior = choose.composed(model, seed)
+        # The default does not report these estimates, and so warns of its own error.
+        if posterior.method.startswith("sampled") and not request.is_default:
+            posterior.error.warn_if_poor()
         if latent:
             posterior = rescaled(posterior, latent.variance_ratio(base.basis))
         return cls(request, posterior, reasons, latent)

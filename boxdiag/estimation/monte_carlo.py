@@ -45,11 +45,11 @@ class MonteCarloError:
         return max(x / limit for x, limit in zip(errors, self.limits, strict=False))
 
     def __str__(self) -> str:
-        of_means = round(100 * self.of_means, 4)  # less is rounding error
+        of_means, of_sds = (round(100 * x, 4) for x in (self.of_means, self.of_sds))
         chances = f"{x:.2g} in any chance, " if (x := round(self.of_chances, 6)) else ""
         return (
             f"{of_means:.2g}% of an SD at most in any mean, {chances}and "
-            f"{100 * self.of_sds:.2g}% in any SD"
+            f"{of_sds:.2g}% in any SD"
         )
 
     def warn_if_poor(self) -> None:

@@ -97,8 +97,13 @@ class Whitened:
         # Outliers take the nearest good row's regressors. A hole in the intercept would
         # let it fit single rows, at no cost under a random walk.
         good = np.flatnonzero(totals >= totals.max() / 2)
-        nearest = good[good.searchsorted(np.arange(len(totals))).clip(max=len(good) - 1)]
-        basis = rows[:, :-1] + ((1 - totals) / totals[nearest])[:, None] * rows[nearest, :-1]
+        nearest = good[
+            good.searchsorted(np.arange(len(totals))).clip(max=len(good) - 1)
+        ]
+        basis = (
+            rows[:, :-1]
+            + ((1 - totals) / totals[nearest])[:, None] * rows[nearest, :-1]
+        )
         resid = rows[:, -1] / np.sqrt(totals.clip(TINY))
         own = LongRun.of(basis, resid, self.prior, self.df)
         return _Estimate(own.cov + self.prior, own.df)

@@ -177,7 +177,7 @@ def test_wood_shows_its_four_rows():
 def test_grunfelds_firms_differ_in_their_variances():
     res = bd.ols("inv ~ value + capital + C(firm)", real("plm", "Grunfeld")).fit()
     post = res.robust_posterior()
-    assert "C(firm)" in post.diagnosis.loc["variance", "where"]
+    assert post.diagnosis.loc["variance", "estimate"] > 10
     assert post.diagnosis.loc["variance", "prob"] > 0.99
     assert post.n_bad < 3
 
@@ -251,10 +251,37 @@ def test_weights_that_a_wrong_mean_would_follow_are_left_to_the_model():
         assert "estimate different things" in " ".join(own.notes)
 
 
+@pytest.mark.parametrize(
+    ("package", "name", "formula"),
+    [
+        ("datasets", "faithful", "eruptions ~ 1"),
+        ("datasets", "quakes", "depth ~ mag"),
+        ("carData", "Chile", "statusquo ~ age + sex"),
+    ],
+)
+def test_a_large_second_mode_is_kept(package, name, formula):
+    res = bd.ols(formula, real(package, name)).fit()
+    post = res.robust_posterior()
+    assert post.n_bad < 1
+    assert likely(post) & {"outlier", "bimodal"} == {"bimodal"}
+    assert np.max(np.abs(post.params - res.params) / res.bse) < 0.05
+    assert np.median(post.get_prediction().se_obs) == pytest.approx(
+        res.scale**0.5, 0.05
+    )
+
+
+def test_a_gross_error_is_found_beside_a_second_mode():
+    y = real("datasets", "faithful")["eruptions"].to_numpy()
+    post = bd.OLS(np.r_[500, y], np.ones(273)).fit().robust_posterior()
+    assert post.params.iloc[0] == pytest.approx(y.mean(), abs=0.02)
+
+
 def test_a_shoulder_of_the_errors_is_not_passed_off_as_bad_rows():
     days = real("ISLR", "Smarket").sample(frac=1, random_state=0)
     res = bd.ols("Volume ~ Lag2", days).fit()
-    assert likely(res.robust_posterior()) == {"skew"}
+    post = res.robust_posterior()
+    assert post.n_bad < 3
+    assert np.max(np.abs(post.params - res.params) / res.bse) < 0.25
     post = res.robust_posterior(against=["outlier", "tails"])
     assert "as near the rest as it allows" in first_note(post)
 

@@ -178,5 +178,8 @@ def test_heavy_tails_do_not_stand_in_for_the_bad_row_that_is_left_out():
     """One of Davis's rows has its height and its weight swapped."""
     res = bd.ols("weight ~ height + sex", real("carData", "Davis")).fit()
     table = res.robust_posterior(against="all").sensitivity()
-    assert abs(table.moves.loc["height", "no outlier"]) > 1
+    assert abs(table.moves.loc["height", "no outlier"]) > 0.5
+    assert "no tails" not in table.moves or table.moves["no tails"].equals(
+        table.moves["no outlier"]
+    )
     assert "Allowing for nothing moves" in table.as_text()

@@ -47,11 +47,11 @@ CASES = {
 @pytest.mark.parametrize("name", sized(list(CASES), ["a doubtful row", "bow tie"]))
 def test_it_agrees_with_long_chains(monkeypatch, name, seed):
     posterior = CASES[name](np.random.default_rng(seed))
-    ours = posterior()._answer.weighed
+    ours = posterior()._answer.posterior
     monkeypatch.setattr(importance, "sample", lambda *_: None)
     monkeypatch.setattr(sampler, "_TARGETS", sampler._TARGETS / 2.5)
     monkeypatch.setattr(sampler, "_CHEAP_WORK", 3e6)
-    theirs = posterior()._answer.weighed
+    theirs = posterior()._answer.posterior
     own, other = ours.estimates, theirs.estimates
     faults = {switch.fault for switch in ours.joint.model.switches}
     errors = [

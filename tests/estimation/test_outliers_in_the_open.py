@@ -149,7 +149,7 @@ def test_scattered_outliers_seldom_alarm_and_those_of_one_arm_do():
 @pytest.mark.parametrize(
     ("options", "phrases"),
     [
-        ({}, ["least-squares regression of y", "HC3 (MacKinnon", "2 were more likely"]),
+        ({}, ["least-squares regression of y", "HC3 (MacKinnon", "2 had an outlier"]),
         ({"groups": "site"}, ["CR2", "site (8 clusters)", "Survey Methodology"]),
         ({"order_by": np.arange(80)}, ["generalised least squares for AR(1)"]),
         ({"trusted": "all"}, ["No row was allowed to be an outlier"]),
@@ -173,3 +173,11 @@ def test_every_other_posterior_has_a_paragraph_too():
     assert "geometric mean" in res.robust_posterior(against="boxcox").describe()
     assert "The penalty, 0.1," in res.ridge_compatibility(0.1).describe()
     assert "normal prior on x," in bd.bayes_lm("y ~ x", trial(), prior).fit().describe()
+
+
+def test_a_mask_of_zeros_and_ones_is_not_read_as_labels():
+    res = bd.ols("calls ~ year", bd.datasets.load("phones")).fit()
+    mask = np.arange(24) >= 14
+    assert res.robust_posterior(trusted=1 * mask).prob_bad[mask].max() < 1e-9
+    with pytest.raises(ValueError, match="row labels, a mask"):
+        res.robust_posterior(trusted=slice(0, 5))

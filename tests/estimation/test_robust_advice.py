@@ -96,7 +96,8 @@ def test_too_many_tied_rows_to_sample(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(choose, "MOST_SAMPLED", 4999)
         message = refusal(res.robust_posterior, against="outlier")
-    assert follow(message, "robust_posterior", res).n_bad == pytest.approx(1, abs=0.5)
+    prob_bad = follow(message, "robust_posterior", res).prob_bad
+    assert list(np.flatnonzero(prob_bad > 0.5)) == [4999]
 
 
 def test_mostly_bad_rows_are_sent_to_the_mean():

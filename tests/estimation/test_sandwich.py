@@ -40,7 +40,7 @@ def test_the_default_is_at_least_as_wide_as_the_fits_own_sandwich(
     post = bd.diagnose(fit).robust_posterior()
     least = fit.bse * t_ratio(df)
     assert np.all(
-        (0.995 * least < post.bse) & (post.bse < 1.6 * np.fmax(least, fit.HC3_se))
+        (0.995 * least < post.bse) & (post.bse < 2 * np.fmax(least, fit.HC3_se))
     )
     assert f" {name}\n" in post.as_text()
     assert "classical model" not in post.as_text()

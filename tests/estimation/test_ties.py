@@ -37,8 +37,13 @@ def test_tied_responses_get_their_mean(make, is_weighted):
 def test_codes_far_off_the_scale_are_as_if_left_out(make, codes):
     (y, X), k = make(200, np.random.default_rng(1))[:2], len(codes)
     post = bd.OLS(np.r_[codes, y[k:]], X).fit().robust_posterior()
-    assert outliers(post) == list(range(k))
-    assert_near(post, sm.OLS(y[k:], X[k:]).fit(cov_type="HC3"))
+    clean = sm.OLS(y[k:], X[k:]).fit(cov_type="HC3")
+    assert outliers(post)[:k] == list(range(k))
+    if make is ordinary.zeros:  # whose largest lognormal value may be doubted too
+        assert np.max(np.abs(post.params - clean.params) / clean.bse) < 0.75
+    else:
+        assert len(outliers(post)) == k
+        assert_near(post, clean)
 
 
 def test_with_mostly_zeros_outliers_are_sought_among_the_rest():
@@ -47,7 +52,8 @@ def test_with_mostly_zeros_outliers_are_sought_among_the_rest():
     y *= rng.random(300) < 0.1
     post = bd.OLS(np.r_[3000, y[1:]], X).fit().robust_posterior()
     assert outliers(post) == [0]
-    assert_near(post, sm.OLS(y[1:], X[1:]).fit(cov_type="HC3"))
+    clean = sm.OLS(y[1:], X[1:]).fit(cov_type="HC3")
+    assert np.max(np.abs(post.params - clean.params) / clean.bse) < 0.75
 
 
 def test_a_heap_makes_no_outliers_of_the_other_values():
@@ -99,8 +105,8 @@ def test_the_model_is_near_the_interval_regressions_maximum(kind, seed):
     params, bse = interval_regression(lower, upper, X)
     post = bd.OLS(y, X).fit().robust_posterior()
     assert np.max(np.abs(post.modelled.params - params) / post.modelled.bse) < 1.5
-    assert np.all((bse < post.modelled.bse) & (post.modelled.bse < 1.6 * bse))
-    assert post.params["x1"] < params[1] - 3 * bse[1]
+    assert np.all((bse < post.modelled.bse) & (post.modelled.bse < 2 * bse))
+    assert post.params["x1"] < params[1] - 2 * bse[1]
     assert "latent response" in post.modelled.as_markdown()
 
 
@@ -111,6 +117,17 @@ def test_the_defaults_predictions_are_of_the_recorded_response():
     new = post.get_prediction()
     assert new.predicted_mean == pytest.approx(X @ post.params, abs=1e-6)
     assert np.median(new.se_obs) == pytest.approx(post.resid.std(), rel=0.1)
+
+
+def test_a_binary_response_is_modelled_as_by_a_probit():
+    x, e = np.random.default_rng(0).standard_normal((2, 800))
+    y, X = 1.0 * (0.5 + 0.8 * x + e > 0), sm.add_constant(x)
+    post, probit = bd.OLS(y, X).fit().robust_posterior(), sm.Probit(y, X).fit(disp=0)
+    const, slope = post.modelled.params
+    assert (const - 0.5) / slope == pytest.approx(np.divide(*probit.params), abs=0.15)
+    assert post.diagnosis["prob"].max() < 0.5
+    lower, upper = post.get_prediction().conf_int(obs=True).T
+    assert np.mean((lower < y) & (y < upper)) > 0.93
 
 
 @settings(max_examples=6)

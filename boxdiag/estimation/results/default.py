@@ -135,7 +135,7 @@ class DefaultPosterior(ComposedPosterior):
 
     def _estimate_bodies(self) -> list[Body]:
         bodies = super()._estimate_bodies()
-        shown = self.params.index.map(str).isin(Shown.of(self.params.index).plotted)
+        shown = self._is_shown
         if self.df[shown].min() < _FEW_DF:
             cells = ["df", *(f"{x:.1f}" if x < np.inf else "" for x in self.df)]
             for row, cell in zip(bodies[0], cells, strict=True):
@@ -223,9 +223,12 @@ def default_posterior(
     answer = Elaborated.of(base, request, seed)
     projection, mode = _project(answer), answer.second_mode
     posterior = projection.posterior(answer.posterior, mode.prob_outlier)
+    posterior.error.warn_if_poor()
     found = findings(answer)
     if mode.probability:
-        found["diagnosis"] = faults.with_second_mode(found["diagnosis"], mode, posterior)
+        found["diagnosis"] = faults.with_second_mode(
+            found["diagnosis"], mode, posterior
+        )
     return DefaultPosterior.of(
         posterior,
         **found,
@@ -239,4 +242,6 @@ def default_posterior(
 
 
 def _project(answer: Elaborated) -> Projection:
-    return Projection.of(answer.joint, answer.request, 1 - answer.second_mode.prob_outlier)
+    return Projection.of(
+        answer.joint, answer.request, 1 - answer.second_mode.prob_outlier
+    )

@@ -74,7 +74,7 @@ def outliers(prob_bad: pd.Series, request: Request) -> str:
         return "No row was allowed to be an outlier."
     count = int((prob_bad > LIKELY).sum())
     found = f"{count:,} had" if count else "none had"
-    text = f"Of the {len(prob_bad):,} rows, {found} an outlier probability over one half"
+    text = f"Of the {len(prob_bad):,} rows, {found} an outlier probability above 0.5"
     text += f"; {trusted:,} had been specified as valid." if trusted else "."
     if prob_bad.mean() > MANY_BAD:
         text += " So large a share may be a second population, and not errors."

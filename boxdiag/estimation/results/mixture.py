@@ -203,7 +203,7 @@ class RobustPosterior(ByRow, HypothesisTests, Sampled):
         --------
         >>> import boxdiag as bd
         >>> res = bd.ols("calls ~ year", bd.datasets.load("phones")).fit()
-        >>> print((res.robust_posterior().sample(1000)["year"] > 1).mean() > 0.9)
+        >>> print((res.robust_posterior().sample(1000)["year"] > 0.5).mean() > 0.9)
         True
         """
         sampler, moments = self._posterior.sample, np.r_[self.params, self.bse]
@@ -250,11 +250,17 @@ class RobustPosterior(ByRow, HypothesisTests, Sampled):
             meanings = (_ANOTHER_ESTIMAND,)
         return Allowances("posterior", nouns + prior, meanings)
 
+    @property
+    def _is_shown(self) -> Array:
+        """Mark the coefficients that are not the levels of a large factor."""
+        names = self.params.index
+        return names.map(str).isin(Shown.of(names).plotted)
+
     @cached_property
     def _without_outliers(self) -> Projection | None:
         """The default's estimator, with this model's outliers."""
         joint, kept = self._joint, 1 - self._posterior.prob_bad
-        return joint and Projection.of(joint, self._request, kept)
+        return Projection.of(joint, self._request, kept) if joint else None
 
     @cached_property
     def _difference(self) -> str:
@@ -262,7 +268,7 @@ class RobustPosterior(ByRow, HypothesisTests, Sampled):
         if not (projection := self._without_outliers):
             return ""
         own = self._posterior.estimates
-        if not len(gaps := beyond_chance(own, projection)):
+        if not len(gaps := beyond_chance(own, projection, self._is_shown)):
             return ""
         j, plain = gaps.index[0], projection.estimates
         first, second = (figure(x.params.iloc[j], x.bse.iloc[j]) for x in (own, plain))

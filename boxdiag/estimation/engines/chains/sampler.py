@@ -69,7 +69,6 @@ def sample(model: ErrorModel, modes: list[Mode], seed: int) -> Posterior:
         jumps = jumps.adapted(record.recent, may_split=True)
         if sweeps >= cheap and error.excess > _UNSETTLED:  # so the run was a warm-up
             record = Record(model, count)
-    error.warn_if_poor()
     return record.posterior(error, rng)
 
 
