@@ -15,7 +15,7 @@ from boxdiag.estimation.joint import Joint
 from boxdiag.estimation.latent import Latent
 from boxdiag.estimation.posterior import Posterior
 from boxdiag.estimation.sandwich import Sandwich, rescaled
-from boxdiag.estimation.second_mode import SecondMode
+from boxdiag.estimation.second_component import SecondComponent
 from boxdiag.estimation.two_fits import two_parts
 
 
@@ -58,8 +58,8 @@ class Elaborated:
         return bool(self.latent and self.latent.ties.is_discrete)
 
     @cached_property
-    def second_mode(self) -> SecondMode:
-        return SecondMode.of(self.joint, self.posterior.prob_bad)
+    def second_component(self) -> SecondComponent:
+        return SecondComponent.of(self.joint, self.posterior.prob_bad)
 
     @cached_property
     def widened(self) -> Posterior:

@@ -33,6 +33,7 @@ _NODES = 32  # quantiles that stand for the posterior of phi
 _MIXING_NODES = 1000  # quantiles of the chi-square that makes a normal draw a t
 _STATES = 16  # of the error model, over which each row's log SD is averaged
 _PROBABILITY_ERROR = 0.02  # from sampling, in a row's probability of one half
+_MOST_ERROR = 0.15  # that this may cause in an estimate, in SDs, without a warning
 _LEAST_DF = 3  # that the rows which count must leave, for sigma to have a mean
 
 
@@ -103,7 +104,7 @@ class Projection:
         rows, loadings = self.covariance.rows, self.scale.fit.loadings
         errors = _PROBABILITY_ERROR * rows.doubtful_pull(loadings @ rows.root)
         largest = float(np.max(errors / norms(loadings @ self.covariance.root)))
-        limits = modelled.error.limits[0], np.inf, modelled.error.limits[-1]
+        limits = _MOST_ERROR, np.inf, modelled.error.limits[-1]
         error = MonteCarloError(errors, largest, largest / 2, limits=limits)
         return replace(
             modelled,

@@ -67,7 +67,7 @@ def main(count=100, seed=1):
     table = pd.DataFrame(rows, ["move", "width", "rows"]).T
     for change, limits in LIMITS.items():
         own = table.loc[change].round(2)
-        beyond = own[(own[["move", "width"]] > limits).any(axis=1)]
+        beyond = own[(own[["move", "width"]] > np.array(limits)).any(axis=1)]
         print(f"\n{change}: {len(beyond)} of {len(own)} are beyond the limits")
         print(beyond.to_string() if len(beyond) else "")
 

@@ -263,7 +263,7 @@ def test_a_large_second_mode_is_kept(package, name, formula):
     res = bd.ols(formula, real(package, name)).fit()
     post = res.robust_posterior()
     assert post.n_bad < 1
-    assert likely(post) & {"outlier", "bimodal"} == {"bimodal"}
+    assert likely(post) & {"outlier", "mixture"} == {"mixture"}
     assert np.max(np.abs(post.params - res.params) / res.bse) < 0.05
     assert np.median(post.get_prediction().se_obs) == pytest.approx(
         res.scale**0.5, 0.05

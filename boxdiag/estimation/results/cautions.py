@@ -28,8 +28,8 @@ def caution(answer: Elaborated, diagnosis: pd.DataFrame, share: float) -> str:
     if has_weighed_all:
         look = "Look for a missing term, and call .sensitivity() to see what matters."
 
-    if "bimodal" in sizes:
-        return "Both modes count in full. Look for a missing term that parts them."
+    if "mixture" in sizes:
+        return "Both kinds count in full. Look for a missing term that parts them."
     if share > MANY_BAD and "sign" not in request.chances:
         return (
             f"The model may not fit: {share:.0%} of the rows count as bad, and may be "

@@ -90,7 +90,7 @@ class DefaultPosterior(ComposedPosterior):
     def _joint(self) -> Joint:
         answer = self._answer
         is_coarse = answer.latent and answer.latent.ties.is_coarse
-        if is_coarse or answer.second_mode.probability > LIKELY:
+        if is_coarse or answer.second_component.probability > LIKELY:
             # The model's errors are then not the recorded ones, so normal ones serve.
             request = self._request.without("outlier").without("variance")
             answer = Elaborated.of(self._base, request, self._seed)
@@ -221,14 +221,12 @@ def default_posterior(
 ) -> DefaultPosterior:
     """Find the outliers' probabilities, and refit with those as weights."""
     answer = Elaborated.of(base, request, seed)
-    projection, mode = _project(answer), answer.second_mode
-    posterior = projection.posterior(answer.posterior, mode.prob_outlier)
+    projection, second = _project(answer), answer.second_component
+    posterior = projection.posterior(answer.posterior, second.prob_outlier)
     posterior.error.warn_if_poor()
     found = findings(answer)
-    if mode.probability:
-        found["diagnosis"] = faults.with_second_mode(
-            found["diagnosis"], mode, posterior
-        )
+    if second.probability:
+        found["diagnosis"] = faults.with_mixture(found["diagnosis"], second, posterior)
     return DefaultPosterior.of(
         posterior,
         **found,
@@ -243,5 +241,5 @@ def default_posterior(
 
 def _project(answer: Elaborated) -> Projection:
     return Projection.of(
-        answer.joint, answer.request, 1 - answer.second_mode.prob_outlier
+        answer.joint, answer.request, 1 - answer.second_component.prob_outlier
     )

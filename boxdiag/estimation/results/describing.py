@@ -10,7 +10,7 @@ from boxdiag.tables.paragraph import Paragraph, Source, in_words
 
 TERMS = {
     "outlier": "outliers",
-    "bimodal": "a second mode of the errors",
+    "mixture": "a mixture of two kinds of valid error",
     "tails": "heavy tails",
     "skew": "skewed errors",
     "variance": "heteroscedasticity",

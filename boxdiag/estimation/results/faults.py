@@ -12,7 +12,7 @@ from boxdiag.core.power import Powers
 from boxdiag.estimation.compose import Request
 from boxdiag.estimation.joint import LIKELY, Joint
 from boxdiag.estimation.posterior import Posterior
-from boxdiag.estimation.second_mode import SecondMode
+from boxdiag.estimation.second_component import SecondComponent
 from boxdiag.plots.canvas import Canvas
 from boxdiag.tables.cells import MISSING
 from boxdiag.wording import listing
@@ -32,7 +32,9 @@ class Words(NamedTuple):
 
 WORDS = {
     "outlier": Words("bad rows", "share of rows", "", " (labelled {})"),
-    "bimodal": Words("a second mode", "share of rows", "{:.0%} of the rows"),
+    "mixture": Words(
+        "a mixture of two kinds of error", "smaller share", "{:.0%} of the rows"
+    ),
     "tails": Words("heavy tails", "df of t", "t on {:g} df"),
     "skew": Words("skewed errors", "skewness", "skewness {:.2g}"),
     "variance": Words(
@@ -71,14 +73,14 @@ def diagnosis(findings: Mapping[str, Finding]) -> pd.DataFrame:
     return pd.DataFrame(rows, pd.Index(faults, name="fault"), Finding._fields)
 
 
-def with_second_mode(
-    frame: pd.DataFrame, mode: SecondMode, posterior: Posterior
+def with_mixture(
+    frame: pd.DataFrame, second: SecondComponent, posterior: Posterior
 ) -> pd.DataFrame:
-    """With the probability of outliers divided between those and a second mode."""
+    """With the probability of outliers divided between those and a mixture."""
     found = {fault: Finding(*row) for fault, row in frame.iterrows()}
     both = found["outlier"]
-    found["bimodal"] = both._replace(prob=both.prob * mode.probability, where="")
-    prob = max(both.prob * (1 - mode.probability), posterior.prob_bad.max())
+    found["mixture"] = both._replace(prob=both.prob * second.probability, where="")
+    prob = max(both.prob * (1 - second.probability), posterior.prob_bad.max())
     share = posterior.prob_bad.mean() / max(prob, TINY)
     found["outlier"] = Finding(prob, _outliers(posterior), share)
     return diagnosis(found)
