@@ -116,7 +116,9 @@ def compose(base: Conjugate, request: Request) -> Composed:
     has_bad_rows, is_robust = "outlier" in chances, chances.keys() & {*LAWS}
 
     latent, completed = None, base
-    if is_robust and (ties := find_ties(regression.response)):
+    # Outliers alone are Box's model, which is of the response as it was recorded.
+    is_boxs = request.chances.keys() == {"outlier"}
+    if is_robust and not is_boxs and (ties := find_ties(regression.response)):
         latent = Latent.of(regression, ties)
         trusted |= latent.is_expected
         response = latent.response

@@ -16,7 +16,13 @@ from boxdiag.core.arrays import Array
 from boxdiag.core.far import bulk_limits
 from boxdiag.core.regression import Regression
 from boxdiag.core.ties import Ties
-from boxdiag.estimation.rows.laws import GRID, Laws, Skewed, probabilities_below
+from boxdiag.estimation.rows.laws import (
+    GRID,
+    LEAST_SYMMETRIC_ZETA,
+    Laws,
+    Skewed,
+    probabilities_below,
+)
 
 _OUTLIER_SHARE, _OUTLIER_SCALE = 0.02, 5  # of the Cauchy component
 _EXACT_WIDTH = 1e-3  # of an untied row's interval, in the first fit's SDs
@@ -114,7 +120,7 @@ def _fit(
     def log_likelihoods(fitted: Array, deviations: Array) -> Array:
         log_sigma, *shape = _PRIOR_MEANS + deviations
         z = (limits - fitted) * np.exp(-log_sigma)
-        cdf = (1 - _OUTLIER_SHARE) * _cdf(Skewed.of(np.array([shape])), z)
+        cdf = (1 - _OUTLIER_SHARE) * _cdf(_law(shape), z)
         cdf += _OUTLIER_SHARE * np.arctan(z / _OUTLIER_SCALE) / np.pi
         return weights * np.log(cdf[1] - cdf[0] + _LEAST_PROBABILITY)
 
@@ -138,7 +144,7 @@ def _fit(
     ).x
     log_sigma, *shape = _PRIOR_MEANS + theta[:3]
     fitted = start + basis @ theta[3:] * np.sqrt(n) * unit / roots
-    return fitted, unit * np.exp(log_sigma), Skewed.of(np.array([shape]))
+    return fitted, unit * np.exp(log_sigma), _law(shape)
 
 
 def _first_fit(regression: Regression, weights: Array) -> tuple[Array, float]:
@@ -153,6 +159,11 @@ def _first_fit(regression: Regression, weights: Array) -> tuple[Array, float]:
     spread = np.ptp(held / roots) * roots.mean()
     sd = np.sqrt(np.average(((held - fitted) / spread) ** 2, weights=weights))
     return fitted / roots, float(spread * max(sd, _EXACT_WIDTH))
+
+
+def _law(shape: list[float]) -> Skewed:
+    """The default's, which must be able to describe the completed response."""
+    return Skewed.of(np.array([shape]), LEAST_SYMMETRIC_ZETA)
 
 
 def _cdf(law: Skewed, z: Array) -> Array:

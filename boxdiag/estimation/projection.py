@@ -55,16 +55,18 @@ class Projection:
     sigma: float
 
     @classmethod
-    def of(cls, joint: Joint, request: Request, kept: Array) -> Self:
+    def of(
+        cls,
+        joint: Joint,
+        request: Request,
+        kept: Array,
+        structure: Structure | None = None,
+    ) -> Self:
         """With each row counted with the probability `kept`."""
         fit = _WeightedFit(joint, kept)
-        structure = Structure.of(joint.model, request, fit.errors, kept)
-        mean, rows, sigma, asked = (
-            fit.mean,
-            fit.rows,
-            fit.rows.sigma,
-            request.dependence,
-        )
+        structure = structure or Structure.of(joint.model, request, fit.errors, kept)
+        mean, rows, asked = fit.mean, fit.rows, request.dependence
+        sigma = rows.sigma
         if structure.groupings:
             covariance = RobustCovariance.clustered(
                 rows, structure, asked, _relative_sds(joint)

@@ -69,8 +69,8 @@ class DefaultPosterior(ComposedPosterior):
 
     @cached_property
     def with_outliers(self) -> pd.DataFrame:
-        every = np.ones(self._base.nobs)
-        own = Projection.of(self._answer.joint, self._request, every)
+        every, structure = np.ones(self._base.nobs), self._projection.structure
+        own = Projection.of(self._answer.joint, self._request, every, structure)
         return estimates(own.estimates.params, own.sd, own.conf_int())
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
@@ -127,7 +127,10 @@ class DefaultPosterior(ComposedPosterior):
     def _allowances(self) -> Allowances:
         own = super()._allowances
         covered = allowing.covered(self._projection, self._request)
-        return own._replace(allowed=(*own.allowed, *covered), meanings=())
+        if self.diagnosis["prob"].notna()["outlier"]:
+            covered.append(faults.WORDS["outlier"].noun)
+        allowed = dict.fromkeys([*own.allowed, *covered])
+        return own._replace(allowed=tuple(allowed), meanings=())
 
     @property
     def _gist(self) -> str:
@@ -184,10 +187,11 @@ class DefaultPosterior(ComposedPosterior):
         is_lone &= base.regression.varies & names.map(str).isin(Shown.of(names).lines)
         if not is_lone.any():
             return []
+        each = "each of " * bool(is_lone.sum() > 1)
         return [
-            f"The estimate of {listing(names[is_lone])} rests on one cluster, whose "
-            "residuals cannot show its error. Its interval assumes that this cluster "
-            "varies as the others do."
+            f"The estimate of {each}{listing(names[is_lone])} rests on one cluster, "
+            "whose residuals cannot show its error. Its interval assumes that this "
+            "cluster varies as the others do."
         ]
 
     def _model_notes(self) -> list[str]:

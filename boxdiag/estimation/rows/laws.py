@@ -19,8 +19,8 @@ _LOG_DF = 0.9, 0.7, 0.15
 _LOG_STEEPNESS = 0.3, 1.2  # the mean and SD of the log of the skewed law's zeta
 _LEAN = 1.2  # the SD of arcsinh(the SD that V adds to the mean, over the rest)
 _MOST_LEAN = 10  # that ratio's smooth limit, which keeps the law from a sharp edge
-_SOME_LEAN = 0.2  # at which the law is plainly skewed
-_LEAST_SYMMETRIC_ZETA = 0.3  # which limits its kurtosis to about 10
+_SOME_LEAN = 0.7  # at which the law is plainly skewed
+LEAST_SYMMETRIC_ZETA = 3  # which limits its kurtosis to about 4
 # The largest share of rows that are stretched; by how much; and the skewness at which
 # half as many are.
 _STRETCHED_SHARE, _STRETCH, _VERY_SKEWED = 0.04, 4, 3
@@ -232,7 +232,7 @@ class Shape(Discrepancy):
             return Student.of(
                 x[:, :1], DEFAULT_LEAST_DF if self.is_default else _LEAST_DF
             )
-        # Beside Student's t, it may not stand in for tails that are merely heavy.
-        least_zeta = _LEAST_SYMMETRIC_ZETA * ("tails" in self.shares)
-        law = Skewed.of(x[:, -_WIDTHS[name] :], least_zeta)
-        return LongTailed.of(law) if self.is_default else law
+        if not self.is_default:
+            return Skewed.of(x[:, -_WIDTHS[name] :])
+        # It may not stand in for symmetric tails that are too heavy for Student's t.
+        return LongTailed.of(Skewed.of(x[:, -_WIDTHS[name] :], LEAST_SYMMETRIC_ZETA))
