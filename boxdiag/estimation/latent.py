@@ -36,6 +36,7 @@ _COEFFICIENT_SD, _PRIOR_MEANS, _PRIOR_SDS = 10, (0, 2, 0), (1, 1.5, 1)
 _MOST_DEVIATIONS = 5  # of those three
 _NUDGE, _TOLERANCE = 1e-6, 1e-4  # for derivatives; and on the mean gradient
 _EXPECTED = 0.2  # an interval's probability, above which its row cannot be an outlier
+_FEW_VALUES = 7  # on a scale so short that none of them can be an outlier either
 _NODES = (np.arange(5) + 0.5) / 5  # quantiles that give the variance in an interval
 _MOST_MISSING = 0.95  # of a row's information
 _SEED = 0
@@ -83,8 +84,10 @@ class Latent(NamedTuple):
         full = Laws([(np.arange(1), law)]).quantiles(_NODES[None]).std()
         missing = np.minimum(spread / full, _MOST_MISSING**0.5) ** 2
         response = _with_gaps_kept(quantiles(_stratified(regression)), regression, ties)
-        is_expected = is_tied & (above - below > _EXPECTED) & (weights >= 1)
-        return cls(ties, response, is_expected, missing * is_tied)
+        is_expected = is_tied & (above - below > _EXPECTED)
+        if len(np.unique(regression.response[~ties.is_off_scale])) <= _FEW_VALUES:
+            is_expected = ~ties.is_off_scale
+        return cls(ties, response, is_expected & (weights >= 1), missing * is_tied)
 
     def variance_ratio(self, basis: Array) -> Array:
         """The coefficients' covariance, over what it would be with no value drawn.

@@ -214,7 +214,7 @@ def test_raw_diamond_prices_are_sent_to_another_scale():
 
 
 def _misfit(kind):
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(1)
     x, e = rng.uniform(0, 1, 300), rng.standard_normal(300)
     y = {
         "a second kind of row": x + e + 20 * (np.arange(300) % 3 == 0),
