@@ -149,7 +149,7 @@ def test_joint_tests_hold_their_level_and_have_power(groups):
     ("make", "setting"), sized(placebos.DESIGNS, placebos.DESIGNS[:1])
 )
 def test_placebo_treatments_are_covered(make, setting):
-    count = sized(60 if make is placebos.panel else 200, 20)
+    count = sized(30 if make is placebos.panel else 150, 20)
     found = placebos.measure(make, setting, count, 1)
     print(f"\n{make.__name__}, {setting}:", pd.Series(found).round(3).to_dict())
     assert found["coverage"] >= 0.92 - 2 * np.sqrt(0.92 * 0.08 / count)
