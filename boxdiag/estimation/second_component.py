@@ -18,6 +18,9 @@ from boxdiag.estimation.rows.bad import BadRows
 # of the rows. It falls back to 0 over the second, of distances in SDs.
 _MODE, _SHOULDER = ((0.2, 0.3), (10, 15)), ((0.03, 0.05), (4, 4.5))
 _WIDE = (0.2, 0.3), (6, 9)  # if it is scattered, so that its distance is its SD
+# Over these shares, scattered rows cease to be outliers however far out they are. It is
+# then the other rows that are special, as when they obey an accounting identity.
+_HALF = 0.4, 0.45
 _STATES = 32  # of those that have the component
 
 
@@ -46,5 +49,7 @@ class SecondComponent(NamedTuple):
         )
         valid = (1 - is_far) * np.where(direction, np.maximum(mode, shoulder), wide)
         is_ordinary = 1 - law.prob_wild(data.resid * np.exp(-data.log_sd))
-        kept = valid @ is_ordinary / len(valid)
-        return cls(float(valid.mean()), prob_bad * (1 - kept).clip(0))
+        half = (1 - is_far) * (direction == 0) * np.interp(share, _HALF, [0, 1])
+        kept = np.maximum(valid[:, None] * is_ordinary, half[:, None]).mean(axis=0)
+        probability = float(np.maximum(valid, half).mean())
+        return cls(probability, prob_bad * (1 - kept).clip(0))

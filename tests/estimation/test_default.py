@@ -270,6 +270,14 @@ def test_a_large_second_mode_is_kept(package, name, formula):
     )
 
 
+def test_rows_off_an_accounting_identity_are_no_outliers():
+    """In nearly half of the plans, all who are eligible take part."""
+    formula = "totpart ~ ltotemp + totemp + mrate + prate + totelg"
+    res = bd.ols(formula, real("wooldridge", "k401k")).fit()
+    post = res.robust_posterior()
+    assert np.max(np.abs(post.params - res.params) / res.HC3_se) < 0.05
+
+
 def test_a_gross_error_is_found_beside_a_second_mode():
     y = real("datasets", "faithful")["eruptions"].to_numpy()
     post = bd.OLS(np.r_[500, y], np.ones(273)).fit().robust_posterior()
