@@ -17,6 +17,11 @@ _FEW = 4  # clusters, up to which an axis takes the pooled covariance in full
 _LEAST_DF = 0.5  # between the clusters, below which the design fits their means
 
 
+def inflation(leverage: Array) -> Array:
+    """The pseudo-inverse of one less each leverage."""
+    return 1 / np.where(leverage < _FULL_LEVERAGE, 1 - leverage, np.inf)
+
+
 class Clusters:
     """Each cluster's block of the hat matrix, by its eigenvalues and their axes.
 
@@ -101,8 +106,7 @@ class Clusters:
 
     @cached_property
     def _inflation(self) -> Array:
-        """The pseudo-inverse of one less each leverage."""
-        return 1 / np.where(self._leverage < _FULL_LEVERAGE, 1 - self._leverage, np.inf)
+        return inflation(self._leverage)
 
     def _df(self, along: Array) -> float:
         """From the covariance of the clusters' scores, if errors are independent."""

@@ -11,10 +11,9 @@ from functools import cache
 import numpy as np
 from scipy import special, stats
 
-from boxdiag.core.arrays import Array, batches
+from boxdiag.core.arrays import Array, batches, sampled
 from boxdiag.core.regression import Regression
 
-_SEED = 0
 _SAMPLE, _STARTS = 1000, 30  # rows in which to search, and about which to start
 _LEFT_OUT, _MOST = 0.25, 0.4  # shares of the rows: at a start, and in all clusters
 _TAILS = 5e-3, 1e-6  # chances that a row of normal regressors lies beyond a cut
@@ -27,8 +26,8 @@ _RIDGE = 1e-9  # of a column's variance, where the rows that are kept tie
 
 def far_out(regression: Regression) -> Array:
     """Mark the rows of such clusters, whatever their responses are."""
-    n, rng = regression.nobs, np.random.default_rng(_SEED)
-    some = np.sort(rng.choice(n, min(n, _SAMPLE), replace=False))
+    n = regression.nobs
+    some = np.sort(sampled(n, _SAMPLE))
     factors = [x.columns for x in regression.terms if x.levels]
     is_own = regression.varies & ~regression.redundant
     is_own[np.concatenate([np.empty(0, int), *factors])] = False

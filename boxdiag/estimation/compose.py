@@ -117,8 +117,8 @@ def compose(base: Conjugate, request: Request) -> Composed:
 
     latent, completed = None, base
     # Outliers alone are Box's model, which is of the response as it was recorded.
-    is_boxs = request.chances.keys() == {"outlier"}
-    if is_robust and not is_boxs and (ties := find_ties(regression.response)):
+    is_outliers_alone = request.chances.keys() == {"outlier"}
+    if is_robust and not is_outliers_alone and (ties := find_ties(regression.response)):
         latent = Latent.of(regression, ties)
         trusted |= latent.is_expected
         response = latent.response

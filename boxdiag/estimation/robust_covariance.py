@@ -13,14 +13,13 @@ import numpy as np
 from scipy import special
 
 from boxdiag.core.arrays import TINY, Array, batches, group_dummies, norms, wider
-from boxdiag.core.clusters import Clusters
+from boxdiag.core.clusters import Clusters, inflation
 from boxdiag.core.dependence import Dependence
 from boxdiag.core.links import Links
 from boxdiag.core.long_run import LongRun
 from boxdiag.core.neighbours import Neighbours
 from boxdiag.estimation.structure import Structure
 
-_FULL_LEVERAGE = 1 - 1e-9
 _LEAST_SHARE = 1e-6  # of a variance, that is left to the data
 _LEVEL = 0.975  # the quantile at which intervals are compared
 
@@ -84,8 +83,8 @@ class Whitened:
 
     def hc(self, power: float) -> Array:
         """HC2 for a `power` of 1, and HC3 for 2."""
-        left = np.where(self.leverage < _FULL_LEVERAGE, 1 - self.leverage, np.inf)
-        return self.covariance(self.errors**2 / left**power) + self.prior
+        variances = self.errors**2 * inflation(self.leverage) ** power
+        return self.covariance(variances) + self.prior
 
     def long_run(self, series: Neighbours) -> "_Estimate":
         """For errors that may be correlated along this series."""

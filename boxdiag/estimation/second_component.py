@@ -41,7 +41,7 @@ class SecondComponent(NamedTuple):
         some = np.flatnonzero(on.any(axis=1))[:_STATES]
         states, on, x = states[some], on[some], x[some]
         law, data = bad.law(x, on), model.data(states)
-        direction, is_far = (on @ np.array(bad.kinds)[:, :2]).T
+        direction, is_far = bad.kind_of(on)
         distance = np.maximum(np.abs(law.shift), law.spread)[:, 0]
         mode, shoulder, wide = (
             np.interp(share, shares, [0, 1]) * np.interp(distance, distances, [1, 0])

@@ -207,12 +207,16 @@ class BadRows(Discrepancy):
             )
         else:
             kappa = self.kappa * ones
-        direction, is_far = (on @ np.array(self.kinds)[:, :2]).T[..., None]
+        direction, is_far = self.kind_of(on)[..., None]
         shares = share, share
         if self.far_fraction:
             own = _MOST_FAR_SHARE * np.sin(np.pi / 2 * special.ndtr(of_far)) ** 2
             shares = share, np.where(is_far, own, share)
         return BadLaw(*shares, direction * kappa, kappa ** (direction == 0), self)
+
+    def kind_of(self, on: Array) -> Array:
+        """Each state's `direction` and `is_far`, in two rows."""
+        return (on @ np.array(self.kinds)[:, :2]).T
 
     def least_kappa(self, share: Array) -> Array:
         """If bad rows are in doubt, the more there are, the further out they must be.
