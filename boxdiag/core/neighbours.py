@@ -5,10 +5,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import infer_dtype
 
 from boxdiag.core.arrays import Array
+from boxdiag.core.dtypes import numpy_column
 from boxdiag.core.validation import NotApplicable
 
+_SHORTEST_DAY = pd.Timedelta(hours=23)
 _CLOCK_NOTES = {
     "rows": ("Row order was used as time order; pass order_by= if it is not.",),
     "order": (
@@ -171,6 +174,7 @@ def require_values(option: str, column: pd.Series, used: Array) -> None:
 
 def read_times(times: pd.Series) -> tuple[pd.Series, str]:
     """Return times that sort rightly, and whether their steps can be counted."""
+    times = numpy_column(times)
     if isinstance(times.dtype, pd.CategoricalDtype):
         if times.cat.ordered and pd.api.types.is_string_dtype(times.cat.categories):
             return times, "order"
@@ -178,6 +182,8 @@ def read_times(times: pd.Series) -> tuple[pd.Series, str]:
     times = times.infer_objects()
     if times.dtype.kind in "OU" and any(isinstance(time, str) for time in times):
         times = _parse(times)
+    elif times.dtype == object and infer_dtype(times) in ("date", "datetime"):
+        times = _as_dates(times)
     # One missing value turns a column of integers into floats.
     is_counted = isinstance(times.dtype, pd.PeriodDtype) or (
         pd.api.types.is_any_real_numeric_dtype(times)
@@ -190,8 +196,23 @@ def _parse(text: pd.Series) -> pd.Series:
     with suppress(TypeError, ValueError):
         return pd.to_numeric(text)
     with suppress(TypeError, ValueError):
-        return pd.to_datetime(text, format="ISO8601", utc=True)
+        return _as_dates(text)
     raise ValueError(
         f"order_by holds text such as {text.dropna().iloc[0]!r}, whose order in time "
         "is unknown. Convert it with pandas.to_datetime, or to an ordered Categorical."
     )
+
+
+def _as_dates(times: pd.Series) -> pd.Series:
+    """In the first one's zone, if it has one. Offsets differ with the season."""
+    dates = pd.to_datetime(times, format="ISO8601", utc=True)
+    return dates.dt.tz_convert(pd.Timestamp(times[dates.notna()].iloc[0]).tz)
+
+
+def is_calendar(dates: pd.Series) -> bool:
+    """Whether steps are of days or longer, and so ignore a change of the clocks.
+
+    Shorter steps are elapsed time.
+    """
+    step = dates.drop_duplicates().sort_values().diff().median()
+    return bool(step >= _SHORTEST_DAY)

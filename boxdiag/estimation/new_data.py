@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from boxdiag.core.arrays import Array
-from boxdiag.core.neighbours import read_times
+from boxdiag.core.dtypes import numpy_column
+from boxdiag.core.neighbours import is_calendar, read_times
 from boxdiag.core.row_order import DATES
 from boxdiag.estimation.compose import Request
 from boxdiag.estimation.discrepancies.cluster import Cluster
@@ -108,7 +109,8 @@ def _steps(
     """From each series' last row to each new one; zero where that is not known."""
     regression, unknown = model.pilot.base.regression, np.zeros(len(last))
     if order_by is None:
-        old, new = pd.Series(regression.labels.get_level_values(-1)), lookup(None)
+        old = numpy_column(pd.Series(regression.labels.get_level_values(-1)))
+        new = lookup(None)
     else:
         old = order_by[regression.used]
         new = None if order_by.name is None else lookup(order_by.name)
@@ -120,13 +122,12 @@ def _steps(
     if isinstance(old.dtype, pd.CategoricalDtype) and old.cat.ordered:
         new = new.astype(old.dtype)
     try:
-        times = _as_numbers(
-            read_times(pd.concat([old, new], ignore_index=True))[0], len(old)
-        )
+        old, new = read_times(old)[0], read_times(new)[0]
     except ValueError:
         if order_by is None:  # the labels are names
             return unknown
         raise
+    times = _as_numbers(_joined(old, new), len(old))
     earlier, later = serial.neighbours.pairs
     gaps = times[later] - times[earlier]
     steps = np.nan_to_num(times[len(old) :] - times[last])
@@ -139,16 +140,37 @@ def _steps(
     return np.where(steps > 0, np.round(steps / np.median(gaps)).clip(1), 0)
 
 
+def _joined(old: pd.Series, new: pd.Series) -> pd.Series:
+    """Both sets of times, in the zone of the old ones."""
+    if new.isna().all():
+        return old.reset_index(drop=True).reindex(range(len(old) + len(new)))
+    if old.dtype.kind == new.dtype.kind == "M":
+        zone = old.dt.tz
+        if new.dt.tz and not zone:
+            raise ValueError(
+                "The new rows' times have a zone, and the fitted ones have none. "
+                "Remove it with .dt.tz_localize(None)."
+            )
+        new = new.dt.tz_convert(zone) if new.dt.tz else new.dt.tz_localize(zone)
+    times = pd.concat([old, new], ignore_index=True)
+    if times.dtype == object:
+        raise ValueError(
+            f"The new rows' times are {new.dtype}, and the fitted ones are "
+            f"{old.dtype}. Give the same kind, or say how far ahead with steps=."
+        )
+    return times
+
+
 def _as_numbers(times: pd.Series, fitted: int) -> Array:
     """Dates count working days, if the first so many of them are such days."""
     if isinstance(times.dtype, pd.CategoricalDtype):
         numbers = times.cat.codes
     elif pd.api.types.is_any_real_numeric_dtype(times):
         numbers = times
-    elif isinstance(times.dtype, pd.PeriodDtype) or times.dtype.kind == "m":
+    elif times.dtype.kind != "M" or not is_calendar(times[:fitted]):
         numbers = times.astype("int64")
     else:
-        dates = pd.to_datetime(times).dt.tz_localize(None).ffill()
+        dates = times.dt.tz_localize(None).ffill()
         old = dates[:fitted]
         numbers = dates.astype("int64")
         if (old == old.dt.normalize()).all() and (

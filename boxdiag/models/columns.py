@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from boxdiag.core.arrays import Array
+from boxdiag.core.dtypes import numpy_column
 from boxdiag.models.formulas import from_polars
 from boxdiag.models.frames import Watched
 
@@ -42,7 +43,7 @@ class Columns:
             raise _changed(option)
         if np.ndim(key) != 1 or isinstance(key, pd.MultiIndex):
             raise ValueError(f"{option} must be one column. Give a name or an array.")
-        values = pd.Series(from_polars(key))
+        values = numpy_column(pd.Series(from_polars(key)))
         if isinstance(key, pd.Series) and not self._lines_up(key.index):
             values = self._by_label(option, values)
         values = values.reset_index(drop=True)
@@ -71,7 +72,8 @@ class Columns:
     def _may_be_renumbered(self, values: pd.Series) -> bool:
         if self.frame is None:
             return True
-        is_as_fitted = values.equals(self.frame.get(values.name))
+        fitted = self.frame.get(values.name)
+        is_as_fitted = values.equals(fitted) or numpy_column(values).equals(fitted)
         return not is_as_fitted and self.original.was_renumbered(self.frame)
 
     def _lines_up(self, index: pd.Index) -> bool:

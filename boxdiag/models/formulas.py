@@ -1,5 +1,8 @@
 """Where formulas need help: polars, pandas' newer types, new rows, and pickling."""
 
+import re
+from collections.abc import Callable
+from keyword import iskeyword
 from typing import Any
 
 import numpy as np
@@ -8,6 +11,9 @@ import statsmodels.formula
 from statsmodels.base.data import PandasData
 from statsmodels.base.model import Results
 
+from boxdiag.core.dtypes import holds_decimals, numpy_column, sorted_levels
+from boxdiag.wording import quoted
+
 
 def from_polars(data: Any) -> Any:
     """Turn a polars frame or Series into pandas', without importing polars."""
@@ -15,9 +21,8 @@ def from_polars(data: Any) -> Any:
         return data
     data = data.to_pandas()
     if isinstance(data, pd.DataFrame):
-        # Unless they are an Enum's, categories come in the order that the rows have.
         for name, column in data.select_dtypes("category").items():
-            data[name] = column if column.cat.ordered else column.astype(object)
+            data[name] = sorted_levels(column)
     return data
 
 
@@ -27,37 +32,75 @@ def snapshot(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def with_numpy_types(data: Any) -> Any:
-    """Turn nullable and Arrow columns into NumPy's, with NaN for a missing value."""
+    """Turn the values of a frame, a Series or an array into NumPy's types."""
     data = from_polars(data)
     if isinstance(data, pd.Series):
-        if getattr(data.dtype, "na_value", None) is not pd.NA:
-            return data
-        if data.dtype.kind == "f":  # keeping its precision
-            return data.astype(data.dtype.numpy_dtype)
-        plain = data.astype(object).where(data.notna(), np.nan).infer_objects()
-        if data.dtype.kind == "b" and data.hasnans:
-            # As objects, arithmetic on these would silently give a factor.
-            return plain.astype(pd.CategoricalDtype([False, True]))
-        return plain
-    return _convert(data, None)
-
-
-def for_formula(data: Any, formula: object) -> Any:
-    """Convert the columns that the formula names, since patsy cannot read them."""
-    options = getattr(statsmodels.formula, "options", None)
-    is_patsy = options is None or options.formula_engine == "patsy"
-    return _convert(from_polars(data), str(formula) if is_patsy else "")
-
-
-def _convert(data: Any, named_in: str | None) -> Any:
-    if not isinstance(data, pd.DataFrame):
-        return data
-    data = data.copy(deep=False)
-    for i, (name, dtype) in enumerate(data.dtypes.items()):
-        is_wanted = named_in is None or str(name) in named_in
-        if is_wanted and not isinstance(dtype, np.dtype):
-            data.isetitem(i, with_numpy_types(data.iloc[:, i]))
+        return numpy_column(data)
+    if isinstance(data, pd.DataFrame):
+        return _convert(data, data.columns, numpy_column)
+    values = np.asarray(data)
+    if values.dtype == object and holds_decimals(flat := pd.Series(values.ravel())):
+        return numpy_column(flat).to_numpy().reshape(values.shape)
     return data
+
+
+def for_formula(data: Any, formula: object, fitted: Any = None) -> Any:
+    """Convert the columns that the formula names, so that both engines read them alike.
+
+    New rows stay as they are in any column that was `fitted` without conversion.
+    """
+    data, formula = from_polars(data), str(formula)
+    if not isinstance(data, pd.DataFrame | dict):
+        return data
+    names = [
+        name
+        for name in data
+        if all(word in formula for word in re.findall(r"\w+", str(name)))
+        and not (isinstance(fitted, pd.DataFrame) and _is_raw(fitted.get(name)))
+    ]
+    if isinstance(data, dict):
+        return data | {name: with_numpy_types(data[name]) for name in names}
+    return _convert(data, names, _formula_column)
+
+
+def _is_raw(column: Any) -> bool:
+    """Whether it holds values that conversion would change, as it does Decimals."""
+    if not isinstance(column, pd.Series) or column.dtype.kind in "biuf":
+        return False
+    return isinstance(column.dtype, pd.ArrowDtype) or holds_decimals(column)
+
+
+def _formula_column(column: pd.Series) -> pd.Series:
+    # Patsy reads booleans as a factor, and formulaic as a number.
+    booleans = pd.CategoricalDtype([False, True]) if _is_patsy() else "boolean"
+    column = numpy_column(column, booleans)
+    # The square of a small integer overflows, and its logarithm has three digits.
+    is_small = column.dtype in ("int8", "int16", "int32", "uint8", "uint16", "uint32")
+    return column.astype(np.int64) if is_small else column
+
+
+def _convert(
+    data: pd.DataFrame, names: Any, convert: Callable[[pd.Series], pd.Series]
+) -> pd.DataFrame:
+    data = data.copy(deep=False)
+    for i in np.flatnonzero(data.columns.isin(names)):
+        if (converted := convert(column := data.iloc[:, i])) is not column:
+            data.isetitem(i, converted)
+    return data
+
+
+def spelt(name: object) -> str:
+    """A column's name, as it must be written within a call in a formula."""
+    text = str(name)
+    if text.isidentifier() and not iskeyword(text):
+        return text
+    # Formulaic has Q too, but cannot call a method of its result.
+    return f"Q({quoted(text)})" if _is_patsy() else f"`{text}`"
+
+
+def _is_patsy() -> bool:
+    options = getattr(statsmodels.formula, "options", None)
+    return options is None or options.formula_engine == "patsy"
 
 
 def one_frame_deeper(eval_env: Any) -> Any:
@@ -105,7 +148,7 @@ def design_rows(model: Any, exog: Any, transform: bool = True) -> pd.DataFrame:
 
 def matrix_rows(names: pd.Index, exog: Any, needs_names: bool) -> pd.DataFrame:
     """Read rows that are already the design's, by name if they have its names."""
-    exog = from_polars(exog)
+    exog = with_numpy_types(exog)
     if isinstance(exog, pd.Series) and names.isin(exog.index).all():
         exog = exog.to_frame().T
     labels = exog.index if isinstance(exog, pd.DataFrame) else None
@@ -131,7 +174,7 @@ def new_rows(model: Any, exog: Any, transform: bool) -> tuple[Any, bool]:
     if exog is None or not (transform and hasattr(model, "formula")):
         return with_numpy_types(exog), transform
     if can_transform(model):
-        return for_formula(exog, model.formula), True
+        return for_formula(exog, model.formula, model.data.frame), True
     if isinstance(exog, np.ndarray):
         return exog, False
     raise ValueError(

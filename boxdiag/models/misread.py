@@ -1,13 +1,18 @@
-"""Columns that were meant as numbers, and that a formula reads as something else."""
+"""Columns that a formula reads as something other than what they hold."""
 
 import re
 
 import pandas as pd
 
+from boxdiag.core.dtypes import holds_decimals
+from boxdiag.core.neighbours import is_calendar
+from boxdiag.models.formulas import spelt
 from boxdiag.wording import listing
 
 # By pandas' name for what a column holds: our name, and code that makes it a number.
 _DATES = "dates", "pandas.DatetimeIndex({}).to_julian_date()"
+_ZONED_DAYS = "dates", _DATES[1].format("{}.dt.tz_localize(None)")
+_INSTANTS = "times", _DATES[1].format("pandas.to_datetime({}, utc=True)")
 _DURATIONS = "durations", "pandas.to_timedelta({}).dt.total_seconds()"
 _TIMES = {
     "date": _DATES,
@@ -15,22 +20,28 @@ _TIMES = {
     "datetime64": _DATES,
     "timedelta": _DURATIONS,
     "timedelta64": _DURATIONS,
-    "period": ("periods", "pandas.PeriodIndex({}).astype('int64')"),
+    "period": ("periods", "pandas.PeriodIndex({0}).astype('int64').where({0}.notna())"),
 }
 _DATE_AS_TEXT = r"\d{4}-\d\d|\d{1,4}/\d\d?/\d{2}"
+_ZONE_AS_TEXT = r":\d\d.*(?:[+-]\d\d|Z)"
 
 
 def as_factors(frame: pd.DataFrame, names: pd.Index, nobs: int) -> str:
     """Name the dates and numbers as text that took a coefficient for most rows.
 
     Fewer levels than that are likely to be meant, as a panel's time effects are, and
-    so is anything inside ``C()``.
+    so is anything inside ``C()``. Decimals and Arrow text are named however few.
     """
     factors = [name for name in map(str, names) if "[" in name]
-    text, times, count = [], [], 0
+    text, times, certain, count = [], [], [], 0
     for name, column in frame.items():
         level = re.compile(rf"(^|:){_written(name)}\[")
         if not (levels := sum(bool(level.search(factor)) for factor in factors)):
+            if _is_arrow_factor(column) and _is_slope(name, names):
+                certain.append(_refit(name, "Arrow text or categories", "one slope"))
+            continue
+        if holds_decimals(column):
+            certain.append(_refit(name, "Decimals", "a factor"))
             continue
         if _is_numbers_as_text(column):
             text.append(name)
@@ -41,12 +52,30 @@ def as_factors(frame: pd.DataFrame, names: pd.Index, nobs: int) -> str:
             continue
         count += levels
     if count <= nobs / 2:
-        return ""
+        return " ".join(certain)
     numbers = (
         "Numbers stored as text become a factor with a coefficient for each value: "
         f"use pandas.to_numeric on {listing(text)}."
     )
-    return " ".join([numbers, *times] if text else times)
+    return " ".join(certain + ([numbers, *times] if text else times))
+
+
+def _is_arrow_factor(column: pd.Series) -> bool:
+    dtype = column.dtype
+    return isinstance(dtype, pd.ArrowDtype) and (
+        dtype.type is str or dtype.name.startswith("dictionary")
+    )
+
+
+def _is_slope(name: object, names: pd.Index) -> bool:
+    return any(re.search(rf"(^|:){_written(name)}($|:)", str(x)) for x in names)
+
+
+def _refit(name: object, holds: str, became: str) -> str:
+    return (
+        f"The column {name} holds {holds}, which statsmodels read as {became}. Refit "
+        "with boxdiag.ols or boxdiag.wls."
+    )
 
 
 def unreadable(frame: pd.DataFrame, formula: str) -> str:
@@ -57,7 +86,7 @@ def unreadable(frame: pd.DataFrame, formula: str) -> str:
         is_term = re.search(term, formula)
         is_text = pd.api.types.is_string_dtype(column.dtype)
         if is_term and not is_text and (kind := _kind_of_time(column)):
-            factor = f"C({_term(name)}.astype(str))"
+            factor = f"C({spelt(name)}.astype(str))"
             fate = f"a formula cannot read. For an effect of each value, write {factor}"
             sentences.append(_time_advice(name, kind, fate))
     return " ".join(sentences)
@@ -69,19 +98,18 @@ def _written(name: object) -> str:
     return rf"({bare}|`{bare}`|Q\(.{bare}.\))"
 
 
-def _term(name: object) -> str:
-    return str(name) if str(name).isidentifier() else f"Q({name!r})"
-
-
 def _is_numbers_as_text(column: pd.Series) -> bool:
     is_text = pd.api.types.is_string_dtype(column.dtype)
     return is_text and pd.to_numeric(column, errors="coerce").notna().mean() > 0.5
 
 
 def _kind_of_time(column: pd.Series) -> tuple[str, str] | None:
-    holds = pd.api.types.infer_dtype(column)
-    if holds == "string" and column.dropna().str.match(_DATE_AS_TEXT).all():
-        return _DATES
+    holds, known = pd.api.types.infer_dtype(column), column.dropna()
+    if holds == "string" and known.str.match(_DATE_AS_TEXT).all():
+        return _INSTANTS if known.str.contains(_ZONE_AS_TEXT).any() else _DATES
+    if holds.startswith("datetime") and len(known) and known.iloc[0].tzinfo:
+        is_daily = column.dtype.kind == "M" and is_calendar(known)
+        return _ZONED_DAYS if is_daily else _INSTANTS
     return _TIMES.get(holds)
 
 

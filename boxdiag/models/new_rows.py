@@ -8,6 +8,7 @@ import pandas as pd
 
 from boxdiag.core.arrays import Array
 from boxdiag.core.conjugate import Conjugate
+from boxdiag.core.dtypes import numpy_column
 from boxdiag.core.validation import LARGEST, SMALLEST, numbers
 from boxdiag.models import formulas
 from boxdiag.wording import listing
@@ -58,12 +59,11 @@ class NewRows:
     def column(self, exog: Any, name: object) -> pd.Series | None:
         """The new data's column or index level, if any; for None, their index."""
         exog = formulas.from_polars(exog)
-        if isinstance(exog, dict):
-            return pd.Series(np.atleast_1d(exog[name])) if name in exog else None
-        if not isinstance(exog, pd.DataFrame):
+        is_frame = isinstance(exog, pd.DataFrame)
+        if isinstance(exog, dict | pd.DataFrame) and name in exog:
+            values = exog[name]
+        elif is_frame and (name is None or name in exog.index.names):
+            values = exog.index.get_level_values(-1 if name is None else name)
+        else:
             return None
-        if name in exog.columns:
-            return exog[name]
-        if name is None or name in exog.index.names:
-            return pd.Series(exog.index.get_level_values(-1 if name is None else name))
-        return None
+        return numpy_column(pd.Series(values))

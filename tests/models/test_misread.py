@@ -11,6 +11,7 @@ from problems import T, line, trend
 import boxdiag as bd
 
 DAYS = pd.date_range("2020-01-01", periods=12)
+HOURS = pd.date_range("2020-03-28 20:00", periods=12, freq="h", tz="Europe/London")
 TIMES = {
     "datetimes": DAYS,
     "hours": pd.date_range("2020-01-01", periods=12, freq="h"),
@@ -19,10 +20,15 @@ TIMES = {
     "text": DAYS.strftime("%Y-%m-%d"),
     "slashes": DAYS.strftime("%m/%d/%Y"),
     "periods": pd.period_range("2020-01", periods=12, freq="M"),
+    "Arrow dates": pd.array(DAYS.date, "date32[pyarrow]"),
+    "zoned days": pd.date_range("2020-03-25", periods=12, tz="Europe/London"),
+    "zoned hours": HOURS,
+    "text with offsets": HOURS.map(str),
     "durations": DAYS - DAYS[0],
 }
 
 
+@pytest.mark.usefixtures("engine")
 @pytest.mark.parametrize("kind", TIMES)
 @pytest.mark.parametrize(("name", "term"), [("day", "day"), ("a day", "Q('a day')")])
 def test_a_time_is_named_and_the_advice_gives_the_trend(kind, name, term):
@@ -39,13 +45,26 @@ def test_a_time_is_named_and_the_advice_gives_the_trend(kind, name, term):
 def test_a_panel_keeps_its_time_effects(kind):
     data = trend(day=TIMES[kind][T % 4], k=T % 4)
     term = "day"
-    if kind in ("zoned", "periods", "durations"):
+    if kind.startswith(("zoned", "periods", "durations")):
         term = "C(day.astype(str))"
         with pytest.raises(TypeError, match=re.escape(term)):
             bd.ols("y ~ day", data)
     res = bd.ols(f"y ~ {term}", data).fit()
     np.testing.assert_allclose(res.resid, smf.ols("y ~ C(k)", data).fit().resid)
     assert "holds" not in res.score_test("outlier").as_text()
+
+
+@pytest.mark.usefixtures("engine")
+def test_the_advice_for_periods_suits_an_odd_name_and_a_gap():
+    data = trend(**{"a day": pd.Series(TIMES["periods"][T % 4], T).where(T != 5)})
+    with pytest.raises(TypeError) as error:
+        bd.ols("y ~ Q('a day')", data)
+    factor, number = re.search(
+        r"write (.*)\. For.*number (.*)\.", str(error.value)
+    ).groups()
+    assert len(bd.ols(f"y ~ {factor}", data.dropna()).fit().params) == 4
+    found = eval(number, {"pandas": pd, "data": data})
+    np.testing.assert_allclose(found - found.min(), np.where(T != 5, T % 4, np.nan))
 
 
 def test_dates_that_seldom_repeat_get_a_note():
