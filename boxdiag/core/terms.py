@@ -24,7 +24,9 @@ class Term:
     variables : frozenset of str
         The data's columns that it is made from; empty if there is no formula.
     is_narrow : bool
-        Whether one of those has an integer type in which its cube would overflow.
+        Whether one of those has an integer type in which the term's cube overflows.
+    code : str
+        Its name, as it must be written inside ``I()``; empty if there is no formula.
     """
 
     name: str
@@ -34,6 +36,7 @@ class Term:
     coding: Array | None = None
     variables: frozenset[str] = frozenset()
     is_narrow: bool = False
+    code: str = ""
 
     @property
     def is_interaction(self) -> bool:

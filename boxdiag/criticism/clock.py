@@ -1,5 +1,6 @@
 """The rows' times: counted in steps, and spelt in a formula."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -12,13 +13,8 @@ from boxdiag.core.neighbours import read_times
 from boxdiag.wording import label, quoted
 
 _DAY = pd.Timedelta(days=1)
-# By a step's length in whole days: the steps in a cycle, and pandas' name for each.
-_CALENDAR = {
-    range(1, 2): (7, "dayofweek"),
-    range(28, 32): (12, "month"),
-    range(89, 93): (4, "quarter"),
-}
-_USUAL_SEASON = 12  # steps, which covers all those
+_PARTS = {4: "quarter", 7: "day_of_week", 12: "month"}  # of a cycle, by their number
+_USUAL_SEASON = 12  # steps, which covers quarters and weekdays too
 _LONG_SEASONS = {_DAY / 24: 24, 7 * _DAY: 52}  # by the step
 
 
@@ -43,12 +39,16 @@ class Clock:
     @classmethod
     def of(cls, given: pd.Series, name: str, variable: str = "") -> Self:
         parsed = read_times(given)[0]
-        is_iso_text = parsed.dtype.kind == "M" and isinstance(given.iloc[0], str)
-        is_usable = is_iso_text or parsed.dtype == given.dtype != np.dtype(object)
+        if parsed.dtype == object:
+            variable = ""
+        elif variable and parsed.dtype != given.dtype:
+            if isinstance(parsed.dtype, pd.DatetimeTZDtype):
+                parsed = parsed.dt.tz_convert("UTC")  # which astype can spell
+            # Integers would refuse a missing value in a row that was not fitted.
+            dtype = "float" if parsed.dtype.kind in "iu" else str(parsed.dtype)
+            variable += f".astype({quoted(dtype)})"
         ranks, times = pd.factorize(parsed, sort=True)
-        if times.inferred_type == "date":
-            times = pd.to_datetime(times)
-        return cls(ranks, times, given, name, variable if is_usable else "")
+        return cls(ranks, times, given, name, variable)
 
     @cached_property
     def steps(self) -> Array:
@@ -72,28 +72,35 @@ class Clock:
         """For the rows from this one's time on, in a formula's terms; or empty."""
         if not self.variable:
             return ""
-        rank, kind = self.ranks[row], self.given.dtype.kind
+        rank, kind = self.ranks[row], self.times.dtype.kind
+        time = self.times[rank]
         if kind == "f":  # which rounding could put on either side
-            middle = (self.times[rank - 1] + self.times[rank]) / 2
-            return f"I({self.variable} > {middle:.12g})"
-        time = self.at(row)
-        return f"I({self.variable} >= {time if kind in 'iu' else quoted(time)})"
+            gap = float(time - self.times[rank - 1])
+            middle = round(float(time) - gap / 2, 1 - int(np.floor(np.log10(gap))))
+            return f"I({self.variable} > {middle})"
+        return f"I({self.variable} >= {time if kind in 'iu' else quoted(label(time))})"
 
     def factor(self, period: int) -> str:
         """For the places in a cycle of so many steps, likewise."""
-        step, dtype = self._gaps[1], self.given.dtype
-        if self.variable and dtype.kind in "iuf":
-            steps = (
-                self.variable
-                if step == 1
-                else f"np.round({self.variable} / {step:.10g})"
-            )
-            return f"C({steps} % {period})"
-        if self.variable and (dtype.kind == "M" or isinstance(dtype, pd.PeriodDtype)):
-            for days, (count, name) in _CALENDAR.items():
-                if step.days in days and count == period:
-                    return f"C({self.variable}.dt.{name})"
+        steps = np.empty(len(self.times), dtype=int)
+        steps[self.ranks] = self.steps
+        for code, places in self._cycles(period, steps[-1]) if self.variable else ():
+            # Each must stand for the same rows, as months do not for 28-day steps.
+            if np.array_equal(pd.factorize(places)[0], pd.factorize(steps % period)[0]):
+                return f"C({code})"
         return ""
+
+    def _cycles(self, period: int, count: int) -> Iterator[tuple[str, pd.Index]]:
+        """Code that may give the places in a cycle, with its value at each time."""
+        times, name = self.times, self.variable
+        if times.dtype.kind in "iuf":
+            first = float(times[0])
+            step = float(f"{(times[-1] - first) / count:.10g}")
+            yield f"{name} % {period}", times % period
+            code = f"round(({name} - {first}) / {step:.10g}) % {period}"
+            yield code, np.round((times - first) / step) % period
+        elif isinstance(times, pd.DatetimeIndex | pd.PeriodIndex) and period in _PARTS:
+            yield f"{name}.dt.{_PARTS[period]}", getattr(times, _PARTS[period])
 
     @cached_property
     def _gaps(self) -> tuple[pd.Series, Any]:

@@ -9,7 +9,9 @@ import numpy as np
 import pandas as pd
 import patsy
 
+from boxdiag.core.arrays import Array
 from boxdiag.core.terms import Term
+from boxdiag.models.formulas import spelt
 
 _NAME = re.compile(r""""([^"]*)"|'([^']*)'|`([^`]*)`|(\w+)\b(?![.(])""")
 
@@ -22,19 +24,21 @@ def find(model: Any, frame: pd.DataFrame | None) -> tuple[Term, ...]:
         return tuple(Term(str(name), np.array([j])) for j, name in enumerate(names))
     read = _from_patsy if isinstance(spec, patsy.DesignInfo) else _from_formulaic
     frame = pd.DataFrame() if frame is None else frame
-    return tuple(_with_variables(x, frame) for x in read(spec) if len(x.columns))
+    terms = (term for term in read(spec) if len(term.columns))
+    return tuple(_with_variables(term, frame, model.exog) for term in terms)
 
 
-def _with_variables(term: Term, frame: pd.DataFrame) -> Term:
+def _with_variables(term: Term, frame: pd.DataFrame, design: Array) -> Term:
     """Those are the columns that it names; failing those, its parts."""
-    names = {"".join(match) for match in _NAME.findall(term.name)} & {*frame.columns}
-    whole = [x for _, x in frame[[*names]].items() if x.dtype.kind in "iu"]
-    is_narrow = any(
-        max(float(x.max()), -float(x.min())) ** 3 >= 2.0 ** (8 * x.dtype.itemsize - 1)
-        for x in whole
+    # Formulaic takes a name such as Sepal.Length as a term, but not within a call.
+    code = spelt(term.name) if term.name in frame else term.name
+    names = {"".join(match) for match in _NAME.findall(code)} & {*frame.columns}
+    bits = [8 * x.itemsize for x in frame.dtypes[[*names]] if x.kind in "iu"]
+    is_narrow = bool(bits) and bool(
+        np.abs(design[:, term.columns[0]]).max() >= 2 ** ((min(bits) - 1) / 3)
     )
     variables = frozenset(names or term.name.split(":"))
-    return replace(term, variables=variables, is_narrow=is_narrow)
+    return replace(term, variables=variables, is_narrow=is_narrow, code=code)
 
 
 def _from_patsy(spec: patsy.DesignInfo) -> Iterator[Term]:

@@ -281,8 +281,7 @@ def test_seasons_and_breaks_in_any_kind_of_time_with_gaps(kind, fault, rows):
     data.loc[[40, 60], "y"] = np.nan
     check, again = repaired("y ~ x", data.drop(90), order_by="t")
     assert check.culprit == fault
-    has_code = kind != "Python's dates" and (kind, fault) != ("text", "lags")
-    assert (again and again.pvalue > 0.05) if has_code else again is None
+    assert again.pvalue > 0.05
 
 
 def test_a_square_is_spelt_so_that_whole_numbers_do_not_overflow():
