@@ -76,9 +76,10 @@ def _is_by_name(given: object) -> bool:
 def _parsed(given: Any, names: list[str]) -> tuple[Array, Array]:
     if len(set(names)) < len(names):
         raise ValueError("Two coefficients share a name. Give an array, not names.")
+    spellings = [*names, *(f"`{name}`" for name in names)]  # the second is formulaic's
     try:
         found = linear_constraint(
-            list(given) if isinstance(given, tuple) else given, names
+            list(given) if isinstance(given, tuple) else given, spellings
         )
     except (PatsyError, ValueError, IndexError) as error:  # the last for empty text
         raise ValueError(
@@ -86,7 +87,7 @@ def _parsed(given: Any, names: list[str]) -> tuple[Array, Array]:
             f'"{names[-1]} = 0", with commas between them. The coefficients are '
             f"{listing(names)}."
         ) from None
-    return found.coefs, found.constants[:, 0]
+    return np.add(*np.hsplit(found.coefs, 2)), found.constants[:, 0]
 
 
 def _arrays(rows: Any, values: Any, names: pd.Index) -> tuple[Array, Array]:

@@ -1,4 +1,4 @@
-"""statsmodels' four tests of coefficients, for any result that has a posterior."""
+"""statsmodels' tests of coefficients, for any result that has a posterior."""
 
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
@@ -26,6 +26,18 @@ _UNDETERMINED = (
     "Neither the data nor a prior determine {}, since a column is redundant or a level "
     "was never observed."
 )
+_SPELLING = str.maketrans("'", '"', " `")  # of a term, where the two engines differ
+# statsmodels' options that a posterior cannot honour, and why.
+_OWN_COVARIANCE = "A posterior has its own covariance"
+_OWN_REFERENCE = "P-values come from the posterior, not from a normal or a chi-square"
+_REFUSED = {
+    "cov_p": _OWN_COVARIANCE,
+    "invcov": _OWN_COVARIANCE,
+    "use_t": _OWN_REFERENCE,
+    "use_f": _OWN_REFERENCE,
+    "df_constraints": "The degrees of freedom are the rank of the constraints",
+    "scalar": "A joint statistic is always a float",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,9 +72,9 @@ class Subject:
         return found
 
     def term(self, name: str) -> Term:
-        """The term of this name, however it is spaced."""
+        """The term of this name, however it is spaced or quoted."""
         for term in self.terms:
-            if term.name.replace(" ", "") == str(name).replace(" ", ""):
+            if term.name.translate(_SPELLING) == str(name).translate(_SPELLING):
                 return term
         listed = listing([repr(term.name) for term in self.terms])
         raise ValueError(f"Unknown term {name!r}. Use one of {listed}.")
@@ -141,14 +153,20 @@ class HypothesisTests(Result):
         nobs = int(self._about.size["No. Observations"])
         return {"N": nobs, "se_type": self._allowances.errors}.get(key)
 
-    def t_test(self, r_matrix: Any) -> TTest:
+    def t_test(
+        self, r_matrix: Any, cov_p: None = None, use_t: bool | None = None
+    ) -> TTest:
         """The posterior of each of some contrasts, and a test of each.
 
         Parameters
         ----------
         r_matrix : str, array_like or tuple
             Constraints R b = q, as in statsmodels: text such as ``"x1 = x2, x3 = 2"``,
-            an array R with a column for each coefficient, or a pair ``(R, q)``.
+            an array R with a column for each coefficient, or a pair ``(R, q)``. A name
+            may be in backticks.
+        cov_p, use_t : optional
+            For code that was written for a fit. A posterior has its own covariance and
+            distribution, so any `cov_p` and ``use_t=False`` are refused.
 
         Returns
         -------
@@ -172,18 +190,21 @@ class HypothesisTests(Result):
         >>> test.conf_int().round(2).tolist(), round(float(test.pvalue), 3)
         ([[-0.23, 0.52]], 0.412)
         """
+        _refuse(cov_p=cov_p is not None, use_t=use_t not in (None, True))
         subject = self._subject
         found = subject.read(r_matrix)
         each = subject.posterior.contrasts(found.rows, found.values)
         return TTest(*self._header(subject), found, each)
 
-    def f_test(self, r_matrix: Any) -> FTest:
+    def f_test(self, r_matrix: Any, cov_p: None = None, invcov: None = None) -> FTest:
         """Test several constraints at once.
 
         Parameters
         ----------
         r_matrix : str, array_like or tuple
             As for `t_test`. A constraint that the others imply is not counted.
+        cov_p, invcov : None
+            Any other value is refused, as in `t_test`.
 
         Returns
         -------
@@ -209,16 +230,47 @@ class HypothesisTests(Result):
         >>> round(res.f_test("x3 = 0, x4 = 0").pvalue, 3)
         0.467
         """
-        each, subject = self.t_test(r_matrix), self._subject
+        _refuse(invcov=invcov is not None)
+        each, subject = self.t_test(r_matrix, cov_p), self._subject
         rows, values, _ = each._constraints
         joint = subject.posterior.joint(rows, values)
         return FTest(*self._header(subject), *joint, each)
+
+    def wald_test(
+        self,
+        r_matrix: Any,
+        cov_p: None = None,
+        invcov: None = None,
+        use_f: bool | None = None,
+        df_constraints: None = None,
+        scalar: bool | None = True,
+    ) -> FTest:
+        """The `f_test`, by statsmodels' other name for it.
+
+        Parameters
+        ----------
+        r_matrix, cov_p, invcov
+            As for `f_test`.
+        use_f, df_constraints, scalar : optional
+            ``use_f=False``, any `df_constraints` and ``scalar=False`` are refused.
+
+        Returns
+        -------
+        FTest
+        """
+        _refuse(
+            use_f=use_f not in (None, True),
+            df_constraints=df_constraints is not None,
+            scalar=scalar not in (None, True),
+        )
+        return self.f_test(r_matrix, cov_p, invcov)
 
     def wald_test_terms(
         self,
         skip_single: bool = False,
         extra_constraints: Iterable[tuple[str, Any]] | None = None,
         combine_terms: Iterable[str] | None = None,
+        scalar: bool | None = True,
     ) -> TermTests:
         """For each term, the `f_test` that all its coefficients are zero.
 
@@ -230,6 +282,8 @@ class HypothesisTests(Result):
             More rows, each with its name.
         combine_terms : list of str, optional
             More rows, each for all the terms whose names contain that text.
+        scalar : bool
+            The table holds floats, so False is refused.
 
         Returns
         -------
@@ -249,6 +303,7 @@ class HypothesisTests(Result):
         >>> round(float(res.wald_test_terms().table.pvalue["C(poison):treat"]), 3)
         0.387
         """
+        _refuse(scalar=scalar not in (None, True))
         subject = self._subject
         groups = [
             (term.name, term.columns)
@@ -345,6 +400,13 @@ class HypothesisTests(Result):
         about = self._about.noting(*notes)
         about = replace(about, subject=about.subject | {"Posterior": subject.kind})
         return about, self.method, subject.posterior.df, subject.posterior.resolution
+
+
+def _refuse(**is_given: bool) -> None:
+    for option in compress(is_given, is_given.values()):
+        raise ValueError(
+            f"{_REFUSED[option]}. Leave out {option}, or test the least-squares fit."
+        )
 
 
 def _listed(names: str | Iterable[str] | None) -> list[str]:
