@@ -1,7 +1,7 @@
 """The result of ``robust_posterior()`` with no arguments, and its table."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from boxdiag.estimation.projection import Projection
 from boxdiag.estimation.results import allowing, describing, faults
 from boxdiag.estimation.results.by_row import Body
 from boxdiag.estimation.results.composed import ComposedPosterior, findings
-from boxdiag.estimation.results.draws import draws_frame
+from boxdiag.estimation.results.draws import beside_parameters
 from boxdiag.estimation.results.prediction import RowReader
 from boxdiag.hypotheses.methods import Subject
 from boxdiag.tables.cells import estimate_rows, estimates
@@ -82,9 +82,11 @@ class DefaultPosterior(ComposedPosterior):
 
         The options are those of any robust posterior's ``sample``.
         """
-        moments = np.r_[self.params, self.bse]
-        sampler = self._projection.sample
-        return draws_frame(sampler, self._base.regression, moments, size, rng)
+        return self._draw(self._projection.sample, size, rng)
+
+    def _sample_all(self, size: int, rng: Seed) -> pd.DataFrame:
+        sources = self._projection.sample, self._answer.joint
+        return self._draw(partial(beside_parameters, *sources), size, rng)
 
     @cached_property
     def _joint(self) -> Joint:

@@ -18,7 +18,12 @@ from boxdiag.estimation.posterior import Posterior
 from boxdiag.estimation.projection import Projection
 from boxdiag.estimation.results import describing, faults
 from boxdiag.estimation.results.by_row import ByRow
-from boxdiag.estimation.results.draws import Sampled, draws_frame
+from boxdiag.estimation.results.draws import (
+    Sampled,
+    Sampler,
+    draws_frame,
+    with_parameters,
+)
 from boxdiag.estimation.results.fit import fits_of
 from boxdiag.hypotheses.methods import HypothesisTests, Subject
 from boxdiag.plots.canvas import Canvas
@@ -206,7 +211,13 @@ class RobustPosterior(ByRow, HypothesisTests, Sampled):
         >>> print((res.robust_posterior().sample(1000)["year"] > 0.5).mean() > 0.9)
         True
         """
-        sampler, moments = self._posterior.sample, np.r_[self.params, self.bse]
+        return self._draw(self._posterior.sample, size, rng)
+
+    def _sample_all(self, size: int, rng: Seed) -> pd.DataFrame:
+        return self._draw(partial(with_parameters, self._posterior), size, rng)
+
+    def _draw(self, sampler: Sampler, size: int, rng: Seed) -> pd.DataFrame:
+        moments = np.r_[self.params, self.bse]
         return draws_frame(sampler, self._base.regression, moments, size, rng)
 
     def cov_params(self) -> pd.DataFrame:
