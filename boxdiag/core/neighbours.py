@@ -183,7 +183,8 @@ def read_times(times: pd.Series) -> tuple[pd.Series, str]:
     if times.dtype.kind in "OU" and any(isinstance(time, str) for time in times):
         times = _parse(times)
     elif times.dtype == object and infer_dtype(times) in ("date", "datetime"):
-        times = _as_dates(times)
+        with suppress(pd.errors.OutOfBoundsDatetime):  # which still sort as objects
+            times = _as_dates(times)
     # One missing value turns a column of integers into floats.
     is_counted = isinstance(times.dtype, pd.PeriodDtype) or (
         pd.api.types.is_any_real_numeric_dtype(times)

@@ -83,7 +83,7 @@ def _convert(
     data: pd.DataFrame, names: Any, convert: Callable[[pd.Series], pd.Series]
 ) -> pd.DataFrame:
     data = data.copy(deep=False)
-    for i in np.flatnonzero(data.columns.isin(names)):
+    for i in np.flatnonzero(data.columns.isin(names) & (data.dtypes != np.float64)):
         if (converted := convert(column := data.iloc[:, i])) is not column:
             data.isetitem(i, converted)
     return data

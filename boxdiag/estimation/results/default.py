@@ -1,14 +1,13 @@
 """The result of ``robust_posterior()`` with no arguments, and its table."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from boxdiag.core.conjugate import Conjugate
-from boxdiag.core.validation import Seed
 from boxdiag.estimation.adjusted import Adjusted, adjust
 from boxdiag.estimation.compose import Request
 from boxdiag.estimation.elaborate import Elaborated
@@ -18,7 +17,7 @@ from boxdiag.estimation.projection import Projection
 from boxdiag.estimation.results import allowing, describing, faults
 from boxdiag.estimation.results.by_row import Body
 from boxdiag.estimation.results.composed import ComposedPosterior, findings
-from boxdiag.estimation.results.draws import beside_parameters
+from boxdiag.estimation.results.draws import Draws, model_parameters
 from boxdiag.estimation.results.prediction import RowReader
 from boxdiag.hypotheses.methods import Subject
 from boxdiag.tables.cells import estimate_rows, estimates
@@ -77,16 +76,12 @@ class DefaultPosterior(ComposedPosterior):
         """The 1 - `alpha` intervals of t on `df`, in columns 0 and 1."""
         return self._projection.conf_int(alpha)
 
-    def sample(self, size: int = 1000, *, rng: Seed = None) -> pd.DataFrame:
-        """Draws of the coefficients, each from its t distribution, and of sigma.
+    def _draw(self, size: int, rng: np.random.Generator) -> Draws:
+        return self._projection.sample(size, rng)
 
-        The options are those of any robust posterior's ``sample``.
-        """
-        return self._draw(self._projection.sample, size, rng)
-
-    def _sample_all(self, size: int, rng: Seed) -> pd.DataFrame:
-        sources = self._projection.sample, self._answer.joint
-        return self._draw(partial(beside_parameters, *sources), size, rng)
+    def _draw_all(self, size: int, rng: np.random.Generator) -> Draws:
+        drawn = self._draw(size, rng)
+        return *drawn, *model_parameters(self._answer.joint, size, rng)[1]
 
     @cached_property
     def _joint(self) -> Joint:

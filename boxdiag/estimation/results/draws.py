@@ -3,11 +3,13 @@
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Container, Hashable
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from boxdiag.core.arrays import Array
+from boxdiag.core.conjugate import Conjugate
 from boxdiag.core.regression import Regression
 from boxdiag.core.validation import Seed, generator, whole_number
 from boxdiag.estimation.joint import Joint
@@ -32,19 +34,58 @@ _NAMES = {
     "curvature": "curve_share",
 }
 
-# Takes a size and a generator to draws of the coefficients, of sigma, and perhaps of
-# other parameters, each as a named Series.
-Sampler = Callable[[int, np.random.Generator], tuple[Array, ...]]
+# Of the coefficients, of sigma, and of any other parameters, each as a named Series.
+Draws = tuple[Array, ...]
+Sampler = Callable[[int, np.random.Generator], Draws]
 
 
 class Sampled(ABC):
     """A posterior that can be drawn from."""
 
-    @abstractmethod
-    def sample(self, size: int = 1000, *, rng: Seed = None) -> pd.DataFrame: ...
+    params: Any
+    bse: Any
 
-    def _sample_all(self, size: int, rng: Seed) -> pd.DataFrame:
-        return self.sample(size, rng=rng)
+    @property
+    @abstractmethod
+    def _base(self) -> Conjugate: ...
+
+    @abstractmethod
+    def _draw(self, size: int, rng: np.random.Generator) -> Draws:
+        """The coefficients and sigma."""
+
+    def _draw_all(self, size: int, rng: np.random.Generator) -> Draws:
+        """Those, and the error model's parameters."""
+        return self._draw(size, rng)
+
+    def sample(self, size: int = 1000, *, rng: Seed = None) -> pd.DataFrame:
+        """Independent draws from the posterior.
+
+        Parameters
+        ----------
+        size : int
+        rng : int or numpy.random.Generator, optional
+            The same call gives the same draws. Those of another posterior are
+            independent of them, whatever the seeds.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each draw, with the coefficients and then ``sigma``.
+
+        Notes
+        -----
+        The default robust posterior draws each coefficient from its t distribution.
+        Other robust posteriors draw from a mixture of up to 1,000 normal distributions
+        that stands in for them, and whose SDs are good to a few per cent.
+
+        Examples
+        --------
+        >>> import boxdiag as bd
+        >>> res = bd.ols("calls ~ year", bd.datasets.load("phones")).fit()
+        >>> print((res.robust_posterior().sample(1000)["year"] > 0.5).mean() > 0.9)
+        True
+        """
+        return self._frame(self._draw, size, rng)
 
     def draws(
         self, size: int = 1000, *, chains: int = 4, rng: Seed = None
@@ -77,7 +118,7 @@ class Sampled(ABC):
         (4, 1000)
         """
         shape = whole_number("chains", chains, 1), whole_number("size", size, 1)
-        frame = self._sample_all(shape[0] * shape[1], rng).dropna(axis=1)
+        frame = self._frame(self._draw_all, shape[0] * shape[1], rng).dropna(axis=1)
         names = [*map(str, frame.columns)]
         found: dict[str, Array] = {}
         for name, (_, column) in zip(names, frame.items(), strict=True):
@@ -86,36 +127,46 @@ class Sampled(ABC):
             found[name] = column.to_numpy().reshape(shape)
         return found
 
+    def _frame(self, sampler: Sampler, size: int, rng: Seed) -> pd.DataFrame:
+        regression, moments = self._base.regression, np.r_[self.params, self.bse]
+        names, size = regression.names, whole_number("size", size, 1)
+        if size > (most := MAX_NUMBERS // (len(names) + 1)):
+            raise ValueError(
+                f"{size:,} draws of {len(names) + 1:,} columns would take too much "
+                f"memory. Ask for size={most} or fewer."
+            )
+        seed = [int(generator(rng).integers(2**63)), _fingerprint(regression, moments)]
+        coefficients, sigmas, *others = sampler(size, np.random.default_rng(seed))
+        coefficients[:, np.isnan(moments[: len(names)])] = np.nan  # redundant columns
+        frame = pd.DataFrame(coefficients, columns=names.copy(), copy=False)
+        for column in pd.Series(sigmas, name="sigma"), *map(pd.Series, others):
+            frame[_unused(column.name, frame.columns)] = column
+        return frame
 
-def with_parameters(
-    posterior: Posterior, size: int, rng: np.random.Generator
-) -> tuple[Array, ...]:
+
+def with_parameters(posterior: Posterior, size: int, rng: np.random.Generator) -> Draws:
     """Draw the coefficients, sigma and the error model's parameters together."""
     if (joint := posterior.joint) and joint.model.switches:
-        chosen, rank = _some_states(joint, size, rng), joint.model.rank
-        theta, values = joint.states.theta, _parameters(joint)
+        chosen, others = model_parameters(joint, size, rng)
+        theta, rank = joint.states.theta, joint.model.rank
         shifts = theta[chosen, :rank] - theta[:, :rank].mean(axis=0)
         sigmas = np.exp(theta[:, rank])
     else:
-        chosen, shifts = posterior.members.draw(size, rng)
-        sigmas, values = posterior.members.sigmas, posterior.members.values
+        members = posterior.members
+        chosen, shifts = members.draw(size, rng)
+        sigmas, others = members.sigmas, _named(members.values, chosen)
     unit, mean = posterior.estimates.scale.unit, posterior.estimates.params.to_numpy()
     coefficients = mean + shifts @ (posterior.base.to_params * unit).T
-    return coefficients, sigmas[chosen] * unit, *_named(values, chosen)
+    return coefficients, sigmas[chosen] * unit, *others
 
 
-def beside_parameters(
-    sampler: Sampler, joint: Joint, size: int, rng: np.random.Generator
-) -> tuple[Array, ...]:
-    """A sampler's draws, with independent ones of an error model's parameters."""
-    drawn = sampler(size, rng)
-    return *drawn, *_named(_parameters(joint), _some_states(joint, size, rng))
-
-
-def _some_states(joint: Joint, size: int, rng: np.random.Generator) -> Array:
-    """In random order, with as few repeats as can be."""
+def model_parameters(
+    joint: Joint, size: int, rng: np.random.Generator
+) -> tuple[Array, list[pd.Series]]:
+    """Choose states, with as few repeats as can be, and give their parameters."""
     count = len(joint.states)
-    return rng.permutation(max(size, count))[:size] % count
+    chosen = rng.permutation(max(size, count))[:size] % count
+    return chosen, _named(_parameters(joint), chosen)
 
 
 def _parameters(joint: Joint) -> dict[str, Array]:
@@ -148,25 +199,6 @@ def _unused(name: str, taken: Container[Hashable]) -> str:
     while name in taken:
         name += "_"
     return name
-
-
-def draws_frame(
-    sampler: Sampler, regression: Regression, moments: Array, size: int, rng: Seed
-) -> pd.DataFrame:
-    """Draw from a posterior, whose `moments` are its means and then its SDs."""
-    names, size = regression.names, whole_number("size", size, 1)
-    if size > (most := MAX_NUMBERS // (len(names) + 1)):
-        raise ValueError(
-            f"{size:,} draws of {len(names) + 1:,} columns would take too much memory. "
-            f"Ask for size={most} or fewer."
-        )
-    seed = [int(generator(rng).integers(2**63)), _fingerprint(regression, moments)]
-    coefficients, sigmas, *others = sampler(size, np.random.default_rng(seed))
-    coefficients[:, np.isnan(moments[: len(names)])] = np.nan  # redundant columns
-    frame = pd.DataFrame(coefficients, columns=names.copy(), copy=False)
-    for column in pd.Series(sigmas, name="sigma"), *map(pd.Series, others):
-        frame[_unused(column.name, frame.columns)] = column
-    return frame
 
 
 def _fingerprint(regression: Regression, moments: Array) -> int:

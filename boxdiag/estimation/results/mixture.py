@@ -18,12 +18,7 @@ from boxdiag.estimation.posterior import Posterior
 from boxdiag.estimation.projection import Projection
 from boxdiag.estimation.results import describing, faults
 from boxdiag.estimation.results.by_row import ByRow
-from boxdiag.estimation.results.draws import (
-    Sampled,
-    Sampler,
-    draws_frame,
-    with_parameters,
-)
+from boxdiag.estimation.results.draws import Draws, Sampled, with_parameters
 from boxdiag.estimation.results.fit import fits_of
 from boxdiag.hypotheses.methods import HypothesisTests, Subject
 from boxdiag.plots.canvas import Canvas
@@ -184,41 +179,11 @@ class RobustPosterior(ByRow, HypothesisTests, Sampled):
     def _adjusted(self) -> Adjusted:
         return adjust(self._base.regression, self._posterior.prob_bad, self._joint)
 
-    def sample(self, size: int = 1000, *, rng: Seed = None) -> pd.DataFrame:
-        """Draws from the posterior.
+    def _draw(self, size: int, rng: np.random.Generator) -> Draws:
+        return self._posterior.sample(size, rng)
 
-        Parameters
-        ----------
-        size : int
-        rng : int or numpy.random.Generator, optional
-            The same call gives the same draws. Those of another posterior are
-            independent of them, whatever the seeds.
-
-        Returns
-        -------
-        pandas.DataFrame
-            A row for each draw, with the coefficients and then ``sigma``.
-
-        Notes
-        -----
-        The draws are independent, from a mixture of up to 1,000 normal distributions
-        that stands in for the posterior. Its SDs are good to a few per cent.
-
-        Examples
-        --------
-        >>> import boxdiag as bd
-        >>> res = bd.ols("calls ~ year", bd.datasets.load("phones")).fit()
-        >>> print((res.robust_posterior().sample(1000)["year"] > 0.5).mean() > 0.9)
-        True
-        """
-        return self._draw(self._posterior.sample, size, rng)
-
-    def _sample_all(self, size: int, rng: Seed) -> pd.DataFrame:
-        return self._draw(partial(with_parameters, self._posterior), size, rng)
-
-    def _draw(self, sampler: Sampler, size: int, rng: Seed) -> pd.DataFrame:
-        moments = np.r_[self.params, self.bse]
-        return draws_frame(sampler, self._base.regression, moments, size, rng)
+    def _draw_all(self, size: int, rng: np.random.Generator) -> Draws:
+        return with_parameters(self._posterior, size, rng)
 
     def cov_params(self) -> pd.DataFrame:
         """The posterior covariance of the coefficients."""

@@ -10,8 +10,8 @@ from scipy import stats
 
 from boxdiag.core.arrays import Array
 from boxdiag.core.conjugate import Conjugate
-from boxdiag.core.validation import Seed, interval_tails
-from boxdiag.estimation.results.draws import Sampled, draws_frame
+from boxdiag.core.validation import interval_tails
+from boxdiag.estimation.results.draws import Draws, Sampled
 from boxdiag.plots.canvas import ALERT, QUIET, Canvas
 from boxdiag.plots.figure import Panel
 from boxdiag.tables.cells import estimate_rows, estimates, figure
@@ -73,23 +73,12 @@ class NormalPosterior(Result, Sampled):
         ends = map(self._fit.mixture.marginals.quantile, interval_tails(alpha))
         return pd.DataFrame(dict(enumerate(map(self._fit.by_name, ends))))
 
-    def sample(self, size: int = 1000, *, rng: Seed = None) -> pd.DataFrame:
-        """Independent draws from the posterior.
+    @property
+    def _base(self) -> Conjugate:
+        return self._fit
 
-        Parameters
-        ----------
-        size : int
-        rng : int or numpy.random.Generator, optional
-            The same call gives the same draws. Those of another posterior are
-            independent of them, whatever the seeds.
-
-        Returns
-        -------
-        pandas.DataFrame
-            A row for each draw, with the coefficients and then ``sigma``.
-        """
-        moments = np.r_[self.params, self.bse]
-        return draws_frame(self._fit.draw, self._fit.regression, moments, size, rng)
+    def _draw(self, size: int, rng: np.random.Generator) -> Draws:
+        return self._fit.draw(size, rng)
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """The prior and the posterior of each coefficient; NaN for a flat prior."""
