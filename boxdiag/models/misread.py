@@ -1,6 +1,7 @@
 """Columns that a formula reads as something other than what they hold."""
 
 import re
+from typing import Any
 
 import pandas as pd
 
@@ -30,15 +31,15 @@ def as_factors(frame: pd.DataFrame, names: pd.Index, nobs: int) -> str:
     """Name the dates and numbers as text that took a coefficient for most rows.
 
     Fewer levels than that are likely to be meant, as a panel's time effects are, and
-    so is anything inside ``C()``. Decimals and Arrow text are named however few.
+    so is anything inside ``C()``. Any Decimals, or text that took a slope, are named.
     """
     factors = [name for name in map(str, names) if "[" in name]
     text, times, certain, count = [], [], [], 0
     for name, column in frame.items():
         level = re.compile(rf"(^|:){_written(name)}\[")
         if not (levels := sum(bool(level.search(factor)) for factor in factors)):
-            if _is_arrow_factor(column) and _is_slope(name, names):
-                certain.append(_refit(name, "Arrow text or categories", "one slope"))
+            if _is_factor_as_slope(name, column.dtype, names):
+                certain.append(_refit(name, "text or categories", "one slope"))
             continue
         if holds_decimals(column):
             certain.append(_refit(name, "Decimals", "a factor"))
@@ -60,15 +61,11 @@ def as_factors(frame: pd.DataFrame, names: pd.Index, nobs: int) -> str:
     return " ".join(certain + ([numbers, *times] if text else times))
 
 
-def _is_arrow_factor(column: pd.Series) -> bool:
-    dtype = column.dtype
-    return isinstance(dtype, pd.ArrowDtype) and (
-        dtype.type is str or dtype.name.startswith("dictionary")
+def _is_factor_as_slope(name: object, dtype: Any, names: pd.Index) -> bool:
+    """Formulaic takes these types for numbers, if their values look like numbers."""
+    return (dtype.type is str or dtype.name.startswith("dictionary")) and any(
+        re.search(rf"(^|:){_written(name)}($|:)", str(x)) for x in names
     )
-
-
-def _is_slope(name: object, names: pd.Index) -> bool:
-    return any(re.search(rf"(^|:){_written(name)}($|:)", str(x)) for x in names)
 
 
 def _refit(name: object, holds: str, became: str) -> str:

@@ -195,4 +195,4 @@ def test_a_statsmodels_fit_that_read_text_as_a_slope(engine, kind):
         pytest.skip("patsy refuses Arrow text")
     data = DATA.assign(v=STORED_CODES[kind]).drop(GAP)
     assert "which statsmodels read as one slope" in notes_on("y ~ x + v", data)
-    assert "Arrow" not in notes_on("y ~ x + C(v)", data)
+    assert "one slope" not in notes_on("y ~ x + C(v)", data)
