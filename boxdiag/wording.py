@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 
 import pandas as pd
@@ -15,6 +15,7 @@ class About:
     subject: dict[str, str]
     size: dict[str, str]
     notes: tuple[str, ...] = ()
+    variable_labels: dict[str, str] = field(default_factory=dict)
 
     def noting(self, *notes: str) -> "About":
         return replace(self, notes=(*self.notes, *notes))

@@ -65,7 +65,7 @@ def series(times, name, mean):
     return pd.DataFrame({name: times, "y": mean + E}).drop(GAP).reindex(T)
 
 
-@pytest.mark.parametrize("name", ["t"])
+@pytest.mark.parametrize("name", ["t", "the time (#)"])
 @pytest.mark.parametrize("kind", TIMES)
 def test_a_break(kind, name):
     data = series(TIMES[kind][0], name, 9 * (T >= BREAK))
@@ -74,7 +74,7 @@ def test_a_break(kind, name):
 
 # To pandas a missing period is in quarter -1, of which patsy makes an empty level.
 @pytest.mark.filterwarnings("ignore:Redundant.*quarter")
-@pytest.mark.parametrize("name", ["t"])
+@pytest.mark.parametrize("name", ["t", "the time (#)"])
 @pytest.mark.parametrize("kind", TIMES)
 def test_a_season(kind, name):
     times, period = TIMES[kind]
@@ -92,3 +92,29 @@ def test_a_square(term, dtype):
     k = np.random.default_rng(0).permutation(N)
     data = pd.DataFrame({"k": k, "y": (k / 20 - 3) ** 2 + E}).astype({"k": dtype})
     assert_adds(repair(f"y ~ {term}", data), k**2, data, f"y ~ {term}")
+
+
+def dotted(engine, name):
+    """Formulaic takes such a name as a term by itself."""
+    return name if engine == "formulaic" else f"Q('{name}')"
+
+
+def test_a_square_and_a_break_in_a_dotted_name(engine):
+    formula = f"y ~ {dotted(engine, 'time.step')}"
+    for mean, added in [((T / 20 - 3) ** 2, T**2), (19 * (T >= BREAK), T >= BREAK)]:
+        data = pd.DataFrame({"time.step": T, "y": mean + E})
+        assert_adds(repair(formula, data), added, data, formula)
+
+
+@pytest.mark.parametrize("name", ["a.y", "log.y", "stored"])
+def test_a_power_of_a_dotted_name(engine, name):
+    x = np.random.default_rng(0).permutation(N)
+    y = np.exp(x / 30 + E / 9) if name == "a.y" else (2 + x / 9 + E / 9) ** 2
+    data = pd.DataFrame({"x": x, name: y if name == "a.y" else np.log(y)})
+    if name == "stored":
+        data["y ($)"] = y
+    res = bd.ols(f"{dotted(engine, name)} ~ x", data).fit()
+    finding = res.predictive_check(checks="boxcox", n_resamples=199).findings[1]
+    response = re.search("Refit with (.*) as the response", finding)[1]
+    expected = np.log(y) if name == "a.y" else np.sqrt(y)
+    assert_allclose(bd.ols(f"{response} ~ x", data).endog, expected)

@@ -147,8 +147,7 @@ class Layout:
             return None
         times = raw_column(self.regression, term.columns[0])
         places = 9 - int(np.log10(np.ptp(times)))  # which restores ties
-        own = term.name, term.name if term.variables else ""
-        return Clock.of(pd.Series(times.round(places)), *own)
+        return Clock.of(pd.Series(times.round(places)), term.name, term.code)
 
     @cached_property
     def series(self) -> Neighbours:

@@ -14,6 +14,7 @@ from scipy import stats
 
 from boxdiag.core.arrays import TINY, Array
 from boxdiag.core.columns import raw_column, varying_terms
+from boxdiag.core.dtypes import numpy_column
 from boxdiag.core.factor import level_codes
 from boxdiag.core.row_order import dates_in
 from boxdiag.core.validation import NotApplicable
@@ -176,6 +177,7 @@ def _seasons(layout: Layout) -> Iterator[tuple[str, Array]]:
         columns[str(dates.name or "time")] = pd.Series(dates)
     has_dates = False
     for name, column in columns.items():
+        column = numpy_column(column)
         if isinstance(column.dtype, pd.PeriodDtype):
             column = column.dt.to_timestamp()
         yield name, column.to_numpy()

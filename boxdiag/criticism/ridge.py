@@ -81,12 +81,12 @@ class RidgeCompatibility(HypothesisTests):
     _estimable: Coefficients
     _llr_note: str
 
-    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+    def _conf_int(self, alpha: float) -> pd.DataFrame:
         """Equal-tailed 1 - `alpha` posterior intervals, in columns 0 and 1."""
         ends = map(self._mixture.marginals.quantile, interval_tails(alpha))
         return pd.DataFrame(dict(enumerate(ends)), self.params.index)
 
-    def cov_params(self) -> pd.DataFrame:
+    def _cov_params(self) -> pd.DataFrame:
         """The posterior covariance of the coefficients."""
         return pd.DataFrame(self._mixture.cov(), self.params.index, self.params.index)
 

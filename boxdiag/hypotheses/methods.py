@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from statsmodels.base.model import LikelihoodModelResults
 from statsmodels.stats.multitest import multipletests, multitest_alias
 
 from boxdiag.core.inference import Joint, LinearPosterior
@@ -33,6 +34,7 @@ _OWN_REFERENCE = "P-values come from the posterior, not from a normal or a chi-s
 _REFUSED = {
     "cov_p": _OWN_COVARIANCE,
     "invcov": _OWN_COVARIANCE,
+    "scale": _OWN_COVARIANCE,
     "use_t": _OWN_REFERENCE,
     "use_f": _OWN_REFERENCE,
     "df_constraints": "The degrees of freedom are the rank of the constraints",
@@ -104,6 +106,12 @@ class HypothesisTests(Result):
         """For `compare`."""
 
     @abstractmethod
+    def _conf_int(self, alpha: float) -> pd.DataFrame: ...
+
+    @abstractmethod
+    def _cov_params(self) -> pd.DataFrame: ...
+
+    @abstractmethod
     def _describe(self, text: Paragraph) -> None:
         """Add the sentences of `describe`."""
 
@@ -146,12 +154,59 @@ class HypothesisTests(Result):
         return self._about.subject["Dep. Variable"]
 
     @property
+    def __maketables_var_labels__(self) -> dict[str, str]:
+        return dict(self._about.variable_labels)
+
+    @property
     def __maketables_default_stat_keys__(self) -> list[str]:
         return ["N"]
 
     def __maketables_stat__(self, key: str) -> object:
         nobs = int(self._about.size["No. Observations"])
         return {"N": nobs, "se_type": self._allowances.errors}.get(key)
+
+    def conf_int(self, alpha: float = 0.05, cols: Any = None) -> pd.DataFrame:
+        """Equal-tailed 1 - `alpha` intervals, in columns 0 and 1.
+
+        Parameters
+        ----------
+        alpha : float
+        cols : array_like, optional
+            The positions of the coefficients that are wanted; by default all.
+        """
+        ends = self._conf_int(alpha)
+        return ends if cols is None else ends.iloc[np.atleast_1d(cols)]
+
+    def cov_params(
+        self,
+        r_matrix: Any = None,
+        column: Any = None,
+        scale: None = None,
+        cov_p: None = None,
+        other: Any = None,
+    ) -> Any:
+        """The posterior covariance V of the coefficients, or a part of it.
+
+        Parameters
+        ----------
+        r_matrix, column, other : array_like, optional
+            As in statsmodels: for the array ``r_matrix @ V @ other.T``, or for the
+            part of V at the positions in `column`. Without them, V is a DataFrame.
+        scale, cov_p : None
+            Any other value is refused, as in `t_test`.
+        """
+        _refuse(scale=scale is not None, cov_p=cov_p is not None)
+        cov = self._cov_params()
+        if r_matrix is None and column is None and other is None:
+            return cov
+        select = LikelihoodModelResults(None, np.zeros(len(cov))).cov_params
+        if r_matrix is None:
+            return select(None, column, cov_p=cov.to_numpy(), other=other)
+        # A coefficient with no finite variance spoils only the contrasts that use it.
+        is_lost = ~np.isfinite(cov.to_numpy())
+        found = select(r_matrix, column, cov_p=np.where(is_lost, 0, cov), other=other)
+        left, right = np.abs(r_matrix), np.abs(r_matrix if other is None else other)
+        return np.where(left @ is_lost @ right.T, np.nan, found)
 
     def t_test(
         self, r_matrix: Any, cov_p: None = None, use_t: bool | None = None

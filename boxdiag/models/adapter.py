@@ -95,12 +95,16 @@ def read(model: WLS, kind: str = "") -> Source:
         {"Dep. Variable": str(model.endog_names), "Model": kind},
         {"No. Observations": str(nobs), "Df Residuals": str(nobs - rank)},
         tuple(notes),
+        {} if frame is None else dict(frame.attrs.get("variable_labels") or {}),
     )
+    response_name = str(model.endog_names)
+    if hasattr(model, "formula") and frame is not None and response_name in frame:
+        response_name = formulas.spelt(response_name)
     regression = Regression(
         **vars(solution),
         response=response.astype(float),
         root_weights=np.sqrt(weights),
-        response_name=str(model.endog_names),
+        response_name=response_name,
         logarithm=logarithm.find(str(model.endog_names), response, frame, names),
         sort_key=sort_key.find(columns, used, response, names),
         names=names,

@@ -1,7 +1,6 @@
 """From the user's options to the layout that a fit's or a posterior's check reads."""
 
 from dataclasses import dataclass, replace
-from keyword import iskeyword
 from typing import Any
 
 import pandas as pd
@@ -20,6 +19,7 @@ from boxdiag.criticism.selection import Selection
 from boxdiag.criticism.table import PredictiveCheck
 from boxdiag.estimation.adjusted import Adjusted
 from boxdiag.models.columns import Columns
+from boxdiag.models.formulas import spelt
 from boxdiag.models.frames import Watched
 from boxdiag.wording import listing, quoted
 
@@ -68,10 +68,8 @@ def _with(layout: Layout, columns: Columns, keys: dict[str, Any]) -> Layout:
     given = {option: key for option, key in keys.items() if key is not None}
     names = {k: x for k, x in (layout.names | given).items() if isinstance(x, str)}
     variable = names.get("order_by", "")
-    if columns.frame is None or variable not in columns.frame:
-        variable = ""
-    elif not variable.isidentifier() or iskeyword(variable):
-        variable = f"Q({quoted(variable)})"
+    is_column = columns.frame is not None and variable in columns.frame
+    variable = spelt(variable) if is_column else ""
     has_formula = any(term.variables for term in layout.regression.terms)
     found: dict[str, Any] = {
         option: columns.get(option, key) for option, key in given.items()
@@ -153,11 +151,11 @@ class Critic:
 
 def settings(shift: float | None, variance: Any) -> dict[str, str]:
     """Spell these options, where they are numbers or names, for advice to repeat."""
-    spelt = {"boxcox": f"shift={shift:.15g}"} if shift else {}
+    code = {"boxcox": f"shift={shift:.15g}"} if shift else {}
     names = variance if isinstance(variance, list) else [variance]
     if all(isinstance(name, str) for name in names):
-        spelt["variance"] = f"variance={quoted(variance)}"
-    return spelt
+        code["variance"] = f"variance={quoted(variance)}"
+    return code
 
 
 def _no_order(layout: Layout) -> str:

@@ -10,6 +10,7 @@ import pandas as pd
 
 from boxdiag.core.arrays import Array
 from boxdiag.core.regression import LARGEST_LOG, Logarithm
+from boxdiag.models.formulas import spelt
 from boxdiag.models.frames import names_in, numeric_columns
 
 # Each function's natural logarithm of its base, and what it adds to its argument.
@@ -52,8 +53,8 @@ def _named(name: str, response: Array) -> Logarithm | None:
     if not (_NAME.fullmatch(name) and re.fullmatch(r"[\w. ]+", name)):
         return None
     if base := re.search(r"(?i:log)(10|2)", name):
-        return Logarithm(f"{base[1]} ** {name}", math.log(int(base[1])))
-    return Logarithm(f"np.exp({name})", 1.0)
+        return Logarithm(f"{base[1]} ** {spelt(name)}", math.log(int(base[1])))
+    return Logarithm(f"np.exp({spelt(name)})", 1.0)
 
 
 def _written(code: str) -> Logarithm | None:
@@ -111,7 +112,7 @@ def _stored(
                 _is_logarithm(stored[rows] * unit, values)
                 and np.isin(response, stored).all()
             ):
-                return Logarithm(f"{other} + 1" if added else str(other), unit)
+                return Logarithm(spelt(other) + " + 1" * added, unit)
     return None
 
 

@@ -13,6 +13,7 @@ FORMULA, DATA = "I(1 / time) ~ C(poison) + treat", bd.datasets.load("poisons")
 FIT, FLAT = smf.ols(FORMULA, DATA).fit(), bd.bayes_lm(FORMULA, DATA).fit()
 ROWS, COV = np.eye(6)[1:3], np.eye(6)
 METHODS = ["t_test", "f_test", "wald_test", "wald_test_terms", "t_test_pairwise"]
+METHODS += ["conf_int", "cov_params"]
 
 
 @pytest.fixture(scope="module", params=["Bayesian", "default", "bad rows", "ridge"])
@@ -61,6 +62,8 @@ def test_a_flat_prior_answers_as_the_fit(call):
         ("wald_test", "df_constraints", 1),
         ("wald_test", "scalar", False),
         ("wald_test_terms", "scalar", False),
+        ("cov_params", "scale", 2.0),
+        ("cov_params", "cov_p", COV),
     ],
 )
 def test_what_a_posterior_cannot_honour_is_refused(post, method, option, value):
@@ -78,3 +81,33 @@ def test_backticks_and_either_kind_of_quote():
         assert_allclose(res.t_test(text).pvalue, expected.pvalue)
     pairs = res.t_test_pairwise('Q("treat")').result_frame["coef"]
     assert_allclose(pairs[:3], FIT.params.filter(like="treat"))
+
+
+def test_parts_of_the_intervals_and_the_covariance(post):
+    cov = post.cov_params().to_numpy()
+    assert post.conf_int(0.1, cols=[1, 2]).equals(post.conf_int(0.1)[1:3])
+    assert_allclose(post.cov_params(column=[1, 2]), cov[1:3, 1:3])
+    assert_allclose(post.cov_params(column=1), post.bse.iloc[1] ** 2)
+    assert_allclose(post.cov_params(ROWS), cov[1:3, 1:3])
+    assert_allclose(post.cov_params(ROWS, other=COV), cov[1:3])
+    with pytest.raises(ValueError, match="without other arguments"):
+        post.cov_params(ROWS, column=1)
+
+
+def test_a_redundant_column_spoils_only_its_own_covariances():
+    with pytest.warns(bd.BoxdiagWarning, match="Redundant"):
+        res = bd.bayes_lm("time ~ poison + I(2 * poison)", DATA).fit()
+    cov = res.cov_params(np.eye(3)[1:])
+    assert_allclose(cov, [[res.bse["poison"] ** 2, np.nan], [np.nan, np.nan]])
+
+
+def test_maketables_keeps_the_variables_labels():
+    maketables = pytest.importorskip("maketables")
+    data = DATA.copy()
+    data.attrs["variable_labels"] = {"time": "Survival", "poison": "Dose"}
+    res = bd.diagnose(smf.ols("time ~ poison", data).fit())
+    flat = bd.bayes_lm("time ~ poison", data).fit()
+    for post in flat, res.robust_posterior(), res.ridge_compatibility(0.1):
+        text = maketables.ETable([post]).make("tex")
+        assert "Survival" in text
+        assert "Dose" in text

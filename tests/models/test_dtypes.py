@@ -170,6 +170,18 @@ def test_times(stored):
     assert_same(fit_and_predict("y ~ I(v.dt.day)"), *stored)
 
 
+@each(STORED_TIMES)
+@pytest.mark.parametrize("fit", [bd.ols, smf.ols])
+@pytest.mark.parametrize("is_index", [False, True])
+def test_outliers_share_a_time(stored, fit, is_index):
+    def notes(times):
+        data = DATA.assign(v=times, y=DATA["y"] + 30 * (ROWS % 12 == 0)).drop(GAP)
+        res = fit("y ~ x", data.set_index("v") if is_index else data).fit()
+        return bd.diagnose(res).robust_posterior(0.01, max_bad=4).notes
+
+    assert notes(stored[0]) == notes(stored[1])
+
+
 def test_small_integers_keep_their_digits():
     data = DATA.assign(v=(100 + ROWS).astype("uint8"))
     formula = "np.log(v) ~ I(v ** 2)"

@@ -55,7 +55,7 @@ class Curvature(AddedFamily):
         if term.variables:
             point = ".0" if term.is_narrow else ""
             repair = (
-                f"Add {' + '.join(f'I({where} ** {x}{point})' for x in powers)} "
+                f"Add {' + '.join(f'I({term.code} ** {x}{point})' for x in powers)} "
                 "to the formula"
             )
         return f"a curve in {where}. {self.size(i)} {repair}"

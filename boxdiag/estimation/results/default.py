@@ -72,7 +72,7 @@ class DefaultPosterior(ComposedPosterior):
         own = Projection.of(self._answer.joint, self._request, every, structure)
         return estimates(own.estimates.params, own.sd, own.conf_int())
 
-    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+    def _conf_int(self, alpha: float) -> pd.DataFrame:
         """The 1 - `alpha` intervals of t on `df`, in columns 0 and 1."""
         return self._projection.conf_int(alpha)
 

@@ -185,7 +185,7 @@ class RobustPosterior(ByRow, HypothesisTests, Sampled):
     def _draw_all(self, size: int, rng: np.random.Generator) -> Draws:
         return with_parameters(self._posterior, size, rng)
 
-    def cov_params(self) -> pd.DataFrame:
+    def _cov_params(self) -> pd.DataFrame:
         """The posterior covariance of the coefficients."""
         loadings, kept = self._base.loadings, ~self._base.redundant
         cov = loadings @ self._posterior.estimates.cov @ loadings.T
@@ -196,7 +196,7 @@ class RobustPosterior(ByRow, HypothesisTests, Sampled):
             cov = correlation * np.outer(self.bse, self.bse)
         return pd.DataFrame(cov, self.bse.index, self.bse.index)
 
-    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+    def _conf_int(self, alpha: float) -> pd.DataFrame:
         """Equal-tailed 1 - `alpha` intervals of the mixture, in columns 0 and 1."""
         own = self._posterior.estimates
         ends = map(own.marginals.quantile, interval_tails(alpha))

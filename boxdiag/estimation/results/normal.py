@@ -61,14 +61,14 @@ class NormalPosterior(Result, Sampled):
         """
         return self._fit.log_marginal_likelihood
 
-    def cov_params(self) -> pd.DataFrame:
+    def _cov_params(self) -> pd.DataFrame:
         """The posterior covariance of the coefficients."""
         bse = self.bse
         with np.errstate(invalid="ignore"):  # with infinite SDs it is undefined
             cov = self._fit.mixture.correlation() * np.outer(bse, bse)
         return pd.DataFrame(cov, bse.index, bse.index)
 
-    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+    def _conf_int(self, alpha: float) -> pd.DataFrame:
         """Equal-tailed 1 - `alpha` posterior intervals, in columns 0 and 1."""
         ends = map(self._fit.mixture.marginals.quantile, interval_tails(alpha))
         return pd.DataFrame(dict(enumerate(map(self._fit.by_name, ends))))
@@ -84,7 +84,7 @@ class NormalPosterior(Result, Sampled):
         """The prior and the posterior of each coefficient; NaN for a flat prior."""
         prior = self._fit.prior
         stated = np.where(np.isfinite(prior.spread), 1, np.nan)
-        frame = estimates(self.params, self.bse, self.conf_int(alpha), alpha)
+        frame = estimates(self.params, self.bse, self._conf_int(alpha), alpha)
         frame.insert(0, "prior_mean", prior.mean * stated)
         frame.insert(1, "prior_sd", self._fit.prior_sd * stated)
         return frame
