@@ -1,11 +1,81 @@
 """The words that every layer shares: what is said of the data, and lists of names."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 
 import pandas as pd
+
+
+@dataclass(frozen=True)
+class Note:
+    """What a table says beneath its figures, in whole sentences.
+
+    Attributes
+    ----------
+    finding : str
+        What is true of the data or the result. Exports keep it.
+    advice : str
+        What the user might do next, which belongs on the screen and not in a paper.
+    is_caution : bool
+        Whether it says that the estimates or their intervals may not be relied on.
+        `compare` carries such notes along with the estimates.
+    subject : str
+        The row or column of the table that it concerns, if it concerns only one.
+    """
+
+    finding: str
+    advice: str = ""
+    is_caution: bool = False
+    subject: str = ""
+
+    def __str__(self) -> str:
+        return joined(self.subject and f"{self.subject}:", self.finding, self.advice)
+
+    def __bool__(self) -> bool:
+        return bool(self.finding or self.advice)
+
+    def without_advice(self) -> "Note":
+        return replace(self, advice="", subject=self.subject if self.finding else "")
+
+    def on(self, subject: str) -> "Note":
+        return replace(self, subject=subject)
+
+    def after(self, opening: str) -> "Note":
+        """With these words before its finding."""
+        return replace(self, finding=joined(opening, self.finding))
+
+    def then(self, other: "Note") -> "Note":
+        """Both findings, and then the advice of both."""
+        return Note(
+            joined(self.finding, other.finding),
+            joined(self.advice, other.advice),
+            self.is_caution or other.is_caution,
+        )
+
+
+def caution(finding: str, advice: str = "") -> Note:
+    """A note that the estimates or their intervals may not be relied on."""
+    return Note(finding, advice, is_caution=True)
+
+
+def as_notes(notes: Iterable[Note | str]) -> list[Note]:
+    """Plain text is a finding with no advice. Empty notes are left out."""
+    return [x if isinstance(x, Note) else Note(x) for x in notes if x]
+
+
+def by_reason(reasons: Mapping[str, Note]) -> dict[Note, list[str]]:
+    """The names of whatever was left out for each reason."""
+    return {
+        why: [str(name) for name in reasons if reasons[name] == why]
+        for why in reasons.values()
+    }
+
+
+def joined(*sentences: str) -> str:
+    """With a space between those that are not empty."""
+    return " ".join(filter(None, sentences))
 
 
 @dataclass(frozen=True)
@@ -14,10 +84,10 @@ class About:
 
     subject: dict[str, str]
     size: dict[str, str]
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note | str, ...] = ()
     variable_labels: dict[str, str] = field(default_factory=dict)
 
-    def noting(self, *notes: str) -> "About":
+    def noting(self, *notes: Note | str) -> "About":
         return replace(self, notes=(*self.notes, *notes))
 
 

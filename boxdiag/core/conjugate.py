@@ -228,7 +228,7 @@ class Conjugate(Coefficients):
     def require_df(self, needed: int, purpose: str) -> None:
         """Refuse if the data and the prior together say too little of sigma."""
         if self.sigma.df < needed or not (self.ssr or self.sigma.prior_df):
-            remedy = " Or give bayes_lm a prior on sigma."
+            remedy = "Or give bayes_lm a prior on sigma."
             self.regression.require_df(needed, purpose, remedy)
 
     @property

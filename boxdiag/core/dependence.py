@@ -1,21 +1,89 @@
-"""The dependence between rows that a fit's robust standard errors allow for."""
+"""What each of statsmodels' covariance types says of a fit's errors."""
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from scipy import special
 
 from boxdiag.core.arrays import Array
 
+UNEQUAL, CLUSTERING, SERIAL = "unequal variances", "clustering", "serial correlation"
 
-class Dependence(NamedTuple):
-    """A statsmodels ``cov_type``.
+
+class CovType(NamedTuple):
+    """The meaning of a ``cov_type``.
 
     Attributes
     ----------
-    kind : str
+    label : str
+        What tables call it.
+    allows : tuple of str
+        The faults that its standard errors allow for.
+    rows : str
+        How its sandwich pairs the rows; empty if it is no sandwich.
+    is_jackknife : bool
+        Whether it leaves out each cluster in turn.
+    """
+
+    label: str
+    allows: tuple[str, ...] = ()
+    rows: Literal["", "independent", "clusters", "series", "units", "periods"] = ""
+    is_jackknife: bool = False
+
+    @property
+    def claims(self) -> tuple[str, tuple[str, ...], tuple[str, ...]]:
+        """Its label, what it allows for, and what it may: clusters may span time."""
+        return self.label, self.allows, (SERIAL,) if self.rows == "clusters" else ()
+
+    @property
+    def is_panel(self) -> bool:
+        """Whether its options, and not the rows' order, say which rows are related."""
+        return self.rows in ("units", "periods")
+
+
+CLASSICAL, FIXED_SCALE = CovType("classical"), CovType("fixed scale")
+_PANEL_HAC = CovType("panel HAC", (UNEQUAL, SERIAL), "units")
+_DRISCOLL_KRAAY = CovType("Driscoll-Kraay", (UNEQUAL, CLUSTERING, SERIAL), "periods")
+# By every spelling that statsmodels takes, in lower case.
+COV_TYPES = {
+    "nonrobust": CLASSICAL,
+    "fixed scale": FIXED_SCALE,
+    "fixed_scale": FIXED_SCALE,
+    "hc0": CovType("HC0", (UNEQUAL,), "independent"),
+    "hc1": CovType("HC1", (UNEQUAL,), "independent"),
+    "hc2": CovType("HC2", (UNEQUAL,), "independent"),
+    "hc3": CovType("HC3", (UNEQUAL,), "independent"),
+    "cluster": CovType("clustered", (UNEQUAL, CLUSTERING), "clusters"),
+    "cluster-crv3": CovType(
+        "clustered (CRV3)", (UNEQUAL, CLUSTERING), "clusters", True
+    ),
+    "cluster-jk": CovType("cluster jackknife", (UNEQUAL, CLUSTERING), "clusters", True),
+    "hac": CovType("HAC", (UNEQUAL, SERIAL), "series"),
+    "hac-panel": _PANEL_HAC,
+    "nw-panel": _PANEL_HAC,
+    "hac-groupsum": _DRISCOLL_KRAAY,
+    "nw-groupsum": _DRISCOLL_KRAAY,
+}
+
+
+def cov_type_named(name: object) -> CovType:
+    """Look up a ``cov_type``, and refuse one whose meaning is not known."""
+    if str(name).lower() not in COV_TYPES:
+        raise ValueError(
+            f"boxdiag does not know what cov_type={name!r} assumes of the errors. Use "
+            f"one of these: {', '.join(COV_TYPES)}."
+        )
+    return COV_TYPES[str(name).lower()]
+
+
+class Dependence(NamedTuple):
+    """A fit's robust standard errors.
+
+    Attributes
+    ----------
+    kind : CovType
     covariance : callable or None
         Takes the design's basis and the rows' influences to the covariance of their
         sum. None if the rows are independent, as for HC0 to HC3.
@@ -27,7 +95,7 @@ class Dependence(NamedTuple):
         Ways to group the rows, so that the dependence lies within groups.
     """
 
-    kind: str
+    kind: CovType
     covariance: Callable[[Array, Array], Array] | None
     df: float = math.inf
     groups: Array | None = None
@@ -37,6 +105,11 @@ class Dependence(NamedTuple):
     def clusters(self) -> tuple[Array, ...]:
         """The codes of each set of clusters."""
         return () if self.groups is None else self.blocks
+
+    @property
+    def sandwich(self) -> CovType:
+        """The kind to which a posterior is widened, which for any HC type is HC3."""
+        return self.kind if self.covariance else COV_TYPES["hc3"]
 
 
 def t_ratio(df: Array | float) -> Array:

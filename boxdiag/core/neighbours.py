@@ -10,13 +10,18 @@ from pandas.api.types import infer_dtype
 from boxdiag.core.arrays import Array
 from boxdiag.core.dtypes import numpy_column
 from boxdiag.core.validation import NotApplicable
+from boxdiag.wording import Note, caution
 
 _SHORTEST_DAY = pd.Timedelta(hours=23)
 _CLOCK_NOTES = {
-    "rows": ("Row order was used as time order; pass order_by= if it is not.",),
+    "rows": (
+        caution("Row order was used as time order.", "Pass order_by= if it is not."),
+    ),
     "order": (
-        "order_by set the order, whatever the spacing. For a long step to count as a "
-        "gap, give whole numbers or periods.",
+        Note(
+            "order_by set the order, whatever the spacing.",
+            "For a long step to count as a gap, give whole numbers or periods.",
+        ),
     ),
     "steps": (),
     "index": (),
@@ -51,20 +56,16 @@ class Neighbours:
     clock: str
 
     @property
-    def clock_notes(self) -> tuple[str, ...]:
+    def clock_notes(self) -> tuple[Note, ...]:
         """Say how time was read, where the user might expect otherwise."""
         return _CLOCK_NOTES[self.clock]
-
-    @property
-    def proviso(self) -> str:
-        """The sentence that must follow any advice that rests on an assumed order."""
-        return f" {_CLOCK_NOTES['rows'][0]}" if self.clock == "rows" else ""
 
     def require_pairs(self) -> None:
         if not self.linked.any():
             raise NotApplicable(
                 "No two rows are neighbours, so there is no serial correlation to "
-                "measure. Check order_by= and groups=."
+                "measure.",
+                "Check order_by= and groups=.",
             )
 
     @property

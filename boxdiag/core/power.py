@@ -9,6 +9,7 @@ from boxdiag.core.arrays import Array
 from boxdiag.core.quadrature import Parameter, posterior_of, sharp_posterior_of
 from boxdiag.core.regression import Regression
 from boxdiag.core.validation import LARGEST, NotApplicable, number
+from boxdiag.wording import Note
 
 _MANY_ROWS = 20_000
 MAX_EXPONENT = 300  # of e, in y^lambda; its square must not overflow
@@ -40,17 +41,19 @@ class Powers:
         if np.isin(response, [response.min(), response.max()]).all():
             raise NotApplicable(
                 "The response takes only two values, so every power gives the same "
-                "fit. Consider a model for binary data."
+                "fit.",
+                "Consider a model for binary data.",
             )
         if not regression.has_constant:
             raise NotApplicable(
-                "A power of the response needs a constant term. Add an intercept."
+                "A power of the response needs a constant term.", "Add an intercept."
             )
         if not self.logarithm and (count := np.count_nonzero(response <= 0)):
             raise NotApplicable(
                 f"A power needs a positive response, and {count} of {len(response)} "
-                "values are zero or negative. Give score_test or robust_posterior a "
-                f"shift= above {0.0 - regression.response.min():g}."
+                "values are zero or negative.",
+                "Give score_test or robust_posterior a "
+                f"shift= above {0.0 - regression.response.min():g}.",
             )
         logs = response * self.logarithm.unit if self.logarithm else np.log(response)
         self._counted = regression.leverage < 1
@@ -79,7 +82,7 @@ class Powers:
             return ""
         return f"({name} + {self.shift:g})" if self.shift else name
 
-    def notes(self) -> list[str]:
+    def notes(self) -> list[Note | str]:
         """Say what the powers are of, unless that is a plain response."""
         name = self._regression.response_name
         if self.logarithm:
@@ -89,9 +92,11 @@ class Powers:
             ]
         if self._regression.logarithm:
             return [
-                f"The response, {name}, is already a logarithm, and with a shift the "
-                f"powers are of that plus {self.shift:g}. Leave shift out for powers "
-                f"of {self._regression.logarithm.of}."
+                Note(
+                    f"The response, {name}, is already a logarithm, and with a shift "
+                    f"the powers are of that plus {self.shift:g}.",
+                    f"Leave shift out for powers of {self._regression.logarithm.of}.",
+                )
             ]
         if self.variable:
             return [f"Powers are of the response as it was fitted: {self.variable}."]

@@ -29,6 +29,8 @@ class PriorRows:
         hold. Zero for a conjugate prior.
     extra_df : float
         Added to sigma's degrees of freedom, to undo what those rows say of it.
+    is_fixed_scale : bool
+        Whether this only stands for a least-squares fit's known sigma.
     """
 
     mean: Array
@@ -39,6 +41,7 @@ class PriorRows:
     is_approximate: bool = False
     matched_at: float = 0.0
     extra_df: float = 0.0
+    is_fixed_scale: bool = False
 
     @classmethod
     def flat(cls, p: int) -> "PriorRows":
@@ -47,6 +50,11 @@ class PriorRows:
     @property
     def is_flat(self) -> bool:
         return not (len(self.root) or self.sigma_df)
+
+    @property
+    def is_stated(self) -> bool:
+        """Whether the user gave a prior, for the tables to speak of."""
+        return not (self.is_flat or self.is_fixed_scale)
 
     @property
     def is_conjugate(self) -> bool:

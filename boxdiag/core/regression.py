@@ -11,7 +11,7 @@ from boxdiag.core.factor import Factor
 from boxdiag.core.solve import Solution, solve
 from boxdiag.core.terms import Term
 from boxdiag.core.validation import NotApplicable
-from boxdiag.wording import About
+from boxdiag.wording import About, Note, joined
 
 _RCOND = 1e-13  # leaves at zero any direction that some rows miss
 LARGEST_LOG = 45  # that a measurement is likely to have, even in base 2
@@ -59,8 +59,8 @@ class Regression(Solution):
         no weight.
     about : About
         What every table says of the fit.
-    defect : str
-        Why there are no residuals to learn from; empty if there are some.
+    defect : Note or None
+        Why there are no residuals to learn from, if there are none.
     misread : str
         If no degrees of freedom are left, names the columns that probably took them
         by being read as factors, such as dates. Otherwise empty.
@@ -76,7 +76,7 @@ class Regression(Solution):
     terms: tuple[Term, ...]
     used: Array
     about: About
-    defect: str
+    defect: Note | None
     misread: str
 
     @property
@@ -166,7 +166,7 @@ class Regression(Solution):
             labels=self.labels[rows],
             used=used,
             about=replace(self.about, size={k: str(x) for k, x in size.items()}),
-            defect="The other rows fit exactly." if new.is_exact else "",
+            defect=Note("The other rows fit exactly.") if new.is_exact else None,
         )
 
     def without(self, rows: Array) -> "Regression":
@@ -177,10 +177,11 @@ class Regression(Solution):
     def require_df(self, needed: int, purpose: str, remedy: str = "") -> None:
         """Refuse a fit with fewer than `needed` residual degrees of freedom."""
         if self.defect:
-            raise NotApplicable(self.defect + remedy)
+            raise NotApplicable(self.defect, remedy)
         if self.df_resid < needed:
             raise NotApplicable(
                 f"{purpose} needs at least {needed} residual degrees of freedom, and "
                 f"this fit has {self.df_resid} ({self.nobs} rows, {self.rank} "
-                f"coefficients). Add rows or drop terms.{remedy}"
+                f"coefficients).",
+                joined("Add rows or drop terms.", remedy),
             )

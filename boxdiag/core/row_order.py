@@ -49,8 +49,8 @@ def time_order(
     if key := _sorted_by(regression, neighbours):
         raise NotApplicable(
             f"The rows are sorted by {key}, which makes neighbours alike whether or "
-            "not errors are correlated. If the rows have an order in time, give it as "
-            "order_by=."
+            "not errors are correlated.",
+            "If the rows have an order in time, give it as order_by=.",
         )
     return neighbours
 

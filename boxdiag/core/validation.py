@@ -10,6 +10,7 @@ from numbers import Integral, Real
 import numpy as np
 
 from boxdiag.core.arrays import Array
+from boxdiag.wording import Note, as_notes
 
 Seed = int | np.random.Generator | None
 
@@ -33,7 +34,16 @@ class BoxdiagWarning(UserWarning):
     """
 
 
-class NotApplicable(ValueError):
+class Refusal(ValueError):
+    """An error whose reason a table may list, with or without its advice."""
+
+    def __init__(self, finding: str | Note, advice: str = "") -> None:
+        (reason,) = as_notes([finding])
+        self.note = reason.then(Note("", advice))
+        super().__init__(str(self.note))
+
+
+class NotApplicable(Refusal):
     """The fit leaves a check undefined, though other checks may be possible."""
 
 

@@ -15,7 +15,7 @@ from boxdiag.tables.cells import chance, estimate_rows
 from boxdiag.tables.result import Result
 from boxdiag.tables.summary import Summary
 from boxdiag.tables.verdict import LEVEL, verdict
-from boxdiag.wording import About
+from boxdiag.wording import About, Note, caution
 
 MAX_TRIALS = 10**7
 
@@ -63,15 +63,16 @@ class BinomialCheck(Result):
             "Expected Successes": f"{self.trials * self.prior_mean:.6g}",
             "Prior Size": f"{self.prior_size:g}",
         }
-        advice = (
-            "The posterior is not to be relied on: revise prior_mean, or "
-            "lower prior_size."
-            if self.pvalue <= LEVEL
-            else "It cannot show whether the trials are independent."
-        )
+        note = Note("It cannot show whether the trials are independent.")
+        if self.pvalue <= LEVEL:
+            advice = "Revise prior_mean, or lower prior_size."
+            note = caution("The posterior is not to be relied on.", advice)
         notes = [
-            f"{verdict('the model or its prior', self.pvalue)} {advice}",
-            "The rows are of the chance of success. plot() shows what was predicted.",
+            verdict("the model or its prior", self.pvalue).then(note),
+            Note(
+                "The rows are of the chance of success.",
+                "plot() shows what was predicted.",
+            ),
         ]
         body = estimate_rows(self.summary_frame())
         return self._summary("Binomial Predictive Check", headline, [body], notes)

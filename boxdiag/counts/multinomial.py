@@ -19,6 +19,7 @@ from boxdiag.tables.cells import chance, figure
 from boxdiag.tables.result import Result
 from boxdiag.tables.summary import Summary
 from boxdiag.tables.verdict import LEVEL, verdict
+from boxdiag.wording import Note
 
 _DEFAULT_WORK = 3 * 10**8  # in draws of a cell, which take some 20 seconds
 _FEWEST_DRAWS = 99  # by default, so that the p-value can reach 0.01
@@ -69,9 +70,9 @@ class MultinomialTest(Result):
         if self.rare_statistic:
             headline["Rare Cells' Excess"] = figure(self.rare_statistic)
         kind = "the stated" if np.ptp(self._stated) else "equal"
-        notes = [
-            f"{verdict(f'{kind} probabilities', self.pvalue, self._is_bound)} plot() "
-            "shows which cells differ.",
+        first = verdict(f"{kind} probabilities", self.pvalue, self._is_bound)
+        notes: list[Note | str] = [
+            first.then(Note("", "plot() shows which cells differ.")),
             "The smoothed probabilities lie between the observed and the stated ones, "
             "as far as the data allow.",
         ]

@@ -15,6 +15,7 @@ from boxdiag.plots.figure import Panel
 from boxdiag.tables.cells import figure
 from boxdiag.tables.result import Result
 from boxdiag.tables.summary import Summary
+from boxdiag.wording import Note
 
 # Kinds seen twice that the interval adds to those in the sample, which may by chance
 # have none.
@@ -88,7 +89,10 @@ class GoodTuring(Result):
             odds = 1 / self.prob_unseen
             finding = f"About 1 in {odds:.3g} future items will be of a new kind"
         notes = [
-            f"{finding}, if they are drawn as these were. plot() shows the smoothing."
+            Note(
+                f"{finding}, if they are drawn as these were.",
+                "plot() shows the smoothing.",
+            )
         ]
         body = cell_rows(self.summary_frame())
         return self._summary("Good-Turing Estimate", headline, [body], notes)

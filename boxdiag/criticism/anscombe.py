@@ -10,7 +10,7 @@ from boxdiag.core.large_sample import Sums
 from boxdiag.core.level_power import LevelPower
 from boxdiag.core.regression import Regression
 from boxdiag.core.validation import NotApplicable
-from boxdiag.criticism import bayes_factor
+from boxdiag.criticism import bayes_factor, effects
 from boxdiag.criticism.bayes_factor import Explanation
 from boxdiag.criticism.check import Check, Explain
 from boxdiag.criticism.families import variance
@@ -49,12 +49,13 @@ def nonadditivity(layout: Layout) -> Check:
 
     def explain() -> list[Explanation]:
         share = float(regression.direction @ added) ** 2
-        what = (
-            f"a curve in {_LEVEL}, which takes {percent(share)} of the residual "
-            "variance. Add the squares and products that lead in .details"
+        effect = effects.of_share(
+            f"That is {percent(share)} of the residual variance.", share
         )
+        repair = "Add the squares and products that lead in .details."
+        note = effect.note(f"a curve in {_LEVEL}.", repair)
         weight = bayes_factor.of_share(share, 1, regression.df_resid) + _NO_TERM
-        return [Explanation("curvature", _LEVEL, weight, lambda: what)]
+        return [Explanation("curvature", _LEVEL, weight, lambda: note)]
 
     return Check(
         lambda directions: f(directions @ added),

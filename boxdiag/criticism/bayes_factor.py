@@ -12,6 +12,7 @@ from scipy import special
 
 from boxdiag.core.added import f_test
 from boxdiag.core.arrays import TINY
+from boxdiag.wording import Note
 
 
 class Explanation(NamedTuple):
@@ -24,7 +25,7 @@ class Explanation(NamedTuple):
     evidence : float
         The log Bayes factor, which has paid for the search over places.
     describe : callable
-        Gives the fault in words, with its size, its effect and its repair.
+        Gives the fault, its size and effect, to follow "The cause is"; and its repair.
     displaces : str
         Another fault, all of whose evidence comes from what this one explains.
     """
@@ -32,7 +33,7 @@ class Explanation(NamedTuple):
     fault: str | None
     where: str
     evidence: float
-    describe: Callable[[], str]
+    describe: Callable[[], Note]
     displaces: str = ""
 
 

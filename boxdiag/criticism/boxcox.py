@@ -15,6 +15,7 @@ from boxdiag.core.regression import LARGEST_LOG, Regression
 from boxdiag.core.sphere import Simulation
 from boxdiag.criticism import scale
 from boxdiag.criticism.advice import FEWEST_ROBUST_DF
+from boxdiag.criticism.bounds import Bounds
 from boxdiag.criticism.check import Check, Explain, ScoreTest
 from boxdiag.criticism.layout import Layout
 from boxdiag.criticism.references import make_one
@@ -25,6 +26,7 @@ from boxdiag.plots.parameter import draw_parameter
 from boxdiag.tables.cells import chance, estimate_rows, figure
 from boxdiag.tables.summary import Summary
 from boxdiag.tables.verdict import LEVEL
+from boxdiag.wording import Note
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -51,7 +53,7 @@ class BoxCoxTest(ScoreTest):
     shift: float
     _posterior: Parameter
     _variable: "_ConstructedVariable"
-    _decided: str  # by a row or two, if the power is
+    _decided: Note | None  # by a row or two, if the power is
 
     def conf_int(self, alpha: float = 0.05) -> tuple[float, float]:
         """The equal-tailed 1 - `alpha` posterior interval for the power."""
@@ -78,15 +80,21 @@ class BoxCoxTest(ScoreTest):
         }
         body = self.summary_frame()[["lmbda", "sd", "lower", "upper"]]
         body.index, body.columns = ["lambda"], ["mode", "sd", "[0.025", "0.975]"]
-        notes = [f"{self._verdict('the scale of the response')} {self._advice()}"]
-        notes += self._variable.powers.notes()
+        first = self._verdict("the scale of the response")
+        if self.pvalue <= LEVEL:
+            first = first.then(Bounds(self._variable.regression).note)
+        notes = [first.then(self._advice()), *self._variable.powers.notes()]
         if self.pvalue <= LEVEL and self._variable.may_be_a_logarithm:
             notes.append(
-                "If the response is already a logarithm, these powers mean nothing. "
-                "Write it as np.log(...) in the formula, or give it a name like log_y."
+                Note(
+                    "If the response is already a logarithm, these powers mean "
+                    "nothing.",
+                    "Write it as np.log(...) in the formula, or give it a name like "
+                    "log_y.",
+                )
             )
         return self._summary(
-            "Score Test for a Transformation", headline, [estimate_rows(body)], notes
+            "Score Test for a Transformation", headline, [[*estimate_rows(body)]], notes
         )
 
     def _panels(self) -> dict[str, Panel]:
@@ -95,31 +103,32 @@ class BoxCoxTest(ScoreTest):
         )
         return {"constructed": self._variable.draw, "lambda": power}
 
-    def _advice(self) -> str:
+    def _advice(self) -> Note:
         powers, power = self._variable.powers, self.convenient_power
         if self.pvalue > LEVEL:
             keep = "Keep the logarithm. " if powers.logarithm else ""
-            return f"{keep}predictive_check() looks in other directions."
+            return Note("", f"{keep}predictive_check() looks in other directions.")
         if self._decided:
             return self._decided
         nearest = f"The nearest convenient power is {power:g}, {CONVENIENT[power]}"
-        refit, refit_other = "refit on that scale", "refit with that power"
+        refit, refit_other = "Refit on that scale", "Refit with that power"
         if of := powers.variable:
-            plain = {0.0: f"refit the logarithm of {of}", 1.0: f"refit {of} itself"}
-            refit = plain.get(power, f"refit {of} to the power {power:g}")
-            refit_other = f"refit {of} to that power"
+            plain = {0.0: f"Refit the logarithm of {of}", 1.0: f"Refit {of} itself"}
+            refit = plain.get(power, f"Refit {of} to the power {power:g}")
+            refit_other = f"Refit {of} to that power"
         lower, upper = self.conf_int()
         if power != powers.null and lower <= power <= upper:
-            return (
-                f"{nearest}: {refit}, and check the new fit. plot() shows whether all "
-                "the rows ask for it."
+            return Note(
+                f"{nearest}.",
+                f"{refit}, and check the new fit. plot() shows whether all "
+                "the rows ask for it.",
             )
         if self._variable.regression.df_resid >= FEWEST_ROBUST_DF:
             shift = f", shift={self.shift:.15g}" if self.shift else ""
             refit_other += f', or use robust_posterior(against="boxcox"{shift})'
-        return (
-            f"{nearest}, but the data want a power near {self.lmbda:.3g}: "
-            f"{refit_other}."
+        return Note(
+            f"{nearest}, but the data want a power near {self.lmbda:.3g}.",
+            f"{refit_other}.",
         )
 
 
@@ -268,5 +277,5 @@ def score_test(
         _variable=variable,
         _decided=scale.deciding_rows(regression, variable.powers, posterior.peak)
         if pvalue <= LEVEL
-        else "",
+        else None,
     )

@@ -12,6 +12,7 @@ from boxdiag.core.sphere import Reference, Statistic
 from boxdiag.criticism.bayes_factor import Explanation, of_pvalue
 from boxdiag.tables.result import Result
 from boxdiag.tables.verdict import verdict
+from boxdiag.wording import Note
 
 Explain = Callable[[], list[Explanation]]
 
@@ -30,7 +31,7 @@ class Row:
     reference: str
     pvalues: Array
     explain: Explain
-    notes: Sequence[str] = ()
+    notes: Sequence[Note | str] = ()
     shown: float | None = None
     where: str = ""
     details: pd.DataFrame | None = None
@@ -64,7 +65,7 @@ class Check:
         The term, row or time that it points to.
     details : pandas.DataFrame, optional
         A family's members.
-    notes : tuple of str
+    notes : tuple of Note or str
         What the table should say of this row, whatever its outcome.
     """
 
@@ -80,7 +81,7 @@ class Check:
     shown: float | None = None
     where: str = ""
     details: pd.DataFrame | None = None
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note | str, ...] = ()
 
     def row(self, drawn: Reference, kind: str) -> Row:
         pvalues, is_bound = drawn.pvalues(self.alternative), False
@@ -89,12 +90,12 @@ class Check:
         else:
             pvalue, is_bound = drawn.pvalue(self.alternative)
             pvalue = min(pvalue, self.most_pvalue) if is_bound else pvalue
-        explain = self.explain or by_pvalue(None, pvalue, "")
+        explain = self.explain or by_pvalue(None, pvalue, Note(""))
         own = self.notes, self.shown, self.where, self.details
         return Row(drawn.values, pvalue, is_bound, kind, pvalues, explain, *own)
 
 
-def by_pvalue(fault: str | None, pvalue: float, words: str) -> Explain:
+def by_pvalue(fault: str | None, pvalue: float, words: Note) -> Explain:
     """For a row that has no model of its fault."""
     return lambda: [Explanation(fault, "", of_pvalue(pvalue), lambda: words)]
 
@@ -117,5 +118,5 @@ class ScoreTest(Result):
     alternative: str
     _is_bound: bool
 
-    def _verdict(self, assumption: str) -> str:
+    def _verdict(self, assumption: str) -> Note:
         return verdict(assumption, self.pvalue, self._is_bound)

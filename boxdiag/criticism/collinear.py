@@ -8,12 +8,12 @@ from boxdiag.core.arrays import norms
 from boxdiag.core.columns import varying_terms
 from boxdiag.core.regression import Regression
 from boxdiag.criticism.advice import FEWEST_ROBUST_DF
-from boxdiag.wording import listing
+from boxdiag.wording import Note, listing
 
 _MOST_INFLATION = 10  # the usual limit on a variance inflation factor
 
 
-def collinearity_notes(regression: Regression) -> list[str]:
+def collinearity_notes(regression: Regression) -> list[Note]:
     """Name the regressors whose variances are inflated.
 
     A factor's dummies, and a variable beside its own square or product, are collinear
@@ -34,7 +34,10 @@ def collinearity_notes(regression: Regression) -> list[str]:
         return []
     names = listing(regression.names[columns][order])
     return [
-        f"Nearly collinear with other columns: {names} (VIF up to "
-        f"{inflation.max():,.0f}). That is no fault of the model, but it widens their "
-        "intervals; ridge_compatibility() shows how much shrinkage the data allow."
+        Note(
+            f"Nearly collinear with other columns: {names} (VIF up to "
+            f"{inflation.max():,.0f}). That is no fault of the model, but it widens "
+            "their intervals.",
+            "ridge_compatibility() shows how much shrinkage the data allow.",
+        )
     ]

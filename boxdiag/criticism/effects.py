@@ -1,6 +1,7 @@
 """What a fault does to the estimates and their standard errors, as a sentence."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,33 +9,79 @@ from boxdiag.core.arrays import Array, group_dummies, norms
 from boxdiag.core.neighbours import Neighbours
 from boxdiag.core.regression import Regression
 from boxdiag.tables.terms import MOST_LEVELS
-from boxdiag.wording import rough
+from boxdiag.wording import Note, joined, percent, rough
 
 _BANDWIDTH = 1.1447  # Andrews' (1991) constant for Bartlett's kernel
 _MOST_CORRELATION = 0.97
+# The least changes that count as noticeable: in an estimate, in standard errors; in a
+# standard error, as a share of it; and in the residual variance, by a better mean.
+_LEAST_MOVE, _LEAST_WIDENING, _LEAST_SHARE = 0.1, 0.05, 0.01
 
 
-def moves(regression: Regression, shift: Array, apart: Sequence[int] = ()) -> str:
-    """For a `shift` in the basis, in units of the residuals' length.
+class Effect(NamedTuple):
+    """What a fault does, in words; and whether anyone would notice."""
 
-    The columns `apart` change their meaning, so their moves say nothing.
+    words: str
+    is_noticeable: bool
+
+    def note(self, fault: str, repair: str) -> Note:
+        """No repair is advised for a fault that changes nothing."""
+        if self.is_noticeable:
+            return Note(joined(fault, self.words), repair)
+        verdict = "So it does not matter for the estimates or their standard errors."
+        return Note(joined(fault, self.words, verdict))
+
+    def with_gain(self, share: float) -> "Effect":
+        """If modelling the fault takes this share off the estimates' variances."""
+        is_gain = 1 - share < (1 - _LEAST_WIDENING) ** 2
+        return Effect(self.words, self.is_noticeable or is_gain)
+
+
+def of_share(words: str, share: float) -> Effect:
+    """For a change in the mean that takes this share of the residual variance."""
+    return Effect(words, share >= _LEAST_SHARE)
+
+
+def of_repair(
+    regression: Regression,
+    share: float,
+    shift: Array,
+    repair: str,
+    apart: Sequence[int] = (),
+) -> Effect:
+    """For a `repair` that takes a `share` of the variance, and moves the estimates.
+
+    The `shift` is in the basis, in units of the residuals' length. The columns `apart`
+    change their meaning, so their moves say nothing.
     """
-    shown = np.setdiff1d(_slopes(regression), apart)
-    if not len(shown):
-        return ""
+    takes = f"That is {percent(share)} of the residual variance"
+    if not len(shown := np.setdiff1d(_slopes(regression), apart)):
+        return of_share(f"{takes}.", share)
     sizes = np.abs(_directions(regression, shown) @ shift) * regression.df_resid**0.5
-    name = regression.names[shown[sizes.argmax()]]
-    return f"moves the coefficient of {name} by {rough(sizes.max())} standard errors"
+    if sizes.max() >= _LEAST_MOVE:
+        name, size = regression.names[shown[sizes.argmax()]], rough(sizes.max())
+        moves = f"moves the coefficient of {name} by {size} standard errors"
+        return Effect(f"{takes}, and {repair} {moves}.", True)
+    others = "other " * (len(shown) < len(_slopes(regression)))
+    if share < _LEAST_SHARE:
+        return Effect(
+            f"{takes}, and {repair} hardly moves the {others}estimates.", False
+        )
+    return Effect(
+        f"{takes}. It does not matter for the {others}estimates, but {repair} would "
+        "narrow their intervals.",
+        True,
+    )
 
 
-def unequal_errors(regression: Regression) -> str:
+def unequal_errors(regression: Regression) -> Effect:
     """HC3 beside the classical standard errors."""
     room = np.where(regression.leverage < 1, 1 - regression.leverage, np.inf)
     influence = regression.basis * (regression.direction / room)[:, None]
     return _widening(regression, influence.T @ influence, "HC3")
 
 
-def clustered_errors(regression: Regression, codes: Array) -> str:
+def clustered_errors(regression: Regression, codes: Array) -> Effect:
     """Clustered standard errors beside the classical."""
     sums = group_dummies(codes, regression.direction) @ regression.basis
     return _widening(regression, sums.T @ sums * (1 + 1 / (len(sums) - 1)), "clustered")
@@ -42,7 +89,7 @@ def clustered_errors(regression: Regression, codes: Array) -> str:
 
 def serial_errors(
     regression: Regression, neighbours: Neighbours, rho: float, lag: int
-) -> str:
+) -> Effect:
     """Newey and West's beside the classical, for a correlation `rho` at this `lag`."""
     rho, order = min(abs(rho), _MOST_CORRELATION), neighbours.order
     width = _BANDWIDTH * (len(order) / lag * (2 * rho / (1 - rho**2)) ** 2) ** (1 / 3)
@@ -54,17 +101,25 @@ def serial_errors(
     totals[places] = (regression.basis * regression.direction[:, None])[order]
     np.cumsum(totals, axis=0, out=totals)
     sums = totals[width:] - totals[:-width]
-    return _widening(regression, sums.T @ sums / width, "Newey-West")
+    effect = _widening(regression, sums.T @ sums / width, "Newey-West")
+    return effect.with_gain(2 * rho**2 / (1 + rho**2))  # by GLS, for a noisy regressor
 
 
-def _widening(regression: Regression, meat: Array, kind: str) -> str:
+def _widening(regression: Regression, meat: Array, kind: str) -> Effect:
     shown = _slopes(regression)
     directions = _directions(regression, shown)
     ratios = np.sqrt(np.vecdot(directions @ meat, directions) * regression.df_resid)
     most = np.maximum(ratios, 1 / ratios.clip(0.01)).argmax()
-    return (
+    if abs(ratios[most] - 1) < _LEAST_WIDENING:
+        words = (
+            f"The {kind} standard errors are within {_LEAST_WIDENING:.0%} of the "
+            "classical ones."
+        )
+        return Effect(words, False)
+    return Effect(
         f"The {kind} standard error of {regression.names[shown[most]]} is "
-        f"{rough(ratios[most])} times the classical one."
+        f"{rough(ratios[most])} times the classical one.",
+        True,
     )
 
 

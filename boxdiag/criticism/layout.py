@@ -23,16 +23,16 @@ from boxdiag.core.row_order import STEPS_ALIKE, dates_in, time_order
 from boxdiag.core.terms import Term
 from boxdiag.core.validation import NotApplicable
 from boxdiag.criticism.clock import Clock
-from boxdiag.wording import quoted
+from boxdiag.wording import Note, quoted
 
 _STEADY = 0.9  # the share of its steps that are alike, if a regressor counts time
 _FEWEST_STEPS, _SAMPLED = 7, 2000
 _LEAST_STEP = 1e-9  # in SDs, below which it is rounding error
 _FEWEST_MEMORIES = 40  # spans of (1 + rho) / (1 - rho) steps, in a series with a lag
 _TAKEN_BY = {"order_by": {"ar1"}, "groups": {"ar1", "cluster"}}
-NO_TIME = (
-    "It needs the rows' order in time. Give order_by=, or fit data that have an index "
-    "of dates."
+NO_TIME = Note(
+    "It needs the rows' order in time.",
+    "Give order_by=, or fit data that have an index of dates.",
 )
 
 
@@ -58,7 +58,7 @@ class Layout:
         Whether the errors may have any law and variances.
     blocks : tuple of pandas.Series
         Ways to group the rows, within which the checks then allow for any dependence.
-    no_order : str
+    no_order : Note or None
         Why the rows' order says nothing of time, if that is known beforehand.
     calendar : dict
         The data's columns of dates or seasons, in the rows that count.
@@ -76,7 +76,7 @@ class Layout:
     settings: dict[str, str] = field(default_factory=dict)
     is_mean_only: bool = False
     blocks: tuple[pd.Series, ...] = ()
-    no_order: str = ""
+    no_order: Note | None = None
     calendar: dict[str, pd.Series] = field(default_factory=dict)
     outliers: "tuple[Layout, Array] | None" = None
 
@@ -158,7 +158,9 @@ class Layout:
         if self.order_by is None and dates is not None and dates.is_unique:
             return find_neighbours(fit.used, fit.as_given(dates), self.groups)
         if self.neighbours.clock == "rows" and dates is not None:
-            raise NotApplicable("Dates repeat. Give order_by= and the units' groups=.")
+            raise NotApplicable(
+                "Dates repeat.", "Give order_by= and the units' groups=."
+            )
         return self.neighbours
 
     @property

@@ -22,7 +22,7 @@ from boxdiag.plots.figure import Panel
 from boxdiag.tables.cells import chance, figure
 from boxdiag.tables.summary import Summary
 from boxdiag.tables.verdict import LEVEL
-from boxdiag.wording import label, listing
+from boxdiag.wording import Note, label, listing
 
 _ROWS_SHOWN = 5
 
@@ -81,11 +81,14 @@ class OutlierTest(ScoreTest):
             ]
             for row in worst.itertuples()
         ]
-        advice = self._advice(worst.index[0])
-        notes = [
-            f"{self._verdict('the assumption of no bad rows')} {advice}",
-            "P(the one) is a row's chance of being the bad one, if exactly one is. "
-            f"These are the {len(worst)} likeliest; .observations has every row.",
+        first = self._verdict("the assumption of no bad rows")
+        notes: list[Note | str] = [
+            first.then(self._advice(worst.index[0])),
+            Note(
+                "P(the one) is a row's chance of being the bad one, if exactly one is. "
+                f"These are the {len(worst)} likeliest.",
+                ".observations has every row.",
+            ),
         ]
         if len(alone := rows.index[rows["leverage"] == 1]):
             notes.append(
@@ -93,16 +96,14 @@ class OutlierTest(ScoreTest):
             )
         return self._summary("Score Test for One Bad Value", headline, [body], notes)
 
-    def _advice(self, likeliest: object) -> str:
-        if self.pvalue <= LEVEL:
-            advice = (
-                f"The likeliest is row {label(likeliest)}: look at how it was recorded"
-            )
-            then = ", and estimate with robust_posterior()."
-        else:
-            advice = "Several bad rows can hide each other"
-            then = ", so compare the fit with robust_posterior()."
-        return advice + (then if can_discount(self._regression) else ".")
+    def _advice(self, likeliest: object) -> Note:
+        is_possible = can_discount(self._regression)
+        if self.pvalue > LEVEL:
+            advice = "So compare the fit with robust_posterior()." * is_possible
+            return Note("Several bad rows can hide each other.", advice)
+        then = ", and estimate with robust_posterior()" * is_possible
+        finding = f"The likeliest is row {label(likeliest)}."
+        return Note(finding, f"Look at how it was recorded{then}.")
 
     def _panels(self) -> dict[str, Panel]:
         draw = partial(half_normal, self._regression)

@@ -24,7 +24,7 @@ from boxdiag.criticism.check import Check
 from boxdiag.criticism.layout import Layout
 from boxdiag.tables.paragraph import in_words
 from boxdiag.tables.verdict import LEVEL
-from boxdiag.wording import label
+from boxdiag.wording import Note, joined, label
 
 _PERIODS = 4, 7, 12, 24, 52  # of the seasons that are tried in rows with no dates
 _SHOWN = 2  # patterns, and then splits between two arms
@@ -62,7 +62,7 @@ def find(layout: Layout, is_outlier: Array) -> list[Pattern]:
     return [x._replace(pvalue=min(x.pvalue * len(found), 1)) for x in found]
 
 
-def notes(layout: Layout, is_outlier: Array) -> list[str]:
+def notes(layout: Layout, is_outlier: Array) -> list[Note]:
     """For a posterior's table. Uneven arms are mentioned even if chance could do it."""
     if is_outlier.sum() < 2:
         return []
@@ -76,7 +76,7 @@ def notes(layout: Layout, is_outlier: Array) -> list[str]:
         sentences.append(f"Of the outliers, {in_words(split)}, which could be chance.")
     if len(values := np.unique(layout.regression.response[is_outlier])) == 1:
         sentences.append(f"Every outlier has the response {values[0]:g}.")
-    return [" ".join(sentences)] if sentences else []
+    return [Note(joined(*sentences), is_caution=bool(gathered))] if sentences else []
 
 
 def check(layout: Layout, is_outlier: Array) -> Check:
@@ -84,9 +84,9 @@ def check(layout: Layout, is_outlier: Array) -> Check:
     if not (found := find(layout, is_outlier)):
         raise NotApplicable("The rows have no factor, groups or order to look along.")
     first = found[0]
-    what = (
-        f"a pattern among the outliers: {first.words}. Add a term for it, or give "
-        "those rows as trusted= if they are valid"
+    what = Note(
+        f"a pattern among the outliers: {first.words}.",
+        "Add a term for it, or give those rows as trusted= if they are valid.",
     )
     evidence = bayes_factor.of_pvalue(first.pvalue)
     explanation = Explanation("outlier_pattern", first.where, evidence, lambda: what)

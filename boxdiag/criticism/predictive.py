@@ -25,8 +25,9 @@ from boxdiag.criticism.prior import ORDERINGS, PriorChecks, prior_checks
 from boxdiag.criticism.references import common_pvalues, make, verdict, weights_of
 from boxdiag.criticism.selection import Makers, Selection, select
 from boxdiag.criticism.shape import Shape
-from boxdiag.criticism.table import PredictiveCheck, by_reason
+from boxdiag.criticism.table import PredictiveCheck
 from boxdiag.tables.verdict import LEVEL
+from boxdiag.wording import Note, by_reason
 
 
 def _residual_checks(layout: Layout, simulation: Simulation) -> Makers:
@@ -81,7 +82,7 @@ def predictive_check(
     standard = _residual_checks(layout, simulation) | of_prior
     makers = select(selection, standard, is_usual, regression)
 
-    left_out: dict[str, str] = {}
+    left_out: dict[str, Note] = {}
     of_residuals = {k: maker for k, maker in makers.items() if k not in of_prior}
     rows, method = _of_residuals(regression, of_residuals, simulation, left_out)
     rows |= _attempt({k: of_prior[k] for k in makers if k in of_prior}, left_out)
@@ -100,8 +101,11 @@ def predictive_check(
     harmonic_mean = float(stats.hmean(np.maximum(own, 1e-305), weights=weights))
     frame["pvalue_adjusted"] = np.clip(adjusted, own, k * own)
     pvalue = float(np.clip(overall, own.min(), k * harmonic_mean))
-    culprit = find_culprit(rows if pvalue <= LEVEL else {}, layout.allowed)
+    culprit = find_culprit(rows if pvalue <= LEVEL else {}, layout)
     details = {name: x.details for name, x in rows.items() if x.details is not None}
+    subject = "the model"
+    if rows.keys() & of_prior:
+        subject += " or its prior" if fit.prior.is_stated else " or its fixed scale"
     return PredictiveCheck(
         _about=fit.about.noting(*collinearity_notes(regression)),
         method=method,
@@ -112,10 +116,12 @@ def predictive_check(
         details=pd.concat(details, names=["check"])
         if details
         else pd.DataFrame(columns=DETAILS),
-        not_applicable=left_out,
+        not_applicable={name: str(why) for name, why in left_out.items()},
+        _reasons=left_out,
+        _subject=subject,
         coefficients=prior.table,
         _rows=frame.reindex(list(makers)),
-        _cause=culprit.words,
+        _cause=culprit.note,
         _next=_next_calls(layout)
         if can_discount(regression) and not layout.allowed
         else None,
@@ -138,14 +144,14 @@ def _next_calls(layout: Layout) -> tuple[str, str]:
     return call(), call('against="all"')
 
 
-def _attempt(makers: Makers, left_out: dict[str, str]) -> dict[str, Any]:
+def _attempt(makers: Makers, left_out: dict[str, Note]) -> dict[str, Any]:
     """Call each maker, and put the reason in `left_out` if it does not apply."""
     made = {}
     for name, maker in makers.items():
         try:
             made[name] = maker()
         except NotApplicable as reason:
-            left_out[name] = str(reason)
+            left_out[name] = reason.note
     return made
 
 
@@ -153,13 +159,13 @@ def _of_residuals(
     regression: Regression,
     makers: Makers,
     simulation: Simulation,
-    left_out: dict[str, str],
+    left_out: dict[str, Note],
 ) -> tuple[dict[str, Row], str]:
     """Make the checks of the residuals, all on the same draws, and say how."""
     try:
         regression.require_df(2, "A check of the residuals")
     except NotApplicable as reason:
-        left_out |= dict.fromkeys(makers, str(reason))
+        left_out |= dict.fromkeys(makers, reason.note)
         makers = {}
     rows = _attempt(makers, left_out)
     if not (checks := {k: x for k, x in rows.items() if isinstance(x, Check)}):
@@ -168,7 +174,7 @@ def _of_residuals(
     rows |= zip(checks, made, strict=True)
     rows = {name: row for name, row in rows.items() if row}
     left_out |= {
-        name: "The design fixes its value." for name in checks if name not in rows
+        name: Note("The design fixes its value.") for name in checks if name not in rows
     }
     return rows, method
 

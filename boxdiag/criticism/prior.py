@@ -1,6 +1,6 @@
 """Whether the data call a prior into question (Box's 2.3, 3.7 and 3.9)."""
 
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 import pandas as pd
@@ -17,7 +17,7 @@ from boxdiag.criticism.bayes_factor import Explanation, of_pvalue
 from boxdiag.criticism.check import Row
 from boxdiag.tables.cells import figure
 from boxdiag.tables.verdict import LEVEL
-from boxdiag.wording import listing
+from boxdiag.wording import Note, listing
 
 ORDERINGS = ("tails", "density")
 
@@ -33,7 +33,7 @@ class PriorChecks:
         self._fit, self._simulation, self._ordering = fit, simulation, ordering
         self._k, self._nu = len(fit.gaps), fit.regression.df_resid
         self._sigma = fit.sigma.with_more(-self._k)
-        self._findings: list[str] = []  # of the rows so far that alarm
+        self._findings: list[Note] = []  # of the rows so far that alarm
 
     @cached_property
     def _variances(self) -> tuple[Array, Array]:
@@ -86,7 +86,7 @@ class PriorChecks:
             f"and {figure(s[0])} from the residuals."
         )
         pvalues, reference = self._overall_tail(f := (s + t) / df, df)
-        return self._row(f, pvalues[0], reference, pvalues, "", [note])
+        return self._row(f, pvalues[0], reference, pvalues, Note(""), [note])
 
     def coefficients(self) -> Row:
         if not self._k:
@@ -96,7 +96,8 @@ class PriorChecks:
         if not self._fit.can_judge_gaps:
             raise NotApplicable(
                 "Neither the residuals nor the prior give an estimate of sigma to "
-                "judge by. Give the prior sigma and sigma_df."
+                "judge by.",
+                "Give the prior sigma and sigma_df.",
             )
         f = self._squares_at(self._sigma.estimate(self._variances[1])) / self._k
         pvalues, reference = self._coefficients_tail(f)
@@ -115,9 +116,13 @@ class PriorChecks:
         if self._ordering == "density":
             pvalue, pvalues = _by_density(f, Sigma(1, prior_df, nu))
             notes.append("The p-value is the chance of an F with a lower density.")
-        finding = (
-            f"The residuals' SD is {figure(sigma * np.sqrt(f[0]))}, where the prior "
-            f"expects {figure(sigma)}. Revise sigma, or lower sigma_df"
+        source, advice = "the prior", "Revise sigma, or lower sigma_df."
+        if self._fit.prior.is_fixed_scale:
+            source, advice = "the fixed scale", "To estimate it, leave out cov_type."
+        finding = Note(
+            f"The residuals' SD is {figure(sigma * np.sqrt(f[0]))}, where {source} "
+            f"expects {figure(sigma)}.",
+            advice,
         )
         return self._row(f, pvalue, _name(nu, prior_df), pvalues, finding, notes)
 
@@ -153,7 +158,7 @@ class PriorChecks:
         pvalue: float,
         reference: str,
         pvalues: Array,
-        finding: str,
+        finding: Note,
         notes: list[str],
     ) -> Row:
         if finding and pvalue <= LEVEL:
@@ -161,14 +166,16 @@ class PriorChecks:
         own = Explanation("prior", "", of_pvalue(pvalue), self._describe)
         return Row(f, pvalue, False, reference, pvalues, lambda: [own], notes)
 
-    def _describe(self) -> str:
-        overall = "The data are further from its prediction than it allows"
-        return ". ".join(["the prior", *(self._findings or [overall])])
+    def _describe(self) -> Note:
+        cause = "the fixed scale." if self._fit.prior.is_fixed_scale else "the prior."
+        overall = Note("The data are further from its prediction than it allows.")
+        return reduce(Note.then, self._findings or [overall]).after(cause)
 
-    def _revise(self) -> str:
-        return (
-            f"{self._culprits()} Revise the prior, or look for what has changed; "
-            "bayes_lm(..., prior).fit().sensitivity() shows how much it matters"
+    def _revise(self) -> Note:
+        return Note(
+            self._culprits(),
+            "Revise the prior, or look for what has changed; "
+            "bayes_lm(..., prior).fit().sensitivity() shows how much it matters.",
         )
 
     def _culprits(self) -> str:

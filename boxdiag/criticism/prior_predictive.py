@@ -15,7 +15,7 @@ from boxdiag.plots.figure import Panel
 from boxdiag.tables.cells import figure
 from boxdiag.tables.result import Result
 from boxdiag.tables.summary import Summary
-from boxdiag.wording import listing
+from boxdiag.wording import Note, listing
 
 _MAX_NUMBERS = 10**8  # draws times rows, which is 800 MB
 _DRAWS, _USUAL_NUMBERS = 1000, 2 * 10**7  # unasked; and the limit on those times rows
@@ -68,11 +68,9 @@ class PriorPredictive(Result):
             finding = (
                 f"Outside what the prior predicts: {listing(frame.index[~is_within])}."
             )
-        notes = [f"{finding} predictive_check() gives a p-value.", self._held]
+        note = Note(finding, "predictive_check() gives a p-value.")
         headline = {"No. Draws": f"{len(self.draws):,}"}
-        return self._summary(
-            "Prior Predictive", headline, [body], [*filter(None, notes)]
-        )
+        return self._summary("Prior Predictive", headline, [body], [note, self._held])
 
     def _drawn(self, measure: str) -> Array:
         return _MEASURES[measure](self.draws.to_numpy(), axis=1)

@@ -14,6 +14,7 @@ from boxdiag.plots.figure import Panel
 from boxdiag.tables.cells import figure
 from boxdiag.tables.result import Result
 from boxdiag.tables.summary import Summary
+from boxdiag.wording import Note
 
 _SHARES = [0.025, 0.25, 0.5, 0.75, 0.975]
 _CELLS = 300
@@ -44,8 +45,11 @@ class ResidualShape(Result):
             for name, *values in self.summary_frame().itertuples()
         ]
         notes = [
-            "Residuals are in their own SDs. The picture is Good's density estimate; "
-            "predictive_check() says whether its shape could be chance."
+            Note(
+                "Residuals are in their own SDs. The picture is Good's density "
+                "estimate.",
+                "predictive_check() says whether its shape could be chance.",
+            )
         ]
         headline = {"Rows off the picture": f"{self._beyond:,}"}
         return self._summary("Shape of the Residuals", headline, [body], notes)

@@ -29,6 +29,7 @@ from boxdiag.tables.comparison import Allowances
 from boxdiag.tables.paragraph import Paragraph, Source
 from boxdiag.tables.summary import Summary
 from boxdiag.tables.verdict import LEVEL, verdict
+from boxdiag.wording import Note, caution
 
 _MOST_TRACED = 10**7  # numbers
 
@@ -146,39 +147,37 @@ class RidgeCompatibility(HypothesisTests):
     def summary(self) -> Summary:
         if self._is_estimated:
             headline = {"Median gamma": f"{self.gamma:.4g}"}
-            notes = [
+            first = Note(
                 "The estimates are averaged over gamma, under a uniform prior on "
-                f"n gamma / (1 + n gamma). {self._limit()} .trace() shows how they "
-                "move with it."
-            ]
+                f"n gamma / (1 + n gamma). {self._limit()}",
+                ".trace() shows how they move with it.",
+            )
         else:
             headline = {
                 "Gamma": f"{self.gamma:.4g}",
                 f"F({self.df_num}, {self.df_denom:.10g})": figure(self.statistic),
                 "P-value": chance(self.pvalue),
             }
-            notes = [self._finding()]
+            first = self._finding()
         headline |= {
             "Largest compatible gamma": _gamma(self.gamma_max),
             "Most likely gamma": _gamma(self.gamma_ml),
             "Type II LR statistic": figure(self.llr),
         }
-        notes += [self._llr_note, self._equivalents()]
+        notes: list[Note | str] = [first, self._llr_note, self._equivalents()]
         if self._path.spectrum.sigma.prior_df:
-            notes.append("Of the fit's prior, only the part on sigma is kept.")
+            notes.append("Only what the fit assumes of sigma is kept from any prior.")
         body = estimate_rows(self.summary_frame())
         return self._summary("Ridge Compatibility", headline, [body], notes)
 
-    def _finding(self) -> str:
+    def _finding(self) -> Note:
+        average = "ridge_compatibility() averages over gamma."
         if np.isnan(self.pvalue):
-            return f"{self._limit()} ridge_compatibility() averages over gamma."
-        advice = (
-            "This one shrinks too hard: ridge_compatibility() averages over gamma."
-            if self.pvalue <= LEVEL
-            else ".trace() shows how the estimates move with gamma."
-        )
-        subject = f"gamma = {self.gamma:.4g}"
-        return f"{verdict(subject, self.pvalue)} {self._limit()} {advice}"
+            return Note(self._limit(), average)
+        note = Note(self._limit(), ".trace() shows how the estimates move with gamma.")
+        if self.pvalue <= LEVEL:
+            note = caution(f"{self._limit()} This one shrinks too hard.", average)
+        return verdict(f"gamma = {self.gamma:.4g}", self.pvalue).then(note)
 
     def _limit(self) -> str:
         if np.isnan(self.gamma_max):

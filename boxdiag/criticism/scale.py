@@ -10,12 +10,12 @@ from boxdiag.core.power import Powers
 from boxdiag.core.regression import Regression
 from boxdiag.core.ties import find_ties
 from boxdiag.core.validation import NotApplicable
-from boxdiag.criticism import bayes_factor
+from boxdiag.criticism import bayes_factor, effects
 from boxdiag.criticism.advice import FEWEST_ROBUST_DF, can_discount
 from boxdiag.criticism.bad_rows import likeliest_bad_rows
 from boxdiag.criticism.bayes_factor import Explanation
 from boxdiag.criticism.layout import Layout
-from boxdiag.wording import listing, percent
+from boxdiag.wording import Note, listing, percent
 
 CONVENIENT = {
     -2.0: "the reciprocal of the square",
@@ -53,7 +53,7 @@ def explain(layout: Layout, powers: Powers) -> list[Explanation]:
     return [Explanation("boxcox", where, bayes_factor.of_gain(gain), describe)]
 
 
-def _describe(layout: Layout, powers: Powers, power: float, gain: float) -> str:
+def _describe(layout: Layout, powers: Powers, power: float, gain: float) -> Note:
     fit, near = layout.regression, convenient(power)
     name = powers.logarithm.factor if powers.logarithm else fit.response_name
     if powers.log_density(near) - powers.log_density(powers.null) < gain - _MOST_LOST:
@@ -65,17 +65,21 @@ def _describe(layout: Layout, powers: Powers, power: float, gain: float) -> str:
     if fit.df_resid >= FEWEST_ROBUST_DF:
         repairs.append(f"estimate with {layout.posterior('boxcox')}")
     repair = ", or ".join(repairs) or "refit with that power"
-    return (
-        f"the scale of the response. The power {power:z.2f} of {name} shrinks the "
-        f"residuals by {percent(-np.expm1(-gain / fit.df_resid))}. "
-        f"{repair[0].upper()}{repair[1:]}"
+    shrinkage = -np.expm1(-gain / fit.df_resid)
+    words = (
+        f"The power {power:z.2f} of {name} shrinks the residuals by "
+        f"{percent(shrinkage)}."
+    )
+    effect = effects.of_share(words, 1 - (1 - shrinkage) ** 2)
+    return effect.note(
+        "the scale of the response.", f"{repair[0].upper()}{repair[1:]}."
     )
 
 
-def deciding_rows(regression: Regression, powers: Powers, power: float) -> str:
-    """Advice, if a row or two that are bad on either scale decide `power`."""
+def deciding_rows(regression: Regression, powers: Powers, power: float) -> Note | None:
+    """A note, if a row or two that are bad on either scale decide `power`."""
     if regression.nobs > _MANY_ROWS and not _may_decide(regression, powers, power):
-        return ""
+        return None
     every, roots = np.ones(regression.nobs, dtype=bool), regression.root_weights
     for fit in regression, regression.refit(every, powers.at(power), roots):
         if fit.defect or (bad := likeliest_bad_rows(fit, _MOST_DECIDING)).evidence <= 0:
@@ -92,7 +96,7 @@ def deciding_rows(regression: Regression, powers: Powers, power: float) -> str:
         )
         if is_moved or lower <= powers.null <= upper:
             return _blame(regression, bad.rows, without, (lower, upper))
-    return ""
+    return None
 
 
 def _may_decide(regression: Regression, powers: Powers, power: float) -> bool:
@@ -105,11 +109,12 @@ def _may_decide(regression: Regression, powers: Powers, power: float) -> bool:
 
 def _blame(
     regression: Regression, rows: Array, power: float, limits: tuple[float, float]
-) -> str:
+) -> Note:
     names = listing(regression.labels[rows])
     who = f"rows {names} decide" if len(rows) > 1 else f"row {names} decides"
     then = ", and estimate with robust_posterior()" if can_discount(regression) else ""
-    return (
+    return Note(
         f"But {who} the power: for the other rows it is {power:z.2f} ({limits[0]:z.2f} "
-        f"to {limits[1]:z.2f}). Look at how the data were recorded there{then}."
+        f"to {limits[1]:z.2f}).",
+        f"Look at how the data were recorded there{then}.",
     )

@@ -25,6 +25,7 @@ from boxdiag.plots.figure import Panel
 from boxdiag.tables.cells import chance, figure
 from boxdiag.tables.summary import Summary
 from boxdiag.tables.verdict import LEVEL
+from boxdiag.wording import Note
 
 _MOST_PAIRS = 3000  # beyond the columns, for which the p-values are exact
 _MOST_WIDE_PAIRS, _WIDE = 500, 100  # the same, with more than so many columns
@@ -52,8 +53,8 @@ class SerialTest(ScoreTest):
     durbin_watson_pvalue: float
     n_pairs: int
     lagged: list[str]
-    _advice: str
-    _notes: tuple[str, ...]
+    _advice: Note
+    _notes: tuple[Note | str, ...]
     _pairs: Array
 
     def summary_frame(self) -> pd.DataFrame:
@@ -80,7 +81,7 @@ class SerialTest(ScoreTest):
             [name, figure(statistic), chance(pvalue)]
             for name, statistic, pvalue in self.summary_frame().itertuples()
         ]
-        notes = [f"{self._verdict('independent errors')} {self._advice}", *self._notes]
+        notes = [self._verdict("independent errors").then(self._advice), *self._notes]
         return self._summary(
             "Score Test for Serial Correlation", headline, [body], notes
         )
@@ -120,7 +121,8 @@ def _normal_form(
     if form.sd**2 * regression.df_resid < 1e-11:
         raise NotApplicable(
             "The design fixes the serial correlation of the residuals, as when each "
-            "group of two rows has its own mean. Longer runs are needed."
+            "group of two rows has its own mean.",
+            "Longer runs are needed.",
         )
     return form
 
@@ -146,9 +148,9 @@ def _forms(
     return QuadraticForm(normal.mean, eigenvalues, basis), normal
 
 
-def _pairing(neighbours: Neighbours) -> tuple[str, ...]:
+def _pairing(neighbours: Neighbours) -> tuple[Note | str, ...]:
     """Say how the rows were paired, where the user might expect otherwise."""
-    notes = [*neighbours.clock_notes]
+    notes: list[Note | str] = [*neighbours.clock_notes]
     possible = len(neighbours.order) - neighbours.n_groups
     if broken := possible - np.count_nonzero(neighbours.linked):
         is_counted = neighbours.clock == "steps"
@@ -157,27 +159,27 @@ def _pairing(neighbours: Neighbours) -> tuple[str, ...]:
     return tuple(notes)
 
 
-def _advice(layout: Layout, dynamics: Dynamics | None) -> str:
-    """What to do if the errors are correlated."""
+def _advice(layout: Layout, dynamics: Dynamics | None) -> Note:
+    """What follows if the errors are correlated."""
     if dynamics:
-        return f"With a lagged response, that biases the estimates. {MORE_LAGS}"
-    return f"Classical standard errors may mislead. {_repair(layout)}."
+        return Note("With a lagged response, that biases the estimates.", MORE_LAGS)
+    return Note("Classical standard errors may mislead.", _repair(layout))
 
 
 def _repair(layout: Layout) -> str:
     repair = "Look for a missing trend or lag"
     if layout.regression.df_resid < FEWEST_ROBUST_DF:
-        return repair
-    return f"{repair}; failing that, estimate with {layout.posterior('ar1')}"
+        return f"{repair}."
+    return f"{repair}; failing that, estimate with {layout.posterior('ar1')}."
 
 
-def _describe(layout: Layout, rho: float) -> str:
+def _describe(layout: Layout, rho: float) -> Note:
     effect = effects.serial_errors(layout.regression, layout.neighbours, rho, 1)
-    words = f"serial correlation, of about {rho:.2f} between neighbours. {effect}"
-    return f"{words} {_repair(layout)}.{layout.neighbours.proviso}".removesuffix(".")
+    what = f"serial correlation, of about {rho:.2f} between neighbours."
+    return effect.note(what, _repair(layout))
 
 
-def _read(layout: Layout) -> tuple[Neighbours, Dynamics | None, tuple[str, ...]]:
+def _read(layout: Layout) -> tuple[Neighbours, Dynamics | None, tuple[Note | str, ...]]:
     """The rows in time, any lags of the response, and what to say of both."""
     regression = layout.regression
     regression.require_df(2, "The serial check")
@@ -202,8 +204,8 @@ def check(layout: Layout, simulation: Simulation) -> Check | Row:
         m = durbin.m / layout.widening(*dynamics.neighbours.pairs)
         values = np.r_[m, durbin.draw(simulation.draws, simulation.rng)]
         pvalues = durbin.pvalues(values, "two-sided")
-        words = f"serial correlation. {_advice(layout, dynamics)}{neighbours.proviso}"
-        explains = by_pvalue("ar1", pvalues[0], words.removesuffix("."))
+        note = _advice(layout, dynamics).after("serial correlation.")
+        explains = by_pvalue("ar1", pvalues[0], note)
         return Row(values, pvalues[0], False, durbin.kind, pvalues, explains, notes)
 
     form, normal = _forms(regression, neighbours, squared=False)
@@ -257,9 +259,9 @@ def score_test(layout: Layout, alternative: str, simulation: Simulation) -> Seri
         pvalue = tail(*products.tails(lag_one), alternative)
         below, above = _forms(regression, neighbours, squared=True)[0].tails(d)
         d_pvalue = tail(above, below, alternative)  # positive correlation makes d small
-    advice = f"{layout.call('predictive_check')} looks in other directions."
+    advice = Note("", f"{layout.call('predictive_check')} looks in other directions.")
     if pvalue <= LEVEL:
-        advice = _advice(layout, dynamics) + neighbours.proviso
+        advice = _advice(layout, dynamics)
     return SerialTest(
         _about=regression.about,
         method=method,

@@ -15,13 +15,14 @@ from boxdiag.criticism.bad_rows import Deleted, deleting, likeliest_bad_rows
 from boxdiag.criticism.bayes_factor import Explanation
 from boxdiag.criticism.families.curvature import Curvature
 from boxdiag.criticism.layout import Layout
-from boxdiag.wording import listing, percent, rough
+from boxdiag.wording import Note, joined, listing, percent, rough
 
 _MOST_DELETED = 25  # rows; a mixture stands for more
 _MOST_AMONG_TIES = 2  # rows that can be bad, unless they are far off the scale
 _ROUNDING = 1e-6, 0.1  # limits on the variance from that, over the residuals'
 _SAMPLED = 10_000  # responses, from which to see how they were rounded
 _ROWS_NAMED = 5
+_LOPSIDED = 0.01  # a gap between the shares of rows beyond their two 95% limits
 _SOME_CURVE = 3.0  # a log Bayes factor
 
 
@@ -67,32 +68,36 @@ class Shape:
 
     def _heavy_tails(self) -> Explanation:
         gain, df, ratio = self._sample.student()
-        what = (
-            f"heavy tails, like those of t on {rough(df)} df. Allowing for them would "
-            f"take about {1 - ratio:.0%} off the standard errors"
-        )
-        describe = partial(self._advising, what, "tails")
+        what = f"heavy tails, like those of t on {rough(df)} df."
+        effect = effects.Effect("", False).with_gain(1 - ratio**2)
+        gained = f"about {1 - ratio:.0%}" if effect.is_noticeable else "little"
+        words = f"Allowing for them would take {gained} off the standard errors."
+        describe = partial(self._advising, what, effect._replace(words=words), "tails")
         return Explanation("tails", "", self._evidence(gain), describe)
 
     def _light_tails(self) -> Explanation:
-        what = (
+        what = Note(
             f"light tails (kurtosis {rough(np.mean((self._z**2) ** 2))}). "
             "The estimates and standard errors stand, but intervals for new rows are "
-            "too wide. Look for a missing factor, or for a limit on the response"
+            "too wide.",
+            "Look for a missing factor, or for a limit on the response.",
         )
         weight = self._evidence(self._sample.light_tails())
         return Explanation("tails", "", weight, lambda: what)
 
     def _skew(self) -> Explanation:
         z = self._z
-        above, below = (percent((way * z > 1.96).mean()) for way in (1, -1))
-        what = (
-            f"skewed errors (skewness {rough(np.mean(z**2 * z))}). The estimates are "
-            f"still those of the mean, but {above} of the rows lie above their 95% "
-            f"limits, and {below} below"
+        above, below = ((way * z > 1.96).mean() for way in (1, -1))
+        what = f"skewed errors (skewness {rough(np.mean(z**2 * z))})."
+        effect = effects.Effect(
+            f"The estimates are still those of the mean, but {percent(above)} of the "
+            f"rows lie above their 95% limits, and {percent(below)} below.",
+            abs(above - below) >= _LOPSIDED,
         )
         weight = self._evidence(self._sample.lognormal())
-        return Explanation("skew", "", weight, partial(self._advising, what, "skew"))
+        return Explanation(
+            "skew", "", weight, partial(self._advising, what, effect, "skew")
+        )
 
     def _bad_rows(self) -> Deleted:
         """A few that are deleted, or many that make a mixture."""
@@ -108,15 +113,13 @@ class Shape:
         return found[-1]
 
     def _blaming(self, deleted: Deleted) -> Explanation:
-        rows, share = self._fit.labels[deleted.rows], percent(deleted.share)
+        rows = self._fit.labels[deleted.rows]
         noun, them = ("rows", "them") if len(rows) > 1 else ("row", "it")
         where = f"{noun} {listing(rows, _ROWS_NAMED)}"
-        what = (
-            f"bad {where}, with {share} of the residual variance. Leaving {them} out "
-            f"{effects.moves(self._fit, deleted.shift)}. Look at how the data were "
-            "recorded there"
-        )
-        describe = partial(self._advising, what, "outlier")
+        leaving = f"leaving {them} out"
+        effect = effects.of_repair(self._fit, deleted.share, deleted.shift, leaving)
+        look = "Look at how the data were recorded there."
+        describe = partial(self._advising, f"bad {where}.", effect, "outlier", look)
         displaces = "curvature" if self._make_the_curve(deleted.rows) else ""
         return Explanation("outlier", where, deleted.evidence, describe, displaces)
 
@@ -133,21 +136,24 @@ class Shape:
             return False
         return curve.evidence < _SOME_CURVE
 
-    def _of_ties(self) -> str:
+    def _of_ties(self) -> Note:
         what = (
             "that many responses tie, so that their errors cannot be normal. The "
-            "estimates are still those of the mean"
+            "estimates are still those of the mean."
         )
-        if self._fit.df_resid < FEWEST_ROBUST_DF:
-            return what
-        return (
-            f"{what}. Call {self._layout.call('robust_posterior')} for intervals that "
-            "hold, and its .predictive_check() to ask only whether the mean is right"
+        advice = (
+            f"Call {self._layout.call('robust_posterior')} for intervals that hold, "
+            "and its .predictive_check() to ask only whether the mean is right."
         )
+        return Note(what, advice if self._fit.df_resid >= FEWEST_ROBUST_DF else "")
 
-    def _advising(self, what: str, fault: str) -> str:
+    def _advising(
+        self, what: str, effect: effects.Effect, fault: str, first: str = ""
+    ) -> Note:
         if self._ties:
-            return f"{what}. Estimate with {self._layout.call('robust_posterior')}"
-        if not can_discount(self._fit):
-            return what
-        return f"{what}. Estimate with {self._layout.posterior(fault)}"
+            then = f"Estimate with {self._layout.call('robust_posterior')}."
+        else:
+            then = f"Estimate with {self._layout.posterior(fault)}." * can_discount(
+                self._fit
+            )
+        return effect.note(what, joined(first, then))

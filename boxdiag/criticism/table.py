@@ -1,7 +1,7 @@
 """The result of a predictive check: its verdict, its table and its plots."""
 
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from typing import Any, ClassVar
 
 import pandas as pd
@@ -12,7 +12,7 @@ from boxdiag.tables.cells import chance, figure, p_equals
 from boxdiag.tables.result import Result
 from boxdiag.tables.summary import Summary
 from boxdiag.tables.verdict import LEVEL, verdict
-from boxdiag.wording import listing
+from boxdiag.wording import Note, as_notes, by_reason, listing
 
 # The rows that look straight at a fault, where they do not have its name.
 _OWN_ROWS: dict[str | None, list[str]] = {
@@ -37,7 +37,8 @@ class PredictiveCheck(Result):
     culprit : str or None
         The one fault that best explains the alarms: "outlier", "tails", "skew",
         "variance", "ar1", "cluster", "boxcox", "curvature", "interaction", "lags",
-        "break", "intercept" or "prior"; or, after a posterior, "outlier_pattern". None
+        "break", "intercept", "censoring" (a floor or a ceiling), "proportion" or
+        "prior"; or, after a posterior, "outlier_pattern". None
         if the verdict is no alarm, or if it comes from a check of your own.
     evidence : pandas.DataFrame
         For the culprit and each of its rivals, ``where`` it would lie, and its rough
@@ -60,44 +61,52 @@ class PredictiveCheck(Result):
     not_applicable: dict[str, str]
     coefficients: pd.DataFrame
     _rows: pd.DataFrame
-    _cause: str
+    _subject: str  # of the verdict
+    _cause: Note
+    _reasons: dict[str, Note]
     _next: tuple[str, str] | None  # the calls of the default posterior, and of "all"
     _most_panels: ClassVar[int] = 18
 
     @property
     def findings(self) -> list[str]:
         """The verdict; then the culprit, with its repair; then the other alarms."""
+        first, *others = self._findings
+        if self.culprit:
+            others[0] = reduce(Note.then, self._provisos, others[0])
+        return [*map(str, [first, *others])]
+
+    @property
+    def _findings(self) -> list[Note]:
         rows = self._rows.dropna()
-        has_prior = any(str(name).startswith("prior_") for name in rows.index)
-        subject = "the model or its prior" if has_prior else "the model"
-        first = verdict(subject, self.pvalue, bool(rows["is_bound"].any()))
+        first = verdict(self._subject, self.pvalue, bool(rows["is_bound"].any()))
         if self.pvalue > LEVEL:
-            robust = (
-                f": {self._next[0]} shows what bad rows would change."
-                if self._next
-                else "."
-            )
-            return [f"{first} A check can miss a fault that matters{robust}"]
-        others = [
-            x
-            for x in self._alarms(rows)
-            if x not in _OWN_ROWS.get(self.culprit, [self.culprit])
-        ]
+            robust = self._next and f"{self._next[0]} shows what bad rows would change."
+            return [
+                first.then(Note("A check can miss a fault that matters.", robust or ""))
+            ]
+        own = _OWN_ROWS.get(self.culprit, [self.culprit])
+        others = [x for x in self._alarms(rows) if x not in own]
         if not self.culprit:
-            return [first, f"The alarms come from: {listing(others)}."]
+            return [first, Note(f"The alarms come from: {listing(others)}.")]
         if not others:
             return [first, self._cause]
-        weigh = (
-            f", or weigh all the faults at once with {self._next[1]}"
-            if self._next
-            else ""
+        weigh = self._next and f", or weigh all the faults at once with {self._next[1]}"
+        symptoms = Note(
+            f"Other alarms, which may be its symptoms: {listing(others, len(others))}.",
+            self._cause.advice and f"Check again after the repair{weigh or ''}.",
         )
-        return [
-            first,
-            self._cause,
-            f"Other alarms, which may be its symptoms: {listing(others, len(others))}. "
-            f"Check again after the repair{weigh}.",
-        ]
+        return [first, self._cause, symptoms]
+
+    @property
+    def _provisos(self) -> list[Note]:
+        """What the culprit's own row had to assume."""
+        notes = self._rows["notes"].dropna().get(self.culprit, ())
+        return [note for note in as_notes(notes) if note.is_caution]
+
+    @property
+    def _gist(self) -> list[Note]:
+        """The verdict with the culprit, and then its provisos."""
+        return [reduce(Note.then, self._findings[:2]), *self._provisos]
 
     def summary_frame(self) -> pd.DataFrame:
         return self._rows[["statistic", "pvalue", "pvalue_adjusted", "where"]].copy()
@@ -122,11 +131,15 @@ class PredictiveCheck(Result):
             ]
             for row in self._rows.itertuples()
         ]
-        notes = [
-            " ".join(self.findings[:2]),
-            *self.findings[2:],
+        notes: list[Note | str] = [
+            self._gist[0],
+            *self._findings[2:],
             "The overall and adjusted p-values allow for making all these checks.",
-            *(f"{k}: {n}" for k, some in rows["notes"].items() for n in some),
+            *(
+                x.on(str(k))
+                for k, some in rows["notes"].items()
+                for x in as_notes(some)
+            ),
             *self._left_out(),
         ]
         bodies = [body]
@@ -148,10 +161,12 @@ class PredictiveCheck(Result):
             rows.append([str(name), *pairs, *test])
         return rows
 
-    def _left_out(self) -> list[str]:
+    def _left_out(self) -> list[Note]:
         return [
-            f"{', '.join(names)} {'are' if names[1:] else 'is'} not applicable. {why}"
-            for why, names in by_reason(self.not_applicable).items()
+            why.after(
+                f"{', '.join(names)} {'are' if names[1:] else 'is'} not applicable."
+            )
+            for why, names in by_reason(self._reasons).items()
         ]
 
     def _alarms(self, rows: pd.DataFrame) -> pd.Index:
@@ -167,11 +182,3 @@ def _reference(row: Any, canvas: Canvas) -> None:
     title = f"{row.Index}: {p_equals(row.pvalue, row.is_bound)}"
     what = "observed -log10 p of the lead" if row.is_family else "observed"
     canvas.finish(title, f"{what}: {row.observed:.3g}{beyond}", "if the model holds")
-
-
-def by_reason(left_out: dict[str, str]) -> dict[str, list[str]]:
-    """The names of the checks that were left out for each reason."""
-    return {
-        why: [str(name) for name in left_out if left_out[name] == why]
-        for why in left_out.values()
-    }

@@ -26,6 +26,7 @@ from boxdiag.estimation.row_neighbours import alike_neighbours, units_of
 from boxdiag.estimation.rows.bad import BadRows
 from boxdiag.estimation.rows.laws import Shape
 from boxdiag.estimation.rows.learnt import Model
+from boxdiag.wording import Note
 
 # The prior chance of each fault that the user did not name. It is lower for those that
 # easily pass for others, or that clean data can hardly rule out.
@@ -98,7 +99,7 @@ class Composed(NamedTuple):
     """A model, the reason for each fault left out, and any completed response."""
 
     model: ErrorModel
-    reasons: dict[str, str]
+    reasons: dict[str, Note]
     latent: Latent | None
 
 
@@ -109,7 +110,7 @@ def compose(base: Conjugate, request: Request) -> Composed:
     if request.trusted is not None:
         trusted |= request.trusted
     if trusted.all() and "outlier" in request.chances:
-        reasons["outlier"] = "Every row is trusted."
+        reasons["outlier"] = Note("Every row is trusted.")
     chances = {
         name: x for name, x in request.chances.items() if x and name not in reasons
     }
@@ -153,7 +154,7 @@ def compose(base: Conjugate, request: Request) -> Composed:
         except NotApplicable as reason:
             if chances[name] == 1:
                 raise
-            reasons[name] = str(reason)
+            reasons[name] = reason.note
     if laws := {name: chances[name] for name in ("tails", "skew") if name in chances}:
         total = sum(laws.values())
         shares: dict[str, float] = {name: x / total for name, x in laws.items()}
@@ -161,15 +162,15 @@ def compose(base: Conjugate, request: Request) -> Composed:
     return Composed(ErrorModel.of(pilot, found), reasons, latent)
 
 
-def _rivals(base: Conjugate, request: Request) -> dict[str, str]:
+def _rivals(base: Conjugate, request: Request) -> dict[str, Note]:
     """The faults that cannot be told from others."""
     chances, reasons = {name: x for name, x in request.chances.items() if x}, {}
 
     def rival(weaker: str, stronger: str, reason: str) -> None:
         if {weaker, stronger} <= chances.keys():
             if chances[weaker] == chances[stronger] == 1:
-                raise NotApplicable(f"{reason} Name only one of the two.")
-            reasons[min(weaker, stronger, key=chances.__getitem__)] = reason
+                raise NotApplicable(reason, "Name only one of the two.")
+            reasons[min(weaker, stronger, key=chances.__getitem__)] = Note(reason)
 
     rival("boxcox", "sign", "A power needs a response that is surely positive.")
     groups, used = request.groups, base.regression.used
@@ -177,7 +178,7 @@ def _rivals(base: Conjugate, request: Request) -> dict[str, str]:
         reason = "In pairs, serial correlation cannot be told from a shared level."
         rival("ar1", "cluster", reason)
     if chances.get("skew") == 1 and "tails" in chances:
-        reasons["tails"] = "The skewed law has heavy tails of its own."
+        reasons["tails"] = Note("The skewed law has heavy tails of its own.")
     elif chances.get("tails") == 1 and "skew" in chances:
-        reasons["skew"] = "Student's tails were named, and they are symmetric."
+        reasons["skew"] = Note("Student's tails were named, and they are symmetric.")
     return reasons

@@ -17,6 +17,7 @@ from boxdiag.estimation.posterior import Posterior
 from boxdiag.estimation.sandwich import Sandwich, rescaled
 from boxdiag.estimation.second_component import SecondComponent
 from boxdiag.estimation.two_fits import two_parts
+from boxdiag.wording import Note
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +34,7 @@ class Elaborated:
 
     request: Request
     posterior: Posterior
-    reasons: dict[str, str]
+    reasons: dict[str, Note]
     latent: Latent | None
 
     @classmethod
@@ -41,7 +42,7 @@ class Elaborated:
         model, reasons, latent = compose(base, request)
         posterior = choose.composed(model, seed)
         # The default does not report these estimates, and so warns of its own error.
-        if posterior.method.startswith("sampled") and not request.is_default:
+        if posterior.method == "sampled" and not request.is_default:
             posterior.error.warn_if_poor()
         if latent:
             posterior = rescaled(posterior, latent.variance_ratio(base.basis))

@@ -33,10 +33,12 @@ class Posterior:
     log_bayes_factor : float
         Against the model as fitted; NaN if a prior is improper or it was not found.
     error : MonteCarloError
-    method : str
+    method : {"exact", "least squares", "quadrature", "large-sample", "sampled"}
     joint : Joint or None
         A composed model's own draws, which stand in for `parameters` and for the
         members' `values` and `errors`.
+    detail : str
+        Of the method, such as the number of draws.
     """
 
     estimates: Estimates
@@ -48,6 +50,12 @@ class Posterior:
     error: MonteCarloError
     method: str
     joint: Joint | None = None
+    detail: str = ""
+
+    @property
+    def label(self) -> str:
+        """The method, for a table's header."""
+        return f"{self.method}, {self.detail}" if self.detail else self.method
 
     @property
     def base(self) -> Conjugate:

@@ -26,7 +26,7 @@ class Column(NamedTuple):
     @classmethod
     def of(cls, found: Posterior) -> Self:
         params, bse = found.estimates.params, found.estimates.bse
-        return cls(params, bse, found.mcse, found.log_bayes_factor, found.method)
+        return cls(params, bse, found.mcse, found.log_bayes_factor, found.label)
 
 
 def profile(

@@ -31,6 +31,7 @@ from boxdiag.estimation.structure import Structure
 
 _NODES = 32  # quantiles that stand for the posterior of phi
 _MIXING_NODES = 1000  # quantiles of the chi-square that makes a normal draw a t
+_AS_IF_NORMAL = 1e12  # degrees of freedom
 _STATES = 16  # of the error model, over which each row's log SD is averaged
 _PROBABILITY_ERROR = 0.02  # from sampling, in a row's probability of one half
 _MOST_ERROR = 0.15  # that this may cause in an estimate, in SDs, without a warning
@@ -125,6 +126,7 @@ class Projection:
         shares = rng.random((size, 1))
         df = np.r_[self.df.fillna(1), self.covariance.rows.df]
         grid = midpoints(np.full(_MIXING_NODES, 1 / _MIXING_NODES))[:, None]
+        df = df.clip(max=_AS_IF_NORMAL)
         ratios = np.sqrt(df / special.chdtri(df, grid))
         ratios = ratios[(shares[:, 0] * _MIXING_NODES).astype(int)]
         draws = self.estimates.params.to_numpy() + shifts * ratios[:, :-1]
@@ -204,7 +206,8 @@ class _WeightedFit:
         mean, sigma = own.weights @ own.shifts, np.sqrt(own.weights @ own.sigmas**2)
         root, rows = own.axes * np.sqrt(own.weights @ own.sds**2), rows / sigma
         resid = rows @ np.r_[-mean, 1]
-        return mean, Whitened(rows[:, :-1] @ root, resid, links, root, float(sigma))
+        scale = float(sigma), self._fit.sigma.is_known
+        return mean, Whitened(rows[:, :-1] @ root, resid, links, root, *scale)
 
 
 def _posterior_of_phi(

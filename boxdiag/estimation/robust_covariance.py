@@ -37,6 +37,8 @@ class Whitened:
         From which rows of the data each comes.
     root : (rank, rank) array
         Takes those coordinates to the fit's.
+    is_known : bool
+        Whether `sigma` was given, and not estimated.
     """
 
     basis: Array
@@ -44,6 +46,7 @@ class Whitened:
     links: Links
     root: Array
     sigma: float
+    is_known: bool
 
     @property
     def weights(self) -> Array:
@@ -153,7 +156,10 @@ class RobustCovariance:
     def by_row(
         cls, rows: Whitened, series: Neighbours | None, asked: Dependence | None
     ) -> Self:
-        """HC3; and, if neighbours are alike, the long-run covariance."""
+        """HC3, unless the variances are known; and any long-run covariance."""
+        if rows.is_known and not series:
+            known = np.eye(len(rows.root)) + rows.doubt - rows.prior
+            return cls(rows, known, np.inf, [], {})
         estimates = [_Estimate(rows.hc(1), rows.effective_rows)]
         if series:
             estimates.append(rows.long_run(series))
@@ -204,6 +210,8 @@ class RobustCovariance:
             df = min(df, asked.df)
         # One more typical residual in each cell, so that no cell's variance is zero.
         least = rows.covariance(rows.leverage) + rows.prior
+        if rows.is_known:
+            least = np.eye(len(least))
         return cls(rows, reduce(wider, covs, least), df, estimates, clusters)
 
     @cached_property
@@ -213,6 +221,8 @@ class RobustCovariance:
 
     def df(self, loadings: Array) -> Array:
         """For each of these contrasts in the fit's basis, that of its t."""
+        if self.most_df == np.inf:
+            return np.full(len(loadings), np.inf)
         contrasts = self._contrasts(loadings)
         variances = partial(_variances, contrasts)
         known = variances(self.rows.prior)

@@ -46,7 +46,10 @@ class Structure(NamedTuple):
         regression, serial = model.pilot.base.regression, model.find(Serial)
         groups, groupings = request.groups, _groupings(regression, request)
         neighbours = serial.neighbours if serial else None
-        if not (groupings or serial):
+        asked = request.dependence
+        if asked and asked.kind.is_panel and not groupings:
+            neighbours = None
+        elif not (groupings or serial):
             neighbours = alike_neighbours(regression, resid, kept, None, _NOTICEABLE)
         elif not serial:
             with suppress(NotApplicable):
@@ -56,7 +59,7 @@ class Structure(NamedTuple):
             assert units is not None
             groupings = {str(units.name): pd.factorize(units[regression.used])[0]}
 
-        dates, asked = dates_in(regression.labels), request.dependence
+        dates = dates_in(regression.labels)
         is_told = request.order_by is not None or (
             dates is not None and dates.is_unique
         )

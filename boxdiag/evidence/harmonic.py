@@ -15,7 +15,7 @@ from boxdiag.tables.cells import chance
 from boxdiag.tables.result import Result
 from boxdiag.tables.summary import Summary
 from boxdiag.tables.verdict import verdict
-from boxdiag.wording import About
+from boxdiag.wording import About, Note
 
 # For Abate and Whitt's inversion of a Laplace transform, with Euler's summation.
 _DAMPING, _TERMS, _AVERAGED = 18.4, 60, 12
@@ -46,7 +46,7 @@ class HarmonicMean(Result):
             ["", "raw mean", "p-value"],
             ["harmonic mean", chance(self.statistic), chance(self.pvalue)],
         ]
-        notes = [
+        notes: list[Note | str] = [
             verdict("the hypotheses, taken together,", self.pvalue),
             "The raw mean is too small to read as a p-value. The p-value is exact for "
             "independent tests, and near its level for correlated ones.",

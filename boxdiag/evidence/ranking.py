@@ -13,7 +13,7 @@ from boxdiag.plots.figure import Panel
 from boxdiag.tables.cells import chance, figure
 from boxdiag.tables.result import Result
 from boxdiag.tables.summary import Summary
-from boxdiag.wording import listing
+from boxdiag.wording import Note, joined, listing
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -42,6 +42,7 @@ class Ranking(Result):
     loo_se: pd.Series
     prob: pd.Series
     not_applicable: dict[str, str]
+    _reasons: dict[str, Note]
 
     def summary_frame(self) -> pd.DataFrame:
         names = "decibans", "prob", "loo_decibans", "loo_se"
@@ -61,10 +62,10 @@ class Ranking(Result):
         finding = f"The {measure} favours {self.best}"
         if len(near := weights.index[weights > -slight]):
             finding += f", but not clearly over {listing(near)}"
-        notes = [
-            f"{finding}. All may be wrong: run predictive_check().",
+        notes: list[Note | str] = [
+            Note(f"{finding}. All may be wrong.", "Run predictive_check()."),
             f"Weights are in decibans, against {self.best}. 10 decibans is 10 to 1.",
-            *(f"There is no {k}. {why}" for k, why in self.not_applicable.items()),
+            *(why.after(f"There is no {k}.") for k, why in self._reasons.items()),
         ]
         headline = {"Favours": self.best, "Judged by": measure}
         return self._summary("Weight of Evidence", headline, [body], notes)
@@ -88,17 +89,21 @@ def rank(fits: dict[str, Conjugate]) -> Ranking:
     """Weigh each against the first, and then set them all against the best."""
     first = next(iter(fits.values()))
     pairs = {name: weigh(first, fit) for name, fit in fits.items()}
-    reasons = {k: why for x in pairs.values() for k, why in x.not_applicable.items()}
+    reasons = {k: why for x in pairs.values() for k, why in x._reasons.items()}
     factors = -pd.Series({name: x.log_bayes_factor for name, x in pairs.items()})
     if factors.hasnans:
         factors[:] = np.nan
     rows = -pd.DataFrame({k: x._by_row.to_numpy() for k, x in pairs.items()}).dropna()
     if factors.hasnans and not len(rows):
-        raise ValueError(f"These fits cannot be ranked. {' '.join(reasons.values())}")
+        raise ValueError(
+            joined("These fits cannot be ranked.", *map(str, reasons.values()))
+        )
     best = str((rows.sum() if factors.hasnans else factors).idxmax())
     factors, rows = factors - factors[best], rows.sub(rows[best], axis=0)
 
-    notes = [f"The terms of {name}: {_terms(fit)}." for name, fit in fits.items()]
+    notes: list[Note | str] = [
+        f"The terms of {name}: {_terms(fit)}." for name, fit in fits.items()
+    ]
     notes += dict.fromkeys(note for x in pairs.values() for note in x._about.notes)
     return Ranking(
         _about=replace(next(iter(pairs.values()))._about, notes=tuple(notes)),
@@ -110,7 +115,8 @@ def rank(fits: dict[str, Conjugate]) -> Ranking:
         loo_decibans=rows.sum(min_count=1),
         loo_se=rows.std() * np.sqrt(len(rows)),
         prob=pd.Series(special.softmax(factors), factors.index),
-        not_applicable=reasons,
+        not_applicable={name: str(why) for name, why in reasons.items()},
+        _reasons=reasons,
     )
 
 

@@ -15,6 +15,7 @@ from boxdiag.tables.cells import chance, figure
 from boxdiag.tables.summary import Summary
 from boxdiag.tables.sweep import Sweep
 from boxdiag.tables.verdict import LEVEL
+from boxdiag.wording import Note
 
 _SCALES = (0.1, 0.3, 1, 3, 10)
 _NO_GAIN = 1e-6  # in the log likelihood, as the quadrature cannot tell it from zero
@@ -71,8 +72,8 @@ class PriorSensitivity(Sweep):
         ]
         extremes.append([_CHECK, *map(chance, pvalues)])
         extremes.append([_FACTOR, *(figure(x, decimals=3) for x in factors)])
-        notes = [
-            f"{self._finding()} Prior.scaled() applies another scale.",
+        notes: list[Note | str] = [
+            Note(self._finding(), "Prior.scaled() applies another scale."),
             "A scale multiplies the prior's SDs. Posterior means have SDs beneath. The "
             "Bayes factor is against holding the coefficients at their prior means.",
         ]

@@ -17,7 +17,7 @@ from boxdiag.plots.figure import Panel
 from boxdiag.tables.cells import figure
 from boxdiag.tables.result import Result
 from boxdiag.tables.summary import Summary
-from boxdiag.wording import About, listing
+from boxdiag.wording import About, Note, listing
 
 DECIBANS = 10 / math.log(10)
 METHODS = ("exact", "quadrature", "approximate")
@@ -44,6 +44,7 @@ class WeightOfEvidence(Result):
     log_loo_ratio: float
     loo_decibans: float
     not_applicable: dict[str, str]
+    _reasons: dict[str, Note]
     _by_row: pd.Series
     _models: list[str]
 
@@ -58,7 +59,7 @@ class WeightOfEvidence(Result):
         frame = self.summary_frame()
         body = [["", "natural log", "decibans"]]
         body += [[name, *map(figure, values)] for name, *values in frame.itertuples()]
-        headline, notes = {}, []
+        headline, notes = {}, list[Note | str]()
         for name, natural, decibans in frame.dropna().iloc[:1].itertuples():
             side = "first" if natural > 0 else "second"
             if abs(decibans) < SLIGHT:
@@ -68,11 +69,13 @@ class WeightOfEvidence(Result):
                 odds = odds if abs(natural) < 14 else "over a million"
                 finding = f"The {name} favours the {side} model, by {odds} to 1"
             headline = {"Favours": side, "Judged by": name}
-            notes.append(f"{finding}. Both may be wrong: run predictive_check().")
+            notes.append(
+                Note(f"{finding}. Both may be wrong.", "Run predictive_check().")
+            )
         notes.append("Positive values favour the first model. 10 decibans is 10 to 1.")
-        notes += [f"There is no {k}. {why}" for k, why in self.not_applicable.items()]
+        notes += [why.after(f"There is no {k}.") for k, why in self._reasons.items()]
         return self._summary(
-            "Weight of Evidence", headline, [body], notes + self._models
+            "Weight of Evidence", headline, [body], [*notes, *self._models]
         )
 
     def _panels(self) -> dict[str, Panel]:
@@ -101,9 +104,8 @@ def weigh(a: Conjugate, b: Conjugate) -> WeightOfEvidence:
     ) is None:
         raise ValueError(
             "The fits have different responses, so their likelihoods cannot "
-            "be compared. "
-            "One may be a power or the logarithm of the other, but only if that is "
-            "positive and has five or more distinct values."
+            "be compared. One may be a power, the logarithm or the logit of the "
+            "other, but only if that is positive and has five or more distinct values."
         )
     left_out = {}
     models = [
@@ -119,19 +121,19 @@ def weigh(a: Conjugate, b: Conjugate) -> WeightOfEvidence:
         notes.append(f"The Jacobian takes {names[1]} to the scale of {names[0]}.")
         factor = a.log_marginal_likelihood - b.log_marginal_likelihood - slopes.sum()
         if np.isnan(factor):
-            left_out["Bayes factor"] = (
-                "A flat prior on two different scales makes it arbitrary. Give every "
-                "coefficient and sigma a prior."
+            left_out["Bayes factor"] = Note(
+                "A flat prior on two different scales makes it arbitrary.",
+                "Give every coefficient and sigma a prior.",
             )
     elif bool(a.sigma.prior_df) != bool(b.sigma.prior_df):
-        left_out["Bayes factor"] = (
-            "Only one model has a prior on sigma, which makes it arbitrary. Give both "
-            "a sigma_df above zero, or neither."
+        left_out["Bayes factor"] = Note(
+            "Only one model has a prior on sigma, which makes it arbitrary.",
+            "Give both a sigma_df above zero, or neither.",
         )
     elif not _same_span(flat_a, flat_b[order]):
-        left_out["Bayes factor"] = (
-            "A flat prior on a term that the models do not share makes it arbitrary. "
-            "Give such terms a prior in bayes_lm, so that the same ones are flat."
+        left_out["Bayes factor"] = Note(
+            "A flat prior on a term that the models do not share makes it arbitrary.",
+            "Give such terms a prior in bayes_lm, so that the same ones are flat.",
         )
     else:
         factor = a.log_evidence + volume_a - b.log_evidence - volume_b
@@ -141,7 +143,9 @@ def weigh(a: Conjugate, b: Conjugate) -> WeightOfEvidence:
     loo = float(np.nansum(ratios))
     if len(unpredictable) == len(ratios):
         loo = np.nan
-        left_out["leave-one-out ratio"] = "No row can be predicted from the others."
+        left_out["leave-one-out ratio"] = Note(
+            "No row can be predicted from the others."
+        )
     elif len(unpredictable):
         notes.append(
             "Left out of the leave-one-out ratio, as the other rows cannot predict "
@@ -155,7 +159,8 @@ def weigh(a: Conjugate, b: Conjugate) -> WeightOfEvidence:
         decibans=factor * DECIBANS,
         log_loo_ratio=loo,
         loo_decibans=loo * DECIBANS,
-        not_applicable=left_out,
+        not_applicable={name: str(why) for name, why in left_out.items()},
+        _reasons=left_out,
         _by_row=pd.Series(ratios * DECIBANS, a.regression.labels),
         _models=models,
     )

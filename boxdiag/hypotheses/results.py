@@ -16,6 +16,7 @@ from boxdiag.tables.cells import chance, estimate_rows, estimates, figure
 from boxdiag.tables.result import Result
 from boxdiag.tables.summary import Summary
 from boxdiag.tables.verdict import LEVEL, verdict
+from boxdiag.wording import Note
 
 _MOST_DRAWN = 20  # rows of one panel: those with the smallest p-values
 _DRAWN_TAIL = 0.002  # of a density, left off each side
@@ -48,7 +49,7 @@ class _Test(Result):
     def _chance(self, pvalue: float) -> str:
         return chance(*self._shown_as(pvalue))
 
-    def _verdict(self, hypothesis: str, pvalue: float) -> list[str]:
+    def _verdict(self, hypothesis: str, pvalue: float) -> list[Note | str]:
         if np.isnan(pvalue):
             return ["The prior fixes a contrast exactly, so there is nothing to test."]
         return [verdict(hypothesis, *self._shown_as(pvalue))]
@@ -111,12 +112,13 @@ class TTest(_Test):
 
     def summary(self, alpha: float = 0.05) -> Summary:
         headline = {"Contrasts": str(len(self.effect)), "Df Posterior": self._df}
-        notes = [_TAIL_AREA.format("the value tested")]
+        notes: list[Note | str] = [_TAIL_AREA.format("the value tested")]
         if len(self.effect) == 1:
             notes = self._verdict(self._equations[0], float(self.pvalue)) + notes
         else:
-            notes[0] += " None is adjusted for the others: f_test() tests them jointly."
-        notes += self._infinite()
+            notes.append(
+                Note("None is adjusted for the others.", "f_test() tests them jointly.")
+            )
         body = self._body(self._labels, alpha)
         return self._summary("Posterior Contrasts", headline, [body], notes)
 
@@ -137,10 +139,10 @@ class TTest(_Test):
         cells = ["p-value", *map(self._chance, self._contrasts.pvalue)]
         return [[*row, cell] for row, cell in zip(rows, cells, strict=True)]
 
-    def _infinite(self) -> list[str]:
-        if np.isinf(self.sd).any():
-            return ["Where an SD is inf, the interval and the p-value still hold."]
-        return []
+    @property
+    def _infinite_note(self) -> str:
+        note = "Where an SD is inf, the interval and the p-value still hold."
+        return note if np.isinf(self.sd).any() else ""
 
     def _panels(self) -> dict[str, Panel]:
         return {name: partial(self._density, i) for i, name in enumerate(self._labels)}
@@ -215,7 +217,6 @@ class PairwiseTests(TTest):
             f"of {len(reject):,}, by p-{method}, which allows for the number of pairs. "
             "The intervals do not allow for it.",
             _TAIL_AREA.format("zero"),
-            *self._infinite(),
         ]
         headline = {"Factor": self.term, "Df Posterior": self._df}
         return self._summary("Pairwise Comparisons", headline, [body], notes)
@@ -276,9 +277,12 @@ class FTest(_Test):
             ]
         if implied := len(equations) - self.df_num:
             notes.append(f"Constraints that the others imply: {implied}.")
-        notes += self._each._infinite()
         body = self._each._body(equations, LEVEL)
         return self._summary("Joint Test", headline, [body], notes)
+
+    @property
+    def _infinite_note(self) -> str:
+        return self._each._infinite_note
 
     def _panels(self) -> dict[str, Panel]:
         return self._each._panels()

@@ -1,6 +1,6 @@
 """The one place that validates a statsmodels fit and reads its data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -18,9 +18,10 @@ from boxdiag.core.solve import Solution, solve
 from boxdiag.core.validation import warn
 from boxdiag.models import formulas, frames, logarithm, misread, sort_key, terms
 from boxdiag.models.columns import Columns
+from boxdiag.models.covariance import known_sigma
 from boxdiag.models.precision import stored_types
 from boxdiag.tables.result import Result
-from boxdiag.wording import About, listing
+from boxdiag.wording import About, Note, listing
 
 
 @dataclass(frozen=True)
@@ -36,9 +37,16 @@ class Source:
         return combine(self.regression, self.prior)
 
 
-def source_of(fit: object) -> Source:
+def data_of(fit: object) -> Source:
     """Read a least-squares or Bayesian fit, unless it has been read already."""
     return getattr(fit, "_source", None) or read(least_squares_results(fit).model)
+
+
+def source_of(fit: object) -> Source:
+    """The same, with any fixed scale that the fit has."""
+    source = data_of(fit)
+    known = known_sigma(fit, source.regression)
+    return replace(source, prior=known) if known else source
 
 
 def least_squares_results(fit: object) -> RegressionResults:
@@ -81,13 +89,13 @@ def read(model: WLS, kind: str = "") -> Source:
         design, response, weights = design[weighty], response[weighty], weights[weighty]
     solution = solve(design, response, weights, stored_types(model, frame))
     names = pd.Index(model.exog_names, tupleize_cols=False)
-    notes = []
+    notes: list[Note | str] = []
     if left_out := np.count_nonzero(~used):
         notes.append(f"Rows left out for a missing value or no weight: {left_out:,}.")
     if solution.redundant.any():
         notes.append(redundancy(names, solution.redundant))
     nobs, rank = solution.basis.shape
-    factors = "" if frame is None else misread.as_factors(frame, names, nobs)
+    factors = Note("") if frame is None else misread.as_factors(frame, names, nobs)
     if factors and nobs > rank:
         notes.append(factors)
     kind = kind or ("OLS" if isinstance(model, OLS) else "WLS")
@@ -113,25 +121,25 @@ def read(model: WLS, kind: str = "") -> Source:
         used=used,
         about=about,
         defect=_defect(solution, factors),
-        misread=factors if nobs == rank else "",
+        misread=str(factors) if nobs == rank else "",
     )
     return Source(regression, columns)
 
 
-def _defect(solution: Solution, factors: str) -> str:
+def _defect(solution: Solution, factors: Note) -> Note | None:
     """Say why there are no residuals to learn from, if there are none."""
     if len(solution.basis) == solution.rank:
-        remedy = factors or "Add rows or drop terms."
-        return (
+        return Note(
             f"The fit has no residual degrees of freedom: {solution.rank} rows and "
-            f"{len(solution.params)} coefficients. {remedy}"
-        )
+            f"{len(solution.params)} coefficients."
+        ).then(factors or Note("", "Add rows or drop terms."))
     if solution.is_exact:
-        return (
+        return Note(
             "The fit is exact: its residuals are only rounding error, so there is "
-            "nothing to check. See whether a regressor restates the response."
+            "nothing to check.",
+            "See whether a regressor restates the response.",
         )
-    return ""
+    return None
 
 
 def _arrays(model: WLS) -> tuple[Array, Array, Array]:

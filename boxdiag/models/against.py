@@ -46,7 +46,7 @@ _TAKEN_BY = {
 }
 _SIZES = {"eps", "kappa", "contamination"}  # the options that state a fault's size
 _MOST_NAMES = 100
-_KEEPS = " robust_posterior() with no arguments keeps such errors."
+_KEEPS = "robust_posterior() with no arguments keeps such errors."
 
 
 def robust_posterior(

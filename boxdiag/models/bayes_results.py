@@ -20,7 +20,7 @@ from boxdiag.models.new_rows import NewRows
 from boxdiag.models.prior import Prior
 from boxdiag.tables.comparison import Allowances
 from boxdiag.tables.paragraph import Paragraph
-from boxdiag.wording import listing
+from boxdiag.wording import Note, listing
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -51,16 +51,17 @@ class BayesResults(NormalPosterior, HypothesisTests, BoxMethods):
     def of(cls, model: Any, source: Source, prior: Prior) -> "BayesResults":
         fit = source.posterior
         fit.require_df(0, "A posterior")
-        notes = [f"Prior: {prior}."]
+        note = Note(f"Prior: {prior}.")
         if not fit.prior.is_flat and fit.can_judge_gaps and fit.sigma.data_df:
-            notes[0] += (
-                " A posterior can look fine when its prior is wrong: "
+            advice = (
+                "A posterior can look fine when its prior is wrong: "
                 "predictive_check() tests the prior too."
             )
+            note = Note(note.finding, advice)
         if fit.redundant.any():
             reason = adapter.redundancy(fit.regression.names, fit.redundant)
             warn(f"{reason} With no prior on it, it is left out.")
-        return cls(fit.about, fit.method, fit, tuple(notes), model, prior, source)
+        return cls(fit.about, fit.method, fit, (note,), model, prior, source)
 
     @property
     def nobs(self) -> int:

@@ -64,6 +64,9 @@ class Columns:
             return self.frame[name]
         if name in self.frame.index.names:
             return self.frame.index.to_frame()[name]
+        if option == "groups" and len(names := str(name).split(":")) > 1:
+            first, *others = (self._named(option, x).astype("string") for x in names)
+            return first.str.cat(others, sep=":").rename(name)
         raise ValueError(
             f"{option}={name!r} names no column or index level of the data as they "
             "were fitted. Check the spelling, or pass the values themselves."

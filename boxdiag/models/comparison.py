@@ -8,15 +8,23 @@ import pandas as pd
 from scipy import stats
 from statsmodels.regression.linear_model import GLSAR, WLS
 from statsmodels.regression.mixed_linear_model import MixedLM
+from statsmodels.regression.quantile_regression import QuantReg
 from statsmodels.robust.robust_linear_model import RLM
 
+from boxdiag.core.dependence import CLUSTERING, COV_TYPES, SERIAL, CovType
 from boxdiag.core.validation import number, whole_number
 from boxdiag.hypotheses.methods import HypothesisTests
-from boxdiag.models.adapter import source_of
+from boxdiag.models.adapter import data_of
+from boxdiag.models.covariance import cov_type_of
 from boxdiag.tables.comparison import Allowances, Column, Comparison
 
-_ALLOWED = {RLM: "bad rows", MixedLM: "clustering", GLSAR: "serial correlation"}
-_KINDS = {"nonrobust": "classical", "unadjusted": "classical", "cluster": "clustered"}
+_ALLOWED = {RLM: "bad rows", MixedLM: CLUSTERING, GLSAR: SERIAL}
+# linearmodels' names for what statsmodels also has.
+_SYNONYMS = {
+    "unadjusted": "nonrobust",
+    "clustered": "cluster",
+    "driscoll-kraay": "hac-groupsum",
+}
 _MOST_DIGITS = 16
 
 
@@ -55,7 +63,8 @@ def compare(
     Notes
     -----
     A robust posterior allows for each fault that was named, or is more likely present
-    than absent. The cell is blank where another package's fit does not say. A result
+    than absent. The cell is blank where a fit does not say. Each posterior's notes on
+    its reliability are repeated here, and in every export. A result
     with no ``conf_int`` has the limits ``params +- 1.96 bse``.
 
     Examples
@@ -89,21 +98,32 @@ def column_of(fit: Any, heading: object = "The fit") -> Column:
             fit._about.subject["Dep. Variable"],
             fit._about.size["No. Observations"],
         )
-        return Column(frame, response, nobs, fit._allowances)
+        cautions = tuple(x for x in fit.summary().annotations if x.is_caution)
+        return Column(frame, response, nobs, fit._allowances, cautions)
 
     if isinstance(model, WLS) and (model.rank or 0) < len(frame):
         # Least squares splits an effect among redundant columns in an arbitrary way.
-        frame[~source_of(fit).regression.determines(np.eye(len(frame)))] = np.nan
+        frame[~data_of(fit).regression.determines(np.eye(len(frame)))] = np.nan
     allowed = tuple(x for kind, x in _ALLOWED.items() if isinstance(model, kind))
     effects = tuple(getattr(fit, "included_effects", ()))
     says = Allowances("", allowed, (), effects, is_complete=isinstance(model, WLS))
-    kind = str(getattr(fit, "cov_type", getattr(fit, "_cov_type", "")))
     response = getattr(model, "endog_names", "")
     if dependent := getattr(model, "dependent", None):  # linearmodels
-        response = getattr(dependent, "vars", None) or dependent.cols
-        response, kind = response[0], kind.lower()
+        response = (getattr(dependent, "vars", None) or dependent.cols)[0]
     nobs = str(int(fit.nobs)) if hasattr(fit, "nobs") else ""
-    return Column(frame, str(response), nobs, says.with_errors(_KINDS.get(kind, kind)))
+    return Column(
+        frame, str(response), nobs, says.with_errors(*_cov_type(fit, model).claims)
+    )
+
+
+def _cov_type(fit: Any, model: Any) -> CovType:
+    """Another model's type that is not known keeps its name, and claims nothing."""
+    if isinstance(model, WLS):
+        return cov_type_of(fit)
+    name = str(getattr(fit, "cov_type", getattr(fit, "_cov_type", ""))).lower()
+    if isinstance(model, QuantReg):  # it says "nonrobust", whatever its vcov was
+        return CovType("")
+    return COV_TYPES.get(_SYNONYMS.get(name, name), CovType(name))
 
 
 def _estimates(fit: Any, heading: object) -> pd.DataFrame:

@@ -21,7 +21,7 @@ from boxdiag.estimation.adjusted import Adjusted
 from boxdiag.models.columns import Columns
 from boxdiag.models.formulas import spelt
 from boxdiag.models.frames import Watched
-from boxdiag.wording import listing, quoted
+from boxdiag.wording import Note, listing, quoted
 
 # The rows of a predictive check that say nothing new, once each fault is fitted.
 _FITTED = {
@@ -83,7 +83,7 @@ def mean_only_advice(layout: Layout) -> str:
     """For someone whose robust errors show that they accept some faults."""
     call = layout.call("robust_posterior")
     return (
-        f" To accept those faults, and ask only whether the mean is right, call {call} "
+        f"To accept those faults, and ask only whether the mean is right, call {call} "
         "and then that posterior's .predictive_check()."
     )
 
@@ -132,7 +132,7 @@ class Critic:
         )
         return layout, skipped
 
-    def shared_by(self, is_outlier: Array) -> list[str]:
+    def shared_by(self, is_outlier: Array) -> list[Note]:
         """Notes on what these rows have in common."""
         return patterns.notes(self.layout, is_outlier)
 
@@ -158,14 +158,14 @@ def settings(shift: float | None, variance: Any) -> dict[str, str]:
     return code
 
 
-def _no_order(layout: Layout) -> str:
+def _no_order(layout: Layout) -> Note | None:
     """Only the response as it was can show that the rows were sorted by it."""
     try:
         layout.regression.require_df(2, "A check of the residuals")
         layout.neighbours.require_pairs()
     except NotApplicable as reason:
-        return str(reason)
-    return ""
+        return reason.note
+    return None
 
 
 def _notes(

@@ -17,7 +17,7 @@ def weight_of_evidence(
     ----------
     a, b, *others : results of bayes_lm, OLS or WLS
         Fits to the same rows; or one dict of them, by name. Least squares has a flat
-        prior. A response may be the logarithm or another power of the first one.
+        prior. A response may be a power, the logarithm or the logit of the first one.
 
     Returns
     -------
@@ -31,7 +31,7 @@ def weight_of_evidence(
     Raises
     ------
     ValueError
-        If the rows differ, or the responses are not powers of one variable.
+        If the rows differ, or the responses are not transformations of one variable.
 
     Notes
     -----

@@ -87,7 +87,8 @@ class _Model:
             Either gives the same scaled QR. If columns are redundant, the solution
             is the shortest one, as in statsmodels.
         cov_type, cov_kwds, use_t, **kwargs
-            As in statsmodels.
+            As in statsmodels. In `cov_kwds`, ``groups`` and ``time`` may also name
+            columns of a formula's data.
 
         Returns
         -------
@@ -128,9 +129,9 @@ class _Model:
             cov_kwds=cov_kwds,
             use_t=use_t,
             to_params=to_params,
+            source=source,
             **kwargs,
         )
-        results._attach(source)
         return linear_model.RegressionResultsWrapper(results)
 
 
@@ -283,6 +284,6 @@ def diagnose(fit: Any) -> linear_model.RegressionResultsWrapper:
     59.05
     """
     original = adapter.least_squares_results(fit)
-    source = adapter.source_of(original)
+    source = adapter.data_of(original)
     adapter.warn_unless_solved(original, source.regression)
     return linear_model.RegressionResultsWrapper(adopt(original, source))

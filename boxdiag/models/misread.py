@@ -1,6 +1,7 @@
 """Columns that a formula reads as something other than what they hold."""
 
 import re
+from functools import reduce
 from typing import Any
 
 import pandas as pd
@@ -8,7 +9,7 @@ import pandas as pd
 from boxdiag.core.dtypes import holds_decimals
 from boxdiag.core.neighbours import is_calendar
 from boxdiag.models.formulas import spelt
-from boxdiag.wording import listing
+from boxdiag.wording import Note, caution, listing
 
 # By pandas' name for what a column holds: our name, and code that makes it a number.
 _DATES = "dates", "pandas.DatetimeIndex({}).to_julian_date()"
@@ -27,7 +28,7 @@ _DATE_AS_TEXT = r"\d{4}-\d\d|\d{1,4}/\d\d?/\d{2}"
 _ZONE_AS_TEXT = r":\d\d.*(?:[+-]\d\d|Z)"
 
 
-def as_factors(frame: pd.DataFrame, names: pd.Index, nobs: int) -> str:
+def as_factors(frame: pd.DataFrame, names: pd.Index, nobs: int) -> Note:
     """Name the dates and numbers as text that took a coefficient for most rows.
 
     Fewer levels than that are likely to be meant, as a panel's time effects are, and
@@ -52,13 +53,12 @@ def as_factors(frame: pd.DataFrame, names: pd.Index, nobs: int) -> str:
         else:
             continue
         count += levels
-    if count <= nobs / 2:
-        return " ".join(certain)
-    numbers = (
-        "Numbers stored as text become a factor with a coefficient for each value: "
-        f"use pandas.to_numeric on {listing(text)}."
+    numbers = Note(
+        "Numbers stored as text become a factor with a coefficient for each value.",
+        f"Use pandas.to_numeric on {listing(text)}.",
     )
-    return " ".join(certain + ([numbers, *times] if text else times))
+    likely = [numbers] * bool(text) + times if count > nobs / 2 else []
+    return reduce(Note.then, certain + likely, Note(""))
 
 
 def _is_factor_as_slope(name: object, dtype: Any, names: pd.Index) -> bool:
@@ -68,10 +68,10 @@ def _is_factor_as_slope(name: object, dtype: Any, names: pd.Index) -> bool:
     )
 
 
-def _refit(name: object, holds: str, became: str) -> str:
-    return (
-        f"The column {name} holds {holds}, which statsmodels read as {became}. Refit "
-        "with boxdiag.ols or boxdiag.wls."
+def _refit(name: object, holds: str, became: str) -> Note:
+    return caution(
+        f"The column {name} holds {holds}, which statsmodels read as {became}.",
+        "Refit with boxdiag.ols or boxdiag.wls.",
     )
 
 
@@ -86,7 +86,7 @@ def unreadable(frame: pd.DataFrame, formula: str) -> str:
             factor = f"C({spelt(name)}.astype(str))"
             fate = f"a formula cannot read. For an effect of each value, write {factor}"
             sentences.append(_time_advice(name, kind, fate))
-    return " ".join(sentences)
+    return " ".join(map(str, sentences))
 
 
 def _written(name: object) -> str:
@@ -110,9 +110,9 @@ def _kind_of_time(column: pd.Series) -> tuple[str, str] | None:
     return _TIMES.get(holds)
 
 
-def _time_advice(name: object, kind: tuple[str, str], fate: str) -> str:
+def _time_advice(name: object, kind: tuple[str, str], fate: str) -> Note:
     noun, code = kind
-    return (
-        f"The column {name} holds {noun}, which {fate}. For a trend, replace it by the "
-        f"number {code.format(f'data[{name!r}]')}."
+    return Note(
+        f"The column {name} holds {noun}, which {fate}.",
+        f"For a trend, replace it by the number {code.format(f'data[{name!r}]')}.",
     )

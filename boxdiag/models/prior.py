@@ -375,11 +375,15 @@ def _pooled_sd(regression: Regression, prior: PriorRows) -> float:
     return Conjugate.of(regression, prior.on_sigma_alone()).error_sd
 
 
-def rows_for(prior: object, model: Any, regression: Regression) -> PriorRows | None:
-    """Read the user's ``prior``."""
+def rows_for(
+    prior: object, model: Any, regression: Regression, own: PriorRows | None = None
+) -> PriorRows | None:
+    """Read the user's ``prior``, which keeps a fixed scale in the fit's `own`."""
     if not (prior is None or isinstance(prior, Prior)):
         raise TypeError(
             f"prior cannot be a {type(prior).__name__}. Use boxdiag.Prior(...), or "
             "Prior.from_results(fit) for an earlier fit."
         )
+    if prior and own and own.is_fixed_scale and not prior.sigma_df:
+        prior = Prior(sigma=own.sigma, sigma_df=np.inf)._with(prior._belief)
     return None if prior is None else prior._for(model, regression)

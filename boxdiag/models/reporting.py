@@ -7,7 +7,7 @@ from typing import Any
 
 from boxdiag.core.semiconjugate import combine
 from boxdiag.core.sphere import Simulation
-from boxdiag.core.validation import NotApplicable, Seed
+from boxdiag.core.validation import NotApplicable, Refusal, Seed
 from boxdiag.criticism import boxcox, ridge
 from boxdiag.criticism.collinear import collinearity_notes
 from boxdiag.criticism.residual_plots import KEY
@@ -16,12 +16,12 @@ from boxdiag.estimation.results.mixture import RobustPosterior
 from boxdiag.models.comparison import column_of
 from boxdiag.models.reviewing import Reviewer, Stage
 from boxdiag.plots.figure import matplotlib
-from boxdiag.tables.advice import without_advice
 from boxdiag.tables.cells import p_equals
 from boxdiag.tables.comparison import Comparison
 from boxdiag.tables.report import Page, Report
 from boxdiag.tables.result import Result
 from boxdiag.tables.verdict import LEVEL
+from boxdiag.wording import Note
 
 _PANELS_AFTER = 3
 _SOME_EVIDENCE = 1.0  # for a fault that the default leaves out, to have it weighed
@@ -47,8 +47,10 @@ class Reporter(Reviewer):
             post = fit.robust_posterior(**timing, rng=rng)
             if suspects & {"boxcox", "curvature"}:
                 fuller = fit.robust_posterior(against="all", **timing, rng=rng)
+        except Refusal as reason:
+            refusal = reason.note.finding
         except ValueError as reason:  # the options were all accepted above
-            refusal = without_advice(f"There is no robust estimate. {reason}")
+            refusal = str(reason)
         bayes = fit if isinstance(fit, Result) and self.prior else None
         return self._report(before, post, n_resamples, rng, fuller, bayes, refusal)
 
@@ -69,22 +71,24 @@ class Reporter(Reviewer):
         refusal: str = "",
     ) -> Report:
         """`fuller` also weighs a power and curves, and is the one checked again."""
-        verdict = [before.finding or "The model cannot be checked."]
+        verdict = [before.findings or [Note("The model cannot be checked.")]]
         columns, after = {"as fitted": self.fitted}, None
         if post:
             columns["robust"] = column_of(post)
-            verdict.append(post._gist)
+            verdict.append([x.without_advice() for x in post._gist])
             if fuller:
                 columns["all faults"] = column_of(fuller)
-                verdict.append(f"{_ALL_FAULTS} {fuller._gist}")
+                verdict.append(
+                    [Note(_ALL_FAULTS), *(x.without_advice() for x in fuller._gist)]
+                )
             # A prior that was given only to be checked is checked again.
             again = replace((fuller or post)._critic, prior=self.prior)
             after = again.stage(fuller or post, n_resamples, rng)
             if not (after.layout.allowed or after.layout.is_mean_only):
                 after = None
-            verdict += _what_is_left(before, after)
+            verdict += filter(None, [_what_is_left(before, after)])
         elif before.check:
-            verdict.append(refusal)
+            verdict.append([Note(f"There is no robust estimate. {refusal}")])
 
         page = Page(verdict)
         page.add("What are the estimates?", _Estimates.of(columns))
@@ -94,10 +98,12 @@ class Reporter(Reviewer):
             page.add("What was checked?", before.check)
         for heading, own in zip(_HEADINGS, (post, fuller), strict=True):
             if own and after:
-                page.omit(own._beside()[1])  # it is of a column that the page lacks
+                page.omit(
+                    Note(own._beside()[1])
+                )  # it is of a column that the page lacks
                 page.add(heading, own)
         if after and after.check and after.check.pvalue <= LEVEL:
-            page.omit(after.check.findings[0])
+            page.omit(after.check._gist[0])
             page.add("What is left?", after.check)
         if bayes:
             page.add("What does the prior say?", bayes)
@@ -150,13 +156,21 @@ class _Estimates(Comparison):
         return [["Std. errors", *(x.says.errors for x in self._columns.values())]]
 
 
-def _what_is_left(before: Stage, after: Stage | None) -> list[str]:
+def _what_is_left(before: Stage, after: Stage | None) -> list[Note]:
     if not (left := after and after.check):
         alarms = before.check and before.check.pvalue <= LEVEL
-        return ["So the robust estimates do not answer that alarm."] if alarms else []
+        return (
+            [Note("So the robust estimates do not answer that alarm.")]
+            if alarms
+            else []
+        )
     size = p_equals(left.pvalue, bool(left._rows["is_bound"].dropna().any()))
     if left.pvalue > LEVEL:
-        return [f"With that allowed for, a second check finds nothing left ({size})."]
+        return [
+            Note(f"With that allowed for, a second check finds nothing left ({size}).")
+        ]
     return [
-        f"With that allowed for, something is still wrong ({size}). {left.findings[1]}"
+        Note(f"With that allowed for, something is still wrong ({size})."),
+        left._findings[1],
+        *left._provisos,
     ]

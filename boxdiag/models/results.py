@@ -1,6 +1,8 @@
 """statsmodels' least-squares results, with our four methods."""
 
 import copy
+from contextlib import suppress
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -10,15 +12,30 @@ from scipy import linalg
 from statsmodels.regression import linear_model
 
 from boxdiag.core.arrays import Array, norms
+from boxdiag.core.dependence import FIXED_SCALE, cov_type_named
+from boxdiag.core.validation import warn
 from boxdiag.models import formulas
 from boxdiag.models.adapter import Source
+from boxdiag.models.covariance import COLUMNS
 from boxdiag.models.influence import OLSInfluence
 from boxdiag.models.methods import BoxMethods
+from boxdiag.models.robust_errors import InBasis, for_fitted_rows
+from boxdiag.wording import listing
 
 _COVS = ("cov_p", "invcov")  # the options by which a caller gives their own
 # Condition numbers of constraints: one that costs few digits, and one that shows that
 # some of them repeat others.
 _SAFE, _DEPENDENT = 1e4, 1e13
+_NEGLIGIBLE = 1e-7  # the share of a contrast that rounding may give to a row
+# What statsmodels sets on a fit, besides the covariance itself.
+_OF_A_COVARIANCE = (
+    "cov_type",
+    "cov_kwds",
+    "use_t",
+    "n_groups",
+    "df_resid_inference",
+    "het_scale",
+)
 
 
 class _Results(BoxMethods, linear_model.RegressionResults):
@@ -30,51 +47,92 @@ class _Results(BoxMethods, linear_model.RegressionResults):
 
     _data_attr: list[str]
     _robust_cov: Array | None = None  # in that basis
+    _lone_rows: Array | None = None  # likewise, if they leave HC2 or HC3 undefined
 
-    def __init__(self, *args: Any, to_params: Array | None = None, **kwargs: Any):
+    def __init__(
+        self,
+        *args: Any,
+        to_params: Array | None = None,
+        source: Source | None = None,
+        **kwargs: Any,
+    ):
         self._to_params = to_params  # from that basis to the coefficients
+        self._source = source  # a covariance may name the data's columns
         super().__init__(*args, **kwargs)
+        self._attach(source)
 
     def _attach(self, source: Source | None) -> None:
         self._source = source
         self._data_attr = [*self._data_attr, "_source"]  # for remove_data() to clear
 
-    def _abat_diagonal(self, a: Array, b: Array) -> Array:
-        # statsmodels' name for the leverages behind HC2 and HC3.
-        if self._to_params is None:
-            return super()._abat_diagonal(a, b)
-        return np.sum((a @ self._to_params) ** 2, axis=1)
-
     def get_robustcov_results(
         self, cov_type: str = "HC1", use_t: bool | None = None, **kwargs: Any
     ) -> Any:
-        """Return the same fit with a robust covariance, as in statsmodels."""
-        for name in ("groups", "time"):
-            if kwargs.get(name) is not None:
-                kwargs[name] = _for_fitted_rows(kwargs[name], self.model)
-        results = super().get_robustcov_results(cov_type, use_t, **kwargs)
-        if results is not self:
-            results._attach(self._source)
-        if (to_params := self._to_params) is not None:
-            rank = to_params.shape[1]
-            twin = self._in_basis(to_params).get_robustcov_results(cov_type, **kwargs)
-            cov = twin.cov_params()[:rank, :rank]
-            results._to_params, results._robust_cov = to_params, cov
-            results.cov_params_default = to_params @ cov @ to_params.T
+        """Return the same fit with a robust covariance, as in statsmodels.
+
+        ``groups`` and ``time`` may also name columns of a formula's data.
+        """
+        kind, source, to_params = (
+            cov_type_named(cov_type),
+            self._source,
+            self._to_params,
+        )
+        for name in COLUMNS:
+            if source and kwargs.get(name) is not None:
+                kwargs[name] = for_fitted_rows(name, kwargs[name], source, self.model)
+        if to_params is None:
+            results = super().get_robustcov_results(cov_type, use_t, **kwargs)
+            results._attach(source)
+            return results
+
+        results = self
+        if not kwargs.pop("use_self", False):
+            fit = self.model, self.params, self.normalized_cov_params
+            results = type(self)(*fit, to_params=to_params, source=source)
+        kwargs["use_t"] = self.use_t if use_t is None else use_t
+        twin = InBasis(self, to_params, cov_type, kind, **kwargs)
+        for name in _OF_A_COVARIANCE:
+            if hasattr(twin, name):
+                setattr(results, name, getattr(twin, name))
+        if kind == FIXED_SCALE:
+            results.scale = twin.scale
+        rank = to_params.shape[1]
+        results._robust_cov = twin.cov_params()[:rank, :rank]
+        results._lone_rows = twin.lone_rows
+        cov = results.cov_params_default = results._times_cov(to_params) @ to_params.T
+        if (undefined := results._is_undefined(to_params)).any():
+            cov[:, undefined] = np.nan
+            names = [*compress(self.model.exog_names, undefined)]
+            warn(
+                f"{kind.label} divides by 1 - leverage, which is zero where a row "
+                "decides its own fit, as in a level of one row. So the standard error "
+                f"is undefined (NaN) for {listing(names)}. "
+                "Merge such levels, or leave out their rows."
+            )
         return results
 
-    def _in_basis(self, to_params: Array) -> linear_model.RegressionResults:
-        """The same fit on orthonormal columns, and one of zeros for each redundant one.
+    @property
+    def cov_HC2(self) -> Array:
+        """The HC2 covariance, as in statsmodels."""
+        return self._hc("HC2") if self._to_params is not None else super().cov_HC2
 
-        statsmodels' small-sample factors count all the columns, and read `df_resid`.
-        """
-        size, rank = to_params.shape
-        basis = np.pad(self.model.wexog @ to_params, ((0, 0), (0, size - rank)))
-        model = linear_model.OLS(self.model.wendog, basis, hasconst=False)
-        model.df_model, model.df_resid = self.df_model, self.df_resid
-        model.pinv_wexog = np.linalg.pinv(basis)
-        params = model.pinv_wexog @ model.wendog
-        return linear_model.RegressionResults(model, params, np.eye(size))
+    @property
+    def cov_HC3(self) -> Array:
+        """The HC3 covariance, as in statsmodels."""
+        return self._hc("HC3") if self._to_params is not None else super().cov_HC3
+
+    def _hc(self, cov_type: str) -> Array:
+        robust = self.get_robustcov_results(cov_type)
+        self.het_scale = robust.het_scale
+        return robust.cov_params_default
+
+    def _is_undefined(self, rows: Array) -> Array:
+        """Mark the contrasts, in the basis, that rest on a row with no residual."""
+        if self._lone_rows is None:
+            return np.zeros(rows.shape[:-1], dtype=bool)
+        return np.linalg.norm(rows @ self._lone_rows.T, axis=-1) > _NEGLIGIBLE * norms(
+            rows
+        )
 
     def cov_params(self, r_matrix: Any = None, *args: Any, **kwargs: Any) -> Any:
         """Return the covariance of the coefficients or contrasts, as in statsmodels."""
@@ -89,14 +147,20 @@ class _Results(BoxMethods, linear_model.RegressionResults):
         has_own_cov = any(x is not None for x in (*args[:2], *map(kwargs.get, _COVS)))
         if self._to_params is not None and not has_own_cov:
             names = [*map(str, self.model.exog_names)]
-            r_matrix = _well_conditioned(r_matrix, names, self._to_params)
+            with suppress(PatsyError, ValueError):  # statsmodels will say what is wrong
+                given = linear_constraint(r_matrix, names)
+                r_matrix = _well_conditioned(given, self._to_params)
+                if self._is_undefined(given.coefs @ self._to_params).any():
+                    # statsmodels would raise, even from summary(), and not give NaN.
+                    kwargs["invcov"] = np.full((len(given.coefs),) * 2, np.nan)
         return super().wald_test(r_matrix, *args, **kwargs)
 
     def _times_cov(self, rows: Array) -> Array:
         """Multiply rows in the basis by the coefficients' covariance there."""
-        return (
-            rows * self.scale if self._robust_cov is None else rows @ self._robust_cov
-        )
+        if self._robust_cov is None:
+            return rows * self.scale
+        is_undefined = self._is_undefined(rows)[..., None]
+        return np.where(is_undefined, np.nan, rows @ self._robust_cov)
 
     def predict(
         self, exog: Any = None, transform: bool = True, *args: Any, **kwargs: Any
@@ -135,32 +199,17 @@ class WLSResults(_Results):
     """statsmodels' WLS results, with boxdiag's four methods."""
 
 
-def _well_conditioned(hypothesis: Any, names: list[str], to_params: Array) -> Any:
+def _well_conditioned(constraint: Any, to_params: Array) -> tuple[Array, ...]:
     """The same constraints, made orthonormal if their covariance would lose digits."""
-    try:
-        constraint = linear_constraint(hypothesis, names)
-    except (PatsyError, ValueError):  # statsmodels will read it, or say what is wrong
-        return hypothesis
-    rows = constraint.coefs @ to_params
+    rows, parts = constraint.coefs @ to_params, (constraint.coefs, constraint.constants)
     lengths = norms(rows)[:, None]
     if len(rows) > to_params.shape[1] or not lengths.all():
-        return hypothesis
+        return parts
     root = np.transpose(np.linalg.qr((rows / lengths).T, "r"))
     condition = np.linalg.cond(root)
     if condition > _DEPENDENT or condition * lengths.max() < _SAFE * lengths.min():
-        return hypothesis
-    parts = constraint.coefs, constraint.constants
+        return parts
     return tuple(linalg.solve_triangular(root, x / lengths, lower=True) for x in parts)
-
-
-def _for_fitted_rows(values: Any, model: Any) -> Array:
-    """Take the rows of no weight out of a covariance's groups or times."""
-    # Two sets of groups come as the columns of a table, or as the items of a list.
-    values = np.asarray(values) if hasattr(values, "shape") else np.squeeze(values).T
-    has_weight = getattr(model, "_has_weight", None)
-    if has_weight is not None and len(values) == len(has_weight):
-        return values[has_weight]
-    return values
 
 
 def adopt(original: linear_model.RegressionResults, source: Source) -> _Results:

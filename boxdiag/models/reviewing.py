@@ -10,8 +10,8 @@ from boxdiag.criticism.table import PredictiveCheck
 from boxdiag.estimation.results.mixture import RobustPosterior
 from boxdiag.models.criticise import Critic
 from boxdiag.plots.figure import choose, draw, matplotlib
-from boxdiag.tables.advice import without_advice
 from boxdiag.tables.comparison import Column
+from boxdiag.wording import Note, joined
 
 
 class Stage(NamedTuple):
@@ -22,9 +22,10 @@ class Stage(NamedTuple):
     allowed: str = ""
 
     @property
-    def finding(self) -> str:
+    def findings(self) -> list[Note]:
         """The verdict and the culprit."""
-        return without_advice(" ".join(self.check.findings[:2])) if self.check else ""
+        notes = self.check._gist if self.check else []
+        return [note.without_advice() for note in notes]
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,5 +70,6 @@ class Reviewer(Critic):
         plots = self.plots(stage := self.stage(post, None, rng, **keys), rng)
         if panel is not None:
             return draw([choose(plots.panels, panel)], ax)
-        after = f"After allowing for {stage.allowed}. " if stage.layout.allowed else ""
-        return draw([*plots.shown.values()], ax, after + stage.finding, KEY)
+        after = f"After allowing for {stage.allowed}." if stage.layout.allowed else ""
+        heading = joined(after, *map(str, stage.findings))
+        return draw([*plots.shown.values()], ax, heading, KEY)

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from boxdiag.core.conjugate import Conjugate
+from boxdiag.core.prior import PriorRows
 from boxdiag.core.validation import Seed, generator
 from boxdiag.criticism.layout import Layout
 from boxdiag.criticism.prior_predictive import PriorPredictive, prior_predictive
-from boxdiag.models.adapter import Source, least_squares_results
+from boxdiag.models.adapter import Source, least_squares_results, source_of
 from boxdiag.models.comparison import column_of
 from boxdiag.models.covariance import classical, dependence_of
 from boxdiag.models.criticise import layout_of
@@ -138,7 +139,7 @@ class Showing:
         """
         timing = {"order_by": order_by, "groups": groups}
         reporter = self._reviewer(order_by, groups, {})
-        if rows := rows_for(prior, self.model, self._read().regression):
+        if rows := self._rows_for(prior):
             reporter = replace(reporter, prior=rows)
         return reporter.report_on_fit(self, timing, n_resamples, rng)
 
@@ -153,11 +154,15 @@ class Showing:
         if self._source is None:
             least_squares_results(self)  # a regularised fit never had a source
             raise ValueError("The fit's data were removed by remove_data(). Refit it.")
-        return self._source
+        return source_of(self)
+
+    def _rows_for(self, prior: Prior | None) -> PriorRows | None:
+        source = self._read()
+        return rows_for(prior, self.model, source.regression, source.prior)
 
     def _conjugate(self, prior: Prior | None = None, advice: str = "") -> Conjugate:
         source = self._read()
-        if rows := rows_for(prior, self.model, source.regression):
+        if rows := self._rows_for(prior):
             source = replace(source, prior=rows)
         return classical(
             source.posterior, dependence_of(self, source.regression), advice

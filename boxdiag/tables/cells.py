@@ -5,6 +5,11 @@ import math
 import pandas as pd
 
 MISSING = "n/a"
+INFINITE = "An SD of inf means that the posterior has no variance. Its interval holds."
+
+
+class EstimateRows(list[list[str]]):
+    """A table of the coefficients, which a report shows only once."""
 
 
 def figure(value: float, within: float = math.inf, decimals: int = 4) -> str:
@@ -53,7 +58,7 @@ def estimates(
     return pd.DataFrame({"coef": params, "sd": bse} | ends)
 
 
-def estimate_rows(frame: pd.DataFrame) -> list[list[str]]:
+def estimate_rows(frame: pd.DataFrame) -> EstimateRows:
     """Print a frame of `estimates`, each row finely enough for its own SD."""
     # Where the SD is infinite, the interval shows what precision is worth printing.
     sds = frame["sd"].mask(
@@ -63,4 +68,4 @@ def estimate_rows(frame: pd.DataFrame) -> list[list[str]]:
         [str(name), *(figure(value, sd) for value in values)]
         for name, sd, values in zip(frame.index, sds, frame.to_numpy(), strict=True)
     ]
-    return [["", *frame.columns], *rows]
+    return EstimateRows([["", *frame.columns], *rows])

@@ -14,14 +14,7 @@ from boxdiag.tables.cells import MISSING, figure
 from boxdiag.tables.summary import Summary, Table, in_blocks
 from boxdiag.tables.sweep import SideBySide, steps_for
 from boxdiag.tables.terms import Shown
-from boxdiag.wording import About
-
-# What standard errors of each kind allow for, by the start of its name.
-_COVERED = {
-    "hc": "unequal variances",
-    "clustered": "clustering",
-    "hac": "serial correlation",
-}
+from boxdiag.wording import About, Note
 
 
 class Allowances(NamedTuple):
@@ -37,6 +30,8 @@ class Allowances(NamedTuple):
         What its coefficients are, if that is not as in least squares.
     effects : tuple of str
         The factors that it has absorbed.
+    unsure : tuple of str
+        What it may or may not allow for.
     """
 
     errors: str
@@ -44,19 +39,33 @@ class Allowances(NamedTuple):
     meanings: tuple[str, ...] = ()
     effects: tuple[str, ...] = ()
     is_complete: bool = True
+    unsure: tuple[str, ...] = ()
 
-    def with_errors(self, kind: str) -> "Allowances":
-        covered = [x for start, x in _COVERED.items() if kind.lower().startswith(start)]
-        return self._replace(errors=kind, allowed=(*self.allowed, *covered))
+    def with_errors(
+        self, label: str, allows: Sequence[str], unsure: Sequence[str]
+    ) -> Self:
+        """With standard errors of this kind."""
+        allowed = tuple(dict.fromkeys([*self.allowed, *allows]))
+        return self._replace(errors=label, allowed=allowed, unsure=tuple(unsure))
+
+    def cell(self, fault: str) -> str:
+        """Whether it allows for this; blank if that is not known."""
+        if fault in self.allowed:
+            return "yes"
+        return "no" if self.is_complete and fault not in self.unsure else ""
 
 
 class Column(NamedTuple):
-    """One fit. Its `frame` has ``coef``, ``sd``, ``lower`` and ``upper``, by name."""
+    """One fit. Its `frame` has ``coef``, ``sd``, ``lower`` and ``upper``, by name.
+
+    Its `cautions` are its own table's notes on how far it can be relied on.
+    """
 
     frame: pd.DataFrame
     response: str
     nobs: str
     says: Allowances
+    cautions: tuple[Note, ...] = ()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -113,7 +122,9 @@ class Comparison(SideBySide):
         headline = {"No. Fits": str(len(self._columns))}
         footer = self._footer()[bool(self._about.subject) :]
         blocks = in_blocks([*self._body(), *footer])
-        return self._summary("Comparison of Estimates", headline, blocks, self._notes())
+        moves = Note(self._largest_move("these fits"), ".plot() shows their intervals.")
+        notes = [moves, *self._notes()]
+        return self._summary("Comparison of Estimates", headline, blocks, notes)
 
     def plot(
         self,
@@ -141,7 +152,8 @@ class Comparison(SideBySide):
         """With no header, as a journal's table has none."""
         footer = self._footer()
         table = Table([*self._body(), *footer], footer=len(footer))
-        return Summary("Comparison of Estimates", [table], self._notes()[1:])
+        notes = [*self._notes(), self._infinite_note]
+        return Summary("Comparison of Estimates", [table], notes).without_advice()
 
     def _body(self) -> list[list[str]]:
         columns, lines = self._columns.values(), [["", *self._columns]]
@@ -166,10 +178,7 @@ class Comparison(SideBySide):
             )
         faults = dict.fromkeys(fault for x in said for fault in x.allowed)
         for fault in faults:
-            cells = [
-                "yes" if fault in x.allowed else "no" * x.is_complete for x in said
-            ]
-            lines.append([f"Allows for {fault}", *cells])
+            lines.append([f"Allows for {fault}", *(x.cell(fault) for x in said)])
         if not faults and all(x.is_complete for x in said):
             lines.append(["Allows for", *["nothing"] * len(said)])
         return lines
@@ -193,17 +202,20 @@ class Comparison(SideBySide):
             return figure(value, step, decimals=3)
         return f"{value:z.{self._digits}f}"
 
-    def _notes(self) -> list[str]:
+    def _notes(self) -> list[Note | str]:
         columns, shown = self._columns.values(), [*self._chosen.lines]
         beneath = (
             "95% interval"
             if self._has_intervals
             else "standard error, or its posterior SD"
         )
-        notes = [
-            f"{self._largest_move('these fits')} .plot() shows their intervals.",
-            f"Beneath each estimate is its {beneath}.",
-        ]
+        notes: list[Note | str] = [f"Beneath each estimate is its {beneath}."]
+        # The advice is on what to call, and a comparison lacks a fit's methods.
+        headings: dict[Note, list[str]] = {}
+        for heading, column in self._columns.items():
+            for note in column.cautions:
+                headings.setdefault(note.without_advice(), []).append(heading)
+        notes += [note.on(", ".join(names)) for note, names in headings.items()]
         if (self.bse.loc[shown] == 0).any(axis=None):
             notes.append("An SD is zero where a fit holds it so, as gamma = inf does.")
         for heading, column in self._columns.items():

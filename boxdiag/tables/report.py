@@ -3,14 +3,15 @@
 import base64
 import html
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import reduce
 from pathlib import Path
 
 from boxdiag.plots.figure import Panel, as_png
-from boxdiag.tables.advice import sentences, without_advice
 from boxdiag.tables.result import Notes, Result, given_notes
 from boxdiag.tables.summary import Summary
+from boxdiag.wording import Note
 
 _STYLE = """<style>
 .boxdiag-report {max-width: 68em; margin: auto; padding: 0 0.5em; line-height: 1.4;
@@ -58,10 +59,14 @@ class Report:
     """
 
     title: str
-    verdict: list[str]
+    _verdict: list[Note]
     sections: dict[str, Result]
     _subtitle: str
     _parts: list[Part]  # of which the first stands beside the verdict
+
+    @property
+    def verdict(self) -> list[str]:
+        return [*map(str, self._verdict)]
 
     def as_html(self, *, caption: str | None = None, notes: Notes = True) -> str:
         """The whole page, which needs no other file and has no advice on what to call.
@@ -72,8 +77,8 @@ class Report:
         if (own := given_notes(notes)) is not None:
             first, *others = (replace(part, notes=[]) for part in parts)
             parts = [replace(first, notes=own), *others]
-        verdict = [*filter(None, map(without_advice, self.verdict))]
-        body = replace(self, title=title, verdict=verdict, _parts=parts)._repr_html_()
+        verdict = [note.without_advice() for note in self._verdict]
+        body = replace(self, title=title, _verdict=verdict, _parts=parts)._repr_html_()
         return (
             '<!DOCTYPE html>\n<html lang="en">\n<head>\n<meta charset="utf-8"/>\n'
             '<meta name="viewport" content="width=device-width, initial-scale=1"/>\n'
@@ -116,20 +121,20 @@ class Report:
 
 
 class Page:
-    """Gathers a report's parts, and says no sentence twice."""
+    """Gathers a report's parts, and gives no finding twice."""
 
-    def __init__(self, verdict: list[str]) -> None:
-        self._verdict, self._parts = verdict, list[Part]()
-        self._sections: dict[str, Result] = {}
-        self._said = set[str]()
-        self.omit(" ".join(verdict))
+    def __init__(self, verdict: list[list[Note]]) -> None:
+        """The `verdict` has some notes for each paragraph."""
+        self._verdict = [reduce(Note.then, notes, Note("")) for notes in verdict]
+        self._parts, self._sections = list[Part](), dict[str, Result]()
+        self._said = {note.finding for notes in verdict for note in notes}
 
-    def omit(self, text: str) -> None:
-        """Count these sentences as said."""
-        self._said.update(sentences(without_advice(text)))
+    def omit(self, note: Note) -> None:
+        """Count this finding as given."""
+        self._said.add(note.finding)
 
-    def add_pictures(self, heading: str, panels: dict[str, Panel], note: str) -> None:
-        self._parts.append(Part(heading, _drawn(panels), None, self._new([note])))
+    def add_pictures(self, heading: str, panels: dict[str, Panel], key: str) -> None:
+        self._parts.append(Part(heading, _drawn(panels), None, [key] if key else []))
 
     def add(
         self,
@@ -138,25 +143,18 @@ class Page:
         panels: dict[str, Panel] | None = None,
     ) -> None:
         """Its notes and tables, less its header and any estimates but a prior's."""
-        whole = result._for_paper().without_header()
-        tables = [x for x in whole.tables if x.cells[0][1:2] != ["coef"]]
+        whole = result._for_paper()
+        tables = [x for x in whole.tables if x.headed and not x.has_estimates]
         table = Summary(whole.title, tables, []) if tables else None
-        pictures = _drawn(panels or {})
-        self._parts.append(Part(heading, pictures, table, self._new(whole.texts)))
+        notes = [x for x in whole.annotations if x.finding not in self._said]
+        self._said.update(note.finding for note in notes)
+        self._parts.append(
+            Part(heading, _drawn(panels or {}), table, [*map(str, notes)])
+        )
         self._sections[heading] = result
 
     def report(self, title: str, subtitle: str) -> Report:
         return Report(title, self._verdict, self._sections, subtitle, self._parts)
-
-    def _new(self, notes: Iterable[str]) -> list[str]:
-        kept = []
-        for note in notes:
-            own = [
-                x for x in sentences(note) if not any(y.endswith(x) for y in self._said)
-            ]
-            self._said.update(own)
-            kept.append(" ".join(own))
-        return [note for note in kept if note]
 
 
 def _drawn(panels: dict[str, Panel]) -> dict[str, bytes]:

@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any, ClassVar
 
+import numpy as np
 import pandas as pd
 
 from boxdiag.plots.figure import Panel, choose, draw
+from boxdiag.tables.cells import INFINITE
 from boxdiag.tables.summary import Summary, Table
-from boxdiag.wording import About
+from boxdiag.wording import About, Note
 
 Notes = bool | str | Iterable[str] | None
 
@@ -79,11 +81,11 @@ class Result(ABC):
 
     def as_text(self, *, caption: str | None = None, notes: Notes = True) -> str:
         """The table as it prints, advice and all; see `as_latex` for the options."""
-        return _captioned(self.summary(), caption, notes).as_text()
+        return self._captioned(self.summary(), caption, notes).as_text()
 
     def as_html(self, *, caption: str | None = None, notes: Notes = True) -> str:
         """The table as a fragment of HTML; see `as_latex` for the options."""
-        return _captioned(self._for_paper(), caption, notes).as_html()
+        return self._captioned(self._for_paper(), caption, notes).as_html()
 
     def as_latex(
         self,
@@ -117,16 +119,23 @@ class Result(ABC):
                 f"label cannot be {label!r}. Use letters, digits and : . / + - _ only."
             )
         is_numbered = caption is not None or label is not None
-        table = _captioned(self._for_paper(), caption, notes)
+        table = self._captioned(self._for_paper(), caption, notes)
         return table.as_latex(is_numbered, label or "")
 
     def as_markdown(self, *, caption: str | None = None, notes: Notes = True) -> str:
         """The table as Markdown; see `as_latex` for the options."""
-        return _captioned(self._for_paper(), caption, notes).as_markdown()
+        return self._captioned(self._for_paper(), caption, notes).as_markdown()
 
     def as_csv(self, *, caption: str | None = None, notes: Notes = True) -> str:
         """The table as CSV, rounded as printed; see `as_latex` for the options."""
-        return _captioned(self._for_paper(), caption, notes).as_csv()
+        return self._captioned(self._for_paper(), caption, notes).as_csv()
+
+    def _captioned(self, table: Summary, caption: str | None, notes: Notes) -> Summary:
+        """An infinite SD is explained, whatever notes the user gives."""
+        title, texts = table.title if caption is None else str(caption), table.texts
+        if (own := given_notes(notes)) is not None:
+            texts = own + [self._infinite_note] * (self._infinite_note not in own)
+        return Summary(title, table.tables, texts)
 
     def _for_paper(self) -> Summary:
         return self.summary().without_advice()
@@ -142,7 +151,7 @@ class Result(ABC):
         title: str,
         headline: Mapping[str, str],
         bodies: Sequence[Sequence[Sequence[str]]],
-        notes: Sequence[str],
+        notes: Sequence[Note | str],
     ) -> Summary:
         """Lay out a table, with the fit on the header's left and `headline` right."""
         about = self._about
@@ -150,7 +159,12 @@ class Result(ABC):
         left, right = ([(f"{k}:", v) for k, v in d.items()] for d in (fit, headline))
         header = [(*a, *b) for a, b in zip_longest(left, right, fillvalue=("", ""))]
         tables = [Table(header, headed=False), *map(Table, bodies)]
-        return Summary(title, tables, _unrepeated([*notes, *about.notes]))
+        return Summary(title, tables, [*notes, *about.notes, self._infinite_note])
+
+    @property
+    def _infinite_note(self) -> str:
+        """On any infinite SD among the estimates."""
+        return INFINITE if np.isinf(getattr(self, "bse", 0)).any(axis=None) else ""
 
 
 def given_notes(notes: Notes) -> list[str] | None:
@@ -164,20 +178,3 @@ def given_notes(notes: Notes) -> list[str] | None:
             f"notes cannot be {notes!r}. Give text, a list of it, or False."
         )
     return [*map(str, notes)]
-
-
-def _captioned(table: Summary, caption: str | None, notes: Notes) -> Summary:
-    title, own = table.title if caption is None else str(caption), given_notes(notes)
-    return Summary(title, table.tables, table.texts if own is None else own)
-
-
-def _unrepeated(notes: list[str]) -> list[str]:
-    """Leave out a note, with or without its row's name, that ends an earlier one."""
-    return [
-        note
-        for i, note in enumerate(notes)
-        if not any(
-            x.endswith(re.sub(r"^\w+: ", "", note)) and len(x) > len(note)
-            for x in notes[:i]
-        )
-    ]

@@ -5,17 +5,18 @@ import html
 import io
 import re
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from statsmodels.iolib import summary, table
 
-from boxdiag.tables.advice import without_advice
+from boxdiag.tables.cells import EstimateRows
+from boxdiag.wording import Note, as_notes
 
 WIDTH = 78
 _LATEX_NAME, _LATEX_ROWS = 36, 36  # the most characters, and rows, that fit
 _LATEX_WIDTH = 108  # characters, beyond which the columns go in several blocks
 _LATEX_PAGE = 40  # lines, in a table that can float
-INFINITE = "An SD of inf means that the posterior has no variance. Its interval holds."
+
 
 _LATEX = str.maketrans(
     {c: "\\" + c for c in "&%$#_{}"}
@@ -90,6 +91,7 @@ class Table(table.SimpleTable):
     ) -> None:
         self.cells = [[_one_line(cell) for cell in row] for row in rows]
         self.headed, self.footer = headed, footer
+        self.has_estimates = isinstance(rows, EstimateRows)
         self.aligns = "l" + "r" * (len(rows[0]) - 1) if headed else "lrlr"
         first = max(len(row[0]) for row in self.cells)
         headings = [self.cells[0][0].ljust(first), *self.cells[0][1:]]
@@ -172,27 +174,17 @@ class Table(table.SimpleTable):
 class Summary(summary.Summary):
     """A title, a header of two columns, tables and numbered notes."""
 
-    def __init__(self, title: str, tables: list[Table], notes: Sequence[str]) -> None:
+    def __init__(
+        self, title: str, tables: list[Table], notes: Iterable[Note | str]
+    ) -> None:
         self.title, self.tables = _one_line(title), tables
-        self.texts = [_one_line(note) for note in notes if note]
-        cells = {
-            x
-            for part in tables
-            if part.headed
-            for row in part.cells[1:]
-            for x in row[1:]
-        }
-        if cells & {"inf", "(inf)"} and not re.search(
-            r"SD (is|of) inf", " ".join(self.texts)
-        ):
-            self.texts.append(INFINITE)
+        self.annotations = as_notes(notes)
+        self.texts = [_one_line(str(note)) for note in self.annotations]
         self.extra_txt = "\n".join(f"[{i}] {x}" for i, x in enumerate(self.texts, 1))
 
     def without_advice(self) -> "Summary":
-        return Summary(self.title, self.tables, [*map(without_advice, self.texts)])
-
-    def without_header(self) -> "Summary":
-        return Summary(self.title, [x for x in self.tables if x.headed], self.texts)
+        notes = (note.without_advice() for note in self.annotations)
+        return Summary(self.title, self.tables, notes)
 
     def __repr__(self) -> str:
         return self.as_text()

@@ -141,8 +141,8 @@ def first_advice(**timing):
     res = bd.ols("y ~ x", data.sort_values("t")).fit()
     return [
         res.predictive_check(checks="ar1", **timing).findings[1],
-        res.score_test("ar1", **timing).summary().notes[0],
-        res.robust_posterior(against="ar1", **timing).summary().notes[0],
+        res.score_test("ar1", **timing).summary().extra_txt,
+        res.robust_posterior(against="ar1", **timing).summary().extra_txt,
     ]
 
 

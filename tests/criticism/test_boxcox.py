@@ -248,18 +248,18 @@ def test_a_shift_asks_for_powers_of_the_logarithm_itself():
     ("y", "response", "advice", "refit"),
     [
         (np.exp(T / 4 + E / 20), "np.log(y)", "Keep the logarithm.", "np.log(y)"),
-        (2 + T + E / 5, "np.log(y)", "refit y itself", "y"),
-        ((2 + T + E / 5) ** 2, "np.log(y)", "refit y to the power 0.5", "I(y**0.5)"),
+        (2 + T + E / 5, "np.log(y)", "Refit y itself", "y"),
+        ((2 + T + E / 5) ** 2, "np.log(y)", "Refit y to the power 0.5", "I(y**0.5)"),
         (
             (2 + T + E / 5) ** 4,
             "np.sqrt(y)",
-            "refit np.sqrt(y) to the power 0.5",
+            "Refit np.sqrt(y) to the power 0.5",
             "I(np.sqrt(y) ** 0.5)",
         ),
         (
             np.exp(T / 4 + E / 20),
             "I(1 / y)",
-            "refit the logarithm of I(1 / y)",
+            "Refit the logarithm of I(1 / y)",
             "np.log(I(1 / y))",
         ),
     ],

@@ -43,7 +43,7 @@ def test_income_curves_in_prestige():
     assert own["income"] <= 4.36626040079e-05
     assert f"Add {cubic} to the formula" in check.summary().notes[0]
     curved = bd.ols(f"{res.model.formula} + {cubic}", res.model.data.frame).fit()
-    assert number(check, "takes {}%") == round(100 - 100 * curved.ssr / res.ssr)
+    assert number(check, "That is {}%") == round(100 - 100 * curved.ssr / res.ssr)
     moves = ((curved.params - res.params) / res.bse)[["education", "women"]].abs()
     assert number(check, f"of {moves.idxmax()} by {{}}") == round(moves.max(), 1)
 
@@ -185,7 +185,7 @@ def test_one_row_does_not_get_a_logarithm():
 def test_a_power_that_all_the_rows_want_is_still_advised(name):
     assert bundled(name).predictive_check().culprit == "boxcox"
     assert (
-        "refit on that scale" in bundled(name).score_test("boxcox").summary().notes[0]
+        "Refit on that scale" in bundled(name).score_test("boxcox").summary().notes[0]
     )
 
 

@@ -17,7 +17,7 @@ from boxdiag.criticism.bayes_factor import Explanation
 from boxdiag.criticism.check import Check
 from boxdiag.criticism.layout import Layout
 from boxdiag.plots.canvas import Canvas
-from boxdiag.wording import percent
+from boxdiag.wording import Note
 
 ALL_TERMS = "all terms"
 DETAILS = ["form", "statistic", "df", "pvalue"]
@@ -83,7 +83,7 @@ class Family(ABC):
         """The same under the model, at a cost that is free of n."""
 
     @abstractmethod
-    def describe(self, i: int) -> str:
+    def describe(self, i: int) -> Note:
         """The ith member's fault, with its size, its effect and its repair."""
 
     @abstractmethod
@@ -234,12 +234,11 @@ class AddedFamily(Family):
         ]
         return fit.residuals_of(np.concatenate(parts)) * fit.df_resid**0.5
 
-    def size(self, i: int) -> str:
+    def effect(self, i: int) -> effects.Effect:
         """Its share of the variance, and the largest move that fitting it makes."""
         shift = self.added.coefficients(i) @ self.added.products.fit
-        moves = effects.moves(self.regression, shift, self.additions[i].parents)
-        takes = f"It takes {percent(self.members[i].share)} of the residual variance"
-        return f"{takes}, and fitting it {moves}." if moves else f"{takes}."
+        share, parents = self.members[i].share, self.additions[i].parents
+        return effects.of_repair(self.regression, share, shift, "fitting it", parents)
 
 
 def _surprise(pvalues: Array | float) -> Array:

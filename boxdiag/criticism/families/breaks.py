@@ -12,6 +12,7 @@ from boxdiag.criticism.families.base import ALL_TERMS, AddedFamily, Addition, Me
 from boxdiag.criticism.layout import NO_TIME, Layout
 from boxdiag.plots.canvas import ALERT, Canvas
 from boxdiag.tables.verdict import LEVEL
+from boxdiag.wording import Note
 
 _TRIM, _FEWEST_ROWS = 0.1, 3  # the least share of the rows, and rows, on either side
 _MOST_CUTS, _MOST_COLUMNS = 41, 170  # times that are tried, and columns in them all
@@ -93,7 +94,7 @@ class Break(AddedFamily):
     def place(self, i: int) -> str:
         return f"{self.members[i].where} {self.members[i].form}"
 
-    def describe(self, i: int) -> str:
+    def describe(self, i: int) -> Note:
         where, start = self.members[i].where, self._places[i]
         what = where if where in (_THE_LEVEL, ALL_TERMS) else f"the slope of {where}"
         changed = [x for x in self._terms if where in (x, ALL_TERMS)]
@@ -106,10 +107,8 @@ class Break(AddedFamily):
             elif changed:
                 step += f" * {where}"
             repair = f"Add {step} to the formula"
-        return (
-            f"a break in {what}, from {self._clock.name} = {self._time(start)} on. "
-            f"{self.size(i)} {repair}"
-        )
+        what = f"a break in {what}, from {self._clock.name} = {self._time(start)} on."
+        return self.effect(i).note(what, f"{repair}.")
 
     def plot(self, i: int, canvas: Canvas) -> None:
         fit, where = self.regression, self.members[i].where

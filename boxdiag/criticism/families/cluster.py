@@ -12,7 +12,7 @@ from boxdiag.criticism import effects
 from boxdiag.criticism.families.base import Family, Member
 from boxdiag.criticism.layout import Layout
 from boxdiag.plots.canvas import Canvas
-from boxdiag.wording import percent
+from boxdiag.wording import Note, percent
 
 _GROUPS_NAMED = 3
 
@@ -31,7 +31,9 @@ class Cluster(Family):
             require_values("groups", layout.groups, fit.used)
             values = layout.groups
         if values is None:
-            raise NotApplicable("It needs groups=, to say which rows share a level.")
+            raise NotApplicable(
+                "It needs to know which rows share a level.", "Give groups=."
+            )
         self._codes, self._labels = pd.factorize(values[fit.used])
         if len(self._labels) == 1:
             raise NotApplicable("There is only one group.")
@@ -61,7 +63,7 @@ class Cluster(Family):
     def draw(self, count: int, rng: np.random.Generator) -> Array:
         return rng.random(count)
 
-    def describe(self, i: int) -> str:
+    def describe(self, i: int) -> Note:
         member, fit = self.members[i], self.regression
         between = max(member.statistic - 1, 0) * len(self._labels) / fit.nobs
         repair = f"Allow for it with {self.layout.posterior('cluster')}"
@@ -70,11 +72,13 @@ class Cluster(Family):
                 "The fit's clustered errors allow for that. To model it, give "
                 f"groups= to {self.layout.posterior('cluster')}"
             )
-        return (
-            f"clustering by {member.where}, whose own levels hold "
-            f"{percent(between / (1 + between))} of the variance. "
-            f"{effects.clustered_errors(fit, self._codes)} {repair}"
+        share = between / (1 + between)
+        what = (
+            f"clustering by {member.where}, whose own levels hold {percent(share)} of "
+            "the variance."
         )
+        effect = effects.clustered_errors(fit, self._codes).with_gain(share)
+        return effect.note(what, f"{repair}.")
 
     def plot(self, i: int, canvas: Canvas) -> None:
         fit = self.regression

@@ -10,6 +10,7 @@ from boxdiag.core.terms import Term
 from boxdiag.criticism.families.base import AddedFamily, Addition
 from boxdiag.criticism.layout import Layout
 from boxdiag.plots.canvas import ALERT, Canvas
+from boxdiag.wording import Note
 
 _CURVE_POINTS = 200
 
@@ -48,7 +49,7 @@ class Curvature(AddedFamily):
         squares = x * x * self.regression.root_weights[rows]
         return np.concatenate([squares, squares * x])
 
-    def describe(self, i: int) -> str:
+    def describe(self, i: int) -> Note:
         term, (where, form, _, df, *_) = self._term(i), self.members[i]
         powers = [2, 3][-df:] if form == "cubic" else [2]
         repair = f"Add its {' and '.join(['square', 'cube'][x - 2] for x in powers)}"
@@ -58,7 +59,7 @@ class Curvature(AddedFamily):
                 f"Add {' + '.join(f'I({term.code} ** {x}{point})' for x in powers)} "
                 "to the formula"
             )
-        return f"a curve in {where}. {self.size(i)} {repair}"
+        return self.effect(i).note(f"a curve in {where}.", f"{repair}.")
 
     def plot(self, i: int, canvas: Canvas) -> None:
         fit, name = self.regression, self.members[i].where

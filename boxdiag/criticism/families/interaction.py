@@ -10,7 +10,9 @@ from boxdiag.core.columns import standard_coordinates, strength, values_at
 from boxdiag.core.terms import Term
 from boxdiag.criticism.families.base import AddedFamily, Addition
 from boxdiag.criticism.layout import Layout
+from boxdiag.criticism.split_plot import as_units
 from boxdiag.plots.canvas import ALERT, Canvas
+from boxdiag.wording import Note
 
 _MOST_TERMS = 12  # whose pairs are tried; strong terms are the likeliest to interact
 _MOST_COLUMNS = 120  # in all the products
@@ -64,14 +66,18 @@ class Interaction(AddedFamily):
             np.multiply(x[i], x[j], out=product)
         return products
 
-    def describe(self, i: int) -> str:
+    def describe(self, i: int) -> Note:
         a, b = self._pairs[self.added.kept[i]]
         repair = (
             f"Add {a.name}:{b.name} to the formula"
             if a.variables
             else "Add their product"
         )
-        return f"an interaction of {a.name} and {b.name}. {self.size(i)} {repair}"
+        what = f"an interaction of {a.name} and {b.name}."
+        note = self.effect(i).note(what, f"{repair}.")
+        if not note.advice or self.layout.allowed:
+            return note
+        return note.then(as_units(self.regression, a, b, self.members[i]))
 
     def plot(self, i: int, canvas: Canvas) -> None:
         x, fit = self.fitted(i), self.regression

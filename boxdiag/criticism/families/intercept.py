@@ -8,6 +8,7 @@ from boxdiag.core.arrays import Array
 from boxdiag.criticism.families.base import AddedFamily, Addition
 from boxdiag.criticism.layout import Layout
 from boxdiag.plots.canvas import ALERT, Canvas
+from boxdiag.wording import Note
 
 
 class Intercept(AddedFamily):
@@ -29,14 +30,14 @@ class Intercept(AddedFamily):
     def columns(self, rows: Array | slice) -> Array:
         return self.regression.root_weights[None, rows]
 
-    def describe(self, i: int) -> str:
+    def describe(self, i: int) -> Note:
         has_formula = any(term.variables for term in self.regression.terms)
         repair = (
-            "Add + 1 at the end of the formula"
+            "Add + 1 at the end of the formula."
             if has_formula
-            else "Add a column of ones, with sm.add_constant(X)"
+            else "Add a column of ones, with sm.add_constant(X)."
         )
-        return f"a missing intercept. {self.size(i)} {repair}"
+        return self.effect(i).note("a missing intercept.", repair)
 
     def plot(self, i: int, canvas: Canvas) -> None:
         fit = self.regression

@@ -15,7 +15,7 @@ from boxdiag.criticism.families.base import Family, Member
 from boxdiag.criticism.layout import Layout
 from boxdiag.plots.canvas import Canvas
 from boxdiag.tables.verdict import LEVEL
-from boxdiag.wording import percent
+from boxdiag.wording import Note, percent
 
 _FEWEST_PAIRS, _LEAST_SHARE = 6, 1 / 3  # at a lag; and their share of the rows
 _SAMPLED = 5000  # pairs, from which a correlation's bias is found
@@ -105,7 +105,7 @@ class Lags(Family):
                 found.append(Explanation(self.fault, member.where, weight, describe))
         return found
 
-    def describe(self, i: int) -> str:
+    def describe(self, i: int) -> Note:
         lag, rho, layout = self._lags[i], self.members[i].statistic, self.layout
         effect = effects.serial_errors(self.regression, layout.series, rho, lag)
         repair = f"Add the response {lag} steps earlier as a regressor"
@@ -116,7 +116,7 @@ class Lags(Family):
                 ". Or keep the estimates, with the rows in time order and "
                 f'fit(cov_type="HAC", cov_kwds={{"maxlags": {2 * lag}}})'
             )
-        return f"a correlation of {rho:.2f} at lag {lag}. {effect} {repair}"
+        return effect.note(f"a correlation of {rho:.2f} at lag {lag}.", f"{repair}.")
 
     def plot(self, i: int, canvas: Canvas) -> None:
         edges = np.ravel(np.add.outer(self._lags, [-0.5, 0.5]))
@@ -132,10 +132,11 @@ class Lags(Family):
             [_two_sided(own) / weight for weight, own in most.items()], axis=0
         )
 
-    def _describe_season(self, period: int, share: float) -> str:
-        return (
-            f"a season that repeats every {period} steps. It takes {percent(share)} of "
-            f"the residual variance. Add {self._factor(period)}"
+    def _describe_season(self, period: int, share: float) -> Note:
+        return Note(
+            f"a season that repeats every {period} steps. That is {percent(share)} of "
+            "the residual variance.",
+            f"Add {self._factor(period)}.",
         )
 
     def _factor(self, period: int) -> str:

@@ -6,6 +6,7 @@ from functools import partial
 import pandas as pd
 
 from boxdiag.core.sphere import Simulation
+from boxdiag.criticism.bounds import BENDS, Bounds
 from boxdiag.criticism.check import ScoreTest
 from boxdiag.criticism.families.base import Family
 from boxdiag.criticism.families.breaks import Break
@@ -21,6 +22,7 @@ from boxdiag.plots.figure import Panel
 from boxdiag.tables.cells import chance, figure
 from boxdiag.tables.summary import Summary
 from boxdiag.tables.verdict import LEVEL
+from boxdiag.wording import Note
 
 FAMILIES: dict[str, type[Family]] = {
     x.fault: x
@@ -65,11 +67,20 @@ class FamilyTest(ScoreTest):
             [where, form, figure(statistic), str(df), chance(pvalue)]
             for where, form, statistic, df, pvalue in shown.itertuples()
         ]
-        advice = f"{family.layout.call('predictive_check')} looks in other directions."
+        first = self._verdict(family.assumption)
+        then = Note(
+            "", f"{family.layout.call('predictive_check')} looks in other directions."
+        )
         if self.pvalue <= LEVEL:
             best = max(family.explain(), key=lambda x: x.evidence)
-            advice = f"They point to {best.describe()}. Other faults can look alike."
-        notes = [f"{self._verdict(family.assumption)} {advice}", *family.notes]
+            then = (
+                best.describe()
+                .after("They point to")
+                .then(Note("Other faults can look alike."))
+            )
+            if family.fault in BENDS:
+                then = Bounds(family.regression).note.then(then)
+        notes: list[Note | str] = [first.then(then), *family.notes]
         if len(family.members) > 1:
             rough = "" if family.is_exact else ", and is approximate"
             notes.append(
@@ -77,7 +88,7 @@ class FamilyTest(ScoreTest):
                 f"not{rough}."
             )
         if len(self.details) > _PLACES_SHOWN:
-            notes.append(f".details has all {len(self.details)} places.")
+            notes.append(Note("", f".details has all {len(self.details)} places."))
         return self._summary(f"Score Test for {family.title}", headline, [body], notes)
 
     def _panels(self) -> dict[str, Panel]:

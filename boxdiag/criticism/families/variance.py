@@ -24,7 +24,7 @@ from boxdiag.criticism.bayes_factor import Explanation
 from boxdiag.criticism.families.base import ALL_TERMS, AddedFamily, Addition
 from boxdiag.criticism.layout import Layout
 from boxdiag.plots.canvas import ALERT, Canvas
-from boxdiag.wording import rough
+from boxdiag.wording import Note, rough
 
 WEIGHTS = "the weights"
 _MOST_LEVELS, _ROWS_A_LEVEL = 20, 3  # of a factor; and its rows, on average
@@ -142,7 +142,7 @@ class Variance(AddedFamily):
             )
         return found
 
-    def describe(self, i: int) -> str:
+    def describe(self, i: int) -> Note:
         where = self.place(i)
         if where != self.members[i].where:
             where += " and other terms"
@@ -243,7 +243,7 @@ def fit_variance(regression: Regression, columns: Array) -> tuple[float, Array]:
     return bayes_factor.of_gain(gain, len(columns)), best.x @ columns
 
 
-def describe(layout: Layout, where: str, log_variances: Array) -> str:
+def describe(layout: Layout, where: str, log_variances: Array) -> Note:
     """A variance that follows `where`, with its size, its effect and its repair."""
     ratio = rough(np.exp(np.ptp(np.quantile(log_variances, _ENDS)) / 2))
     what = (
@@ -255,11 +255,14 @@ def describe(layout: Layout, where: str, log_variances: Array) -> str:
             f"by a factor of {ratio}. Weights here are 1 / variance, not sampling or "
             "frequency weights."
         )
-    call = layout.posterior("variance")
-    repair = f"Estimate with {call}"
-    if layout.is_plain:
+    call, effect = (
+        layout.posterior("variance"),
+        effects.unequal_errors(layout.regression),
+    )
+    repair = f"Estimate with {call}."
+    if layout.is_plain and effect.is_noticeable:
         repair = (
             'Keep the estimates with fit(cov_type="HC3"), or improve on '
-            f"them with {call}"
+            f"them with {call}."
         )
-    return f"{what} {effects.unequal_errors(layout.regression)} {repair}"
+    return effect.with_gain(-np.expm1(-np.var(log_variances))).note(what, repair)

@@ -47,13 +47,14 @@ class Cluster(Discrepancy):
         codes, labels = pd.factorize(groups[regression.used])
         if len(labels) == 1:
             raise NotApplicable(
-                "There is only one group, whose level cannot be told from the mean. "
-                "Give groups= with two or more."
+                "There is only one group, whose level cannot be told from the mean.",
+                "Give groups= with two or more.",
             )
         if len(labels) == len(codes):
             raise NotApplicable(
                 "Every group has one row, so a group's level cannot be told from a "
-                "row's error. Give groups= that rows share."
+                "row's error.",
+                "Give groups= that rows share.",
             )
         loadings = regression.root_weights / pilot.root_weight
         raw = pd.Series(pilot.resid / loadings)
@@ -64,7 +65,8 @@ class Cluster(Discrepancy):
         if np.sum(1 - fitted / own.sums(loadings**2)) < _LEAST_DF:
             raise NotApplicable(
                 "The model already has a level for each group, so random levels cannot "
-                "be told from its coefficients. Drop those terms to make them random."
+                "be told from its coefficients.",
+                "Drop those terms to make them random.",
             )
         return own
 

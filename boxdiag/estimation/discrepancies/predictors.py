@@ -146,7 +146,8 @@ def of_columns(rows: Rows, stated: dict[str, pd.Series]) -> Iterator[Predictor]:
             raise NotApplicable(
                 f"variance={name!r} has {len(labels):,} levels in {len(codes):,} rows. "
                 f"It may have {_MOST_STATED_LEVELS}, with {_ROWS_A_LEVEL} rows each on "
-                "average. Merge some, or give numbers."
+                "average.",
+                "Merge some, or give numbers.",
             )
         heights = _contrasts(np.bincount(codes))
         yield Predictor(source, np.empty(0), heights, labels=pd.Index(labels))

@@ -173,6 +173,7 @@ def series_of(
             raise NotApplicable(
                 f"{dynamics.description} In the first row of each of {breaks + 1:,} "
                 "series, it holds an error that was not seen, which would bias these "
-                f"estimates. {MORE_LAGS}"
+                "estimates.",
+                MORE_LAGS,
             )
     return neighbours

@@ -60,8 +60,8 @@ class Variance(Discrepancy):
             kept.append(predictor)
         if not kept:
             raise NotApplicable(
-                "The model has no term on which the variance could depend. Name a "
-                "column with variance=."
+                "The model has no term on which the variance could depend.",
+                "Name a column with variance=.",
             )
         return cls(chance, kept, np.empty(0), bool(stated) and chance == 1).at(rows)
 

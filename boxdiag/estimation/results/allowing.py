@@ -2,10 +2,13 @@
 
 import numpy as np
 
+from boxdiag.core.dependence import COV_TYPES, FIXED_SCALE, SERIAL, UNEQUAL, CovType
 from boxdiag.estimation.compose import Request
 from boxdiag.estimation.projection import Projection
-from boxdiag.estimation.results.cautions import dependence_kind
 from boxdiag.tables.paragraph import Paragraph, Source, in_words
+from boxdiag.wording import Note
+
+_SERIAL = CovType("serial", (UNEQUAL, SERIAL), "series")
 
 
 def estimator(projection: Projection) -> str:
@@ -16,7 +19,7 @@ def estimator(projection: Projection) -> str:
     )
     if structure.is_whitened:
         name = "generalised least squares for AR(1) errors"
-    return name if fit.prior.is_flat else f"{name} under the fit's prior"
+    return f"{name} under the fit's prior" if fit.prior.is_stated else name
 
 
 def estimand(projection: Projection) -> str:
@@ -27,25 +30,15 @@ def estimand(projection: Projection) -> str:
     )
 
 
-def interval_kind(projection: Projection, request: Request) -> str:
-    """For the header."""
-    if projection.structure.groupings:
-        return "clustered"
-    if (asked := request.dependence) and asked.covariance:
-        return dependence_kind(asked)
-    return "serial" if projection.structure.series else "HC3"
-
-
-def covered(projection: Projection, request: Request) -> list[str]:
-    """What the intervals allow for, as `compare` names it."""
+def cov_type(projection: Projection, request: Request) -> CovType:
+    """What the header and `compare` say of the intervals."""
     structure, asked = projection.structure, request.dependence
-    is_serial = structure.series or (asked and asked.covariance and not asked.clusters)
-    faults = {
-        "unequal variances": True,
-        "clustering": structure.groupings,
-        "serial correlation": is_serial,
-    }
-    return [fault for fault, is_covered in faults.items() if is_covered]
+    kinds = [COV_TYPES["cluster"]] if structure.groupings else []
+    kinds += [asked.kind] if asked and asked.covariance else []
+    kinds += [_SERIAL] if structure.series else []
+    if not kinds:
+        return FIXED_SCALE if projection.covariance.rows.is_known else COV_TYPES["hc3"]
+    return kinds[0]._replace(allows=tuple(x for kind in kinds for x in kind.allows))
 
 
 def intervals(
@@ -57,6 +50,11 @@ def intervals(
         return f"{name} {text.cite(source)}" if text else name
 
     structure, asked = projection.structure, request.dependence
+    if cov_type(projection, request) == FIXED_SCALE:
+        return (
+            "The intervals are normal intervals for errors whose SD is known to be "
+            f"{projection.scale.fit.prior.sigma:.6g}, before any weights."
+        )
     if groupings := structure.groupings:
         units = (f"{name} ({x.max() + 1:,} clusters)" for name, x in groupings.items())
         kind = cited("CR2 with Satterthwaite degrees of freedom", Source.CR2)
@@ -70,7 +68,7 @@ def intervals(
         if structure.series:
             kinds.append("those of errors that are an AR(1) process plus white noise")
     if asked and asked.covariance:
-        kinds.append(f"the fit's {asked.kind} errors")
+        kinds.append(f"the fit's {asked.kind.label} errors")
     first, *others = kinds
     widened = f", widened where needed to {in_words(others)}" if others else ""
     return (
@@ -78,13 +76,15 @@ def intervals(
     )
 
 
-def order_notes(projection: Projection) -> list[str]:
+def order_notes(projection: Projection) -> list[Note]:
     """On serial correlation along rows that were given no times."""
     series = projection.structure.series
     if not series or series.clock != "rows":
         return []
     return [
-        "Neighbouring rows show serial correlation, for "
-        "which the intervals allow. If the rows are one series, order_by= gives more "
-        "precise estimates; if they are sorted by some unit, give groups=."
+        Note(
+            "Neighbouring rows show serial correlation, for which the intervals allow.",
+            "If the rows are one series, order_by= gives more precise estimates; if "
+            "they are sorted by some unit, give groups=.",
+        )
     ]

@@ -25,7 +25,7 @@ from boxdiag.estimation.engines.choose import (
     find_posterior,
 )
 from boxdiag.estimation.joint import Joint
-from boxdiag.estimation.results import faults
+from boxdiag.estimation.results import cautions, faults
 from boxdiag.estimation.results.mixture import RobustPosterior
 from boxdiag.estimation.results.prediction import RowReader
 from boxdiag.plots.canvas import ALERT, Canvas
@@ -34,6 +34,7 @@ from boxdiag.plots.parameter import draw_parameter
 from boxdiag.tables.cells import chance, estimate_rows
 from boxdiag.tables.summary import Summary
 from boxdiag.tables.sweep import Sweep
+from boxdiag.wording import Note
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -49,12 +50,14 @@ class DiscrepancySensitivity(Sweep):
     """
 
     likelihood: pd.Series
-    _notes: list[str]
+    _notes: list[Note | str]
 
     def summary(self) -> Summary:
         name = self.params.columns.name
         notes = [
-            f"{self._largest_move(f'these values of {name}')} plot() shows the moves.",
+            Note(
+                self._largest_move(f"these values of {name}"), "plot() shows the moves."
+            ),
             "Posterior means, with SDs beneath. The likelihood is over its largest "
             "value here.",
             *self._notes,
@@ -79,8 +82,7 @@ class AveragedPosterior(RobustPosterior):
     discrepancy: Parameter
     _family: Family
     _title: str
-    _proviso: str  # follows the finding, if that rests on what was only assumed
-    _notes: list[str]
+    _notes: list[Note | str]
     _most_panels: ClassVar[int] = 2
 
     def sensitivity(
@@ -139,19 +141,23 @@ class AveragedPosterior(RobustPosterior):
         place = "inside" if lower <= family.null <= upper else "outside"
         notes = [
             f"Least squares takes {family.name} to be {family.null:g}, which is "
-            f"{place} its 95% interval. {moves} .sensitivity() gives the estimates at "
-            f"each {family.name}.{self._proviso}",
+            f"{place} its 95% interval.",
+            Note(moves, f".sensitivity() gives the estimates at each {family.name}."),
             *self._difference_notes(),
             *self._notes,
+            *cautions.scale_notes(self._base),
         ]
-        if np.isinf(self.bse).any():
-            notes.append(
-                "An SD is inf because a series' own level is lost if phi is 1, however "
-                "unlikely that is. Report the interval."
-            )
         headline = {"Allowing for": self._title}
-        bodies = [beside, estimate_rows(pd.DataFrame(values, [family.name]))]
+        bodies = [beside, [*estimate_rows(pd.DataFrame(values, [family.name]))]]
         return self._summary("Robust Posterior", headline, bodies, notes)
+
+    @property
+    def _infinite_note(self) -> str:
+        finding = (
+            "An SD is inf because a series' own level is lost if phi is 1, however "
+            "unlikely that is. Its interval holds."
+        )
+        return super()._infinite_note and finding
 
     @cached_property
     def _joint(self) -> Joint:
@@ -215,15 +221,17 @@ def average(base: Conjugate, request: Request, rows: RowReader) -> AveragedPoste
         columns = np.column_stack([base.basis, base.resid])
         family = Autoregression(base, links, columns, base.prior_resid)
         notes = faults.serial_notes(neighbours)
-        title, proviso = "serial correlation", neighbours.proviso
+        title = "serial correlation"
     else:
         powers = Powers(regression, request.shift)
         family = Transformation(base, powers)
         notes = faults.power_notes(powers, regression.response_name)
-        title, proviso = "a power of y", ""
+        title = "a power of y"
     posterior = find_posterior(family)
     parameter = posterior.parameters[family.name]
     size = parameter.quantile(0.5), *parameter.conf_int()
+    if fault == "ar1" and size[-1] > cautions.MOST_PHI:
+        notes.insert(0, cautions.near_random_walk())
     finding = faults.Finding(1.0, faults.place(fault, request, posterior), *size)
     return AveragedPosterior.of(
         posterior,
@@ -233,7 +241,6 @@ def average(base: Conjugate, request: Request, rows: RowReader) -> AveragedPoste
         discrepancy=parameter,
         _family=family,
         _title=title,
-        _proviso=proviso,
         _notes=notes,
         _request=request,
         _rows=rows,

@@ -11,8 +11,9 @@ from boxdiag.estimation.results.sensitivity import Sensitivity
 from boxdiag.plots.figure import Panel
 from boxdiag.tables.cells import figure
 from boxdiag.tables.summary import Summary
+from boxdiag.wording import Note
 
-Description = tuple[dict[str, str], list[Body], list[str]]
+Description = tuple[dict[str, str], list[Body], list[Note | str]]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -79,17 +80,16 @@ class BadRowsPosterior(RobustPosterior):
         suspects, finding = self._suspects()
         if self.fits:
             bodies.insert(0, self._both_fits())
-            notes.insert(0, self._two_fits_note())
-        notes += [*self._pattern_notes(), *self._last_notes()]
         advice = ".get_prediction() and .sensitivity() go further."
-        notes.insert(0, f"{finding}{self._caution} {moves} {advice}")
+        notes[:0] = finding.then(self._misfit), *self._two_fits_notes()
+        notes += [*self._pattern_notes(), Note(moves, advice), *self._last_notes()]
         bodies = [beside, *bodies, *suspects]
         return self._summary("Robust Posterior", headline, bodies, notes)
 
     @property
-    def _caution(self) -> str:
-        """A sentence after a space, if the model does not fit."""
-        return ""
+    def _misfit(self) -> Note:
+        """A caution, if the model does not fit."""
+        return Note("")
 
     def _panels(self) -> dict[str, Panel]:
         return {"chances": self._chances, "weights": self._weights} | super()._panels()

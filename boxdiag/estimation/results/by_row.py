@@ -11,7 +11,7 @@ from boxdiag.estimation.results.fit import Fit
 from boxdiag.estimation.results.predicting import Predicts
 from boxdiag.plots.canvas import Canvas
 from boxdiag.tables.cells import chance, figure, share
-from boxdiag.wording import label, listing
+from boxdiag.wording import Note, caution, label, listing
 
 Body = list[list[str]]
 _ROWS_SHOWN = 12
@@ -35,19 +35,21 @@ class ByRow(Predicts):
     def resid(self) -> pd.Series:
         return self._posterior.base.regression.response - self.fittedvalues
 
-    def _two_fits_note(self) -> str:
+    def _two_fits_notes(self) -> list[Note]:
+        if not self.fits:
+            return []
         first, second = (listing(fit.far_rows) or "none" for fit in self.fits)
-        return (
+        finding = (
             "The data support two different fits, and the posterior mean may suit "
-            f"neither: report both, from .fits. Rows far from the first: {first}. "
-            f"From the second: {second}."
+            f"neither. Rows far from the first: {first}. From the second: {second}."
         )
+        return [caution(finding, "Report both, from .fits.")]
 
-    def _suspects(self) -> tuple[list[Body], str]:
+    def _suspects(self) -> tuple[list[Body], Note]:
         if not (count := int((self.prob_bad > 0.5).sum())):
             if not self.n_bad:
-                return [], "No row is allowed to be bad."
-            return [], (
+                return [], Note("No row is allowed to be bad.")
+            return [], Note(
                 "No row is more likely bad than good; the likeliest is row "
                 f"{label(self.prob_bad.idxmax())}, with a chance of "
                 f"{chance(self.prob_bad.max())}."
@@ -61,10 +63,9 @@ class ByRow(Predicts):
             for name, p, resid, weight in shown.itertuples()
         ]
         finding = f"{count:,} rows are" if count > 1 else "One row is"
-        finding += " more likely bad than good"
-        if count > _ROWS_SHOWN:
-            finding += f"; .prob_bad has those beyond these {_ROWS_SHOWN}"
-        return [body], f"{finding}."
+        advice = f".prob_bad has those beyond these {_ROWS_SHOWN}."
+        finding += " more likely bad than good."
+        return [body], Note(finding, advice if count > _ROWS_SHOWN else "")
 
     def _both_fits(self) -> Body:
         frame = pd.concat(

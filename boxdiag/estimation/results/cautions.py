@@ -2,21 +2,23 @@
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
-from boxdiag.core.dependence import Dependence
+from boxdiag.core.conjugate import Conjugate
 from boxdiag.estimation.elaborate import Elaborated
 from boxdiag.estimation.joint import LIKELY, Joint
 from boxdiag.estimation.rows.bad import BadRows
 from boxdiag.estimation.scale_hint import suits_a_power
+from boxdiag.tables.verdict import LEVEL
+from boxdiag.wording import Note, caution
 
 MANY_BAD = 0.2  # of the rows
-_MOST_PHI, _LEAST_DF = 0.99, 1.5  # beyond which each is on its limit
+MOST_PHI, _LEAST_DF = 0.99, 1.5  # beyond which each is on its limit
 _WIDER = 1.05  # an SD over the model's own, that is worth a note
 _LEAST_MARGIN = 1.1  # kappa over its floor
-_KINDS = {"hac-panel": "panel HAC", "hac-groupsum": "Driscoll-Kraay", "hac": "HAC"}
 
 
-def caution(answer: Elaborated, diagnosis: pd.DataFrame, share: float) -> str:
+def misfit(answer: Elaborated, diagnosis: pd.DataFrame, share: float) -> Note:
     """The gravest sign of misfit, with the next call; empty if there is none.
 
     `share` is that of the rows which are outliers.
@@ -29,36 +31,59 @@ def caution(answer: Elaborated, diagnosis: pd.DataFrame, share: float) -> str:
         look = "Look for a missing term, and call .sensitivity() to see what matters."
 
     if "mixture" in sizes:
-        return "Both kinds count in full. Look for a missing term that parts them."
+        return Note(
+            "Both kinds count in full.", "Look for a missing term that parts them."
+        )
     if share > MANY_BAD and "sign" not in request.chances:
-        return (
+        return caution(
             f"The model may not fit: {share:.0%} of the rows count as bad, and may be "
-            f"a second kind of row, not mistakes. {look}"
+            "a second kind of row, not mistakes.",
+            look,
         )
     is_hinted = request.is_open and not has_weighed_all
     is_uneven = is_hinted and ("variance" in sizes or "skew" in sizes)
     if is_uneven and suits_a_power(posterior, posterior.prob_bad <= LIKELY):
-        return f"The scale may be wrong, as a power leaves less misfit. {look}"
+        return caution("The scale may be wrong, as a power leaves less misfit.", look)
     if "outlier" in sizes and _is_kappa_on_its_floor(answer.joint):
-        return (
+        return caution(
             "The model may not fit: the bad rows are as near the rest as it allows, "
-            f"and may be only the errors' shape. {look}"
+            "and may be only the errors' shape.",
+            look,
         )
-    if "ar1" in sizes and diagnosis.loc["ar1", "upper"] > _MOST_PHI:
-        return (
-            "The model may not fit: phi is on its limit, so the errors wander. Fit the "
-            "changes from one time to the next, and call predictive_check() on those."
-        )
+    if "ar1" in sizes and diagnosis.loc["ar1", "upper"] > MOST_PHI:
+        return near_random_walk()
     if sizes.get("tails", np.inf) < _LEAST_DF:
-        return f"The model may not fit: the tails are as heavy as it allows. {look}"
-    return ""
+        return caution(
+            "The model may not fit: the tails are as heavy as it allows.", look
+        )
+    return Note("")
 
 
-def dependence_kind(dependence: Dependence) -> str:
-    """The name of a fit's kind of sandwich, for a header."""
-    if not dependence.covariance:
-        return "HC3"
-    return _KINDS.get(dependence.kind.lower(), "clustered")
+def near_random_walk() -> Note:
+    """For serial correlation whose interval reaches past `MOST_PHI`."""
+    return caution(
+        "The model may not fit: phi is on its limit, so the errors wander like a "
+        "random walk.",
+        "Fit the changes from one time to the next, and call predictive_check() on "
+        "those.",
+    )
+
+
+def scale_notes(base: Conjugate) -> list[Note]:
+    """On a prior or a fixed scale that the posterior keeps."""
+    if not base.prior.is_fixed_scale:
+        return [Note("The fit's prior is kept.")] if base.prior.is_stated else []
+    note, df = Note("The fit's fixed scale is kept."), base.regression.df_resid
+    with np.errstate(over="ignore"):
+        q = np.square(base.regression.radius / base.prior.sigma)
+    if special.chdtrc(df, q) > LEVEL:
+        return [note]
+    excess = caution(
+        f"The residuals vary more than it allows (Q = {q:.3g} on {df:,} df), so the "
+        "intervals may be too narrow.",
+        "To estimate the scale from the data, leave out cov_type.",
+    )
+    return [note.then(excess)]
 
 
 def interval_notes(answer: Elaborated) -> list[str]:
@@ -67,8 +92,9 @@ def interval_notes(answer: Elaborated) -> list[str]:
     most = f"most for {ratios.idxmax()}, by {ratios.max() - 1:.0%}"
     if asked := answer.request.dependence:
         return [
-            f"The fit has {asked.kind} standard errors, so the intervals are widened "
-            f"to the {dependence_kind(asked)} sandwich wherever that is wider: {most}."
+            f"The fit has {asked.kind.label} standard errors, so the intervals are "
+            f"widened to the {asked.sandwich.label} sandwich wherever that is wider: "
+            f"{most}."
         ]
     if ratios.max() > _WIDER:
         return [

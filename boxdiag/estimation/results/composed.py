@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from boxdiag.core.conjugate import Conjugate
+from boxdiag.core.dependence import CovType
 from boxdiag.estimation.adjusted import Adjusted, adjust
 from boxdiag.estimation.compose import Request
 from boxdiag.estimation.discrepancies.power import Power
@@ -23,7 +24,7 @@ from boxdiag.plots.figure import Panel
 from boxdiag.tables.comparison import Allowances
 from boxdiag.tables.paragraph import Paragraph
 from boxdiag.tables.summary import Summary
-from boxdiag.wording import listing
+from boxdiag.wording import Note, by_reason, listing
 
 _FEWEST_DRAWS = 20  # with a fault, from which to give its size
 _FAINT = 0.05  # a row's weight
@@ -61,14 +62,15 @@ class ComposedPosterior(RobustPosterior):
         ['posterior', 'no boxcox', 'no curvature', 'least squares']
         """
         base, chances = self._base, self.diagnosis["prob"]
+        likely = [
+            x for x in chances.index[chances > DOUBTFUL] if x in self._request.chances
+        ]
         columns = {"posterior": (self.params, self.bse)}
-        for fault in chances.index[chances > DOUBTFUL]:
-            if fault in self._request.chances:
-                columns[f"no {fault}"] = self._estimates_without(fault)
+        columns |= {f"no {fault}": self._estimates_without(fault) for fault in likely}
         plain = base.mixture.marginals
-        name = "least squares" if base.prior.is_flat else "normal"
+        name = "normal" if base.prior.is_stated else "least squares"
         columns[name] = base.by_name(plain.mean), base.by_name(plain.sd)
-        return LeftOut.of(self._about, self.method, columns)
+        return LeftOut.of(self._about, self.method, columns, likely)
 
     @property
     def finding(self) -> str:
@@ -77,16 +79,13 @@ class ComposedPosterior(RobustPosterior):
 
     def summary(self) -> Summary:
         frame, named = self.diagnosis, self._named
-        caution = cautions.caution(self._answer, frame, self.prob_bad.mean())
-        notes = [f"{self.finding} {caution}".strip(), *self._estimand_notes()]
-        notes += self._pattern_notes()
+        notes = [*self._leading_notes, *self._estimand_notes(), *self._pattern_notes()]
         has_faults = (frame["prob"] > DOUBTFUL).any()
-        advice = " .sensitivity() shows which faults matter." if has_faults else ""
-        notes.append(self._beside()[1] + advice)
+        advice = ".sensitivity() shows which faults matter." if has_faults else ""
+        notes.append(Note(self._beside()[1], advice))
         bodies = [faults.body(frame, named), *self._estimate_bodies()]
         if self.fits:
             bodies.append(self._both_fits())
-            notes.insert(1, self._two_fits_note())
         if frame["prob"].get("outlier", 0) > 0 or "sign" in frame.index:
             bodies += self._suspects()[0]
         if has_faults and len(named) < frame["prob"].count():
@@ -95,8 +94,8 @@ class ComposedPosterior(RobustPosterior):
                 "that fault is there."
             )
         notes += self._model_notes()
-        for reason, rows in frame[frame["note"] != ""].groupby("note", sort=False):
-            notes.append(f"Left out, {listing(rows.index)}: {reason}")
+        for reason, names in by_reason(self._answer.reasons).items():
+            notes.append(reason.after(f"Left out, {listing(names)}:"))
         notes += self._last_notes()
         headline = {"No. Faults Weighed": str(frame["prob"].count() - len(named))}
         headline["No. Faults Likely"] = str((frame["prob"] > LIKELY).sum())
@@ -104,7 +103,7 @@ class ComposedPosterior(RobustPosterior):
             headline = {"No. Faults Named": str(len(named))}
         if "outlier" in frame.dropna(subset="prob").index:
             headline["Expected No. Bad"] = f"{self.n_bad:.2f}"
-        headline["Intervals"] = self._interval_kind
+        headline["Intervals"] = self._cov_type.label
         return self._summary("Robust Posterior", headline, bodies, notes)
 
     def _estimates_without(self, fault: str) -> tuple[pd.Series, pd.Series]:
@@ -115,27 +114,27 @@ class ComposedPosterior(RobustPosterior):
     def _estimate_bodies(self) -> list[Body]:
         return [self._beside()[0]]
 
-    def _estimand_notes(self) -> list[str]:
-        notes = self._difference_notes()
+    def _estimand_notes(self) -> list[Note | str]:
+        notes: list[Note | str] = [*self._difference_notes()]
         if self._answer.is_discrete:
             notes.append(f"The coefficients are {_LATENT}.")
-        return notes + cautions.interval_notes(self._answer)
+        return [*notes, *cautions.interval_notes(self._answer)]
 
     @property
-    def _interval_kind(self) -> str:
+    def _cov_type(self) -> CovType:
         asked = self._request.dependence
-        return cautions.dependence_kind(asked) if asked else "posterior"
+        return asked.sandwich if asked else CovType("posterior")
 
     @property
     def _allowances(self) -> Allowances:
-        own = super()._allowances.with_errors(self._interval_kind)
+        own = super()._allowances.with_errors(*self._cov_type.claims)
         latent = [_LATENT] if self._answer.is_discrete else []
         return own._replace(meanings=(*own.meanings, *latent))
 
     @property
-    def _gist(self) -> str:
-        """The first note has any caution, and the next any word of two fits."""
-        return " ".join(self.notes[: 2 if self.fits else 1])
+    def _leading_notes(self) -> list[Note]:
+        misfit = cautions.misfit(self._answer, self.diagnosis, self.prob_bad.mean())
+        return [Note(self.finding).then(misfit), *self._two_fits_notes()]
 
     def _adjusted(self) -> Adjusted:
         answer = self._answer
@@ -150,13 +149,13 @@ class ComposedPosterior(RobustPosterior):
         if self._answer.latent:
             text.add(describing.LATENT)
 
-    def _serial_notes(self) -> list[str]:
+    def _serial_notes(self) -> list[Note | str]:
         serial = self._answer.joint.model.find(Serial)
         if not serial:
             return []
         return faults.serial_notes(serial.neighbours)
 
-    def _model_notes(self) -> list[str]:
+    def _model_notes(self) -> list[Note | str]:
         model, notes = self._answer.joint.model, self._serial_notes()
         is_faint = (self.weights < _FAINT) & (self.prob_bad <= LIKELY)
         if self.diagnosis["prob"].get("tails", 0) > LIKELY and is_faint.any():
@@ -191,7 +190,7 @@ def composed_posterior(
 def findings(answer: Elaborated) -> dict[str, Any]:
     """The fields of a result that come from its error model."""
     posterior, request, joint = answer.posterior, answer.request, answer.joint
-    found = {fault: Finding(note=why) for fault, why in answer.reasons.items()}
+    found = {fault: Finding(note=str(why)) for fault, why in answer.reasons.items()}
     for fault, sizes in joint.sizes().items():
         is_known = len(sizes) >= _FEWEST_DRAWS
         median, lower, upper = np.quantile(sizes if is_known else [np.nan], _QUANTILES)

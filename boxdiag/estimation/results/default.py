@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from boxdiag.core.conjugate import Conjugate
+from boxdiag.core.dependence import CovType
 from boxdiag.estimation.adjusted import Adjusted, adjust
 from boxdiag.estimation.compose import Request
 from boxdiag.estimation.elaborate import Elaborated
@@ -24,7 +25,7 @@ from boxdiag.tables.cells import estimate_rows, estimates
 from boxdiag.tables.comparison import Allowances
 from boxdiag.tables.paragraph import Paragraph
 from boxdiag.tables.terms import Shown
-from boxdiag.wording import listing
+from boxdiag.wording import Note, caution, listing
 
 _MATTERS = 0.25  # the move in an estimate, in SDs, at which outliers matter
 _WIDER = 1.25  # or the factor in its SD
@@ -117,21 +118,19 @@ class DefaultPosterior(ComposedPosterior):
         return super()._header(subject, *notes, own)
 
     @property
-    def _interval_kind(self) -> str:
-        return allowing.interval_kind(self._projection, self._request)
+    def _cov_type(self) -> CovType:
+        return allowing.cov_type(self._projection, self._request)
 
     @property
     def _allowances(self) -> Allowances:
-        own = super()._allowances
-        covered = allowing.covered(self._projection, self._request)
-        if self.diagnosis["prob"].notna()["outlier"]:
-            covered.append(faults.WORDS["outlier"].noun)
-        allowed = dict.fromkeys([*own.allowed, *covered])
+        own, is_weighed = super()._allowances, self.diagnosis["prob"].notna()["outlier"]
+        outliers = [faults.WORDS["outlier"].noun] if is_weighed else []
+        allowed = dict.fromkeys([*own.allowed, *outliers])
         return own._replace(allowed=tuple(allowed), meanings=())
 
     @property
-    def _gist(self) -> str:
-        return " ".join(filter(None, [super()._gist, *self._pattern_notes()]))
+    def _gist(self) -> list[Note]:
+        return [*super()._gist, *self._pattern_notes()]
 
     def _estimate_bodies(self) -> list[Body]:
         bodies = super()._estimate_bodies()
@@ -153,30 +152,36 @@ class DefaultPosterior(ComposedPosterior):
         ratios = self.with_outliers["sd"] / self.bse
         return bool(moves.max() > _MATTERS or ratios.max() > _WIDER)
 
-    def _estimand_notes(self) -> list[str]:
+    def _estimand_notes(self) -> list[Note | str]:
         own, request = self._projection, self._request
-        notes = [
-            f"{allowing.estimand(own)} {allowing.intervals(own, request)} .describe() "
-            "gives a methods paragraph."
+        notes: list[Note | str] = [
+            Note(
+                f"{allowing.estimand(own)} {allowing.intervals(own, request)}",
+                ".describe() gives a methods paragraph.",
+            )
         ]
         if self._outliers_matter:
             notes.append(
-                "The outliers matter, so the estimates are also shown with them. No "
-                "data can tell a recording error from a real extreme; give such rows "
-                'as trusted= if they are valid, or trusted="all".'
+                caution(
+                    "The outliers matter to the estimates, and no data can tell a "
+                    "recording error from a real extreme.",
+                    'Give such rows as trusted= if they are valid, or trusted="all".',
+                )
             )
         notes += [*self._one_cluster_notes(), *allowing.order_notes(own)]
         if difference := self.modelled._difference:
-            advice = "Report it only if that model's mean is right"
-            if self._answer.is_discrete:
-                advice = "That model is of a latent response"
-            notes.append(
-                f"The error model's own posterior estimates something different: "
-                f"{difference}. {advice}; it is in .modelled."
+            finding = (
+                "The error model's own posterior estimates something different: "
+                f"{difference}."
             )
+            advice = "Report it only if that model's mean is right; it is in .modelled."
+            if self._answer.is_discrete:
+                finding += " That model is of a latent response."
+                advice = "It is in .modelled."
+            notes.append(Note(finding, advice))
         return notes
 
-    def _one_cluster_notes(self) -> list[str]:
+    def _one_cluster_notes(self) -> list[Note]:
         base, names = self._base, self.params.index
         is_lone = np.zeros(len(names), dtype=bool)
         shares = self._projection.covariance.on_one_cluster(base.loadings)
@@ -186,12 +191,14 @@ class DefaultPosterior(ComposedPosterior):
             return []
         each = "each of " * bool(is_lone.sum() > 1)
         return [
-            f"The estimate of {each}{listing(names[is_lone])} rests on one cluster, "
-            "whose residuals cannot show its error. Its interval assumes that this "
-            "cluster varies as the others do."
+            caution(
+                f"The estimate of {each}{listing(names[is_lone])} rests on one "
+                "cluster, whose residuals cannot show its error. Its interval assumes "
+                "that this cluster varies as the others do."
+            )
         ]
 
-    def _model_notes(self) -> list[str]:
+    def _model_notes(self) -> list[Note | str]:
         return self._serial_notes()
 
     def _describe(self, text: Paragraph) -> None:
@@ -213,7 +220,7 @@ class DefaultPosterior(ComposedPosterior):
         text.add(
             describing.outliers(self.prob_bad, self._request),
             allowing.intervals(own, self._request, text),
-            *self._one_cluster_notes(),
+            *map(str, self._one_cluster_notes()),
         )
 
 

@@ -26,6 +26,7 @@ _ALGORITHMS = {
     "least squares": "in closed form",
     "quadrature": "by numerical integration",
     "large-sample": "by Laplace's approximation",
+    "sampled": "by Monte Carlo sampling",
 }
 LATENT = (
     "Tied responses were treated as interval-censored, with open intervals at a floor "
@@ -60,8 +61,7 @@ def add_model(
         text.add(f"An outlier had {request.kappa:g} times the usual SD.")
     if request.share and "outlier" in named:
         text.add(f"Each row's prior probability of being one was {request.share:.3g}.")
-    algorithm = _ALGORITHMS.get(method.partition(",")[0], "by Monte Carlo sampling")
-    text.add(f"Its posterior was computed {algorithm}.")
+    text.add(f"Its posterior was computed {_ALGORITHMS[method]}.")
     if len(likely := weighed[weighed > LIKELY]):
         found = in_words(f"{TERMS[x]} ({p:.2f})" for x, p in likely.items())
         text.add(f"The posterior probability exceeded one half for {found}.")

@@ -1,6 +1,7 @@
 """Each fault's name and the measure of its size, and the diagnosis that lists them."""
 
 from collections.abc import Mapping
+from textwrap import shorten
 from typing import NamedTuple
 
 import numpy as np
@@ -15,10 +16,10 @@ from boxdiag.estimation.posterior import Posterior
 from boxdiag.estimation.second_component import SecondComponent
 from boxdiag.plots.canvas import Canvas
 from boxdiag.tables.cells import MISSING
-from boxdiag.wording import listing
+from boxdiag.wording import Note, listing
 
 DOUBTFUL = 0.25  # the chance above which a fault is mentioned
-_PLACES_SHOWN = 3
+_PLACE_WIDTH = 36  # characters, in a plot
 
 
 class Words(NamedTuple):
@@ -31,7 +32,7 @@ class Words(NamedTuple):
 
 
 WORDS = {
-    "outlier": Words("bad rows", "share of rows", "", " (labelled {})"),
+    "outlier": Words("bad rows", "share of rows", "", " ({})"),
     "mixture": Words(
         "a mixture of two kinds of error", "smaller share", "{:.0%} of the rows"
     ),
@@ -46,7 +47,7 @@ WORDS = {
     ),
     "boxcox": Words("a wrong scale", "power", "power {:z.2f}", " for {}"),
     "curvature": Words("a curve", "variance share", "{:.0%} of the variance", " in {}"),
-    "sign": Words("wrong signs", "share of rows", "", " (labelled {})"),
+    "sign": Words("wrong signs", "share of rows", "", " ({})"),
 }
 # What the coefficients are, once these are allowed for.
 MEANINGS = {
@@ -120,8 +121,6 @@ def _likely_places(joint: Joint, fault: str) -> str:
 def phrase(fault: str, row: pd.Series) -> str:
     """Such as "a curve in x (30% of the variance)"."""
     words, where = WORDS[fault], row["where"]
-    if "rows" in words.measure:
-        where = where.partition(" ")[2]
     text = words.noun + (words.place.format(where) if where else "")
     if words.size and not np.isnan(row["estimate"]):
         text += f" ({words.size.format(float(f'{row.estimate:.2g}'))})"
@@ -179,19 +178,21 @@ def draw_chances(frame: pd.DataFrame, canvas: Canvas) -> None:
     )
     names = []
     for fault, row in frame.iterrows():
-        words, places = WORDS[fault], row["where"].split(", ")
-        is_placed = row["where"] and row["prob"] >= DOUBTFUL
-        where = words.place.format(listing(places, _PLACES_SHOWN)) if is_placed else ""
-        names.append(words.noun if "row" in words.measure else words.noun + where)
+        words, where = (
+            WORDS[fault],
+            shorten(row["where"], _PLACE_WIDTH, placeholder="..."),
+        )
+        is_placed = where and words.size and row["prob"] >= DOUBTFUL
+        names.append(words.noun + (words.place.format(where) if is_placed else ""))
     canvas.intervals(frame["prob"], np.outer(frame["prob"], [0, 1]), names)
     canvas.rule(LIKELY)
     canvas.across(0, 1)
     canvas.finish("Which faults are real?", "chance of being present", "")
 
 
-def serial_notes(neighbours: Neighbours) -> list[str]:
+def serial_notes(neighbours: Neighbours) -> list[Note | str]:
     """How time was read."""
-    notes = [*neighbours.clock_notes]
+    notes: list[Note | str] = [*neighbours.clock_notes]
     if neighbours.step != 1:
         notes.append(f"Phi is for the commonest step, which is {neighbours.step}.")
     if gaps := np.count_nonzero(neighbours.lags > 1):
@@ -199,7 +200,7 @@ def serial_notes(neighbours: Neighbours) -> list[str]:
     return notes
 
 
-def power_notes(powers: Powers, response_name: str) -> list[str]:
+def power_notes(powers: Powers, response_name: str) -> list[Note | str]:
     """What the coefficients mean after a power."""
     with np.errstate(over="ignore"):
         at_g = f"is at its geometric mean g = {np.exp(powers.log_g):.6g}"

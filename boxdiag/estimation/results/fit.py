@@ -10,10 +10,11 @@ from boxdiag.core.arrays import Array
 from boxdiag.estimation.joint import LIKELY
 from boxdiag.estimation.posterior import Posterior
 from boxdiag.estimation.two_fits import part_moments, two_parts
+from boxdiag.tables.terms import Shown
 
 _FAR = 3  # sigmas
 _DISPUTED = 0.04  # the chance of being bad, of a row that parts two fits
-_TILTED = 2  # SDs, between two fits' slopes
+_APART = 2  # SDs, between two fits' coefficients
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,8 +48,24 @@ class Fit:
 
 
 def fits_of(posterior: Posterior) -> tuple[Fit, ...]:
-    """Two, the likelier first; or none."""
-    return tuple(Fit._of(posterior, x) for x in two_parts(posterior.members))
+    """Two, the likelier first, if a coefficient of interest differs; or none.
+
+    The levels of a large factor are of no interest, nor is the intercept beside them.
+    """
+    if not (fits := tuple(Fit._of(posterior, x) for x in two_parts(posterior.members))):
+        return ()
+    regression = posterior.base.regression
+    shown, gaps = Shown.of(regression.names), _gaps(*fits)
+    matters = regression.names.map(str).isin(shown.lines)
+    if shown.folded:
+        matters &= regression.varies
+    return fits if (gaps[matters] > _APART).any() or not matters.any() else ()
+
+
+def _gaps(first: Fit, second: Fit) -> pd.Series:
+    return abs(first.params - second.params) / np.sqrt(
+        (first.bse**2 + second.bse**2) / 2
+    )
 
 
 def rival_fits(posterior: Posterior) -> tuple[Fit, ...]:
@@ -59,10 +76,9 @@ def rival_fits(posterior: Posterior) -> tuple[Fit, ...]:
     """
     if not (fits := fits_of(posterior)):
         return ()
-    regression, (first, second) = posterior.base.regression, fits
+    regression = posterior.base.regression
     far = [regression.labels.isin(fit.far_rows) for fit in fits]
-    gaps = (first.params - second.params) / np.sqrt((first.bse**2 + second.bse**2) / 2)
-    is_tilted = (gaps[regression.varies].abs() > _TILTED).any()
+    is_tilted = (_gaps(*fits)[regression.varies] > _APART).any()
     least = _DISPUTED if is_tilted else LIKELY
     chances = posterior.prob_bad[far[0] ^ far[1]]
     is_disputed = np.any(chances > _DISPUTED) and posterior.prob_bad.max() > least

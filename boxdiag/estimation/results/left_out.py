@@ -32,22 +32,28 @@ class LeftOut(SideBySide):
     """
 
     moves: pd.DataFrame
+    _faults: list[str]  # that the columns between leave out
 
     @classmethod
     def of(
-        cls, about: About, method: str, columns: dict[str, tuple[pd.Series, pd.Series]]
+        cls,
+        about: About,
+        method: str,
+        columns: dict[str, tuple[pd.Series, pd.Series]],
+        faults: list[str],
     ) -> Self:
         params, bse = (
             pd.concat(x, axis=1, keys=list(columns))
             for x in zip(*columns.values(), strict=True)
         )
         moves = params.sub(params.iloc[:, 0], axis=0).div(bse.iloc[:, 0], axis=0)
-        return cls(about, method, params, bse, moves)
+        return cls(about, method, params, bse, moves, faults)
 
     def summary(self) -> Summary:
         *singles, plain = self.params.columns[1:]
         notes = [
-            self._effect(x, f"Leaving out {x.removeprefix('no ')}") for x in singles
+            self._effect(column, f"Leaving out {fault}")
+            for column, fault in zip(singles, self._faults, strict=True)
         ]
         notes.append(self._effect(plain, "Allowing for nothing"))
         notes.append(

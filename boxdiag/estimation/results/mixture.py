@@ -16,7 +16,7 @@ from boxdiag.estimation.inference import RescaledMembers
 from boxdiag.estimation.joint import LIKELY
 from boxdiag.estimation.posterior import Posterior
 from boxdiag.estimation.projection import Projection
-from boxdiag.estimation.results import describing, faults
+from boxdiag.estimation.results import cautions, describing, faults
 from boxdiag.estimation.results.by_row import ByRow
 from boxdiag.estimation.results.draws import Draws, Sampled, with_parameters
 from boxdiag.estimation.results.fit import fits_of
@@ -28,6 +28,7 @@ from boxdiag.tables.comparison import Allowances
 from boxdiag.tables.paragraph import Paragraph
 from boxdiag.tables.report import Report
 from boxdiag.tables.terms import Shown
+from boxdiag.wording import Note, as_notes, caution
 
 _ESTIMATES_SHOWN = 12
 _ANOTHER_ESTIMAND = (
@@ -74,7 +75,7 @@ class RobustPosterior(ByRow, HypothesisTests, Sampled):
         estimates, labels = posterior.estimates, posterior.base.regression.labels
         usual = {
             "_about": posterior.base.about,
-            "method": posterior.method,
+            "method": posterior.label,
             "params": estimates.params,
             "bse": estimates.bse,
             "mcse": posterior.mcse,
@@ -208,7 +209,7 @@ class RobustPosterior(ByRow, HypothesisTests, Sampled):
         """The estimates, those before, and how far each ``moved``, in its SDs."""
         frame = estimates(self.params, self.bse, self.conf_int())
         before = self._base.by_name(self._base.mixture.mean)
-        frame["least_squares" if self._base.prior.is_flat else "normal"] = before
+        frame["normal" if self._base.prior.is_stated else "least_squares"] = before
         frame["moved"] = ((self.params - before) / self.bse).where(self.bse < np.inf)
         return frame
 
@@ -220,7 +221,7 @@ class RobustPosterior(ByRow, HypothesisTests, Sampled):
     def _allowances(self) -> Allowances:
         likely = self.diagnosis.index[self.diagnosis["prob"] > LIKELY]
         nouns = tuple(faults.WORDS[fault].noun for fault in likely)
-        prior = () if self._base.prior.is_flat else ("a prior",)
+        prior = ("a prior",) if self._base.prior.is_stated else ()
         meanings = tuple(x for fault, x in faults.MEANINGS.items() if fault in likely)
         if self._difference and not meanings:
             meanings = (_ANOTHER_ESTIMAND,)
@@ -261,7 +262,7 @@ class RobustPosterior(ByRow, HypothesisTests, Sampled):
             f"gap between them is too large for chance: {self._difference}."
         ]
 
-    def _pattern_notes(self) -> list[str]:
+    def _pattern_notes(self) -> list[Note]:
         """What the outliers have in common."""
         if not (self._critic and "outlier" in self._request.chances):
             return []
@@ -272,15 +273,15 @@ class RobustPosterior(ByRow, HypothesisTests, Sampled):
         text.add(
             f"The estimand is the coefficients of a Bayesian linear model of "
             f"{self._base.regression.response_name}, with "
-            f"{'flat priors on them' if prior.is_flat else 'the stated prior'}."
+            f"{'the stated prior' if prior.is_stated else 'flat priors on them'}."
         )
         self._describe_model(text)
         text.add(*(f"The coefficients are {meaning}." for meaning in says.meanings))
         if "outlier" in self._request.chances:
             text.add(describing.outliers(self.prob_bad, self._request))
         widened = ""
-        if says.errors != "posterior":
-            widened = f", widened where needed to the {says.errors} sandwich"
+        if asked := self._request.dependence:
+            widened = f", widened where needed to the {asked.sandwich.label} sandwich"
         elif self._request.is_open:
             widened = ", widened towards the sandwich where the model plainly failed"
         text.add(
@@ -289,12 +290,18 @@ class RobustPosterior(ByRow, HypothesisTests, Sampled):
         )
 
     def _describe_model(self, text: Paragraph) -> None:
-        describing.add_model(text, self._request, self.diagnosis, self.method)
+        describing.add_model(
+            text, self._request, self.diagnosis, self._posterior.method
+        )
 
     @property
-    def _gist(self) -> str:
+    def _leading_notes(self) -> list[Note]:
+        return as_notes([self.finding, *self._two_fits_notes()])
+
+    @property
+    def _gist(self) -> list[Note]:
         """What a report says of it first."""
-        return f"{self.finding} {self._two_fits_note()}" if self.fits else self.finding
+        return self._leading_notes
 
     @property
     def _lost(self) -> Array:
@@ -309,7 +316,7 @@ class RobustPosterior(ByRow, HypothesisTests, Sampled):
 
     def _beside(self) -> tuple[list[list[str]], str]:
         """The body of the table, and a sentence on the largest move."""
-        frame, is_flat = self.summary_frame(), self._base.prior.is_flat
+        frame, is_flat = self.summary_frame(), not self._base.prior.is_stated
         body = estimate_rows(frame.iloc[:, :-1])
         body[0][-1:] = "least sq." if is_flat else "normal", "moved"
         for row, move in zip(body[1:], frame["moved"], strict=True):
@@ -322,22 +329,23 @@ class RobustPosterior(ByRow, HypothesisTests, Sampled):
             f"Moves are from {baseline}, in posterior SDs; {moves.idxmax()} moves most."
         )
 
-    def _last_notes(self) -> list[str]:
-        notes, error = [], self._posterior.error
-        if not self._base.prior.is_flat:
-            notes.append("The fit's prior is kept.")
+    def _last_notes(self) -> list[Note | str]:
+        notes: list[Note | str] = [*cautions.scale_notes(self._base)]
+        error = self._posterior.error
         if error.largest:
             is_laplace = (
                 self._request.chances.keys() != {"outlier"}
-                and self.method == "large-sample"
+                and self._posterior.method == "large-sample"
             )
             kind = (
                 "Error of the approximation, roughly"
                 if is_laplace
                 else "Monte Carlo error"
             )
-            poor = " That is too large to rely on." if error.excess > 1 else ""
-            notes.append(f"{kind}: {error}.{poor}")
+            note = Note(f"{kind}: {error}.")
+            if error.excess > 1:
+                note = note.then(caution("That is too large to rely on."))
+            notes.append(note)
         return notes
 
     def _panels(self) -> dict[str, Panel]:
@@ -356,7 +364,7 @@ class RobustPosterior(ByRow, HypothesisTests, Sampled):
             scores["middle"], scores[[0, 1]].to_numpy(), [*map(str, scores.index)]
         )
         canvas.rule(0)
-        baseline = "least squares" if self._base.prior.is_flat else "the normal fit"
+        baseline = "the normal fit" if self._base.prior.is_stated else "least squares"
         canvas.finish(
             "How far do the estimates move?",
             f"mean and 95% interval, in its SDs from {baseline}",

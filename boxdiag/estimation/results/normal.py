@@ -18,6 +18,7 @@ from boxdiag.tables.cells import estimate_rows, estimates, figure
 from boxdiag.tables.result import Result
 from boxdiag.tables.summary import Summary
 from boxdiag.tables.terms import Shown
+from boxdiag.wording import Note
 
 _STYLES = {
     "posterior": {},
@@ -31,7 +32,7 @@ class NormalPosterior(Result, Sampled):
     """The coefficients and sigma, when no row is bad."""
 
     _fit: Conjugate
-    _notes: tuple[str, ...]
+    _notes: tuple[Note, ...]
 
     @property
     def params(self) -> pd.Series:
@@ -112,8 +113,11 @@ class NormalPosterior(Result, Sampled):
         notes = [*self._notes]
         if np.isnan(self.log_marginal_likelihood):
             notes.append(
-                "There is no marginal likelihood unless every coefficient and sigma "
-                "have a proper prior. weight_of_evidence() can still compare models."
+                Note(
+                    "There is no marginal likelihood unless every coefficient and "
+                    "sigma have a proper prior.",
+                    "weight_of_evidence() can still compare models.",
+                )
             )
         return self._summary("Bayesian Regression Results", headline, [body], notes)
 

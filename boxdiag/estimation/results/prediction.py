@@ -14,7 +14,7 @@ from boxdiag.core.validation import interval_tails
 from boxdiag.estimation.members import Members
 from boxdiag.estimation.posterior import Posterior
 from boxdiag.estimation.predictive import Predictive
-from boxdiag.tables.summary import INFINITE
+from boxdiag.tables.cells import INFINITE
 
 
 class RowReader(Protocol):

@@ -32,7 +32,7 @@ from boxdiag.estimation.rows.learnt import DIRECTIONS, Model
 from boxdiag.estimation.rows.plane import other_estimate
 from boxdiag.estimation.rows.search import plane_in
 from boxdiag.tables.cells import figure, share
-from boxdiag.wording import listing
+from boxdiag.wording import Note, caution, listing
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -59,8 +59,10 @@ class FixedPosterior(BadRowsPosterior):
         notes = _kappa_cautions(self, self._beyond_kappa)
         if self.max_bad is not None and self.max_bad < len(self.prob_bad):
             notes.append(
-                f"Sets of more than {self.max_bad} bad rows are left out. Omit "
-                "max_bad for the full posterior."
+                caution(
+                    f"Sets of more than {self.max_bad} bad rows are left out.",
+                    "Omit max_bad for the full posterior.",
+                )
             )
         return headline, [], notes
 
@@ -92,19 +94,21 @@ class LearntPosterior(BadRowsPosterior):
             shares = self.discrepancy.loc["contamination", ["median", "upper"]]
             return learnt_sensitivity(self._base, shares, self.kappa, self._seed)
         table = sensitivity(self._base, eps, None, None, self._seed)
-        note = (
+        note = Note(
             "This is Box's model, in which bad rows scatter with a fixed kappa, and "
-            "not the one that was learnt. For that, call .sensitivity() with no eps."
+            "not the one that was learnt.",
+            "For that, call .sensitivity() with no eps.",
         )
         return replace(table, _about=table._about.noting(note))
 
     @property
-    def _caution(self) -> str:
+    def _misfit(self) -> Note:
         if self._kappa or self.prob_bad.mean() <= MANY_BAD:
-            return ""
-        return (
-            f" The model may not fit: {self.prob_bad.mean():.0%} of the rows count as "
-            "bad. Call robust_posterior(), which weighs other explanations."
+            return Note("")
+        return caution(
+            f"The model may not fit: {self.prob_bad.mean():.0%} of the rows count as "
+            "bad.",
+            "Call robust_posterior(), which weighs other explanations.",
         )
 
     def _model(self) -> Description:
@@ -125,8 +129,11 @@ class LearntPosterior(BadRowsPosterior):
             )
         if len(self._alone):
             notes.append(
-                "Cannot be judged, as each decides its own fit: row "
-                f"{listing(self._alone)}. If a regressor holds a code, correct it."
+                Note(
+                    "Cannot be judged, as each decides its own fit: row "
+                    f"{listing(self._alone)}.",
+                    "If a regressor holds a code, correct it.",
+                )
             )
         if self.n_bad < 1:
             notes.append(
@@ -135,20 +142,23 @@ class LearntPosterior(BadRowsPosterior):
         return headline, [body], notes
 
 
-def _kappa_cautions(result: BadRowsPosterior, beyond: pd.Index) -> list[str]:
-    notes = []
+def _kappa_cautions(result: BadRowsPosterior, beyond: pd.Index) -> list[Note | str]:
+    notes: list[Note | str] = []
     if result.prob_bad.mean() > 0.5:
         notes.append(
-            "Most rows count as bad, because the rest fit so closely. If that is "
-            f"only rounding or ties, use {other_estimate(result._base)}."
+            caution(
+                "Most rows count as bad, because the rest fit so closely.",
+                "If that is only rounding or ties, use "
+                f"{other_estimate(result._base)}.",
+            )
         )
     if len(beyond):
         remedy = "Correct the data, or call robust_posterior() with no arguments."
-        notes.append(
+        pulling = caution(
             f"Further out than kappa = {result.kappa:g} allows, and so still pulling "
-            f"on the estimates: row {listing(beyond)}. "
-            f"{plane_in(result._base) or remedy}"
+            f"on the estimates: row {listing(beyond)}."
         )
+        notes.append(pulling.then(plane_in(result._base) or Note("", remedy)))
     return notes
 
 

@@ -17,6 +17,7 @@ from boxdiag.estimation.rows.learnt import Model
 from boxdiag.tables.cells import chance, figure
 from boxdiag.tables.summary import Summary
 from boxdiag.tables.sweep import Sweep
+from boxdiag.wording import Note
 
 _TABLE_1_ODDS = (0, 0.005, 0.025, 0.05, 0.075, 0.1)  # eps times kappa
 _LARGER_ODDS = (0, 0.25, 0.5, 0.99)  # the last is within the limit, even when rounded
@@ -76,8 +77,8 @@ class Sensitivity(Sweep):
             "likelihood": [chance(x) for x in self.likelihood],
             "log Bayes factor": [figure(x, 0.1, 3) for x in self.log_bayes_factor],
         }
-        notes = [
-            f"{self._largest_move('these values of eps')} {self._advice()}",
+        notes: list[Note | str] = [
+            self._advice().after(self._largest_move("these values of eps")),
             "Posterior means, with SDs beneath. The likelihood is over its largest "
             "value here; the Bayes factor is against eps = 0.",
         ]
@@ -88,20 +89,22 @@ class Sensitivity(Sweep):
         title = "Sensitivity to Bad Values"
         return self._summary(title, headline, self._blocks(above, below), notes)
 
-    def _advice(self) -> str:
+    def _advice(self) -> Note:
         if self._is_learnt:
-            return (
+            return Note(
                 "Each column holds the share of bad rows, and learns their size and "
                 f"kind. Its eps is the odds of a bad row over {self.kappa:g}, the "
                 "median kappa."
             )
         grid = self.params.columns
         if len(grid) == 1 or self.eps_mode < grid[-1]:
-            return "plot() shows the moves."
+            return Note("", "plot() shows the moves.")
         if chance_bad(grid[-1], self.kappa) > _NEARLY_HALF:
-            return "At the likeliest, about half the rows are bad, the most allowed."
+            return Note(
+                "At the likeliest, about half the rows are bad, the most allowed."
+            )
         larger = ", ".join(f"{odds / self.kappa:.3g}" for odds in _LARGER_ODDS)
-        return f"The likelihood is still rising: try sensitivity([{larger}])."
+        return Note("The likelihood is still rising.", f"Try sensitivity([{larger}]).")
 
 
 def sensitivity(

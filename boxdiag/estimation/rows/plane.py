@@ -7,7 +7,7 @@ from boxdiag.core.conjugate import Conjugate
 from boxdiag.core.ties import find_ties
 from boxdiag.estimation.rows.guards import most_bad
 from boxdiag.estimation.rows.learnt import Model
-from boxdiag.wording import listing
+from boxdiag.wording import Note, listing
 
 LEAST_SQUARES = "least squares with robust errors, from fit(cov_type='HC3')"
 _ROUNDING = 1e-13  # of a residual, relative to the response
@@ -20,28 +20,28 @@ def other_estimate(fit: Conjugate) -> str:
     return "robust_posterior()" if ties and ties.is_discrete else LEAST_SQUARES
 
 
-def exact_plane(model: Model, fits: Array) -> str:
+def exact_plane(model: Model, fits: Array) -> Note | None:
     """Describe the plane, if one of `fits` is exact but for rows that could be bad.
 
     The limits on small groups are not applied. They would only force a few more rows
     to count as good, and sigma would then describe those few.
     """
     if model.sigma.prior_df:
-        return ""
+        return None
     off = np.abs(model.residuals(fits)) > _ROUNDING * (1 + np.abs(model.y))
     best, base = off.sum(axis=1).argmin(), model.base
     rows = base.regression.labels[off[best]]
     if len(rows) > most_bad(base):
-        return ""
+        return None
     params = base.origin + base.to_params @ fits[best] * model.unit
     noise = _NEGLIGIBLE * model.unit * (1 + norms(fits[best])) * norms(base.to_params)
     named = base.by_name(params)[np.abs(params) > noise].dropna()
     terms = listing([f"{name} = {value:.8g}" for name, value in named.items()])
     if len(named) < base.rank:
         terms = f"{terms}; the rest are 0" if terms else "every coefficient is 0"
-    return (
+    return Note(
         f"Most rows ({base.nobs - len(rows):,} of {base.nobs:,}) lie exactly on one "
         f"plane, which leaves no error to estimate: {terms}. Off it: row "
-        f"{listing(rows)}. If those rows are mistakes, the plane is the answer. If "
-        f"they are real, no model of bad rows suits: use {other_estimate(base)}."
+        f"{listing(rows)}. If those rows are mistakes, the plane is the answer.",
+        f"If they are real, no model of bad rows suits: use {other_estimate(base)}.",
     )

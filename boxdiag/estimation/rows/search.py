@@ -11,9 +11,11 @@ from scipy import linalg, special
 from boxdiag.core.arrays import TINY, Array, batches
 from boxdiag.core.conjugate import Conjugate
 from boxdiag.core.grams import Grams
+from boxdiag.core.validation import Refusal
 from boxdiag.estimation.rows.contaminated import Contamination
 from boxdiag.estimation.rows.learnt import LARGEST, Model
 from boxdiag.estimation.rows.plane import exact_plane
+from boxdiag.wording import Note
 
 CUT = 3  # a row further out than so many sigmas starts as bad
 _SEED = 0  # the search's own, so that whether data are refused cannot depend on rng
@@ -54,7 +56,7 @@ def best_fits(model: Model, most: int, rng: np.random.Generator) -> tuple[Array,
         else:
             plane = plane_in(base)
         if plane:
-            raise ValueError(plane)
+            raise Refusal(plane)
     fits = list(zip(betas, sigmas, strict=True))
     if model.kappa:
         fits[1:1] = _minority_fits(model, model.kappa, rng)
@@ -70,8 +72,8 @@ def best_fit_among(model: Model, rows: Array) -> tuple[Array, Array]:
     return _trimmed_fits(model, 1, rows)
 
 
-def plane_in(base: Conjugate) -> str:
-    """The reason why `best_fits` would refuse these data; empty if it would not."""
+def plane_in(base: Conjugate) -> Note | None:
+    """The reason why `best_fits` would refuse these data, if it would."""
     if not base.prior.is_conjugate:  # it then has no pull on rows that fit exactly
         base = Conjugate.of(base.regression, base.prior.on_sigma_alone())
     model = Model(base, None)

@@ -163,5 +163,5 @@ def _posterior(
     best = max(modes, key=lambda mode: mode.log_evidence[0])
     tangent = best.tangent if model.nobs >= _NORMAL_ROWS else None
     joint = replace(posterior.joint, on=draws.on, chances=weights, tangent=tangent)
-    method = f"sampled, {len(weights):,} draws"
-    return replace(posterior, joint=joint, method=method)
+    detail = f"{len(weights):,} draws"
+    return replace(posterior, joint=joint, method="sampled", detail=detail)

@@ -88,10 +88,10 @@ class Record:
         some = np.unique(chosen[: member_count(model.pilot.base)])
         sigmas = np.exp(np.vstack([x.theta for x in states])[some, model.rank])
         members = Members.equal(sigmas, mean[some, own], root[some, own, own])
-        method = f"sampled, {len(weights):,} draws"
+        detail = f"{len(weights):,} draws"
         bad, kept = (self._rows / len(weights)).clip(0, 1)
         return Posterior(
-            estimates, {}, members, bad, kept, np.nan, error, method, joint
+            estimates, {}, members, bad, kept, np.nan, error, "sampled", joint, detail
         )
 
 

@@ -57,7 +57,8 @@ def sample(model: Model, seed: int) -> Posterior:
         weights=run.weights,
         log_bayes_factor=log_factor,
         error=error,
-        method=f"sampled, {len(every):,} draws",
+        method="sampled",
+        detail=f"{len(every):,} draws",
     )
 
 

@@ -31,7 +31,7 @@ def exact_sum(model: Contamination, max_bad: int, seed: int) -> Posterior:
     """Weigh every set of at most `max_bad` rows."""
     n, rank = model.base.nobs, model.base.rank
     max_bad = min(max_bad, n)
-    method = "exact" if max_bad == n else f"exact, at most {max_bad} bad"
+    method = "exact", "" if max_bad == n else f"at most {max_bad} bad"
     if not model.eps:
         max_bad = 0
     if not _fits(n, rank, max_bad, MAX_NUMBERS):
@@ -43,7 +43,7 @@ def exact_sum(model: Contamination, max_bad: int, seed: int) -> Posterior:
     components = Components.of(model, _subsets(n, max_bad))
     log_total = float(special.logsumexp(components.log_weight))
     weights = np.exp(components.log_weight - log_total)
-    return Mixture(components, weights, log_total, method).posterior(model, seed)
+    return Mixture(components, weights, log_total, *method).posterior(model, seed)
 
 
 def _subsets(n: int, most: int) -> Sets:

@@ -49,8 +49,8 @@ class Sample:
         error = MonteCarloError.of(
             noise, weights, self._components.means - mean, squares
         )
-        method = f"sampled, {self._draws:,} draws"
-        return Mixture(self._components, weights, log_total, method, error)
+        method = "sampled", f"{self._draws:,} draws"
+        return Mixture(self._components, weights, log_total, *method, error)
 
     def missed(self, sets: Sets, mixture: Mixture) -> Array:
         """Mark the sets that would have upset the answer, had they been drawn."""

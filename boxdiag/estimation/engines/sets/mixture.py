@@ -57,6 +57,7 @@ class Mixture:
     weights: Array
     log_total: float  # of the weights of all sets, those not found too
     method: str
+    detail: str
     error: MonteCarloError = field(default_factory=MonteCarloError)
 
     @property
@@ -95,6 +96,7 @@ class Mixture:
             log_bayes_factor=float(self.log_total + fit.nobs * np.log1p(-model.alpha)),
             error=self.error,
             method=self.method,
+            detail=self.detail,
         )
 
 
