@@ -6,6 +6,7 @@ from decimal import Decimal
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 
 import boxdiag as bd
@@ -52,8 +53,8 @@ def repair(formula, data, **options):
     return found and found[1]
 
 
-def assert_adds(term, columns, data, formula="y ~ 1"):
-    res = bd.ols(f"{formula} + {term}", data).fit()
+def assert_adds(term, columns, data, formula="y ~ 1", ols=bd.ols):
+    res = ols(f"{formula} + {term}", data).fit()
     design = np.column_stack([bd.ols(formula, data).exog, columns[data["y"].notna()]])
     assert_allclose(
         res.resid, bd.OLS(data["y"].dropna(), design).fit().resid, atol=1e-7
@@ -69,7 +70,9 @@ def series(times, name, mean):
 @pytest.mark.parametrize("kind", TIMES)
 def test_a_break(kind, name):
     data = series(TIMES[kind][0], name, 9 * (T >= BREAK))
-    assert_adds(repair("y ~ 1", data, order_by=name), T >= BREAK, data)
+    term = repair("y ~ 1", data, order_by=name)
+    for ols in bd.ols, smf.ols:
+        assert_adds(term, T >= BREAK, data, ols=ols)
 
 
 # To pandas a missing period is in quarter -1, of which patsy makes an empty level.
@@ -81,7 +84,8 @@ def test_a_season(kind, name):
     data = series(times, name, 9 * (T % (period or 12) == 1))
     term = repair("y ~ 1", data, order_by=name)
     if period:
-        assert_adds(term, np.eye(period)[T % period, 1:], data)
+        for ols in bd.ols, smf.ols:
+            assert_adds(term, np.eye(period)[T % period, 1:], data, ols=ols)
     else:
         assert term is None
 

@@ -49,8 +49,9 @@ def nonadditivity(layout: Layout) -> Check:
 
     def explain() -> list[Explanation]:
         share = float(regression.direction @ added) ** 2
+        fitted = np.sum((regression.level * regression.root_weights) ** 2)
         effect = effects.of_share(
-            f"That is {percent(share)} of the residual variance.", share
+            f"That is {percent(share)} of the residual variance.", share, fitted
         )
         repair = "Add the squares and products that lead in .details."
         note = effect.note(f"a curve in {_LEVEL}.", repair)

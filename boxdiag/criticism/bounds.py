@@ -8,7 +8,8 @@ from scipy import special, stats
 
 from boxdiag.core.arrays import TINY, Array, norms
 from boxdiag.core.regression import Regression
-from boxdiag.criticism.bayes_factor import Explanation
+from boxdiag.core.ties import find_ties
+from boxdiag.criticism.bayes_factor import Explanation, of_gain
 from boxdiag.tables.paragraph import in_words
 from boxdiag.wording import Note, percent
 
@@ -17,12 +18,13 @@ BENDS = {
     "curvature",
     "interaction",
 }  # the faults of the mean that a limit mimics
-# Rows pile up at a limit if so many lie on it, this share of them, and so many times
-# those at the next value. A large share needs no such contrast.
-_FEWEST_ROWS, _LEAST_SHARE, _PILE_RATIO, _LARGE_SHARE = 4, 0.02, 2, 1 / 3
+# Tied rows pile up at a limit if they are so many times those at the next value. A
+# large share needs no such contrast.
+_PILE_RATIO, _LARGE_SHARE = 2, 1 / 3
 # A proportion must reach this high, or its logit is only a logarithm; and a percentage,
 # since much else lies between 0 and 100. For that reason it starts with lower log odds.
-_HIGH, _PERCENTAGE_ODDS = {1: 0.5, 100: 80}, -3.0
+_HIGH, _PERCENTAGE_ODDS = {1: 0.5, 100: 90}, -3.0
+_NOUNS = {1: "proportion", 100: "percentage"}
 _EM_STEPS, _EM_TOLERANCE = 100, 1e-3  # the second in SDs of a row's error
 
 
@@ -36,9 +38,9 @@ class Bounds:
     def sides(self) -> Array:
         """-1 for each row in a pile at a floor, 1 at a ceiling, and otherwise 0."""
         y = self.regression.response
-        if self._is_binary:
-            return np.zeros(len(y))
-        return 1.0 * _pile(y) - _pile(-y)
+        sides = 1.0 * _is_pile(y) - _is_pile(-y) if not self._is_binary else 0 * y
+        ties = find_ties(y) if np.sum(sides != 0) > 2 else None
+        return sides * ties.is_censored if ties else 0 * y
 
     @property
     def note(self) -> Note:
@@ -46,17 +48,16 @@ class Bounds:
         if self.sides.any():
             finding = f"The response has {self._piles()}, which can pass for a curve."
             return Note(finding)
-        y = self.regression.response
-        if self._is_binary or 0 <= y.min() < y.max() <= 1:
-            what = (
-                "takes only two values" if self._is_binary else "lies between 0 and 1"
-            )
-            return Note(
-                f"The response {what}, so its mean is like a proportion, and bends as "
-                "it nears its limits.",
-                "Consider a logit model, as in a binomial GLM.",
-            )
-        return Note("")
+        if self._is_binary:
+            finding = "The response takes only two values. Like any proportion"
+        elif top := self._top:
+            finding = f"The response lies between 0 and {top}. If it is a {_NOUNS[top]}"
+        else:
+            return Note("")
+        return Note(
+            f"{finding}, its mean must bend as it nears its limits.",
+            "For a proportion, try a logit model (a binomial GLM) first.",
+        )
 
     def censoring(self, call: str) -> Note:
         """The piles as a cause of alarm. `call` spells the default posterior."""
@@ -66,7 +67,7 @@ class Bounds:
             "values beyond the limit, it understates the effects on the uncensored "
             "response, and no power or curve would repair that.",
             f"Call {call} for intervals that hold on the recorded scale; its .modelled "
-            "has the effects on the uncensored one, as a Tobit model would.",
+            "has the effects on a latent, uncensored response.",
         )
 
     def uncensored(self) -> Regression:
@@ -95,16 +96,17 @@ class Bounds:
         return fit.refit(np.ones(fit.nobs, dtype=bool), response, fit.root_weights)
 
     def logit(self) -> list[Explanation]:
-        """For a proportion or a percentage; its evidence is the likelihood ratio."""
+        """For a proportion or a percentage that is never at its limits."""
         fit, y = self.regression, self.regression.response
-        top, log_odds = (1, 0.0) if y.max() < 1 else (100, _PERCENTAGE_ODDS)
-        is_inside = y.min() > 0 and _HIGH[top] < y.max() < top
-        if not (is_inside and fit.has_constant) or fit.logarithm or self._is_binary:
+        top = self._top
+        is_inside = y.min() > 0 and y.max() < top
+        if not (is_inside and fit.has_constant) or self._is_binary:
             return []
         slopes = top / (y * (top - y))
         z = special.logit(y / top) / stats.gmean(slopes)  # which leaves no Jacobian
         ratio = float(norms(fit.residuals_of(z * fit.root_weights)) / fit.radius + TINY)
-        evidence = -fit.df_resid * np.log(ratio) + log_odds
+        # It pays as a power does, since the range alone does not show a proportion.
+        evidence = of_gain(-fit.df_resid * np.log(ratio)) + _PERCENTAGE_ODDS * (top > 1)
         describe = partial(self._describe_logit, top, 1 - ratio)
         return [Explanation("proportion", fit.response_name, evidence, describe)]
 
@@ -113,10 +115,19 @@ class Bounds:
         y = name if name.isidentifier() else f"({name})"
         return Note(
             f"the scale of the response, which lies between 0 and {top}, as a "
-            f"{'proportion' if top == 1 else 'percentage'} does. Its logit reduces the "
+            f"{_NOUNS[top]} does. Its logit reduces the "
             f"residual SD by {percent(reduction)}.",
-            f"Refit with np.log({y} / ({top} - {y})) as the response.",
+            f"If it is one, refit with np.log({y} / ({top} - {y})) as the response; "
+            'if not, see score_test("boxcox").',
         )
+
+    @cached_property
+    def _top(self) -> int:
+        """1 or 100, if the response may be a proportion or a percentage; else 0."""
+        y = self.regression.response
+        if y.min() < 0 or self.regression.logarithm:
+            return 0
+        return next((top for top, high in _HIGH.items() if high < y.max() <= top), 0)
 
     @cached_property
     def _is_binary(self) -> bool:
@@ -132,11 +143,10 @@ class Bounds:
         )
 
 
-def _pile(y: Array) -> Array:
-    """Mark the rows at the largest value, if they pile up there."""
+def _is_pile(y: Array) -> Array:
+    """Mark the rows at the largest value, if they stand out from the next."""
     is_top = y == y.max()
-    count, share = is_top.sum(), is_top.mean()
-    if count < _FEWEST_ROWS or share < _LEAST_SHARE:
-        return np.zeros(len(y), dtype=bool)
     next_count = np.sum(y == y[~is_top].max())
-    return is_top & (count > _PILE_RATIO * next_count or share >= _LARGE_SHARE)
+    return is_top & (
+        is_top.sum() > _PILE_RATIO * next_count or is_top.mean() >= _LARGE_SHARE
+    )

@@ -33,13 +33,19 @@ class Effect(NamedTuple):
 
     def with_gain(self, share: float) -> "Effect":
         """If modelling the fault takes this share off the estimates' variances."""
-        is_gain = 1 - share < (1 - _LEAST_WIDENING) ** 2
-        return Effect(self.words, self.is_noticeable or is_gain)
+        gain = 1 - np.sqrt(1 - share)
+        if self.is_noticeable or gain < _LEAST_WIDENING:
+            return self
+        words = f"Allowing for it could take about {gain:.0%} off the standard errors."
+        return Effect(joined(self.words, words), True)
 
 
-def of_share(words: str, share: float) -> Effect:
-    """For a change in the mean that takes this share of the residual variance."""
-    return Effect(words, share >= _LEAST_SHARE)
+def of_share(words: str, share: float, beside: float = 1.0) -> Effect:
+    """For a change in the mean that takes this share of the residual variance.
+
+    It is also set `beside` the share that the effects which it modifies take.
+    """
+    return Effect(words, share >= _LEAST_SHARE * min(beside, 1))
 
 
 def of_repair(
@@ -47,30 +53,31 @@ def of_repair(
     share: float,
     shift: Array,
     repair: str,
-    apart: Sequence[int] = (),
+    parents: Sequence[int] | None = None,
 ) -> Effect:
     """For a `repair` that takes a `share` of the variance, and moves the estimates.
 
-    The `shift` is in the basis, in units of the residuals' length. The columns `apart`
-    change their meaning, so their moves say nothing.
+    The `shift` is in the basis, in units of the residuals' length. If the repair adds
+    columns, their `parents` and the constant change their meaning, and do not move.
     """
     takes = f"That is {percent(share)} of the residual variance"
-    if not len(shown := np.setdiff1d(_slopes(regression), apart)):
-        return of_share(f"{takes}.", share)
-    sizes = np.abs(_directions(regression, shown) @ shift) * regression.df_resid**0.5
-    if sizes.max() >= _LEAST_MOVE:
-        name, size = regression.names[shown[sizes.argmax()]], rough(sizes.max())
-        moves = f"moves the coefficient of {name} by {size} standard errors"
-        return Effect(f"{takes}, and {repair} {moves}.", True)
-    others = "other " * (len(shown) < len(_slopes(regression)))
-    if share < _LEAST_SHARE:
-        return Effect(
-            f"{takes}, and {repair} hardly moves the {others}estimates.", False
-        )
+    examined, beside = np.flatnonzero(~regression.redundant), 1.0
+    if parents is not None:
+        slopes = examined[regression.varies[examined]]
+        examined, own = np.setdiff1d(slopes, parents), np.intersect1d(slopes, parents)
+        sizes = regression.params[own] / regression.radius
+        beside = np.min((sizes / norms(regression.to_params[own])) ** 2, initial=1)
+    moves = np.abs(_directions(regression, examined) @ shift) * regression.df_resid**0.5
+    if (j := _most(regression, examined, moves, _LEAST_MOVE)) is not None:
+        name, size = regression.names[examined[j]], rough(moves[j])
+        words = f"moves the coefficient of {name} by {size} standard errors"
+        return Effect(f"{takes}, and {repair} {words}.", True)
+    effect = of_share(f"{takes}.", share, beside)
+    if not (effect.is_noticeable and len(examined)):
+        return effect
+    others = "estimates" if parents is None else "other terms' estimates"
     return Effect(
-        f"{takes}. It does not matter for the {others}estimates, but {repair} would "
-        "narrow their intervals.",
-        True,
+        f"{takes}. It does not matter for the {others}, which hardly move.", True
     )
 
 
@@ -106,30 +113,31 @@ def serial_errors(
 
 
 def _widening(regression: Regression, meat: Array, kind: str) -> Effect:
-    shown = _slopes(regression)
-    directions = _directions(regression, shown)
+    examined = np.flatnonzero(~regression.redundant)
+    directions = _directions(regression, examined)
     ratios = np.sqrt(np.vecdot(directions @ meat, directions) * regression.df_resid)
-    most = np.maximum(ratios, 1 / ratios.clip(0.01)).argmax()
-    if abs(ratios[most] - 1) < _LEAST_WIDENING:
-        words = (
-            f"The {kind} standard errors are within {_LEAST_WIDENING:.0%} of the "
-            "classical ones."
-        )
-        return Effect(words, False)
+    changes = np.maximum(ratios, 1 / ratios.clip(0.01)) - 1
+    if (j := _most(regression, examined, changes, _LEAST_WIDENING)) is None:
+        within = f"within {_LEAST_WIDENING:.0%} of the classical ones"
+        return Effect(f"The {kind} standard errors are {within}.", False)
     return Effect(
-        f"The {kind} standard error of {regression.names[shown[most]]} is "
-        f"{rough(ratios[most])} times the classical one.",
+        f"The {kind} standard error of {regression.names[examined[j]]} is "
+        f"{rough(ratios[j])} times the classical one.",
         True,
     )
 
 
-def _slopes(regression: Regression) -> Array:
-    """Or the constant, if that is all."""
-    is_own = ~regression.redundant
-    is_slope = is_own & regression.varies
+def _most(
+    regression: Regression, columns: Array, sizes: Array, least: float
+) -> int | None:
+    """Which is the largest, if any reaches `least`; among the slopes, if one does."""
+    is_slope = regression.varies.copy()
     for term in regression.terms:  # a panel's dummies are seldom of interest
         is_slope[term.columns] &= len(term.columns) <= MOST_LEVELS
-    return np.flatnonzero(is_slope if is_slope.any() else is_own)
+    for own in sizes * is_slope[columns], sizes:
+        if own.max(initial=0) >= least:
+            return int(own.argmax())
+    return None
 
 
 def _directions(regression: Regression, columns: Array) -> Array:

@@ -70,9 +70,7 @@ class Shape:
         gain, df, ratio = self._sample.student()
         what = f"heavy tails, like those of t on {rough(df)} df."
         effect = effects.Effect("", False).with_gain(1 - ratio**2)
-        gained = f"about {1 - ratio:.0%}" if effect.is_noticeable else "little"
-        words = f"Allowing for them would take {gained} off the standard errors."
-        describe = partial(self._advising, what, effect._replace(words=words), "tails")
+        describe = partial(self._advising, what, effect, "tails")
         return Explanation("tails", "", self._evidence(gain), describe)
 
     def _light_tails(self) -> Explanation:

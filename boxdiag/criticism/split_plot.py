@@ -38,7 +38,7 @@ def as_units(fit: Regression, a: Term, b: Term, interaction: Member) -> Note:
         finding += f" Tested against that, {first} and {second}."
     return Note(
         finding,
-        "For such units, keep the formula, and give them as a grouping: "
+        "Or, for such units, keep the formula, and give them as a grouping: "
         f"robust_posterior(groups={quoted(':'.join(names))}).",
     )
 

@@ -10,7 +10,7 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
-from scipy import special
+from scipy import optimize, special
 
 from boxdiag.core.arrays import Array, norms
 from boxdiag.core.dependence import t_ratio
@@ -33,6 +33,7 @@ _NODES = 32  # quantiles that stand for the posterior of phi
 _MIXING_NODES = 1000  # quantiles of the chi-square that makes a normal draw a t
 _AS_IF_NORMAL = 1e12  # degrees of freedom
 _STATES = 16  # of the error model, over which each row's log SD is averaged
+_CONSTANT_REACH = -5, 5  # in logs, beyond the least and the greatest variance
 _PROBABILITY_ERROR = 0.02  # from sampling, in a row's probability of one half
 _MOST_ERROR = 0.15  # that this may cause in an estimate, in SDs, without a warning
 _LEAST_DF = 3  # that the rows which count must leave, for sigma to have a mean
@@ -70,7 +71,7 @@ class Projection:
         sigma = rows.sigma
         if structure.groupings:
             covariance = RobustCovariance.clustered(
-                rows, structure, asked, _relative_sds(joint)
+                rows, structure, asked, _relative_sds(joint, fit.errors, kept)
             )
         elif structure.series and structure.is_whitened:
             mean, sigma, covariance = fit.generalised(structure.series)
@@ -221,8 +222,19 @@ def _posterior_of_phi(
     return np.r_[0, phis], np.r_[1 - present, present * shares]
 
 
-def _relative_sds(joint: Joint) -> Array:
-    """Each row's, by the error model's variance function."""
+def _relative_sds(joint: Joint, errors: Array, kept: Array) -> Array:
+    """Each row's, by the error model's variance function plus the likeliest constant.
+
+    That function is of the model's own errors. Where it is small, these `errors` are
+    mostly what the two fits differ by.
+    """
     model, states = joint.model, joint.states[:_STATES]
     logs = sum(model.data(states[x]).log_sd.sum(axis=0) for x in model.batches(_STATES))
-    return np.exp((logs - np.mean(logs)) / _STATES) * np.ones(model.nobs)
+    variances = np.exp(2 * (logs - np.mean(logs)) / _STATES) * np.ones(model.nobs)
+
+    def misfit(log_constant: float) -> float:
+        totals = variances + np.exp(log_constant)
+        return kept @ np.log(totals) + kept.sum() * np.log(kept @ (errors**2 / totals))
+
+    ends = np.log([variances.min(), variances.max()]) + _CONSTANT_REACH
+    return np.sqrt(variances + np.exp(optimize.minimize_scalar(misfit, bounds=ends).x))

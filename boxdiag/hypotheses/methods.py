@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import compress
 from typing import Any
 
@@ -21,7 +22,7 @@ from boxdiag.hypotheses.results import FTest, PairwiseTests, TermTests, TTest
 from boxdiag.tables.comparison import Allowances
 from boxdiag.tables.paragraph import Paragraph
 from boxdiag.tables.result import Result
-from boxdiag.wording import About, listing
+from boxdiag.wording import About, Note, as_notes, listing
 
 _UNDETERMINED = (
     "Neither the data nor a prior determine {}, since a column is redundant or a level "
@@ -111,6 +112,21 @@ class HypothesisTests(Result):
     @abstractmethod
     def _cov_params(self) -> pd.DataFrame: ...
 
+    @cached_property
+    def _cautions(self) -> list[Note]:
+        """Its table's notes on how far it can be relied on, less their advice."""
+        notes = as_notes(self._table_notes())
+        return [note.without_advice() for note in notes if note.is_caution]
+
+    def _table_notes(self) -> Sequence[Note | str]:
+        return self.summary().annotations
+
+    @property
+    def _cautioned(self) -> About:
+        """For a table that is made from this one."""
+        plain = (note for note in as_notes(self._about.notes) if not note.is_caution)
+        return replace(self._about, notes=(*self._cautions, *plain))
+
     @abstractmethod
     def _describe(self, text: Paragraph) -> None:
         """Add the sentences of `describe`."""
@@ -122,7 +138,7 @@ class HypothesisTests(Result):
         -------
         str
             The estimand, the model, what it allowed for, the kind of interval, the
-            version of boxdiag and the references.
+            version of boxdiag, any cautions and the references.
 
         Examples
         --------
@@ -132,6 +148,7 @@ class HypothesisTests(Result):
         'The estimand is the least-squares regression of calls'
         """
         self._describe(text := Paragraph())
+        text.add(*(note.finding for note in self._cautions))
         return str(text)
 
     @property
@@ -452,7 +469,7 @@ class HypothesisTests(Result):
 
     def _header(self, subject: Subject, *notes: str) -> tuple[About, str, float, float]:
         """The fields with which every test's result begins."""
-        about = self._about.noting(*notes)
+        about = self._cautioned.noting(*notes)
         about = replace(about, subject=about.subject | {"Posterior": subject.kind})
         return about, self.method, subject.posterior.df, subject.posterior.resolution
 

@@ -98,8 +98,7 @@ def column_of(fit: Any, heading: object = "The fit") -> Column:
             fit._about.subject["Dep. Variable"],
             fit._about.size["No. Observations"],
         )
-        cautions = tuple(x for x in fit.summary().annotations if x.is_caution)
-        return Column(frame, response, nobs, fit._allowances, cautions)
+        return Column(frame, response, nobs, fit._allowances, tuple(fit._cautions))
 
     if isinstance(model, WLS) and (model.rank or 0) < len(frame):
         # Least squares splits an effect among redundant columns in an arbitrary way.

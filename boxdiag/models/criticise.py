@@ -7,6 +7,7 @@ import pandas as pd
 
 from boxdiag.core.arrays import Array
 from boxdiag.core.dependence import Dependence
+from boxdiag.core.dtypes import numpy_column
 from boxdiag.core.prior import PriorRows
 from boxdiag.core.regression import Regression
 from boxdiag.core.semiconjugate import combine
@@ -69,7 +70,7 @@ def _with(layout: Layout, columns: Columns, keys: dict[str, Any]) -> Layout:
     names = {k: x for k, x in (layout.names | given).items() if isinstance(x, str)}
     variable = names.get("order_by", "")
     is_column = columns.frame is not None and variable in columns.frame
-    variable = spelt(variable) if is_column else ""
+    variable = _as_numpy(variable, columns.frame) if is_column else ""
     has_formula = any(term.variables for term in layout.regression.terms)
     found: dict[str, Any] = {
         option: columns.get(option, key) for option, key in given.items()
@@ -77,6 +78,13 @@ def _with(layout: Layout, columns: Columns, keys: dict[str, Any]) -> Layout:
     return replace(
         layout, **found, names=names, time_variable=variable if has_formula else ""
     )
+
+
+def _as_numpy(name: str, frame: pd.DataFrame) -> str:
+    """Spell a column so that statsmodels' own formulas can read it too."""
+    plain = numpy_column(frame[name]).dtype
+    is_read = plain in (frame[name].dtype, object) or plain == "str"
+    return spelt(name) if is_read else f"{spelt(name)}.astype({quoted(str(plain))})"
 
 
 def mean_only_advice(layout: Layout) -> str:

@@ -58,7 +58,12 @@ def for_fitted_rows(option: str, given: Any, source: Source, model: Any) -> Arra
     if isinstance(given, list | tuple) and len(given) <= _MOST_SETS:
         sets = [for_fitted_rows(option, x, source, model) for x in given]
         return pd.DataFrame(dict(enumerate(sets))).to_numpy().squeeze()
-    if not isinstance(given, str):
+    labels = source.columns.labels
+    is_labelled = isinstance(given, pd.Series) and given.index.is_unique
+    if not (
+        isinstance(given, str)
+        or (is_labelled and labels is not None and labels.isin(given.index).all())
+    ):
         given = np.squeeze(np.asarray(given))
         if given.ndim == 2 and given.shape[1] <= _MOST_SETS:
             return for_fitted_rows(option, [*given.T], source, model)

@@ -5,6 +5,7 @@ import math
 import pandas as pd
 
 MISSING = "n/a"
+_LEAST_SHOWN = 1e-300  # probability
 INFINITE = "An SD of inf means that the posterior has no variance. Its interval holds."
 
 
@@ -34,8 +35,8 @@ def chance(value: float, bound: bool = False) -> str:
     """Print a probability, never as zero; with `bound`, as an upper limit."""
     if math.isnan(value):
         return MISSING
-    if value < 1e-300:
-        return "<1e-300"
+    if value < _LEAST_SHOWN:
+        return f"<{_LEAST_SHOWN:g}"
     return ("<" if bound else "") + f"{value:{'.4f' if value >= 1e-4 else '.1e'}}"
 
 
@@ -47,7 +48,7 @@ def share(value: float) -> str:
 def p_equals(value: float, bound: bool = False) -> str:
     """Print a p-value within a sentence."""
     text = chance(value, bound)
-    return f"p < {text[1:]}" if text.startswith("<") else f"p = {text}"
+    return f"p < {text[1:]}" if bound or value < _LEAST_SHOWN else f"p = {text}"
 
 
 def estimates(

@@ -210,11 +210,10 @@ class Comparison(SideBySide):
             else "standard error, or its posterior SD"
         )
         notes: list[Note | str] = [f"Beneath each estimate is its {beneath}."]
-        # The advice is on what to call, and a comparison lacks a fit's methods.
         headings: dict[Note, list[str]] = {}
         for heading, column in self._columns.items():
             for note in column.cautions:
-                headings.setdefault(note.without_advice(), []).append(heading)
+                headings.setdefault(note, []).append(heading)
         notes += [note.on(", ".join(names)) for note, names in headings.items()]
         if (self.bse.loc[shown] == 0).any(axis=None):
             notes.append("An SD is zero where a fit holds it so, as gamma = inf does.")
@@ -223,7 +222,10 @@ class Comparison(SideBySide):
                 notes.append(
                     f"In {heading}, the coefficients are {'; and '.join(meanings)}."
                 )
-            if column.frame["coef"][column.frame.index.isin(shown)].hasnans:
+            own = column.frame[column.frame.index.isin(shown)]
+            if own.dropna(subset="coef")["sd"].hasnans:
+                notes.append(f"{heading} has (n/a) where its covariance is undefined.")
+            if own["coef"].hasnans:
                 notes.append(
                     f"{heading} has n/a where redundant columns share an effect."
                 )

@@ -138,7 +138,7 @@ def test_an_orthogonal_fault_is_not_said_to_move_the_others():
     y = a + b + c + a * b + np.random.default_rng(0).standard_normal(40)
     data = pd.DataFrame({"y": y, "a": a, "b": b, "c": c})
     advice = bd.ols("y ~ a + b + c", data).fit().predictive_check().findings[1]
-    assert "does not matter for the other estimates" in advice
+    assert "does not matter for the other terms' estimates" in advice
     assert "e-1" not in advice
 
 
@@ -146,7 +146,7 @@ def test_an_orthogonal_fault_is_not_said_to_move_the_others():
     ("culprit", "response"),
     [
         ("tails", lambda x, z, e: x + stats.t.ppf(special.ndtr(e), 40)),
-        ("curvature", lambda x, z, e: x + 0.02 * z**2 + e),
+        ("curvature", lambda x, z, e: x + 0.02 * x**2 + e),
         ("variance", lambda x, z, e: x + e * np.exp(0.02 * z)),
         ("ar1", lambda x, z, e: x + e + 0.03 * np.roll(e, 1)),
     ],
@@ -156,6 +156,39 @@ def test_a_fault_that_changes_nothing_gets_no_repair(culprit, response):
     assert check.culprit == culprit
     assert "does not matter" in check.findings[1]
     assert check.summary().notes[0] == f"[1] {check.notes[0]}"  # it has no advice
+
+
+@pytest.mark.parametrize(
+    ("culprit", "response"),
+    [
+        ("interaction", lambda x, z, e: 0.2 * x + z - 0.08 * x * z + e),
+        ("curvature", lambda x, z, e: 0.1 * x - 0.05 * x**2 + z + e),
+    ],
+)
+def test_a_small_fault_that_reverses_an_effect_matters(culprit, response):
+    check = fit(response, n=20_000).predictive_check()
+    assert check.culprit == culprit
+    assert "to the formula" in check.findings[1]
+
+
+def test_clusters_that_widen_only_the_intercept_matter():
+    g = np.arange(5000) % 25
+    levels = 0.22 * stats.norm.ppf((g + 0.5) / 25)
+    check = fit(lambda x, z, e: x + levels + e, n=5000).predictive_check(groups=g)
+    assert check.culprit == "cluster"
+    assert 'against="cluster"' in check.findings[1]
+
+
+@pytest.mark.parametrize(
+    ("data", "formula"),
+    [
+        (("datasets", "trees"), "I(Volume / 100) ~ Girth + Height"),
+        (("gapminder", "gapminder"), "lifeExp ~ np.log(gdpPercap)"),
+    ],
+)
+def test_a_range_alone_makes_no_proportion(data, formula):
+    res = bd.ols(formula, real(*data).sample(frac=1, random_state=0)).fit()
+    assert res.predictive_check().culprit not in (None, "proportion")
 
 
 @pytest.mark.parametrize("options", [{"against": "outlier"}, {"eps": 0.01}])

@@ -7,6 +7,7 @@ import statsmodels
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
+from problems import real
 from scipy import stats
 
 import boxdiag as bd
@@ -200,6 +201,20 @@ def test_groups_follow_the_rows_that_were_dropped(groups):
     assert_allclose(res.bse, expected.bse)
     again = bd.ols("y ~ x", data).fit().get_robustcov_results("cluster", groups=given)
     assert_allclose(again.bse, expected.bse)
+
+
+def test_a_series_of_groups_is_matched_by_label():
+    shuffled = BY_UNIT["unit"].sample(frac=1, random_state=0)
+    expected = theirs(BY_UNIT, "cluster", {"groups": "unit"})
+    assert_allclose(ours(BY_UNIT, "cluster", {"groups": shuffled}).bse, expected.bse)
+
+
+@pytest.mark.parametrize("seed", [None, 1])
+def test_unequal_variances_do_not_inflate_a_clustered_posterior(seed):
+    data = real("datasets", "ChickWeight")
+    data = data.sample(frac=1, random_state=seed) if seed else data
+    res = ours(data, "cluster", {"groups": "Chick"}, "weight ~ Time + C(Diet)")
+    assert_allclose(res.robust_posterior().std_err, res.bse, rtol=0.2)
 
 
 def test_groups_that_are_misspelt_or_missing_are_refused():

@@ -81,6 +81,8 @@ def test_a_caution_survives_compare_and_every_export(make, words):
     for export in EXPORTS:
         assert words in getattr(result, export)()
         assert words in getattr(table, export)()
+    assert words in result.describe()
+    assert words in " ".join(result.wald_test_terms().notes)
 
 
 def test_compare_carries_no_other_notes():

@@ -70,7 +70,7 @@ class ComposedPosterior(RobustPosterior):
         plain = base.mixture.marginals
         name = "normal" if base.prior.is_stated else "least squares"
         columns[name] = base.by_name(plain.mean), base.by_name(plain.sd)
-        return LeftOut.of(self._about, self.method, columns, likely)
+        return LeftOut.of(self._cautioned, self.method, columns, likely)
 
     @property
     def finding(self) -> str:
@@ -79,24 +79,12 @@ class ComposedPosterior(RobustPosterior):
 
     def summary(self) -> Summary:
         frame, named = self.diagnosis, self._named
-        notes = [*self._leading_notes, *self._estimand_notes(), *self._pattern_notes()]
-        has_faults = (frame["prob"] > DOUBTFUL).any()
-        advice = ".sensitivity() shows which faults matter." if has_faults else ""
-        notes.append(Note(self._beside()[1], advice))
         bodies = [faults.body(frame, named), *self._estimate_bodies()]
         if self.fits:
             bodies.append(self._both_fits())
         if frame["prob"].get("outlier", 0) > 0 or "sign" in frame.index:
             bodies += self._suspects()[0]
-        if has_faults and len(named) < frame["prob"].count():
-            notes.append(
-                "Each chance allows for all the other faults. A size is the median, if "
-                "that fault is there."
-            )
-        notes += self._model_notes()
-        for reason, names in by_reason(self._answer.reasons).items():
-            notes.append(reason.after(f"Left out, {listing(names)}:"))
-        notes += self._last_notes()
+        notes = self._notes(self._difference_notes())
         headline = {"No. Faults Weighed": str(frame["prob"].count() - len(named))}
         headline["No. Faults Likely"] = str((frame["prob"] > LIKELY).sum())
         if len(named) == frame["prob"].count():
@@ -105,6 +93,25 @@ class ComposedPosterior(RobustPosterior):
             headline["Expected No. Bad"] = f"{self.n_bad:.2f}"
         headline["Intervals"] = self._cov_type.label
         return self._summary("Robust Posterior", headline, bodies, notes)
+
+    def _table_notes(self) -> list[Note | str]:
+        """Less the comparison of two estimators, which is slow and is no caution."""
+        return [*self._notes([]), *self._about.notes]
+
+    def _notes(self, differences: list[Note]) -> list[Note | str]:
+        frame, notes = self.diagnosis, [*self._leading_notes, *self._estimand_notes()]
+        has_faults = (frame["prob"] > DOUBTFUL).any()
+        advice = ".sensitivity() shows which faults matter." if has_faults else ""
+        notes += [*differences, *self._pattern_notes(), Note(self._beside()[1], advice)]
+        if has_faults and len(self._named) < frame["prob"].count():
+            notes.append(
+                "Each chance allows for all the other faults. A size is the median, if "
+                "that fault is there."
+            )
+        notes += self._model_notes()
+        for reason, names in by_reason(self._answer.reasons).items():
+            notes.append(reason.after(f"Left out, {listing(names)}:"))
+        return notes + self._last_notes()
 
     def _estimates_without(self, fault: str) -> tuple[pd.Series, pd.Series]:
         request = self._request.without(fault)
@@ -115,10 +122,8 @@ class ComposedPosterior(RobustPosterior):
         return [self._beside()[0]]
 
     def _estimand_notes(self) -> list[Note | str]:
-        notes: list[Note | str] = [*self._difference_notes()]
-        if self._answer.is_discrete:
-            notes.append(f"The coefficients are {_LATENT}.")
-        return [*notes, *cautions.interval_notes(self._answer)]
+        latent = [f"The coefficients are {_LATENT}."] * self._answer.is_discrete
+        return [*latent, *cautions.interval_notes(self._answer)]
 
     @property
     def _cov_type(self) -> CovType:

@@ -168,18 +168,24 @@ class DefaultPosterior(ComposedPosterior):
                     'Give such rows as trusted= if they are valid, or trusted="all".',
                 )
             )
-        notes += [*self._one_cluster_notes(), *allowing.order_notes(own)]
-        if difference := self.modelled._difference:
-            finding = (
-                "The error model's own posterior estimates something different: "
-                f"{difference}."
-            )
-            advice = "Report it only if that model's mean is right; it is in .modelled."
-            if self._answer.is_discrete:
-                finding += " That model is of a latent response."
-                advice = "It is in .modelled."
-            notes.append(Note(finding, advice))
-        return notes
+        return [*notes, *self._one_cluster_notes(), *allowing.order_notes(own)]
+
+    def _difference_notes(self) -> list[Note]:
+        if not (difference := self.modelled._difference):
+            return []
+        finding = (
+            "The error model's own posterior estimates something different: "
+            f"{difference}."
+        )
+        if self._answer.is_discrete:
+            return [
+                Note(
+                    f"{finding} That model is of a latent response.",
+                    "It is in .modelled.",
+                )
+            ]
+        advice = "Report it only if that model's mean is right; it is in .modelled."
+        return [Note(finding, advice)]
 
     def _one_cluster_notes(self) -> list[Note]:
         base, names = self._base, self.params.index
@@ -220,7 +226,6 @@ class DefaultPosterior(ComposedPosterior):
         text.add(
             describing.outliers(self.prob_bad, self._request),
             allowing.intervals(own, self._request, text),
-            *map(str, self._one_cluster_notes()),
         )
 
 

@@ -4,7 +4,6 @@ import pandas as pd
 
 from boxdiag.estimation.compose import Request
 from boxdiag.estimation.joint import LIKELY
-from boxdiag.estimation.results.cautions import MANY_BAD
 from boxdiag.estimation.rows.laws import DEFAULT_LEAST_DF
 from boxdiag.tables.paragraph import Paragraph, Source, in_words
 
@@ -76,6 +75,4 @@ def outliers(prob_bad: pd.Series, request: Request) -> str:
     found = f"{count:,} had" if count else "none had"
     text = f"Of the {len(prob_bad):,} rows, {found} an outlier probability above 0.5"
     text += f"; {trusted:,} had been specified as valid." if trusted else "."
-    if prob_bad.mean() > MANY_BAD:
-        text += " So large a share may be a second population, and not errors."
     return text

@@ -254,12 +254,14 @@ class RobustPosterior(ByRow, HypothesisTests, Sampled):
             "squares without the outliers"
         )
 
-    def _difference_notes(self) -> list[str]:
+    def _difference_notes(self) -> list[Note]:
         if not self._difference:
             return []
         return [
-            "This model and the default posterior estimate different things, as the "
-            f"gap between them is too large for chance: {self._difference}."
+            Note(
+                "This model and the default posterior estimate different things, as "
+                f"the gap between them is too large for chance: {self._difference}."
+            )
         ]
 
     def _pattern_notes(self) -> list[Note]:
