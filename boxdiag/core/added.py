@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy import sparse, special
+from scipy import linalg, sparse, special
 
 from boxdiag.core.arrays import TINY, Array, batches
 
@@ -49,6 +49,8 @@ class Added:
         Their places among those that were given.
     df : integer array
         How many dimensions each adds.
+    independent : list of integer arrays
+        As many of each one's columns, which span those dimensions.
     whitener : sparse array
         Takes products with the columns to orthonormal coordinates, set after set.
     """
@@ -57,22 +59,25 @@ class Added:
     df_resid: int
     kept: list[int]
     df: Array
+    independent: list[Array]
     whitener: sparse.csr_array
 
     @classmethod
     def of(cls, products: Products, sets: Sequence[Array], df_resid: int) -> Self:
         lengths, gram = _left(products)
-        kept, blocks = [], [np.empty((0, len(gram)))]
+        kept, independent, blocks = [], [], [np.empty((0, len(gram)))]
         for i, own in enumerate(sets):
             values, axes = np.linalg.eigh(gram[np.ix_(own, own)])
             is_new = values > _IN_DESIGN
             if 0 < is_new.sum() < df_resid:
                 kept.append(i)
+                pivots = linalg.qr(axes[:, is_new].T, mode="r", pivoting=True)[1]
+                independent.append(own[pivots[: is_new.sum()]])
                 blocks.append(np.zeros((is_new.sum(), len(gram))))
                 blocks[-1][:, own] = (axes[:, is_new] / np.sqrt(values[is_new])).T
         df = np.array([len(block) for block in blocks[1:]], dtype=int)
         whitener = sparse.csr_array(np.vstack(blocks) / lengths)
-        return cls(products, df_resid, kept, df, whitener)
+        return cls(products, df_resid, kept, df, independent, whitener)
 
     @cached_property
     def observed(self) -> Array:
@@ -82,6 +87,24 @@ class Added:
     def shares(self, along: Array) -> Array:
         """The same for other products with the columns, which are one draw a column."""
         return self._sums @ (self.whitener @ along) ** 2
+
+    def shares_in(self, products: Products) -> Array:
+        """The same in other designs, one a column.
+
+        The `products` are stacked by design, and then by runs of as many columns. No
+        set may span two runs.
+        """
+        own, fit, along = products
+        width = own.shape[-1]
+        gram = own * (1 + _IN_DESIGN * np.eye(width)) - fit @ fit.mT
+        shares = np.empty((len(self.df), len(gram)))
+        for df in set(self.df):
+            sets = [x for x in self.independent if len(x) == df]
+            run, at = np.divmod(sets, width)
+            blocks = gram[:, run[..., None], at[..., None], at[:, None]]
+            solved = np.linalg.solve(blocks, along[:, run, at, None])[..., 0]
+            shares[self.df == df] = np.vecdot(along[:, run, at], solved).T
+        return shares
 
     def least_pvalues(self, shares: Array, weights: Array) -> Array:
         """Over the sets, each divided by its weight, in each draw."""

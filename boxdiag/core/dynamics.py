@@ -1,6 +1,6 @@
 """A regression on its own past, in which other errors would give another design."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -16,6 +16,9 @@ from boxdiag.core.validation import NotApplicable
 from boxdiag.wording import listing
 
 _FEW_LEVELS = 5  # as one short series on a few trending regressors has
+_WIDEST_GAP = 30  # steps; a wider one counts as this wide
+_SHRINKINGS = 20  # steps in which a bias correction may be given up
+_UNIT_ROOT = 1 + 1e-6  # with rounding error
 
 # Multiplying the model by 1 - phi L turns correlated errors into these terms.
 MORE_LAGS = "Refit with the next lag of the response, and lags of the other regressors."
@@ -84,36 +87,81 @@ class Dynamics:
         regression = self.regression
         return regression.basis @ np.linalg.qr(regression.to_params[self.columns].T)[0]
 
-    def columns_given(self, errors: Array, bias: Array) -> Array:
-        """The lagged columns as they would be with other errors, one set a row.
+    @cached_property
+    def fixed_basis(self) -> Array:
+        """An orthonormal basis of those other columns."""
+        own = self.regression.to_params[self.columns].T
+        return (
+            self.regression.basis @ np.linalg.qr(own, "complete")[0][:, own.shape[1] :]
+        )
+
+    @cached_property
+    def observed(self) -> Array:
+        """The lagged columns over their sizes, whitened and one a row."""
+        fit = self.regression
+        return (fit.coordinates / column_sizes(fit))[:, self.columns].T @ fit.basis.T
+
+    @cached_property
+    def memory(self) -> float:
+        """The steps for which the lags remember: ``(1 + rho) / (1 - rho)``."""
+        earlier, later = (self.own_basis[rows] for rows in self.neighbours.pairs)
+        sums, steps = later + earlier, later - earlier
+        return float(np.max(np.sum(sums**2, axis=0) / np.sum(steps**2, axis=0)))
+
+    @cached_property
+    def _series(self) -> list[Array]:
+        """As `Neighbours.runs`, but through gaps in known times, which hold -1.
+
+        To start afresh at each gap would tie every regrown series to the data's path.
+        """
+        near = self.neighbours
+        if near.clock == "rows":  # where a gap may be the start of another unit
+            return near.runs()
+        places = np.r_[0, near.lags.round().clip(1, _WIDEST_GAP).cumsum()].astype(int)
+        order, linked = np.full(places[-1] + 1, -1), np.ones(places[-1], bool)
+        order[places] = near.order
+        linked[places[:-1]] = near.linked | (near.lags > 1)
+        return replace(near, order=order, linked=linked).runs()
+
+    def stable(self, bias: Array) -> Array:
+        """As much of the `bias` as can be taken off before the series would explode."""
+        for share in np.linspace(1, 0, _SHRINKINGS + 1):
+            if np.all(np.abs(np.roots(self._filter(share * bias)[1])) <= _UNIT_ROOT):
+                break
+        return share * bias
+
+    def changes_given(self, errors: Array, bias: Array) -> Array:
+        """What other errors, one set a row, would add to the `observed` columns.
 
         Both are whitened, and the errors are in units of the residuals' length. Each
         series keeps its starting values. The model is the fitted one, less the `bias`
-        of each lag's slope. With L the lag operator, a change in the errors reaches
-        the response through the filter::
+        of each lag's slope.
+        """
+        fit, own = self.regression, self.own_basis
+        resid = fit.direction + own @ (bias @ self.observed @ own)
+        shocks = np.pad((errors - resid) / fit.root_weights, [(0, 0), (0, 1)])
+        changes = np.empty((len(errors), len(self.lags), fit.nobs + 1))
+        response = self._filter(bias)
+        for runs in self._series:
+            moved = signal.lfilter(*response, shocks[:, runs])
+            for j, lag in enumerate(self.lags):
+                delay = np.r_[np.zeros(lag.steps), lag.gain]
+                changes[:, j, runs] = signal.lfilter(delay, [1, -lag.carry], moved)
+        return changes[..., :-1] * fit.root_weights
+
+    def _filter(self, bias: Array) -> tuple[Array, Array]:
+        """From a change in the errors to one in the response.
+
+        With L the lag operator, it is::
 
             1 / (1 - sum(slope gain L^steps / (1 - carry L)))
 
         """
-        regression = self.regression
-        sizes = column_sizes(regression)
-        slopes = regression.params * sizes / regression.radius
-        slopes[self.columns] -= bias
-        fitted = regression.basis @ (regression.coordinates / sizes)[:, self.columns]
-        resid = regression.direction + self.own_basis @ (fitted @ bias @ self.own_basis)
-
+        fit = self.regression
+        slopes = (fit.params * column_sizes(fit) / fit.radius)[self.columns] - bias
         past, divisor = Polynomial([0]), Polynomial([1])
-        for lag in self.lags:
-            effect = slopes[lag.column] * lag.gain
+        for slope, lag in zip(slopes, self.lags, strict=True):
             decay = Polynomial([1, -lag.carry])
-            past = past * decay + effect * Polynomial.basis(lag.steps) * divisor
-            divisor *= decay
-
-        shocks = (errors - resid) / regression.root_weights
-        changes = np.empty((len(self.lags), *errors.shape))
-        for runs in self.neighbours.runs():
-            moved = signal.lfilter(divisor.coef, (divisor - past).coef, shocks[:, runs])
-            for change, lag in zip(changes, self.lags, strict=True):
-                delay = np.r_[np.zeros(lag.steps), lag.gain]
-                change[:, runs] = signal.lfilter(delay, [1, -lag.carry], moved)
-        return fitted.T[:, None] + changes * regression.root_weights
+            effect = slope * lag.gain * Polynomial.basis(lag.steps)
+            past, divisor = past * decay + effect * divisor, divisor * decay
+        return divisor.coef, (divisor - past).coef

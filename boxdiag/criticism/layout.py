@@ -28,7 +28,6 @@ from boxdiag.wording import quoted
 _STEADY = 0.9  # the share of its steps that are alike, if a regressor counts time
 _FEWEST_STEPS, _SAMPLED = 7, 2000
 _LEAST_STEP = 1e-9  # in SDs, below which it is rounding error
-_FEWEST_MEMORIES = 40  # spans of (1 + rho) / (1 - rho) steps, in a series with a lag
 _TAKEN_BY = {"order_by": {"ar1"}, "groups": {"ar1", "cluster"}}
 NO_TIME = (
     "It needs the rows' order in time. Give order_by=, or fit data that have an index "
@@ -106,32 +105,10 @@ class Layout:
         """By which to divide a sum of these pairs' products, about its mean."""
         return pairs_widening(self.regression, earlier, later) if self.is_uneven else 1
 
-    def wanders(self, n_series: int = 1) -> bool:
-        """Whether a lagged response remembers for so long that it passes for a trend.
-
-        The design is then far from fixed, and no test of a level or a trend holds.
-        """
-        try:
-            self.regression.require_df(2, "A check")
-            dynamics = self.dynamics
-        except NotApplicable:
-            return False
-        if not dynamics:
-            return False
-        earlier, later = (dynamics.own_basis[rows] for rows in self.neighbours.pairs)
-        rho = np.linalg.eigvalsh(earlier.T @ later + later.T @ earlier)[-1] / 2
-        length = self.regression.nobs / max(self.neighbours.n_groups, n_series)
-        return bool(length * (1 - rho) < _FEWEST_MEMORIES * (1 + rho))
-
     @cached_property
     def main_effects(self) -> list[Term]:
         """The terms whose squares and products can be tested."""
-        terms = [x for x in varying_terms(self.regression) if not x.is_interaction]
-        if not (self.wanders() and (time := self._counter())):
-            return terms
-        return [
-            x for x in terms if x.name != time.name and not x.variables & time.variables
-        ]
+        return [x for x in varying_terms(self.regression) if not x.is_interaction]
 
     @cached_property
     def clock(self) -> Clock | None:

@@ -18,6 +18,7 @@ from boxdiag.criticism.advice import can_discount
 from boxdiag.criticism.check import Check, Row
 from boxdiag.criticism.collinear import collinearity_notes
 from boxdiag.criticism.culprit import find_culprit
+from boxdiag.criticism.families import bootstrap
 from boxdiag.criticism.families.base import DETAILS
 from boxdiag.criticism.families.result import FAMILIES
 from boxdiag.criticism.layout import Layout
@@ -42,11 +43,11 @@ def _residual_checks(layout: Layout, simulation: Simulation) -> Makers:
     }
     if layout.outliers:
         makers["outlier_pattern"] = partial(patterns.check, *layout.outliers)
-    return makers | {name: partial(_family_check, name, layout) for name in FAMILIES}
+    return makers | {x: partial(_family_check, x, layout, simulation) for x in FAMILIES}
 
 
-def _family_check(name: str, layout: Layout) -> Check:
-    return FAMILIES[name](layout).check()
+def _family_check(name: str, layout: Layout, simulation: Simulation) -> Check | Row:
+    return bootstrap.check(FAMILIES[name](layout), simulation)
 
 
 def _prior_checks(prior: PriorChecks) -> Makers:

@@ -274,18 +274,3 @@ def test_the_verdict_keeps_its_level(name, options):
     rates = (pd.DataFrame(pvalues) <= 0.05).mean()
     print(f"\n{name} {options}:", (100 * rates).round(2).to_dict())
     assert_rates(rates["overall"], 0.04, 0.06, count)
-
-
-def test_a_wandering_series_is_not_searched_for_shapes_in_time():
-    (short, timing), (long, _) = (
-        next(fits(1, "trend", n=n, rho=0.8)) for n in (100, 900)
-    )
-    check = short.predictive_check(n_resamples=99, **timing)
-    assert "wanders" in check.not_applicable["break"]
-    assert len(check.details.loc["curvature"]) == 1
-    check = long.predictive_check(n_resamples=99)
-    assert len(check.details.loc["curvature"]) == 2
-    assert "break" in check.details.index
-    panel, timing = next(fits(1, "alone", n=5, rho=0.8, units=40))
-    check = panel.predictive_check(n_resamples=99, **timing)
-    assert "lagged response" in check.not_applicable["cluster"]

@@ -7,10 +7,13 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from boxdiag.core.added import Added, Products, f_test
 from boxdiag.core.any_errors import robust_shares
 from boxdiag.core.arrays import TINY, Array, batches
+from boxdiag.core.columns import values_at
+from boxdiag.core.regrown import Regrown
 from boxdiag.core.validation import NotApplicable
 from boxdiag.criticism import bayes_factor, effects
 from boxdiag.criticism.bayes_factor import Explanation
@@ -55,6 +58,13 @@ class Family(ABC):
         What the members' statistic is.
     is_exact : bool
         Whether the members' own p-values are. The family's is exact either way.
+    regrown_width : int
+        The numbers a row that `regrown_shares` works on; zero if it has none.
+    n_levels : int
+        The most levels that a member adds.
+    inflation : dict
+        By place and df, the mean likelihood ratio statistic in regrown series, over
+        that in a fixed design.
     """
 
     fault: ClassVar[str]
@@ -64,9 +74,11 @@ class Family(ABC):
     is_exact: ClassVar[bool] = True
     members: list[Member]
     notes: tuple[str, ...] = ()
+    regrown_width, n_levels = 0, 1
 
     def __init__(self, layout: Layout) -> None:
         self.layout, self.regression = layout, layout.regression
+        self.inflation: dict[tuple[str, int], float] = {}
         self.regression.require_df(2, f"The {self.fault} check")
 
     @staticmethod
@@ -89,6 +101,21 @@ class Family(ABC):
     @abstractmethod
     def plot(self, i: int, canvas: Canvas) -> None:
         """What the ith member sees."""
+
+    def regrown_shares(self, series: Regrown) -> Array:
+        """Each member's share in these series, one a column."""
+        raise NotImplementedError
+
+    def deflated(self, member: Member) -> Member:
+        """With its p-value and evidence corrected for any `inflation`."""
+        where, form, _, df, pvalue, share, _ = member
+        if (inflation := self.inflation.get((where, df), 1)) == 1:
+            return member
+        df_resid = self.regression.df_resid
+        if pvalue > TINY:  # a robust test's is that of a smaller share
+            share = special.betainccinv(df / 2, (df_resid - df) / 2, pvalue)
+        new = Member.of(where, form, 1 - (1 - share) ** (1 / inflation), df, df_resid)
+        return new._replace(statistic=member.statistic, share=member.share)
 
     def place(self, i: int) -> str:
         return self.members[i].where
@@ -119,10 +146,10 @@ class Family(ABC):
         lead, count = self.members[self.order[0]], len(self.members)
         bonferroni = self.weights.sum() * self.least
         return Check(
-            lambda directions: _surprise(self.least_pvalues(directions)),
+            lambda directions: surprise(self.least_pvalues(directions)),
             alternative="greater",
-            apart=lambda size, rng: _surprise(self.draw(size, rng)),
-            observed=float(_surprise(self.least)),
+            apart=lambda size, rng: surprise(self.draw(size, rng)),
+            observed=float(surprise(self.least)),
             exact_pvalue=(lambda: lead.pvalue)
             if self.is_exact and count == 1
             else None,
@@ -242,5 +269,46 @@ class AddedFamily(Family):
         return f"{takes}, and fitting it {moves}." if moves else f"{takes}."
 
 
-def _surprise(pvalues: Array | float) -> Array:
+class ProductFamily(AddedFamily):
+    """The new columns are products of the regressors, so a lagged response moves them.
+
+    Attributes
+    ----------
+    coordinates : array
+        Of those regressors, one a row.
+    """
+
+    coordinates: Array
+
+    @abstractmethod
+    def expand(self, x: Array, rows: Array | slice) -> Array:
+        """From the regressors' values to the new columns, along the last two axes."""
+
+    def columns(self, rows: Array | slice) -> Array:
+        return self.expand(values_at(self.regression, self.coordinates, rows), rows)
+
+    def test(self, additions: Sequence[Addition]) -> None:
+        super().test(additions)
+        self.regrown_width = len(self.expand(self.coordinates[:, :1].copy(), np.s_[:1]))
+
+    def regrown_shares(self, series: Regrown) -> Array:
+        products = self.regrown_products(series, np.arange(self.regression.nobs))
+        return self.added.shares_in(Products(*(x[:, None] for x in products)))
+
+    def regrown_products(self, series: Regrown, rows: Array) -> list[Array]:
+        """As in `Products`, over these rows of each series."""
+        sums = np.zeros(())
+        for batch in batches(len(rows), len(series.errors) * self.regrown_width):
+            part = rows[batch]
+            z = self.expand(series.values_at(self.coordinates, part), part)
+            others = [z, series.bases[..., part], series.directions[:, None, part]]
+            fixed = np.tensordot(z, series.dynamics.fixed_basis[part], 1)
+            own, lags, along = (z @ x.mT for x in others)
+            sums = sums + np.concatenate([along, own, lags, fixed], axis=-1)
+        along, own, fit = np.split(sums, [1, 1 + self.regrown_width], axis=-1)
+        return [own, fit, along[..., 0]]
+
+
+def surprise(pvalues: Array | float) -> Array:
+    """A family's statistic, from its least p-value."""
     return -np.log10(np.maximum(pvalues, TINY))

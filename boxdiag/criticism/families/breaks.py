@@ -7,8 +7,10 @@ import numpy as np
 from boxdiag.core.added import Added, Products
 from boxdiag.core.arrays import Array
 from boxdiag.core.columns import standard_coordinates, strength, varying_terms
+from boxdiag.core.regrown import Regrown
 from boxdiag.core.validation import NotApplicable
-from boxdiag.criticism.families.base import ALL_TERMS, AddedFamily, Addition, Member
+from boxdiag.criticism.check import Check
+from boxdiag.criticism.families.base import ALL_TERMS, Addition, Member, ProductFamily
 from boxdiag.criticism.layout import NO_TIME, Layout
 from boxdiag.plots.canvas import ALERT, Canvas
 from boxdiag.tables.verdict import LEVEL
@@ -20,7 +22,7 @@ _MOST_SLOPES = 9  # that may change, from the strongest on
 _THE_LEVEL = "the level"
 
 
-class Break(AddedFamily):
+class Break(ProductFamily):
     """From each of some times on, adds a step: alone, with one slope, or with all."""
 
     fault = "break"
@@ -34,10 +36,6 @@ class Break(AddedFamily):
         super().__init__(layout)
         if not layout.clock:
             raise NotApplicable(NO_TIME)
-        if layout.wanders():
-            raise NotApplicable(
-                "With a lagged response, so short a series wanders as if it had breaks."
-            )
         fit, self._clock = self.regression, layout.clock
         self._order = np.argsort(self._clock.ranks, kind="stable")
         self._changes = np.flatnonzero(np.diff(self._clock.ranks[self._order])) + 1
@@ -45,7 +43,7 @@ class Break(AddedFamily):
         terms = [x for x in varying_terms(fit) if len(x.columns) == 1]
         terms = sorted(terms, key=lambda x: -strength(fit, x))[:_MOST_SLOPES]
         self._terms = {term.name: term for term in terms}
-        self._coordinates = standard_coordinates(fit, [x.columns[0] for x in terms])
+        self.coordinates = standard_coordinates(fit, [x.columns[0] for x in terms])
         self._width = width = 1 + len(terms)
         edge = max(_TRIM * fit.nobs, _FEWEST_ROWS)
         self._starts = self._between(edge, fit.nobs - edge)
@@ -69,13 +67,21 @@ class Break(AddedFamily):
             ]
         )
         self._places = [self._starts[x.columns[0] // width] for x in self.additions]
-        # The family is judged by the times that were tried; only its lead is moved.
-        if self.least * len(self._starts) < LEVEL:
-            self._refine(self.order[0])
 
     @staticmethod
     def is_wanted(layout: Layout) -> bool:
         return layout.clock is not None
+
+    def check(self) -> Check:
+        # The family is judged by the times that were tried; only its lead is moved.
+        if self.least * len(self._starts) < LEVEL:
+            self._refine(self.order[0])
+        return super().check()
+
+    def expand(self, x: Array, rows: Array | slice) -> Array:
+        """The columns whose coefficients may change, at all times."""
+        ones = np.ones((*x.shape[:-2], 1, x.shape[-1]))
+        return np.concatenate([ones, x], axis=-2) * self.regression.root_weights[rows]
 
     def columns(self, rows: Array | slice) -> Array:
         firsts = self._clock.ranks[self._order[self._starts]]
@@ -89,6 +95,12 @@ class Break(AddedFamily):
         blocks = np.split(self._order, self._starts)[1:]
         sums = [self._changing(rows) @ directions[:, rows].T for rows in blocks]
         return np.concatenate(_from_each_on(sums))
+
+    def regrown_shares(self, series: Regrown) -> Array:
+        blocks = np.split(self._order, self._starts)[1:]
+        sums = zip(*(self.regrown_products(series, x) for x in blocks), strict=True)
+        stacked = (_from_each_on(x).swapaxes(0, 1) for x in sums)
+        return self.added.shares_in(Products(*stacked))
 
     def place(self, i: int) -> str:
         return f"{self.members[i].where} {self.members[i].form}"
@@ -130,11 +142,7 @@ class Break(AddedFamily):
         canvas.finish(f"Is there a break in {where}?", across, up)
 
     def _changing(self, rows: Array | slice) -> Array:
-        """The columns whose coefficients may change, at all times."""
-        fit = self.regression
-        return np.vstack(
-            [fit.root_weights[rows], self._coordinates @ fit.basis[rows].T]
-        )
+        return super().columns(rows)
 
     def _between(self, low: float, high: float) -> Array:
         """Places in time order at which a new time starts, evenly spread."""
@@ -151,7 +159,7 @@ class Break(AddedFamily):
         fit, blocks = self.regression, []
         for rows in np.split(self._order, starts)[1:]:
             basis = fit.basis.take(rows, axis=0)
-            values = np.vstack([fit.root_weights[rows], self._coordinates @ basis.T])
+            values = np.vstack([fit.root_weights[rows], self.coordinates @ basis.T])
             blocks.append(
                 (values @ values.T, values @ basis, values @ fit.direction[rows])
             )
@@ -181,6 +189,7 @@ class Break(AddedFamily):
             self._places[i] = starts[added.kept[best]]
             test = added.observed[best], added.df[best], self.df_resid
             new = Member.of(where, f"from {self._time(self._places[i])}", *test)
+            new = self.deflated(new)
             if self.layout.is_uneven:
                 new = self.members[i]._replace(form=new.form, share=new.share)
             self.members[i] = new

@@ -7,6 +7,7 @@ from boxdiag.core.added import f_test
 from boxdiag.core.arrays import Array
 from boxdiag.core.groups import Groups
 from boxdiag.core.neighbours import require_values
+from boxdiag.core.regrown import Regrown
 from boxdiag.core.validation import NotApplicable
 from boxdiag.criticism import effects
 from boxdiag.criticism.families.base import Family, Member
@@ -40,10 +41,7 @@ class Cluster(Family):
             raise NotApplicable("The model already has a level for each group.")
         if groups.df >= fit.df_resid:
             raise NotApplicable("A level for each group would fit every row exactly.")
-        if layout.wanders(len(self._labels)):
-            raise NotApplicable(
-                "With a lagged response, series so short seem to have their own levels."
-            )
+        self.regrown_width, self.n_levels = 1, groups.df
         where = layout.names.get("groups", "the groups")
         share = float(groups.shares(fit.direction))
         if layout.is_uneven:
@@ -60,6 +58,10 @@ class Cluster(Family):
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
         return rng.random(count)
+
+    def regrown_shares(self, series: Regrown) -> Array:
+        groups = Groups.of(self.regression, self._codes, series.dynamics.fixed_basis)
+        return groups.shares_beside(series.bases, series.directions)[None]
 
     def describe(self, i: int) -> str:
         member, fit = self.members[i], self.regression

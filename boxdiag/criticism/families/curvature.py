@@ -5,16 +5,16 @@ from typing import ClassVar
 import numpy as np
 
 from boxdiag.core.arrays import Array
-from boxdiag.core.columns import raw_column, standard_coordinates, values_at
+from boxdiag.core.columns import raw_column, standard_coordinates
 from boxdiag.core.terms import Term
-from boxdiag.criticism.families.base import AddedFamily, Addition
+from boxdiag.criticism.families.base import Addition, ProductFamily
 from boxdiag.criticism.layout import Layout
 from boxdiag.plots.canvas import ALERT, Canvas
 
 _CURVE_POINTS = 200
 
 
-class Curvature(AddedFamily):
+class Curvature(ProductFamily):
     """Adds each regressor's square, and then its square and its cube."""
 
     fault = "curvature"
@@ -34,7 +34,7 @@ class Curvature(AddedFamily):
                 firsts.setdefault(term.variables or term, term)
         self._terms = terms = list(firsts.values())
         columns = [term.columns[0] for term in terms]
-        self._coordinates = standard_coordinates(self.regression, columns)
+        self.coordinates = standard_coordinates(self.regression, columns)
         self.test(
             [
                 Addition(term.name, form, np.array(own), self._relatives(term))
@@ -43,10 +43,9 @@ class Curvature(AddedFamily):
             ]
         )
 
-    def columns(self, rows: Array | slice) -> Array:
-        x = values_at(self.regression, self._coordinates, rows)
+    def expand(self, x: Array, rows: Array | slice) -> Array:
         squares = x * x * self.regression.root_weights[rows]
-        return np.concatenate([squares, squares * x])
+        return np.concatenate([squares, squares * x], axis=-2)
 
     def describe(self, i: int) -> str:
         term, (where, form, _, df, *_) = self._term(i), self.members[i]

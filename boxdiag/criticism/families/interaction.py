@@ -6,9 +6,9 @@ from typing import ClassVar
 import numpy as np
 
 from boxdiag.core.arrays import Array
-from boxdiag.core.columns import standard_coordinates, strength, values_at
+from boxdiag.core.columns import standard_coordinates, strength
 from boxdiag.core.terms import Term
-from boxdiag.criticism.families.base import AddedFamily, Addition
+from boxdiag.criticism.families.base import Addition, ProductFamily
 from boxdiag.criticism.layout import Layout
 from boxdiag.plots.canvas import ALERT, Canvas
 
@@ -16,7 +16,7 @@ _MOST_TERMS = 12  # whose pairs are tried; strong terms are the likeliest to int
 _MOST_COLUMNS = 120  # in all the products
 
 
-class Interaction(AddedFamily):
+class Interaction(ProductFamily):
     """Adds the products of each pair of terms' columns."""
 
     fault = "interaction"
@@ -32,7 +32,7 @@ class Interaction(AddedFamily):
         terms = layout.main_effects
         self._pairs = pairs = self._chosen(terms)
         used = sorted({int(j) for pair in pairs for term in pair for j in term.columns})
-        self._coordinates = standard_coordinates(self.regression, used)
+        self.coordinates = standard_coordinates(self.regression, used)
         products = [
             [(used.index(i), used.index(j)) for i in a.columns for j in b.columns]
             for a, b in pairs
@@ -56,12 +56,11 @@ class Interaction(AddedFamily):
         terms = layout.main_effects
         return any(not a.variables & b.variables for a, b in combinations(terms, 2))
 
-    def columns(self, rows: Array | slice) -> Array:
-        x = values_at(self.regression, self._coordinates, rows)
+    def expand(self, x: Array, rows: Array | slice) -> Array:
         x *= np.sqrt(self.regression.root_weights[rows])
-        products = np.empty((self._factors.shape[1], x.shape[1]))
-        for product, i, j in zip(products, *self._factors, strict=True):
-            np.multiply(x[i], x[j], out=product)
+        products = np.empty((*x.shape[:-2], self._factors.shape[1], x.shape[-1]))
+        for k, (i, j) in enumerate(self._factors.T):
+            np.multiply(x[..., i, :], x[..., j, :], out=products[..., k, :])
         return products
 
     def describe(self, i: int) -> str:

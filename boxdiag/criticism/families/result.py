@@ -6,7 +6,8 @@ from functools import partial
 import pandas as pd
 
 from boxdiag.core.sphere import Simulation
-from boxdiag.criticism.check import ScoreTest
+from boxdiag.criticism.check import Row, ScoreTest
+from boxdiag.criticism.families import bootstrap
 from boxdiag.criticism.families.base import Family
 from boxdiag.criticism.families.breaks import Break
 from boxdiag.criticism.families.cluster import Cluster
@@ -101,8 +102,10 @@ def score_test(
             "alternative out."
         )
     family, regression = FAMILIES[kind](layout), layout.regression
-    check, lead = family.check(), family.members[family.order[0]]
-    if check.exact_pvalue:
+    check, lead = bootstrap.check(family, simulation), family.members[family.order[0]]
+    if isinstance(check, Row):
+        method, pvalue, is_bound = check.reference, check.pvalue, False
+    elif check.exact_pvalue:
         method, pvalue, is_bound = "exact", lead.pvalue, False
     else:
         pvalue, is_bound, method = make_one(regression, check, simulation)
