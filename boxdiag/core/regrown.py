@@ -73,13 +73,13 @@ class Regrown:
 
 
 def regrow(
-    dynamics: Dynamics, simulation: Simulation, width: int = 1
+    dynamics: Dynamics, simulation: Simulation, width: int = 1, correction: float = 1
 ) -> Iterator[Regrown]:
     """Batches of series, for a statistic that works on `width` numbers a row.
 
     Least squares understates how long a series remembers, and a statistic's
     distribution depends on that. So a first round measures the bias in the lags'
-    slopes, and the series are grown without it.
+    slopes, and this share of it, the `correction`, is taken off.
     """
     n, count = dynamics.regression.nobs, simulation.draws
     if simulation.is_forced:
@@ -98,4 +98,4 @@ def regrow(
 
     pilot = series(np.zeros(len(dynamics.lags)), count // _PILOT)
     bias = np.vstack([x.slope_errors for x in pilot]).mean(axis=0)
-    return series(dynamics.stable(bias), count)
+    return series(dynamics.stable(correction * bias), count)

@@ -88,8 +88,11 @@ class Layout:
 
     @cached_property
     def dynamics(self) -> Dynamics | None:
-        """Any earlier responses among the regressors."""
-        return find_dynamics(self.regression, self.neighbours)
+        """Any earlier responses among the regressors, if the rows have an order."""
+        try:
+            return find_dynamics(self.regression, self.neighbours)
+        except NotApplicable:
+            return None
 
     @property
     def is_uneven(self) -> bool:

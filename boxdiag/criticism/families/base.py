@@ -63,7 +63,7 @@ class Family(ABC):
     n_levels : int
         The most levels that a member adds.
     inflation : dict
-        By place and df, the mean likelihood ratio statistic in regrown series, over
+        By place and df, the likelihood ratio statistic's scale in regrown series, over
         that in a fixed design.
     """
 

@@ -15,12 +15,15 @@ from boxdiag.core.arrays import TINY, Array
 from boxdiag.core.dynamics import Dynamics
 from boxdiag.core.regrown import regrow
 from boxdiag.core.sphere import Simulation
-from boxdiag.core.validation import NotApplicable
 from boxdiag.criticism.check import Check, Row
 from boxdiag.criticism.families.base import Family, surprise
 
 _DRAWS = 1999  # unless the user asks for others
 _NEGLIGIBLE_BIAS = 0.01  # in an F statistic, over its SD
+# A fault inflates the lags' slopes already. To take off all of their bias as well costs
+# power, and to take off none gives too many false alarms.
+_CORRECTION = 2 / 3
+_MATCHED = 0.975  # the quantile at which a member's inflation is measured
 _TAIL_DRAWS = 5  # the most extreme, among which ranks are too coarse for a p-value
 
 
@@ -29,7 +32,7 @@ def check(family: Family, simulation: Simulation) -> Check | Row:
     if not (dynamics := _dynamics(family, simulation)):
         return family.check()
     own = simulation if simulation.is_forced else replace(simulation, draws=_DRAWS)
-    batches = regrow(dynamics, own, family.regrown_width)
+    batches = regrow(dynamics, own, family.regrown_width, _CORRECTION)
     drawn = _deflate(family, np.hstack([family.regrown_shares(x) for x in batches]))
     made, pvalue = family.check(), _pvalue(family.least, np.sort(drawn))
     assert made.explain
@@ -46,10 +49,7 @@ def check(family: Family, simulation: Simulation) -> Check | Row:
 
 def _dynamics(family: Family, simulation: Simulation) -> Dynamics | None:
     """Any lagged response, unless the series is so long that it may count as fixed."""
-    try:
-        dynamics = family.layout.dynamics if family.regrown_width else None
-    except NotApplicable:
-        return None
+    dynamics = family.layout.dynamics if family.regrown_width else None
     if not dynamics or simulation.is_needed(fit := family.regression):
         return dynamics
     # Fitting G levels adds about memory G^2 / n to a chi-square whose SD is root 2G.
@@ -60,18 +60,20 @@ def _dynamics(family: Family, simulation: Simulation) -> Dynamics | None:
 def _deflate(family: Family, shares: Array) -> Array:
     """Correct the members by their `shares` in the draws; give each draw's `least`.
 
-    This is Bartlett's correction. Without it, the members that drift can mimic would
-    hide the others, and overstate their Bayes factors. The times of a break share one
-    factor, so that its date is still that of least squares.
+    As in Bartlett's correction, each likelihood ratio statistic is scaled down. Without
+    that, the members that drift can mimic would hide the others, and overstate their
+    Bayes factors. The times of a break share one factor, so that its date is still that
+    of least squares. The data count as a draw, so as to stay exchangeable with them.
     """
     df_resid, pvalues = family.regression.df_resid, []
     kinds = [(x.where, x.df) for x in family.members]
+    shares = np.c_[[x.share for x in family.members], shares]
     ratios = -np.log(np.maximum(1 - shares, TINY))  # log likelihood ratios, over n / 2
     for kind, weight in dict(zip(kinds, family.weights, strict=True)).items():
         own, df = ratios[[x == kind for x in kinds]], kind[1]
-        expected = special.digamma(df_resid / 2) - special.digamma((df_resid - df) / 2)
-        family.inflation[kind] = inflation = max(own.mean() / expected, 1)
-        most = -np.expm1(-own.max(axis=0) / inflation)
+        fixed = -np.log1p(-special.betaincinv(df / 2, (df_resid - df) / 2, _MATCHED))
+        family.inflation[kind] = inflation = max(np.quantile(own, _MATCHED) / fixed, 1)
+        most = -np.expm1(-own[:, 1:].max(axis=0) / inflation)
         pvalues.append(f_test(most, df, df_resid)[1] / weight)
     family.members = [family.deflated(x) for x in family.members]
     return np.min(pvalues, axis=0)

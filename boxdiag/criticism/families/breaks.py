@@ -18,6 +18,7 @@ from boxdiag.tables.verdict import LEVEL
 _TRIM, _FEWEST_ROWS = 0.1, 3  # the least share of the rows, and rows, on either side
 _MOST_CUTS, _MOST_COLUMNS = 41, 170  # times that are tried, and columns in them all
 _LEVEL_WEIGHT = 0.5  # since every other member has its step too
+_LAGGED_LEVEL_WEIGHT = 2  # since a lag's slope takes up much of any step
 _MOST_SLOPES = 9  # that may change, from the strongest on
 _THE_LEVEL = "the level"
 
@@ -52,7 +53,8 @@ class Break(ProductFamily):
         }
         if len(terms) > 1:
             self._sets[ALL_TERMS] = [*range(width)]
-        weights = {_THE_LEVEL: _LEVEL_WEIGHT, ALL_TERMS: 1}
+        level = _LAGGED_LEVEL_WEIGHT if layout.dynamics else _LEVEL_WEIGHT
+        weights = {_THE_LEVEL: level, ALL_TERMS: 1}
         self.test(
             [
                 Addition(
