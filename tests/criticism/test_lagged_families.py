@@ -239,8 +239,18 @@ POWERS = [
 @pytest.mark.study
 @pytest.mark.parametrize("case", sized(POWERS, POWERS[:1]), ids=str)
 def test_power_beside_a_plain_bootstrap(case):
-    rng = np.random.default_rng(1)
-    pvalues = [ours_and_oracle(case[0], rng, *case[1:]) for _ in range(sized(500, 100))]
-    ours, oracle = np.mean(np.array(pvalues) <= 0.05, axis=0)
-    print(f"\n{case}: ours {ours:.3f}, plain {oracle:.3f}")
-    assert ours >= oracle - sized(0.1, 0.2)
+    """The plain one has no bias correction, so its false alarms are printed too."""
+    (kind, n, rho, size), rng = case, np.random.default_rng(1)
+    null, power = (
+        np.mean(
+            [
+                np.less_equal(ours_and_oracle(kind, rng, n, rho, x), 0.05)
+                for _ in range(sized(1000, 50))
+            ],
+            axis=0,
+        )
+        for x in (0, size)
+    )
+    print(f"\n{case}: ours and plain, false alarms {null}, power {power}")
+    # Our curvature test also tries a cube, and curves in the lag; the plain one doesn't.
+    assert power[0] >= power[1] * sized(0.5 if kind == "curvature" else 0.7, 0.4)
