@@ -11,6 +11,8 @@ from studies import assert_rates, sized
 from test_lagged import example, fits, series
 
 import boxdiag as bd
+from boxdiag.core.regrown import Regrown
+from boxdiag.criticism.families.result import FAMILIES
 
 ROWS = ["break", "curvature", "interaction", "cluster"]
 
@@ -78,6 +80,35 @@ def test_unit_levels_agree_with_panels_grown_row_by_row():
     for _ in range(4):
         ours, oracle = ours_and_oracle("cluster", rng, 200, 0.6, 0.1, draws=3999)
         assert ours == pytest.approx(oracle, abs=0.05)
+
+
+@pytest.mark.parametrize("kind", ROWS)
+def test_a_regrown_series_is_searched_as_the_data_are(kind):
+    """With weights, two lags, two units and a gap, whose errors stay as they were."""
+    data = example(30, units=2, spread=True, slope=1)
+    is_kept = ~data.index.isin([12, 13, 47])
+
+    def family(frame):
+        rows = frame[is_kept]
+        res = bd.wls("y ~ lag1 + lag2 + x", rows, weights=rows["w"]).fit()
+        layout = res._layout("t", "unit")
+        return res, layout.dynamics, FAMILIES[kind](layout)
+
+    res, dynamics, observed = family(data)
+    errors = np.random.default_rng(1).standard_normal((1, is_kept.sum()))
+    new = data["y"] - res.predict(data)
+    new[is_kept] = errors[0] * res.ssr**0.5 / data["w"][is_kept] ** 0.5
+    grown = data.copy()
+    for i in grown.index:
+        if i % 30:
+            grown.loc[i, ["lag1", "lag2"]] = grown.loc[i - 1, ["y", "lag1"]].to_numpy()
+        row = np.r_[1, grown.loc[i, ["lag1", "lag2", "x"]]]
+        grown.loc[i, "y"] = row @ res.params + new[i]
+
+    batch = Regrown(dynamics, errors, dynamics.changes_given(errors, np.zeros(2)))
+    shares = observed.regrown_shares(batch)[:, 0]
+    expected = [member.share for member in family(grown)[2].members]
+    np.testing.assert_allclose(np.sort(shares), np.sort(expected), rtol=1e-5)
 
 
 def test_a_planted_break_is_found_and_named():
@@ -252,5 +283,5 @@ def test_power_beside_a_plain_bootstrap(case):
         for x in (0, size)
     )
     print(f"\n{case}: ours and plain, false alarms {null}, power {power}")
-    # Our curvature test also tries a cube, and curves in the lag; the plain one doesn't.
+    # Only our curvature test pays for trying a cube, and curves in the lag.
     assert power[0] >= power[1] * sized(0.5 if kind == "curvature" else 0.7, 0.4)

@@ -289,7 +289,8 @@ class ProductFamily(AddedFamily):
 
     def test(self, additions: Sequence[Addition]) -> None:
         super().test(additions)
-        self.regrown_width = len(self.expand(self.coordinates[:, :1].copy(), np.s_[:1]))
+        any_row = np.zeros((len(self.coordinates), 1))
+        self.regrown_width = len(self.expand(any_row, np.s_[:1]))
 
     def regrown_shares(self, series: Regrown) -> Array:
         products = self.regrown_products(series, np.arange(self.regression.nobs))
