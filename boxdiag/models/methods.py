@@ -25,12 +25,12 @@ _TAKES = {
     "boxcox": ["shift"],
     "ar1": _TIMING,
     "outlier": ["kappa"],
-    "curvature": [],
-    "interaction": [],
+    "curvature": _TIMING,
+    "interaction": _TIMING,
     "variance": [],
     "lags": _TIMING,
     "break": _TIMING,
-    "cluster": ["groups"],
+    "cluster": _TIMING,
     "intercept": [],
 }
 
@@ -167,9 +167,10 @@ class BoxMethods(Showing):
             rows are sorted by the response. The other two then need an index of dates,
             or a regressor that counts time. A dropped row breaks a pair, and so does a
             step longer than the commonest in whole numbers or periods. Dates and other
-            numbers only set the order.
+            numbers only set the order. "curvature", "interaction" and "cluster" use it
+            to recognise a lagged response.
         groups : str or array_like, optional
-            For those three, the unit of a panel that each row belongs to. For
+            For all of those, the unit of a panel that each row belongs to. For
             "cluster", the rows that may share a level; by default the groups of a fit
             with clustered errors.
         kappa : float, optional
