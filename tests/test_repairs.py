@@ -76,7 +76,7 @@ def test_a_break(kind, name):
 
 
 # To pandas a missing period is in quarter -1, of which patsy makes an empty level.
-@pytest.mark.filterwarnings("ignore:Redundant.*quarter")
+@pytest.mark.filterwarnings("ignore:Redundant.*quarter", "ignore:.*rank-deficient")
 @pytest.mark.parametrize("name", ["t", "the time (#)"])
 @pytest.mark.parametrize("kind", TIMES)
 def test_a_season(kind, name):

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy import special
 
 from boxdiag.core.arrays import Array
@@ -93,6 +94,8 @@ class Dependence(NamedTuple):
         Of clustered errors; the first, if there are two sets.
     blocks : tuple of (n,) arrays
         Ways to group the rows, so that the dependence lies within groups.
+    panel : tuple of two pandas.Series, or empty
+        A panel's times and units, if those are known, for each row that was given.
     """
 
     kind: CovType
@@ -100,6 +103,7 @@ class Dependence(NamedTuple):
     df: float = math.inf
     groups: Array | None = None
     blocks: tuple[Array, ...] = ()
+    panel: tuple[pd.Series, ...] = ()
 
     @property
     def clusters(self) -> tuple[Array, ...]:

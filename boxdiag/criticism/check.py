@@ -35,6 +35,7 @@ class Row:
     shown: float | None = None
     where: str = ""
     details: pd.DataFrame | None = None
+    weight: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,8 @@ class Check:
         A family's members.
     notes : tuple of Note or str
         What the table should say of this row, whatever its outcome.
+    weight : float
+        In the harmonic mean that gives the verdict.
     """
 
     statistic: Statistic
@@ -82,6 +85,7 @@ class Check:
     where: str = ""
     details: pd.DataFrame | None = None
     notes: tuple[Note | str, ...] = ()
+    weight: float = 1.0
 
     def row(self, drawn: Reference, kind: str) -> Row:
         pvalues, is_bound = drawn.pvalues(self.alternative), False
@@ -91,7 +95,7 @@ class Check:
             pvalue, is_bound = drawn.pvalue(self.alternative)
             pvalue = min(pvalue, self.most_pvalue) if is_bound else pvalue
         explain = self.explain or by_pvalue(None, pvalue, Note(""))
-        own = self.notes, self.shown, self.where, self.details
+        own = self.notes, self.shown, self.where, self.details, self.weight
         return Row(drawn.values, pvalue, is_bound, kind, pvalues, explain, *own)
 
 

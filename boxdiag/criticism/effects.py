@@ -64,7 +64,8 @@ def of_repair(
     examined, beside = np.flatnonzero(~regression.redundant), 1.0
     if parents is not None:
         slopes = examined[regression.varies[examined]]
-        examined, own = np.setdiff1d(slopes, parents), np.intersect1d(slopes, parents)
+        is_parent = np.isin(slopes, parents)
+        examined, own = slopes[~is_parent], slopes[is_parent]
         sizes = regression.params[own] / regression.radius
         beside = np.min((sizes / norms(regression.to_params[own])) ** 2, initial=1)
     moves = np.abs(_directions(regression, examined) @ shift) * regression.df_resid**0.5

@@ -15,6 +15,7 @@ from boxdiag.core.columns import (
     values_at,
     varying_terms,
 )
+from boxdiag.core.dependence import Dependence
 from boxdiag.core.dynamics import Dynamics
 from boxdiag.core.lags import find_dynamics
 from boxdiag.core.neighbours import Neighbours, find_neighbours
@@ -47,6 +48,8 @@ class Layout:
         The names by which the user gave any of those two.
     time_variable : str
         How a formula spells `order_by`, if it is a column of the data.
+    dependence : Dependence or None
+        What the fit's own standard errors allow for.
     clusters : pandas.Series or None
         The groups of a fit with clustered errors, laid out as `groups` is.
     allowed : tuple of str
@@ -70,6 +73,7 @@ class Layout:
     groups: pd.Series | None = None
     names: dict[str, str] = field(default_factory=dict)
     time_variable: str = ""
+    dependence: Dependence | None = None
     clusters: pd.Series | None = None
     allowed: tuple[str, ...] = ()
     settings: dict[str, str] = field(default_factory=dict)
@@ -81,10 +85,19 @@ class Layout:
 
     @cached_property
     def neighbours(self) -> Neighbours:
-        """By `order_by`, or else by the order of the rows."""
+        """By `order_by`, a panel covariance's options, or the order of the rows."""
         if self.no_order:
             raise NotApplicable(self.no_order)
-        return time_order(self.regression, self.order_by, self.groups)
+        told = (
+            self.dependence if self.order_by is None and self.groups is None else None
+        )
+        if not (told and told.kind.is_panel):
+            return time_order(self.regression, self.order_by, self.groups)
+        if not told.panel:
+            raise NotApplicable(
+                "The units of this panel are not known.", "Give order_by= and groups=."
+            )
+        return time_order(self.regression, *told.panel)
 
     @cached_property
     def dynamics(self) -> Dynamics | None:
@@ -123,7 +136,7 @@ class Layout:
             )
         if (dates := self._dates) is not None:
             return Clock.of(pd.Series(dates), str(dates.name or "time"))
-        if not (term := self._counter()):
+        if not (term := self.counter):
             return None
         times = raw_column(self.regression, term.columns[0])
         places = 9 - int(np.log10(np.ptp(times)))  # which restores ties
@@ -146,7 +159,8 @@ class Layout:
     @property
     def is_plain(self) -> bool:
         """Whether a new ``cov_type`` would undo nothing that the user has told us."""
-        return not self.allowed and self.groups is None and self.clusters is None
+        is_dependent = self.dependence and self.dependence.covariance
+        return not (self.allowed or is_dependent) and self.groups is None
 
     def posterior(self, fault: str) -> str:
         """The call that allows for this fault, besides those allowed for already."""
@@ -173,7 +187,9 @@ class Layout:
         dates = dates_in(self.regression.labels)
         return None if dates is None or dates.hasnans else dates
 
-    def _counter(self) -> Term | None:
+    @cached_property
+    def counter(self) -> Term | None:
+        """A regressor that counts time along the rows."""
         fit = self.regression
         terms = [term for term in varying_terms(fit) if term.is_numeric]
         try:

@@ -11,7 +11,6 @@ from boxdiag.core.regression import Regression
 from boxdiag.core.sphere import Reference, Simulation
 from boxdiag.criticism.check import Check, Row
 
-_FAMILY_WEIGHT = 0.5  # in the verdict, so that many families cost the rest little power
 _FIRST_DRAWS = 1499  # after which only the p-values that are in doubt get more
 _PLAINLY_LARGE, _PLAINLY_SMALL = 0.15, 0.001  # a p-value; and the verdict's
 
@@ -89,7 +88,7 @@ def _rows(
 
 def weights_of(rows: Sequence[Row]) -> Array:
     """In the verdict."""
-    return np.array([1 if x.details is None else _FAMILY_WEIGHT for x in rows])
+    return np.array([row.weight for row in rows])
 
 
 def common_pvalues(rows: Sequence[Row]) -> Array:

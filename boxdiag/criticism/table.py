@@ -30,7 +30,7 @@ class PredictiveCheck(Result):
     Attributes
     ----------
     statistic : float
-        Good's harmonic mean of the checks' p-values, in which a family counts half.
+        Good's harmonic mean of the checks' p-values, in which most families count half.
         It is not itself a p-value.
     pvalue : float
         The overall p-value: the chance of so small a harmonic mean.

@@ -60,10 +60,23 @@ def dependence_of(results: Any, fit: Regression) -> Dependence | None:
 
     blocks = np.empty(fit.nobs, dtype=int)
     blocks[order] = _blocks(kind, arranged, fit.nobs)
-    df = np.inf
-    if kind.is_panel:
-        df = len(np.unique(arranged["time"] if kind.rows == "periods" else blocks)) - 1
-    return Dependence(kind, covariance, df, None, (blocks,))
+    if not kind.is_panel:
+        return Dependence(kind, covariance, blocks=(blocks,))
+    df = len(np.unique(arranged["time"] if kind.rows == "periods" else blocks)) - 1
+    panel = tuple(map(fit.as_given, _panel(*map(options.get, COLUMNS))))
+    return Dependence(kind, covariance, df, None, (blocks,), panel)
+
+
+def _panel(units: Any, times: Any) -> tuple[Array, ...]:
+    """The times and the units; or nothing, if times alone do not show the units."""
+    if times is None:
+        times = pd.Series(units).groupby(units).cumcount()
+    times = _codes("time", times, sort=True)
+    if units is not None:
+        return times, units
+    steps = np.diff(times)
+    is_stacked = steps.all() and np.mean(steps < 0) <= 1 / 2
+    return (times, np.r_[0, np.cumsum(steps < 0)]) if is_stacked else ()
 
 
 def arrange(
@@ -90,13 +103,12 @@ def arrange(
         order = np.lexsort([groups] if time is None else [time, groups])
         options |= {"groups": groups[order], "time": None}
     elif kind.rows == "units" and time is not None:
-        steps = np.diff(time.astype(int))
-        if (steps == 0).any() or np.mean(steps < 0) > 1 / 2:
+        if not (panel := _panel(None, time)):
             raise ValueError(
                 "With time alone, cov_type='hac-panel' needs each unit's rows together "
                 "and in time order, and these are not. Add groups to cov_kwds."
             )
-        options["groups"] = np.r_[0, np.cumsum(steps < 0)]
+        options["groups"] = panel[1]
     return order, options
 
 

@@ -48,7 +48,9 @@ def layout_of(
     if dependence and dependence.groups is not None:
         clusters = regression.as_given(dependence.groups)
     calendar = _calendar(columns.frame, regression.used)
-    layout = Layout(regression, clusters=clusters, calendar=calendar)
+    layout = Layout(
+        regression, dependence=dependence, clusters=clusters, calendar=calendar
+    )
     return _with(layout, columns, keys)
 
 

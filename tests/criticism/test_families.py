@@ -147,7 +147,7 @@ def test_a_row_that_needs_more_is_absent_and_says_what_if_asked():
         with pytest.raises(ValueError, match=need):
             res.score_test(kind)
     with pytest.raises(ValueError, match="groups does not apply"):
-        res.score_test("curvature", groups=np.arange(30))
+        res.score_test("variance", groups=np.arange(30))
     with pytest.raises(ValueError, match="every direction"):
         res.score_test("curvature", alternative="less")
 

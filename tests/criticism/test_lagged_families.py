@@ -283,7 +283,4 @@ def test_power_beside_a_plain_bootstrap(case):
         for x in (0, size)
     )
     print(f"\n{case}: ours and plain, false alarms {null}, power {power}")
-    is_close = power[0] >= power[1] - sized(0.1, 0.3)
-    if not is_close and (kind == "curvature" or (kind, rho) == ("break", 0.9)):
-        pytest.xfail("The wider search and the bias correction cost over 10 points.")
-    assert is_close
+    assert power[0] >= power[1] - sized(0.1, 0.3)

@@ -162,6 +162,22 @@ def test_panel_hac_finds_the_units_wherever_their_rows_are():
         ours(BY_TIME, "hac-panel", {"time": "year", "maxlags": 3})
 
 
+def test_the_serial_check_pairs_rows_as_a_panel_covariance_does():
+    data = real("plm", "Grunfeld")
+    plain = bd.ols("inv ~ value", data).fit()
+    expected = plain.score_test("ar1", order_by="year", groups="firm").statistic
+    by_year, lags = data.sort_values(["year", "firm"]), {"time": "year", "maxlags": 2}
+    for res in (
+        ours(by_year, "hac-panel", lags | {"groups": "firm"}, "inv ~ value"),
+        ours(data, "hac-panel", {"groups": "firm", "maxlags": 2}, "inv ~ value"),
+        ours(data, "hac-groupsum", lags, "inv ~ value"),
+    ):
+        assert res.score_test("ar1").statistic == pytest.approx(expected)
+        assert "fit(cov_type" not in res.score_test("variance").summary().notes[0]
+    with pytest.raises(ValueError, match="units of this panel are not known"):
+        ours(by_year, "hac-groupsum", lags, "inv ~ value").score_test("ar1")
+
+
 def test_panel_hac_on_two_long_series_is_not_on_one_degree_of_freedom():
     data = BY_UNIT.assign(unit=BY_UNIT["unit"] // 10)
     res = ours(data, "hac-panel", {"groups": "unit", "maxlags": 3})

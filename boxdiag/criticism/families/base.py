@@ -23,6 +23,9 @@ from boxdiag.plots.canvas import Canvas
 from boxdiag.wording import Note
 
 ALL_TERMS = "all terms"
+# Of a step or a parabola in time, beside a lagged response, which takes up much of it.
+ABSORBED_WEIGHT = 6
+_VERDICT_WEIGHT = 0.5  # so that many families cost the other rows little power
 DETAILS = ["form", "statistic", "df", "pvalue"]
 
 
@@ -58,6 +61,8 @@ class Family(ABC):
         What the members' statistic is.
     is_exact : bool
         Whether the members' own p-values are. The family's is exact either way.
+    lagged_weight : float
+        Its row's weight in the verdict, if it is judged by regrown series.
     regrown_width : int
         The numbers a row that `regrown_shares` works on; zero if it has none.
     n_levels : int
@@ -72,6 +77,7 @@ class Family(ABC):
     assumption: ClassVar[str]
     measure: ClassVar[str] = "F"
     is_exact: ClassVar[bool] = True
+    lagged_weight: ClassVar[float] = _VERDICT_WEIGHT
     members: list[Member]
     notes: tuple[str, ...] = ()
     regrown_width, n_levels = 0, 1
@@ -159,6 +165,7 @@ class Family(ABC):
             details=self.details,
             explain=self.explain,
             notes=self.notes,
+            weight=_VERDICT_WEIGHT,
         )
 
     def explain(self) -> list[Explanation]:

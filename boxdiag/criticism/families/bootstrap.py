@@ -43,7 +43,7 @@ def check(family: Family, simulation: Simulation) -> Check | Row:
         "bootstrap",
         np.r_[pvalue, simulation.rng.random(simulation.draws)],
         made.explain,
-        *(made.notes, made.shown, made.where, made.details),
+        *(made.notes, made.shown, made.where, made.details, family.lagged_weight),
     )
 
 

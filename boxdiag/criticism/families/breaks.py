@@ -10,7 +10,13 @@ from boxdiag.core.columns import standard_coordinates, strength, varying_terms
 from boxdiag.core.regrown import Regrown
 from boxdiag.core.validation import NotApplicable
 from boxdiag.criticism.check import Check
-from boxdiag.criticism.families.base import ALL_TERMS, Addition, Member, ProductFamily
+from boxdiag.criticism.families.base import (
+    ABSORBED_WEIGHT,
+    ALL_TERMS,
+    Addition,
+    Member,
+    ProductFamily,
+)
 from boxdiag.criticism.layout import NO_TIME, Layout
 from boxdiag.plots.canvas import ALERT, Canvas
 from boxdiag.tables.verdict import LEVEL
@@ -19,7 +25,6 @@ from boxdiag.wording import Note
 _TRIM, _FEWEST_ROWS = 0.1, 3  # the least share of the rows, and rows, on either side
 _MOST_CUTS, _MOST_COLUMNS = 41, 170  # times that are tried, and columns in them all
 _LEVEL_WEIGHT = 0.5  # since every other member has its step too
-_LAGGED_LEVEL_WEIGHT = 2  # since a lag's slope takes up much of any step
 _MOST_SLOPES = 9  # that may change, from the strongest on
 _THE_LEVEL = "the level"
 
@@ -28,6 +33,7 @@ class Break(ProductFamily):
     """From each of some times on, adds a step: alone, with one slope, or with all."""
 
     fault = "break"
+    lagged_weight = 2.0  # since the lag hides a break from every other row
     title = "a Break"
     assumption = "the stability of the coefficients"
     nothing_to_add: ClassVar = (
@@ -54,7 +60,7 @@ class Break(ProductFamily):
         }
         if len(terms) > 1:
             self._sets[ALL_TERMS] = [*range(width)]
-        level = _LAGGED_LEVEL_WEIGHT if layout.dynamics else _LEVEL_WEIGHT
+        level = ABSORBED_WEIGHT if layout.dynamics else _LEVEL_WEIGHT
         weights = {_THE_LEVEL: level, ALL_TERMS: 1}
         self.test(
             [

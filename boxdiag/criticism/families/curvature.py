@@ -7,7 +7,7 @@ import numpy as np
 from boxdiag.core.arrays import Array
 from boxdiag.core.columns import raw_column, standard_coordinates
 from boxdiag.core.terms import Term
-from boxdiag.criticism.families.base import Addition, ProductFamily
+from boxdiag.criticism.families.base import ABSORBED_WEIGHT, Addition, ProductFamily
 from boxdiag.criticism.layout import Layout
 from boxdiag.plots.canvas import ALERT, Canvas
 from boxdiag.wording import Note
@@ -36,9 +36,17 @@ class Curvature(ProductFamily):
         self._terms = terms = list(firsts.values())
         columns = [term.columns[0] for term in terms]
         self.coordinates = standard_coordinates(self.regression, columns)
+        time = layout.counter if layout.dynamics else None
+        weights = {(time, "square"): ABSORBED_WEIGHT}
         self.test(
             [
-                Addition(term.name, form, np.array(own), self._relatives(term))
+                Addition(
+                    term.name,
+                    form,
+                    np.array(own),
+                    self._relatives(term),
+                    weights.get((term, form), 1),
+                )
                 for j, term in enumerate(terms)
                 for form, own in {"square": [j], "cubic": [j, j + len(terms)]}.items()
             ]
