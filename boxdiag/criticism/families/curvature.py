@@ -36,7 +36,7 @@ class Curvature(ProductFamily):
         self._terms = terms = list(firsts.values())
         columns = [term.columns[0] for term in terms]
         self.coordinates = standard_coordinates(self.regression, columns)
-        time = layout.counter if layout.dynamics else None
+        time = layout.dynamics and layout.counter and layout.counter.name
         weights = {(time, "square"): ABSORBED_WEIGHT}
         self.test(
             [
@@ -45,7 +45,7 @@ class Curvature(ProductFamily):
                     form,
                     np.array(own),
                     self._relatives(term),
-                    weights.get((term, form), 1),
+                    weights.get((term.name, form), 1),
                 )
                 for j, term in enumerate(terms)
                 for form, own in {"square": [j], "cubic": [j, j + len(terms)]}.items()
