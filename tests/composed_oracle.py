@@ -120,14 +120,15 @@ def skewed(log_zeta, arcsinh):
     return 0, np.hypot(zeta, b), b, -c * mean / sd, delta / sd
 
 
-def _sets(n, is_present, share):
-    """Every set of rows, and its log prior chance."""
+def _sets(n, is_present, share, most=np.inf):
+    """Every set of rows, and its log prior. With a learnt share, of `most` rows."""
     if not is_present:
         return np.zeros((1, n), bool), np.zeros(1)
     sets = np.array(list(itertools.product([False, True], repeat=n)))
     size = sets.sum(axis=1)
     if share is not None:
         return sets, size * np.log(share) + (n - size) * np.log1p(-share)
+    sets, size = (x[size <= most] for x in (sets, size))
     a, b = 1 + size, 9 + n - size
     below_half = special.betainc(a, b, 0.5) / special.betainc(1, 9, 0.5)
     return sets, special.betaln(a, b) - special.betaln(1, 9) + np.log(below_half)
@@ -179,7 +180,9 @@ class _Model:
         self.root = np.sqrt(problem.weights)
         self.X = self.root[:, None] * problem.X
         has_rows = "outlier" in problem.chances
-        self.bad, self.log_bad = _sets(self.n, "outlier" in faults, problem.share)
+        self.bad, self.log_bad = _sets(
+            self.n, "outlier" in faults, problem.share, most=(self.n - 2) // 2
+        )
         self.flips, self.log_flips = _sets(
             self.n, "sign" in faults, None if has_rows else problem.share
         )

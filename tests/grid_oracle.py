@@ -89,7 +89,7 @@ def posterior(y, X, betas, sigma, share, kappa, weights=1.0, prior=None, signs=N
             over = chances[some][:, None] / density[some]
             is_good = (1 - alpha) * np.sum(over * good[some], axis=0)
             is_tame = alpha * np.sum(over * bad[some], axis=0)
-            by_row[:, k, a] = 1 - is_good, is_good + is_tame / size**2
+            by_row[:, k, a] = 1 - is_good, is_good + is_tame / size**2 * (sign == 0)
         logs[k] += np.log(chance * share_masses)[:, None, None]
 
     joint = special.softmax(logs)

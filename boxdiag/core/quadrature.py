@@ -40,15 +40,6 @@ class Parameter:
         masses = special.softmax(interpolate.CubicSpline(nodes, logs)(grid))
         return cls(nodes, special.softmax(logs), grid, masses, grid[masses.argmax()])
 
-    @classmethod
-    def of_draws(cls, values: Array, weights: Array) -> "Parameter":
-        """From weighted draws. The grid has their quantiles; the peak is unknown."""
-        nodes, which = np.unique(values, return_inverse=True)
-        weights, chances = np.bincount(which, weights), np.linspace(0, 1, _FINE)
-        grid = np.quantile(nodes, chances, weights=weights, method="inverted_cdf")
-        masses = np.full(_FINE, 1 / _FINE)
-        return cls(nodes, weights / weights.sum(), grid, masses, np.nan)
-
     @property
     def mean(self) -> float:
         return float(self.masses @ self.grid)

@@ -20,7 +20,7 @@ from boxdiag.estimation.discrepancies.curvature import Curvature
 from boxdiag.estimation.discrepancies.serial import Serial
 from boxdiag.estimation.model import ErrorModel
 from boxdiag.estimation.rows.errors import Normals
-from boxdiag.estimation.rows.points import Stacked
+from boxdiag.estimation.stacked import Stacked
 from boxdiag.estimation.unknowns import State
 
 _RIDGE = 1e-13  # of the diagonal, against rounding

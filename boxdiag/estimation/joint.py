@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from boxdiag.core.arrays import Array, batches
+from boxdiag.core.arrays import Array, batches, matrix_power
 from boxdiag.estimation.estimates import Estimates
 from boxdiag.estimation.members import KEPT_NUMBERS, Members
 from boxdiag.estimation.model import ErrorModel
@@ -14,6 +14,7 @@ from boxdiag.estimation.unknowns import State
 
 LIKELY = 0.5  # the chance above which a fault, or a bad row, is taken to be there
 _DRAWS = 100, 4000  # the fewest and the most
+_STATES_A_COLUMN = 10
 _SEED = 0
 
 
@@ -78,6 +79,16 @@ class Joint:
         theta = states.theta.copy()
         theta[:, :rank] += self.mean - theta[:, :rank].mean(axis=0)
         return replace(self, states=replace(states, theta=theta))
+
+    def with_covariance(self, cov: Array) -> Self:
+        """Without the noise in the coefficients' spread, if there are enough states."""
+        shifts = self.states.theta[:, : self.model.rank] - self.mean
+        if len(shifts) < _STATES_A_COLUMN * len(cov):
+            return self
+        stretch = matrix_power(cov, 0.5) @ matrix_power(
+            shifts.T @ shifts / len(shifts), -0.5
+        )
+        return replace(self.moved(self.mean, stretch), tangent=self.tangent)
 
     def moved(self, mean: Array, stretch: Array) -> Self:
         """With the coefficients about this mean, and their deviations so multiplied."""

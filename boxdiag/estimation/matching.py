@@ -1,4 +1,4 @@
-"""A prior in the data's units, for the models of bad rows, which need a conjugate one.
+"""A prior in the data's units, for the sums over sets, which need a conjugate one.
 
 The two agree at one sigma. That must be the robust posterior's own, since a bad row can
 make the other a million times too large.
@@ -26,11 +26,11 @@ def with_matched_prior(
     """Find the posterior again, until its sigma is the one at which the prior holds."""
     if not isinstance(fit, SemiConjugate):
         return find(fit)
-    fit = _matched(fit, fit.error_sd, fit.mixture.mean)
+    fit = matched(fit, fit.error_sd, fit.mixture.mean)
     for _ in range(_MOST_ROUNDS):
         posterior, before = find(fit), fit
         params = posterior.estimates.params.fillna(0).to_numpy()
-        fit = _matched(fit, _from_the_data(fit, posterior.sigma, params), params)
+        fit = matched(fit, _from_the_data(fit, posterior.sigma, params), params)
         sigmas = fit.prior.matched_at / before.prior.matched_at
         df = fit.sigma.df / before.sigma.df
         if np.abs(np.log([sigmas, np.sqrt(df)])).max() < _TOLERANCE:
@@ -38,7 +38,7 @@ def with_matched_prior(
     return posterior
 
 
-def _matched(fit: SemiConjugate, sigma: float, params: Array) -> SemiConjugate:
+def matched(fit: SemiConjugate, sigma: float, params: Array) -> SemiConjugate:
     """The conjugate fit at this sigma, with the degrees of freedom that suit it.
 
     The prior's rows add their misfit q to the sum of squares, so q more degrees of

@@ -1,7 +1,7 @@
 """A posterior as a few hundred normal ones, to draw and predict from."""
 
-from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -25,22 +25,6 @@ def summed_covariance(roots: Array, weights: Array) -> Array:
     return np.tensordot(roots * weights[:, None, None], roots, ([0, 2], [0, 2]))
 
 
-class RowErrors(NamedTuple):
-    """A new row's error over sigma, as a normal mixture for each member.
-
-    There is a column for each kind of row, and good rows come first.
-    """
-
-    chances: Array
-    means: Array
-    sds: Array
-
-    @classmethod
-    def centred(cls, count: int, chances: list[float], sds: list[float]) -> Self:
-        """With means of zero, and the same for all `count` members."""
-        return cls(*(np.tile(x, (count, 1)) for x in (chances, [0.0] * len(sds), sds)))
-
-
 @dataclass(frozen=True, eq=False)
 class Members:
     """Weighted draws of the parameters, each with the coefficients' normal posterior.
@@ -55,10 +39,8 @@ class Members:
     roots : (k, rank, rank) array
         Each covariance is ``root @ root.T``.
     values : dict of (k,) arrays
-        The discrepancies' parameters, in their natural units. Bad rows have "share",
-        "kappa" and "direction", which is 0 if they scatter and 1 or -1 if they are
-        shifted. Serial correlation has "phi", and the power has "lambda".
-    errors : RowErrors
+        The discrepancies' parameters, in their natural units. Box's model has "share",
+        "kappa" and "direction". Serial correlation has "phi", and a power "lambda".
     """
 
     weights: Array
@@ -66,31 +48,18 @@ class Members:
     shifts: Array
     roots: Array
     values: dict[str, Array]
-    errors: RowErrors
 
     @classmethod
-    def equal(cls, sigmas: Array, means: Array, roots: Array) -> Self:
+    def equal(cls, sigmas: Array, shifts: Array, roots: Array) -> Self:
         """Equally likely ones, for a model that keeps its other unknowns elsewhere."""
-        count, shifts = len(sigmas), means - means.mean(axis=0)
-        errors = RowErrors.centred(count, [1], [1])
-        return cls(np.full(count, 1 / count), sigmas, shifts, roots, {}, errors)
+        count = len(sigmas)
+        return cls(np.full(count, 1 / count), sigmas, shifts, roots, {})
 
     @classmethod
     def normal(cls, sigmas: Array, root: Array) -> Self:
         """The same, with one law of the coefficients for them all."""
-        means = np.zeros((len(sigmas), len(root)))
-        return cls.equal(sigmas, means, root[None].repeat(len(sigmas), axis=0))
-
-    @property
-    def error_variance(self) -> float:
-        """The mean variance of a new row's error, given its kind."""
-        ratios = np.vecdot(self.errors.chances, self.errors.sds**2)
-        return self.weights @ (self.sigmas**2 * ratios)
-
-    def for_good_rows(self) -> Self:
-        """The same, if a new row is known to be good."""
-        chances, means, sds = (part[:, :1] for part in self.errors)
-        return replace(self, errors=RowErrors(np.ones_like(chances), means, sds))
+        shifts = np.zeros((len(sigmas), len(root)))
+        return cls.equal(sigmas, shifts, root[None].repeat(len(sigmas), axis=0))
 
     def draw(self, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
         """Choose members, and draw a shift from each."""
@@ -101,18 +70,26 @@ class Members:
         return member, noise + self.shifts[member]
 
     def quantiles(
-        self, rows: Array, chance: float, root_weights: Array | None = None
+        self,
+        rows: Array,
+        chance: float,
+        noise: Array | None,
+        share: float,
+        kappa: float,
     ) -> Array:
-        """Of the shift in the mean at these rows; given weights, in new responses."""
-        ends = np.empty(len(rows))
+        """Of the shift in the mean at these rows, or of new responses there.
+
+        A response's SD is `noise` sigmas; with probability `share`, kappa times that.
+        """
+        ends, ratios, weights = np.empty(len(rows)), np.array([1, kappa]), self.weights
+        if noise is not None:
+            weights = np.outer(weights, [1 - share, share]).ravel()
         for batch in batches(len(ends), self.shifts.size, progress="Predicting"):
-            x, weights = rows[batch], self.weights
+            x = rows[batch]
             means, sds = x @ self.shifts.T, norms(x @ self.roots).T
-            if root_weights is not None:
-                shares, offsets, spreads = self.errors
-                sigmas = (self.sigmas / root_weights[batch, None])[..., None]
-                means = (means[..., None] + sigmas * offsets).reshape(len(x), -1)
-                sds = np.hypot(sds[..., None], sigmas * spreads).reshape(len(x), -1)
-                weights = (weights[:, None] * shares).ravel()
+            if noise is not None:
+                errors = (self.sigmas * noise[batch, None])[..., None] * ratios
+                sds = np.hypot(sds[..., None], errors).reshape(len(x), -1)
+                means = means.repeat(2, axis=1)
             ends[batch] = quantiles(weights, means, sds, np.inf, chance)
         return ends

@@ -15,6 +15,7 @@ from boxdiag.estimation.discrepancies.sign import Sign
 from boxdiag.estimation.pilot import Pilot
 from boxdiag.estimation.rows.bad import BadRows
 from boxdiag.estimation.rows.errors import Errors, Normals
+from boxdiag.estimation.rows.guards import Guards
 from boxdiag.estimation.rows.laws import Laws, Shape
 from boxdiag.estimation.unknowns import State, Unknowns
 
@@ -62,6 +63,10 @@ class ErrorModel(Unknowns):
     @property
     def has_normal_errors(self) -> bool:
         return not (self.find(Shape) or self.find(BadRows))
+
+    @property
+    def has_outliers_alone(self) -> bool:
+        return len(self.discrepancies) == 1 and bool(self.find(BadRows))
 
     @cached_property
     def leverage(self) -> Array:
@@ -121,14 +126,64 @@ class ErrorModel(Unknowns):
             data.resid[:] -= cluster.loadings * levels.take(cluster.groups, axis=1)
         return data, data.resid * np.exp(-data.log_sd), levels
 
-    def normals(
+    @cached_property
+    def small_groups(self) -> Guards | None:
+        """The sets of rows that decide a coefficient, if some rows can be outliers."""
+        return Guards.of(self.pilot.base) if self.find(BadRows) else None
+
+    @property
+    def guards(self) -> Guards | None:
+        """The limits on which rows are outliers, unless kappa limits how far they are.
+
+        The density sums over all labels, so it is for a sampler to keep to these.
+        """
+        bad = self.find(BadRows)
+        return self.small_groups if bad and not bad.kappa else None
+
+    def labels(
         self, state: State, errors: Array, phi: Array, rng: np.random.Generator
-    ) -> Normals:
-        """Draw the rows' labels and mixing variables, in every state."""
-        own, is_bad = np.empty((4, *errors.shape)), np.empty(errors.shape, dtype=bool)
+    ) -> tuple[Array, Array]:
+        """Each row's probability of being an outlier, and a draw of which are."""
+        chance, is_bad = np.empty(errors.shape), np.empty(errors.shape, dtype=bool)
         for some, law in self.errors(state, phi):
-            drawn = law.draw(errors[some], rng)
-            own[:, some], is_bad[some] = drawn[1:-1], drawn.is_bad
+            chance[some], is_bad[some] = law.labels(errors[some], rng)
+        if bad := self.find(BadRows):
+            chance[:, bad.alone] = 0
+        return chance, is_bad
+
+    def draw_outliers(self, state: State, rng: np.random.Generator) -> Array:
+        """Mark a draw of the outliers in each state, whatever the guards say."""
+        with np.errstate(all="ignore"):
+            data, errors, _ = self.standardised(state)
+            return self.labels(state, errors, data.phi, rng)[1]
+
+    def allows(self, state: State, rng: np.random.Generator) -> Array:
+        """Whether the guards allow such a draw."""
+        if not self.guards:
+            return np.ones(len(state), dtype=bool)
+        drawn = (self.draw_outliers(state[x], rng) for x in self.batches(len(state)))
+        return np.concatenate([*map(self.guards.allow, drawn)])
+
+    def normals(
+        self,
+        state: State,
+        errors: Array,
+        phi: Array,
+        rng: np.random.Generator,
+        before: Array | None = None,
+    ) -> Normals:
+        """Draw the rows' labels and mixing variables, in every state.
+
+        Where the guards refuse the labels, any that it had `before` are kept.
+        """
+        chance, is_bad = self.labels(state, errors, phi, rng)
+        if self.guards and before is not None:
+            refused = ~self.guards.allow(is_bad)
+            chance[refused] += 1.0 * before[refused] - is_bad[refused]
+            is_bad[refused] = before[refused]
+        own = np.empty((4, *errors.shape))
+        for some, law in self.errors(state, phi):
+            own[:, some] = law.draw(errors[some], chance[some], is_bad[some], rng)[1:-1]
         serial, (mean, sd, chance, weight) = self.find(Serial), own
         step = serial.links(phi, is_bad) if serial and phi.any() else None
         return Normals(step, mean, sd, chance, weight, is_bad)

@@ -10,7 +10,7 @@ from boxdiag.core.arrays import Array
 from boxdiag.core.conjugate import Conjugate
 from boxdiag.core.far import far_out
 from boxdiag.estimation.estimates import Scale
-from boxdiag.estimation.rows.learnt import Model
+from boxdiag.estimation.rows.learnt import LARGEST, Model
 from boxdiag.estimation.rows.search import CUT, best_fit_among, best_fits
 
 _LEAST_OFF = 0.25  # of the far rows, off the others' fit, for a share of their own
@@ -85,7 +85,7 @@ class Pilot:
         far = np.zeros(base.nobs, dtype=bool)
         if learnt:
             fits, sigmas = best_fits(learnt, _ROBUST_FITS, np.random.default_rng(0))
-            if not (learnt.kappa or learnt.alpha) and (apart := _far_and_off(learnt)):
+            if not learnt.kappa and (apart := _far_and_off(learnt)):
                 far, near, sigma = apart
                 fits = np.insert(fits, -1, near, 0)
                 sigmas = np.insert(sigmas, -1, sigma)
@@ -93,6 +93,7 @@ class Pilot:
         else:
             fits, sigmas = (response @ base.basis)[None], np.array([base.error_sd])
         unit = float(sigmas[0])
+        most = LARGEST * unit if learnt else np.inf  # so that no square overflows
         return cls(
             base=base,
             rows=Rows(
@@ -100,7 +101,7 @@ class Pilot:
             ),
             unit=unit,
             coefficients=fits[0] / unit,
-            resid=(response - base.basis @ fits[0]) / unit,
+            resid=(response - base.basis @ fits[0]).clip(-most, most) / unit,
             starts=list(zip((fits - fits[0]) / unit, sigmas / unit, strict=True)),
             learnt=learnt,
             far=far,

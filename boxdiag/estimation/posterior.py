@@ -36,7 +36,7 @@ class Posterior:
     method : {"exact", "least squares", "quadrature", "large-sample", "sampled"}
     joint : Joint or None
         A composed model's own draws, which stand in for `parameters` and for the
-        members' `values` and `errors`.
+        members' `values`.
     detail : str
         Of the method, such as the number of draws.
     """

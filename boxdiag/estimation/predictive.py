@@ -112,7 +112,7 @@ class Predictive:
         """For some rows at a time, one response from each draw."""
         model, states = self.joint.model, self.joint.states
         # One stratified sample serves every row, so that their intervals are smooth.
-        cube = stats.qmc.LatinHypercube(4, rng=_SEED).random(len(states))
+        cube = stats.qmc.Halton(4, rng=_SEED).random(len(states))
         chances, level, own, pick = cube.T[..., None]
         level, own = special.ndtri([level, own])
         errors, normal = self._quantiles(chances)

@@ -7,7 +7,7 @@ import pandas as pd
 from scipy import interpolate
 
 from boxdiag.core.conjugate import Conjugate
-from boxdiag.estimation.engines.choose import find_posterior
+from boxdiag.estimation.engines.choose import box_posterior
 from boxdiag.estimation.posterior import Posterior
 from boxdiag.estimation.rows.contaminated import Contamination
 
@@ -37,7 +37,7 @@ def profile(
 
     def visit(eps: float) -> Posterior:
         model = Contamination(base, eps, kappa)
-        posterior = find_posterior(model, seed, max_bad)
+        posterior = box_posterior(model, seed, max_bad)
         # The log likelihood's slope in log eps is the excess of bad rows.
         slope = posterior.n_bad - base.nobs * model.alpha
         curve[eps] = posterior.log_bayes_factor, slope

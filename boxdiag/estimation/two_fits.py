@@ -18,7 +18,7 @@ def two_parts(members: Members) -> list[Array]:
     weights, shifts, roots = members.weights, members.shifts, members.roots
     between, within = (shifts.T * weights) @ shifts, summed_covariance(roots, weights)
     axes = linalg.eigh(between, within)[1].T[-_AXES:]
-    splits = (_split(weights, shifts @ a, norms(a @ roots) ** 2) for a in axes)
+    splits = (widest_gap(weights, shifts @ a, norms(a @ roots) ** 2) for a in axes)
     gap, side = max(splits, key=lambda split: split[0])
     if gap < _LEAST_GAP:
         return []
@@ -38,7 +38,7 @@ def part_moments(
     return params, scale.widths(np.sqrt(weights @ squares)), sigma
 
 
-def _split(weights: Array, means: Array, variances: Array) -> tuple[float, Array]:
+def widest_gap(weights: Array, means: Array, variances: Array) -> tuple[float, Array]:
     """The widest gap between the members below a cut and those above, and its side."""
     order = np.argsort(means)
     powers = np.array([weights, weights * means, weights * (means**2 + variances)])

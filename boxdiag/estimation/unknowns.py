@@ -9,7 +9,7 @@ import numpy as np
 from boxdiag.core.arrays import Array
 from boxdiag.estimation.discrepancies.base import Discrepancy, Switch
 from boxdiag.estimation.pilot import Pilot
-from boxdiag.estimation.rows.points import Stacked
+from boxdiag.estimation.stacked import Stacked
 
 _Kind = TypeVar("_Kind", bound=Discrepancy)
 

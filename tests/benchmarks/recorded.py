@@ -38,7 +38,7 @@ REAL = {
     "carData::Duncan": ["prestige ~ income + education"],
     "carData::Prestige": ["prestige ~ income + education + type"],
     "carData::Davis": ["repwt ~ weight + sex"],
-    "carData::Salaries": ["salary ~ yrs_service + rank"],
+    "carData::Salaries": ["salary ~ Q('yrs.service') + rank"],
     "robustbase::wood": ["y ~ x1 + x2 + x3 + x4 + x5"],
     "robustbase::coleman": ["Y ~ salaryP + fatherWc + sstatus + teacherSc"],
     "lme4::sleepstudy": ["Reaction ~ Days", "Days", "Subject"],

@@ -229,7 +229,7 @@ def _misfit(kind):
     [
         ("a second kind of row", {}, 'robust_posterior(against="all")'),
         ("a second kind of row", {"against": "all"}, ".sensitivity()"),
-        ("phi is on its limit", {"order_by": np.arange(300)}, "predictive_check()"),
+        ("phi is on its limit", {"order_by": np.arange(300)}, "Fit the changes"),
         ("as heavy as it allows", {"against": "tails"}, 'against="all"'),
     ],
 )

@@ -9,8 +9,6 @@ from scipy import special
 
 import boxdiag as bd
 from boxdiag.core.far import far_out
-from boxdiag.estimation.compose import Request, compose
-from boxdiag.estimation.engines.choose import composed
 
 
 def far_rows(X):
@@ -55,6 +53,7 @@ def exact(y, X, far):
     """Sum over every set of bad rows and each kind, on a grid of kappa and sigma."""
     n = len(y)
     bad = (np.arange(2**n)[:, None] >> np.arange(n) & 1).astype(bool)
+    bad = bad[bad.sum(axis=1) <= (n - 2) // 2]  # half the residual df
     quantiles = (np.arange(60) + 0.5) / 60
     kappas, sigmas = 3.5 / (0.001 + 0.999 * quantiles), np.geomspace(0.03, 30, 70)
 
@@ -99,13 +98,9 @@ def test_the_far_rows_share_against_every_set():
     x = np.r_[np.linspace(-1, 1, 8), 9, 9.2, 9.4]
     y = np.array([-1.3, -0.2, -0.9, 0.3, -0.2, 0.9, 0.3, 1.2, 2.6, 2.2, 3.1])
     X = np.c_[np.ones(11), x]
-    model = compose(
-        bd.OLS(y, X).fit()._read().posterior, Request({"outlier": 1.0})
-    ).model
-    assert np.array_equal(model.pilot.far, x > 5)
-    posterior = composed(model, 0)
+    post = bd.OLS(y, X).fit().robust_posterior(against="outlier")
     mean, sd, chances = exact(y, X, x > 5)
     assert 0.2 < chances[-1] < 0.9
-    assert posterior.estimates.params.iloc[1] == pytest.approx(mean, abs=0.04 * sd)
-    assert posterior.estimates.bse.iloc[1] == pytest.approx(sd, rel=0.04)
-    assert posterior.prob_bad == pytest.approx(chances, abs=0.03)
+    assert post.params.iloc[1] == pytest.approx(mean, abs=0.04 * sd)
+    assert post.bse.iloc[1] == pytest.approx(sd, rel=0.04)
+    assert post.prob_bad.to_numpy() == pytest.approx(chances, abs=0.03)

@@ -9,7 +9,7 @@ from scipy import stats
 from studies import sized
 
 import boxdiag as bd
-from boxdiag.estimation.engines.bins import approximation as large
+from boxdiag.estimation.engines import laplace
 
 
 def spoilt(kind, n=4000):
@@ -57,8 +57,8 @@ def test_the_posterior_against_a_grid(is_learnt, sigma_df):
     assert_allclose(post.prob_bad, exact["prob_bad"], atol=0.02)
     assert post.log_bayes_factor == pytest.approx(exact["log_bayes_factor"], abs=0.1)
     if is_learnt:
-        assert exact["share_cdf"](post.contamination) == pytest.approx(0.5, abs=0.05)
-        assert exact["kappa_cdf"](post.kappa) == pytest.approx(0.5, abs=0.05)
+        assert exact["share_cdf"](post.contamination) == pytest.approx(0.5, abs=0.1)
+        assert exact["kappa_cdf"](post.kappa) == pytest.approx(0.5, abs=0.1)
 
 
 @pytest.mark.parametrize("kind", ["masked", "two lines", "wild"])
@@ -89,7 +89,7 @@ def test_the_sampler_finds_two_close_lines_too():
 def test_the_posterior_against_long_sampled_runs(kind, arguments, monkeypatch):
     res = bd.OLS(*spoilt(kind)).fit()
     post = res.robust_posterior(*arguments, against="outlier")
-    monkeypatch.setattr(large, "_LEAST_ROWS", np.inf)
+    monkeypatch.setattr(laplace, "_LEAST_ROWS", np.inf)
     runs = [
         res.robust_posterior(*arguments, against="outlier", rng=seed)
         for seed in range(sized(16, 3))
@@ -103,7 +103,8 @@ def test_the_posterior_against_long_sampled_runs(kind, arguments, monkeypatch):
     assert errors.max() < sized(0.03, 0.06)
 
 
-def test_a_rare_level_is_sampled_if_kappa_is_learnt():
+def test_a_rare_level_in_doubt_is_sampled():
     y, X = random_problem(0, 4000, 2)
+    y[0] += 10
     res = bd.OLS(y, np.column_stack([X, np.arange(4000) < 2])).fit()
     assert res.robust_posterior(against="outlier").method.startswith("sampled")

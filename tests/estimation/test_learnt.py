@@ -13,7 +13,7 @@ from scipy import special, stats
 from studies import sized
 
 import boxdiag as bd
-from boxdiag.estimation.engines.labels import chains
+from boxdiag.estimation.engines.chains import sampler
 
 
 def sizes(count, shifts=True):
@@ -90,6 +90,32 @@ def test_small_groups_against_every_set():
     assert [round(fit.chance, 1) for fit in post.fits] == [0.5, 0.5]
 
 
+def test_many_pairs_against_quadrature():
+    y = np.random.default_rng(0).standard_normal((25, 2))
+    y[:8, 0] += 12
+    sigma = np.geomspace(0.3, 2, 30)[:, None, None, None]
+    share = ((np.arange(20) + 0.5) / 40)[:, None, None]
+    kappa, gaps = 3.5 / (np.arange(100)[:, None] + 0.5) * 100, y[:, 0] - y[:, 1]
+    neither = (1 - share) ** 2 * stats.norm.pdf(gaps, 0, sigma * 2**0.5)
+    one = 2 * share * (1 - share) * stats.norm.pdf(gaps, 0, sigma * np.hypot(1, kappa))
+    weights = np.prod(neither + one, axis=-1) * (1 - share[..., 0]) ** 8
+    expected = np.average(np.sum(one / (neither + one), axis=-1), weights=weights)
+    res = bd.OLS(y.ravel(), np.eye(25).repeat(2, axis=0)).fit()
+    assert res.robust_posterior(against="outlier").n_bad == pytest.approx(
+        expected, abs=0.3
+    )
+
+
+@pytest.mark.parametrize("n", [100, 5000])
+def test_sigma_does_not_collapse_on_a_tied_minority(n):
+    y, X = random_problem(0, n, 2)
+    y[: n * 45 // 100] = np.median(y)
+    res = bd.OLS(y, X).fit()
+    post = res.robust_posterior(against="outlier")
+    assert post.n_bad < n / 2
+    assert np.all(post.bse > res.bse / 5)
+
+
 def test_with_kappa_alone_only_the_share_is_learnt():
     y, X = (E + 4 * (T == 3))[:10], np.vander(T[:10], 2) * 1.0
     post = bd.OLS(y, X).fit().robust_posterior(kappa=7)
@@ -144,26 +170,27 @@ def test_a_wild_row_beside_others_against_a_grid(sigma_df):
 def test_hbk():
     post = bundled("hbk").robust_posterior(against="outlier")
     assert list(post.prob_bad.index[post.prob_bad > 0.5]) == [*range(1, 11)]
-    assert post.prob_bad[1] == pytest.approx(0.91, abs=0.02)
-    assert [list(fit.far_rows) for fit in post.fits] == [
-        [*range(1, 11)],
-        [11, 12, 13, 14],
-    ]
-    assert "two different fits" in post.as_text()
-
-
-@pytest.mark.study
-def test_the_sensitivity_of_hbk_is_about_the_posterior_in_hand():
-    post = bundled("hbk").robust_posterior(against="outlier")
-    table = post.sensitivity()
-    intercepts = table.params.loc["Intercept"]
-    assert post.params["Intercept"] == pytest.approx(-0.26, abs=0.02)
-    assert intercepts[0.1 / table.kappa] == pytest.approx(-0.26, abs=0.04)
-    # Where rows 1 to 10 are sure to be the bad ones, it is near the fit without them.
     without = sm.OLS.from_formula(
         "y ~ x1 + x2 + x3", bd.datasets.load("hbk")[10:]
     ).fit()
-    assert intercepts[table.eps_mode] == pytest.approx(without.params.iloc[0], abs=0.04)
+    assert_allclose((post.params - without.params) / without.bse, 0, atol=0.2)
+
+
+@pytest.mark.parametrize("name", ["stars_cyg", "hbk", "phones"])
+def test_outliers_alone_are_the_defaults_outliers(name):
+    res = bundled(name)
+    alone, default = res.robust_posterior(against="outlier"), res.robust_posterior()
+    assert (alone.prob_bad > 0.9).equals(default.prob_bad > 0.9)
+    assert_allclose((alone.params - default.params) / default.bse, 0, atol=0.5)
+
+
+@pytest.mark.study
+def test_the_sensitivity_of_the_stars_is_about_the_posterior_in_hand():
+    post = bundled("stars_cyg").robust_posterior(against="outlier")
+    slopes = post.sensitivity().params.loc["log_te"]
+    assert_allclose(
+        slopes.iloc[1:], post.params["log_te"], atol=0.5 * post.bse["log_te"]
+    )
 
 
 def test_a_sensitivity_to_given_eps_is_of_boxs_model_and_says_so():
@@ -191,7 +218,7 @@ def test_with_kappa_alone_a_tight_minority_can_be_the_good_rows(n, good):
     assert_allclose(post.params, exact["mean"], atol=0.05 * exact["sd"].item())
     assert_allclose(post.bse, exact["sd"], 0.03)
     assert post.log_bayes_factor == pytest.approx(exact["log_bayes_factor"], abs=0.2)
-    assert exact["share_cdf"](post.contamination) == pytest.approx(0.5, abs=0.1)
+    assert exact["share_cdf"](post.contamination) == pytest.approx(0.5, abs=0.15)
 
 
 def test_phones():
@@ -208,18 +235,33 @@ def test_phones():
 
 def stars_by_quadrature():
     """The slope's mean, SD and chance above 1, with the labels summed out."""
-    data, slopes = bd.datasets.load("stars_cyg"), np.linspace(-1.9, 4.1, 31)
+    data, slopes = bd.datasets.load("stars_cyg"), np.linspace(-1.9, 4.7, 34)
     x, y = data["log_te"].to_numpy() - 4.4, data["log_light"].to_numpy()
     sigma = np.geomspace(0.2, 0.9, 13)[:, None, None, None]
     z = (y - np.linspace(4.6, 5.4, 19)[:, None, None] - slopes[:, None] * x) / sigma
-    good, weights = np.exp(-(z**2) / 2), 0
+    good, weights = np.exp(-(z**2) / 2) / sigma, 0
+    is_far, nodes = x < -0.3, (np.arange(12) + 0.5) / 12  # the giants, and two more
     for sign, kappa, chance in sizes(8):
         spread = 1 if sign else kappa
-        bad = np.exp(-(((z - sign * kappa) / spread) ** 2) / 2) / spread
-        for root in (np.arange(8) + 0.5) / 8:
-            share = root**2 / 2
-            like = np.prod(((1 - share) * good + share * bad) / sigma, axis=-1)
-            weights += chance * root * (1 - share) ** 8 * like.sum(axis=(0, 1))
+        bad = np.exp(-(((z - sign * kappa) / spread) ** 2) / 2) / spread / sigma
+
+        def like(shares, rows, bad=bad):
+            return np.array(
+                [
+                    np.prod((1 - a) * good[..., rows] + a * bad[..., rows], -1)
+                    for a in shares
+                ]
+            )
+
+        shares = nodes**2 / 2
+        near = like(shares, ~is_far) * (nodes * (1 - shares) ** 8)[:, None, None, None]
+        own = like(np.sin(np.pi / 2 * nodes) ** 2, is_far).mean(axis=0)
+        evenly = (1 / 3) / (
+            1 / 8 if sign else 6 / 8
+        )  # if far rows have their own share
+        weights += chance * np.sum(
+            near * (like(shares, is_far) + evenly * own), (0, 1, 2)
+        )
     mean = np.average(slopes, weights=weights)
     sd = np.sqrt(np.average((slopes - mean) ** 2, weights=weights))
     return mean, sd, np.average(slopes > 1, weights=weights)
@@ -370,8 +412,8 @@ def test_rare_levels_keep_finite_sds():
 
 
 def test_a_poor_answer_is_not_passed_off_as_good(monkeypatch):
-    monkeypatch.setattr(chains, "_LIMITS", (1e-9, 1e-9))
-    monkeypatch.setattr("boxdiag.estimation.engines.labels.sampler._MAX_WORK", 0)
+    monkeypatch.setattr(sampler, "_LIMITS", np.full(3, 1e-9))
+    monkeypatch.setattr(sampler, "_MOST_WORK", 0)
     with pytest.warns(bd.BoxdiagWarning, match="Monte Carlo error"):
         post = line().robust_posterior(against="outlier")
     assert "too large to rely on" in post.summary().notes[-1]

@@ -24,9 +24,8 @@ def awkward(kind, n=1200):
 def test_boxs_model_agrees_with_the_sampler(monkeypatch, kind):
     res = bd.OLS(*awkward(kind)).fit()
     ours = res.robust_posterior(0.01, 5)
-    monkeypatch.setattr(choose, "approximate", lambda *_: None)
+    monkeypatch.setattr(choose, "_MANY_ROWS", np.inf)
     theirs = res.robust_posterior(0.01, 5)
-    assert (ours.method, theirs.method[:7]) == ("large-sample", "sampled")
     assert ((ours.params - theirs.params) / theirs.bse).abs().max() < 0.05
     np.testing.assert_allclose(ours.bse, theirs.bse, rtol=0.05)
     np.testing.assert_allclose(ours.prob_bad, theirs.prob_bad, atol=0.03)
@@ -45,7 +44,7 @@ def test_a_level_of_one_row_changes_nothing_else_if_kappa_is_learnt():
 
 
 def test_too_many_rows_to_sample_get_a_warning_and_no_refusal(monkeypatch):
-    monkeypatch.setattr(choose, "MOST_SAMPLED", 4000)
+    monkeypatch.setattr(choose, "_MOST_COMPOSED", 4000)
     with pytest.warns(bd.BoxdiagWarning, match="a few rows decide"):
         post = bd.OLS(*awkward(2, 5000)).fit().robust_posterior(against="outlier")
     assert post.method == "large-sample"

@@ -13,8 +13,8 @@ BAD_ROWS = {"share", "kappa", "direction"}
 ENGINES = {
     "sum": (12, {"eps": 0.01}, "exact", BAD_ROWS),
     "sets": (40, {"eps": 0.01}, "sampled", BAD_ROWS),
-    "labels": (40, {}, "sampled", BAD_ROWS),
-    "bins": (5000, {}, "large-sample", BAD_ROWS),
+    "importance": (40, {}, "sampled", set()),
+    "Laplace": (5000, {}, "large-sample", set()),
     "serial": (15, {"against": "ar1"}, "quadrature", {"phi"}),
     "power": (15, {"against": "boxcox"}, "quadrature", {"lambda"}),
 }
@@ -43,7 +43,7 @@ def test_the_members_have_the_posteriors_moments(engine, prior):
     bse = posterior.estimates.bse.to_numpy()
     assert_allclose((draws.mean(axis=0) - result.params) / bse, 0, atol=0.05)
     assert_allclose(draws[:, 1].std(), bse[1], rtol=0.05)
-    for name in names & {"phi", "lambda", "share"} & posterior.parameters.keys():
+    for name in names & {"phi", "lambda"}:
         own = posterior.parameters[name]
         assert abs(members.weights @ members.values[name] - own.mean) < 0.15 * own.sd
 

@@ -8,7 +8,6 @@ import pytest
 from problems import E, T, line, random_problem
 
 import boxdiag as bd
-from boxdiag.estimation.engines import choose
 
 
 def notes(result):
@@ -87,17 +86,6 @@ def test_a_row_beyond_kappa_is_discounted_with_no_arguments():
     post = follow(notes(res.robust_posterior(0.01)), "robust_posterior", res)
     assert post.params["t"] == pytest.approx(2, abs=0.06)
     assert "kappa" not in notes(post)
-
-
-def test_too_many_tied_rows_to_sample(monkeypatch):
-    y, X = random_problem(0, 5000, 2)
-    y[:2000], y[-1] = 30, 1e6
-    res = bd.OLS(y, X).fit()
-    with monkeypatch.context() as patch:
-        patch.setattr(choose, "MOST_SAMPLED", 4999)
-        message = refusal(res.robust_posterior, against="outlier")
-    prob_bad = follow(message, "robust_posterior", res).prob_bad
-    assert list(np.flatnonzero(prob_bad > 0.5)) == [4999]
 
 
 def test_mostly_bad_rows_are_sent_to_the_mean():

@@ -1,6 +1,7 @@
 """The contaminated normal where it is sampled, against exact answers."""
 
 import json
+import re
 
 import numpy as np
 import oracles
@@ -119,18 +120,46 @@ def groups(count, size, spoilt, each=1, shift=12):
     return y
 
 
-@pytest.mark.study
-@pytest.mark.parametrize(
-    ("y", "eps", "kappa"),
-    [
-        pytest.param(groups(25, 2, 8), 0.01, 10, id="either of a pair"),
-        pytest.param(groups(30, 2, 15, shift=30), 0.01, 10, id="two modes of sigma"),
-        pytest.param(groups(12, 4, 4, each=2), 0.01, 10, id="either half of four"),
-        pytest.param(groups(10, 3, 1, shift=30), 5e-4, 20, id="two of three, rarely"),
-        pytest.param(groups(8, 7, 1, each=3), 0.005, 10, id="four of seven, rarely"),
-        pytest.param(groups(15, 2, 0), 0.001, 100, id="both of a pair, rarely"),
-    ],
+SMALL_GROUPS = {
+    "either of a pair": (groups(25, 2, 8), 0.01, 10),
+    "two modes of sigma": (groups(30, 2, 15, shift=30), 0.01, 10),
+    "either half of four": (groups(12, 4, 4, each=2), 0.01, 10),
+    "two of three, rarely": (groups(10, 3, 1, shift=30), 5e-4, 20),
+    "four of seven, rarely": (groups(8, 7, 1, each=3), 0.005, 10),
+    "both of a pair, rarely": (groups(15, 2, 0), 0.001, 100),
+}
+every_layout = pytest.mark.parametrize(
+    ("y", "eps", "kappa"), SMALL_GROUPS.values(), ids=SMALL_GROUPS
 )
+
+
+@pytest.mark.study
+@pytest.mark.filterwarnings("ignore:The sampler stopped")
+@every_layout
+def test_the_general_engine_states_its_error_in_small_groups(y, eps, kappa):
+    """`trusted` sends Box's model to the general engine, even if no row is."""
+    if y is SMALL_GROUPS["two modes of sigma"][0]:
+        pytest.xfail("The chains seldom cross between modes that differ in 15 pairs.")
+    exact, nobody = oracles.one_way(y, eps, kappa), np.zeros(y.size, dtype=bool)
+    for seed in range(sized(4, 1)):
+        post = one_way(y).robust_posterior(eps, kappa, trusted=nobody, rng=seed)
+        stated = re.search(
+            r"([\d.e+]+)% of an SD.* ([\d.e+]+)% in any SD", " ".join(post.notes)
+        )
+        real = (
+            abs(post.params - exact["mean"]) / exact["sd"],
+            abs(post.bse / exact["sd"] - 1),
+        )
+        stated, real = (
+            np.array(stated.groups(), dtype=float) / 100,
+            np.max(real, axis=1),
+        )
+        print(f"\nreal {real.round(3)}, stated {stated}")
+        np.testing.assert_array_less(real, 4 * stated + 0.02)
+
+
+@pytest.mark.study
+@every_layout
 def test_small_groups(y, eps, kappa):
     post, exact = (
         one_way(y).robust_posterior(eps, kappa),

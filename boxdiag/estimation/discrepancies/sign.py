@@ -8,7 +8,7 @@ import numpy as np
 from boxdiag.core.arrays import Array
 from boxdiag.estimation.discrepancies.base import Discrepancy, Switch
 from boxdiag.estimation.pilot import Pilot
-from boxdiag.estimation.rows.share import Share
+from boxdiag.estimation.rows.share import share_at
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +41,7 @@ class Sign(Discrepancy):
 
     def share(self, x: Array) -> Array:
         if self.stated is None:
-            return Share.quantile(x[:, 0])
+            return share_at(x[:, 0])
         return np.full(len(x), self.stated)
 
     def sizes(self, x: Array, on: Array, sigma: Array) -> dict[str, Array]:

@@ -26,7 +26,7 @@ from boxdiag.estimation.members import Members
 from boxdiag.estimation.model import ErrorModel
 from boxdiag.estimation.monte_carlo import with_opposites
 from boxdiag.estimation.posterior import Posterior
-from boxdiag.estimation.rows.points import Stacked
+from boxdiag.estimation.stacked import Stacked
 from boxdiag.estimation.unknowns import State
 
 _FLAT = 1e5  # the levels' prior SD, in the pilot's sigmas

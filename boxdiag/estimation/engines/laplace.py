@@ -16,7 +16,12 @@ from boxdiag.estimation.members import Members, member_count, summed_covariance
 from boxdiag.estimation.model import ErrorModel
 from boxdiag.estimation.modes import rowwise
 from boxdiag.estimation.modes.search import Mode, held_at
-from boxdiag.estimation.monte_carlo import MonteCarloError, systematic, with_opposites
+from boxdiag.estimation.monte_carlo import (
+    MonteCarloError,
+    midpoints,
+    systematic,
+    with_opposites,
+)
 from boxdiag.estimation.posterior import Posterior
 from boxdiag.estimation.rows.laws import Shape
 from boxdiag.estimation.unknowns import State
@@ -98,11 +103,15 @@ def approximate(model: ErrorModel, modes: list[Mode]) -> Posterior:
     on = np.array([law.mode.on[law.row] for law in laws])
     joint = Joint(
         model, states[pairs.ravel()], estimates.mean, on, weights, modes[0].tangent
-    )
+    ).with_covariance(estimates.cov)
 
     chosen = systematic(weights, member_count(model.pilot.base), rng)
-    sigmas = np.exp([laws[i].mean[model.rank] for i in chosen])
-    members = Members.equal(sigmas, means[chosen], roots[chosen])
+    logs = np.array([[x.mean[model.rank], norms(x.spread[model.rank])] for x in laws])
+    scores = special.ndtri(
+        rng.permutation(midpoints(np.full(len(chosen), 1 / len(chosen))))
+    )
+    sigmas = np.exp(logs[chosen, 0] + logs[chosen, 1] * scores)
+    members = Members.equal(sigmas, means[chosen] - estimates.mean, roots[chosen])
     return Posterior(
         estimates, {}, members, *_rows(joint, rng), np.nan, error, "large-sample", joint
     )
@@ -120,11 +129,16 @@ def _rows(joint: Joint, rng: np.random.Generator) -> tuple[Array, Array]:
 
 
 def _distinct(model: ErrorModel, modes: list[Mode]) -> list[Mode]:
-    """The best of each law, in order. Its quadratic covers any others nearby."""
-    best: dict[bytes, Mode] = {}
+    """The best of each law, in order, and any others that are far from it.
+
+    A mode's quadratic covers those nearby.
+    """
+    kept: list[Mode] = []
     for mode in sorted(modes, key=lambda mode: -mode.log_evidence.max()):
-        best.setdefault(mode.on[0, ~model.is_nested].tobytes(), mode)
-    return list(best.values())
+        alike = (x for x in kept if not (x.on[0] ^ mode.on[0])[~model.is_nested].any())
+        if all(x.is_far_from(mode) for x in alike):
+            kept.append(mode)
+    return kept
 
 
 def _by_variance(model: ErrorModel, mode: Mode, best: Mode) -> list[Mode]:

@@ -17,7 +17,7 @@ from boxdiag.estimation.members import Members
 from boxdiag.estimation.model import ErrorModel
 from boxdiag.estimation.monte_carlo import MonteCarloError, systematic
 from boxdiag.estimation.posterior import Posterior
-from boxdiag.estimation.rows.share import Share
+from boxdiag.estimation.rows.share import score_of, share_given
 from boxdiag.estimation.unknowns import State
 
 _MOST_ROWS = 16
@@ -46,7 +46,11 @@ def exact_sum(model: ErrorModel) -> Posterior | None:
     ssr = np.maximum(ssr, _NEGLIGIBLE**2) * ratio
 
     rng, wrong = np.random.default_rng(_SEED), np.count_nonzero(sets, axis=1)
-    shares, logs = Share(sign.stated).update(wrong, n - wrong, rng)
+    if sign.stated is None:
+        counts = np.arange(n + 1)
+        logs = share_given(counts, n - counts, rng)[1][wrong]
+    else:
+        logs = wrong * special.logit(sign.stated)
     weights = special.softmax(logs + base.sigma.log_kernel(ssr))
     variances, some = base.sigma.mean(ssr) / ratio, weights > _NEGLIGIBLE
     each = np.outer(variances[some], np.ones(model.rank))
@@ -58,10 +62,10 @@ def exact_sum(model: ErrorModel) -> Posterior | None:
     chosen = rng.permutation(systematic(weights, paired_count(0), rng))
     sigmas = np.sqrt(base.sigma.draw(ssr[chosen], rng) / ratio)
     roots = sigmas[:, None, None] * np.eye(model.rank)
-    members = Members.equal(sigmas, shifts[chosen], roots)
+    members = Members.equal(sigmas, shifts[chosen] - estimates.mean, roots)
     columns = [shifts[chosen], np.log(sigmas)]
     if sign.stated is None:
-        columns.append(Share.standard(shares[chosen]))
+        columns.append(score_of(share_given(wrong[chosen], n - wrong[chosen], rng)[0]))
     theta = np.column_stack(columns).repeat(2, axis=0)
     theta[:, : model.rank] += opposite_pairs(roots, np.arange(len(chosen)), rng)
     on, levels = np.ones((len(theta), 1), dtype=bool), np.empty((len(theta), 0))

@@ -21,6 +21,7 @@ _EXPLORED, _KEPT = 2, 7
 _SLACK, _START_SLACK = 12, 20
 # The samples of a long table: their rows in all, and for each coefficient.
 _SMALL, _LARGE = (1500, 20), (20_000, 200)
+_FAR = 6  # SDs, between two modes' coefficients
 _MOST_TRIED, _MOST_MODES = 40, 16
 _MOST_SWITCHINGS = 48  # of the nested switches, at each mode
 
@@ -34,6 +35,12 @@ class Mode:
     on: Array
     normal: Normal
     log_evidence: Array
+
+    def is_far_from(self, other: "Mode") -> bool:
+        """Whether their coefficients are many of this one's SDs apart."""
+        own = np.s_[: self.quadratic.model.rank]
+        apart = (other.normal.mean[0] - self.normal.mean[0])[own]
+        return bool(apart @ self.quadratic.precision[own, own] @ apart > _FAR**2)
 
     @property
     def tangent(self) -> tuple[State, Array]:
@@ -68,19 +75,20 @@ def _summits(model: ErrorModel) -> list[_Summit]:
         rows = starts.sampled_rows(model, size[0] + size[1] * model.rank)
         return model if len(rows) == model.nobs else model.take(rows)
 
-    def best(summits: list[_Summit], own: ErrorModel) -> State:
+    def best(summits: list[_Summit], own: ErrorModel) -> list[State]:
         centre = summits[0].quadratic.centre
-        return starts.state_at(own, centre.theta[0], centre.on[0])
+        state = starts.state_at(own, centre.theta[0], centre.on[0])
+        return [state, *starts.rivals(own, state)]
 
     first = _Search(small := sample(_SMALL))
     summits = first.run(starts.starts(small))
     if small is model:
         return summits
     large = sample(_LARGE)
-    summits = _Search(large, True, guide=first).run([best(summits, large)])
+    summits = _Search(large, True, guide=first).run(best(summits, large))
     if large is model:
         return summits
-    return _Search(model, True, starts.rare_bad_rows).run([best(summits, model)])
+    return _Search(model, True, starts.rare_bad_rows).run(best(summits, model))
 
 
 def held_at(mode: Mode, j: int, value: float, width: float) -> Mode:
@@ -150,7 +158,8 @@ class _Search:
         climbs, floor = [Climb(self._model, state) for state in states], -np.inf
         for climb in sorted(climbs, key=lambda x: -x.objective.heights(x.state)[0]):
             climb.maximise(self._model.free(climb.state.on)[0], floor)
-            floor = np.fmax(floor, climb.height - _START_SLACK - self._slack)
+            if not starts.has_too_many_outliers(self._model, climb.state):
+                floor = np.fmax(floor, climb.height - _START_SLACK - self._slack)
         for climb in climbs:
             if climb.height > floor:
                 self._finish(climb, -np.inf, may_switch=True)
@@ -177,7 +186,10 @@ class _Search:
 
     def _finish(self, climb: Climb, floor: float, may_switch: bool) -> None:
         for found in climb.run(floor, may_switch):
+            if starts.has_too_many_outliers(self._model, found.centre):
+                continue
             evidence = found.log_mass - climb.objective.restriction(found.centre)
+            evidence += starts.log_twins(self._model, found.centre)
             self._summits.append(_Summit(climb, found, evidence))
         self._summits.sort(key=lambda summit: -summit.log_evidence)
 
@@ -208,6 +220,7 @@ def _mode(objective: Objective, quadratic: Quadratic) -> Mode:
     if logs[0] < quadratic.height:
         logs[0], normal.mean[0] = quadratic.height, centre.theta[0]
     logs += model.log_chance(on) - objective.restriction(centre)
+    logs += starts.log_twins(model, centre)
     return Mode(
         objective, quadratic, on, normal, logs + quadratic.log_volume - normal.log_det
     )

@@ -15,6 +15,7 @@ from boxdiag.estimation.discrepancies.sign import Sign
 from boxdiag.estimation.model import ErrorModel
 from boxdiag.estimation.modes.quadratic import Quadratic
 from boxdiag.estimation.rows.bad import BadRows
+from boxdiag.estimation.rows.guards import most_bad
 from boxdiag.estimation.rows.laws import Shape
 from boxdiag.estimation.rows.search import CUT
 from boxdiag.estimation.unknowns import State
@@ -88,6 +89,48 @@ def starts(model: ErrorModel) -> Iterator[State]:
     # Faults that hide each other are found by dropping the rest from a full model.
     if (on := base.on | model.is_nested).sum() > base.on.sum() + 1:
         yield model.switched(base, on)
+
+
+def rivals(model: ErrorModel, state: State) -> Iterator[State]:
+    """The robust fits far from this one, which a sample may have ranked wrongly.
+
+    They are tried only for outliers alone, where nothing else could reconcile them.
+    """
+    bad, rank = model.find(BadRows), model.rank
+    if not bad or not model.has_outliers_alone:
+        return
+    for shift, sigma in model.pilot.starts[:-1]:
+        if (
+            np.sum((shift - state.theta[0, :rank]) ** 2)
+            > model.pilot.base.nobs * sigma**2
+        ):
+            theta = np.r_[shift, np.log(sigma), state.theta[0, rank + 1 :]]
+            yield _with(model, state.at(theta[None]), bad, 0)
+
+
+def has_too_many_outliers(model: ErrorModel, state: State) -> bool:
+    """As where sigma has collapsed on some tied rows. Only a stated kappa allows it."""
+    bad, base = model.find(BadRows), model.pilot.base
+    if not bad or bad.kappa or not model.own(bad, state)[1].any():
+        return False
+    return bool(
+        np.mean(np.abs(_errors(model, state)) > CUT) > most_bad(base) / base.nobs
+    )
+
+
+def log_twins(model: ErrorModel, state: State) -> float:
+    """The log of the number of modes that this one stands for, for outliers alone.
+
+    Where half of a small group's rows are outliers that scatter, the other half could
+    be instead. The first kind of outlier is the one that scatters.
+    """
+    is_whole = model.nobs == model.pilot.base.nobs
+    if not (is_whole and model.has_outliers_alone and state.on[0, 0]):
+        return 0.0
+    guards = model.small_groups
+    assert guards
+    signs = np.where(np.abs(_errors(model, state)) > CUT, 1, -1)
+    return float(np.log(2) * np.sum(signs @ guards.members == 0))
 
 
 def _logged(model: ErrorModel, state: State) -> list[State]:

@@ -22,7 +22,7 @@ from boxdiag.estimation.engines.choose import (
     Autoregression,
     Family,
     Transformation,
-    find_posterior,
+    integrate,
 )
 from boxdiag.estimation.joint import Joint
 from boxdiag.estimation.results import cautions, faults
@@ -227,7 +227,7 @@ def average(base: Conjugate, request: Request, rows: RowReader) -> AveragedPoste
         family = Transformation(base, powers)
         notes = faults.power_notes(powers, regression.response_name)
         title = "a power of y"
-    posterior = find_posterior(family)
+    posterior = integrate(family)
     parameter = posterior.parameters[family.name]
     size = parameter.quantile(0.5), *parameter.conf_int()
     if fault == "ar1" and size[-1] > cautions.MOST_PHI:

@@ -64,8 +64,7 @@ def near_random_walk() -> Note:
     return caution(
         "The model may not fit: phi is on its limit, so the errors wander like a "
         "random walk.",
-        "Fit the changes from one time to the next, and call predictive_check() on "
-        "those.",
+        "Fit the changes from one time to the next instead.",
     )
 
 

@@ -166,10 +166,10 @@ def model_parameters(
     """Choose states, with as few repeats as can be, and give their parameters."""
     count = len(joint.states)
     chosen = rng.permutation(max(size, count))[:size] % count
-    return chosen, _named(_parameters(joint), chosen)
+    return chosen, _named(parameter_draws(joint), chosen)
 
 
-def _parameters(joint: Joint) -> dict[str, Array]:
+def parameter_draws(joint: Joint) -> dict[str, Array]:
     """In each state. Where a fault is absent, they have the values of normal errors."""
     model, states = joint.model, joint.states
     found, faults = model.sizes(states), np.array([x.fault for x in model.switches])

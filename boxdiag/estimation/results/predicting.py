@@ -25,7 +25,7 @@ from boxdiag.tables.result import Result
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Predicts(Result):
-    """Bad rows alone give a normal mixture. Any other model predicts from its draws."""
+    """A sum over sets gives a normal mixture. Any other posterior has its draws."""
 
     _posterior: Posterior
     _request: Request
@@ -133,8 +133,7 @@ class Predicts(Result):
             return drawn_prediction(Predictive(joint, new, is_any), labels)
         _refuse_steps(steps)
         rows = self._rows.weighted(exog, transform, weights)
-        has_variance = self._request.kappa is not None
-        return mixture_prediction(self._posterior, *rows, is_any, has_variance)
+        return mixture_prediction(self._posterior, *rows, is_any)
 
     @property
     def _joint(self) -> Joint | None:

@@ -98,27 +98,24 @@ class _MixturePrediction(Prediction):
     _members: Members
     _unit: float
     _x: Array
-    _root_weights: Array
+    _noise: Array  # each new row's SD, in sigmas
+    _outliers: tuple[float, float]  # their share among the new rows, and kappa
 
     def _quantiles(self, chance: float, obs: bool) -> Array:
-        root_weights = self._root_weights if obs else None
-        ends = self._members.quantiles(self._x, chance, root_weights)
+        noise = self._noise if obs else None
+        ends = self._members.quantiles(self._x, chance, noise, *self._outliers)
         return self.predicted_mean + self._unit * ends
 
 
 def mixture_prediction(
-    posterior: Posterior,
-    rows: pd.DataFrame,
-    weights: Array,
-    any_row: bool,
-    has_variance: bool,
+    posterior: Posterior, rows: pd.DataFrame, weights: Array, any_row: bool
 ) -> Prediction:
-    """Predict at these rows of the design, for a good row or for any."""
-    estimates, design = posterior.estimates, rows.to_numpy()
-    members = posterior.members if any_row else posterior.members.for_good_rows()
+    """Predict from Box's model at these rows, for a good row or for any."""
+    estimates, members, design = posterior.estimates, posterior.members, rows.to_numpy()
+    share, kappa = members.values["share"][0] * any_row, members.values["kappa"][0]
     x, unit = design @ posterior.base.to_params, estimates.scale.unit
     se_mean = np.sqrt(np.vecdot(x @ estimates.cov, x))
-    variance = members.error_variance if has_variance or not any_row else np.inf
+    variance = members.weights @ members.sigmas**2 * (1 + share * (kappa**2 - 1))
     return _MixturePrediction(
         predicted_mean=design @ estimates.params.fillna(0).to_numpy(),
         se_mean=unit * se_mean,
@@ -127,7 +124,8 @@ def mixture_prediction(
         _members=members,
         _unit=unit,
         _x=x,
-        _root_weights=np.sqrt(weights),
+        _noise=weights**-0.5,
+        _outliers=(share, kappa),
     )
 
 

@@ -4,18 +4,20 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from boxdiag.core.conjugate import Conjugate
 from boxdiag.core.semiconjugate import SemiConjugate
 from boxdiag.core.validation import valid_kappa, whole_number
 from boxdiag.estimation.compose import Request
-from boxdiag.estimation.engines.choose import find_posterior
-from boxdiag.estimation.matching import with_matched_prior
+from boxdiag.estimation.engines.choose import box_posterior, outliers_alone
+from boxdiag.estimation.matching import matched, with_matched_prior
 from boxdiag.estimation.posterior import Posterior
 from boxdiag.estimation.results import faults
 from boxdiag.estimation.results.bad_rows import BadRowsPosterior, Description
 from boxdiag.estimation.results.cautions import MANY_BAD
+from boxdiag.estimation.results.draws import parameter_draws
 from boxdiag.estimation.results.prediction import RowReader
 from boxdiag.estimation.results.sensitivity import (
     Sensitivity,
@@ -88,12 +90,17 @@ class LearntPosterior(BadRowsPosterior):
     _beyond_kappa: pd.Index
 
     def _sensitivity(self, eps: Iterable[float] | None) -> Sensitivity:
+        base = self._base
+        if isinstance(base, SemiConjugate):  # Box's model needs a conjugate prior
+            base = matched(
+                base, self._posterior.sigma, self.params.fillna(0).to_numpy()
+            )
         if self._kappa:
-            return sensitivity(self._base, eps, self._kappa, None, self._seed)
+            return sensitivity(base, eps, self._kappa, None, self._seed)
         if eps is None:
             shares = self.discrepancy.loc["contamination", ["median", "upper"]]
             return learnt_sensitivity(self._base, shares, self.kappa, self._seed)
-        table = sensitivity(self._base, eps, None, None, self._seed)
+        table = sensitivity(base, eps, None, None, self._seed)
         note = Note(
             "This is Box's model, in which bad rows scatter with a fixed kappa, and "
             "not the one that was learnt.",
@@ -185,7 +192,7 @@ def bad_rows_posterior(
     if max_bad is not None:
         max_bad = whole_number("max_bad", max_bad, 0)
     posterior = with_matched_prior(
-        base, lambda fit: find_posterior(Contamination(fit, eps, kappa), seed, max_bad)
+        base, lambda fit: box_posterior(Contamination(fit, eps, kappa), seed, max_bad)
     )
     alpha = chance_bad(eps, kappa)
     return FixedPosterior.of(
@@ -207,7 +214,7 @@ def _shared(
     stated = median if lower == upper else None
     request = Request({"outlier": 1.0}, share=stated, kappa=kappa)
     about, suspect = base.about, posterior.prob_bad > faults.LIKELY
-    if isinstance(base, SemiConjugate):
+    if isinstance(base, SemiConjugate) and not posterior.joint:
         about = about.noting(
             "The prior is taken as the conjugate one with the same SDs at sigma = "
             f"{base.prior.matched_at:.3g}, which is approximate."
@@ -225,17 +232,17 @@ def _shared(
 def _learnt(
     base: Conjugate, rows: RowReader, seed: int, kappa: float | None
 ) -> LearntPosterior:
-    posterior = with_matched_prior(
-        base, lambda fit: find_posterior(Model(fit, kappa), seed)
-    )
-    model, own = Model(posterior.base, kappa), posterior.parameters
+    posterior, model = outliers_alone(base, kappa, None, seed), Model(base, kappa)
+    assert posterior.joint
+    drawn = parameter_draws(posterior.joint)
     discrepancy = pd.DataFrame(
-        [[x.quantile(0.5), *x.conf_int()] for x in (own["share"], own["kappa"])],
+        np.quantile([drawn["outlier"], drawn["kappa"]], [0.5, 0.025, 0.975], axis=1).T,
         ["contamination", "kappa"],
         ["median", "lower", "upper"],
     )
-    direction = pd.Series(own["direction"].weights, own["direction"].nodes)
-    prob_kind = direction.reindex(list(DIRECTIONS), fill_value=0.0).rename(DIRECTIONS)
+    prob_kind = pd.Series(
+        {name: np.mean(drawn["direction"] == way) for way, name in DIRECTIONS.items()}
+    )
     return LearntPosterior.of(
         posterior,
         contamination=float(discrepancy.loc["contamination", "median"]),

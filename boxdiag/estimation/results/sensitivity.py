@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from boxdiag.core.conjugate import Conjugate
-from boxdiag.core.validation import DEFAULT_KAPPA, grid_of, valid_kappa
-from boxdiag.estimation.engines.choose import find_posterior
+from boxdiag.core.validation import grid_of, valid_kappa
+from boxdiag.estimation.engines.choose import box_posterior, outliers_alone
+from boxdiag.estimation.matching import with_matched_prior
 from boxdiag.estimation.profile import Column, profile
 from boxdiag.estimation.rows.contaminated import Contamination, chance_bad, valid_eps
-from boxdiag.estimation.rows.learnt import Model
 from boxdiag.tables.cells import chance, figure
 from boxdiag.tables.summary import Summary
 from boxdiag.tables.sweep import Sweep
@@ -127,11 +127,14 @@ def learnt_sensitivity(
     base: Conjugate, shares: Iterable[float], kappa: float, seed: int
 ) -> Sensitivity:
     """Learn the size and kind at Table 1's shares of bad rows, and at these."""
+    plain = with_matched_prior(
+        base, lambda fit: box_posterior(Contamination(fit, 0, kappa))
+    )
     kappa = float(f"{kappa:.2g}")
     own = (float(f"{share / (1 - share):.2g}") for share in shares)
-    columns = {0.0: Column.of(find_posterior(Contamination(base, 0, DEFAULT_KAPPA)))}
+    columns = {0.0: Column.of(plain)}
     for odds in sorted({*_TABLE_1_ODDS, *own} - {0}):
-        posterior = find_posterior(Model(base, None, odds / (1 + odds)), seed)
+        posterior = outliers_alone(base, None, odds / (1 + odds), seed)
         columns[odds / kappa] = Column.of(posterior)
     logs = pd.Series({eps: x.log_bayes_factor for eps, x in columns.items()})
     return Sensitivity.of(

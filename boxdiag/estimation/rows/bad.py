@@ -27,7 +27,7 @@ from boxdiag.estimation.rows.learnt import (
     Model,
 )
 from boxdiag.estimation.rows.search import CUT
-from boxdiag.estimation.rows.share import Share
+from boxdiag.estimation.rows.share import score_of, share_at
 
 _SD_PER_MEDIAN = 1.4  # of scattered errors' sizes
 _FAR_CHANCE = 0.5  # that far rows have their own share, if some rows are bad
@@ -199,7 +199,7 @@ class BadRows(Discrepancy):
         # Only the kind that is on has variables that are not zero.
         of_share, of_kappa, of_far = (x @ self._roles).T[..., None]
         ones = np.ones((len(on), 1))
-        share = Share.quantile(of_share) if self.share is None else self.share * ones
+        share = share_at(of_share) if self.share is None else self.share * ones
         if self.kappa is None:
             floor = LEAST_KAPPA / _MOST_KAPPA
             kappa = self.least_kappa(share) / (
@@ -218,6 +218,10 @@ class BadRows(Discrepancy):
         """Each state's `direction` and `is_far`, in two rows."""
         return (on @ np.array(self.kinds)[:, :2]).T
 
+    def are_exchangeable(self, rows: Array) -> bool:
+        """Whether these rows have the same prior."""
+        return not any(np.ptp(1 * x[rows]) for x in (self.alone, self.codes, self.far))
+
     def least_kappa(self, share: Array) -> Array:
         """If bad rows are in doubt, the more there are, the further out they must be.
 
@@ -232,7 +236,7 @@ class BadRows(Discrepancy):
         is_bad = (along > CUT) & ~self.alone
         far, x = self.far & is_far, np.zeros(3)
         share = np.minimum((np.sum(is_bad & ~far) + 0.5) / np.sum(~far), _MOST_SHARE)
-        x[0], least = Share.standard(share), self.least_kappa(share)
+        x[0], least = score_of(share), self.least_kappa(share)
         size = np.median(along[is_bad]) if is_bad.any() else 0
         size *= 1 if direction else _SD_PER_MEDIAN
         kappa = np.clip(size, 1.2 * least, _MOST_KAPPA / 2)

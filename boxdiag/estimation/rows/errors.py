@@ -57,11 +57,10 @@ class Errors:
         log_bad, odds = self._filter(self.bad, errors)[:2]
         return log_bad + np.log(1 + odds)
 
-    def draw(self, errors: Array, rng: np.random.Generator) -> Normals:
-        """Draw the labels, and then the mixing variables."""
-        chance, is_bad = np.zeros(errors.shape), np.zeros(errors.shape, dtype=bool)
-        if self.bad:
-            chance, is_bad = self._draw_labels(self.bad, errors, rng)
+    def draw(
+        self, errors: Array, chance: Array, is_bad: Array, rng: np.random.Generator
+    ) -> Normals:
+        """Draw the mixing variables, given these labels."""
         step = self.serial.links(self.phi, is_bad) if self.serial else None
         mean, sd, weight = self.laws.given(
             step.innovations(errors) if step else errors, rng
@@ -95,11 +94,11 @@ class Errors:
                 odds = (1 - last) * h1 + last * ((1 - before) * h2 + before * h0)
         return log_bad, odds, ratios
 
-    def _draw_labels(
-        self, bad: BadLaw, errors: Array, rng: np.random.Generator
-    ) -> tuple[Array, Array]:
+    def labels(self, errors: Array, rng: np.random.Generator) -> tuple[Array, Array]:
         """Each row's chance of being bad given the labels after it, and its own."""
-        _, odds, ratios = self._filter(bad, errors)
+        if not self.bad:
+            return np.zeros(errors.shape), np.zeros(errors.shape, dtype=bool)
+        _, odds, ratios = self._filter(self.bad, errors)
         filtered, uniform = 1 / (1 + odds), rng.random(odds.shape)
         if not self.serial:
             return filtered, uniform < filtered

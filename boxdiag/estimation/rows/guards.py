@@ -4,10 +4,11 @@ Without these limits the posterior has no variance, or collapses on a few rows t
 happen to fit exactly.
 """
 
+from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
+from scipy import sparse, special
 
 from boxdiag.core.arrays import Array
 from boxdiag.core.conjugate import Conjugate
@@ -27,8 +28,6 @@ class Guards:
     ----------
     most : int
         The largest number of bad rows.
-    alone : integer array
-        The rows that decide their own fit, and so cannot be bad.
     groups : list of integer arrays
         Small disjoint sets that decide a coefficient between them, such as a rare
         factor level's rows; each in the order of its residuals.
@@ -38,7 +37,6 @@ class Guards:
 
     fit: Conjugate
     most: int
-    alone: Array
     groups: list[Array]
     members: sparse.csc_array
 
@@ -55,7 +53,7 @@ class Guards:
         members = sparse.csc_array(
             (np.ones(len(rows)), rows, ends), (fit.nobs, len(groups))
         )
-        return cls(fit, most, alone_rows(fit), groups, members)
+        return cls(fit, most, groups, members)
 
     def allow(self, bad: Array) -> Array:
         """Whether each set, one a row, is allowed."""
@@ -70,16 +68,12 @@ class Guards:
         allowed[risky] = np.prod(wide / narrow, axis=1) < 2
         return allowed
 
-    def trim(self, bad: Array, distance: Array) -> Array:
-        """Count the nearest bad rows as good, wherever there are too many."""
-        bad = bad.copy()
-        bad[:, self.alone] = False
-        limits = [(rows, len(rows) // 2) for rows in self.groups]
-        for rows, most in [*limits, (np.arange(self.fit.nobs), self.most)]:
-            over = np.flatnonzero(bad[:, rows].sum(axis=1) > most)[:, None]
-            order = np.argsort(distance[over, rows] * bad[over, rows])
-            bad[over, rows[order[:, : len(rows) - most]]] = False
-        return bad
+    def prior_chance(self, shares: Array) -> Array:
+        """Of an allowed set at each share, if the limits were independent."""
+        chances = special.bdtr(self.most, self.fit.nobs, shares)
+        for size, count in Counter(map(len, self.groups)).items():
+            chances *= special.bdtr(size // 2, size, shares) ** count
+        return chances
 
 
 def most_bad(fit: Conjugate) -> int:
@@ -96,12 +90,12 @@ def alone_rows(fit: Conjugate) -> Array:
 def _small_groups(fit: Conjugate) -> list[Array]:
     """Find them among the rows that each influential row's fit is most tied to."""
     # Any data_df + 1 rows decide a coefficient, which makes them no group.
-    largest, found = min(_LARGEST_GROUP, fit.data_df), set()
+    largest, found = min(_LARGEST_GROUP, fit.data_df, fit.nobs - 1), set()
     leverage = fit.leverage
     influential = (leverage <= _FULL_LEVERAGE) & (leverage > 0.99 / _LARGEST_GROUP)
     for i in np.flatnonzero(influential):
         ties = np.abs(fit.basis @ fit.basis[i]).round(9)
-        nearest = np.argpartition(-ties, min(largest, len(ties) - 1))[: largest + 1]
+        nearest = np.argpartition(-ties, largest)[: largest + 1]
         for size in range(2, largest + 1):
             rows = nearest[ties[nearest] > np.sort(ties[nearest])[::-1][size:][:1]]
             values, vectors = np.linalg.eigh(fit.basis[rows] @ fit.basis[rows].T)

@@ -45,7 +45,7 @@ _LINE_MEAN, _LINE_SD, _LINES_APART = 0.8, 0.6, 2.5
 def best_fits(model: Model, most: int, rng: np.random.Generator) -> tuple[Array, Array]:
     """The coefficients and sigma of the best robust fits, and last of least squares.
 
-    They are on `model.scale`. Unless kappa is fixed, data that lie mostly on one exact
+    They are in `model.unit`. Unless kappa is fixed, data that lie mostly on one exact
     plane are refused.
     """
     base = model.base

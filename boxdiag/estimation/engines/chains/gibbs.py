@@ -14,41 +14,52 @@ from boxdiag.estimation.discrepancies.curvature import Curvature
 from boxdiag.estimation.discrepancies.serial import Serial
 from boxdiag.estimation.discrepancies.sign import Sign
 from boxdiag.estimation.model import ErrorModel
+from boxdiag.estimation.rows.bad import BadRows
 from boxdiag.estimation.rows.errors import Normals
-from boxdiag.estimation.rows.points import Stacked
+from boxdiag.estimation.stacked import Stacked
 from boxdiag.estimation.unknowns import State
 
 _TURNS = 3  # so that no two rows that change sign together are linked in a series
 _MOVE_ROWS, _MOST_MOVES = 100, 6  # a sweep has so many moves, over its rows
 _SHORTEST = 0.02  # move, of a prior SD or in log sigma; the longest is 1
 _SIGNS = 1, 1, 2, 4  # the mean numbers that a move changes, unless it changes all
+_SWAPPED = 0.7  # of the sweeps; in all of them, an even choice would merely alternate
 _SWITCHED = 0.3  # the share of moves that turn a switch over, if it can be
 
 
 @dataclass(frozen=True, eq=False)
 class Drawn(Stacked):
-    """The linear unknowns' mean and covariance root; the rows' chances and weights."""
+    """The linear unknowns' mean and covariance root; and the rows' labels."""
 
     mean: Array
     root: Array
     chance: Array
     weight: Array
+    is_bad: Array
 
 
 def draw(
-    model: ErrorModel, state: State, rng: np.random.Generator
+    model: ErrorModel,
+    state: State,
+    rng: np.random.Generator,
+    is_bad: Array | None = None,
 ) -> tuple[State, Drawn]:
-    """One sweep from each state."""
-    some = batches(len(state), model.nobs * (model.rank + 2))
-    states, drawn = zip(*(_draw(model, state[x], rng) for x in some), strict=True)
+    """One sweep from each state. Given its outliers, it keeps to any guards."""
+    states, drawn = zip(
+        *(
+            _draw(model, state[x], rng, None if is_bad is None else is_bad[x])
+            for x in batches(len(state), model.nobs * (model.rank + 2))
+        ),
+        strict=True,
+    )
     return State.joined([*states]), Drawn.joined([*drawn])
 
 
 def _draw(
-    model: ErrorModel, state: State, rng: np.random.Generator
+    model: ErrorModel, state: State, rng: np.random.Generator, is_bad: Array | None
 ) -> tuple[State, Drawn]:
     data, errors, _ = model.standardised(state)
-    normals = model.normals(state, errors, data.phi, rng)
+    normals = model.normals(state, errors, data.phi, rng, is_bad)
     chance = normals.chance
     if sign := model.find(Sign):
         chance = np.maximum(chance, state.flipped)
@@ -57,7 +68,11 @@ def _draw(
         )
 
     fit = Conditional.of(model, state, normals)
-    for _ in range(min(_MOVE_ROWS // model.nobs, _MOST_MOVES)):
+    if is_bad is not None and (guards := model.small_groups) and guards.groups:
+        normals, fit = _swap(model, state, normals, fit, rng)
+    # Outliers alone have no variable that could trade off against the coefficients.
+    moves = 0 if model.has_outliers_alone else _MOVE_ROWS // model.nobs
+    for _ in range(min(moves, _MOST_MOVES)):
         new, ratio = _move(model, state, rng)
         with np.errstate(all="ignore"):
             other = Conditional.of(model, new, normals)
@@ -66,7 +81,47 @@ def _draw(
         state = state.updated(is_taken, new[is_taken])
         fit = fit.updated(is_taken, other[is_taken])
     mean = state.theta[:, linear_places(model)] + fit.step
-    return fit.draw(model, state, rng), Drawn(mean, fit.root, chance, normals.weight)
+    drawn = Drawn(mean, fit.root, chance, normals.weight, normals.is_bad)
+    return fit.draw(model, state, rng), drawn
+
+
+def _swap(
+    model: ErrorModel,
+    state: State,
+    normals: Normals,
+    fit: Conditional,
+    rng: np.random.Generator,
+) -> tuple[Normals, Conditional]:
+    """Try reversing the labels in one small group that has an outlier.
+
+    Of two replicates that disagree either may be the outlier, and no step that holds
+    their coefficient could cross from one to the other. The move undoes itself.
+    """
+    guards, bad = model.small_groups, model.find(BadRows)
+    assert guards
+    assert bad
+    has_bad = normals.is_bad @ guards.members > 0
+    chosen = np.argmax(has_bad * rng.random(has_bad.shape), axis=1)
+    is_tried = has_bad.any(axis=1) & (rng.random(len(state)) < _SWAPPED)
+    order = np.tile(np.arange(model.nobs), (len(state), 1))
+    for j in np.unique(chosen[is_tried]):
+        rows = guards.groups[j]
+        if bad.are_exchangeable(rows):
+            order[np.ix_(is_tried & (chosen == j), rows)] = rows[::-1]
+
+    def reordered(order: Array) -> Normals:
+        own = normals.mean, normals.sd, normals.is_bad
+        mean, sd, is_bad = (np.take_along_axis(x, order, 1) for x in own)
+        return normals._replace(mean=mean, sd=sd, is_bad=is_bad)
+
+    new = reordered(order)
+    with np.errstate(all="ignore"):
+        other = Conditional.of(model, state, new)
+    is_taken = other.log_marginal - fit.log_marginal > -rng.exponential(size=len(state))
+    if model.guards:
+        is_taken &= guards.allow(new.is_bad)
+    order[~is_taken] = np.arange(model.nobs)
+    return reordered(order), fit.updated(is_taken, other[is_taken])
 
 
 def _move(

@@ -19,7 +19,7 @@ from boxdiag.estimation.model import ErrorModel
 from boxdiag.estimation.modes.search import Mode
 from boxdiag.estimation.monte_carlo import MonteCarloError, systematic
 from boxdiag.estimation.posterior import Posterior
-from boxdiag.estimation.rows.points import Stacked
+from boxdiag.estimation.stacked import Stacked
 from boxdiag.estimation.unknowns import State
 
 # With fewer rows, or rows for each coefficient, a rare far mode can set an SD.
@@ -27,9 +27,9 @@ _FEWEST_ROWS, _ROWS_A_COLUMN = 40, 8
 # Work is counted in rows. Each of these is the work, and then the fewest and the most
 # that it buys: pairs in a round; and states for the Gibbs step.
 _PAIRS, _STEPPED = (3e5, 150, 1500), (1e5, 40, 400)
+_ALONE = 3  # times that work, for outliers alone, whose share and size are reported
 _MOST_PARTS = 400  # no step here reaches a model that has none
 _NORMAL_ROWS = 1000  # from which the best mode shows each row's influence
-_FAR = 6  # SDs, between two modes' coefficients
 _UPKEEP = 50  # rows' worth, for each draw
 _CHEAP_WORK, _MOST_ROUNDS = 9e5, 5  # in which the targets are sought; and the limits
 _LEAST_EFFECTIVE = 0.3  # share of the draws, below which the mixture does not fit
@@ -71,8 +71,9 @@ def sample(
     """None if the weights are too uneven. Errors are in a mean, an SD and a chance."""
     if model.nobs < max(_FEWEST_ROWS, _ROWS_A_COLUMN * model.rank) or model.find(Sign):
         return None
-    if _are_far_apart(modes, model.rank):
-        return None
+    best = max(modes, key=lambda mode: mode.log_evidence[0])
+    if any(map(best.is_far_from, modes)):
+        return None  # the tails between them set the SDs, and the mixture is thin there
     cost = model.nobs + _UPKEEP
     pairs = int(np.clip(_PAIRS[0] / cost, *_PAIRS[1:]))
 
@@ -96,18 +97,9 @@ def sample(
             np.all([error.of_means, error.of_chances] <= sought[::2])
             and error.excess <= 1
         ):
-            return _posterior(model, modes, draws, error, rng)
+            return _posterior(model, best, draws, error, rng)
         draws = _Draws.joined([draws, drawn(jumps)])
     return None
-
-
-def _are_far_apart(modes: list[Mode], rank: int) -> bool:
-    """Then the tails between them set the SDs, and the mixture is thin there."""
-    best = max(modes, key=lambda mode: mode.log_evidence[0])
-    apart = np.array([x.normal.mean[0] - best.normal.mean[0] for x in modes])[:, :rank]
-    return bool(
-        np.vecdot(apart @ best.quadratic.precision[:rank, :rank], apart).max() > _FAR**2
-    )
 
 
 def _error(model: ErrorModel, draws: _Draws, limits: Array) -> MonteCarloError:
@@ -131,13 +123,14 @@ def _error(model: ErrorModel, draws: _Draws, limits: Array) -> MonteCarloError:
 
 def _posterior(
     model: ErrorModel,
-    modes: list[Mode],
+    best: Mode,
     draws: _Draws,
     error: MonteCarloError,
     rng: np.random.Generator,
 ) -> Posterior:
     """The draws' moments are pooled with the Gibbs steps', by their precisions."""
-    count = int(np.clip(_STEPPED[0] / model.nobs, *_STEPPED[1:])) // 2
+    work = _STEPPED[0] * (_ALONE if model.has_outliers_alone else 1)
+    count = int(np.clip(work / model.nobs, *_STEPPED[1:])) // 2
     record, states = Record(model, count), draws.resampled(2 * count, rng)
     for half in states[:count], states[count:]:
         record.add(*gibbs.draw(model, half, rng))
@@ -160,7 +153,6 @@ def _posterior(
         of_cov * cov + (1 - of_cov) * posterior.estimates.cov,
     )
     assert posterior.joint
-    best = max(modes, key=lambda mode: mode.log_evidence[0])
     tangent = best.tangent if model.nobs >= _NORMAL_ROWS else None
     joint = replace(posterior.joint, on=draws.on, chances=weights, tangent=tangent)
     detail = f"{len(weights):,} draws"

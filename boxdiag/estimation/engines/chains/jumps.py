@@ -18,7 +18,7 @@ from boxdiag.estimation.model import ErrorModel
 from boxdiag.estimation.modes.quadratic import restrict
 from boxdiag.estimation.modes.search import Mode
 from boxdiag.estimation.monte_carlo import systematic, with_opposites
-from boxdiag.estimation.rows.points import Stacked
+from boxdiag.estimation.stacked import Stacked
 from boxdiag.estimation.unknowns import State
 
 _DF = 8
@@ -87,7 +87,7 @@ class Jumps:
         mode = nearest_mode(self._model, self._modes, parts.on)
         return replace(centres[mode], theta=parts.mean, on=parts.on)
 
-    def __call__(self, state: State, rng: np.random.Generator) -> tuple[State, Array]:
+    def propose(self, state: State, rng: np.random.Generator) -> tuple[State, Array]:
         """New states, and the log ratio of their densities, back over forth."""
         rank, parts, back = self._model.rank, self._parts, self._log_densities(state)
         here = np.argmax(back + rng.gumbel(size=back.shape), axis=1)

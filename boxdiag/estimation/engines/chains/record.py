@@ -87,7 +87,9 @@ class Record:
         own = np.s_[-model.rank :]
         some = np.unique(chosen[: member_count(model.pilot.base)])
         sigmas = np.exp(np.vstack([x.theta for x in states])[some, model.rank])
-        members = Members.equal(sigmas, mean[some, own], root[some, own, own])
+        members = Members.equal(
+            sigmas, mean[some, own] - estimates.mean, root[some, own, own]
+        )
         detail = f"{len(weights):,} draws"
         bad, kept = (self._rows / len(weights)).clip(0, 1)
         return Posterior(

@@ -5,13 +5,17 @@ that are stuck apart show in it. Effort goes by the problem's size and never by 
 clock, so that a seed fixes the answer.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
-from boxdiag.core.arrays import with_progress
+from boxdiag.core.arrays import Array, with_progress
 from boxdiag.estimation.engines.chains import gibbs, importance
 from boxdiag.estimation.engines.chains.jumps import Jumps
 from boxdiag.estimation.engines.chains.record import Record
+from boxdiag.estimation.engines.chains.small_groups import error_in_sds
 from boxdiag.estimation.engines.chains.steps import Steps
+from boxdiag.estimation.joint import LIKELY
 from boxdiag.estimation.model import ErrorModel
 from boxdiag.estimation.modes.search import Mode
 from boxdiag.estimation.posterior import Posterior
@@ -37,21 +41,30 @@ _FEW_ROWS_SWEEPS = 70
 _UNSETTLED = 1.7  # the error over its limit
 
 
-def sample(model: ErrorModel, modes: list[Mode], seed: int) -> Posterior:
-    """Run the chains until the error is small, or the effort is spent."""
-    rng = np.random.default_rng(seed)
+def by_importance(
+    model: ErrorModel, modes: list[Mode], rng: np.random.Generator
+) -> Posterior | None:
+    """With the same aims as the chains; None if the weights are too uneven."""
+    return importance.sample(model, modes, _targets(model), _LIMITS, rng)
+
+
+def _targets(model: ErrorModel) -> Array:
     is_weighing = any(x.chance < 1 for x in model.discrepancies)
-    targets = _TARGETS * (_EASING if is_weighing and model.nobs > _FEW_ROWS else 1)
-    if posterior := importance.sample(model, modes, targets, _LIMITS, rng):
-        return posterior
+    return _TARGETS * (_EASING if is_weighing and model.nobs > _FEW_ROWS else 1)
+
+
+def by_chains(
+    model: ErrorModel, modes: list[Mode], rng: np.random.Generator
+) -> Posterior:
+    """Run the chains until the error is small, or the effort is spent."""
     cost = model.nobs * (1 + (model.rank / _DEAR_RANK) ** 2) + _UPKEEP
     count = int(np.clip(_SWEEP_WORK / cost, *_CHAINS))
     jumps, steps = Jumps.of(model, modes, _MOST_PARTS), Steps(model, modes)
-    state = jumps.start(count, rng)
+    chains = _with_outliers(model, jumps.start(count, rng))
     for _ in with_progress(range(_WARM_UP), "Searching"):
         record = Record(model, count)
         for _ in range(max(_WARM_RUN, _WARM_ROWS // model.nobs)):
-            state = _sweep(model, jumps, steps, state, record, rng)
+            chains = _sweep(model, jumps, steps, *chains, record, rng)
         jumps = jumps.adapted(record.recent, may_split=False)
     record, sweeps = Record(model, count), 0
     cheap = max(_CHEAP_WORK, _SMALL_WORK / model.nobs) / (cost * count)
@@ -59,17 +72,35 @@ def sample(model: ErrorModel, modes: list[Mode], seed: int) -> Posterior:
     while True:
         length = max(_RUN, int(_GROWTH * sweeps))
         for _ in with_progress(range(length), "Sampling"):
-            state = _sweep(model, jumps, steps, state, record, rng)
+            chains = _sweep(model, jumps, steps, *chains, record, rng)
         sweeps, error = sweeps + length, record.error(_LIMITS)
-        sought = targets if sweeps < cheap else _LIMITS
+        sought = _targets(model) if sweeps < cheap else _LIMITS
         errors = error.of_means, error.of_sds, error.of_chances
-        is_long = model.nobs > _FEW_ROWS or sweeps >= _FEW_ROWS_SWEEPS
+        is_long = (
+            model.nobs > _FEW_ROWS
+            or model.has_outliers_alone
+            or sweeps >= _FEW_ROWS_SWEEPS
+        )
         if (is_long and np.all(errors <= sought)) or sweeps >= most:
             break
         jumps = jumps.adapted(record.recent, may_split=True)
         if sweeps >= cheap and error.excess > _UNSETTLED:  # so the run was a warm-up
             record = Record(model, count)
-    return record.posterior(error, rng)
+    posterior = record.posterior(error, rng)
+    of_sds = max(error.of_sds, error_in_sds(posterior))
+    return replace(posterior, error=replace(error, of_sds=of_sds))
+
+
+def _with_outliers(model: ErrorModel, state: State) -> tuple[State, Array]:
+    """The plain outliers at each start; or none, where the guards refuse those."""
+    is_bad = np.zeros((len(state), model.nobs), dtype=bool)
+    if model.guards:
+        data, errors, _ = model.standardised(state)
+        is_bad = (
+            model.labels(state, errors, data.phi, np.random.default_rng(0))[0] > LIKELY
+        )
+        is_bad[~model.guards.allow(is_bad)] = False
+    return state, is_bad
 
 
 def _sweep(
@@ -77,22 +108,30 @@ def _sweep(
     jumps: Jumps,
     steps: Steps,
     state: State,
+    is_bad: Array,
     record: Record,
     rng: np.random.Generator,
-) -> State:
+) -> tuple[State, Array]:
     """A Gibbs sweep, which is recorded, and then Metropolis-Hastings steps.
 
     Those sum out the rows' labels and mixing variables, so that one law of the errors
-    can give way to another in a single step.
+    can give way to another in a single step. Any guards then judge a new draw of the
+    labels, and the steps stand or fall together; a random order keeps that reversible.
     """
-    state, drawn = gibbs.draw(model, state, rng)
+    state, drawn = gibbs.draw(model, state, rng, is_bad)
     record.add(state, drawn)
-    heights = model.log_posterior(state)
-    for propose in (jumps, steps.walk, steps.switch, jumps):
+    start, heights = state, model.log_posterior(state)
+    local = [steps.walk, steps.switch][:: rng.choice([1, -1]) if model.guards else 1]
+    for propose in jumps.propose, *local, jumps.propose:
         new, ratio = propose(state, rng)
         tried = np.flatnonzero(ratio + model.log_chance(new.on) > -np.inf)
         own = model.log_posterior(new[tried])
         is_taken = own - heights[tried] + ratio[tried] > -rng.exponential(size=len(own))
         state = state.updated(tried[is_taken], new[tried[is_taken]])
         heights[tried[is_taken]] = own[is_taken]
-    return state
+    if not model.guards:
+        return state, drawn.is_bad
+    is_bad = model.draw_outliers(state, rng)
+    refused = ~model.guards.allow(is_bad)
+    is_bad[refused] = drawn.is_bad[refused]
+    return state.updated(refused, start[refused]), is_bad

@@ -8,7 +8,7 @@ from boxdiag.core.arrays import Array
 from boxdiag.core.quadrature import Parameter
 from boxdiag.estimation.engines.grid.conditional import Conditional
 from boxdiag.estimation.estimates import Estimates, Scale
-from boxdiag.estimation.members import Members, RowErrors, member_count
+from boxdiag.estimation.members import Members, member_count
 from boxdiag.estimation.monte_carlo import MonteCarloError, midpoints, resample
 from boxdiag.estimation.posterior import Posterior
 
@@ -71,13 +71,12 @@ def integrate(family: Family) -> Posterior:
     roots = np.array([fits[i].axes for i in node[chosen]])
     roots *= (sds[chosen] * ratios[:, None])[:, None]
     values = {family.name: nodes[node[chosen]]}
-    errors = RowErrors.centred(count, [1], [1])
 
     return Posterior(
         estimates=estimates,
         parameters={family.name: parameter},
         members=Members(
-            weights, sigmas[chosen] * ratios, shifts[chosen], roots, values, errors
+            weights, sigmas[chosen] * ratios, shifts[chosen], roots, values
         ),
         prob_bad=np.zeros(fit.nobs),
         weights=np.ones(fit.nobs),

@@ -7,7 +7,7 @@ from scipy import sparse, special
 
 from boxdiag.core.arrays import Array
 from boxdiag.estimation.estimates import Estimates, Scale
-from boxdiag.estimation.members import Members, RowErrors, member_count
+from boxdiag.estimation.members import Members, member_count
 from boxdiag.estimation.monte_carlo import MonteCarloError, midpoints, resample
 from boxdiag.estimation.posterior import Posterior
 from boxdiag.estimation.rows.contaminated import Contamination, Sets
@@ -107,5 +107,4 @@ def _members(model: Contamination, sets: Sets, weights: Array, mean: Array) -> M
     roots, count = np.linalg.cholesky(inverse) * sigmas[:, None, None], len(weights)
     held = {"share": model.alpha, "kappa": model.kappa, "direction": 0}
     values = {name: np.full(count, value) for name, value in held.items()}
-    errors = RowErrors.centred(count, [1 - model.alpha, model.alpha], [1, model.kappa])
-    return Members(weights, sigmas, shifts - mean, roots, values, errors)
+    return Members(weights, sigmas, shifts - mean, roots, values)
