@@ -5,6 +5,8 @@ import pytest
 import statsmodels.formula
 from hypothesis import settings
 
+from boxdiag.core.settings import SETTINGS
+
 HAS_ENGINES = hasattr(statsmodels.formula, "options")  # from statsmodels 0.15
 
 plt.switch_backend("agg")
@@ -18,6 +20,17 @@ settings.load_profile("seeded")
 def _close_figures():
     yield
     plt.close("all")
+
+
+@pytest.fixture
+def tune(monkeypatch):
+    """Change the private settings, until the test ends."""
+
+    def change(**values):
+        for name, value in values.items():
+            monkeypatch.setattr(SETTINGS, name, value)
+
+    return change
 
 
 @pytest.fixture(params=["patsy", "formulaic"] if HAS_ENGINES else ["patsy"])

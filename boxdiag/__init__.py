@@ -3,11 +3,11 @@
 from boxdiag import counts, datasets
 from boxdiag.core.validation import BoxdiagWarning
 from boxdiag.evidence.harmonic import harmonic_mean_pvalue
-from boxdiag.models.bayes import BayesLM, bayes_lm
-from boxdiag.models.comparison import compare
-from boxdiag.models.evidence import weight_of_evidence
-from boxdiag.models.least_squares import OLS, WLS, diagnose, ols, wls
-from boxdiag.models.prior import Prior
+from boxdiag.models.fits.bayes import BayesLM, bayes_lm
+from boxdiag.models.fits.least_squares import OLS, WLS, diagnose, ols, wls
+from boxdiag.models.methods.comparison import compare
+from boxdiag.models.methods.evidence import weight_of_evidence
+from boxdiag.models.priors.prior import Prior
 from boxdiag.version import __version__
 
 __all__ = [

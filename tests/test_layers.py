@@ -14,7 +14,8 @@ ABOVE = {
     "core": {"hypotheses", *METHODS, "models", "statsmodels", "tables", "plots"},
     "hypotheses": {*METHODS, "models"},
 } | {layer: METHODS - {layer} | {"models", "statsmodels"} for layer in sorted(METHODS)}
-ENGINES, RESULTS = "boxdiag.estimation.engines", "boxdiag.estimation.results"
+ENGINES = "boxdiag.estimation.fit", "boxdiag.estimation.exact"
+RESULTS = "boxdiag.estimation.results"
 
 
 def imports():
@@ -36,11 +37,6 @@ def within(name, *packages):
     return any(f"{name}.".startswith(f"{package}.") for package in packages)
 
 
-def engine(name):
-    """The module or folder in `engines` that holds this name, if one does."""
-    return name.split(".")[3] if name.startswith(f"{ENGINES}.") else None
-
-
 @pytest.mark.parametrize("layer", ABOVE)
 def test_imports_run_downwards(layer):
     names = [name for module, name in IMPORTS if within(module, f"boxdiag.{layer}")]
@@ -55,17 +51,11 @@ def test_the_shared_wording_imports_no_layer():
     assert not [name for name in names if within(name, "boxdiag")]
 
 
-def test_only_the_choice_imports_an_engine():
-    importers = {
-        module
-        for module, name in IMPORTS
-        if engine(name) not in (None, "choose", engine(module))
-    }
-    assert importers == {f"{ENGINES}.choose"}
-
-
-def test_no_engine_reaches_another_through_the_choice():
-    assert not [m for m, name in IMPORTS if engine(m) and engine(name) == "choose"]
+@pytest.mark.parametrize("package", ["model", "posterior"])
+def test_the_model_and_its_posterior_know_no_algorithm(package):
+    names = [x for m, x in IMPORTS if within(m, f"boxdiag.estimation.{package}")]
+    assert names
+    assert not [name for name in names if within(name, *ENGINES)]
 
 
 def test_only_the_results_of_estimation_import_tables_and_plots():

@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 from scipy import linalg, sparse
 from tqdm import tqdm
 
+from boxdiag.core.settings import SETTINGS
+
 Array = NDArray[Any]
 
 TINY = 1e-300  # stands for zero in a logarithm or a divisor
-_BATCH_NUMBERS = 2**18  # 2 MB of floats, which stays in the processor's cache
 _QUIET_SECONDS = 2  # before a progress bar appears
 
 
@@ -22,7 +23,7 @@ def batches(count: int, width: int, *, progress: str = "") -> Iterator[slice]:
 
     With `progress`, a bar of that name appears if the work takes some seconds.
     """
-    size = max(1, _BATCH_NUMBERS // max(width, 1))
+    size = max(1, SETTINGS.batch_numbers // max(width, 1))
     starts = range(0, count, size)
     for start in with_progress(starts, progress) if progress else starts:
         yield slice(start, min(start + size, count))

@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from boxdiag.core.arrays import Array, batches
-from boxdiag.core.sphere import MAX_DRAWS, MAX_NUMBERS, Reference, Simulation
+from boxdiag.core.reference.sphere import MAX_DRAWS, Reference, Simulation
+from boxdiag.core.settings import SETTINGS
 from boxdiag.core.validation import LARGEST, SMALLEST, Seed, numbers
 from boxdiag.counts.cells import about, cell_rows, read_counts
 from boxdiag.counts.misfit import ROUNDING, Clumping, RareCells
@@ -21,7 +22,6 @@ from boxdiag.tables.summary import Summary
 from boxdiag.tables.verdict import LEVEL, verdict
 from boxdiag.wording import Note
 
-_DEFAULT_WORK = 3 * 10**8  # in draws of a cell, which take some 20 seconds
 _FEWEST_DRAWS = 99  # by default, so that the p-value can reach 0.01
 
 
@@ -192,9 +192,13 @@ def multinomial_test(
 def _affordable(simulation: Simulation, cost: int) -> Simulation:
     """Take fewer draws of a huge table by default, and refuse too many."""
     if not simulation.is_forced:
-        draws = max(_FEWEST_DRAWS, min(simulation.draws, _DEFAULT_WORK // cost))
+        draws = max(
+            _FEWEST_DRAWS, min(simulation.draws, SETTINGS.multinomial_work // cost)
+        )
         simulation = replace(simulation, draws=draws)
-    if simulation.draws > (most := min(MAX_DRAWS, MAX_NUMBERS // cost)):
+    if simulation.draws > (
+        most := min(MAX_DRAWS, SETTINGS.most_simulated_numbers // cost)
+    ):
         raise ValueError(
             f"Simulating {simulation.draws:,} tables like this one would take too "
             f"long. Ask for n_resamples={most} or fewer, or pool some cells."

@@ -3,7 +3,8 @@
 import numpy as np
 
 from boxdiag.core.arrays import Array
-from boxdiag.core.regression import Regression
+from boxdiag.core.linalg.regression import Regression
+from boxdiag.core.structure.ties import largest_tie
 
 FEWEST_ROBUST_DF = 3  # below which every robust posterior refuses
 
@@ -19,7 +20,7 @@ def can_discount(regression: Regression) -> bool:
     step = 1 + regression.nobs // (_SAMPLED + _ROWS_A_COLUMN * regression.rank)
     rows = np.arange(0, regression.nobs, step)
     response = regression.response[rows]
-    if 2 * np.unique(response, return_counts=True)[1].max() >= len(response):
+    if 2 * largest_tie(response) >= len(response):
         return False
     starts = np.abs(regression.direction[rows]), regression.leverage[rows]
     return not any(_closes_on_a_plane(regression, rows, x) for x in starts)

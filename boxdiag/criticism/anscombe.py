@@ -6,9 +6,9 @@ import numpy as np
 from scipy import linalg, stats
 
 from boxdiag.core.arrays import TINY, Array
-from boxdiag.core.large_sample import Sums
-from boxdiag.core.level_power import LevelPower
-from boxdiag.core.regression import Regression
+from boxdiag.core.linalg.regression import Regression
+from boxdiag.core.reference.large_sample import Sums
+from boxdiag.core.structure.variance_power import LevelPower
 from boxdiag.core.validation import NotApplicable
 from boxdiag.criticism import bayes_factor, effects
 from boxdiag.criticism.bayes_factor import Explanation

@@ -7,8 +7,8 @@ import numpy as np
 from scipy import linalg, special
 
 from boxdiag.core.arrays import TINY, Array
-from boxdiag.core.far import far_out
-from boxdiag.core.regression import Regression
+from boxdiag.core.linalg.regression import Regression
+from boxdiag.core.structure.leverage_points import far_out
 from boxdiag.criticism import bayes_factor
 
 _CANDIDATES = 300  # the rows that seem farthest out

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from boxdiag.core.added import f_test
 from boxdiag.core.arrays import TINY
+from boxdiag.core.linalg.added_variables import f_test
 from boxdiag.wording import Note
 
 

@@ -7,8 +7,8 @@ import numpy as np
 from scipy import special, stats
 
 from boxdiag.core.arrays import TINY, Array, norms
-from boxdiag.core.regression import Regression
-from boxdiag.core.ties import find_ties
+from boxdiag.core.linalg.regression import Regression
+from boxdiag.core.structure.ties import find_piles
 from boxdiag.criticism.bayes_factor import Explanation, of_gain
 from boxdiag.tables.paragraph import in_words
 from boxdiag.wording import Note, percent
@@ -18,9 +18,6 @@ BENDS = {
     "curvature",
     "interaction",
 }  # the faults of the mean that a limit mimics
-# Tied rows pile up at a limit if they are so many times those at the next value. A
-# large share needs no such contrast.
-_PILE_RATIO, _LARGE_SHARE = 2, 1 / 3
 # A proportion must reach this high, or its logit is only a logarithm; and a percentage,
 # since much else lies between 0 and 100. For that reason it starts with lower log odds.
 _HIGH, _PERCENTAGE_ODDS = {1: 0.5, 100: 90}, -3.0
@@ -38,9 +35,7 @@ class Bounds:
     def sides(self) -> Array:
         """-1 for each row in a pile at a floor, 1 at a ceiling, and otherwise 0."""
         y = self.regression.response
-        sides = 1.0 * _is_pile(y) - _is_pile(-y) if not self._is_binary else 0 * y
-        ties = find_ties(y) if np.sum(sides != 0) > 2 else None
-        return sides * ties.is_censored if ties else 0 * y
+        return 0 * y if self._is_binary else find_piles(y)
 
     @property
     def note(self) -> Note:
@@ -141,12 +136,3 @@ class Bounds:
             for side, name in names.items()
             if (rows := self.sides == side).any()
         )
-
-
-def _is_pile(y: Array) -> Array:
-    """Mark the rows at the largest value, if they stand out from the next."""
-    is_top = y == y.max()
-    next_count = np.sum(y == y[~is_top].max())
-    return is_top & (
-        is_top.sum() > _PILE_RATIO * next_count or is_top.mean() >= _LARGE_SHARE
-    )

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 
 from boxdiag.core.arrays import TINY, Array
-from boxdiag.core.conjugate import Conjugate
-from boxdiag.core.large_sample import Sums, moments
-from boxdiag.core.power import Powers
-from boxdiag.core.quadrature import Parameter
-from boxdiag.core.regression import LARGEST_LOG, Regression
-from boxdiag.core.sphere import Simulation
+from boxdiag.core.conjugate.box_cox import Powers
+from boxdiag.core.conjugate.normal import Conjugate
+from boxdiag.core.conjugate.quadrature import Parameter
+from boxdiag.core.linalg.regression import LARGEST_LOG, Regression
+from boxdiag.core.reference.large_sample import Sums, moments
+from boxdiag.core.reference.sphere import Simulation
 from boxdiag.criticism import scale
 from boxdiag.criticism.advice import FEWEST_ROBUST_DF
 from boxdiag.criticism.bounds import Bounds

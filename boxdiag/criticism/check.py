@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from boxdiag.core.arrays import Array
-from boxdiag.core.large_sample import Sums
-from boxdiag.core.sphere import Reference, Statistic
+from boxdiag.core.reference.large_sample import Sums
+from boxdiag.core.reference.sphere import Reference, Statistic
 from boxdiag.criticism.bayes_factor import Explanation, of_pvalue
 from boxdiag.tables.result import Result
 from boxdiag.tables.verdict import verdict

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from boxdiag.core.arrays import Array
-from boxdiag.core.neighbours import read_times
+from boxdiag.core.structure.times import count_steps, read_times
 from boxdiag.wording import label, quoted
 
 _DAY = pd.Timedelta(days=1)
@@ -53,16 +53,12 @@ class Clock:
     @cached_property
     def steps(self) -> Array:
         """Each row's, from the first time. A gap counts as many as fit in it."""
-        gaps, usual = self._gaps
-        counts = np.round(np.asarray(gaps / usual, dtype=float)).clip(
-            1, len(self.ranks)
-        )
-        return np.r_[0, np.cumsum(counts.astype(int))][self.ranks]
+        return self._counted[0][self.ranks]
 
     @property
     def season(self) -> int:
         """The most steps that a cycle is likely to have."""
-        return _LONG_SEASONS.get(self._gaps[1], _USUAL_SEASON)
+        return _LONG_SEASONS.get(self._counted[1], _USUAL_SEASON)
 
     def at(self, row: int) -> str:
         time = self.given.iloc[row]
@@ -82,8 +78,7 @@ class Clock:
 
     def factor(self, period: int) -> str:
         """For the places in a cycle of so many steps, likewise."""
-        steps = np.empty(len(self.times), dtype=int)
-        steps[self.ranks] = self.steps
+        steps = self._counted[0]
         for code, places in self._cycles(period, steps[-1]) if self.variable else ():
             # Each must stand for the same rows, as months do not for 28-day steps.
             if np.array_equal(pd.factorize(places)[0], pd.factorize(steps % period)[0]):
@@ -103,12 +98,5 @@ class Clock:
             yield f"{name}.dt.{_PARTS[period]}", getattr(times, _PARTS[period])
 
     @cached_property
-    def _gaps(self) -> tuple[pd.Series, Any]:
-        """From each time to the next, and the median one."""
-        times = self.times
-        if isinstance(times, pd.PeriodIndex):
-            times = times.to_timestamp()
-        if times.dtype.kind not in "iufmM":
-            times = pd.RangeIndex(len(times))
-        gaps = pd.Series(times).diff()[1:]
-        return gaps, gaps.median()
+    def _counted(self) -> tuple[Array, Any]:
+        return count_steps(self.times, len(self.ranks))

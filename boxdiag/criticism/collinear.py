@@ -5,8 +5,8 @@ from collections import Counter
 import numpy as np
 
 from boxdiag.core.arrays import norms
-from boxdiag.core.columns import varying_terms
-from boxdiag.core.regression import Regression
+from boxdiag.core.linalg.columns import varying_terms
+from boxdiag.core.linalg.regression import Regression
 from boxdiag.criticism.advice import FEWEST_ROBUST_DF
 from boxdiag.wording import Note, listing
 

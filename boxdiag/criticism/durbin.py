@@ -13,9 +13,9 @@ import numpy as np
 from scipy import stats
 
 from boxdiag.core.arrays import Array
-from boxdiag.core.dynamics import Dynamics
-from boxdiag.core.regrown import regrow
-from boxdiag.core.sphere import Simulation
+from boxdiag.core.reference.bootstrap import regrow
+from boxdiag.core.reference.sphere import Simulation
+from boxdiag.core.structure.dynamics import Dynamics
 
 # The mean of m is about the number of levels fitted over the root of the rows.
 _NEGLIGIBLE_BIAS, _MOST_BIAS = 0.06, 0.5

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from boxdiag.core.arrays import Array, group_dummies, norms
-from boxdiag.core.neighbours import Neighbours
-from boxdiag.core.regression import Regression
+from boxdiag.core.linalg.regression import Regression
+from boxdiag.core.structure.time_order import Neighbours
 from boxdiag.tables.terms import MOST_LEVELS
 from boxdiag.wording import Note, joined, percent, rough
 
@@ -104,7 +104,7 @@ def serial_errors(
     longest = np.diff(np.flatnonzero(np.r_[True, neighbours.lags == 0, True])).max()
     width = int(np.clip(lag * (width + 1), 2, max(min(len(order) / 4, longest), 2)))
     # Bartlett's weights are the overlaps of moving sums.
-    places = neighbours.places(width) + width
+    places = neighbours.places(width, between=width) + width
     totals = np.zeros((places[-1] + width, regression.rank))
     totals[places] = (regression.basis * regression.direction[:, None])[order]
     np.cumsum(totals, axis=0, out=totals)

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from boxdiag.core.arrays import Array
-from boxdiag.core.regression import Regression
+from boxdiag.core.linalg.regression import Regression
 from boxdiag.core.validation import generator
 from boxdiag.plots.canvas import Canvas
 

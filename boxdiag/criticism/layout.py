@@ -7,28 +7,25 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from boxdiag.core.any_errors import pairs_widening
 from boxdiag.core.arrays import Array
-from boxdiag.core.columns import (
+from boxdiag.core.covariance.cov_types import Dependence
+from boxdiag.core.linalg.columns import (
     raw_column,
-    standard_coordinates,
-    values_at,
     varying_terms,
 )
-from boxdiag.core.dependence import Dependence
-from boxdiag.core.dynamics import Dynamics
-from boxdiag.core.lags import find_dynamics
-from boxdiag.core.neighbours import Neighbours, find_neighbours
-from boxdiag.core.regression import Regression
-from boxdiag.core.row_order import STEPS_ALIKE, dates_in, time_order
-from boxdiag.core.terms import Term
+from boxdiag.core.linalg.regression import Regression
+from boxdiag.core.linalg.terms import Term
+from boxdiag.core.reference.heteroscedastic import pairs_widening
+from boxdiag.core.structure.dynamics import Dynamics
+from boxdiag.core.structure.lagged_response import find_dynamics
+from boxdiag.core.structure.row_order import time_order
+from boxdiag.core.structure.time_order import Neighbours, find_neighbours
+from boxdiag.core.structure.times import dates_in
+from boxdiag.core.structure.trends import time_counter
 from boxdiag.core.validation import NotApplicable
 from boxdiag.criticism.clock import Clock
 from boxdiag.wording import Note, quoted
 
-_STEADY = 0.9  # the share of its steps that are alike, if a regressor counts time
-_FEWEST_STEPS, _SAMPLED = 7, 2000
-_LEAST_STEP = 1e-9  # in SDs, below which it is rounding error
 _TAKEN_BY = {"order_by": {"ar1"}, "groups": {"ar1", "cluster"}}
 NO_TIME = Note(
     "It needs the rows' order in time.",
@@ -190,19 +187,8 @@ class Layout:
     @cached_property
     def counter(self) -> Term | None:
         """A regressor that counts time along the rows."""
-        fit = self.regression
-        terms = [term for term in varying_terms(fit) if term.is_numeric]
         try:
-            fit.require_df(2, "A check")
-            earlier, later = self.neighbours.pairs
+            self.regression.require_df(2, "A check")
+            return time_counter(self.regression, *self.neighbours.pairs)
         except NotApplicable:
             return None
-        if not terms or len(earlier) < _FEWEST_STEPS:
-            return None
-        coordinates = standard_coordinates(fit, [term.columns[0] for term in terms])
-        steps = values_at(fit, coordinates, later[:_SAMPLED])
-        steps -= values_at(fit, coordinates, earlier[:_SAMPLED])
-        usual = np.median(steps, axis=1, keepdims=True)
-        is_usual = np.abs(steps - usual) < STEPS_ALIKE * np.abs(usual) - _LEAST_STEP
-        counts = is_usual.mean(axis=1) >= _STEADY
-        return terms[counts.argmax()] if counts.any() else None

@@ -8,11 +8,11 @@ import pandas as pd
 from scipy import special, stats
 
 from boxdiag.core.arrays import Array, log_sum_exp
-from boxdiag.core.conjugate import Conjugate
-from boxdiag.core.deletion import Deletion
-from boxdiag.core.large_sample import Sums
-from boxdiag.core.regression import Regression
-from boxdiag.core.sphere import Simulation
+from boxdiag.core.conjugate.normal import Conjugate
+from boxdiag.core.linalg.deletion import Deletion
+from boxdiag.core.linalg.regression import Regression
+from boxdiag.core.reference.large_sample import Sums
+from boxdiag.core.reference.sphere import Simulation
 from boxdiag.core.validation import DEFAULT_KAPPA, valid_kappa
 from boxdiag.criticism.advice import can_discount
 from boxdiag.criticism.check import Check, Explain, ScoreTest

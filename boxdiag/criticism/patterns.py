@@ -13,10 +13,10 @@ import pandas as pd
 from scipy import stats
 
 from boxdiag.core.arrays import TINY, Array
-from boxdiag.core.columns import raw_column, varying_terms
-from boxdiag.core.dtypes import numpy_column
-from boxdiag.core.factor import level_codes
-from boxdiag.core.row_order import dates_in
+from boxdiag.core.linalg.columns import raw_column, varying_terms
+from boxdiag.core.linalg.factor import level_codes
+from boxdiag.core.structure.dtypes import numpy_column
+from boxdiag.core.structure.times import dates_in
 from boxdiag.core.validation import NotApplicable
 from boxdiag.criticism import bayes_factor
 from boxdiag.criticism.bayes_factor import Explanation

@@ -9,9 +9,9 @@ import pandas as pd
 from scipy import stats
 
 from boxdiag.core.arrays import Array
-from boxdiag.core.conjugate import Conjugate
-from boxdiag.core.regression import Regression
-from boxdiag.core.sphere import Simulation
+from boxdiag.core.conjugate.normal import Conjugate
+from boxdiag.core.linalg.regression import Regression
+from boxdiag.core.reference.sphere import Simulation
 from boxdiag.core.validation import NotApplicable, one_of
 from boxdiag.criticism import anscombe, boxcox, outlier, patterns, serial
 from boxdiag.criticism.advice import can_discount

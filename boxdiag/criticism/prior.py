@@ -7,12 +7,12 @@ import pandas as pd
 from scipy import optimize, stats
 
 from boxdiag.core.arrays import Array, batches, norms
-from boxdiag.core.conjugate import Conjugate
-from boxdiag.core.semiconjugate import SemiConjugate
-from boxdiag.core.sigma import Sigma, f_distribution
-from boxdiag.core.sphere import Reference, Simulation, tail
+from boxdiag.core.conjugate.normal import Conjugate
+from boxdiag.core.conjugate.semiconjugate import SemiConjugate
+from boxdiag.core.conjugate.sigma import Sigma, f_distribution
+from boxdiag.core.reference.sphere import Reference, Simulation, tail
+from boxdiag.core.reference.weighted_chi_square import chance_above
 from boxdiag.core.validation import NotApplicable
-from boxdiag.core.weighted_squares import chance_above
 from boxdiag.criticism.bayes_factor import Explanation, of_pvalue
 from boxdiag.criticism.check import Row
 from boxdiag.tables.cells import figure

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from boxdiag.core.arrays import Array, norms
-from boxdiag.core.conjugate import Conjugate
+from boxdiag.core.conjugate.normal import Conjugate
 from boxdiag.core.validation import whole_number
 from boxdiag.plots.canvas import ALERT, Canvas
 from boxdiag.plots.figure import Panel

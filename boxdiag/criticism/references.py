@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from boxdiag.core import large_sample
 from boxdiag.core.arrays import TINY, Array
-from boxdiag.core.regression import Regression
-from boxdiag.core.sphere import Reference, Simulation
+from boxdiag.core.linalg.regression import Regression
+from boxdiag.core.reference import large_sample
+from boxdiag.core.reference.sphere import Reference, Simulation
+from boxdiag.core.settings import SETTINGS
 from boxdiag.criticism.check import Check, Row
 
-_FIRST_DRAWS = 1499  # after which only the p-values that are in doubt get more
 _PLAINLY_LARGE, _PLAINLY_SMALL = 0.15, 0.001  # a p-value; and the verdict's
 
 
@@ -47,7 +47,7 @@ def _simulated(
     """Stopping where a p-value is plainly large leaves the small ones exact."""
     simulation.require_feasible(regression.nobs)
     count = simulation.draws
-    first = count if simulation.is_forced else min(count, _FIRST_DRAWS)
+    first = count if simulation.is_forced else min(count, SETTINGS.first_draws)
 
     def run(some: Sequence[Check], draws: int) -> list[Reference]:
         own = replace(simulation, draws=draws)

@@ -10,11 +10,11 @@ import pandas as pd
 from scipy import special
 
 from boxdiag.core.arrays import Array
-from boxdiag.core.columns import raw_column, strength, values_at, varying_terms
-from boxdiag.core.envelope import Band, Replicates, row_limits
-from boxdiag.core.factor import level_codes
-from boxdiag.core.neighbours import Neighbours
-from boxdiag.core.terms import Term
+from boxdiag.core.linalg.columns import raw_column, strength, values_at, varying_terms
+from boxdiag.core.linalg.factor import level_codes
+from boxdiag.core.linalg.terms import Term
+from boxdiag.core.reference.envelope import Band, Replicates, row_limits
+from boxdiag.core.structure.time_order import Neighbours
 from boxdiag.core.validation import NotApplicable
 from boxdiag.criticism.bad_rows import likeliest_bad_rows
 from boxdiag.criticism.layout import Layout

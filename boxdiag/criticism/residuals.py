@@ -7,8 +7,8 @@ import pandas as pd
 from scipy import stats
 
 from boxdiag.core.arrays import Array
-from boxdiag.core.density import penalised_density
-from boxdiag.core.regression import Regression
+from boxdiag.core.linalg.regression import Regression
+from boxdiag.criticism.penalised_density import penalised_density
 from boxdiag.plots.canvas import QUIET, Canvas
 from boxdiag.plots.figure import Panel
 from boxdiag.tables.cells import figure

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from boxdiag.core.conjugate import Conjugate
-from boxdiag.core.inference import ExactPosterior
-from boxdiag.core.ridge_path import RidgePath
-from boxdiag.core.scale_mixture import ScaleMixture
-from boxdiag.core.solve import Coefficients
-from boxdiag.core.sphere import Simulation
-from boxdiag.core.terms import Term
+from boxdiag.core.conjugate.contrasts import ExactPosterior
+from boxdiag.core.conjugate.normal import Conjugate
+from boxdiag.core.conjugate.ridge_path import RidgePath
+from boxdiag.core.conjugate.scale_mixture import ScaleMixture
+from boxdiag.core.linalg.solve import Coefficients
+from boxdiag.core.linalg.terms import Term
+from boxdiag.core.reference.sphere import Simulation
 from boxdiag.core.validation import interval_tails, number, several
 from boxdiag.hypotheses.methods import HypothesisTests, Subject
 from boxdiag.plots.canvas import QUIET, Canvas

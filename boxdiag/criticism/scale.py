@@ -6,9 +6,9 @@ import numpy as np
 from scipy import optimize
 
 from boxdiag.core.arrays import TINY, Array
-from boxdiag.core.power import Powers
-from boxdiag.core.regression import Regression
-from boxdiag.core.ties import find_ties
+from boxdiag.core.conjugate.box_cox import Powers
+from boxdiag.core.linalg.regression import Regression
+from boxdiag.core.structure.ties import find_ties
 from boxdiag.core.validation import NotApplicable
 from boxdiag.criticism import bayes_factor, effects
 from boxdiag.criticism.advice import FEWEST_ROBUST_DF, can_discount

@@ -7,7 +7,7 @@ from numbers import Real
 import numpy as np
 
 from boxdiag.core.arrays import Array
-from boxdiag.core.regression import Regression
+from boxdiag.core.linalg.regression import Regression
 from boxdiag.core.validation import one_of
 from boxdiag.criticism.check import Check, Row
 from boxdiag.criticism.families.result import FAMILIES

@@ -8,11 +8,12 @@ import pandas as pd
 from scipy import fft, sparse
 
 from boxdiag.core.arrays import Array
-from boxdiag.core.dynamics import MORE_LAGS, Dynamics
-from boxdiag.core.neighbours import Neighbours
-from boxdiag.core.quadratic_form import NormalForm, QuadraticForm
-from boxdiag.core.regression import Regression
-from boxdiag.core.sphere import Simulation, tail
+from boxdiag.core.linalg.regression import Regression
+from boxdiag.core.reference.quadratic_form import NormalForm, QuadraticForm
+from boxdiag.core.reference.sphere import Simulation, tail
+from boxdiag.core.settings import SETTINGS
+from boxdiag.core.structure.dynamics import MORE_LAGS, Dynamics
+from boxdiag.core.structure.time_order import Neighbours
 from boxdiag.core.validation import NotApplicable
 from boxdiag.criticism import bayes_factor, effects
 from boxdiag.criticism.advice import FEWEST_ROBUST_DF
@@ -27,7 +28,6 @@ from boxdiag.tables.summary import Summary
 from boxdiag.tables.verdict import LEVEL
 from boxdiag.wording import Note
 
-_MOST_PAIRS = 3000  # beyond the columns, for which the p-values are exact
 _MOST_WIDE_PAIRS, _WIDE = 500, 100  # the same, with more than so many columns
 _MOST_RHO = 0.995
 
@@ -132,7 +132,7 @@ def _forms(
 ) -> tuple[QuadraticForm | NormalForm, NormalForm]:
     """The form for p-values, which is exact unless n is large; and the normal one."""
     normal = _normal_form(regression, neighbours, squared)
-    most = _MOST_WIDE_PAIRS if regression.rank > _WIDE else _MOST_PAIRS
+    most = _MOST_WIDE_PAIRS if regression.rank > _WIDE else SETTINGS.exact_serial_pairs
     if np.count_nonzero(neighbours.linked) - regression.rank > most:
         return normal, normal
     # A sine or cosine transform of each run makes the matrix diagonal.

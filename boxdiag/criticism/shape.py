@@ -5,9 +5,9 @@ from functools import cached_property, partial
 import numpy as np
 
 from boxdiag.core.arrays import Array
-from boxdiag.core.far import far_out
-from boxdiag.core.law_fits import Sample
-from boxdiag.core.ties import Ties, find_ties
+from boxdiag.core.reference.distribution_fits import Sample
+from boxdiag.core.structure.leverage_points import far_out
+from boxdiag.core.structure.ties import Ties, find_ties, rounding_variance
 from boxdiag.core.validation import NotApplicable
 from boxdiag.criticism import bayes_factor, effects
 from boxdiag.criticism.advice import FEWEST_ROBUST_DF, can_discount
@@ -59,9 +59,9 @@ class Shape:
     @cached_property
     def _sample(self) -> Sample:
         fit = self._fit
-        step = np.diff(np.unique(fit.response[:_SAMPLED])).min(initial=np.inf)
-        step *= np.median(fit.root_weights) / fit.radius * fit.df_resid**0.5
-        return Sample.of(self._z, float(np.clip(step**2 / 12, *_ROUNDING)))
+        unit = fit.radius / fit.df_resid**0.5 / np.median(fit.root_weights)
+        variance = rounding_variance(fit.response[:_SAMPLED], unit)
+        return Sample.of(self._z, float(np.clip(variance, *_ROUNDING)))
 
     def _evidence(self, gain: float, count: int = 1) -> float:
         return bayes_factor.of_gain(gain * self._fit.df_resid, count)

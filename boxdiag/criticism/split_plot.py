@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 from scipy import linalg, stats
 
-from boxdiag.core.columns import raw_column
-from boxdiag.core.regression import Regression
-from boxdiag.core.terms import Term
+from boxdiag.core.linalg.columns import raw_column
+from boxdiag.core.linalg.regression import Regression
+from boxdiag.core.linalg.terms import Term
 from boxdiag.criticism.families.base import Member
 from boxdiag.tables.cells import p_equals
 from boxdiag.wording import Note, quoted

@@ -10,13 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from boxdiag.core.arrays import Array
-from boxdiag.core.regression import Regression
-from boxdiag.estimation.discrepancies.cluster import Cluster
-from boxdiag.estimation.discrepancies.serial import Serial
-from boxdiag.estimation.joint import LIKELY, Joint
-from boxdiag.estimation.model import ErrorModel
-from boxdiag.estimation.rows.laws import Shape
-from boxdiag.estimation.unknowns import State
+from boxdiag.core.linalg.regression import Regression
+from boxdiag.estimation.model.correlations.ar1 import Serial
+from boxdiag.estimation.model.density import ErrorModel
+from boxdiag.estimation.model.distributions import Shape
+from boxdiag.estimation.model.parameters import State
+from boxdiag.estimation.model.random_intercept import Cluster
+from boxdiag.estimation.posterior.draws import LIKELY, Joint
 
 
 class Adjusted(NamedTuple):

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 from scipy import interpolate
 
-from boxdiag.core.conjugate import Conjugate
-from boxdiag.estimation.engines.choose import box_posterior
-from boxdiag.estimation.posterior import Posterior
-from boxdiag.estimation.rows.contaminated import Contamination
+from boxdiag.core.conjugate.normal import Conjugate
+from boxdiag.estimation.choose import box_posterior
+from boxdiag.estimation.model.contaminated import Contamination
+from boxdiag.estimation.posterior.posterior import Posterior
 
 _FEWEST_BAD = 0.05  # expected rows, below which an eps is as good as zero
 

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import special
 
 from boxdiag.core.arrays import Array, norms
-from boxdiag.estimation.posterior import Posterior
+from boxdiag.estimation.posterior.posterior import Posterior
 
 _POWERS = 0.5, 0.0, -1.0
 _CLOSER = 0.9  # the residuals' size after a power, over their size without

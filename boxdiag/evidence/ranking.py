@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from boxdiag.core.conjugate import Conjugate
+from boxdiag.core.conjugate.normal import Conjugate
 from boxdiag.evidence.weight import DECIBANS, METHODS, SLIGHT, weigh
 from boxdiag.plots.canvas import Canvas
 from boxdiag.plots.figure import Panel

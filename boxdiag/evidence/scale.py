@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy import optimize
 
-from boxdiag.core.conjugate import Conjugate
-from boxdiag.core.semiconjugate import SemiConjugate, combine
+from boxdiag.core.conjugate.normal import Conjugate
+from boxdiag.core.conjugate.semiconjugate import SemiConjugate, combine
 from boxdiag.core.validation import grid_of, valid_scale
 from boxdiag.tables.cells import chance, figure
 from boxdiag.tables.summary import Summary

@@ -8,9 +8,9 @@ import pandas as pd
 from scipy import linalg
 
 from boxdiag.core.arrays import Array
-from boxdiag.core.conjugate import Conjugate
-from boxdiag.core.deletion import Deletion
-from boxdiag.core.regression import Regression
+from boxdiag.core.conjugate.normal import Conjugate
+from boxdiag.core.linalg.deletion import Deletion
+from boxdiag.core.linalg.regression import Regression
 from boxdiag.evidence.jacobian import log_slopes
 from boxdiag.plots.canvas import Canvas
 from boxdiag.plots.figure import Panel

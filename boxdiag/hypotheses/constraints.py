@@ -9,7 +9,7 @@ from patsy import PatsyError
 from patsy.constraint import linear_constraint
 
 from boxdiag.core.arrays import Array
-from boxdiag.core.terms import Term
+from boxdiag.core.linalg.terms import Term
 from boxdiag.wording import listing
 
 _MOST_NAMES = 4  # in a label; a longer contrast goes by its position

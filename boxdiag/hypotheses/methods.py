@@ -12,9 +12,9 @@ import pandas as pd
 from statsmodels.base.model import LikelihoodModelResults
 from statsmodels.stats.multitest import multipletests, multitest_alias
 
-from boxdiag.core.inference import Joint, LinearPosterior
-from boxdiag.core.solve import Coefficients
-from boxdiag.core.terms import Term
+from boxdiag.core.conjugate.contrasts import Joint, LinearPosterior
+from boxdiag.core.linalg.solve import Coefficients
+from boxdiag.core.linalg.terms import Term
 from boxdiag.core.validation import number, one_of
 from boxdiag.hypotheses import constraints
 from boxdiag.hypotheses.constraints import Constraints

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from boxdiag.core.arrays import Array
-from boxdiag.core.inference import Contrasts
+from boxdiag.core.conjugate.contrasts import Contrasts
 from boxdiag.core.validation import interval_tails
 from boxdiag.hypotheses.constraints import Constraints
 from boxdiag.plots.canvas import ALERT, Canvas

@@ -16,8 +16,8 @@ from scipy import integrate, optimize, stats
 from studies import assert_rates, sized
 
 import boxdiag as bd
-from boxdiag.core.density import penalised_density
-from boxdiag.counts import binomial_check, good_turing, multinomial, multinomial_test
+from boxdiag.counts import binomial_check, good_turing, multinomial_test
+from boxdiag.criticism.penalised_density import penalised_density
 from boxdiag.criticism.residuals import residual_shape
 
 
@@ -161,9 +161,8 @@ def test_huge_tables_take_little_memory(cells, total, draws):
         tracemalloc.stop()
 
 
-def test_a_huge_table_gets_fewer_draws_or_advice_that_works(monkeypatch):
-    monkeypatch.setattr(multinomial, "_DEFAULT_WORK", 10**5)
-    monkeypatch.setattr(multinomial, "MAX_NUMBERS", 10**7)
+def test_a_huge_table_gets_fewer_draws_or_advice_that_works(tune):
+    tune(multinomial_work=10**5, most_simulated_numbers=10**7)
     counts, q = np.arange(1, 1001), np.arange(1001, 2001)
     test = multinomial_test(counts, q)
     assert (test.method, test.pvalue) == ("simulated, 99 draws", 0.01)

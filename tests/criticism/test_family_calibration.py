@@ -9,7 +9,6 @@ from statsmodels.stats import diagnostic
 from studies import assert_rates, sized
 
 import boxdiag as bd
-from boxdiag.core import sphere
 
 DRAWS = 199
 
@@ -45,9 +44,9 @@ def false_alarms(n, kind, count):
 
 
 @pytest.fixture
-def few_draws(monkeypatch):
+def few_draws(tune):
     """Unlike n_resamples, this leaves the choice of reference to the size."""
-    monkeypatch.setattr(sphere, "_DRAWS", DRAWS)
+    tune(draws=DRAWS)
 
 
 @pytest.mark.study

@@ -11,7 +11,7 @@ from studies import assert_rates, sized
 from test_lagged import example, fits, series
 
 import boxdiag as bd
-from boxdiag.core.regrown import Regrown
+from boxdiag.core.reference.bootstrap import Regrown
 from boxdiag.criticism.families.result import FAMILIES
 
 ROWS = ["break", "curvature", "interaction", "cluster"]

@@ -11,9 +11,9 @@ from scipy import special, stats
 from studies import assert_rates, sized
 
 import boxdiag as bd
-from boxdiag.core import power
-from boxdiag.core.sphere import Simulation, tail
-from boxdiag.criticism import predictive, serial
+from boxdiag.core.conjugate import box_cox
+from boxdiag.core.reference.sphere import Simulation, tail
+from boxdiag.criticism import predictive
 from boxdiag.criticism.references import make
 
 
@@ -261,17 +261,17 @@ def test_method_says_which_reference_was_used():
         res.predictive_check(n_resamples=10**7)
 
 
-def test_serial_pvalues_agree_with_the_exact_ones(monkeypatch):
+def test_serial_pvalues_agree_with_the_exact_ones(tune):
     res, group = bd.OLS(*random_problem(1, 4800)).fit(), np.arange(4800) // 3
     tests = [res.score_test("ar1", groups=group)]
-    monkeypatch.setattr(serial, "_MOST_PAIRS", 10**6)
+    tune(exact_serial_pairs=10**6)
     tests.append(res.score_test("ar1", groups=group))
     assert [test.method for test in tests] == ["large-sample", "exact"]
     assert_allclose(*(test.summary_frame() for test in tests), atol=0.003)
 
 
 def test_a_sharp_posterior_of_lambda_against_a_grid():
-    y, X = random_problem(2, power._MANY_ROWS + 10, 2)
+    y, X = random_problem(2, box_cox._MANY_ROWS + 10, 2)
     y = (y - 25) ** 2
     test = bd.OLS(y, X).fit().score_test("boxcox", n_resamples=1)
     grid = np.linspace(0.4, 0.6, 101)

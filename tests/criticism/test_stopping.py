@@ -6,9 +6,6 @@ import pytest
 from problems import SEVEN
 from studies import assert_rates, sized
 
-from boxdiag.core import sphere
-from boxdiag.criticism import references
-
 
 def test_small_pvalues_get_every_draw_and_large_ones_agree():
     res = planted.survey(60, np.random.default_rng(0), outlier=1.0).fit()
@@ -34,10 +31,9 @@ def test_a_verdict_in_doubt_gets_every_draw():
 
 
 @pytest.mark.study
-def test_false_alarms(monkeypatch):
+def test_false_alarms(tune):
     """Fewer draws at both stages make any harm from stopping the greater."""
-    monkeypatch.setattr(sphere, "_DRAWS", 399)
-    monkeypatch.setattr(references, "_FIRST_DRAWS", 59)
+    tune(draws=399, first_draws=59)
     rng, count, alarms = np.random.default_rng(0), sized(4000, 100), []
     for _ in range(count):
         check = planted.survey(25, rng).fit().predictive_check(checks=SEVEN, rng=rng)

@@ -13,9 +13,6 @@ from problems import bundled, line, real, trend
 from studies import sized
 
 import boxdiag as bd
-from boxdiag.estimation import elaborate
-from boxdiag.estimation.engines import laplace, signs
-from boxdiag.estimation.engines.chains import sampler
 from boxdiag.estimation.results.composed import composed_posterior
 
 
@@ -62,9 +59,9 @@ def test_darwins_signs_are_summed_exactly():
 
 
 @pytest.mark.parametrize("options", [{"contamination": 0.05}, {}])
-def test_the_chains_agree_with_the_sum_over_signs(options, monkeypatch):
+def test_the_chains_agree_with_the_sum_over_signs(options, tune):
     exact = bundled("darwin").robust_posterior(against="sign", **options)
-    monkeypatch.setattr(signs, "_MOST_ROWS", 0)
+    tune(use_exact=False)
     post = bundled("darwin").robust_posterior(against="sign", **options)
     assert post.method.startswith("sampled")
     assert_agree(post, exact)
@@ -87,29 +84,23 @@ def test_the_chains_agree_with_the_engines_for_one_discrepancy(alone):
     assert np.abs(post.prob_bad - exact.prob_bad).max() < 0.03
 
 
-def _both_engines(call, monkeypatch):
-    """Their own posteriors, before any sandwich widens them."""
-    monkeypatch.setattr(
-        elaborate.Elaborated, "widened", property(lambda x: x.posterior)
-    )
+def _both_engines(call, tune):
     if (large := call()).method != "large-sample":
         pytest.skip("the approximation declines these data")
-    monkeypatch.setattr(laplace, "_LEAST_ROWS", np.inf)
-    monkeypatch.setattr(sampler, "_CHEAP_WORK", sized(2e7, 3e6))
+    tune(laplace_rows=np.inf, cheap_mcmc_work=sized(2e7, 3e6))
     sampled = call()
     assert sampled.method.startswith("sampled")
     return large, sampled
 
 
-def test_few_large_groups_keep_their_wide_intervals_in_a_large_sample(monkeypatch):
+def test_few_large_groups_keep_their_wide_intervals_in_a_large_sample(tune):
     rng = np.random.default_rng(0)
     data = pd.DataFrame({"g": np.arange(4000) % 10, "x": rng.standard_normal(4000)})
     data["z"], level = rng.standard_normal((2, 10))[:, data["g"]]
     data["y"] = data["x"] + data["z"] + level + rng.standard_normal(4000)
     res = bd.ols("y ~ x + z", data).fit()
     large = res.robust_posterior(against="cluster", groups="g")
-    monkeypatch.setattr(laplace, "_LEAST_ROWS", np.inf)
-    monkeypatch.setattr(sampler, "_CHEAP_WORK", 4e6)
+    tune(laplace_rows=np.inf, cheap_mcmc_work=4e6)
     assert large.method == "large-sample"
     assert_agree(large, res.robust_posterior(against="cluster", groups="g"))
 
@@ -123,8 +114,8 @@ def test_few_large_groups_keep_their_wide_intervals_in_a_large_sample(monkeypatc
         [(scenarios.tuned, "ar1 variance outlier")],
     ),
 )
-def test_the_large_sample_path_agrees_with_the_chains(make, name, monkeypatch):
-    large, sampled = _both_engines(make(name, 4000, 1).posterior, monkeypatch)
+def test_the_large_sample_path_agrees_with_the_chains(make, name, tune):
+    large, sampled = _both_engines(make(name, 4000, 1).posterior, tune)
     means = np.max(np.abs(large.params - sampled.params) / sampled.bse)
     chances = np.abs(large.diagnosis["prob"] - sampled.diagnosis["prob"]).max()
     sds = np.abs(large.bse / sampled.bse - 1).max()

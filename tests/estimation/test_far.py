@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy import special
 
 import boxdiag as bd
-from boxdiag.core.far import far_out
+from boxdiag.core.structure.leverage_points import far_out
 
 
 def far_rows(X):

@@ -6,8 +6,6 @@ import planted
 import pytest
 from studies import sized
 
-from boxdiag.estimation.engines.chains import importance, sampler
-
 
 def of_case(make, n):
     return lambda rng: (case := make(n, rng)) and case.posterior
@@ -45,12 +43,10 @@ CASES = {
 @pytest.mark.study
 @pytest.mark.parametrize("seed", sized([0, 1], [0]))
 @pytest.mark.parametrize("name", sized(list(CASES), ["a doubtful row", "bow tie"]))
-def test_it_agrees_with_long_chains(monkeypatch, name, seed):
+def test_it_agrees_with_long_chains(tune, name, seed):
     posterior = CASES[name](np.random.default_rng(seed))
     ours = posterior()._answer.posterior
-    monkeypatch.setattr(importance, "sample", lambda *_: None)
-    monkeypatch.setattr(sampler, "_TARGETS", sampler._TARGETS / 2.5)
-    monkeypatch.setattr(sampler, "_CHEAP_WORK", 3e6)
+    tune(use_importance_sampling=False, mcmc_precision=2.5, cheap_mcmc_work=3e6)
     theirs = posterior()._answer.posterior
     own, other = ours.estimates, theirs.estimates
     faults = {switch.fault for switch in ours.joint.model.switches}

@@ -9,7 +9,6 @@ from scipy import stats
 from studies import sized
 
 import boxdiag as bd
-from boxdiag.estimation.engines import laplace
 
 
 def spoilt(kind, n=4000):
@@ -86,10 +85,10 @@ def test_the_sampler_finds_two_close_lines_too():
 @pytest.mark.parametrize(
     "kind", sized(["clean", "t3", "masked", "two lines", "wild", "skewed"], ["t3"])
 )
-def test_the_posterior_against_long_sampled_runs(kind, arguments, monkeypatch):
+def test_the_posterior_against_long_sampled_runs(kind, arguments, tune):
     res = bd.OLS(*spoilt(kind)).fit()
     post = res.robust_posterior(*arguments, against="outlier")
-    monkeypatch.setattr(laplace, "_LEAST_ROWS", np.inf)
+    tune(laplace_rows=np.inf)
     runs = [
         res.robust_posterior(*arguments, against="outlier", rng=seed)
         for seed in range(sized(16, 3))

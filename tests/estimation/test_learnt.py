@@ -13,7 +13,6 @@ from scipy import special, stats
 from studies import sized
 
 import boxdiag as bd
-from boxdiag.estimation.engines.chains import sampler
 
 
 def sizes(count, shifts=True):
@@ -411,9 +410,8 @@ def test_rare_levels_keep_finite_sds():
     assert_allclose((post.params - expected.params) / post.bse, 0, atol=0.3)
 
 
-def test_a_poor_answer_is_not_passed_off_as_good(monkeypatch):
-    monkeypatch.setattr(sampler, "_LIMITS", np.full(3, 1e-9))
-    monkeypatch.setattr(sampler, "_MOST_WORK", 0)
+def test_a_poor_answer_is_not_passed_off_as_good(tune):
+    tune(error_tolerance=1e-9, most_mcmc_work=0)
     with pytest.warns(bd.BoxdiagWarning, match="Monte Carlo error"):
         post = line().robust_posterior(against="outlier")
     assert "too large to rely on" in post.summary().notes[-1]

@@ -5,7 +5,6 @@ import pytest
 from problems import random_problem, real
 
 import boxdiag as bd
-from boxdiag.estimation.engines import choose
 
 
 def awkward(kind, n=1200):
@@ -21,10 +20,10 @@ def awkward(kind, n=1200):
 
 
 @pytest.mark.parametrize("kind", [1, 2, 3, "far out"])
-def test_boxs_model_agrees_with_the_sampler(monkeypatch, kind):
+def test_boxs_model_agrees_with_the_sampler(tune, kind):
     res = bd.OLS(*awkward(kind)).fit()
     ours = res.robust_posterior(0.01, 5)
-    monkeypatch.setattr(choose, "_MANY_ROWS", np.inf)
+    tune(box_sets_rows=np.inf)
     theirs = res.robust_posterior(0.01, 5)
     assert ((ours.params - theirs.params) / theirs.bse).abs().max() < 0.05
     np.testing.assert_allclose(ours.bse, theirs.bse, rtol=0.05)
@@ -43,8 +42,8 @@ def test_a_level_of_one_row_changes_nothing_else_if_kappa_is_learnt():
     assert ours.log_bayes_factor == pytest.approx(rest.log_bayes_factor, abs=0.1)
 
 
-def test_too_many_rows_to_sample_get_a_warning_and_no_refusal(monkeypatch):
-    monkeypatch.setattr(choose, "_MOST_COMPOSED", 4000)
+def test_too_many_rows_to_sample_get_a_warning_and_no_refusal(tune):
+    tune(most_mcmc_rows=4000)
     with pytest.warns(bd.BoxdiagWarning, match="a few rows decide"):
         post = bd.OLS(*awkward(2, 5000)).fit().robust_posterior(against="outlier")
     assert post.method == "large-sample"

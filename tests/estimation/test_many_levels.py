@@ -9,8 +9,6 @@ from hypothesis import strategies as st
 from studies import sized
 
 import boxdiag as bd
-from boxdiag.core import factor
-from boxdiag.estimation.engines.chains import sampler
 
 
 def panel(levels, seed=0, phi=0.0, spread=0.0):
@@ -45,13 +43,13 @@ def test_residuals_and_weighted_fits_are_those_of_least_squares(seed, terms):
     )
 
 
-def test_the_checks_are_the_same(monkeypatch):
+def test_the_checks_are_the_same(tune):
     def rows():
         res = bd.ols("y ~ x + z + C(g)", panel(55)).fit()
         return res.predictive_check(n_resamples=199, rng=0).summary_frame()
 
     ours = rows()
-    monkeypatch.setattr(factor, "_FEWEST_LEVELS", np.inf)
+    tune(absorbed_levels=np.inf)
     pd.testing.assert_frame_equal(ours, rows())
 
 
@@ -92,14 +90,13 @@ def test_clustered_errors_prediction_and_the_recheck():
         [({}, {})],
     ),
 )
-def test_the_posterior_agrees_with_dense_chains(monkeypatch, sizes, options):
+def test_the_posterior_agrees_with_dense_chains(tune, sizes, options):
     def posterior():
         res = bd.wls("y ~ x + z + C(g)", data := panel(50, **sizes), weights=data["w"])
         return res.fit().robust_posterior(**options)
 
     ours = posterior()
-    monkeypatch.setattr(factor, "_FEWEST_LEVELS", np.inf)
-    monkeypatch.setattr(sampler, "_CHEAP_WORK", sized(8e6, 2e6))
+    tune(absorbed_levels=np.inf, cheap_mcmc_work=sized(8e6, 2e6))
     theirs = posterior()
     moves = ((ours.params - theirs.params) / theirs.bse).abs()
     ratios = (ours.bse / theirs.bse - 1).abs()

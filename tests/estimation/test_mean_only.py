@@ -11,7 +11,6 @@ from problems import real
 from studies import sized
 
 import boxdiag as bd
-from boxdiag.core import arrays
 
 
 def regressors(n, rng):
@@ -104,11 +103,11 @@ def test_a_wandering_level_times_a_variance_does_not_absorb_a_curve():
 
 
 @pytest.mark.parametrize("numbers", [2**18, 50])
-def test_a_clustered_member_is_hotellings_test(monkeypatch, numbers):
+def test_a_clustered_member_is_hotellings_test(tune, numbers):
     data, errors, _ = schools(np.random.default_rng(1))
     res = bd.ols("y ~ x + z", data).fit(**errors)
     post = res.robust_posterior(1e-9, 1.001)
-    monkeypatch.setattr(arrays, "_BATCH_NUMBERS", numbers)
+    tune(batch_numbers=numbers)
     added = bd.ols("I(x * z) ~ x + z", data).fit().resid
     scores = added * res.resid
     widened = scores / np.sqrt(1 - res.get_influence().hat_matrix_diag)

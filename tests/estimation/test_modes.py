@@ -5,8 +5,8 @@ import pytest
 import scenarios
 
 import boxdiag as bd
-from boxdiag.estimation.compose import Request, compose
-from boxdiag.estimation.modes.search import find_modes
+from boxdiag.estimation.fit.modes.search import find_modes
+from boxdiag.estimation.model.compose import Request, compose
 
 
 @pytest.mark.parametrize("law", [["outlier", "tails"], ["outlier", "skew"], []])

@@ -11,10 +11,10 @@ from scipy import stats
 from studies import sized
 
 import boxdiag as bd
-from boxdiag.estimation import elaborate
-from boxdiag.estimation.compose import CHANCES, FAULTS
-from boxdiag.estimation.rows.bad import BadRows
-from boxdiag.models import against
+from boxdiag.estimation import fitted
+from boxdiag.estimation.model.compose import CHANCES, FAULTS
+from boxdiag.estimation.model.outliers import BadRows
+from boxdiag.models.methods import posterior as against
 
 LIMITS = np.array([0.04, 0.04, 0.03])  # a mean in SDs, an SD as a share, and a chance
 BOX = {"eps": 0.02, "kappa": 5}
@@ -108,9 +108,7 @@ def posterior(case, data, rng=None):
         if not case.is_named:
             patch.setattr(against, "_chances", lambda *_: chances(case))
             # The oracle is of the model itself, and its kappa does not go by the share.
-            patch.setattr(
-                elaborate.Elaborated, "widened", property(lambda x: x.posterior)
-            )
+            patch.setattr(fitted.Elaborated, "widened", property(lambda x: x.posterior))
             patch.setattr(BadRows, "least_kappa", lambda *_: oracle.KAPPAS[0])
         return res.robust_posterior(against=names, rng=rng, **options)
 

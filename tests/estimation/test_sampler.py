@@ -12,7 +12,6 @@ from scipy import stats
 from studies import sized
 
 import boxdiag as bd
-from boxdiag.estimation.monte_carlo import MonteCarloError
 
 # Sums over all 2^n sets of bad rows, by exact_posteriors.py.
 EXACT = json.loads((ROOT / "tests/data/exact_posteriors.json").read_text())
@@ -233,8 +232,8 @@ def test_with_kappa_alone_the_lower_mode_of_sigma_is_found():
     assert post.bse[15:].mean() == pytest.approx(sd[15:].mean(), 0.08)
 
 
-def test_a_poor_answer_is_not_passed_off_as_good(monkeypatch):
-    monkeypatch.setattr(MonteCarloError, "excess", 2)
+def test_a_poor_answer_is_not_passed_off_as_good(tune):
+    tune(error_tolerance=1e-9)
     with pytest.warns(bd.BoxdiagWarning, match="Monte Carlo error"):
         post = bundled("phones").robust_posterior(0.01)
     assert "too large to rely on" in post.summary().notes[-1]

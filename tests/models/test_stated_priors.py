@@ -12,7 +12,7 @@ from problems import T, random_prior, random_problem, real, trend
 from scipy import integrate, optimize, special, stats
 
 import boxdiag as bd
-from boxdiag.core.weighted_squares import chance_above
+from boxdiag.core.reference.weighted_chi_square import chance_above
 
 SIGMAS = np.geomspace(1e-3, 1e5, 1500)
 ROWS = ["prior_overall", "prior_coefficients"]

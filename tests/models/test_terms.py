@@ -7,7 +7,7 @@ import statsmodels.api as sm
 import statsmodels.formula.api as smf
 
 import boxdiag as bd
-from boxdiag.models.adapter import source_of
+from boxdiag.models.reading.adapter import source_of
 
 rng = np.random.default_rng(0)
 DATA = pd.DataFrame(rng.normal(size=(30, 2)), columns=["y", "x"]).assign(

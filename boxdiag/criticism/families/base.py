@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from boxdiag.core.added import Added, Products, f_test
-from boxdiag.core.any_errors import robust_shares
 from boxdiag.core.arrays import TINY, Array, batches
-from boxdiag.core.columns import values_at
-from boxdiag.core.regrown import Regrown
+from boxdiag.core.linalg.added_variables import Added, Products, f_test
+from boxdiag.core.linalg.columns import values_at
+from boxdiag.core.reference.bootstrap import Regrown
+from boxdiag.core.reference.heteroscedastic import robust_shares
 from boxdiag.core.validation import NotApplicable
 from boxdiag.criticism import bayes_factor, effects
 from boxdiag.criticism.bayes_factor import Explanation

@@ -10,11 +10,11 @@ from dataclasses import replace
 import numpy as np
 from scipy import special
 
-from boxdiag.core.added import f_test
 from boxdiag.core.arrays import TINY, Array
-from boxdiag.core.dynamics import Dynamics
-from boxdiag.core.regrown import regrow
-from boxdiag.core.sphere import Simulation
+from boxdiag.core.linalg.added_variables import f_test
+from boxdiag.core.reference.bootstrap import regrow
+from boxdiag.core.reference.sphere import Simulation
+from boxdiag.core.structure.dynamics import Dynamics
 from boxdiag.criticism.check import Check, Row
 from boxdiag.criticism.families.base import Family, surprise
 

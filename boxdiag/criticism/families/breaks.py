@@ -4,10 +4,10 @@ from typing import ClassVar
 
 import numpy as np
 
-from boxdiag.core.added import Added, Products
 from boxdiag.core.arrays import Array
-from boxdiag.core.columns import standard_coordinates, strength, varying_terms
-from boxdiag.core.regrown import Regrown
+from boxdiag.core.linalg.added_variables import Added, Products
+from boxdiag.core.linalg.columns import standard_coordinates, strength, varying_terms
+from boxdiag.core.reference.bootstrap import Regrown
 from boxdiag.core.validation import NotApplicable
 from boxdiag.criticism.check import Check
 from boxdiag.criticism.families.base import (

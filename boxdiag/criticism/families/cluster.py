@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 
-from boxdiag.core.added import f_test
 from boxdiag.core.arrays import Array
-from boxdiag.core.groups import Groups
-from boxdiag.core.neighbours import require_values
-from boxdiag.core.regrown import Regrown
+from boxdiag.core.linalg.added_variables import f_test
+from boxdiag.core.linalg.group_test import Groups
+from boxdiag.core.reference.bootstrap import Regrown
+from boxdiag.core.structure.time_order import require_values
 from boxdiag.core.validation import NotApplicable
 from boxdiag.criticism import effects
 from boxdiag.criticism.families.base import Family, Member

@@ -5,8 +5,8 @@ from typing import ClassVar
 import numpy as np
 
 from boxdiag.core.arrays import Array
-from boxdiag.core.columns import raw_column, standard_coordinates
-from boxdiag.core.terms import Term
+from boxdiag.core.linalg.columns import raw_column, standard_coordinates
+from boxdiag.core.linalg.terms import Term
 from boxdiag.criticism.families.base import ABSORBED_WEIGHT, Addition, ProductFamily
 from boxdiag.criticism.layout import Layout
 from boxdiag.plots.canvas import ALERT, Canvas

@@ -6,8 +6,8 @@ from typing import ClassVar
 import numpy as np
 
 from boxdiag.core.arrays import Array
-from boxdiag.core.columns import standard_coordinates, strength
-from boxdiag.core.terms import Term
+from boxdiag.core.linalg.columns import standard_coordinates, strength
+from boxdiag.core.linalg.terms import Term
 from boxdiag.criticism.families.base import Addition, ProductFamily
 from boxdiag.criticism.layout import Layout
 from boxdiag.criticism.split_plot import as_units

@@ -7,7 +7,7 @@ import pandas as pd
 from scipy import special
 
 from boxdiag.core.arrays import TINY, Array
-from boxdiag.core.groups import Groups
+from boxdiag.core.linalg.group_test import Groups
 from boxdiag.core.validation import NotApplicable
 from boxdiag.criticism import bayes_factor, effects
 from boxdiag.criticism.bayes_factor import Explanation

@@ -5,7 +5,7 @@ from functools import partial
 
 import pandas as pd
 
-from boxdiag.core.sphere import Simulation
+from boxdiag.core.reference.sphere import Simulation
 from boxdiag.criticism.bounds import BENDS, Bounds
 from boxdiag.criticism.check import Row, ScoreTest
 from boxdiag.criticism.families import bootstrap

@@ -7,18 +7,18 @@ from typing import ClassVar
 import numpy as np
 from scipy import optimize
 
-from boxdiag.core.added import Products
 from boxdiag.core.arrays import TINY, Array, batches, log_sum_exp
-from boxdiag.core.columns import (
+from boxdiag.core.linalg.added_variables import Products
+from boxdiag.core.linalg.columns import (
     raw_column,
     standard_coordinates,
     values_at,
     varying_terms,
 )
-from boxdiag.core.factor import level_codes
-from boxdiag.core.large_sample import ExactRows
-from boxdiag.core.regression import Regression
-from boxdiag.core.terms import Term
+from boxdiag.core.linalg.factor import level_codes
+from boxdiag.core.linalg.regression import Regression
+from boxdiag.core.linalg.terms import Term
+from boxdiag.core.reference.large_sample import ExactRows
 from boxdiag.criticism import bayes_factor, effects
 from boxdiag.criticism.bayes_factor import Explanation
 from boxdiag.criticism.families.base import ALL_TERMS, AddedFamily, Addition

@@ -2,9 +2,15 @@
 
 import numpy as np
 
-from boxdiag.core.dependence import COV_TYPES, FIXED_SCALE, SERIAL, UNEQUAL, CovType
-from boxdiag.estimation.compose import Request
-from boxdiag.estimation.projection import Projection
+from boxdiag.core.covariance.cov_types import (
+    COV_TYPES,
+    FIXED_SCALE,
+    SERIAL,
+    UNEQUAL,
+    CovType,
+)
+from boxdiag.estimation.model.compose import Request
+from boxdiag.estimation.projection.estimator import Projection
 from boxdiag.tables.paragraph import Paragraph, Source, in_words
 from boxdiag.wording import Note
 

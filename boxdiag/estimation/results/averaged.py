@@ -10,23 +10,20 @@ import pandas as pd
 from scipy import stats
 
 from boxdiag.core.arrays import Array
-from boxdiag.core.conjugate import Conjugate
-from boxdiag.core.links import Links
-from boxdiag.core.power import Powers
-from boxdiag.core.quadrature import Parameter
+from boxdiag.core.conjugate.box_cox import Powers
+from boxdiag.core.conjugate.normal import Conjugate
+from boxdiag.core.conjugate.quadrature import Parameter
+from boxdiag.core.covariance.links import Links
 from boxdiag.core.validation import grid_of
-from boxdiag.estimation.compose import Request, compose
-from boxdiag.estimation.discrepancies.power import Power
-from boxdiag.estimation.discrepancies.serial import Serial, series_of
-from boxdiag.estimation.engines.choose import (
-    Autoregression,
-    Family,
-    Transformation,
-    integrate,
-)
-from boxdiag.estimation.joint import Joint
+from boxdiag.estimation.exact.grid.averaging import Family, integrate
+from boxdiag.estimation.exact.grid.power import Transformation
+from boxdiag.estimation.exact.grid.serial import Autoregression
+from boxdiag.estimation.model.compose import Request, compose
+from boxdiag.estimation.model.correlations.ar1 import Serial, series_of
+from boxdiag.estimation.model.transform import Power
+from boxdiag.estimation.posterior.draws import Joint
 from boxdiag.estimation.results import cautions, faults
-from boxdiag.estimation.results.mixture import RobustPosterior
+from boxdiag.estimation.results.posterior import RobustPosterior
 from boxdiag.estimation.results.prediction import RowReader
 from boxdiag.plots.canvas import ALERT, Canvas
 from boxdiag.plots.figure import Panel

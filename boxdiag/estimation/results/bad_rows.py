@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from boxdiag.estimation.results.by_row import Body
-from boxdiag.estimation.results.mixture import RobustPosterior
+from boxdiag.estimation.results.posterior import RobustPosterior
 from boxdiag.estimation.results.sensitivity import Sensitivity
 from boxdiag.plots.figure import Panel
 from boxdiag.tables.cells import figure

@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from boxdiag.core.conjugate import Conjugate
-from boxdiag.estimation.elaborate import Elaborated
-from boxdiag.estimation.joint import LIKELY, Joint
-from boxdiag.estimation.rows.bad import BadRows
+from boxdiag.core.conjugate.normal import Conjugate
+from boxdiag.estimation.fitted import Elaborated
+from boxdiag.estimation.model.outliers import BadRows
+from boxdiag.estimation.posterior.draws import LIKELY, Joint
 from boxdiag.estimation.scale_hint import suits_a_power
 from boxdiag.tables.verdict import LEVEL
 from boxdiag.wording import Note, caution

@@ -6,19 +6,20 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from boxdiag.core.conjugate import Conjugate
-from boxdiag.core.dependence import CovType
+from boxdiag.core.conjugate.normal import Conjugate
+from boxdiag.core.covariance.cov_types import CovType
 from boxdiag.estimation.adjusted import Adjusted, adjust
-from boxdiag.estimation.compose import Request
-from boxdiag.estimation.discrepancies.power import Power
-from boxdiag.estimation.discrepancies.serial import Serial
-from boxdiag.estimation.elaborate import Elaborated
+from boxdiag.estimation.fitted import Elaborated
+from boxdiag.estimation.model.compose import Request
+from boxdiag.estimation.model.correlations.ar1 import Serial
+from boxdiag.estimation.model.transform import Power
+from boxdiag.estimation.posterior.draws import LIKELY
 from boxdiag.estimation.results import cautions, describing, faults
 from boxdiag.estimation.results.by_row import Body
-from boxdiag.estimation.results.faults import DOUBTFUL, LIKELY, Finding
+from boxdiag.estimation.results.faults import DOUBTFUL, Finding
 from boxdiag.estimation.results.fit import rival_fits
 from boxdiag.estimation.results.left_out import LeftOut
-from boxdiag.estimation.results.mixture import RobustPosterior
+from boxdiag.estimation.results.posterior import RobustPosterior
 from boxdiag.estimation.results.prediction import RowReader
 from boxdiag.plots.figure import Panel
 from boxdiag.tables.comparison import Allowances

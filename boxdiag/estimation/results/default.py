@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from boxdiag.core.conjugate import Conjugate
-from boxdiag.core.dependence import CovType
+from boxdiag.core.conjugate.normal import Conjugate
+from boxdiag.core.covariance.cov_types import CovType
 from boxdiag.estimation.adjusted import Adjusted, adjust
-from boxdiag.estimation.compose import Request
-from boxdiag.estimation.elaborate import Elaborated
-from boxdiag.estimation.inference import SandwichTests
-from boxdiag.estimation.joint import LIKELY, Joint
-from boxdiag.estimation.projection import Projection
+from boxdiag.estimation.fitted import Elaborated
+from boxdiag.estimation.model.compose import Request
+from boxdiag.estimation.posterior.contrasts import SandwichTests
+from boxdiag.estimation.posterior.draws import LIKELY, Joint
+from boxdiag.estimation.projection.estimator import Projection
 from boxdiag.estimation.results import allowing, describing, faults
 from boxdiag.estimation.results.by_row import Body
 from boxdiag.estimation.results.composed import ComposedPosterior, findings

@@ -2,9 +2,9 @@
 
 import pandas as pd
 
-from boxdiag.estimation.compose import Request
-from boxdiag.estimation.joint import LIKELY
-from boxdiag.estimation.rows.laws import DEFAULT_LEAST_DF
+from boxdiag.estimation.model.compose import Request
+from boxdiag.estimation.model.distributions import DEFAULT_LEAST_DF
+from boxdiag.estimation.posterior.draws import LIKELY
 from boxdiag.tables.paragraph import Paragraph, Source, in_words
 
 TERMS = {

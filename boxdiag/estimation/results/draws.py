@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 
 from boxdiag.core.arrays import Array
-from boxdiag.core.conjugate import Conjugate
-from boxdiag.core.regression import Regression
+from boxdiag.core.conjugate.normal import Conjugate
+from boxdiag.core.linalg.regression import Regression
 from boxdiag.core.validation import Seed, generator, whole_number
-from boxdiag.estimation.joint import Joint
-from boxdiag.estimation.posterior import Posterior
-from boxdiag.estimation.rows.bad import BadRows
+from boxdiag.estimation.model.outliers import BadRows
+from boxdiag.estimation.posterior.draws import Joint
+from boxdiag.estimation.posterior.posterior import Posterior
 
 MAX_NUMBERS = 10**8  # draws times columns, which is 800 MB
 # The dimensions that ArviZ makes, which would displace variables of the same names.

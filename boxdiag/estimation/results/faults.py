@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from boxdiag.core.arrays import TINY
-from boxdiag.core.neighbours import Neighbours
-from boxdiag.core.power import Powers
-from boxdiag.estimation.compose import Request
-from boxdiag.estimation.joint import LIKELY, Joint
-from boxdiag.estimation.posterior import Posterior
-from boxdiag.estimation.second_component import SecondComponent
+from boxdiag.core.conjugate.box_cox import Powers
+from boxdiag.core.structure.time_order import Neighbours
+from boxdiag.estimation.model.compose import Request
+from boxdiag.estimation.posterior.draws import LIKELY, Joint
+from boxdiag.estimation.posterior.posterior import Posterior
+from boxdiag.estimation.projection.second_component import SecondComponent
 from boxdiag.plots.canvas import Canvas
 from boxdiag.tables.cells import MISSING
 from boxdiag.wording import Note, listing

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from boxdiag.core.arrays import Array
-from boxdiag.estimation.joint import LIKELY
-from boxdiag.estimation.posterior import Posterior
-from boxdiag.estimation.two_fits import part_moments, two_parts
+from boxdiag.estimation.posterior.bimodality import part_moments, two_parts
+from boxdiag.estimation.posterior.draws import LIKELY
+from boxdiag.estimation.posterior.posterior import Posterior
 from boxdiag.tables.terms import Shown
 
 _FAR = 3  # sigmas

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import stats
 
 from boxdiag.core.arrays import Array
-from boxdiag.core.conjugate import Conjugate
+from boxdiag.core.conjugate.normal import Conjugate
 from boxdiag.core.validation import interval_tails
 from boxdiag.estimation.results.draws import Draws, Sampled
 from boxdiag.plots.canvas import ALERT, QUIET, Canvas

@@ -9,11 +9,11 @@ import pandas as pd
 
 from boxdiag.core.arrays import Array
 from boxdiag.core.validation import LARGEST, numbers, one_of
-from boxdiag.estimation.compose import Request
-from boxdiag.estimation.joint import Joint
-from boxdiag.estimation.new_data import NewData, fitted_data, new_data
-from boxdiag.estimation.posterior import Posterior
-from boxdiag.estimation.predictive import Predictive
+from boxdiag.estimation.model.compose import Request
+from boxdiag.estimation.posterior.draws import Joint
+from boxdiag.estimation.posterior.posterior import Posterior
+from boxdiag.estimation.predict.new_data import NewData, fitted_data, new_data
+from boxdiag.estimation.predict.predictive import Predictive
 from boxdiag.estimation.results.prediction import (
     Prediction,
     RowReader,

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from boxdiag.core.arrays import Array
-from boxdiag.core.scale_mixture import Marginals, ScaleMixture
+from boxdiag.core.conjugate.scale_mixture import Marginals, ScaleMixture
 from boxdiag.core.validation import interval_tails
-from boxdiag.estimation.members import Members
-from boxdiag.estimation.posterior import Posterior
-from boxdiag.estimation.predictive import Predictive
+from boxdiag.estimation.posterior.mixture import Members
+from boxdiag.estimation.posterior.posterior import Posterior
+from boxdiag.estimation.predict.predictive import Predictive
 from boxdiag.tables.cells import INFINITE
 
 

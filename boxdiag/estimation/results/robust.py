@@ -7,13 +7,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from boxdiag.core.conjugate import Conjugate
-from boxdiag.core.semiconjugate import SemiConjugate
+from boxdiag.core.conjugate.normal import Conjugate
+from boxdiag.core.conjugate.semiconjugate import SemiConjugate
 from boxdiag.core.validation import valid_kappa, whole_number
-from boxdiag.estimation.compose import Request
-from boxdiag.estimation.engines.choose import box_posterior, outliers_alone
-from boxdiag.estimation.matching import matched, with_matched_prior
-from boxdiag.estimation.posterior import Posterior
+from boxdiag.estimation.choose import box_posterior, outliers_alone
+from boxdiag.estimation.exact.matching import matched, with_matched_prior
+from boxdiag.estimation.model.compose import Request
+from boxdiag.estimation.model.contaminated import (
+    Contamination,
+    beyond_kappa,
+    chance_bad,
+    stated_eps,
+)
+from boxdiag.estimation.model.exact_fit import other_estimate
+from boxdiag.estimation.model.outlier_prior import DIRECTIONS, Model
+from boxdiag.estimation.model.trimmed_squares import plane_in
+from boxdiag.estimation.posterior.posterior import Posterior
 from boxdiag.estimation.results import faults
 from boxdiag.estimation.results.bad_rows import BadRowsPosterior, Description
 from boxdiag.estimation.results.cautions import MANY_BAD
@@ -24,15 +33,6 @@ from boxdiag.estimation.results.sensitivity import (
     learnt_sensitivity,
     sensitivity,
 )
-from boxdiag.estimation.rows.contaminated import (
-    Contamination,
-    beyond_kappa,
-    chance_bad,
-    stated_eps,
-)
-from boxdiag.estimation.rows.learnt import DIRECTIONS, Model
-from boxdiag.estimation.rows.plane import other_estimate
-from boxdiag.estimation.rows.search import plane_in
 from boxdiag.tables.cells import figure, share
 from boxdiag.wording import Note, caution, listing
 

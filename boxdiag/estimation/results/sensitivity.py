@@ -8,12 +8,12 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from boxdiag.core.conjugate import Conjugate
+from boxdiag.core.conjugate.normal import Conjugate
 from boxdiag.core.validation import grid_of, valid_kappa
-from boxdiag.estimation.engines.choose import box_posterior, outliers_alone
-from boxdiag.estimation.matching import with_matched_prior
+from boxdiag.estimation.choose import box_posterior, outliers_alone
+from boxdiag.estimation.exact.matching import with_matched_prior
+from boxdiag.estimation.model.contaminated import Contamination, chance_bad, valid_eps
 from boxdiag.estimation.profile import Column, profile
-from boxdiag.estimation.rows.contaminated import Contamination, chance_bad, valid_eps
 from boxdiag.tables.cells import chance, figure
 from boxdiag.tables.summary import Summary
 from boxdiag.tables.sweep import Sweep

@@ -1,0 +1,1 @@
+"""Posteriors with normal errors, in closed form or by one-dimensional quadrature."""

@@ -1,0 +1,156 @@
+"""The Box-Cox family of powers of the response."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from boxdiag.core.arrays import Array
+from boxdiag.core.conjugate.quadrature import (
+    Parameter,
+    posterior_of,
+    sharp_posterior_of,
+)
+from boxdiag.core.linalg.regression import Regression
+from boxdiag.core.validation import LARGEST, NotApplicable, number
+from boxdiag.wording import Note
+
+_MANY_ROWS = 20_000
+MAX_EXPONENT = 300  # of e, in y^lambda; its square must not overflow
+
+
+class Powers:
+    """Powers of a variable over its geometric mean g: there is no Jacobian.
+
+    The variable is the response plus `shift`. But if the response is a logarithm, and
+    there is no shift, it is what the logarithm was taken of.
+
+    Attributes
+    ----------
+    logarithm : Logarithm or None
+        The response's, if the powers are of its argument.
+    null : float
+        The power that was fitted: 0 for a logarithm, and otherwise 1.
+    logs : (n,) array
+        The natural logarithms of the variable over g.
+    log_g : float
+    centre, slope : float
+        The response is ``centre + slope * at(null)``.
+    """
+
+    def __init__(self, regression: Regression, shift: object) -> None:
+        self.shift = number("shift", shift, -LARGEST, LARGEST, "Give a finite number.")
+        self.logarithm = None if self.shift else regression.logarithm
+        response = regression.response + self.shift
+        if np.isin(response, [response.min(), response.max()]).all():
+            raise NotApplicable(
+                "The response takes only two values, so every power gives the same "
+                "fit.",
+                "Consider a model for binary data.",
+            )
+        if not regression.has_constant:
+            raise NotApplicable(
+                "A power of the response needs a constant term.", "Add an intercept."
+            )
+        if not self.logarithm and (count := np.count_nonzero(response <= 0)):
+            raise NotApplicable(
+                f"A power needs a positive response, and {count} of {len(response)} "
+                "values are zero or negative.",
+                "Give score_test or robust_posterior a "
+                f"shift= above {0.0 - regression.response.min():g}.",
+            )
+        logs = response * self.logarithm.unit if self.logarithm else np.log(response)
+        self._counted = regression.leverage < 1
+        centre, others = logs.mean(), logs[self._counted]
+        if len(others):
+            # A row that decides its own fit should have no say in the power. If it is
+            # far out it would have much, and could make the posterior improper.
+            low, high = others.min(), others.max()
+            if np.ptp(logs) > 2 * (high - low) or not low < centre < high:
+                centre = others.mean()
+        self.logs, self.log_g, self._regression = logs - centre, centre, regression
+        if self.logarithm:
+            self.null, self.slope = 0.0, 1 / self.logarithm.unit
+            self.centre = centre * self.slope
+        else:
+            self.null, self.slope = 1.0, float(np.exp(centre))
+            self.centre = self.slope - self.shift
+
+    @property
+    def variable(self) -> str:
+        """What the powers are of, if a reader could mistake it; otherwise empty."""
+        name = self._regression.response_name
+        if self.logarithm:
+            return self.logarithm.factor
+        if "(" not in name or name.startswith("Q("):
+            return ""
+        return f"({name} + {self.shift:g})" if self.shift else name
+
+    def notes(self) -> list[Note | str]:
+        """Say what the powers are of, unless that is a plain response."""
+        name = self._regression.response_name
+        if self.logarithm:
+            return [
+                f"The response, {name}, is already a logarithm. So powers are of "
+                f"{self.logarithm.of}, and the fit has the power 0."
+            ]
+        if self._regression.logarithm:
+            return [
+                Note(
+                    f"The response, {name}, is already a logarithm, and with a shift "
+                    f"the powers are of that plus {self.shift:g}.",
+                    f"Leave shift out for powers of {self._regression.logarithm.of}.",
+                )
+            ]
+        if self.variable:
+            return [f"Powers are of the response as it was fitted: {self.variable}."]
+        return (
+            [f"Powers are of the response plus {self.shift:g}."] if self.shift else []
+        )
+
+    def at(self, power: float) -> Array:
+        """(y^power - 1) / power."""
+        return _power(self.logs, power)
+
+    def posterior(
+        self, log_density: Callable[[float], float] | None = None, step: float = 0.2
+    ) -> Parameter:
+        """Under a flat prior on the power; by default, on the coefficients too."""
+        density = log_density or self.log_density
+        # Measured in this unit, the power is near 1 whatever the response's range.
+        logs = self.logs[self._counted] if self._counted.any() else self.logs
+        unit, reach = 1 / np.abs(logs).max(), np.arcsinh(MAX_EXPONENT)
+        scan = np.sinh(np.linspace(-reach, reach, 33))
+        if self._regression.df_resid > _MANY_ROWS:
+            scaled = sharp_posterior_of(lambda x: density(unit * x), MAX_EXPONENT, step)
+        else:
+            scaled = posterior_of(lambda x: density(unit * x), scan, step)
+        return scaled.mapped(lambda x: unit * x)
+
+    @cached_property
+    def _counted_logs(self) -> Array:
+        return np.where(self._counted, self.logs, 0)
+
+    @cached_property
+    def _roots(self) -> Array:
+        return self._regression.root_weights / self._regression.root_weights.max()
+
+    def log_density(self, power: float) -> float:
+        """In proportion to S(lambda)^(-nu / 2)."""
+        fit = self._regression
+        # Rows that decide their own fit leave no residual but rounding error.
+        z = _power(self._counted_logs, power)
+        z *= self._roots
+        total, along = z @ z, z @ fit.basis
+        if (ssr := total - along @ along) < 1e-3 * total:  # it has lost too many digits
+            ssr = np.sum((z - fit.basis @ along) ** 2) + 1e-30 * total
+        return -fit.df_resid / 2 * np.log(ssr)
+
+
+def _power(logs: Array, power: float) -> Array:
+    if not power:
+        return logs.copy()
+    values = power * logs
+    np.expm1(np.minimum(values, MAX_EXPONENT, out=values), out=values)
+    values /= power
+    return values

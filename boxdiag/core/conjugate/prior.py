@@ -1,0 +1,127 @@
+"""A normal prior as extra rows of a regression."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import linalg
+
+from boxdiag.core.arrays import Array, norms
+from boxdiag.core.linalg.regression import Regression
+
+
+@dataclass(frozen=True, eq=False)
+class PriorRows:
+    """The belief that ``root @ (coefficients - mean)`` is like k more errors.
+
+    Attributes
+    ----------
+    mean : (p,) array
+    root : (k, p) array
+        With independent rows. The prior is flat in any direction that they miss.
+    spread : (p,) array
+        Each coefficient's own prior SD over sigma; infinite if it has none.
+    sigma, sigma_df : float
+        The guess at sigma and its degrees of freedom; zero if unstated.
+    is_approximate : bool
+        Whether an estimate stood in for sigma in reading a conjugate prior's SDs.
+    matched_at : float
+        If the SDs do not grow with sigma, the one sigma at which `root` and `spread`
+        hold. Zero for a conjugate prior.
+    extra_df : float
+        Added to sigma's degrees of freedom, to undo what those rows say of it.
+    is_fixed_scale : bool
+        Whether this only stands for a least-squares fit's known sigma.
+    """
+
+    mean: Array
+    root: Array
+    spread: Array
+    sigma: float = 0.0
+    sigma_df: float = 0
+    is_approximate: bool = False
+    matched_at: float = 0.0
+    extra_df: float = 0.0
+    is_fixed_scale: bool = False
+
+    @classmethod
+    def flat(cls, p: int) -> "PriorRows":
+        return cls(np.zeros(p), np.zeros((0, p)), np.full(p, np.inf))
+
+    @property
+    def is_flat(self) -> bool:
+        return not (len(self.root) or self.sigma_df)
+
+    @property
+    def is_stated(self) -> bool:
+        """Whether the user gave a prior, for the tables to speak of."""
+        return not (self.is_flat or self.is_fixed_scale)
+
+    @property
+    def is_conjugate(self) -> bool:
+        return not self.matched_at
+
+    @property
+    def is_silent_on_sigma(self) -> bool:
+        """A conjugate prior on the coefficients speaks of sigma too."""
+        return not self.sigma_df and not (self.is_conjugate and len(self.root))
+
+    def scaled(self, scale: float) -> "PriorRows":
+        """The same prior with the coefficients' SDs multiplied by `scale`."""
+        return replace(self, root=self.root / scale, spread=self.spread * scale)
+
+    def matched(self, sigma: float) -> "PriorRows":
+        """The same SDs in the data's units, as rows that hold at another sigma."""
+        rows = self.scaled(self.matched_at / sigma)
+        return replace(rows, matched_at=sigma, extra_df=0.0)
+
+    def placed(self, columns: Array, p: int) -> "PriorRows":
+        """The same prior on these of `p` columns, and flat on the others."""
+        wide, root = self.flat(p), np.zeros((len(self.root), p))
+        wide.mean[columns], wide.spread[columns] = self.mean, self.spread
+        root[:, columns] = self.root
+        return replace(self, mean=wide.mean, root=root, spread=wide.spread)
+
+    def on_sigma_alone(self) -> "PriorRows":
+        flat = self.flat(len(self.mean))
+        return replace(flat, sigma=self.sigma, sigma_df=self.sigma_df)
+
+
+def correlated_rows(mean: Array, cov: Array) -> PriorRows:
+    """A normal prior with this covariance when sigma is 1."""
+    if (np.diag(cov) <= 0).any():
+        raise ValueError(
+            "cov is not positive definite: a variance on its diagonal is zero or "
+            "negative. To hold a coefficient fixed, give it a very small variance."
+        )
+    sd = np.sqrt(np.diag(cov))
+    correlation = cov / sd / sd[:, None]
+    if not np.allclose(correlation, correlation.T, rtol=0, atol=1e-6):
+        raise ValueError("cov is not symmetric. Give the whole covariance matrix.")
+    values, vectors = linalg.eigh((correlation + correlation.T) / 2)
+    if values[0] <= 4 * np.finfo(float).eps * len(values):
+        raise ValueError(
+            "cov is not positive definite: some combination of the coefficients has "
+            "a variance of zero or less. Look for a correlation at or beyond 1."
+        )
+    return PriorRows(mean, vectors.T / np.sqrt(values)[:, None] / sd, sd)
+
+
+def ridge_rows(regression: Regression) -> PriorRows:
+    """The ridge prior with gamma = 1, which leaves the constant free."""
+    lengths = norms(regression.centred[:, :-1].T) * regression.varies
+    root = np.diag(lengths)[regression.varies]
+    if (moved := root @ regression.ones).any():  # the constant is a sum of dummies
+        root = linalg.null_space(moved[None]).T @ root
+    proper = regression.varies & (regression.ones == 0)
+    spread = np.divide(1, lengths, out=np.full(len(lengths), np.inf), where=proper)
+    return PriorRows(np.zeros(len(lengths)), root, spread)
+
+
+def g_rows(regression: Regression) -> PriorRows:
+    """Zellner's prior with g = 1, which leaves the constant free."""
+    root, p = regression.centred[:, :-1], len(regression.names)
+    if regression.has_constant:
+        root = linalg.null_space(regression.constant[None]).T @ root
+    proper = regression.determines(np.eye(p)) & (regression.ones == 0)
+    spread = np.where(proper, norms(regression.to_params), np.inf)
+    return PriorRows(np.zeros(p), root, spread)

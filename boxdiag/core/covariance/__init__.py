@@ -1,0 +1,1 @@
+"""Sandwich covariances: heteroscedasticity-consistent, clustered and long-run."""

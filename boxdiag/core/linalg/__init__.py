@@ -1,0 +1,1 @@
+"""Linear algebra: the solved regression, and its updates for added or deleted parts."""

@@ -1,0 +1,1 @@
+"""Reference distributions of test statistics: exact, asymptotic and simulated."""

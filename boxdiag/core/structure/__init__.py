@@ -1,0 +1,1 @@
+"""What the data show of their own structure: times, trends, ties and leverage."""

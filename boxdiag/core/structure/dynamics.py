@@ -1,0 +1,167 @@
+"""A regression on its own past, in which other errors would give another design."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.polynomial import Polynomial
+from scipy import signal
+
+from boxdiag.core.arrays import Array
+from boxdiag.core.linalg.design import column_sizes
+from boxdiag.core.linalg.regression import Regression
+from boxdiag.core.structure.time_order import Neighbours
+from boxdiag.core.validation import NotApplicable
+from boxdiag.wording import listing
+
+_FEW_LEVELS = 5  # as one short series on a few trending regressors has
+_WIDEST_GAP = 30  # steps; a wider one counts as this wide
+_SHRINKINGS = 20  # steps in which a bias correction may be given up
+_UNIT_ROOT = 1 + 1e-6  # with rounding error
+
+# Multiplying the model by 1 - phi L turns correlated errors into these terms.
+MORE_LAGS = "Refit with the next lag of the response, and lags of the other regressors."
+
+
+class Lag(NamedTuple):
+    """``column[t] = gain * response[t - steps] + carry * column[t - 1] + the rest``.
+
+    The carry is 1 where the response is a difference and the column is its level. The
+    gain is for the column over its size, and the response over the residuals' length.
+    """
+
+    column: int
+    steps: int
+    gain: float
+    carry: float
+
+
+@dataclass(frozen=True, eq=False)
+class Dynamics:
+    """The lagged responses in a fit.
+
+    Attributes
+    ----------
+    regression : Regression
+    lags : list of Lag
+    neighbours : Neighbours
+        Running forwards in time, and broken where the lags show a new series to start.
+    """
+
+    regression: Regression
+    lags: list[Lag]
+    neighbours: Neighbours
+
+    @property
+    def columns(self) -> list[int]:
+        return [lag.column for lag in self.lags]
+
+    @property
+    def description(self) -> str:
+        names = listing(self.regression.names[self.columns])
+        return f"The regressors include the response's own past ({names})."
+
+    @cached_property
+    def levels(self) -> float:
+        """How many levels and trends are fitted: the hat matrix's sum over pairs."""
+        basis = self.regression.basis
+        earlier, later = self.neighbours.pairs
+        whole = sum(column[earlier] @ column[later] for column in basis.T)
+        own = self.own_basis
+        return float(whole - np.vdot(own[earlier], own[later]))
+
+    def require_levels(self, most: float) -> None:
+        """Refuse a fit with more `levels` than its rows can bear."""
+        if self.levels > max(most, _FEW_LEVELS):
+            raise NotApplicable(
+                f"{self.description} Beside so many levels or trends, such as a short "
+                "panel's unit effects, that biases the coefficients and the residuals' "
+                "correlation (Nickell, 1981). Such a model needs instruments, as in "
+                "Arellano and Bond (1991)."
+            )
+
+    @cached_property
+    def own_basis(self) -> Array:
+        """An orthonormal basis of what the lags add to the other columns."""
+        regression = self.regression
+        return regression.basis @ np.linalg.qr(regression.to_params[self.columns].T)[0]
+
+    @cached_property
+    def fixed_basis(self) -> Array:
+        """An orthonormal basis of those other columns."""
+        own = self.regression.to_params[self.columns].T
+        return (
+            self.regression.basis @ np.linalg.qr(own, "complete")[0][:, own.shape[1] :]
+        )
+
+    @cached_property
+    def observed(self) -> Array:
+        """The lagged columns over their sizes, whitened and one a row."""
+        fit = self.regression
+        return (fit.coordinates / column_sizes(fit))[:, self.columns].T @ fit.basis.T
+
+    @cached_property
+    def memory(self) -> float:
+        """The steps for which the lags remember: ``(1 + rho) / (1 - rho)``."""
+        earlier, later = (self.own_basis[rows] for rows in self.neighbours.pairs)
+        sums, steps = later + earlier, later - earlier
+        return float(np.max(np.sum(sums**2, axis=0) / np.sum(steps**2, axis=0)))
+
+    @cached_property
+    def _series(self) -> list[Array]:
+        """As `Neighbours.runs`, but through gaps in known times, which hold -1.
+
+        To start afresh at each gap would tie every regrown series to the data's path.
+        """
+        near = self.neighbours
+        if near.clock == "rows":  # where a gap may be the start of another unit
+            return near.runs()
+        places = near.places(_WIDEST_GAP, between=1)
+        order, linked = np.full(places[-1] + 1, -1), np.ones(places[-1], bool)
+        order[places] = near.order
+        linked[places[:-1]] = near.linked | (near.lags > 1)
+        return replace(near, order=order, linked=linked).runs()
+
+    def stable(self, bias: Array) -> Array:
+        """As much of the `bias` as can be taken off before the series would explode."""
+        for share in np.linspace(1, 0, _SHRINKINGS + 1):
+            if np.all(np.abs(np.roots(self._filter(share * bias)[1])) <= _UNIT_ROOT):
+                break
+        return share * bias
+
+    def changes_given(self, errors: Array, bias: Array) -> Array:
+        """What other errors, one set a row, would add to the `observed` columns.
+
+        Both are whitened, and the errors are in units of the residuals' length. Each
+        series keeps its starting values. The model is the fitted one, less the `bias`
+        of each lag's slope.
+        """
+        fit, own = self.regression, self.own_basis
+        resid = fit.direction + own @ (bias @ self.observed @ own)
+        shocks = np.pad((errors - resid) / fit.root_weights, [(0, 0), (0, 1)])
+        changes = np.empty((len(errors), len(self.lags), fit.nobs + 1))
+        response = self._filter(bias)
+        for runs in self._series:
+            moved = signal.lfilter(*response, shocks[:, runs])
+            for j, lag in enumerate(self.lags):
+                delay = np.r_[np.zeros(lag.steps), lag.gain]
+                changes[:, j, runs] = signal.lfilter(delay, [1, -lag.carry], moved)
+        return changes[..., :-1] * fit.root_weights
+
+    def _filter(self, bias: Array) -> tuple[Array, Array]:
+        """From a change in the errors to one in the response.
+
+        With L the lag operator, it is::
+
+            1 / (1 - sum(slope gain L^steps / (1 - carry L)))
+
+        """
+        fit = self.regression
+        slopes = (fit.params * column_sizes(fit) / fit.radius)[self.columns] - bias
+        past, divisor = Polynomial([0]), Polynomial([1])
+        for slope, lag in zip(slopes, self.lags, strict=True):
+            decay = Polynomial([1, -lag.carry])
+            effect = slope * lag.gain * Polynomial.basis(lag.steps)
+            past, divisor = past * decay + effect * divisor, divisor * decay
+        return divisor.coef, (divisor - past).coef

@@ -1,0 +1,172 @@
+"""Which rows really are next to each other in time."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from boxdiag.core.arrays import Array
+from boxdiag.core.structure.times import commonest_step, read_times
+from boxdiag.core.validation import NotApplicable
+from boxdiag.wording import Note, caution
+
+_CLOCK_NOTES = {
+    "rows": (
+        caution("Row order was used as time order.", "Pass order_by= if it is not."),
+    ),
+    "order": (
+        Note(
+            "order_by set the order, whatever the spacing.",
+            "For a long step to count as a gap, give whole numbers or periods.",
+        ),
+    ),
+    "steps": (),
+    "index": (),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Neighbours:
+    """The rows in time order, and where that order is unbroken.
+
+    Attributes
+    ----------
+    order : (n,) integer array
+        Positions among the rows that count, by group and then by time.
+    linked : (n - 1,) boolean array
+        Whether each row in `order` and the next are neighbours.
+    lags : (n - 1,) array
+        The time from each to the next, in units of `step`; zero between groups.
+    step : int
+        The commonest step, where time is counted.
+    n_groups : int
+    clock : {"rows", "index", "steps", "order"}
+        Whether time is the order of the rows, as assumed or as their dates show; is
+        counted in steps; or only sorts.
+    """
+
+    order: Array
+    linked: Array
+    lags: Array
+    step: int
+    n_groups: int
+    clock: str
+
+    @property
+    def clock_notes(self) -> tuple[Note, ...]:
+        """Say how time was read, where the user might expect otherwise."""
+        return _CLOCK_NOTES[self.clock]
+
+    def require_pairs(self) -> None:
+        if not self.linked.any():
+            raise NotApplicable(
+                "No two rows are neighbours, so there is no serial correlation to "
+                "measure.",
+                "Check order_by= and groups=.",
+            )
+
+    @property
+    def pairs(self) -> tuple[Array, Array]:
+        """The earlier and the later row of each pair."""
+        return self.order[:-1][self.linked], self.order[1:][self.linked]
+
+    @property
+    def previous(self) -> tuple[Array, Array]:
+        """The row before each, and the time since; itself and infinity, for a first."""
+        order, follows = self.order, self.lags > 0
+        previous, lags = np.arange(len(order)), np.full(len(order), np.inf)
+        previous[order[1:][follows]] = order[:-1][follows]
+        lags[order[1:][follows]] = self.lags[follows]
+        return previous, lags
+
+    def places(self, widest: int, between: int) -> Array:
+        """Place the rows in `order` on a line of steps, with no gap over `widest`.
+
+        One series starts so many steps after another as `between`.
+        """
+        steps = np.where(self.lags > 0, self.lags.round().clip(1, widest), between)
+        return np.r_[0, np.cumsum(steps)].astype(int)
+
+    def followed(self, steps: int) -> Array:
+        """The places in `order` from which a run goes on for so many `steps`."""
+        run = np.cumsum(np.r_[True, ~self.linked])
+        return np.flatnonzero(run[:-steps] == run[steps:])
+
+    def part(self, start: int, stop: int) -> "Neighbours":
+        """Only these places in `order`."""
+        order, between = self.order[start:stop], slice(start, stop - 1)
+        return replace(
+            self, order=order, linked=self.linked[between], lags=self.lags[between]
+        )
+
+    def reversed(self) -> "Neighbours":
+        """With time running the other way."""
+        return replace(
+            self, order=self.order[::-1], linked=self.linked[::-1], lags=self.lags[::-1]
+        )
+
+    def runs(self) -> list[Array]:
+        """The unbroken runs: for each length, an array with one run a row."""
+        starts = np.flatnonzero(np.r_[True, ~self.linked])
+        lengths = np.diff(starts, append=len(self.order))
+        return [
+            self.order[starts[lengths == length, None] + np.arange(length)]
+            for length in np.unique(lengths)
+        ]
+
+
+def find_neighbours(
+    used: Array, order_by: pd.Series | None, groups: pd.Series | None
+) -> Neighbours:
+    """Pair the rows. The arguments cover dropped rows too, since those break pairs.
+
+    A pair is also broken by a change of group and, when `order_by` holds whole
+    numbers or periods, by a step longer than the commonest one.
+    """
+    for name, column in {"order_by": order_by, "groups": groups}.items():
+        if column is not None:
+            require_values(name, column, used)
+    rows = time = np.arange(len(used))
+    clock = "rows"
+    if order_by is not None:
+        order_by, clock = read_times(order_by)
+        time = pd.factorize(order_by, sort=True)[0]
+    group = np.zeros_like(rows)
+    if groups is not None:
+        # In row order, a blank row falls inside the group above it.
+        group = pd.factorize(groups.ffill() if order_by is None else groups)[0]
+
+    rows = np.lexsort((~used, time, group))
+    rows = rows[(time[rows] >= 0) & (group[rows] >= 0)]
+    tied = np.r_[False, (np.diff(group[rows]) == 0) & (np.diff(time[rows]) == 0)]
+    if ties := np.count_nonzero(tied & used[rows]):
+        raise ValueError(
+            f"order_by has {ties} ties within a group, so the order of those rows is "
+            "unknown. For a panel, name the units with groups=."
+        )
+    rows = rows[~tied]
+
+    steps, step = (np.diff(group[rows]) == 0).astype(np.int64), 1
+    if order_by is not None and clock == "steps" and steps.any():
+        steps *= np.diff(order_by.iloc[rows].astype("int64"))
+        step = commonest_step(steps)
+    counted = np.flatnonzero(used[rows])
+    apart = np.diff(np.r_[0, np.cumsum(steps)][counted])
+    apart[np.diff(group[rows[counted]]) != 0] = 0
+    return Neighbours(
+        order=(np.cumsum(used) - 1)[rows[counted]],
+        linked=(apart > 0) & (apart <= step) & (np.diff(counted) == 1),
+        lags=apart / step,
+        step=step,
+        n_groups=len(pd.unique(group[used])),
+        clock=clock,
+    )
+
+
+def require_values(option: str, column: pd.Series, used: Array) -> None:
+    """Refuse a column that has gaps in the rows that count."""
+    if missing := column.isna().to_numpy()[used].sum():
+        raise ValueError(
+            f"{option} is missing for {missing} of the fitted rows. "
+            "Fill it in, or drop those rows before fitting."
+        )

@@ -1,1 +1,0 @@
-"""The ways in which a model can be wrong, one to a module."""

@@ -1,1 +1,0 @@
-"""The ways to compute a posterior. No engine imports another."""

@@ -1,1 +1,0 @@
-"""Markov chains on all the unknowns of any composed model."""

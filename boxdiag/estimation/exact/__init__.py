@@ -1,0 +1,1 @@
+"""Exact sums and integrals, for the error models that have them."""

@@ -1,0 +1,1 @@
+"""Box's contaminated normal model, as a sum over sets of outliers."""

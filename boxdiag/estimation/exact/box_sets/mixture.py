@@ -1,0 +1,114 @@
+"""Box's posterior (his 5.1) as a mixture over sets of bad rows, summed or sampled."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from scipy import sparse, special
+
+from boxdiag.core.arrays import Array
+from boxdiag.estimation.model.contaminated import Contamination, Sets
+from boxdiag.estimation.posterior.estimates import Estimates, Scale
+from boxdiag.estimation.posterior.mixture import Members, member_count
+from boxdiag.estimation.posterior.monte_carlo import (
+    MonteCarloError,
+    midpoints,
+    resample,
+)
+from boxdiag.estimation.posterior.posterior import Posterior
+
+_NEGLIGIBLE = 1e-16  # a set's weight
+
+
+@dataclass(frozen=True, eq=False)
+class Components:
+    """Each set's weight, and the mean and variance that it gives each coefficient."""
+
+    sets: Sets
+    log_weight: Array
+    means: Array
+    variances: Array
+
+    @classmethod
+    def of(cls, model: Contamination, sets: Sets) -> "Components":
+        log_weight, loadings = np.empty(sets.shape[0]), model.base.loadings
+        means, variances = np.empty((2, sets.shape[0], model.base.rank))
+        for batch, _, fits in model.in_batches(sets, progress="Weighing"):
+            log_weight[batch] = fits.log_weight
+            means[batch] = fits.shift @ loadings.T
+            spread = np.vecdot(loadings @ fits.inverse, loadings)
+            variances[batch] = spread * model.base.sigma.mean(fits.ssr)[:, None]
+        return cls(sets, log_weight, means, variances)
+
+    def __add__(self, other: "Components") -> "Components":
+        return Components(
+            sparse.vstack([self.sets, other.sets], format="csr"),
+            np.concatenate([self.log_weight, other.log_weight]),
+            np.concatenate([self.means, other.means]),
+            np.concatenate([self.variances, other.variances]),
+        )
+
+    def moments(self, weights: Array) -> tuple[Array, Array]:
+        """The mixture's mean, and each component's mean square about it."""
+        mean = weights @ self.means
+        return mean, self.variances + (self.means - mean) ** 2
+
+
+@dataclass(frozen=True, eq=False)
+class Mixture:
+    """The posterior as weighted components, however they were found."""
+
+    components: Components
+    weights: Array
+    log_total: float  # of the weights of all sets, those not found too
+    method: str
+    detail: str
+    error: MonteCarloError = field(default_factory=MonteCarloError)
+
+    @property
+    def is_sampled(self) -> bool:
+        return isinstance(self.error.means, np.ndarray)
+
+    def posterior(self, model: Contamination, seed: int) -> Posterior:
+        """Average over the sets."""
+        fit, parts = model.base, self.components
+        some = np.flatnonzero(self.weights > _NEGLIGIBLE)
+        weights, variances = self.weights[some], parts.variances[some]
+        within, chances = np.zeros((fit.rank, fit.rank)), np.zeros(fit.nobs)
+        shifts = np.empty((len(some), fit.rank))
+        rows = fit.nobs if self.is_sampled else 0
+        for batch, sets, fits in model.in_batches(parts.sets[some], rows, "Averaging"):
+            shifts[batch], scales = fits.shift, fit.sigma.mean(fits.ssr)
+            within += np.tensordot(weights[batch] * scales, fits.inverse, 1)
+            if self.is_sampled:  # chances given the rest vary less than counts
+                log_odds = model.log_odds(sets.toarray(), fits)
+                chances += weights[batch] @ special.expit(log_odds)
+        if not self.is_sampled:
+            chances = self.weights @ parts.sets
+        chances = chances.clip(max=1)
+
+        estimates = Estimates.of(
+            Scale.of(fit), weights, shifts, variances, within, fit.sigma.df
+        )
+        count, rng = member_count(fit), np.random.default_rng(seed)
+        chosen, weights = resample(weights, parts.means[some], variances, count, rng)
+        return Posterior(
+            estimates=estimates,
+            parameters={},
+            members=_members(model, parts.sets[some[chosen]], weights, estimates.mean),
+            prob_bad=chances,
+            weights=1 - model.q * chances,
+            log_bayes_factor=float(self.log_total + fit.nobs * np.log1p(-model.alpha)),
+            error=self.error,
+            method=self.method,
+            detail=self.detail,
+        )
+
+
+def _members(model: Contamination, sets: Sets, weights: Array, mean: Array) -> Members:
+    parts = [(x.shift, x.inverse, x.ssr) for *_, x in model.in_batches(sets)]
+    shifts, inverse, ssr = map(np.concatenate, zip(*parts, strict=True))
+    sigmas = np.sqrt(model.base.sigma.quantile(ssr, midpoints(weights)))
+    roots, count = np.linalg.cholesky(inverse) * sigmas[:, None, None], len(weights)
+    held = {"share": model.alpha, "kappa": model.kappa, "direction": 0}
+    values = {name: np.full(count, value) for name, value in held.items()}
+    return Members(weights, sigmas, shifts - mean, roots, values)

@@ -1,0 +1,58 @@
+"""The regression at each power of the response."""
+
+from typing import ClassVar
+
+import numpy as np
+
+from boxdiag.core.arrays import Array, norms
+from boxdiag.core.conjugate.box_cox import Powers
+from boxdiag.core.conjugate.normal import Conjugate
+from boxdiag.core.conjugate.quadrature import Parameter
+from boxdiag.core.validation import number
+from boxdiag.estimation.exact.grid.conditional import Conditional
+from boxdiag.estimation.posterior.estimates import Scale
+
+_LARGEST_LENGTH = 1e90  # whose square can still be integrated over sigma
+_ROUNDING = 1e-15  # of the fit, as a floor on the residuals
+_MOST_RATIO = 1e7  # of a row that decides its own fit to the rest, lest it swamp them
+_STEP = 0.1  # between nodes, in SDs
+
+
+class Transformation:
+    """The response is g + g ((y / g)^lambda - 1) / lambda, for its geometric mean g.
+
+    That is y itself at lambda = 1, and has y's value and slope at g for every lambda.
+    If the fit is of log y, it is log g + ((y / g)^lambda - 1) / lambda, which is log y
+    at lambda = 0.
+    """
+
+    name: ClassVar = "lambda"
+    log_prior: ClassVar = np.nan
+
+    def __init__(self, fit: Conjugate, powers: Powers) -> None:
+        self._powers = powers
+        self.null = powers.null
+        self.scale = Scale(fit, fit.origin, fit.radius)
+
+    def valid(self, value: object) -> float:
+        return number("lambda", value, -1e6, 1e6, "Give a power, such as 0 or 0.5.")
+
+    def at(self, value: float) -> Conditional:
+        fit, powers = self.scale.fit, self._powers
+        alone = fit.room == 0
+        z = fit.from_origin(powers.centre) / fit.radius
+        units = fit.regression.root_weights * (powers.slope / fit.radius)
+        change = powers.at(value) * units
+        most = _MOST_RATIO * np.abs(change[~alone]).max(initial=0)
+        z += np.where(alone, change.clip(-most, most), change)
+        shift = z @ fit.basis
+        prior_resid = -fit.prior_basis @ shift
+        resid = np.r_[z - fit.basis @ shift, prior_resid, _ROUNDING * shift]
+        ssr = min(float(norms(resid)), _LARGEST_LENGTH) ** 2
+        return Conditional.of(fit, 0.0, shift, np.eye(fit.rank), ssr, prior_resid)
+
+    def posterior(self) -> Parameter:
+        return self._powers.posterior(lambda power: self.at(power).log_weight, _STEP)
+
+    def lost(self, posterior: Parameter) -> Array:
+        return np.empty((len(self.scale.origin), 0))

@@ -1,0 +1,103 @@
+"""The regression at each serial correlation."""
+
+import math
+from typing import ClassVar
+
+import numpy as np
+from scipy import linalg
+
+from boxdiag.core.arrays import TINY, Array, norms
+from boxdiag.core.conjugate.normal import Conjugate
+from boxdiag.core.conjugate.quadrature import Parameter, posterior_of
+from boxdiag.core.covariance.links import Links
+from boxdiag.core.validation import number
+from boxdiag.estimation.exact.grid.conditional import Conditional
+from boxdiag.estimation.posterior.estimates import Scale
+
+_MOST_ARCTANH = 13  # of phi, where 1 - phi is 1e-11
+_SCAN, _STEP = 81, 0.1  # points at which to look for modes; SDs between nodes
+_NEAR_MINUS_ONE, _TAIL = -0.999, 1e-6  # phi gets there if it has this chance below
+_LOST, _INVOLVED = 1e-9, 1e-6  # a singular value; a coefficient's part in its direction
+_RIDGE = 1e-10  # holds any direction that only outliers would have determined
+
+
+class Autoregression:
+    """Errors k steps apart in a group have correlation phi^k (Box's 4.12).
+
+    The rows at each lag are reduced once by QR, so that no phi costs n rows.
+    `columns` are the fit's basis and residuals, and `prior_resid` are its prior's.
+    """
+
+    name: ClassVar = "phi"
+    null: ClassVar = 0.0
+    log_prior: ClassVar = math.log(1 / 2)
+
+    def __init__(
+        self, fit: Conjugate, links: Links, columns: Array, prior_resid: Array
+    ) -> None:
+        self.scale, self._prior_resid = Scale.of(fit), prior_resid
+        later, earlier, lags, weights = links
+        roots, is_fresh = np.sqrt(weights)[:, None], lags == np.inf
+        self._lags, which = np.unique(lags[~is_fresh], return_inverse=True)
+        self._counts = np.bincount(which, weights[~is_fresh])
+        self._pairs = []
+        for at in (lags == lag for lag in self._lags):
+            both = np.hstack([columns[later[at]], columns[earlier[at]]]) * roots[at]
+            self._pairs.append(np.split(np.linalg.qr(both, "r"), 2, axis=1))
+        prior = np.column_stack([fit.prior_basis, prior_resid])
+        ridge = np.diag(np.r_[np.full(fit.rank, _RIDGE), 0])
+        alone = columns[later[is_fresh]] * roots[is_fresh]
+        self._independent = np.linalg.qr(np.vstack([alone, prior, ridge]), "r")
+        self._n_groups = np.count_nonzero(is_fresh)
+
+    def valid(self, value: object) -> float:
+        limit, remedy = math.nextafter(1, 0), "Give a correlation between -1 and 1."
+        return number("phi", value, -limit, limit, remedy)
+
+    def _differences(self, phi: float) -> list[Array]:
+        lagged = zip(self._lags, self._pairs, strict=True)
+        return [
+            now - abs(phi) ** lag * np.sign(phi) ** round(lag) * before
+            for lag, (now, before) in lagged
+        ]
+
+    def at(self, value: float) -> Conditional:
+        # The share of a row's variance that is new since the row before.
+        new = -np.expm1(2 * self._lags * np.log(max(abs(value), TINY)))
+        rows = map(np.divide, self._differences(value), np.sqrt(new))
+        triangle = np.asarray(np.linalg.qr(np.vstack([*rows, self._independent]), "r"))
+        root = linalg.solve_triangular(triangle[:-1, :-1], np.eye(len(triangle) - 1))
+        ssr = max(triangle[-1, -1] ** 2, 1e-40)
+        log_det = np.log(np.abs(np.diag(root))).sum() - self._counts @ np.log(new) / 2
+        fit, shift = self.scale.fit, root @ triangle[:-1, -1]
+        prior_resid = self._prior_resid - fit.prior_basis @ shift
+        return Conditional.of(fit, log_det, shift, root, ssr, prior_resid)
+
+    def posterior(self) -> Parameter:
+        def log_density(u: float) -> float:
+            return self.at(np.tanh(u)).log_weight - 2 * np.log(np.cosh(u))
+
+        end = np.arcsinh(_MOST_ARCTANH)
+        scan = np.sinh(np.linspace(-end, end, _SCAN))
+        return posterior_of(log_density, scan, _STEP).mapped(np.tanh)
+
+    def lost(self, posterior: Parameter) -> Array:
+        """If each series has its own level, that level is lost as phi nears 1.
+
+        Its variance then grows as fast as the interval left for phi shrinks. The same
+        can happen at -1 to an alternating pattern, but only counts if phi gets there.
+        """
+        fit = self.scale.fit
+        found = np.empty((len(fit.params), 0))
+        if not fit.prior.is_silent_on_sigma:
+            return found  # sigma grows as phi nears 1, so such a prior holds phi back
+        reaches_minus_one = posterior.quantile(_TAIL) < _NEAR_MINUS_ONE
+        for phi in (1.0, -1.0) if reaches_minus_one else (1.0,):
+            rows = [x[:, :-1] for x in self._differences(phi)]
+            singular, right = linalg.svd(np.vstack([*rows, fit.prior_basis]))[1:]
+            lost = right[np.count_nonzero(singular > _LOST) :]
+            if len(lost) == self._n_groups:
+                changes = fit.to_params @ lost.T
+                is_moved = norms(changes) * norms(fit.coordinates.T) > _INVOLVED
+                found = np.hstack([found, changes * is_moved[:, None]])
+        return found

@@ -1,0 +1,1 @@
+"""Algorithms that fit any error model."""

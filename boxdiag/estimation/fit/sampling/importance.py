@@ -1,0 +1,159 @@
+"""Importance sampling from the jumps' mixture, which spares the chains if it fits.
+
+Each draw has the weight ``posterior / mixture``. Draws come in opposite pairs, which
+cancel most of the error in the means. A Gibbs step from some of them gives the
+coefficients' conditional laws, and the rows' chances of being bad.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import special
+
+from boxdiag.core.arrays import Array
+from boxdiag.estimation.fit.modes.search import Mode
+from boxdiag.estimation.fit.sampling import gibbs
+from boxdiag.estimation.fit.sampling.mixture_proposal import Jumps
+from boxdiag.estimation.fit.sampling.trace import Record
+from boxdiag.estimation.model.density import ErrorModel
+from boxdiag.estimation.model.parameters import State
+from boxdiag.estimation.model.signs import Sign
+from boxdiag.estimation.model.stacked import Stacked
+from boxdiag.estimation.posterior.monte_carlo import MonteCarloError, systematic
+from boxdiag.estimation.posterior.posterior import Posterior
+
+# With fewer rows, or rows for each coefficient, a rare far mode can set an SD.
+_FEWEST_ROWS, _ROWS_A_COLUMN = 40, 8
+# Work is counted in rows. Each of these is the work, and then the fewest and the most
+# that it buys: pairs in a round; and states for the Gibbs step.
+_PAIRS, _STEPPED = (3e5, 150, 1500), (1e5, 40, 400)
+_ALONE = 3  # times that work, for outliers alone, whose share and size are reported
+_MOST_PARTS = 400  # no step here reaches a model that has none
+_NORMAL_ROWS = 1000  # from which the best mode shows each row's influence
+_UPKEEP = 50  # rows' worth, for each draw
+_CHEAP_WORK, _MOST_ROUNDS = 9e5, 5  # in which the targets are sought; and the limits
+_LEAST_EFFECTIVE = 0.3  # share of the draws, below which the mixture does not fit
+_WELL_FITTED, _ADAPTATIONS = 0.4, 2  # the same, above which it is not adapted; times
+
+
+@dataclass(frozen=True, eq=False)
+class _Draws(Stacked):
+    theta: Array
+    on: Array
+    levels: Array
+    flipped: Array
+    log_weights: Array
+
+    @property
+    def states(self) -> State:
+        return State(self.theta, self.on, self.levels, self.flipped)
+
+    @property
+    def weights(self) -> Array:
+        return special.softmax(self.log_weights)
+
+    @property
+    def effective(self) -> float:
+        """The effective sample size, as a share."""
+        return float(1 / np.sum(self.weights**2) / len(self.theta))
+
+    def resampled(self, count: int, rng: np.random.Generator) -> State:
+        return self.states[rng.permutation(systematic(self.weights, count, rng))]
+
+
+def sample(
+    model: ErrorModel,
+    modes: list[Mode],
+    targets: Array,
+    limits: Array,
+    rng: np.random.Generator,
+) -> Posterior | None:
+    """None if the weights are too uneven. Errors are in a mean, an SD and a chance."""
+    if model.nobs < max(_FEWEST_ROWS, _ROWS_A_COLUMN * model.rank) or model.find(Sign):
+        return None
+    best = max(modes, key=lambda mode: mode.log_evidence[0])
+    if any(map(best.is_far_from, modes)):
+        return None  # the tails between them set the SDs, and the mixture is thin there
+    cost = model.nobs + _UPKEEP
+    pairs = int(np.clip(_PAIRS[0] / cost, *_PAIRS[1:]))
+
+    def drawn(jumps: Jumps) -> _Draws:
+        states, logs = jumps.draw(pairs, rng)
+        return _Draws(**vars(states), log_weights=model.log_posterior(states) - logs)
+
+    draws = drawn(jumps := Jumps.of(model, modes, _MOST_PARTS))
+    for _ in range(_ADAPTATIONS):
+        if not draws.effective < _WELL_FITTED:
+            break
+        count = int(2 * pairs * draws.effective)
+        jumps = jumps.adapted(draws.resampled(count, rng), may_split=False)
+        draws = drawn(jumps)
+    for _ in range(_MOST_ROUNDS):
+        if not draws.effective >= _LEAST_EFFECTIVE:
+            break
+        error = _error(model, draws, limits)
+        sought = targets if len(draws.theta) * cost < _CHEAP_WORK else limits
+        if (
+            np.all([error.of_means, error.of_chances] <= sought[::2])
+            and error.excess <= 1
+        ):
+            return _posterior(model, best, draws, error, rng)
+        draws = _Draws.joined([draws, drawn(jumps)])
+    return None
+
+
+def _error(model: ErrorModel, draws: _Draws, limits: Array) -> MonteCarloError:
+    weights = draws.weights
+
+    def of_mean(values: Array) -> Array:
+        terms = weights[:, None] * (values - weights @ values)
+        return np.linalg.norm(terms[::2] + terms[1::2], axis=0)
+
+    values = draws.theta[:, : model.rank] @ model.pilot.base.loadings.T
+    squares = (values - weights @ values) ** 2
+    variance, of_means = weights @ squares, of_mean(values)
+    return MonteCarloError(
+        means=of_means,
+        of_means=float(np.max(of_means / np.sqrt(variance))),
+        of_sds=float(np.max(of_mean(squares) / variance) / 2),
+        of_chances=float(of_mean(model.faults_of(draws.on)).max(initial=0)),
+        limits=tuple(limits),
+    )
+
+
+def _posterior(
+    model: ErrorModel,
+    best: Mode,
+    draws: _Draws,
+    error: MonteCarloError,
+    rng: np.random.Generator,
+) -> Posterior:
+    """The draws' moments are pooled with the Gibbs steps', by their precisions."""
+    work = _STEPPED[0] * (_ALONE if model.has_outliers_alone else 1)
+    count = int(np.clip(work / model.nobs, *_STEPPED[1:])) // 2
+    record, states = Record(model, count), draws.resampled(2 * count, rng)
+    for half in states[:count], states[count:]:
+        record.add(*gibbs.draw(model, half, rng))
+    weights, shifts = draws.weights, draws.theta[:, : model.rank]
+    mean = weights @ shifts
+    cov = (shifts - mean).T * weights @ (shifts - mean)
+
+    stepped = record.error(np.array(error.limits))
+    repeats = np.sqrt(1 + 2 * count * (weights @ weights))
+    errors = np.array([[x.of_means, x.of_sds] for x in (error, stepped)])
+    errors[1] *= repeats
+    of_mean, of_cov = errors[1] ** 2 / np.sum(errors**2, axis=0)
+    # They come from the same draws, so the pool is hardly better than the better one.
+    of_means, of_sds = errors.min(axis=0)
+    means = error.means if of_mean > 1 / 2 else stepped.means * repeats
+    error = replace(error, means=means, of_means=of_means, of_sds=of_sds)
+    posterior = record.posterior(error, rng)
+    posterior = posterior.moved(
+        of_mean * mean + (1 - of_mean) * posterior.estimates.mean,
+        of_cov * cov + (1 - of_cov) * posterior.estimates.cov,
+    )
+    assert posterior.joint
+    tangent = best.tangent if model.nobs >= _NORMAL_ROWS else None
+    joint = replace(posterior.joint, on=draws.on, chances=weights, tangent=tangent)
+    detail = f"{len(weights):,} draws"
+    return replace(posterior, joint=joint, method="sampled", detail=detail)

@@ -1,0 +1,1 @@
+"""The error model: its discrepancies, their priors and the posterior density."""

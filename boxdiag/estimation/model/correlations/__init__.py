@@ -1,0 +1,1 @@
+"""Correlation structures. Importing one here makes it available to ``against``."""

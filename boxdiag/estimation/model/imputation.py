@@ -1,0 +1,189 @@
+"""Tied responses, completed by an interval regression.
+
+A tied row says only that its exact response lies between two limits. Its likelihood is
+``F((upper - x'b) / sigma) - F((lower - x'b) / sigma)``, where F is the skewed error
+distribution with a small share of outliers. At the maximum, each such row gets one
+draw from within its interval. The completed response is continuous, so that the error
+model can take it as it takes any other.
+"""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy import interpolate, optimize, stats
+
+from boxdiag.core.arrays import Array
+from boxdiag.core.linalg.regression import Regression
+from boxdiag.core.structure.leverage_points import bulk_limits
+from boxdiag.core.structure.ties import Ties
+from boxdiag.estimation.model.distributions import (
+    GRID,
+    LEAST_SYMMETRIC_ZETA,
+    Laws,
+    Skewed,
+    probabilities_below,
+)
+
+_OUTLIER_SHARE, _OUTLIER_SCALE = 0.02, 5  # of the Cauchy component
+_EXACT_WIDTH = 1e-3  # of an untied row's interval, in the first fit's SDs
+_LEAST_PROBABILITY = 1e-12
+_TRIMMED = 0.1  # of the responses at each end, that are held for the first fit
+_HIGH_LEVERAGE = 5  # times the median, beyond which a row is given less weight
+_FITTED_ROWS, _ROWS_A_COLUMN = 4000, 50  # of a long table
+# Normal priors, which decide what two or three values cannot: for the coefficients'
+# shift; and for log sigma and the two shape variables, which start near the normal.
+_COEFFICIENT_SD, _PRIOR_MEANS, _PRIOR_SDS = 10, (0, 2, 0), (1, 1.5, 1)
+_MOST_DEVIATIONS = 5  # of those three
+_NUDGE, _TOLERANCE = 1e-6, 1e-4  # for derivatives; and on the mean gradient
+_EXPECTED = 0.2  # an interval's probability, above which its row cannot be an outlier
+_FEW_VALUES = 7  # on a scale so short that none of them can be an outlier either
+_NODES = (np.arange(5) + 0.5) / 5  # quantiles that give the variance in an interval
+_MOST_MISSING = 0.95  # of a row's information
+_SEED = 0
+
+
+class Latent(NamedTuple):
+    """The completed response.
+
+    Attributes
+    ----------
+    ties : Ties
+    response : (n,) array
+    is_expected : (n,) boolean array
+        The tied rows whose intervals are too probable for them to be outliers.
+    missing : (n,) array
+        The share of each row's information that was drawn, and not observed.
+    """
+
+    ties: Ties
+    response: Array
+    is_expected: Array
+    missing: Array
+
+    @classmethod
+    def of(cls, regression: Regression, ties: Ties) -> Self:
+        ratios = _HIGH_LEVERAGE * np.median(regression.leverage)
+        weights = (ratios / regression.leverage.clip(ratios or 1)) ** 2
+        is_tied, roots = ties.upper > ties.lower, regression.root_weights
+        fitted, sigma, law = _fit(regression, ties, weights * ~ties.is_off_scale)
+
+        # A mistyped regressor would otherwise pass for a response far over a ceiling.
+        low, high = bulk_limits(fitted)
+        bulk = fitted[(low < fitted) & (fitted < high)]
+        fitted = np.where(ties.is_censored, fitted.clip(bulk.min(), bulk.max()), fitted)
+        limits = np.array([ties.lower, ties.upper])
+        below, above = _cdf(law, (limits - fitted) * roots / sigma)
+
+        def quantiles(shares: Array) -> Array:
+            probabilities = below + shares * (above - below)
+            errors = Laws([(np.arange(1), law)]).quantiles(probabilities.reshape(1, -1))
+            errors = errors.reshape(probabilities.shape)
+            return np.clip(fitted + errors * sigma / roots, *limits)
+
+        spread = quantiles(_NODES[:, None]).std(axis=0) * roots / sigma
+        full = Laws([(np.arange(1), law)]).quantiles(_NODES[None]).std()
+        missing = np.minimum(spread / full, _MOST_MISSING**0.5) ** 2
+        response = _with_gaps_kept(quantiles(_stratified(regression)), regression, ties)
+        is_expected = is_tied & (above - below > _EXPECTED)
+        if len(np.unique(regression.response[~ties.is_off_scale])) <= _FEW_VALUES:
+            is_expected = ~ties.is_off_scale
+        return cls(ties, response, is_expected & (weights >= 1), missing * is_tied)
+
+    def variance_ratio(self, basis: Array) -> Array:
+        """The coefficients' covariance, over what it would be with no value drawn.
+
+        The information that is missing enlarges it, and so does the draws' own noise.
+        """
+        lost = (basis.T * self.missing) @ basis
+        return np.linalg.inv(np.eye(len(lost)) - lost) + lost
+
+
+def _with_gaps_kept(latent: Array, regression: Regression, ties: Ties) -> Array:
+    """Move the rows that are off the scale, so that no drawn value nears them."""
+    y, on_scale = regression.response, ~ties.is_off_scale
+    below, above = y < y[on_scale].min(), y > y[on_scale].max()
+    latent[below] += latent[on_scale].min() - y[on_scale].min()
+    latent[above] += latent[on_scale].max() - y[on_scale].max()
+    return latent
+
+
+def _fit(
+    regression: Regression, ties: Ties, weights: Array
+) -> tuple[Array, float, Skewed]:
+    """The fitted values, sigma and the error distribution, at the posterior mode."""
+    basis, roots, n = regression.basis, regression.root_weights, regression.nobs
+    start, unit = _first_fit(regression, weights)
+    shares = _FITTED_ROWS / n + _ROWS_A_COLUMN * regression.leverage
+    rows = (np.random.default_rng(_SEED).random(n) < shares) & (weights > 0)
+    limits = (np.array([ties.lower, ties.upper]) - start) * roots / unit
+    limits = limits[:, rows] + np.c_[[-_EXACT_WIDTH, _EXACT_WIDTH]]
+    x, weights = basis[rows] * np.sqrt(n), weights[rows]
+    sds = np.r_[_PRIOR_SDS, np.full(regression.rank, _COEFFICIENT_SD)]
+
+    def log_likelihoods(fitted: Array, deviations: Array) -> Array:
+        log_sigma, *shape = _PRIOR_MEANS + deviations
+        z = (limits - fitted) * np.exp(-log_sigma)
+        cdf = (1 - _OUTLIER_SHARE) * _cdf(_law(shape), z)
+        cdf += _OUTLIER_SHARE * np.arctan(z / _OUTLIER_SCALE) / np.pi
+        return weights * np.log(cdf[1] - cdf[0] + _LEAST_PROBABILITY)
+
+    def loss(theta: Array) -> tuple[float, Array]:
+        deviations, fitted = theta[:3], x @ theta[3:]
+        logs = log_likelihoods(fitted, deviations)
+        changes = [
+            np.sum(log_likelihoods(fitted, deviations + step) - logs)
+            for step in _NUDGE * np.eye(3)
+        ]
+        of_fitted = log_likelihoods(fitted + _NUDGE, deviations) - logs
+        gradient = np.r_[changes, of_fitted @ x] / _NUDGE - theta / sds**2
+        total = logs.sum() - np.sum((theta / sds) ** 2) / 2
+        return -total / len(x), -gradient / len(x)
+
+    bounds = np.c_[-sds, sds] * _MOST_DEVIATIONS
+    if np.all(ties.is_censored | ties.is_off_scale):
+        bounds[:3] = 0  # two values show neither a scale nor a shape, as in a probit
+    theta = optimize.minimize(
+        loss, 0 * sds, jac=True, bounds=bounds, options={"gtol": _TOLERANCE}
+    ).x
+    log_sigma, *shape = _PRIOR_MEANS + theta[:3]
+    fitted = start + basis @ theta[3:] * np.sqrt(n) * unit / roots
+    return fitted, unit * np.exp(log_sigma), _law(shape)
+
+
+def _first_fit(regression: Regression, weights: Array) -> tuple[Array, float]:
+    """Fitted values and an SD, with the most extreme responses held."""
+    y, basis, roots = regression.response, regression.basis, regression.root_weights
+    middle = np.median(y[weights > 0])
+    others = y[(weights > 0) & (y != middle)]
+    ends = np.quantile(others, [_TRIMMED, 1 - _TRIMMED], method="nearest")
+    held = y.clip(min(ends[0], middle), max(ends[1], middle)) * roots
+    root = np.sqrt(weights)
+    fitted = basis @ np.linalg.lstsq(basis * root[:, None], held * root)[0]
+    spread = np.ptp(held / roots) * roots.mean()
+    sd = np.sqrt(np.average(((held - fitted) / spread) ** 2, weights=weights))
+    return fitted / roots, float(spread * max(sd, _EXACT_WIDTH))
+
+
+def _law(shape: list[float]) -> Skewed:
+    """The default's, which must be able to describe the completed response."""
+    return Skewed.of(np.array([shape]), LEAST_SYMMETRIC_ZETA)
+
+
+def _cdf(law: Skewed, z: Array) -> Array:
+    with np.errstate(over="ignore"):  # in the slopes of tails that have underflowed
+        curve = interpolate.PchipInterpolator(GRID, probabilities_below(law)[0])
+    return curve(np.arcsinh(z).clip(GRID[0], GRID[-1]))
+
+
+def _stratified(regression: Regression) -> Array:
+    """Shares that are evenly spread among the rows of each value, in a random order.
+
+    They go by the rows' contents, so that shuffled data get the same ones.
+    """
+    y, level = regression.response, regression.level
+    order = np.lexsort([(level / (np.abs(level).max() or 1)).round(9), y])
+    keys = np.empty(len(y))
+    keys[order] = np.random.default_rng(_SEED).random(len(y))
+    _, which, counts = np.unique(y, return_inverse=True, return_counts=True)
+    ranks = stats.rankdata(which + keys) - (np.cumsum(counts) - counts)[which]
+    return (ranks - 0.5) / counts[which]

@@ -1,0 +1,166 @@
+"""A first fit, from which a composed model measures its coefficients and its sizes."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from boxdiag.core.arrays import Array
+from boxdiag.core.conjugate.normal import Conjugate
+from boxdiag.core.structure.leverage_points import far_out
+from boxdiag.core.structure.ties import largest_tie, rounding_variance
+from boxdiag.estimation.model.outlier_prior import LARGEST, Model
+from boxdiag.estimation.model.trimmed_squares import CUT, best_fit_among, best_fits
+from boxdiag.estimation.posterior.estimates import Scale
+
+_LEAST_OFF = 0.25  # of the far rows, off the others' fit, for a share of their own
+_ROBUST_FITS = 3  # from which to look for modes
+_MANY_TIES, _TIED = 5, 0.1  # rows, and their share, with the commonest response
+_FAR = 5 * 1.4826  # five SDs, in median absolute residuals
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Rows of the design, fitted or new, with the user's other columns there.
+
+    Attributes
+    ----------
+    basis : (n, rank) array
+        Weighted, in the base fit's coordinates.
+    coordinates : (rank, p) array
+        The design's columns in those.
+    """
+
+    basis: Array
+    root_weights: Array
+    coordinates: Array
+    others: dict[str, Array] = field(default_factory=dict)
+
+    def column(self, j: int) -> Array:
+        return self.basis @ self.coordinates[:, j] / self.root_weights
+
+    def take(self, rows: Array | slice) -> Self:
+        others = {name: values[rows] for name, values in self.others.items()}
+        own = {"basis": self.basis[rows], "root_weights": self.root_weights[rows]}
+        return replace(self, **own, others=others)
+
+
+@dataclass(frozen=True, eq=False)
+class Pilot:
+    """The best robust fit; or the base fit, if every row is to count in full.
+
+    Attributes
+    ----------
+    unit : float
+        Its sigma, which is the unit of all else here.
+    coefficients : (rank,) array
+        In the base fit's basis, from the prior mean.
+    resid : (n,) array
+        Weighted.
+    starts : list of (shift, sigma)
+        This fit, its rivals and last the base fit, as shifts from `coefficients`.
+    learnt : Model or None
+        If it is robust, the model of bad rows under which it was found.
+    far : (n,) boolean array
+        The rows far out in the regressors, if they may have a bad share of their own.
+    """
+
+    base: Conjugate
+    rows: Rows
+    unit: float
+    coefficients: Array
+    resid: Array
+    starts: list[tuple[Array, float]]
+    learnt: Model | None
+    far: Array
+
+    @classmethod
+    def of(
+        cls,
+        base: Conjugate,
+        others: dict[str, Array],
+        learnt: Model | None,
+    ) -> Self:
+        response = base.from_origin(base.regression.response)
+        far = np.zeros(base.nobs, dtype=bool)
+        if learnt:
+            fits, sigmas = best_fits(learnt, _ROBUST_FITS, np.random.default_rng(0))
+            if not learnt.kappa and (apart := _far_and_off(learnt)):
+                far, near, sigma = apart
+                fits = np.insert(fits, -1, near, 0)
+                sigmas = np.insert(sigmas, -1, sigma)
+            fits, sigmas = fits * learnt.unit, sigmas * learnt.unit
+        else:
+            fits, sigmas = (response @ base.basis)[None], np.array([base.error_sd])
+        unit = float(sigmas[0])
+        most = LARGEST * unit if learnt else np.inf  # so that no square overflows
+        return cls(
+            base=base,
+            rows=Rows(
+                base.basis, base.regression.root_weights, base.coordinates, others
+            ),
+            unit=unit,
+            coefficients=fits[0] / unit,
+            resid=(response - base.basis @ fits[0]).clip(-most, most) / unit,
+            starts=list(zip((fits - fits[0]) / unit, sigmas / unit, strict=True)),
+            learnt=learnt,
+            far=far,
+        )
+
+    @property
+    def origin(self) -> Array:
+        """Its coefficients in the basis, from zero and in the data's units."""
+        return self.base.coordinates @ self.base.origin + self.unit * self.coefficients
+
+    @property
+    def scale(self) -> Scale:
+        """For shifts from it."""
+        base = self.base
+        params = base.origin + base.to_params @ (self.unit * self.coefficients)
+        return Scale(base, params, self.unit)
+
+    @property
+    def observed_resid(self) -> Array:
+        """`resid`, for the responses as they were recorded and not as completed."""
+        response = self.base.from_origin(self.base.regression.response)
+        return response / self.unit - self.base.basis @ self.coefficients
+
+    @property
+    def rounding(self) -> Array:
+        """Each row's variance from rounding, if many responses tie; otherwise empty.
+
+        A robust fit needs none, since its tied responses have been completed.
+        """
+        if self.learnt:
+            return np.empty(0)
+        response, n = self.base.regression.response, self.base.nobs
+        if not max(_MANY_TIES, _TIED * n) <= largest_tie(response) < n:
+            return np.empty(0)
+        return np.asarray(
+            rounding_variance(response, self.unit / self.rows.root_weights)
+        )
+
+    @cached_property
+    def root_weight(self) -> float:
+        """The geometric mean."""
+        return float(np.exp(np.log(self.rows.root_weights).mean()))
+
+    def trusts(self, resid: Array) -> Array:
+        """Mark the residuals that are not far out, or all if no row may be."""
+        sizes = np.abs(resid)
+        if not (self.learnt and sizes.any()):
+            return np.ones(len(resid), dtype=bool)
+        return sizes <= _FAR * np.median(sizes[sizes > 0])
+
+
+def _far_and_off(model: Model) -> tuple[Array, Array, Array] | None:
+    """The far rows, and the coefficients and sigma of a robust fit to the others.
+
+    None unless many far rows are off that fit, as a share of their own needs.
+    """
+    if not (far := far_out(model.base.regression)).any():
+        return None
+    beta, sigma = best_fit_among(model, ~far)
+    is_off = np.abs(model.residuals(beta[0])[far]) > CUT * sigma
+    return (far, beta, sigma) if is_off.mean() >= _LEAST_OFF else None

@@ -1,0 +1,182 @@
+"""The columns on which a variance may depend, at the fitted rows or at new ones."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import groupby
+
+import numpy as np
+import pandas as pd
+from scipy import linalg
+
+from boxdiag.core.arrays import Array, sampled
+from boxdiag.core.linalg.terms import Term
+from boxdiag.core.structure.variance_power import LevelPower
+from boxdiag.core.structure.variance_scores import Scores, distinct
+from boxdiag.core.validation import NotApplicable
+from boxdiag.estimation.model.pilot import Pilot, Rows
+
+_MOST_LEVELS, _MOST_STATED_LEVELS = 20, 100  # of a term, and of a column in variance=
+_ROWS_A_LEVEL = 3  # on average, below which a factor cannot show its variances
+_AVERAGED = 50_000  # rows, that centre a column
+_ROUNDING = 1e-9  # of a dummy's value
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """One value a row: from the design's columns, a named column, or the weights."""
+
+    name: str
+    combination: Array | None = None
+
+    def at(self, rows: Rows) -> Array:
+        if self.combination is not None:
+            return rows.basis @ self.combination / rows.root_weights
+        if self.name in rows.others:
+            return rows.others[self.name]
+        return np.log(rows.root_weights)
+
+
+@dataclass(frozen=True, eq=False)
+class Predictor:
+    """Centred columns, that are linear between their `heights` at some `knots`.
+
+    For a factor the knots are its levels; with `labels`, their positions among those.
+    """
+
+    source: Source
+    knots: Array
+    heights: Array
+    is_bend: bool = False
+    labels: pd.Index | None = None
+
+    @property
+    def name(self) -> str:
+        return self.source.name
+
+    @property
+    def width(self) -> int:
+        return len(self.heights)
+
+    def at(self, rows: Rows) -> Array:
+        values = self.source.at(rows)
+        if self.labels is None:
+            values = np.asarray(values, dtype=float)
+            return np.array([np.interp(values, self.knots, x) for x in self.heights])
+        codes, is_missing = self.labels.get_indexer(values), pd.isna(values)
+        if len(unknown := values[(codes < 0) & ~is_missing]):
+            raise ValueError(
+                f"The variance depends on {self.name}, and no fitted row has its level "
+                f"{str(unknown[0])!r}. Leave such rows out."
+            )
+        return np.where(is_missing, np.nan, self.heights[:, codes])
+
+
+def columns_at(predictors: list[Predictor], rows: Rows) -> Iterator[Array]:
+    """Those of each in turn. A slope and its bend share one search of the knots."""
+    for source, own in groupby(predictors, lambda x: x.source):
+        first, *bends = own
+        if not bends:
+            yield first.at(rows)
+            continue
+        heights = first.heights[0] + 1j * bends[0].heights[0]
+        both = np.interp(np.asarray(source.at(rows), dtype=float), first.knots, heights)
+        yield from (both.real[None], both.imag[None])
+
+
+def of_the_model(pilot: Pilot) -> Iterator[Predictor]:
+    """Those of each term, of the fitted values, and of the weights."""
+    base, rows = pilot.base, pilot.rows
+    for term in _with_dummies_joined(pilot):
+        columns = base.coordinates[:, term.columns]
+        if not base.regression.varies[term.columns].any():
+            continue
+        if len(term.columns) == 1:
+            yield from _scores(Source(term.name, columns[:, 0]), rows)
+        elif term.is_factor and ":" not in term.name:
+            # A sum of irrational multiples tells every level from every other.
+            source = Source(
+                term.name, columns @ np.log(np.arange(len(columns.T)) + 2.5)
+            )
+            yield from _levels(source, rows)
+    origin = pilot.origin / pilot.unit
+    if power := LevelPower.of(rows.basis, rows.root_weights, origin, pilot.resid):
+        source = Source("the level", power.coefficients)
+        yield _centred(source, source.at(rows), power.knots, power.heights)
+    yield from _scores(Source("the weights"), rows)[:1]
+
+
+def _with_dummies_joined(pilot: Pilot) -> Iterator[Term]:
+    """The terms, with each run of 0/1 columns that exclude each other as one factor."""
+    runs: list[list[Term]] = []
+    taken = None  # the rows of the last run, if that is of dummies
+    for term in pilot.base.regression.terms:
+        column = pilot.rows.column(term.columns[0])
+        is_one = column > 1 / 2
+        is_dummy = term.is_numeric and np.allclose(column, is_one, atol=_ROUNDING)
+        if is_dummy and taken is not None and not np.any(taken & is_one):
+            runs[-1].append(term)
+            taken |= is_one
+        else:
+            runs.append([term])
+            taken = is_one if is_dummy else None
+    for first, *others in runs:
+        if not others:
+            yield first
+            continue
+        columns = np.concatenate([term.columns for term in (first, *others)])
+        yield Term(f"{first.name} to {others[-1].name}", columns, is_factor=True)
+
+
+def of_columns(rows: Rows, stated: dict[str, pd.Series]) -> Iterator[Predictor]:
+    """Those of the user's own columns. A few repeated whole numbers make a factor."""
+    for name, column in stated.items():
+        source = Source(name)
+        codes, labels = pd.factorize(rows.others[name])
+        if len(labels) == 1:
+            raise NotApplicable(
+                f"variance={name!r} has one value, so the variance cannot depend on it."
+            )
+        is_repeated = len(labels) * _ROWS_A_LEVEL <= len(codes)
+        if pd.api.types.is_any_real_numeric_dtype(column):
+            is_whole = not np.any(labels % 1)
+            is_factor = is_whole and is_repeated and len(labels) <= _MOST_LEVELS
+            yield from (_levels if is_factor else _scores)(source, rows)
+            continue
+        if len(labels) > _MOST_STATED_LEVELS or not is_repeated:
+            raise NotApplicable(
+                f"variance={name!r} has {len(labels):,} levels in {len(codes):,} rows. "
+                f"It may have {_MOST_STATED_LEVELS}, with {_ROWS_A_LEVEL} rows each on "
+                "average.",
+                "Merge some, or give numbers.",
+            )
+        heights = _contrasts(np.bincount(codes))
+        yield Predictor(source, np.empty(0), heights, labels=pd.Index(labels))
+
+
+def _scores(source: Source, rows: Rows) -> list[Predictor]:
+    """A column's scores; and their absolute values, if it has three values or more."""
+    values = np.asarray(source.at(rows), dtype=float)
+    if len((column := Scores.of(values)).knots) == 1:
+        return []
+    slope = _centred(source, values, column.knots, scores := column.linear())
+    bend = _centred(source, values, column.knots, np.abs(scores))
+    return [slope, replace(bend, is_bend=True)][: len(column.knots) - 1]
+
+
+def _centred(source: Source, values: Array, knots: Array, heights: Array) -> Predictor:
+    mean = np.interp(values[sampled(len(values), _AVERAGED)], knots, heights).mean()
+    return Predictor(source, knots, (heights - mean)[None])
+
+
+def _levels(source: Source, rows: Rows) -> list[Predictor]:
+    values = np.sort(np.asarray(source.at(rows), dtype=float))
+    knots, counts = distinct(values)
+    if not 1 < len(knots) <= min(_MOST_LEVELS, len(values) / _ROWS_A_LEVEL):
+        return []
+    return [Predictor(source, knots, _contrasts(counts))]
+
+
+def _contrasts(counts: Array) -> Array:
+    """Orthonormal ones, so that the levels' effects are independent in any coding."""
+    contrasts = linalg.helmert(len(counts))
+    return contrasts - (contrasts @ counts / counts.sum())[:, None]

@@ -1,1 +1,0 @@
-"""The modes of a composed model, on which both of its engines build."""

@@ -1,0 +1,1 @@
+"""The one type of posterior that every algorithm returns, and its parts."""

@@ -1,0 +1,99 @@
+"""The error of a weighted sample, and resampling from one."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from boxdiag.core.arrays import Array
+from boxdiag.core.settings import SETTINGS
+from boxdiag.core.validation import warn
+
+GOOD_ERROR = 0.02  # of a posterior SD
+
+
+@dataclass(frozen=True, eq=False)
+class MonteCarloError:
+    """Standard errors due to sampling; all zero for an exact sum."""
+
+    means: Array | float = 0.0
+    of_means: float = 0.0  # the largest, in SDs
+    of_sds: float = 0.0
+    log_total: float = 0.0
+    limits: tuple[float, ...] = (GOOD_ERROR, GOOD_ERROR)  # above which we warn
+    of_chances: float = 0.0  # of the faults
+
+    @classmethod
+    def of(
+        cls, noise: Array, weights: Array, apart: Array, squares: Array
+    ) -> "MonteCarloError":
+        """For components whose weights have variance `noise`.
+
+        `apart` and `squares` are their means and mean squares about the overall mean.
+        """
+        variance, of_means = weights @ squares, np.sqrt(noise @ apart**2)
+        of_sds = np.sqrt(noise @ (squares - variance) ** 2 / variance) / 2
+        of_mean, of_sd = np.max([of_means, of_sds] / np.sqrt(variance), axis=1)
+        return cls(of_means, of_mean, of_sd, float(np.sqrt(noise.sum())))
+
+    @property
+    def largest(self) -> float:
+        return max(self.of_means, self.of_sds)
+
+    @property
+    def excess(self) -> float:
+        """Over the limits."""
+        errors = self.of_means, self.of_sds, self.of_chances
+        ratios = (x / limit for x, limit in zip(errors, self.limits, strict=False))
+        return max(ratios) / SETTINGS.error_tolerance
+
+    def __str__(self) -> str:
+        of_means, of_sds = (round(100 * x, 4) for x in (self.of_means, self.of_sds))
+        chances = f"{x:.2g} in any chance, " if (x := round(self.of_chances, 6)) else ""
+        return (
+            f"{of_means:.2g}% of an SD at most in any mean, {chances}and "
+            f"{of_sds:.2g}% in any SD"
+        )
+
+    def warn_if_poor(self) -> None:
+        if self.excess > 1:
+            warn(
+                f"The sampler stopped with a Monte Carlo error of {self}. Compare the "
+                "answers from several values of rng."
+            )
+
+
+def systematic(weights: Array, count: int, rng: np.random.Generator) -> Array:
+    """Systematic resampling: indices at even steps through the summed weights."""
+    totals = np.cumsum(weights)
+    points = (rng.random() + np.arange(count)) / count * totals[-1]
+    return totals[:-1].searchsorted(points)
+
+
+def influence(weights: Array, means: Array, variances: Array) -> Array:
+    """How far beyond its weight each component of a mixture matters to the SDs."""
+    squares = variances + (means - weights @ means) ** 2
+    return 1 + (squares / (weights @ squares)).max(axis=1)
+
+
+def resample(
+    weights: Array, means: Array, variances: Array, count: int, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """Choose components by weight and influence, in random order, with new weights."""
+    boost = influence(weights, means, variances)
+    order = np.argsort(boost)
+    chosen = rng.permutation(order[systematic((weights * boost)[order], count, rng)])
+    return chosen, 1 / boost[chosen] / np.sum(1 / boost[chosen])
+
+
+def midpoints(weights: Array) -> Array:
+    """The middle of each weight's share of 0 to 1.
+
+    Resampled components are in random order, so each can take that quantile of another
+    unknown, which varies less than a draw would.
+    """
+    return np.cumsum(weights) - weights / 2
+
+
+def with_opposites(noise: Array) -> Array:
+    """Each row and then its negative. Such pairs cancel most of a mean's error."""
+    return np.stack([noise, -noise], axis=1).reshape(2 * len(noise), noise.shape[1])

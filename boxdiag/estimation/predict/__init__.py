@@ -1,0 +1,1 @@
+"""Predictions and forecasts from the draws of a posterior."""

@@ -1,0 +1,1 @@
+"""The default's estimator: least squares without outliers, and its covariance."""

@@ -1,0 +1,253 @@
+"""The default's sandwich covariance, and the degrees of freedom of each contrast.
+
+Several covariances may apply, and along each axis the widest is kept. A 95% interval
+is also as wide as that of each one by itself, on its own degrees of freedom.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial, reduce
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy import special
+
+from boxdiag.core.arrays import TINY, Array, batches, group_dummies, norms, wider
+from boxdiag.core.covariance.cluster_robust import Clusters, inflation
+from boxdiag.core.covariance.cov_types import Dependence
+from boxdiag.core.covariance.links import Links
+from boxdiag.core.covariance.long_run import LongRun
+from boxdiag.core.structure.time_order import Neighbours
+from boxdiag.estimation.projection.structure import Structure
+
+_LEAST_SHARE = 1e-6  # of a variance, that is left to the data
+_LEVEL = 0.975  # the quantile at which intervals are compared
+
+
+@dataclass(frozen=True, eq=False)
+class Whitened:
+    """Weighted rows, in coordinates in which the classical covariance is the identity.
+
+    Attributes
+    ----------
+    basis : (n, rank) array
+    resid : (n,) array
+        Weighted, and over `sigma`.
+    links : Links
+        From which rows of the data each comes.
+    root : (rank, rank) array
+        Takes those coordinates to the fit's.
+    is_known : bool
+        Whether `sigma` was given, and not estimated.
+    """
+
+    basis: Array
+    resid: Array
+    links: Links
+    root: Array
+    sigma: float
+    is_known: bool
+
+    @property
+    def weights(self) -> Array:
+        """The probability that each row counts."""
+        return self.links.weights
+
+    @cached_property
+    def leverage(self) -> Array:
+        return np.vecdot(self.basis, self.basis)
+
+    @cached_property
+    def prior(self) -> Array:
+        """A prior is no part of the scores, and keeps its share of the covariance."""
+        return np.eye(len(self.root)) - self.basis.T @ self.basis
+
+    @property
+    def df(self) -> float:
+        return max(self.weights.sum() - self.leverage.sum(), 1)
+
+    @property
+    def influence(self) -> Array:
+        return self.basis * self.resid[:, None]
+
+    @cached_property
+    def errors(self) -> Array:
+        """The residuals, without the probabilities' weights."""
+        return self.resid / np.sqrt(self.weights.clip(TINY))
+
+    @cached_property
+    def doubt(self) -> Array:
+        """What is added by not knowing which rows count, and by the prior."""
+        return self.covariance((1 - self.weights) * self.errors**2) + self.prior
+
+    def covariance(self, variances: Array) -> Array:
+        """For independent rows with these variances."""
+        return (self.basis.T * variances) @ self.basis
+
+    def hc(self, power: float) -> Array:
+        """HC2 for a `power` of 1, and HC3 for 2."""
+        variances = self.errors**2 * inflation(self.leverage) ** power
+        return self.covariance(variances) + self.prior
+
+    def long_run(self, series: Neighbours) -> "_Estimate":
+        """For errors that may be correlated along this series."""
+        merged = group_dummies(
+            self.links.later, np.sqrt(self.weights), len(series.order)
+        )
+        totals = (merged @ np.sqrt(self.weights))[series.order]
+        rows = (merged @ np.column_stack([self.basis, self.resid]))[series.order]
+        # Outliers take the nearest good row's regressors. A hole in the intercept would
+        # let it fit single rows, at no cost under a random walk.
+        good = np.flatnonzero(totals >= totals.max() / 2)
+        nearest = good[
+            good.searchsorted(np.arange(len(totals))).clip(max=len(good) - 1)
+        ]
+        basis = (
+            rows[:, :-1]
+            + ((1 - totals) / totals[nearest])[:, None] * rows[nearest, :-1]
+        )
+        resid = rows[:, -1] / np.sqrt(totals.clip(TINY))
+        own = LongRun.of(basis, resid, self.prior, self.df)
+        return _Estimate(own.cov + self.prior, own.df)
+
+    def doubtful_pull(self, contrasts: Array) -> Array:
+        """How far each contrast moves with the doubtful rows, together and singly."""
+        pulls = 4 * (1 - self.weights) * self.resid
+        together = contrasts @ (pulls @ self.basis)
+        return np.sqrt(together**2 + _variances(contrasts, self.covariance(pulls**2)))
+
+    def effective_rows(self, contrasts: Array) -> Array:
+        """The number of equal rows that would give each contrast's variance as well."""
+        counts = np.empty(len(contrasts))
+        for batch in batches(len(contrasts), len(self.basis)):
+            squares = (contrasts[batch] @ self.basis.T) ** 2
+            counts[batch] = squares.sum(1) ** 2 / (np.vecdot(squares, squares) + TINY)
+        return counts.clip(1)
+
+
+class _Estimate(NamedTuple):
+    """One covariance, and a function from contrasts to their degrees of freedom."""
+
+    cov: Array
+    df: Callable[[Array], Array]
+
+
+@dataclass(frozen=True, eq=False)
+class RobustCovariance:
+    """In the coordinates of `rows`.
+
+    Attributes
+    ----------
+    widest : (rank, rank) array
+    most_df : float
+    estimates : list
+        Those whose degrees of freedom differ between contrasts.
+    clusters : dict
+        By the name of their grouping.
+    """
+
+    rows: Whitened
+    widest: Array
+    most_df: float
+    estimates: list[_Estimate]
+    clusters: dict[str, Clusters]
+
+    @classmethod
+    def by_row(
+        cls, rows: Whitened, series: Neighbours | None, asked: Dependence | None
+    ) -> Self:
+        """HC3, unless the variances are known; and any long-run covariance."""
+        if rows.is_known and not series:
+            known = np.eye(len(rows.root)) + rows.doubt - rows.prior
+            return cls(rows, known, np.inf, [], {})
+        estimates = [_Estimate(rows.hc(1), rows.effective_rows)]
+        if series:
+            estimates.append(rows.long_run(series))
+        return cls._widest(rows, [rows.hc(2)], rows.df, estimates, {}, asked)
+
+    @classmethod
+    def whitened(cls, rows: Whitened, series: Neighbours, cov: Array) -> Self:
+        """The posterior's `cov`, in the fit's basis; and what the innovations show.
+
+        HC3 would overstate a step in a wandering series, which rests on one innovation.
+        """
+        implied = np.linalg.solve(rows.root, np.linalg.solve(rows.root, cov).T)
+        estimates = [rows.long_run(series)]
+        return cls._widest(rows, [implied, rows.hc(1)], rows.df, estimates, {}, None)
+
+    @classmethod
+    def clustered(
+        cls, rows: Whitened, structure: Structure, asked: Dependence | None, sds: Array
+    ) -> Self:
+        """CR2, and the covariance that all the clusters share, for these rows' SDs."""
+        order = structure.order
+        loadings = structure.root_weights * np.sqrt(rows.weights)
+        loadings /= loadings.max()
+        covs, dfs, estimates, found = [], [], [], {}
+        for name, codes in structure.groupings.items():
+            in_order = np.arange(len(codes)) if order is None else order
+            clusters = found[name] = Clusters(rows.basis, codes, in_order)
+            cr2 = clusters.covariance(rows.influence, 1 / 2) + rows.doubt
+            errors = rows.errors / sds, rows.weights, sds, loadings
+            covs.append(clusters.pooled(*errors, order is not None) + rows.doubt)
+            dfs.append(clusters.between_df(loadings))
+            estimates.append(_Estimate(cr2, clusters.satterthwaite))
+        return cls._widest(rows, covs, min(dfs), estimates, found, asked)
+
+    @classmethod
+    def _widest(
+        cls,
+        rows: Whitened,
+        covs: list[Array],
+        df: float,
+        estimates: list[_Estimate],
+        clusters: dict[str, Clusters],
+        asked: Dependence | None,
+    ) -> Self:
+        covs = [*(estimate.cov for estimate in estimates), *covs]
+        if asked and asked.covariance:
+            covs.append(asked.covariance(rows.basis, rows.influence) + rows.doubt)
+            df = min(df, asked.df)
+        # One more typical residual in each cell, so that no cell's variance is zero.
+        least = rows.covariance(rows.leverage) + rows.prior
+        if rows.is_known:
+            least = np.eye(len(least))
+        return cls(rows, reduce(wider, covs, least), df, estimates, clusters)
+
+    @cached_property
+    def root(self) -> Array:
+        """Of the covariance, in the fit's basis."""
+        return self.rows.root @ np.linalg.cholesky(self.widest)
+
+    def df(self, loadings: Array) -> Array:
+        """For each of these contrasts in the fit's basis, that of its t."""
+        if self.most_df == np.inf:
+            return np.full(len(loadings), np.inf)
+        contrasts = self._contrasts(loadings)
+        variances = partial(_variances, contrasts)
+        known = variances(self.rows.prior)
+
+        def diluted(df: Array | float, cov: Array) -> Array:
+            """By Satterthwaite's rule, since a prior's share is not estimated."""
+            shares = np.clip(1 - known / (variances(cov) + TINY), _LEAST_SHARE, 1)
+            return np.minimum(df / shares**2, np.maximum(df, self.rows.df))
+
+        ratios = special.stdtrit(most := diluted(self.most_df, self.widest), _LEVEL)
+        for cov, df in self.estimates:
+            shares = np.sqrt(variances(cov) / variances(self.widest))
+            own = special.stdtrit(diluted(df(contrasts), cov), _LEVEL)
+            ratios = np.maximum(ratios, shares * own)
+        return np.clip(special.stdtridf(_LEVEL, ratios), 1, most)
+
+    def on_one_cluster(self, loadings: Array) -> Array:
+        """The share of each contrast's variance that no cluster's residuals show."""
+        shares = [x.unseen(self._contrasts(loadings)) for x in self.clusters.values()]
+        return np.max([np.zeros(len(loadings)), *shares], axis=0)
+
+    def _contrasts(self, loadings: Array) -> Array:
+        contrasts = loadings / norms(loadings)[:, None] @ self.rows.root
+        return contrasts / norms(contrasts)[:, None]
+
+
+def _variances(contrasts: Array, cov: Array) -> Array:
+    return np.vecdot(contrasts @ cov, contrasts).clip(0)

@@ -1,0 +1,55 @@
+"""Which rows of the error model's second component are outliers.
+
+Outliers stand apart from the other rows, and are few or else far away. So the component
+is a second kind of valid error if it is large and not very remote, or if it is shifted
+so little as to be a shoulder. The two readings have the same likelihood, and only their
+priors decide, by the component's share of the rows and its distance.
+"""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from boxdiag.core.arrays import Array
+from boxdiag.estimation.model.outliers import BadRows
+from boxdiag.estimation.posterior.draws import Joint
+
+# The prior probability of valid errors rises from 0 to 1 over the first pair, of shares
+# of the rows. It falls back to 0 over the second, of distances in SDs.
+_MODE, _SHOULDER = ((0.2, 0.3), (10, 15)), ((0.03, 0.05), (4, 4.5))
+_WIDE = (0.2, 0.3), (6, 9)  # if it is scattered, so that its distance is its SD
+# Over these shares, scattered rows cease to be outliers however far out they are. It is
+# then the other rows that are special, as when they obey an accounting identity.
+_HALF = 0.4, 0.45
+_STATES = 32  # of those that have the component
+
+
+class SecondComponent(NamedTuple):
+    """The probability that it is valid, and each row's of being an outlier."""
+
+    probability: float
+    prob_outlier: Array
+
+    @classmethod
+    def of(cls, joint: Joint, prob_bad: Array) -> Self:
+        """From each row's probability of being in the second component."""
+        model, states = joint.model, joint.states
+        share, bad = prob_bad.mean(), model.find(BadRows)
+        if not (bad and bad.is_default and share > _SHOULDER[0][0]):
+            return cls(0.0, prob_bad)
+        x, on = model.own(bad, states)
+        some = np.flatnonzero(on.any(axis=1))[:_STATES]
+        states, on, x = states[some], on[some], x[some]
+        law, data = bad.law(x, on), model.data(states)
+        direction, is_far = bad.kind_of(on)
+        distance = np.maximum(np.abs(law.shift), law.spread)[:, 0]
+        mode, shoulder, wide = (
+            np.interp(share, shares, [0, 1]) * np.interp(distance, distances, [1, 0])
+            for shares, distances in (_MODE, _SHOULDER, _WIDE)
+        )
+        valid = (1 - is_far) * np.where(direction, np.maximum(mode, shoulder), wide)
+        is_ordinary = 1 - law.prob_wild(data.resid * np.exp(-data.log_sd))
+        half = (1 - is_far) * (direction == 0) * np.interp(share, _HALF, [0, 1])
+        kept = np.maximum(valid[:, None] * is_ordinary, half[:, None]).mean(axis=0)
+        probability = float(np.maximum(valid, half).mean())
+        return cls(probability, prob_bad * (1 - kept).clip(0))

@@ -1,0 +1,374 @@
+"""What the results of every robust posterior share."""
+
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from boxdiag.core.arrays import Array
+from boxdiag.core.conjugate.normal import Conjugate
+from boxdiag.core.validation import Seed, interval_tails
+from boxdiag.estimation.adjusted import Adjusted, adjust
+from boxdiag.estimation.posterior.contrasts import RescaledMembers
+from boxdiag.estimation.posterior.draws import LIKELY
+from boxdiag.estimation.posterior.posterior import Posterior
+from boxdiag.estimation.projection.estimator import Projection
+from boxdiag.estimation.projection.hausman import beyond_chance
+from boxdiag.estimation.results import cautions, describing, faults
+from boxdiag.estimation.results.by_row import ByRow
+from boxdiag.estimation.results.draws import Draws, Sampled, with_parameters
+from boxdiag.estimation.results.fit import fits_of
+from boxdiag.hypotheses.methods import HypothesisTests, Subject
+from boxdiag.plots.canvas import Canvas
+from boxdiag.plots.figure import Panel
+from boxdiag.tables.cells import estimate_rows, estimates, figure
+from boxdiag.tables.comparison import Allowances
+from boxdiag.tables.paragraph import Paragraph
+from boxdiag.tables.report import Report
+from boxdiag.tables.terms import Shown
+from boxdiag.wording import Note, as_notes, caution
+
+_ESTIMATES_SHOWN = 12
+_ANOTHER_ESTIMAND = (
+    "those of the error model, and estimate something different from least squares"
+)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RobustPosterior(ByRow, HypothesisTests, Sampled):
+    """The result of ``robust_posterior()``, whatever it allows for.
+
+    Attributes
+    ----------
+    params, bse : pandas.Series
+        Posterior means and SDs; NaN for a redundant column.
+    mcse : pandas.Series
+        The error in each mean from sampling or approximating; zero if it is exact.
+    diagnosis : pandas.DataFrame
+        A row for each discrepancy considered. ``prob`` is its chance of being present
+        given all the others, and 1 if it was named. ``where`` has its term or rows.
+        ``estimate``, ``lower`` and ``upper`` are the median and 95% limits of its size,
+        if it is present. ``note`` says why one was left out.
+    prob_bad : pandas.Series
+        Each row's posterior chance of being bad, or of the wrong sign, by its label.
+    n_bad : float
+        The expected number of such rows.
+    weights : pandas.Series
+        How much each row's error lets it count, from 0 to 1.
+    fittedvalues, resid : pandas.Series
+        `predict` at the fitted rows, and the response less that.
+    fits : tuple of Fit
+        Two, if the data support two different fits; otherwise none.
+    """
+
+    params: pd.Series
+    bse: pd.Series
+    mcse: pd.Series
+    diagnosis: pd.DataFrame
+    _seed: int
+    _critic: Any = field(default=None, kw_only=True)
+
+    @classmethod
+    def of(cls, posterior: Posterior, **own: Any) -> Self:
+        estimates, labels = posterior.estimates, posterior.base.regression.labels
+        usual = {
+            "_about": posterior.base.about,
+            "method": posterior.label,
+            "params": estimates.params,
+            "bse": estimates.bse,
+            "mcse": posterior.mcse,
+            "prob_bad": pd.Series(posterior.prob_bad, labels.copy(), name="prob_bad"),
+            "n_bad": posterior.n_bad,
+            "weights": pd.Series(posterior.weights, labels.copy(), name="weights"),
+        }
+        if "fits" not in own:
+            own["fits"] = fits_of(posterior)
+        return cls(_posterior=posterior, **usual | own)
+
+    @property
+    def finding(self) -> str:
+        """What the data show, as a sentence or two that can be quoted."""
+        return faults.sentence(self.diagnosis, self._named)
+
+    @property
+    def _named(self) -> list[str]:
+        chances = self.diagnosis["prob"].dropna()
+        return [x for x in chances.index if self._request.is_named(x)]
+
+    def predictive_check(
+        self,
+        *,
+        checks: Any = None,
+        order_by: Any = None,
+        groups: Any = None,
+        n_resamples: int | None = None,
+        rng: Seed = None,
+    ) -> Any:
+        """Ask what is left, once this posterior's faults are allowed for.
+
+        Parameters
+        ----------
+        checks, n_resamples, rng : optional
+            As in a fit's ``predictive_check``. By default the rows that would only
+            check a fitted fault again are left out.
+        order_by, groups : str or array_like, optional
+            By default those that the posterior was given.
+
+        Returns
+        -------
+        PredictiveCheck
+
+        Notes
+        -----
+        The likely faults are taken out of the data, at the posterior's centre. Bad rows
+        are dropped and the variances become weights. With e the errors after any power
+        and curve, R their correlation and F their law, the usual checks are made on::
+
+            x'beta + sd * Phi^-1(F(R^(-1/2) e / sd))
+
+        Examples
+        --------
+        >>> import boxdiag as bd
+        >>> res = bd.ols("cycles ~ x1 + x2 + x3", bd.datasets.load("wool")).fit()
+        >>> res.predictive_check().culprit
+        'boxcox'
+        >>> res.robust_posterior(against="boxcox").predictive_check().pvalue > 0.05
+        True
+        """
+        keys = {"order_by": order_by, "groups": groups}
+        after = self._critic.layout_after(self._adjusted(), **keys)
+        return self._critic.check(*after, checks, n_resamples, rng)
+
+    def plot_residuals(
+        self,
+        ax: Any = None,
+        *,
+        panel: str | None = None,
+        order_by: Any = None,
+        groups: Any = None,
+        rng: Seed = None,
+    ) -> Any:
+        """Plot what is left of the residuals, as `predictive_check` sees them.
+
+        The options are those of a fit's ``plot_residuals``. Bad rows are left out. If
+        the errors may have any law, the bands come from giving them random signs.
+
+        Examples
+        --------
+        >>> import boxdiag as bd
+        >>> res = bd.ols("cycles ~ x1 + x2 + x3", bd.datasets.load("wool")).fit()
+        >>> post = res.robust_posterior(against="boxcox")
+        >>> post.plot_residuals(panel="fitted").axes[0].get_title("left")
+        'A curve along the fit? No sign'
+        """
+        return self._critic.plot(self, ax, panel, rng, order_by=order_by, groups=groups)
+
+    def report(self, *, n_resamples: int | None = None, rng: Seed = None) -> Report:
+        """The page of a fit's ``report``, with this posterior as the answer.
+
+        Examples
+        --------
+        >>> import boxdiag as bd
+        >>> res = bd.ols("diff ~ 1", bd.datasets.load("darwin")).fit()
+        >>> res.robust_posterior(against="tails").report().title
+        'Regression of diff'
+        """
+        return self._critic.report(self, n_resamples, rng)
+
+    def _adjusted(self) -> Adjusted:
+        return adjust(self._base.regression, self._posterior.prob_bad, self._joint)
+
+    def _draw(self, size: int, rng: np.random.Generator) -> Draws:
+        return self._posterior.sample(size, rng)
+
+    def _draw_all(self, size: int, rng: np.random.Generator) -> Draws:
+        return with_parameters(self._posterior, size, rng)
+
+    def _cov_params(self) -> pd.DataFrame:
+        """The posterior covariance of the coefficients."""
+        loadings, kept = self._base.loadings, ~self._base.redundant
+        cov = loadings @ self._posterior.estimates.cov @ loadings.T
+        sd = np.sqrt(np.diag(cov))
+        correlation = np.full((len(kept),) * 2, np.nan)
+        correlation[np.ix_(kept, kept)] = cov / sd / sd[:, None]
+        with np.errstate(invalid="ignore"):  # with an infinite SD it is undefined
+            cov = correlation * np.outer(self.bse, self.bse)
+        return pd.DataFrame(cov, self.bse.index, self.bse.index)
+
+    def _conf_int(self, alpha: float) -> pd.DataFrame:
+        """Equal-tailed 1 - `alpha` intervals of the mixture, in columns 0 and 1."""
+        own = self._posterior.estimates
+        ends = map(own.marginals.quantile, interval_tails(alpha))
+        return pd.DataFrame(
+            {i: own.params + own.scale.widths(end) for i, end in enumerate(ends)}
+        )
+
+    def summary_frame(self) -> pd.DataFrame:
+        """The estimates, those before, and how far each ``moved``, in its SDs."""
+        frame = estimates(self.params, self.bse, self.conf_int())
+        before = self._base.by_name(self._base.mixture.mean)
+        frame["normal" if self._base.prior.is_stated else "least_squares"] = before
+        frame["moved"] = ((self.params - before) / self.bse).where(self.bse < np.inf)
+        return frame
+
+    @property
+    def _base(self) -> Conjugate:
+        return self._posterior.base
+
+    @property
+    def _allowances(self) -> Allowances:
+        likely = self.diagnosis.index[self.diagnosis["prob"] > LIKELY]
+        nouns = tuple(faults.WORDS[fault].noun for fault in likely)
+        prior = ("a prior",) if self._base.prior.is_stated else ()
+        meanings = tuple(x for fault, x in faults.MEANINGS.items() if fault in likely)
+        if self._difference and not meanings:
+            meanings = (_ANOTHER_ESTIMAND,)
+        return Allowances("posterior", nouns + prior, meanings)
+
+    @property
+    def _is_shown(self) -> Array:
+        """Mark the coefficients that are not the levels of a large factor."""
+        names = self.params.index
+        return names.map(str).isin(Shown.of(names).plotted)
+
+    @cached_property
+    def _without_outliers(self) -> Projection | None:
+        """The default's estimator, with this model's outliers."""
+        joint, kept = self._joint, 1 - self._posterior.prob_bad
+        return Projection.of(joint, self._request, kept) if joint else None
+
+    @cached_property
+    def _difference(self) -> str:
+        """How the estimates differ from the default's, if by more than chance."""
+        if not (projection := self._without_outliers):
+            return ""
+        own = self._posterior.estimates
+        if not len(gaps := beyond_chance(own, projection, self._is_shown)):
+            return ""
+        j, plain = gaps.index[0], projection.estimates
+        first, second = (figure(x.params.iloc[j], x.bse.iloc[j]) for x in (own, plain))
+        return (
+            f"{own.params.index[j]} is {first} in the model, and {second} by least "
+            "squares without the outliers"
+        )
+
+    def _difference_notes(self) -> list[Note]:
+        if not self._difference:
+            return []
+        return [
+            Note(
+                "This model and the default posterior estimate different things, as "
+                f"the gap between them is too large for chance: {self._difference}."
+            )
+        ]
+
+    def _pattern_notes(self) -> list[Note]:
+        """What the outliers have in common."""
+        if not (self._critic and "outlier" in self._request.chances):
+            return []
+        return self._critic.shared_by(self._posterior.prob_bad > LIKELY)
+
+    def _describe(self, text: Paragraph) -> None:
+        prior, says = self._base.prior, self._allowances
+        text.add(
+            f"The estimand is the coefficients of a Bayesian linear model of "
+            f"{self._base.regression.response_name}, with "
+            f"{'the stated prior' if prior.is_stated else 'flat priors on them'}."
+        )
+        self._describe_model(text)
+        text.add(*(f"The coefficients are {meaning}." for meaning in says.meanings))
+        if "outlier" in self._request.chances:
+            text.add(describing.outliers(self.prob_bad, self._request))
+        widened = ""
+        if asked := self._request.dependence:
+            widened = f", widened where needed to the {asked.sandwich.label} sandwich"
+        elif self._request.is_open:
+            widened = ", widened towards the sandwich where the model plainly failed"
+        text.add(
+            "The estimates are posterior means, and the intervals are equal-tailed "
+            f"credible intervals{widened}."
+        )
+
+    def _describe_model(self, text: Paragraph) -> None:
+        describing.add_model(
+            text, self._request, self.diagnosis, self._posterior.method
+        )
+
+    @property
+    def _leading_notes(self) -> list[Note]:
+        return as_notes([self.finding, *self._two_fits_notes()])
+
+    @property
+    def _gist(self) -> list[Note]:
+        """What a report says of it first."""
+        return self._leading_notes
+
+    @property
+    def _lost(self) -> Array:
+        """In columns, the changes in the coefficients whose variance is infinite."""
+        return np.empty((len(self.params), 0))
+
+    @property
+    def _subject(self) -> Subject:
+        fit, posterior = self._base, RescaledMembers.of(self._posterior, self._lost)
+        names, terms = fit.regression.names, fit.regression.terms
+        return Subject("robust", names, terms, fit, posterior)
+
+    def _beside(self) -> tuple[list[list[str]], str]:
+        """The body of the table, and a sentence on the largest move."""
+        frame, is_flat = self.summary_frame(), not self._base.prior.is_stated
+        body = estimate_rows(frame.iloc[:, :-1])
+        body[0][-1:] = "least sq." if is_flat else "normal", "moved"
+        for row, move in zip(body[1:], frame["moved"], strict=True):
+            row.append(f"{move:z.2f}" if abs(move) < 1e3 else figure(move, decimals=2))
+        moves = frame["moved"].abs().dropna()
+        baseline = "least squares" if is_flat else "the posterior with normal errors"
+        if not len(moves) or moves.max() < 0.05:
+            return body, f"The estimates are close to those of {baseline}."
+        return body, (
+            f"Moves are from {baseline}, in posterior SDs; {moves.idxmax()} moves most."
+        )
+
+    def _last_notes(self) -> list[Note | str]:
+        notes: list[Note | str] = [*cautions.scale_notes(self._base)]
+        error = self._posterior.error
+        if error.largest:
+            is_laplace = (
+                self._request.chances.keys() != {"outlier"}
+                and self._posterior.method == "large-sample"
+            )
+            kind = (
+                "Error of the approximation, roughly"
+                if is_laplace
+                else "Monte Carlo error"
+            )
+            note = Note(f"{kind}: {error}.")
+            if error.excess > 1:
+                note = note.then(caution("That is too large to rely on."))
+            notes.append(note)
+        return notes
+
+    def _panels(self) -> dict[str, Panel]:
+        return {"diagnosis": partial(faults.draw_chances, self.diagnosis)}
+
+    def _moves(self, canvas: Canvas) -> None:
+        """The estimates that move most."""
+        ends = self.conf_int().assign(middle=self.params)
+        scores = (
+            ends.sub(self._base.mixture.mean, axis=0).div(self.bse, axis=0).dropna()
+        )
+        scores = scores[scores.index.map(str).isin(Shown.of(scores.index).plotted)]
+        shown = scores["middle"].abs().rank(ascending=False, method="first")
+        scores = scores[shown <= _ESTIMATES_SHOWN]
+        canvas.intervals(
+            scores["middle"], scores[[0, 1]].to_numpy(), [*map(str, scores.index)]
+        )
+        canvas.rule(0)
+        baseline = "the normal fit" if self._base.prior.is_stated else "least squares"
+        canvas.finish(
+            "How far do the estimates move?",
+            f"mean and 95% interval, in its SDs from {baseline}",
+            "",
+        )

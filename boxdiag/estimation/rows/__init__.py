@@ -1,1 +1,0 @@
-"""The models of bad rows, their guards, and the search for their modes."""

@@ -1,0 +1,289 @@
+"""statsmodels' OLS and WLS, with our solver and our four methods."""
+
+import copy
+import sys
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import linalg
+from statsmodels.regression import linear_model
+
+from boxdiag.core.arrays import Array
+from boxdiag.core.validation import one_of, warn
+from boxdiag.models.fits.results import OLSResults, WLSResults, adopt
+from boxdiag.models.reading import adapter, formulas, frames, misread
+
+# Below this condition number, statsmodels' own solver keeps ten digits.
+_WELL_CONDITIONED = 1e6
+
+
+class _Model:
+    """Replaces the solver, which in statsmodels can lose a badly scaled column."""
+
+    _results_class: type
+    _original: frames.Watched | None = None  # the user's frame, if a formula copied it
+    _has_weight: Array | None = None  # if some rows were dropped for having none
+
+    @classmethod
+    def from_formula(
+        cls, formula: str, data: Any, subset: Any = None, *args: Any, **kwargs: Any
+    ) -> Any:
+        """Make a model from a formula and a frame, as in statsmodels.
+
+        ``boxdiag.ols`` and ``boxdiag.wls`` are this method.
+
+        Parameters
+        ----------
+        formula : str
+            It may call the caller's own functions.
+        data : pandas.DataFrame
+            Rows with a missing value are left out.
+        subset : array_like, optional
+            The rows to use, as if the data were ``data.loc[subset]``.
+        *args, **kwargs
+            As in statsmodels. For WLS, ``weights`` may also be a column's name.
+
+        Examples
+        --------
+        >>> import boxdiag as bd
+        >>> res = bd.ols("calls ~ year", bd.datasets.load("phones")).fit()
+        >>> print(round(res.params["year"], 3))
+        5.041
+        """
+        depth = formulas.one_frame_deeper(kwargs.pop("eval_env", None))
+        original = frames.Watched(data)
+        data, subset = formulas.for_formula(data, formula), formulas.from_polars(subset)
+        if isinstance(data, pd.DataFrame):
+            data = formulas.snapshot(data)
+            if "weights" in kwargs:
+                kwargs["weights"] = _weights(kwargs["weights"], data, subset)
+        try:
+            model = super().from_formula(  # type: ignore[misc]
+                formula, data, subset, *args, eval_env=depth, **kwargs
+            )
+        except TypeError as error:
+            frame = data if isinstance(data, pd.DataFrame) else pd.DataFrame()
+            if reason := misread.unreadable(frame, str(formula)):
+                raise TypeError(reason) from error
+            raise
+        formulas.make_portable(model)
+        model._original = original
+        return model
+
+    def fit(
+        self: Any,
+        method: str = "pinv",
+        cov_type: str = "nonrobust",
+        cov_kwds: dict[str, Any] | None = None,
+        use_t: bool | None = None,
+        **kwargs: Any,
+    ) -> linear_model.RegressionResultsWrapper:
+        """Fit by least squares.
+
+        Parameters
+        ----------
+        method : {"pinv", "qr"}
+            Either gives the same scaled QR. If columns are redundant, the solution
+            is the shortest one, as in statsmodels.
+        cov_type, cov_kwds, use_t, **kwargs
+            As in statsmodels. In `cov_kwds`, ``groups`` and ``time`` may also name
+            columns of a formula's data.
+
+        Returns
+        -------
+        RegressionResultsWrapper
+            A statsmodels result that also has `predictive_check`, `score_test`,
+            `ridge_compatibility` and `robust_posterior`.
+        """
+        one_of("method", method, ("pinv", "qr"))
+        # statsmodels' helpers refit through a model's class, on columns of their own.
+        # Its diagnostics may do so for every row, and need none of our methods.
+        caller = sys._getframe(1).f_globals.get("__name__", "")
+        is_diagnostic = caller.startswith("statsmodels.stats.")
+        if is_diagnostic and np.linalg.cond(self.wexog) < _WELL_CONDITIONED:
+            return super().fit(method, cov_type, cov_kwds, use_t, **kwargs)  # type: ignore[misc]
+        source = adapter.read(self)
+        regression = source.regression
+        if regression.redundant.any() and not caller.startswith("statsmodels."):
+            warn(
+                f"{adapter.redundancy(regression.names, regression.redundant)} Of the "
+                "many sets of coefficients that fit equally well, this is the shortest."
+            )
+        params, to_params = regression.shortest()
+        # What statsmodels' own fit leaves on the model for its results to read.
+        self.pinv_wexog = to_params @ regression.basis.T
+        self.normalized_cov_params = to_params @ to_params.T
+        singular = linalg.svdvals(regression.coordinates)
+        self.wexog_singular_values = np.pad(singular, (0, len(params) - len(singular)))
+        if self.rank is not None:
+            # These were counted from statsmodels' rank, and may hold a user's change.
+            self.df_model = self.df_model + regression.rank - self.rank
+            self.df_resid = self.df_resid - regression.rank + self.rank
+        self.rank = regression.rank
+        results = self._results_class(
+            self,
+            params,
+            normalized_cov_params=self.normalized_cov_params,
+            cov_type=cov_type,
+            cov_kwds=cov_kwds,
+            use_t=use_t,
+            to_params=to_params,
+            source=source,
+            **kwargs,
+        )
+        return linear_model.RegressionResultsWrapper(results)
+
+
+def _weights(weights: Any, data: pd.DataFrame, subset: Any) -> Any:
+    """Look up a column's name or a Series' labels, and follow a subset of rows."""
+    if isinstance(weights, str):
+        if weights not in data:
+            raise ValueError(
+                f"weights={weights!r} names no column. Check the spelling."
+            )
+        weights = data[weights]
+    is_labelled = isinstance(weights, pd.Series) and weights.index.is_unique
+    if is_labelled and data.index.isin(weights.index).all():
+        weights = weights.reindex(data.index)  # statsmodels would go by position
+    if subset is not None and np.shape(weights) == (len(data),):
+        return pd.Series(formulas.from_polars(weights)).set_axis(data.index).loc[subset]
+    return weights
+
+
+def _readable(endog: Any, exog: Any) -> tuple[Any, Any]:
+    if exog is None:
+        raise ValueError("There is no design. For a mean alone, pass a column of ones.")
+    if not len(endog):
+        raise ValueError("No rows are left to fit. Look for a column that is all NaN.")
+    return formulas.with_numpy_types(endog), formulas.with_numpy_types(exog)
+
+
+class OLS(_Model, linear_model.OLS):
+    """Ordinary least squares on arrays, with boxdiag's four methods on its fit.
+
+    Parameters
+    ----------
+    endog : array_like
+        The response.
+    exog : array_like
+        The design. No intercept is added.
+    **kwargs
+        ``missing`` and ``hasconst``, as in statsmodels.
+
+    Notes
+    -----
+    The fit minimises ``sum((y - X b)**2)`` by a centred and scaled QR.
+
+    Examples
+    --------
+    >>> import boxdiag as bd
+    >>> data = bd.datasets.load("phones").assign(const=1)
+    >>> res = bd.OLS(data["calls"], data[["const", "year"]]).fit()
+    >>> print(round(res.score_test("ar1").durbin_watson, 3))
+    0.589
+    """
+
+    _results_class = OLSResults
+
+    def __init__(self, endog: Any, exog: Any = None, *args: Any, **kwargs: Any) -> None:
+        if kwargs.get("weights") is not None:
+            raise ValueError("OLS takes no weights. Use boxdiag.wls or boxdiag.WLS.")
+        self._check_kwargs(kwargs, ["offset"])  # statsmodels skips this for a subclass
+        super().__init__(*_readable(endog, exog), *args, **kwargs)
+
+
+class WLS(_Model, linear_model.WLS):
+    """Weighted least squares on arrays, with boxdiag's four methods on its fit.
+
+    Parameters
+    ----------
+    endog : array_like
+        The response.
+    exog : array_like
+        The design. No intercept is added.
+    weights : array_like
+        Proportional to 1 / variance. A row with no weight is dropped, as if its
+        response were missing.
+    missing, hasconst
+        As in statsmodels.
+
+    Notes
+    -----
+    The fit minimises ``sum(weights * (y - X b)**2)`` by a centred and scaled QR.
+
+    Examples
+    --------
+    >>> import boxdiag as bd
+    >>> data = bd.datasets.load("phones").assign(const=1)
+    >>> res = bd.WLS(data["calls"], data[["const", "year"]], 1 / data["year"]).fit()
+    >>> res.score_test("ar1").n_pairs
+    23
+    """
+
+    _results_class = WLSResults
+
+    def __init__(
+        self,
+        endog: Any,
+        exog: Any,
+        weights: Any = 1.0,
+        missing: str = "none",
+        hasconst: bool | None = None,
+        **kwargs: Any,
+    ) -> None:
+        self._check_kwargs(kwargs)
+        endog, exog = _readable(endog, exog)
+        weights = adapter.valid_weights(formulas.with_numpy_types(weights))
+        if not weights.all():
+            # Dropping these rows must not hide a NaN of the user's own. The mask is
+            # copied since statsmodels writes to it.
+            own = kwargs | {"missing_idx": copy.copy(kwargs.get("missing_idx"))}
+            policy = "drop" if missing == "drop" else "raise"
+            whole = linear_model.WLS(endog, exog, weights, policy, **own)
+            self._has_weight = whole.weights > 0
+            # statsmodels would count these rows in the degrees of freedom.
+            weights, missing = np.where(weights == 0, np.nan, weights), "drop"
+        super().__init__(endog, exog, weights, missing, hasconst, **kwargs)
+
+
+ols = OLS.from_formula
+wls = WLS.from_formula
+
+
+def diagnose(fit: Any) -> linear_model.RegressionResultsWrapper:
+    """Add boxdiag's four methods to a least-squares fit from statsmodels.
+
+    Parameters
+    ----------
+    fit : RegressionResults
+        A fit of ``OLS`` or ``WLS``, with any covariance type. It is left as it was.
+
+    Returns
+    -------
+    RegressionResultsWrapper
+        The same fit, which also has `predictive_check`, `score_test`,
+        `ridge_compatibility` and `robust_posterior`.
+
+    Raises
+    ------
+    TypeError
+        For any other kind of fit.
+
+    Warns
+    -----
+    BoxdiagWarning
+        If the fit's coefficients are not the least-squares solution.
+
+    Examples
+    --------
+    >>> import statsmodels.formula.api as smf
+    >>> import boxdiag as bd
+    >>> fit = smf.ols("diff ~ 1", bd.datasets.load("darwin")).fit()
+    >>> print(round(bd.diagnose(fit).score_test("outlier").D, 2))
+    59.05
+    """
+    original = adapter.least_squares_results(fit)
+    source = adapter.data_of(original)
+    adapter.warn_unless_solved(original, source.regression)
+    return linear_model.RegressionResultsWrapper(adopt(original, source))

@@ -1,0 +1,230 @@
+"""statsmodels' least-squares results, with our four methods."""
+
+import copy
+from contextlib import suppress
+from itertools import compress
+from typing import Any
+
+import numpy as np
+from patsy import PatsyError
+from patsy.constraint import linear_constraint
+from scipy import linalg
+from statsmodels.regression import linear_model
+
+from boxdiag.core.arrays import Array, norms
+from boxdiag.core.covariance.cov_types import FIXED_SCALE, cov_type_named
+from boxdiag.core.validation import warn
+from boxdiag.models.fits.influence import OLSInfluence
+from boxdiag.models.fits.robust_errors import InBasis, for_fitted_rows
+from boxdiag.models.methods.box_methods import BoxMethods
+from boxdiag.models.reading import formulas
+from boxdiag.models.reading.adapter import Source
+from boxdiag.models.reading.covariance import COLUMNS
+from boxdiag.wording import listing
+
+_COVS = ("cov_p", "invcov")  # the options by which a caller gives their own
+# Condition numbers of constraints: one that costs few digits, and one that shows that
+# some of them repeat others.
+_SAFE, _DEPENDENT = 1e4, 1e13
+_NEGLIGIBLE = 1e-7  # the share of a contrast that rounding may give to a row
+# What statsmodels sets on a fit, besides the covariance itself.
+_OF_A_COVARIANCE = (
+    "cov_type",
+    "cov_kwds",
+    "use_t",
+    "n_groups",
+    "df_resid_inference",
+    "het_scale",
+)
+
+
+class _Results(BoxMethods, linear_model.RegressionResults):
+    """Keeps the solved regression with a statsmodels result for as long as its data.
+
+    statsmodels multiplies the design by the covariance, which leaves no digits if a
+    column is a timestamp. For our own fits we redo that in an orthonormal basis.
+    """
+
+    _data_attr: list[str]
+    _robust_cov: Array | None = None  # in that basis
+    _lone_rows: Array | None = None  # likewise, if they leave HC2 or HC3 undefined
+
+    def __init__(
+        self,
+        *args: Any,
+        to_params: Array | None = None,
+        source: Source | None = None,
+        **kwargs: Any,
+    ):
+        self._to_params = to_params  # from that basis to the coefficients
+        self._source = source  # a covariance may name the data's columns
+        super().__init__(*args, **kwargs)
+        self._attach(source)
+
+    def _attach(self, source: Source | None) -> None:
+        self._source = source
+        self._data_attr = [*self._data_attr, "_source"]  # for remove_data() to clear
+
+    def get_robustcov_results(
+        self, cov_type: str = "HC1", use_t: bool | None = None, **kwargs: Any
+    ) -> Any:
+        """Return the same fit with a robust covariance, as in statsmodels.
+
+        ``groups`` and ``time`` may also name columns of a formula's data.
+        """
+        kind, source, to_params = (
+            cov_type_named(cov_type),
+            self._source,
+            self._to_params,
+        )
+        for name in COLUMNS:
+            if source and kwargs.get(name) is not None:
+                kwargs[name] = for_fitted_rows(name, kwargs[name], source, self.model)
+        if to_params is None:
+            results = super().get_robustcov_results(cov_type, use_t, **kwargs)
+            results._attach(source)
+            return results
+
+        results = self
+        if not kwargs.pop("use_self", False):
+            fit = self.model, self.params, self.normalized_cov_params
+            results = type(self)(*fit, to_params=to_params, source=source)
+        kwargs["use_t"] = self.use_t if use_t is None else use_t
+        twin = InBasis(self, to_params, cov_type, kind, **kwargs)
+        for name in _OF_A_COVARIANCE:
+            if hasattr(twin, name):
+                setattr(results, name, getattr(twin, name))
+        if kind == FIXED_SCALE:
+            results.scale = twin.scale
+        rank = to_params.shape[1]
+        results._robust_cov = twin.cov_params()[:rank, :rank]
+        results._lone_rows = twin.lone_rows
+        cov = results.cov_params_default = results._times_cov(to_params) @ to_params.T
+        if (undefined := results._is_undefined(to_params)).any():
+            cov[:, undefined] = np.nan
+            names = [*compress(self.model.exog_names, undefined)]
+            warn(
+                f"{kind.label} divides by 1 - leverage, which is zero where a row "
+                "decides its own fit, as in a level of one row. So the standard error "
+                f"is undefined (NaN) for {listing(names)}. "
+                "Merge such levels, or leave out their rows."
+            )
+        return results
+
+    @property
+    def cov_HC2(self) -> Array:
+        """The HC2 covariance, as in statsmodels."""
+        return self._hc("HC2") if self._to_params is not None else super().cov_HC2
+
+    @property
+    def cov_HC3(self) -> Array:
+        """The HC3 covariance, as in statsmodels."""
+        return self._hc("HC3") if self._to_params is not None else super().cov_HC3
+
+    def _hc(self, cov_type: str) -> Array:
+        robust = self.get_robustcov_results(cov_type)
+        self.het_scale = robust.het_scale
+        return robust.cov_params_default
+
+    def _is_undefined(self, rows: Array) -> Array:
+        """Mark the contrasts, in the basis, that rest on a row with no residual."""
+        if self._lone_rows is None:
+            return np.zeros(rows.shape[:-1], dtype=bool)
+        return np.linalg.norm(rows @ self._lone_rows.T, axis=-1) > _NEGLIGIBLE * norms(
+            rows
+        )
+
+    def cov_params(self, r_matrix: Any = None, *args: Any, **kwargs: Any) -> Any:
+        """Return the covariance of the coefficients or contrasts, as in statsmodels."""
+        is_plain = all(x is None for x in (*args, *kwargs.values()))
+        if self._to_params is None or np.ndim(r_matrix) == 0 or not is_plain:
+            return super().cov_params(r_matrix, *args, **kwargs)
+        rows = np.asarray(r_matrix) @ self._to_params
+        return self._times_cov(rows) @ rows.T
+
+    def wald_test(self, r_matrix: Any, *args: Any, **kwargs: Any) -> Any:
+        """Test a joint linear hypothesis, as in statsmodels."""
+        has_own_cov = any(x is not None for x in (*args[:2], *map(kwargs.get, _COVS)))
+        if self._to_params is not None and not has_own_cov:
+            names = [*map(str, self.model.exog_names)]
+            with suppress(PatsyError, ValueError):  # statsmodels will say what is wrong
+                given = linear_constraint(r_matrix, names)
+                r_matrix = _well_conditioned(given, self._to_params)
+                if self._is_undefined(given.coefs @ self._to_params).any():
+                    # statsmodels would raise, even from summary(), and not give NaN.
+                    kwargs["invcov"] = np.full((len(given.coefs),) * 2, np.nan)
+        return super().wald_test(r_matrix, *args, **kwargs)
+
+    def _times_cov(self, rows: Array) -> Array:
+        """Multiply rows in the basis by the coefficients' covariance there."""
+        if self._robust_cov is None:
+            return rows * self.scale
+        is_undefined = self._is_undefined(rows)[..., None]
+        return np.where(is_undefined, np.nan, rows @ self._robust_cov)
+
+    def predict(
+        self, exog: Any = None, transform: bool = True, *args: Any, **kwargs: Any
+    ) -> Any:
+        """Return the predicted means, as in statsmodels."""
+        rows = formulas.new_rows(self.model, exog, transform)
+        return super().predict(*rows, *args, **kwargs)
+
+    def get_prediction(
+        self, exog: Any = None, transform: bool = True, *args: Any, **kwargs: Any
+    ) -> Any:
+        """Return predictions with their intervals, as in statsmodels."""
+        args = (*formulas.new_rows(self.model, exog, transform), *args)
+        prediction = super().get_prediction(*args, **kwargs)
+        if self._to_params is not None:
+            # With the map in place of the coefficients, the "means" are the new
+            # rows in the basis, however the user gave them.
+            mapping = copy.copy(self)
+            mapping.params = self._to_params
+            rows = super(_Results, mapping).get_prediction(*args, **kwargs).predicted
+            prediction.var_pred = np.vecdot(self._times_cov(rows), rows)
+        return prediction
+
+
+class OLSResults(_Results, linear_model.OLSResults):
+    """statsmodels' OLS results, with boxdiag's four methods."""
+
+    def get_influence(self) -> Any:
+        """Return the influence and outlier measures, as in statsmodels."""
+        if self._source is None or self._to_params is None:
+            return super().get_influence()
+        return OLSInfluence(self, self._source.regression)
+
+
+class WLSResults(_Results):
+    """statsmodels' WLS results, with boxdiag's four methods."""
+
+
+def _well_conditioned(constraint: Any, to_params: Array) -> tuple[Array, ...]:
+    """The same constraints, made orthonormal if their covariance would lose digits."""
+    rows, parts = constraint.coefs @ to_params, (constraint.coefs, constraint.constants)
+    lengths = norms(rows)[:, None]
+    if len(rows) > to_params.shape[1] or not lengths.all():
+        return parts
+    root = np.transpose(np.linalg.qr((rows / lengths).T, "r"))
+    condition = np.linalg.cond(root)
+    if condition > _DEPENDENT or condition * lengths.max() < _SAFE * lengths.min():
+        return parts
+    return tuple(linalg.solve_triangular(root, x / lengths, lower=True) for x in parts)
+
+
+def adopt(original: linear_model.RegressionResults, source: Source) -> _Results:
+    """Copy a fit as one of ours, so that even remove_data() leaves the original."""
+    kind = OLSResults if isinstance(original.model, linear_model.OLS) else WLSResults
+    results = _copy_as(kind, original)
+    results.model = copy.copy(original.model)
+    results.model.data = _copy_as(type(original.model.data), original.model.data)
+    formulas.make_portable(results.model)
+    results._to_params = getattr(original, "_to_params", None)
+    results._attach(source)
+    return results
+
+
+def _copy_as(kind: type, original: Any) -> Any:
+    duplicate: Any = object.__new__(kind)
+    vars(duplicate).update(vars(original), _cache=dict(original._cache))
+    return duplicate

@@ -1,0 +1,203 @@
+"""From the user's options to the layout that a fit's or a posterior's check reads."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pandas as pd
+
+from boxdiag.core.arrays import Array
+from boxdiag.core.conjugate.prior import PriorRows
+from boxdiag.core.conjugate.semiconjugate import combine
+from boxdiag.core.covariance.cov_types import Dependence
+from boxdiag.core.linalg.regression import Regression
+from boxdiag.core.reference.sphere import Simulation
+from boxdiag.core.structure.dtypes import numpy_column
+from boxdiag.core.validation import NotApplicable, Seed
+from boxdiag.criticism import patterns
+from boxdiag.criticism.layout import Layout
+from boxdiag.criticism.predictive import predictive_check
+from boxdiag.criticism.selection import Selection
+from boxdiag.criticism.table import PredictiveCheck
+from boxdiag.estimation.adjusted import Adjusted
+from boxdiag.models.reading.columns import Columns
+from boxdiag.models.reading.formulas import spelt
+from boxdiag.models.reading.frames import Watched
+from boxdiag.wording import Note, listing, quoted
+
+# The rows of a predictive check that say nothing new, once each fault is fitted.
+_FITTED = {
+    "outlier": ["outlier", "kurtosis"],
+    "tails": ["outlier", "kurtosis"],
+    "skew": ["skewness", "kurtosis", "boxcox"],
+    "variance": ["heteroscedasticity", "variance", "nonadditivity"],
+    "sign": ["outlier", "boxcox"],
+}
+_OF_THE_LAW = {row for rows in _FITTED.values() for row in rows}
+_OF_DEPENDENCE = ["ar1", "lags", "cluster"]
+_SEASONS = {"year", "season", "quarter", "month", "week", "weekday", "day", "hour"}
+
+
+def layout_of(
+    regression: Regression,
+    columns: Columns,
+    dependence: Dependence | None = None,
+    **keys: Any,
+) -> Layout:
+    """`keys` are ``order_by`` and ``groups``, as the user gave them."""
+    clusters = None
+    if dependence and dependence.groups is not None:
+        clusters = regression.as_given(dependence.groups)
+    calendar = _calendar(columns.frame, regression.used)
+    layout = Layout(
+        regression, dependence=dependence, clusters=clusters, calendar=calendar
+    )
+    return _with(layout, columns, keys)
+
+
+def _calendar(frame: pd.DataFrame | None, used: Array) -> dict[str, pd.Series]:
+    """The columns that hold dates, or are named as a part of one."""
+    if frame is None or len(frame) != len(used):
+        return {}
+    return {
+        str(name): frame.iloc[used, j]
+        for j, (name, dtype) in enumerate(frame.dtypes.items())
+        if dtype.kind == "M"
+        or isinstance(dtype, pd.PeriodDtype)
+        or str(name).casefold() in _SEASONS
+    }
+
+
+def _with(layout: Layout, columns: Columns, keys: dict[str, Any]) -> Layout:
+    given = {option: key for option, key in keys.items() if key is not None}
+    names = {k: x for k, x in (layout.names | given).items() if isinstance(x, str)}
+    variable = names.get("order_by", "")
+    is_column = columns.frame is not None and variable in columns.frame
+    variable = _as_numpy(variable, columns.frame) if is_column else ""
+    has_formula = any(term.variables for term in layout.regression.terms)
+    found: dict[str, Any] = {
+        option: columns.get(option, key) for option, key in given.items()
+    }
+    return replace(
+        layout, **found, names=names, time_variable=variable if has_formula else ""
+    )
+
+
+def _as_numpy(name: str, frame: pd.DataFrame) -> str:
+    """Spell a column so that statsmodels' own formulas can read it too."""
+    plain = numpy_column(frame[name]).dtype
+    is_read = plain in (frame[name].dtype, object) or plain == "str"
+    return spelt(name) if is_read else f"{spelt(name)}.astype({quoted(str(plain))})"
+
+
+def mean_only_advice(layout: Layout) -> str:
+    """For someone whose robust errors show that they accept some faults."""
+    call = layout.call("robust_posterior")
+    return (
+        f"To accept those faults, and ask only whether the mean is right, call {call} "
+        "and then that posterior's .predictive_check()."
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Critic:
+    """Checks a posterior's adjusted data, with the options that the posterior had.
+
+    A fit with robust errors has accepted errors of any law and variance, and the
+    dependence that its kind allows for.
+    """
+
+    layout: Layout
+    columns: Columns
+    prior: PriorRows | None
+    dependence: Dependence | None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The user's frame stays behind."""
+        columns = replace(self.columns, frame=pd.DataFrame(), original=Watched())
+        return vars(self) | {"columns": columns}
+
+    def layout_after(self, adjusted: Adjusted, **keys: Any) -> tuple[Layout, list[str]]:
+        """Of those data; and the rows of a check that would say nothing new."""
+        before = _with(self.layout, self.columns, keys)
+        regression, faults, is_outlier, is_normal = adjusted
+        is_mean_only = bool(self.dependence) or not is_normal
+        blocks = self.dependence.blocks if self.dependence else ()
+        skipped = [row for fault in faults for row in _FITTED.get(fault, [fault])]
+        if is_mean_only:
+            skipped += _OF_THE_LAW
+        if blocks:
+            skipped += _OF_DEPENDENCE
+        if regression.response.min() <= 0 and not regression.logarithm:
+            skipped.append("boxcox")
+        dropped = before.regression.nobs - regression.nobs
+        notes = _notes(faults, dropped, is_mean_only, blocks)
+        layout = replace(
+            before,
+            regression=replace(regression, about=regression.about.noting(*notes)),
+            allowed=faults,
+            is_mean_only=is_mean_only,
+            blocks=tuple(map(before.regression.as_given, blocks)),
+            no_order=_no_order(before),
+            outliers=(before, is_outlier) if is_outlier.sum() > 1 else None,
+        )
+        return layout, skipped
+
+    def shared_by(self, is_outlier: Array) -> list[Note]:
+        """Notes on what these rows have in common."""
+        return patterns.notes(self.layout, is_outlier)
+
+    def check(
+        self,
+        layout: Layout,
+        skipped: list[str],
+        checks: Selection,
+        n_resamples: int | None,
+        rng: Seed,
+    ) -> PredictiveCheck:
+        fit = combine(layout.regression, self.prior)
+        simulation = Simulation.of(n_resamples, rng)
+        return predictive_check(fit, checks, simulation, "tails", layout, skipped)
+
+
+def settings(shift: float | None, variance: Any) -> dict[str, str]:
+    """Spell these options, where they are numbers or names, for advice to repeat."""
+    code = {"boxcox": f"shift={shift:.15g}"} if shift else {}
+    names = variance if isinstance(variance, list) else [variance]
+    if all(isinstance(name, str) for name in names):
+        code["variance"] = f"variance={quoted(variance)}"
+    return code
+
+
+def _no_order(layout: Layout) -> Note | None:
+    """Only the response as it was can show that the rows were sorted by it."""
+    try:
+        layout.regression.require_df(2, "A check of the residuals")
+        layout.neighbours.require_pairs()
+    except NotApplicable as reason:
+        return reason.note
+    return None
+
+
+def _notes(
+    faults: tuple[str, ...], dropped: int, is_mean_only: bool, blocks: tuple[Array, ...]
+) -> list[str]:
+    notes = []
+    if faults:
+        notes.append(
+            f"Taken out of the data first, and not checked again: {listing(faults)}. "
+            "Since that was fitted to the same data, the p-values are approximate."
+        )
+    if dropped:
+        notes.append(f"Rows left out, each with its chance of being bad: {dropped:,}.")
+    if blocks:
+        notes.append(
+            "The errors may have any law, and be dependent within each of "
+            f"{min(codes.max() for codes in blocks) + 1:,} clusters or runs of time. "
+            "So only the mean is checked, and with few of those the checks are weak."
+        )
+    elif is_mean_only:
+        notes.append(
+            "The errors may have any law and variances, so only the mean and "
+            "independence are checked."
+        )
+    return notes or ["The posterior found no fault likely, so none is taken out."]

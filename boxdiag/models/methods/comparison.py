@@ -1,0 +1,150 @@
+"""The estimates of several fits, from any package, side by side."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+from statsmodels.regression.linear_model import GLSAR, WLS
+from statsmodels.regression.mixed_linear_model import MixedLM
+from statsmodels.regression.quantile_regression import QuantReg
+from statsmodels.robust.robust_linear_model import RLM
+
+from boxdiag.core.covariance.cov_types import CLUSTERING, COV_TYPES, SERIAL, CovType
+from boxdiag.core.validation import number, whole_number
+from boxdiag.hypotheses.methods import HypothesisTests
+from boxdiag.models.reading.adapter import data_of
+from boxdiag.models.reading.covariance import cov_type_of
+from boxdiag.tables.comparison import Allowances, Column, Comparison
+
+_ALLOWED = {RLM: "bad rows", MixedLM: CLUSTERING, GLSAR: SERIAL}
+# linearmodels' names for what statsmodels also has.
+_SYNONYMS = {
+    "unadjusted": "nonrobust",
+    "clustered": "cluster",
+    "driscoll-kraay": "hac-groupsum",
+}
+_MOST_DIGITS = 16
+
+
+def compare(
+    fits: Mapping[str, Any],
+    *,
+    keep: str | Iterable[str] | None = None,
+    drop: str | Iterable[str] | None = None,
+    labels: Mapping[str, str] | None = None,
+    digits: int | None = None,
+    intervals: bool = False,
+) -> Comparison:
+    """Set the estimates of several fits side by side, as a paper does.
+
+    Parameters
+    ----------
+    fits : dict
+        Maps a heading to any result with ``params`` and ``bse``: boxdiag's own, and
+        those of statsmodels and linearmodels. Rows are matched by name.
+    keep, drop : str or list of str, optional
+        Coefficients, or whole terms such as ``"C(state)"``, to show in this order; and
+        to leave out. A term of over ten columns is one line, but for any levels that
+        `keep` names.
+    labels : dict, optional
+        What to call some coefficients or terms.
+    digits : int, optional
+        Decimal places. By default each row has enough for its standard errors.
+    intervals : bool
+        Whether 95% intervals take the place of the standard errors.
+
+    Returns
+    -------
+    Comparison
+        It prints, exports and plots like any other result.
+
+    Notes
+    -----
+    A robust posterior allows for each fault that was named, or is more likely present
+    than absent. The cell is blank where a fit does not say. Each posterior's notes on
+    its reliability are repeated here, and in every export. A result
+    with no ``conf_int`` has the limits ``params +- 1.96 bse``.
+
+    Examples
+    --------
+    >>> import boxdiag as bd
+    >>> res = bd.ols("calls ~ year", bd.datasets.load("phones")).fit()
+    >>> table = bd.compare({"OLS": res, "robust": res.robust_posterior()}, keep="year")
+    >>> table.params.round(1).to_dict("records")
+    [{'OLS': 5.0, 'robust': 1.1}]
+    """
+    if not (isinstance(fits, Mapping) and fits):
+        raise ValueError('Give a dict of fits, such as {"OLS": res, "robust": post}.')
+    if digits is not None:
+        digits = whole_number("digits", digits, 0)
+        number("digits", digits, 0, _MOST_DIGITS, f"Give {_MOST_DIGITS} or fewer.")
+    if not isinstance(intervals, bool | np.bool_):
+        raise ValueError(f"intervals cannot be {intervals!r}. Give True or False.")
+    # They are read again for a plot, which a generator would not allow.
+    keep, drop = (list(x) if isinstance(x, Iterator) else x for x in (keep, drop))
+    columns = {str(heading): column_of(fit, heading) for heading, fit in fits.items()}
+    return Comparison.of(
+        columns, digits, intervals, keep=keep, drop=drop, labels=labels
+    )
+
+
+def column_of(fit: Any, heading: object = "The fit") -> Column:
+    """Read a result's estimates, and what it says of itself."""
+    frame, model = _estimates(fit, heading), getattr(fit, "model", None)
+    if isinstance(fit, HypothesisTests):
+        response, nobs = (
+            fit._about.subject["Dep. Variable"],
+            fit._about.size["No. Observations"],
+        )
+        return Column(frame, response, nobs, fit._allowances, tuple(fit._cautions))
+
+    if isinstance(model, WLS) and (model.rank or 0) < len(frame):
+        # Least squares splits an effect among redundant columns in an arbitrary way.
+        frame[~data_of(fit).regression.determines(np.eye(len(frame)))] = np.nan
+    allowed = tuple(x for kind, x in _ALLOWED.items() if isinstance(model, kind))
+    effects = tuple(getattr(fit, "included_effects", ()))
+    says = Allowances("", allowed, (), effects, is_complete=isinstance(model, WLS))
+    response = getattr(model, "endog_names", "")
+    if dependent := getattr(model, "dependent", None):  # linearmodels
+        response = (getattr(dependent, "vars", None) or dependent.cols)[0]
+    nobs = str(int(fit.nobs)) if hasattr(fit, "nobs") else ""
+    return Column(
+        frame, str(response), nobs, says.with_errors(*_cov_type(fit, model).claims)
+    )
+
+
+def _cov_type(fit: Any, model: Any) -> CovType:
+    """Another model's type that is not known keeps its name, and claims nothing."""
+    if isinstance(model, WLS):
+        return cov_type_of(fit)
+    name = str(getattr(fit, "cov_type", getattr(fit, "_cov_type", ""))).lower()
+    if isinstance(model, QuantReg):  # it says "nonrobust", whatever its vcov was
+        return CovType("")
+    return COV_TYPES.get(_SYNONYMS.get(name, name), CovType(name))
+
+
+def _estimates(fit: Any, heading: object) -> pd.DataFrame:
+    params: Any = getattr(fit, "params", None)
+    bse: Any = getattr(fit, "bse", getattr(fit, "std_errors", None))
+    if np.ndim(params) != 1 or np.shape(bse) != np.shape(params):
+        raise TypeError(
+            f"{heading!r} is a {type(fit).__name__}, and has no estimates to compare. "
+            "Pass a result with one each of params and bse for every coefficient."
+        )
+    values = np.array([params, bse], dtype=float).T
+    if hasattr(fit, "conf_int"):
+        limits = fit.conf_int()
+    else:
+        limits = values[:, :1] + values[:, 1:] * stats.norm.interval(0.95)
+    # A mixed model's other parameters are ratios of variances, and not coefficients.
+    rows = np.column_stack([values, limits])[: len(getattr(fit, "fe_params", values))]
+    if isinstance(params, pd.Series):
+        names = params.index
+    else:
+        numbered = [f"x{j}" for j in range(1, len(rows) + 1)]
+        names = getattr(getattr(fit, "model", None), "exog_names", numbered)
+    return pd.DataFrame(
+        rows, [*map(str, names)][: len(rows)], ["coef", "sd", "lower", "upper"]
+    )

@@ -1,0 +1,1 @@
+"""Reads other packages' fits, formulas and data frames."""

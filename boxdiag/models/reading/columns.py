@@ -1,0 +1,105 @@
+"""The user's columns, lined up with the rows of a fit."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from boxdiag.core.arrays import Array
+from boxdiag.core.structure.dtypes import numpy_column
+from boxdiag.models.reading.formulas import from_polars
+from boxdiag.models.reading.frames import Watched
+
+
+@dataclass(frozen=True, eq=False)
+class Columns:
+    """The data behind a fit, for options such as ``order_by``.
+
+    Attributes
+    ----------
+    frame : pandas.DataFrame or None
+        A copy, in the fitted order. None if that order was lost before it was made.
+    kept : boolean array
+        One entry for each row that the user gave: False if statsmodels dropped it.
+    labels : pandas.Index or None
+        Of the rows that it kept, if they had any.
+    original : Watched
+        The user's own frame, from which a Series may come later.
+    """
+
+    frame: pd.DataFrame | None
+    kept: Array
+    labels: pd.Index | None
+    original: Watched
+
+    def get(self, option: str, key: Any) -> pd.Series | None:
+        """One value for each row that the user gave, from a name or an array."""
+        if key is None:
+            return None
+        if not pd.api.types.is_list_like(key):
+            key = self._named(option, key)
+        elif isinstance(key, pd.Series) and self._may_be_renumbered(key):
+            raise _changed(option)
+        if np.ndim(key) != 1 or isinstance(key, pd.MultiIndex):
+            raise ValueError(f"{option} must be one column. Give a name or an array.")
+        values = numpy_column(pd.Series(from_polars(key)))
+        if isinstance(key, pd.Series) and not self._lines_up(key.index):
+            values = self._by_label(option, values)
+        values = values.reset_index(drop=True)
+        if len(values) == len(self.kept):
+            return values
+        if len(values) == self.kept.sum():
+            values.index = np.flatnonzero(self.kept)
+            return values.reindex(range(len(self.kept)))
+        raise ValueError(
+            f"{option} has {len(values)} values, and the data have {len(self.kept)} "
+            "rows. Give one column's name, or one value for each row."
+        )
+
+    def _named(self, option: str, name: Any) -> pd.Series:
+        if self.frame is None:
+            raise _changed(option)
+        if name in self.frame.columns:
+            return self.frame[name]
+        if name in self.frame.index.names:
+            return self.frame.index.to_frame()[name]
+        if option == "groups" and len(names := str(name).split(":")) > 1:
+            first, *others = (self._named(option, x).astype("string") for x in names)
+            return first.str.cat(others, sep=":").rename(name)
+        raise ValueError(
+            f"{option}={name!r} names no column or index level of the data as they "
+            "were fitted. Check the spelling, or pass the values themselves."
+        )
+
+    def _may_be_renumbered(self, values: pd.Series) -> bool:
+        if self.frame is None:
+            return True
+        fitted = self.frame.get(values.name)
+        is_as_fitted = values.equals(fitted) or numpy_column(values).equals(fitted)
+        return not is_as_fitted and self.original.was_renumbered(self.frame)
+
+    def _lines_up(self, index: pd.Index) -> bool:
+        kept = index[self.kept] if len(index) == len(self.kept) else index
+        return self.labels is None or kept.equals(self.labels)
+
+    def _by_label(self, option: str, values: pd.Series) -> pd.Series:
+        rows = self.labels
+        if self.frame is not None and len(self.frame) == len(self.kept):
+            rows = self.frame.index
+        if not (
+            values.index.is_unique and pd.Index(self.labels).isin(values.index).all()
+        ):
+            raise ValueError(
+                f"The index of {option} does not match the fit's row labels. To go by "
+                "position, pass an array."
+            )
+        return values.reindex(rows)
+
+
+def _changed(option: str) -> ValueError:
+    return ValueError(
+        f"The data were sorted or edited after the model was made, so {option} cannot "
+        "be matched to the rows as they were fitted. Make the model again from the "
+        "data as they are now, and fit that; or pass an array, in the fitted order."
+    )

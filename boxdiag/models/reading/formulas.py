@@ -1,0 +1,184 @@
+"""Where formulas need help: polars, pandas' newer types, new rows, and pickling."""
+
+import re
+from collections.abc import Callable
+from keyword import iskeyword
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import statsmodels.formula
+from statsmodels.base.data import PandasData
+from statsmodels.base.model import Results
+
+from boxdiag.core.structure.dtypes import holds_decimals, numpy_column, sorted_levels
+from boxdiag.wording import quoted
+
+
+def from_polars(data: Any) -> Any:
+    """Turn a polars frame or Series into pandas', without importing polars."""
+    if not hasattr(type(data), "to_pandas"):
+        return data
+    data = data.to_pandas()
+    if isinstance(data, pd.DataFrame):
+        for name, column in data.select_dtypes("category").items():
+            data[name] = sorted_levels(column)
+    return data
+
+
+def snapshot(frame: pd.DataFrame) -> pd.DataFrame:
+    """A copy that no later edit can reach."""
+    return frame.copy(deep=pd.__version__.startswith("2."))  # later ones copy on write
+
+
+def with_numpy_types(data: Any) -> Any:
+    """Turn the values of a frame, a Series or an array into NumPy's types."""
+    data = from_polars(data)
+    if isinstance(data, pd.Series):
+        return numpy_column(data)
+    if isinstance(data, pd.DataFrame):
+        return _convert(data, data.columns, numpy_column)
+    values = np.asarray(data)
+    if values.dtype == object and holds_decimals(flat := pd.Series(values.ravel())):
+        return numpy_column(flat).to_numpy().reshape(values.shape)
+    return data
+
+
+def for_formula(data: Any, formula: object, fitted: Any = None) -> Any:
+    """Convert the columns that the formula names, so that both engines read them alike.
+
+    New rows stay as they are in any column that was `fitted` without conversion.
+    """
+    data, formula = from_polars(data), str(formula)
+    if not isinstance(data, pd.DataFrame | dict):
+        return data
+    names = [
+        name
+        for name in data
+        if all(word in formula for word in re.findall(r"\w+", str(name)))
+        and not (isinstance(fitted, pd.DataFrame) and _is_raw(fitted.get(name)))
+    ]
+    if isinstance(data, dict):
+        return data | {name: with_numpy_types(data[name]) for name in names}
+    return _convert(data, names, _formula_column)
+
+
+def _is_raw(column: Any) -> bool:
+    """Whether it holds values that conversion would change, as it does Decimals."""
+    if not isinstance(column, pd.Series) or column.dtype.kind in "biuf":
+        return False
+    return isinstance(column.dtype, pd.ArrowDtype) or holds_decimals(column)
+
+
+def _formula_column(column: pd.Series) -> pd.Series:
+    # Patsy reads booleans as a factor, and formulaic as a number.
+    booleans = pd.CategoricalDtype([False, True]) if _is_patsy() else "boolean"
+    column = numpy_column(column, booleans)
+    # The square of a small integer overflows, and its logarithm has three digits.
+    is_small = column.dtype in ("int8", "int16", "int32", "uint8", "uint16", "uint32")
+    return column.astype(np.int64) if is_small else column
+
+
+def _convert(
+    data: pd.DataFrame, names: Any, convert: Callable[[pd.Series], pd.Series]
+) -> pd.DataFrame:
+    data = data.copy(deep=False)
+    for i in np.flatnonzero(data.columns.isin(names) & (data.dtypes != np.float64)):
+        if (converted := convert(column := data.iloc[:, i])) is not column:
+            data.isetitem(i, converted)
+    return data
+
+
+def spelt(name: object) -> str:
+    """A column's name, as it must be written within a call in a formula."""
+    text = str(name)
+    if text.isidentifier() and not iskeyword(text):
+        return text
+    # Formulaic has Q too, but cannot call a method of its result.
+    return f"Q({quoted(text)})" if _is_patsy() else f"`{text}`"
+
+
+def _is_patsy() -> bool:
+    options = getattr(statsmodels.formula, "options", None)
+    return options is None or options.formula_engine == "patsy"
+
+
+def one_frame_deeper(eval_env: Any) -> Any:
+    """Statsmodels counts frames to find the caller's names, and we are one more."""
+    depth = 1 if eval_env is None else eval_env
+    return depth + 1 if isinstance(depth, int) and depth >= 0 else depth
+
+
+class _PortableData(PandasData):
+    """A formula fit's data, which unpickle even where the formula cannot run."""
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        try:
+            super().__setstate__(state)  # runs the formula, with the caller's names
+        except Exception:  # the user's own functions may raise anything
+            self.__dict__.update(state)
+
+
+def make_portable(model: Any) -> None:
+    """Let a model that is ours to change be unpickled anywhere."""
+    if hasattr(model, "formula") and isinstance(model.data, PandasData):
+        model.data.__class__ = _PortableData
+
+
+def can_transform(model: Any) -> bool:
+    """Whether the model has a formula that can still be applied to new rows."""
+    return hasattr(model.data, "design_info") or hasattr(model.data, "model_spec")
+
+
+def design_rows(model: Any, exog: Any, transform: bool = True) -> pd.DataFrame:
+    """Return the design at new rows, with their labels."""
+    exog, transform = new_rows(model, exog, transform)
+    names = pd.Index(model.exog_names, tupleize_cols=False)
+    if transform and can_transform(model) and not isinstance(exog, np.ndarray):
+        if isinstance(exog, dict):
+            exog = pd.DataFrame({k: np.atleast_1d(v) for k, v in exog.items()})
+        labels = exog.index if isinstance(exog, pd.DataFrame) else None
+        if labels is not None:  # statsmodels trips on repeated ones
+            exog = exog.reset_index(drop=True)
+        # With the identity for coefficients, the predictions are the rows themselves.
+        rows = Results(model, np.eye(len(names))).predict(exog)
+        return pd.DataFrame(np.asarray(rows), labels, names)
+    return matrix_rows(names, exog, needs_names=False)
+
+
+def matrix_rows(names: pd.Index, exog: Any, needs_names: bool) -> pd.DataFrame:
+    """Read rows that are already the design's, by name if they have its names."""
+    exog = with_numpy_types(exog)
+    if isinstance(exog, pd.Series) and names.isin(exog.index).all():
+        exog = exog.to_frame().T
+    labels = exog.index if isinstance(exog, pd.DataFrame) else None
+    if labels is not None and names.is_unique and names.isin(exog.columns).all():
+        exog = exog[names]
+    elif needs_names and isinstance(exog, pd.DataFrame | dict):
+        raise ValueError(
+            "This result was unpickled, so it has no formula and predicts from a "
+            "design matrix only. Pass an array, or a frame with the names of params."
+        )
+    rows = np.array(exog, dtype=float, ndmin=2)
+    rows = rows.T if len(names) == 1 and np.ndim(exog) == 1 else rows
+    if rows.shape[1:] != (len(names),):
+        raise ValueError(
+            f"The new rows have {rows.shape[1]} columns, and the design has "
+            f"{len(names)}. Include the constant, if the model has one."
+        )
+    return pd.DataFrame(rows, labels, names)
+
+
+def new_rows(model: Any, exog: Any, transform: bool) -> tuple[Any, bool]:
+    """Return `exog` and `transform` as statsmodels' predictions need them."""
+    if exog is None or not (transform and hasattr(model, "formula")):
+        return with_numpy_types(exog), transform
+    if can_transform(model):
+        return for_formula(exog, model.formula, model.data.frame), True
+    if isinstance(exog, np.ndarray):
+        return exog, False
+    raise ValueError(
+        "This fit was unpickled where its formula could not run, so it predicts from "
+        "a design matrix only. Pass an array, or import or define the names that the "
+        "formula uses before unpickling."
+    )

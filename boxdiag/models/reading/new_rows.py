@@ -1,0 +1,69 @@
+"""The user's new data as rows of a design, for a posterior to predict from."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from boxdiag.core.arrays import Array
+from boxdiag.core.conjugate.normal import Conjugate
+from boxdiag.core.structure.dtypes import numpy_column
+from boxdiag.core.validation import LARGEST, SMALLEST, numbers
+from boxdiag.models.reading import formulas
+from boxdiag.wording import listing
+
+
+@dataclass(frozen=True, eq=False)
+class NewRows:
+    """Reads new data for a fit of this model."""
+
+    model: Any
+    fit: Conjugate
+
+    def __reduce__(self) -> tuple[type, tuple[None, Conjugate]]:
+        return NewRows, (None, self.fit)  # a formula does not pickle
+
+    def design(self, exog: Any, transform: bool) -> pd.DataFrame:
+        """With no `exog`, the rows that were fitted."""
+        regression = self.fit.regression
+        if exog is None:
+            whitened = regression.basis @ regression.coordinates
+            rows = whitened / regression.root_weights[:, None]
+            return pd.DataFrame(rows, regression.labels.copy())
+        if self.model is None:
+            rows = formulas.matrix_rows(regression.names, exog, needs_names=transform)
+        else:
+            rows = formulas.design_rows(self.model, exog, transform)
+        if len(unknown := rows.index[~self.fit.determines(rows.to_numpy())]):
+            raise ValueError(
+                f"Neither the data nor a prior determine the mean at row "
+                f"{listing(unknown)}, as at a factor level that was never observed. "
+                "Leave such rows out, or give the redundant columns a prior."
+            )
+        return rows
+
+    def weighted(
+        self, exog: Any, transform: bool, weights: Any
+    ) -> tuple[pd.DataFrame, Array]:
+        """The design, and a weight for each of its rows."""
+        rows = self.design(exog, transform)
+        if weights is None:
+            weights = self.fit.regression.root_weights**2 if exog is None else 1.0
+        remedy = f"Give one positive weight, or one for each of the {len(rows)} rows."
+        weights = numbers("weights", weights, SMALLEST, LARGEST, remedy)
+        if len(weights) not in (1, len(rows)):
+            raise ValueError(f"There are {len(weights)} weights. {remedy}")
+        return rows, np.broadcast_to(weights, len(rows))
+
+    def column(self, exog: Any, name: object) -> pd.Series | None:
+        """The new data's column or index level, if any; for None, their index."""
+        exog = formulas.from_polars(exog)
+        is_frame = isinstance(exog, pd.DataFrame)
+        if isinstance(exog, dict | pd.DataFrame) and name in exog:
+            values = exog[name]
+        elif is_frame and (name is None or name in exog.index.names):
+            values = exog.index.get_level_values(-1 if name is None else name)
+        else:
+            return None
+        return numpy_column(pd.Series(values))

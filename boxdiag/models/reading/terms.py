@@ -1,0 +1,68 @@
+"""A model's terms, from patsy's or formulaic's description of its design."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import patsy
+
+from boxdiag.core.arrays import Array
+from boxdiag.core.linalg.terms import Term
+from boxdiag.models.reading.formulas import spelt
+
+_NAME = re.compile(r""""([^"]*)"|'([^']*)'|`([^`]*)`|(\w+)\b(?![.(])""")
+
+
+def find(model: Any, frame: pd.DataFrame | None) -> tuple[Term, ...]:
+    """The formula's terms in the design's order, or else one for each column."""
+    names = list(model.exog_names)
+    spec = getattr(model.data, "model_spec", getattr(model.data, "design_info", None))
+    if spec is None or len(spec.column_names) != len(names):  # as after drop_cols
+        return tuple(Term(str(name), np.array([j])) for j, name in enumerate(names))
+    read = _from_patsy if isinstance(spec, patsy.DesignInfo) else _from_formulaic
+    frame = pd.DataFrame() if frame is None else frame
+    terms = (term for term in read(spec) if len(term.columns))
+    return tuple(_with_variables(term, frame, model.exog) for term in terms)
+
+
+def _with_variables(term: Term, frame: pd.DataFrame, design: Array) -> Term:
+    """Those are the columns that it names; failing those, its parts."""
+    # Formulaic takes a name such as Sepal.Length as a term, but not within a call.
+    code = spelt(term.name) if term.name in frame else term.name
+    names = {"".join(match) for match in _NAME.findall(code)} & {*frame.columns}
+    bits = [8 * x.itemsize for x in frame.dtypes[[*names]] if x.kind in "iu"]
+    is_narrow = bool(bits) and bool(
+        np.abs(design[:, term.columns[0]]).max() >= 2 ** ((min(bits) - 1) / 3)
+    )
+    variables = frozenset(names or term.name.split(":"))
+    return replace(term, variables=variables, is_narrow=is_narrow, code=code)
+
+
+def _from_patsy(spec: patsy.DesignInfo) -> Iterator[Term]:
+    for term, where in spec.term_slices.items():
+        name, columns = term.name(), np.arange(where.start, where.stop)
+        infos = [spec.factor_infos[factor] for factor in term.factors]
+        is_factor = any(info.type == "categorical" for info in infos)
+        if is_factor and len(infos) == 1 and len(columns):
+            (coding,) = spec.term_codings[term][0].contrast_matrices.values()
+            levels = tuple(map(str, infos[0].categories))
+            yield Term(name, columns, True, levels, coding.matrix)
+        else:
+            yield Term(name, columns, is_factor)
+
+
+def _from_formulaic(spec: Any) -> Iterator[Term]:
+    for term, where in spec.term_indices.items():
+        name = "Intercept" if str(term) == "1" else str(term)
+        columns = np.array(where, dtype=int)
+        states = [spec.factor_contrasts.get(factor) for factor in term.factors]
+        is_factor = any(state is not None for state in states)
+        if is_factor and len(states) == 1 and len(columns):
+            levels = tuple(map(str, states[0].levels))
+            coding = states[0].get_coding_matrix(len(columns) < len(levels))
+            yield Term(name, columns, True, levels, np.asarray(coding, dtype=float))
+        else:
+            yield Term(name, columns, is_factor)

@@ -1,0 +1,1 @@
+"""Residual plots and one-page reports, for fits and for posteriors."""

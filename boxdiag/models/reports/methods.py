@@ -1,0 +1,176 @@
+"""What every fit can show: its residuals, its prior's predictions and its report."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from boxdiag.core.conjugate.normal import Conjugate
+from boxdiag.core.conjugate.prior import PriorRows
+from boxdiag.core.validation import Seed, generator
+from boxdiag.criticism.layout import Layout
+from boxdiag.criticism.prior_predictive import PriorPredictive, prior_predictive
+from boxdiag.models.methods.checks import layout_of
+from boxdiag.models.methods.comparison import column_of
+from boxdiag.models.priors.prior import Prior, rows_for
+from boxdiag.models.reading.adapter import Source, least_squares_results, source_of
+from boxdiag.models.reading.covariance import classical, dependence_of
+from boxdiag.models.reports.report import Reporter
+from boxdiag.tables.report import Report
+
+
+class Showing:
+    """Pictures and a page, and the reading of a fit that they share with its checks."""
+
+    model: Any
+    _source: Source | None = None
+
+    def plot_residuals(
+        self,
+        ax: Any = None,
+        *,
+        panel: str | None = None,
+        order_by: Any = None,
+        groups: Any = None,
+        rng: Seed = None,
+    ) -> Any:
+        """Plot the residuals, with bands for what chance gives. It needs matplotlib.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw one panel: the one named, or else the one that the checks
+            point to. By default a new figure holds up to twelve, with that one first.
+        panel : str, optional
+            "fitted", "spread", "normal", "influence", a term's name and, where they are
+            known, "time", "lags" or "groups".
+        order_by, groups, rng : optional
+            As in ``predictive_check``.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+
+        Notes
+        -----
+        The residuals are those of least squares, each over its own SD. A panel's line
+        is drawn again for errors that are simulated from the model. With m and s the
+        mean and SD of those lines at each place, the band is ``m +- c s``, and c keeps
+        95% of them inside throughout.
+
+        Examples
+        --------
+        >>> import boxdiag as bd
+        >>> res = bd.ols("cycles ~ x1 + x2 + x3", bd.datasets.load("wool")).fit()
+        >>> res.plot_residuals().axes[0].get_title("left")
+        'A curve along the fit? Yes'
+        """
+        return self._reviewer(order_by, groups, {}).plot(None, ax, panel, rng)
+
+    def prior_predictive(
+        self, size: int | None = None, *, prior: Prior | None = None, rng: Seed = None
+    ) -> PriorPredictive:
+        """Draw the responses that the prior predicts, to set beside the data.
+
+        Parameters
+        ----------
+        size : int, optional
+            By default 1,000 draws, or fewer beyond 20,000 rows.
+        prior, rng : optional
+            As in ``predictive_check``.
+
+        Returns
+        -------
+        PriorPredictive
+            With the `draws`, a table and a plot.
+
+        Notes
+        -----
+        Each draw takes sigma and the coefficients from the prior, and then::
+
+            y = X b + sigma * normal / sqrt(weight)
+
+        A flat prior cannot be drawn from. So sigma is then s, and the coefficients that
+        have none are those that bring the draw nearest to the data.
+
+        Examples
+        --------
+        >>> import boxdiag as bd
+        >>> prior = bd.Prior({"year": (1, 0.5)}, sigma=5, sigma_df=10)
+        >>> res = bd.bayes_lm("calls ~ year", bd.datasets.load("phones"), prior).fit()
+        >>> res.prior_predictive(500).draws.shape
+        (500, 24)
+        """
+        return prior_predictive(self._conjugate(prior), size, generator(rng))
+
+    def report(
+        self,
+        *,
+        prior: Prior | None = None,
+        order_by: Any = None,
+        groups: Any = None,
+        n_resamples: int | None = None,
+        rng: Seed = None,
+    ) -> Report:
+        """Go round Box's loop, and put the answer on one page. It needs matplotlib.
+
+        The page starts with the verdict, the faults that are real, the estimates before
+        and after allowing for them, and whether anything is left. The estimates are the
+        default posterior's. If the check suspects a power or a curve, those of
+        ``against="all"`` follow them.
+
+        Parameters
+        ----------
+        prior, order_by, groups, n_resamples, rng : optional
+            As in ``predictive_check``.
+
+        Returns
+        -------
+        Report
+            It shows in a notebook, and ``.save("report.html")`` writes it to a file
+            that needs no other.
+
+        Examples
+        --------
+        >>> import boxdiag as bd
+        >>> page = bd.ols("diff ~ 1", bd.datasets.load("darwin")).fit().report()
+        >>> page.title
+        'Regression of diff'
+        """
+        timing = {"order_by": order_by, "groups": groups}
+        reporter = self._reviewer(order_by, groups, {})
+        if rows := self._rows_for(prior):
+            reporter = replace(reporter, prior=rows)
+        return reporter.report_on_fit(self, timing, n_resamples, rng)
+
+    def _reviewer(self, order_by: Any, groups: Any, spelt: dict[str, str]) -> Reporter:
+        source, layout = self._read(), self._layout(order_by, groups)
+        dependence = dependence_of(self, source.regression)
+        with np.errstate(all="ignore"):  # a wild value can overflow statsmodels' SDs
+            own = source.columns, source.prior, dependence, column_of(self)
+        return Reporter(replace(layout, settings=spelt), *own)
+
+    def _read(self) -> Source:
+        if self._source is None:
+            least_squares_results(self)  # a regularised fit never had a source
+            raise ValueError("The fit's data were removed by remove_data(). Refit it.")
+        return source_of(self)
+
+    def _rows_for(self, prior: Prior | None) -> PriorRows | None:
+        source = self._read()
+        return rows_for(prior, self.model, source.regression, source.prior)
+
+    def _conjugate(self, prior: Prior | None = None, advice: str = "") -> Conjugate:
+        source = self._read()
+        if rows := self._rows_for(prior):
+            source = replace(source, prior=rows)
+        return classical(
+            source.posterior, dependence_of(self, source.regression), advice
+        )
+
+    def _layout(self, order_by: Any, groups: Any) -> Layout:
+        regression, columns = self._read().regression, self._read().columns
+        dependence = dependence_of(self, regression)
+        return layout_of(
+            regression, columns, dependence, order_by=order_by, groups=groups
+        )
