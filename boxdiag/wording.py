@@ -1,4 +1,4 @@
-"""The words that every layer shares: what is said of the data, and lists of names."""
+"""Text shared by every layer: notes, table headers, and lists of names."""
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
@@ -10,7 +10,7 @@ import pandas as pd
 
 @dataclass(frozen=True)
 class Note:
-    """What a table says beneath its figures, in whole sentences.
+    """A note beneath a table, in whole sentences.
 
     Attributes
     ----------
@@ -43,11 +43,11 @@ class Note:
         return replace(self, subject=subject)
 
     def after(self, opening: str) -> "Note":
-        """With these words before its finding."""
+        """Return the note with these words before its finding."""
         return replace(self, finding=joined(opening, self.finding))
 
     def then(self, other: "Note") -> "Note":
-        """Both findings, and then the advice of both."""
+        """Combine two notes: both findings, and then the advice of both."""
         return Note(
             joined(self.finding, other.finding),
             joined(self.advice, other.advice),
@@ -56,31 +56,31 @@ class Note:
 
 
 def caution(finding: str, advice: str = "") -> Note:
-    """A note that the estimates or their intervals may not be relied on."""
+    """Return a note that the estimates or their intervals may not be relied on."""
     return Note(finding, advice, is_caution=True)
 
 
 def as_notes(notes: Iterable[Note | str]) -> list[Note]:
-    """Plain text is a finding with no advice. Empty notes are left out."""
+    """Convert plain text to findings with no advice, and drop empty notes."""
     return [x if isinstance(x, Note) else Note(x) for x in notes if x]
 
 
 def by_reason(reasons: Mapping[str, Note]) -> dict[Note, list[str]]:
-    """The names of whatever was left out for each reason."""
+    """Group the names of omitted items by the reason for omitting them."""
     return {
-        why: [str(name) for name in reasons if reasons[name] == why]
-        for why in reasons.values()
+        reason: [str(name) for name in reasons if reasons[name] == reason]
+        for reason in reasons.values()
     }
 
 
 def joined(*sentences: str) -> str:
-    """With a space between those that are not empty."""
+    """Join the sentences that are not empty with spaces."""
     return " ".join(filter(None, sentences))
 
 
 @dataclass(frozen=True)
 class About:
-    """The data, as a header describes them around its method, and the last notes."""
+    """A table's header fields that describe the data, and its closing notes."""
 
     subject: dict[str, str]
     size: dict[str, str]
@@ -92,36 +92,36 @@ class About:
 
 
 def label(name: object) -> str:
-    """Print a row's label as a reader would write it."""
+    """Format a row's label for display."""
     if isinstance(name, tuple):
         return " / ".join(map(label, name))
     is_time = isinstance(name, pd.Timestamp)
     return str(name).removesuffix(" 00:00:00") if is_time else str(name)
 
 
-def listing(items: Sequence[object] | pd.Index, most: int = 10) -> str:
+def listing(items: Sequence[object] | pd.Index, limit: int = 10) -> str:
     """Join the first few items with commas, and count the rest."""
-    shown = ", ".join(map(label, items[:most]))
-    return shown + (f" and {len(items) - most:,} more" if len(items) > most else "")
+    shown = ", ".join(map(label, items[:limit]))
+    return shown + (f" and {len(items) - limit:,} more" if len(items) > limit else "")
 
 
 def nearest(name: str, choices: Iterable[str], cutoff: float) -> str:
-    """The choice that is spelt most like `name`, in any case; or empty, if none is."""
+    """Return the choice spelt most like `name`, ignoring case; "" if none is close."""
     folded = {choice.casefold(): choice for choice in choices}
     found = get_close_matches(name.casefold(), folded, n=1, cutoff=cutoff)
     return folded[found[0]] if found else ""
 
 
 def quoted(text: str | list[str]) -> str:
-    """As Python code."""
+    """Format a string or a list of strings as Python code."""
     return json.dumps(text, ensure_ascii=False)
 
 
 def rough(value: float) -> str:
-    """To two significant digits, within a sentence."""
+    """Format a number to two significant digits."""
     return f"{float(f'{value:.2g}'):,g}"
 
 
 def percent(share: float) -> str:
-    """Within a sentence, and never rounded to none or all."""
+    """Format a proportion as a percentage, never rounded to 0% or 100%."""
     return f"{rough(100 * share)}%" if share < 0.99 else "over 99%"

@@ -210,6 +210,10 @@ class _Model:
             "boxcox": "boxcox" in faults,
             "cluster": "cluster" in faults,
             "kappa": "outlier" in faults and not problem.kappa,
+            # If outliers are in doubt, their least size goes by their share.
+            "share": "outlier" in faults
+            and not problem.kappa
+            and problem.chances["outlier"] < 1,
             "tails": "tails" in faults,
             "skew": 2 * ("skew" in faults),
             "variance": sum(x.shape[1] for x, _ in faults.get("variance", [])),
@@ -257,6 +261,13 @@ class _Model:
             at["kappa"] = 1 / (
                 1 / high + special.ndtr(x["kappa"]) * (1 / low - 1 / high)
             )
+        at["log_bad"] = self.log_bad[:, None]
+        if "share" in x:
+            prior, size = stats.beta(1, 9), self.bad.sum(axis=1)
+            share = prior.ppf(special.ndtr(x["share"]) * prior.cdf(0.5))
+            at["kappa"] = at["kappa"] / (1 - share)
+            logs = special.xlogy(size, share) + (n - size) * np.log1p(-share)
+            at["log_bad"] = logs[..., None]
         if "variance" in x:
             columns = np.hstack([part * sd for part, sd in self.faults["variance"]])
             at["s"] = np.exp(x["variance"] @ columns.T)
@@ -321,7 +332,7 @@ class _Model:
             log = log + special.gammaln(nu / 2) - nu / 2 * np.log(S / 2) - np.log(2)
             variance = S / (nu - 2)
         spread = np.diagonal(V, axis1=2, axis2=3)[:, :, None] * variance[..., None]
-        log = log + self.log_bad[:, None] + self.log_flips
+        log = log + at["log_bad"] + self.log_flips
         weight, top = _scaled(log)
         moments = [
             np.einsum("dbs,dbsp->dp", weight, x) for x in (mean, mean**2 + spread)
@@ -388,7 +399,7 @@ class _Model:
             terms = terms[:, None]
         else:
             terms = self._by_set(at, e)[:, :, None]
-        weight, top = _scaled(terms + self.log_bad[:, None] + self.log_flips)
+        weight, top = _scaled(terms + at["log_bad"] + self.log_flips)
         total = weight.sum(axis=(1, 2))[:, None]
         return top + log, self._sums(weight, [total * beta, total * beta**2])
 

@@ -1,1 +1,1 @@
-"""The solved regression and the reference distributions; no particular check."""
+"""The solved regression and the reference distributions that all methods share."""

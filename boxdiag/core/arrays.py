@@ -47,49 +47,63 @@ def _is_terminal(stream: Any) -> bool:
         return False
 
 
-def sampled(count: int, most: int) -> Array:
-    """Random rows, since evenly spaced ones could all be of one arm or one season."""
-    return np.random.default_rng(0).choice(count, min(count, most), replace=False)
+def sample_rows(count: int, size: int) -> Array:
+    """Sample row positions. Evenly spaced ones could all be of one arm or season."""
+    return np.random.default_rng(0).choice(count, min(count, size), replace=False)
 
 
 def norms(matrix: Array) -> Array:
-    """The length of each row, whatever its units: squares could overflow."""
+    """Return each row's Euclidean norm, avoiding squares that could overflow."""
     return np.hypot.reduce(matrix, axis=-1, initial=0.0)
 
 
+def unit_rows(matrix: Array) -> Array:
+    """Scale each row to unit length."""
+    return matrix / np.sqrt(np.vecdot(matrix, matrix))[:, None]
+
+
+def stack_by_length(values: Array, lengths: Array) -> list[Array]:
+    """Cut `values` into consecutive runs, and stack the runs of each length."""
+    starts = np.cumsum(lengths) - lengths
+    return [
+        values[starts[lengths == length, None] + np.arange(length)]
+        for length in np.unique(lengths)
+    ]
+
+
 def log_sum_exp(logs: Array) -> Array:
-    """Sum along the last axis, in logs. SciPy's is several times slower."""
+    """Return log(sum(exp)) along the last axis. SciPy's is several times slower."""
     peak = logs.max(axis=-1, keepdims=True)
     ratios = np.exp(np.maximum(logs - peak, -100))  # underflow is slow
     return peak[..., 0] + np.log(ratios.sum(axis=-1))
 
 
 def matrix_power(cov: Array, exponent: float) -> Array:
-    """Of a covariance matrix, in which rounding may leave a variance below zero."""
-    values, axes = np.linalg.eigh(cov)
-    return (axes * np.abs(values) ** exponent) @ axes.T
+    """Raise a covariance matrix to a power, allowing for rounding below zero."""
+    eigenvalues, eigenvectors = np.linalg.eigh(cov)
+    return (eigenvectors * np.abs(eigenvalues) ** exponent) @ eigenvectors.T
 
 
-def wider(first: Array, second: Array) -> Array:
-    """A covariance that is the larger of two along each axis that they share."""
-    values, axes = linalg.eigh(second, first)
+def max_covariance(first: Array, second: Array) -> Array:
+    """Return the larger of two covariances along each generalised eigenvector."""
+    eigenvalues, axes = linalg.eigh(second, first)
     axes = first @ axes
-    return (axes * values.clip(1)) @ axes.T
+    return (axes * eigenvalues.clip(1)) @ axes.T
 
 
 def covariance_root(precision: Array) -> Array:
-    """The upper triangular R for which ``R @ R.T`` is the inverse of each matrix."""
+    """Return the upper triangular R for which ``R @ R.T`` inverts each matrix."""
     return np.linalg.inv(np.linalg.cholesky(precision)).mT
 
 
 def group_dummies(codes: Array, entries: Array, count: int = 0) -> sparse.csc_array:
-    """A row for each of at least `count` groups, with its own rows' `entries`."""
+    """Return sparse dummies that hold `entries`, for at least `count` groups."""
     shape = max(count, codes.max() + 1), len(codes)
     return sparse.csc_array((entries, codes, np.arange(len(codes) + 1)), shape)
 
 
 def group_sums(dummies: sparse.csc_array, values: Array) -> Array:
-    """The products with each dummy, along the last axis."""
+    """Return the inner products with each dummy, along the last axis."""
     count, n = dummies.shape
     sums = dummies @ values.reshape(-1, n).T
     return sums.T.reshape(*values.shape[:-1], count)

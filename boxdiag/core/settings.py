@@ -1,7 +1,7 @@
 """The sizes at which one algorithm gives way to another, and the effort of each.
 
 They are private. Tests change them, to set two algorithms side by side through the
-public calls. None of them changes a model or an estimator.
+public calls.
 """
 
 from dataclasses import dataclass
@@ -22,6 +22,7 @@ class Settings:
     exact_serial_pairs: int = 3000  # beyond the columns, for which p-values are exact
 
     # Posteriors. Work is counted in rows swept, so that a seed fixes the answer.
+    weighed: tuple[str, ...] = ()  # the faults of "all", if it is to have only some
     use_exact: bool = True  # the sums and grids, for the models that have them
     use_importance_sampling: bool = True
     box_sets_rows: float = 1000  # from which Box's model tries the general algorithms

@@ -1,4 +1,4 @@
-"""Checks of the arguments that users pass, and what we raise and warn with."""
+"""Validation of users' arguments, and the package's exceptions and warning."""
 
 import math
 import sys
@@ -14,11 +14,11 @@ from boxdiag.wording import Note, as_notes
 
 Seed = int | np.random.Generator | None
 
-# Not a seed that users pick for their own simulated data.
+# Not a seed that users pick for their simulated data.
 _DEFAULT_SEED = 143_4_383_430
 DEFAULT_KAPPA = 5.0
 MAX_KAPPA = 1e6
-MAX_GRID = 1000  # values, each of which needs a fit of its own
+MAX_GRID = 1000  # values, each of which needs a separate fit
 SMALLEST, LARGEST = 1e-300, sys.float_info.max
 
 
@@ -44,7 +44,7 @@ class Refusal(ValueError):
 
 
 class NotApplicable(Refusal):
-    """The fit leaves a check undefined, though other checks may be possible."""
+    """The fit leaves one check undefined, though other checks may be possible."""
 
 
 def warn(message: str) -> None:
@@ -75,18 +75,18 @@ def numbers(name: str, values: object, low: float, high: float, remedy: str) -> 
     return array
 
 
-def several(name: str, values: object, most: int) -> list[object]:
-    """Return one or more `values` as a list, without reading far past `most`."""
+def several(name: str, values: object, limit: int) -> list[object]:
+    """Return one or more `values` as a list, without reading far past `limit`."""
     if not isinstance(values, Iterable):
         return [values]
-    listed = list(islice(values, most + 1))
-    if len(listed) > most:
-        raise ValueError(f"{name} has too many values. Give {most:,} or fewer.")
+    listed = list(islice(values, limit + 1))
+    if len(listed) > limit:
+        raise ValueError(f"{name} has too many values. Give {limit:,} or fewer.")
     return listed
 
 
 def grid_of(name: str, values: object, valid: Callable[[object], float]) -> list[float]:
-    """Return one or more `values`, each of them `valid`, in order."""
+    """Return the distinct `values`, validated and sorted."""
     grid = sorted(set(map(valid, several(name, values, MAX_GRID))))
     if not grid:
         raise ValueError(f"{name} is empty. Give some values, or leave it out.")
@@ -102,6 +102,13 @@ def whole_number(name: str, value: object, low: int) -> int:
     )
 
 
+def boolean(name: str, value: object) -> bool:
+    """Return `value` if it is True or False."""
+    if isinstance(value, bool | np.bool_):
+        return bool(value)
+    raise ValueError(f"{name} cannot be {value!r}. Give True or False.")
+
+
 def one_of(name: str, value: object, choices: Collection[str]) -> str:
     """Return `value` if it is among `choices`."""
     if isinstance(value, str) and value in choices:
@@ -111,7 +118,7 @@ def one_of(name: str, value: object, choices: Collection[str]) -> str:
 
 
 def valid_kappa(kappa: object) -> float:
-    """Return the ratio of a bad row's SD to a good row's; by default Box's."""
+    """Return the ratio of an outlier's SD to the error SD; by default Box's 5."""
     remedy = (
         "It is a bad row's SD over a good row's, so give a number greater than 1 "
         f"and at most {MAX_KAPPA:,.0f}, such as 5."
@@ -121,13 +128,13 @@ def valid_kappa(kappa: object) -> float:
 
 
 def valid_scale(scale: object) -> float:
-    """Return a factor for a prior's SDs."""
+    """Return a validated multiplier of a prior's SDs."""
     remedy = "It multiplies the prior's SDs, so give a positive number such as 3."
     return number("scale", scale, 1e-100, 1e100, remedy)
 
 
 def interval_tails(alpha: object) -> tuple[float, float]:
-    """Return the chances below each end of a 1 - `alpha` interval."""
+    """Return the cumulative probabilities at the ends of a 1 - `alpha` interval."""
     remedy = "Give a number between 0 and 1, such as 0.05 for a 95% interval."
     tail = number("alpha", alpha, 1e-12, math.nextafter(1, 0), remedy) / 2
     return tail, 1 - tail

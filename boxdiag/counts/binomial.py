@@ -1,4 +1,4 @@
-"""The predictive check of a beta prior for a binomial, from Box's reply."""
+"""The beta-binomial predictive check of a prior, from Box's (1980) reply."""
 
 import math
 from dataclasses import dataclass
@@ -9,12 +9,12 @@ from scipy import special, stats
 
 from boxdiag.core.arrays import Array
 from boxdiag.core.validation import SMALLEST, interval_tails, number
-from boxdiag.plots.canvas import ALERT, Canvas
+from boxdiag.plots.canvas import RED, Canvas
 from boxdiag.plots.figure import Panel
 from boxdiag.tables.cells import chance, estimate_rows
 from boxdiag.tables.result import Result
 from boxdiag.tables.summary import Summary
-from boxdiag.tables.verdict import LEVEL, verdict
+from boxdiag.tables.verdict import ALPHA, verdict
 from boxdiag.wording import About, Note, caution
 
 MAX_TRIALS = 10**7
@@ -29,7 +29,7 @@ class BinomialCheck(Result):
     statistic : int
         The number of successes.
     pvalue : float
-        The predictive chance of a number that is no more probable.
+        The predictive probability of a number that is no more probable.
     trials, prior_mean, prior_size
         As given.
     """
@@ -42,18 +42,17 @@ class BinomialCheck(Result):
     _predictive: tuple[Array, Array]
 
     def summary_frame(self) -> pd.DataFrame:
-        """The chance of success, before and after the trials."""
-        rows = {}
+        """The probability of success, before and after the trials."""
+        rows, tails = {}, interval_tails(0.05)
+        excess = self.statistic - self.trials * self.prior_mean
         for name, weight in {"prior": 0, "posterior": 1}.items():
             size = self.prior_size + weight * self.trials
-            gap = self.statistic - self.trials * self.prior_mean
-            mean, ends = self.prior_mean + weight * gap / size, interval_tails(0.05)
+            mean = self.prior_mean + weight * excess / size
             sd = math.sqrt(mean * (1 - mean) / (size + 1))
-            limits = (
-                stats.beta.ppf(ends, mean * size, (1 - mean) * size)
-                if size < 1e12
-                else mean + sd * special.ndtri(ends)
-            )
+            if size < 1e12:
+                limits = stats.beta.ppf(tails, mean * size, (1 - mean) * size)
+            else:
+                limits = mean + sd * special.ndtri(tails)
             rows[name] = [mean, sd, *limits]
         return pd.DataFrame(rows, ["mean", "sd", "[0.025", "0.975]"]).T
 
@@ -64,7 +63,7 @@ class BinomialCheck(Result):
             "Prior Size": f"{self.prior_size:g}",
         }
         note = Note("It cannot show whether the trials are independent.")
-        if self.pvalue <= LEVEL:
+        if self.pvalue <= ALPHA:
             advice = "Revise prior_mean, or lower prior_size."
             note = caution("The posterior is not to be relied on.", advice)
         notes = [
@@ -82,7 +81,7 @@ class BinomialCheck(Result):
 
     def _draw(self, canvas: Canvas) -> None:
         canvas.curve(*self._predictive, drawstyle="steps-mid")
-        canvas.rule(self.statistic, "observed", ALERT)
+        canvas.vline(self.statistic, "observed", RED)
         canvas.finish("Did the prior predict this?", "successes", "predictive chance")
 
 
@@ -96,7 +95,7 @@ def binomial_check(
     successes, trials : int
         There may be up to 10,000,000 trials.
     prior_mean : float
-        The expected chance of success, between 0 and 1.
+        The expected probability of success, between 0 and 1.
     prior_size : float
         How many trials that belief is worth. ``inf`` gives the exact binomial test.
 
@@ -119,34 +118,34 @@ def binomial_check(
     >>> round(check.pvalue * 1024)
     22
     """
-    n = _whole("trials", trials, 1, MAX_TRIALS)
-    seen = _whole("successes", successes, 0, n)
+    n = _valid_count("trials", trials, 1, MAX_TRIALS)
+    observed = _valid_count("successes", successes, 0, n)
     remedy = "It is a chance of success, so give a number between 0 and 1."
     mean = number("prior_mean", prior_mean, SMALLEST, math.nextafter(1, 0), remedy)
     remedy = "It is a number of trials, so give a positive one, or inf."
     size = number("prior_size", prior_size, 1e-100, math.inf, remedy)
 
-    # Each chance over the one before has a limit as the prior sharpens.
+    # The ratios of successive probabilities stay finite as prior_size grows.
     r = np.arange(n)
-    odds = (n - r) / (r + 1) * (mean + r / size) / (1 - mean + (n - 1 - r) / size)
-    logs = np.r_[0, np.cumsum(np.log(odds))]
-    chances = special.softmax(logs)
-    pvalue = chances[logs <= logs[seen] + 1e-7].sum()  # allowing for rounding in ties
-    low, high = np.flatnonzero(chances > 1e-4 * chances.max())[[0, -1]]
+    ratios = (n - r) / (r + 1) * (mean + r / size) / (1 - mean + (n - 1 - r) / size)
+    logs = np.r_[0, np.cumsum(np.log(ratios))]
+    pmf = special.softmax(logs)
+    pvalue = pmf[logs <= logs[observed] + 1e-7].sum()  # allowing for rounding in ties
+    low, high = np.flatnonzero(pmf > 1e-4 * pmf.max())[[0, -1]]
     shown = np.unique(np.linspace(low, high, 500).round().astype(int))
     return BinomialCheck(
-        _about=About({}, {"No. Trials": str(n), "No. Successes": str(seen)}),
+        _about=About({}, {"No. Trials": str(n), "No. Successes": str(observed)}),
         method="exact",
-        statistic=seen,
+        statistic=observed,
         pvalue=min(float(pvalue), 1.0),
         trials=n,
         prior_mean=mean,
         prior_size=size,
-        _predictive=(shown, chances[shown]),
+        _predictive=(shown, pmf[shown]),
     )
 
 
-def _whole(name: str, value: object, low: int, high: int) -> int:
+def _valid_count(name: str, value: object, low: int, high: int) -> int:
     remedy = f"Give a whole number from {low} to {high:,}."
     if (count := number(name, value, low, high, remedy)) % 1:
         raise ValueError(f"{name} cannot be the fraction {count:g}. {remedy}")

@@ -1,4 +1,4 @@
-"""Counts as users give them, and the table of each cell's probability."""
+"""The validation of counts, and the table of cell probabilities."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,15 +6,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from boxdiag.core.arrays import Array
 from boxdiag.core.validation import numbers
-from boxdiag.tables.cells import chance
-from boxdiag.wording import About, label
+from boxdiag.tables.cells import chance, frame_rows
+from boxdiag.wording import About
 
 _SHOWN = 12
 
 
 def read_counts(counts: Any) -> pd.Series:
-    """Return whole numbers, by the user's own labels."""
+    """Validate the counts, and return them as integers with the user's labels."""
     counts = pd.Series(counts) if isinstance(counts, Mapping) else counts
     remedy = "Give a whole number of 0 or more for each kind, as value_counts() does."
     values = numbers("counts", counts, 0, 1e15, remedy)
@@ -33,11 +34,15 @@ def about(counts: pd.Series) -> About:
     return About({}, size, (more,) if len(counts) > _SHOWN else ())
 
 
+def cell_frame(counts: pd.Series, **probabilities: Array) -> pd.DataFrame:
+    """Return the counts, the observed proportions and the given columns."""
+    observed = counts.to_numpy() / counts.sum()
+    return counts.to_frame().assign(observed=observed, **probabilities)
+
+
 def cell_rows(frame: pd.DataFrame) -> list[list[str]]:
-    """Print each cell's count, and then its probabilities."""
+    """Format the commonest cells' counts and probabilities."""
     if len(frame) > _SHOWN:
         frame = frame.nlargest(_SHOWN, "count")
-    return [["", *frame.columns]] + [
-        [label(name), str(count), *(chance(p) if p else "0" for p in chances)]
-        for name, count, *chances in frame.itertuples()
-    ]
+    formats = dict.fromkeys(frame.columns[1:], lambda p: chance(p) if p else "0")
+    return frame_rows(frame, {"count": str, **formats})

@@ -9,20 +9,20 @@ import numpy as np
 import pandas as pd
 
 from boxdiag.core.arrays import Array, batches
-from boxdiag.core.reference.sphere import MAX_DRAWS, Reference, Simulation
+from boxdiag.core.reference.sphere import MAX_DRAWS, NullDistribution, Simulation
 from boxdiag.core.settings import SETTINGS
 from boxdiag.core.validation import LARGEST, SMALLEST, Seed, numbers
-from boxdiag.counts.cells import about, cell_rows, read_counts
-from boxdiag.counts.misfit import ROUNDING, Clumping, RareCells
-from boxdiag.plots.canvas import QUIET, Canvas
+from boxdiag.counts.cells import about, cell_frame, cell_rows, read_counts
+from boxdiag.counts.statistics import ROUNDING, DirichletBayesFactor, RareCells
+from boxdiag.plots.canvas import GREY, Canvas
 from boxdiag.plots.figure import Panel
 from boxdiag.tables.cells import chance, figure
 from boxdiag.tables.result import Result
 from boxdiag.tables.summary import Summary
-from boxdiag.tables.verdict import LEVEL, verdict
+from boxdiag.tables.verdict import ALPHA, verdict
 from boxdiag.wording import Note
 
-_FEWEST_DRAWS = 99  # by default, so that the p-value can reach 0.01
+_MIN_DRAWS = 99  # by default, so that the p-value can reach 0.01
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -40,7 +40,7 @@ class MultinomialTest(Result):
         Of the two statistics together.
     weight : float
         The likeliest weight of the Dirichlet prior, in items. It is infinite if the
-        counts vary no more than chance would make them.
+        counts are not overdispersed.
     probabilities : pandas.Series
         The smoothed probabilities, under that prior.
     """
@@ -56,10 +56,8 @@ class MultinomialTest(Result):
     _rare_note: str
 
     def summary_frame(self) -> pd.DataFrame:
-        shares = self._counts.to_numpy() / self._counts.sum()
-        return self._counts.to_frame().assign(
-            observed=shares, stated=self._stated, smoothed=self.probabilities.to_numpy()
-        )
+        smoothed = self.probabilities.to_numpy()
+        return cell_frame(self._counts, stated=self._stated, smoothed=smoothed)
 
     def summary(self) -> Summary:
         headline = {
@@ -85,19 +83,18 @@ class MultinomialTest(Result):
         return self._summary("Multinomial Test", headline, [body], notes)
 
     def _panels(self) -> dict[str, Panel]:
-        return {"cells": self._cells}
+        return {"cells": self._plot_cells}
 
-    def _cells(self, canvas: Canvas) -> None:
-        counts, places = self._counts.to_numpy(), np.arange(len(self._counts)) + 1
+    def _plot_cells(self, canvas: Canvas) -> None:
+        counts, positions = self._counts.to_numpy(), np.arange(len(self._counts)) + 1
         expected = self._stated * counts.sum()
-        canvas.points(places, counts)
-        canvas.curve(places, expected, "expected", QUIET, drawstyle="steps-mid")
-        misfit = (counts - expected) ** 2 / expected
-        most = np.argsort(-misfit)[: min(5, np.sum(misfit > 4))]
-        canvas.name_points(places[most], counts[most], self._counts.index[most])
-        canvas.finish(
-            "Which cells differ from what was expected?", "cell, in order", "count"
-        )
+        canvas.points(positions, counts)
+        canvas.curve(positions, expected, "expected", GREY, drawstyle="steps-mid")
+        chi2 = (counts - expected) ** 2 / expected
+        count = min(5, np.sum(chi2 > 4))
+        canvas.name_largest(positions, counts, self._counts.index, chi2, count)
+        title = "Which cells differ from what was expected?"
+        canvas.finish(title, "cell, in order", "count")
 
 
 def multinomial_test(
@@ -156,52 +153,49 @@ def multinomial_test(
     observed = read_counts(counts)
     stated = _read_probabilities(probabilities, observed, counts)
     data, total = observed.to_numpy(), int(observed.sum())
-    clumping, rare = Clumping(stated, total), RareCells(stated, total)
-    simulation = _affordable(Simulation.of(n_resamples, rng), clumping.cost)
+    dirichlet, rare = DirichletBayesFactor(stated, total), RareCells(stated, total)
+    simulation = _limit_draws(Simulation.of(n_resamples, rng), dirichlet.cost)
 
-    def misfits(tables: Array) -> Array:
-        return np.array([clumping.log_factors(tables), rare.log_ratios(tables)])
+    def statistics(tables: Array) -> Array:
+        return np.array([dirichlet.log_factors(tables), rare.log_ratios(tables)])
 
-    values = [misfits(data[None])]
+    values = [statistics(data[None])]
     for batch in batches(simulation.draws, len(stated), progress="Simulating"):
         size = batch.stop - batch.start
-        values.append(misfits(simulation.rng.multinomial(total, stated, size)))
-    references = [Reference(row, ROUNDING) for row in np.hstack(values)]
+        values.append(statistics(simulation.rng.multinomial(total, stated, size)))
+    references = [NullDistribution(row, ROUNDING) for row in np.hstack(values)]
     # The data and the draws are exchangeable, so the harmonic mean ranks them exactly.
-    surprise = np.sum([1 / x.pvalues("greater") for x in references], axis=0)
+    reciprocal_sum = np.sum([1 / x.pvalues("greater") for x in references], axis=0)
     is_bound = any(reference.pvalue("greater")[1] for reference in references)
 
-    log_factor, weight = clumping.likeliest(data)
+    log_factor, weight = dirichlet.maximise(data)
     smoothed = stated + (observed - total * stated) / (total + weight)
-    is_crowded = references[1].pvalue("greater")[0] <= LEVEL
+    has_excess = references[1].pvalue("greater")[0] <= ALPHA
     return MultinomialTest(
         _about=about(observed),
         method=simulation.method,
         statistic=math.sqrt(2 * log_factor),
         rare_statistic=math.sqrt(2 * references[1].observed),
-        pvalue=float(np.mean(surprise >= surprise[0])),
+        pvalue=float(np.mean(reciprocal_sum >= reciprocal_sum[0])),
         weight=weight,
         probabilities=smoothed.rename("smoothed"),
         _counts=observed,
         _stated=stated,
         _is_bound=is_bound,
-        _rare_note=rare.describe(data) if is_crowded else "",
+        _rare_note=rare.describe(data) if has_excess else "",
     )
 
 
-def _affordable(simulation: Simulation, cost: int) -> Simulation:
+def _limit_draws(simulation: Simulation, cost: int) -> Simulation:
     """Take fewer draws of a huge table by default, and refuse too many."""
     if not simulation.is_forced:
-        draws = max(
-            _FEWEST_DRAWS, min(simulation.draws, SETTINGS.multinomial_work // cost)
-        )
-        simulation = replace(simulation, draws=draws)
-    if simulation.draws > (
-        most := min(MAX_DRAWS, SETTINGS.most_simulated_numbers // cost)
-    ):
+        draws = min(simulation.draws, SETTINGS.multinomial_work // cost)
+        simulation = replace(simulation, draws=max(_MIN_DRAWS, draws))
+    max_draws = min(MAX_DRAWS, SETTINGS.most_simulated_numbers // cost)
+    if simulation.draws > max_draws:
         raise ValueError(
             f"Simulating {simulation.draws:,} tables like this one would take too "
-            f"long. Ask for n_resamples={most} or fewer, or pool some cells."
+            f"long. Ask for n_resamples={max_draws} or fewer, or pool some cells."
         )
     return simulation
 

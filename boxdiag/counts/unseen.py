@@ -1,4 +1,4 @@
-"""The Good-Turing estimate of the chance of a kind that has not yet been seen."""
+"""The Good-Turing estimate of the probability of an unseen species."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -9,17 +9,16 @@ from scipy import special
 
 from boxdiag.core.arrays import Array
 from boxdiag.core.validation import interval_tails
-from boxdiag.counts.cells import about, cell_rows, read_counts
-from boxdiag.plots.canvas import QUIET, Canvas
+from boxdiag.counts.cells import about, cell_frame, cell_rows, read_counts
+from boxdiag.plots.canvas import GREY, Canvas
 from boxdiag.plots.figure import Panel
 from boxdiag.tables.cells import figure
 from boxdiag.tables.result import Result
 from boxdiag.tables.summary import Summary
 from boxdiag.wording import Note
 
-# Kinds seen twice that the interval adds to those in the sample, which may by chance
-# have none.
-_EXTRA_PAIRS = 2.5
+# The interval adds this many doubletons, since a sample may happen to have none.
+_EXTRA_DOUBLETONS = 2.5
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -29,7 +28,7 @@ class GoodTuring(Result):
     Attributes
     ----------
     prob_unseen, prob_unseen_se : float
-        The chance that the next item is of a new kind, and its standard error.
+        The probability that the next item is of a new kind, and its standard error.
     probabilities : pandas.Series
         The smoothed probability of each kind that was seen. With `prob_unseen`, they
         sum to one.
@@ -41,7 +40,7 @@ class GoodTuring(Result):
     _counts: pd.Series
 
     def conf_int(self, alpha: float = 0.05) -> tuple[float, float]:
-        """A 1 - `alpha` interval for the total chance of the kinds not yet seen.
+        """A 1 - `alpha` interval for the total probability of the unseen kinds.
 
         It is a score interval. With z the normal quantile, it holds each m for which::
 
@@ -54,18 +53,17 @@ class GoodTuring(Result):
         >>> round(lower, 2), upper
         (0.7, 1.0)
         """
-        total, share = float(self._counts.sum()), self.prob_unseen
-        pairs = (self._counts == 2).sum() + _EXTRA_PAIRS
-        pull = special.ndtri(interval_tails(alpha)[0]) ** 2 / total
-        variance = share * (1 - share) + pull / 4 + (1 + pull) * 2 * pairs / total
-        ends = share + pull / 2 + np.array([-1, 1]) * np.sqrt(pull * variance)
-        lower, upper = np.clip(ends / (1 + pull), 0, 1)
+        total, p = float(self._counts.sum()), self.prob_unseen
+        doubletons = (self._counts == 2).sum() + _EXTRA_DOUBLETONS
+        z2_over_n = special.ndtri(interval_tails(alpha)[0]) ** 2 / total
+        variance = p * (1 - p) + z2_over_n / 4
+        variance += (1 + z2_over_n) * 2 * doubletons / total
+        ends = p + z2_over_n / 2 + np.array([-1, 1]) * np.sqrt(z2_over_n * variance)
+        lower, upper = np.clip(ends / (1 + z2_over_n), 0, 1)
         return float(lower), float(upper)
 
     def summary_frame(self) -> pd.DataFrame:
-        shares = self._counts.to_numpy() / self._counts.sum()
-        smoothed = self.probabilities.to_numpy()
-        return self._counts.to_frame().assign(observed=shares, smoothed=smoothed)
+        return cell_frame(self._counts, smoothed=self.probabilities.to_numpy())
 
     def summary(self) -> Summary:
         lower, upper = self.conf_int()
@@ -88,21 +86,17 @@ class GoodTuring(Result):
         else:
             odds = 1 / self.prob_unseen
             finding = f"About 1 in {odds:.3g} future items will be of a new kind"
-        notes = [
-            Note(
-                f"{finding}, if they are drawn as these were.",
-                "plot() shows the smoothing.",
-            )
-        ]
+        finding += ", if they are drawn as these were."
+        note = Note(finding, "plot() shows the smoothing.")
         body = cell_rows(self.summary_frame())
-        return self._summary("Good-Turing Estimate", headline, [body], notes)
+        return self._summary("Good-Turing Estimate", headline, [body], [note])
 
     def _panels(self) -> dict[str, Panel]:
-        return {"discounts": self._discounts}
+        return {"discounts": self._plot_discounts}
 
-    def _discounts(self, canvas: Canvas) -> None:
+    def _plot_discounts(self, canvas: Canvas) -> None:
         frame = self.summary_frame().drop_duplicates("count")
-        canvas.curve([1, frame["count"].max()], [1, 1], color=QUIET)
+        canvas.curve([1, frame["count"].max()], [1, 1], color=GREY)
         canvas.points(frame["count"], frame["smoothed"] / frame["observed"])
         canvas.finish(
             "How much do the kinds give up to the unseen?",
@@ -113,7 +107,7 @@ class GoodTuring(Result):
 
 
 def good_turing(counts: Any) -> GoodTuring:
-    """Estimate the chance that the next item is of a kind that has not been seen.
+    """Estimate the probability that the next item is of an unseen kind.
 
     Parameters
     ----------
@@ -135,8 +129,8 @@ def good_turing(counts: Any) -> GoodTuring:
         (r + 1) n[r + 1] / n[r]
 
     Where that ratio is no different from a power law's, the power law is used. The
-    standard error is the larger of ``1 / (N + 2)``, which is Laplace's chance of what
-    has never happened, and::
+    standard error is the larger of ``1 / (N + 2)``, which is Laplace's rule of
+    succession for an event that has never happened, and::
 
         sqrt(n[1] (1 - n[1] / N) + 2 n[2]) / N
 
@@ -150,23 +144,23 @@ def good_turing(counts: Any) -> GoodTuring:
     """
     counts = read_counts(counts)
     counts, total = counts[counts > 0], counts.sum()
-    times, which, kinds = np.unique(counts, return_inverse=True, return_counts=True)
-    once, twice = (np.count_nonzero(counts == r) for r in (1, 2))
-    adjusted = _adjusted(times.astype(float), kinds)[which]
-    smoothed = adjusted / adjusted.sum() * (1 - once / total)
-    error = np.sqrt(once * (1 - once / total) + 2 * twice) / total
+    r, inverse, n = np.unique(counts, return_inverse=True, return_counts=True)
+    singletons, doubletons = (np.count_nonzero(counts == r) for r in (1, 2))
+    adjusted = _adjusted_counts(r.astype(float), n)[inverse]
+    smoothed = adjusted / adjusted.sum() * (1 - singletons / total)
+    se = np.sqrt(singletons * (1 - singletons / total) + 2 * doubletons) / total
     return GoodTuring(
         _about=about(counts),
         method="Good-Turing",
-        prob_unseen=float(once / total),
-        prob_unseen_se=float(max(error, 1 / (total + 2))),
+        prob_unseen=float(singletons / total),
+        prob_unseen_se=float(max(se, 1 / (total + 2))),
         probabilities=pd.Series(smoothed, counts.index, name="smoothed"),
         _counts=counts,
     )
 
 
-def _adjusted(r: Array, n: Array) -> Array:
-    """The adjusted count for each r, by the method known as Simple Good-Turing."""
+def _adjusted_counts(r: Array, n: Array) -> Array:
+    """Return Simple Good-Turing's adjusted counts, for `n` kinds seen `r` times."""
     if len(r) == 1:
         return r
     # Each n is spread over the gap around its r, where no kind has that count.
@@ -175,8 +169,8 @@ def _adjusted(r: Array, n: Array) -> Array:
     # A slope above -1 would add to the counts, as it does with a few common kinds.
     slope = min(np.polyfit(np.log(r), np.log(density), 1)[0], -1)
     smooth = (r + 1) * (1 + 1 / r) ** slope
-    next_up = np.r_[np.where(gaps[1:] == 1, n[1:], 0), 0]
-    raw = (r + 1) * next_up / n
-    error = (r + 1) / n * np.sqrt(next_up * (1 + next_up / n))
-    differs = (next_up > 0) & (np.abs(raw - smooth) > 1.96 * error)
+    n_next = np.r_[np.where(gaps[1:] == 1, n[1:], 0), 0]
+    raw = (r + 1) * n_next / n
+    error = (r + 1) / n * np.sqrt(n_next * (1 + n_next / n))
+    differs = (n_next > 0) & (np.abs(raw - smooth) > 1.96 * error)
     return np.where(np.logical_and.accumulate(differs), raw, smooth)

@@ -1,1 +1,1 @@
-"""The predictive half of Box's factoring: checks of the model."""
+"""Model criticism: the predictive half of Box's factorisation."""

@@ -1,4 +1,4 @@
-"""Whether a robust posterior would answer, so that no check advises one in vain."""
+"""Whether a robust posterior can be fitted, so that no check recommends one in vain."""
 
 import numpy as np
 
@@ -6,36 +6,43 @@ from boxdiag.core.arrays import Array
 from boxdiag.core.linalg.regression import Regression
 from boxdiag.core.structure.ties import largest_tie
 
-FEWEST_ROBUST_DF = 3  # below which every robust posterior refuses
+MIN_ROBUST_DF = 3  # below which every robust posterior refuses
 
-_SAMPLED, _ROWS_A_COLUMN = 500, 4  # in which to look for ties and planes
-_MOST_STEPS = 10
+_SUBSAMPLE, _ROWS_PER_COLUMN = 500, 4  # the subsample that is searched for an exact fit
+_MAX_STEPS = 10
 _ROUNDING = 1e-12  # of a residual, relative to the response
 
 
-def can_discount(regression: Regression) -> bool:
-    """Whether bad rows can be told from good, which they cannot if most fit exactly."""
-    if regression.defect or regression.df_resid < FEWEST_ROBUST_DF:
+def can_fit_robust(regression: Regression) -> bool:
+    """Return whether outliers are identifiable: not if most rows tie or fit exactly."""
+    if regression.defect or regression.df_resid < MIN_ROBUST_DF:
         return False
-    step = 1 + regression.nobs // (_SAMPLED + _ROWS_A_COLUMN * regression.rank)
+    step = 1 + regression.nobs // (_SUBSAMPLE + _ROWS_PER_COLUMN * regression.rank)
     rows = np.arange(0, regression.nobs, step)
     response = regression.response[rows]
     if 2 * largest_tie(response) >= len(response):
         return False
     starts = np.abs(regression.direction[rows]), regression.leverage[rows]
-    return not any(_closes_on_a_plane(regression, rows, x) for x in starts)
+    return not any(_has_exact_fit(regression, rows, x) for x in starts)
 
 
-def _closes_on_a_plane(fit: Regression, rows: Array, distance: Array) -> bool:
-    """Refit to the nearer half of the rows, for as long as that halves their misfit."""
-    half, before = (len(rows) + fit.rank + 1) // 2, np.inf
+def robust_clause(regression: Regression) -> str:
+    """Return the clause that recommends the default posterior, if it can be fitted."""
+    clause = ", and estimate with robust_posterior()"
+    return clause if can_fit_robust(regression) else ""
+
+
+def _has_exact_fit(fit: Regression, rows: Array, distance: Array) -> bool:
+    """Return whether concentration steps reach an exact fit to half of the rows."""
+    half, previous = (len(rows) + fit.rank + 1) // 2, np.inf
     y, basis = fit.response * fit.root_weights, fit.basis[rows]
-    for _ in range(_MOST_STEPS):
-        near = np.argsort(distance)[:half]
-        distance = np.abs(y[rows] - basis @ fit.refitted(rows[near], y))
-        if (misfit := distance[near].max()) <= _ROUNDING * np.abs(y[rows[near]]).max():
+    for _ in range(_MAX_STEPS):
+        closest = np.argsort(distance)[:half]
+        distance = np.abs(y[rows] - basis @ fit.refitted(rows[closest], y))
+        worst = distance[closest].max()
+        if worst <= _ROUNDING * np.abs(y[rows[closest]]).max():
             return True
-        if misfit > before / 2:
+        if worst > previous / 2:
             break
-        before = misfit
+        previous = worst
     return False

@@ -1,4 +1,7 @@
-"""Anscombe's four sums (Box's 4.11), each scaled to a familiar statistic."""
+"""Anscombe's checks of non-additivity, heteroscedasticity, skewness and kurtosis.
+
+These are the four sums of Box's (4.11), each scaled to a familiar statistic.
+"""
 
 from functools import partial
 
@@ -7,8 +10,8 @@ from scipy import linalg, stats
 
 from boxdiag.core.arrays import TINY, Array
 from boxdiag.core.linalg.regression import Regression
-from boxdiag.core.reference.large_sample import Sums
-from boxdiag.core.structure.variance_power import LevelPower
+from boxdiag.core.reference.large_sample import SumStatistic
+from boxdiag.core.structure.variance_power import VariancePower
 from boxdiag.core.validation import NotApplicable
 from boxdiag.criticism import bayes_factor, effects
 from boxdiag.criticism.bayes_factor import Explanation
@@ -17,13 +20,14 @@ from boxdiag.criticism.families import variance
 from boxdiag.criticism.layout import Layout
 from boxdiag.wording import percent
 
-_LEVEL = "the fitted values"
-_NO_TERM = -2.5  # log prior odds of that place, so that a term as good is named first
+_FITTED = "the fitted values"
+# The log prior odds of blaming the fitted values, so that a term is preferred in a tie.
+_LOG_ODDS = -2.5
 _POWER_PARAMETERS = 2  # the power, and its origin
 
 
-def _level(regression: Regression) -> Array:
-    """The fitted values, scaled to a range of 1."""
+def _scaled_fitted(regression: Regression) -> Array:
+    """Return the fitted values, scaled to a range of 1."""
     spread = np.ptp(regression.level)
     noise = max(np.abs(regression.level).max(), 1 / regression.root_weights.max())
     if spread <= 1e-10 * noise:
@@ -32,9 +36,9 @@ def _level(regression: Regression) -> Array:
 
 
 def nonadditivity(layout: Layout) -> Check:
-    """Tukey's F for adding the squared fitted values."""
+    """Return Tukey's one-degree-of-freedom F test for non-additivity."""
     regression = layout.regression
-    squares = _level(regression) ** 2 * regression.root_weights
+    squares = _scaled_fitted(regression) ** 2 * regression.root_weights
     added = regression.residuals_of(squares)
     if linalg.norm(added) <= 1e-9 * linalg.norm(squares):
         raise NotApplicable(
@@ -42,86 +46,87 @@ def nonadditivity(layout: Layout) -> Check:
             "one-way layout."
         )
     added /= linalg.norm(added)
-    df = regression.df_resid - 1
+    observed, df = regression.direction @ added, regression.df_resid - 1
 
-    def f(along: Array) -> Array:
-        return df * along**2 / np.maximum(1 - along**2, 1e-16)
+    def f_statistic(cosine: Array) -> Array:
+        return df * cosine**2 / np.maximum(1 - cosine**2, 1e-16)
 
     def explain() -> list[Explanation]:
-        share = float(regression.direction @ added) ** 2
-        fitted = np.sum((regression.level * regression.root_weights) ** 2)
-        effect = effects.of_share(
-            f"That is {percent(share)} of the residual variance.", share, fitted
-        )
+        partial_r2 = float(observed) ** 2
+        explained = np.sum((regression.level * regression.root_weights) ** 2)
+        text = f"That is {percent(partial_r2)} of the residual variance."
+        effect = effects.share_effect(text, partial_r2, explained)
         repair = "Add the squares and products that lead in .details."
-        note = effect.note(f"a curve in {_LEVEL}.", repair)
-        weight = bayes_factor.of_share(share, 1, regression.df_resid) + _NO_TERM
-        return [Explanation("curvature", _LEVEL, weight, lambda: note)]
+        note = effect.note(f"a curve in {_FITTED}.", repair)
+        log_bf = bayes_factor.from_share(partial_r2, 1, regression.df_resid) + _LOG_ODDS
+        return [Explanation("curvature", _FITTED, log_bf, lambda: note)]
 
     return Check(
-        lambda directions: f(directions @ added),
+        lambda directions: f_statistic(directions @ added),
         explain,
         alternative="greater",
-        sums=lambda: Sums([lambda rows, u: added[rows] * u], f),
-        exact_pvalue=lambda: float(stats.f.sf(f(regression.direction @ added), 1, df)),
+        sums=lambda: SumStatistic([lambda rows, u: added[rows] * u], f_statistic),
+        exact_pvalue=lambda: float(stats.f.sf(f_statistic(observed), 1, df)),
     )
 
 
 def heteroscedasticity(layout: Layout) -> Check:
-    """Squared residuals by centred fitted value: Cook and Weisberg's signed z."""
+    """Return Cook and Weisberg's score test on the fitted values, as a signed z."""
     regression = layout.regression
-    level = _level(regression)
-    level -= level.mean()
-    level *= regression.nobs / np.sqrt(2 * level @ level)
+    fitted = _scaled_fitted(regression)
+    fitted -= fitted.mean()
+    fitted *= regression.nobs / np.sqrt(2 * fitted @ fitted)
 
-    def sums() -> Sums:
-        # The squares sum to one, so the level that they share is no source of noise.
-        shared = level @ (1 - regression.leverage) / regression.df_resid
-        return Sums(
-            [lambda rows, u: (level[rows] - shared) * u**2], lambda x: x + shared
+    def sums() -> SumStatistic:
+        # The squares sum to one, so their common coefficient adds no variance.
+        mean = fitted @ (1 - regression.leverage) / regression.df_resid
+        return SumStatistic(
+            [lambda rows, u: (fitted[rows] - mean) * u**2], lambda x: x + mean
         )
 
     def explain() -> list[Explanation]:
-        weight, logs = variance.fit_variance(regression, level[None])
-        if (power := _as_a_power(regression)) and power[0] > weight:
-            weight, logs = power
-        describe = partial(variance.describe, layout, _LEVEL, logs)
-        return [Explanation("variance", _LEVEL, weight + _NO_TERM, describe)]
+        log_bf, log_scales = variance.fit_variance(regression, fitted[None])
+        if (power := _fit_power_of_mean(regression)) and power[0] > log_bf:
+            log_bf, log_scales = power
+        describe = partial(variance.describe, layout, _FITTED, log_scales)
+        return [Explanation("variance", _FITTED, log_bf + _LOG_ODDS, describe)]
 
-    return Check(lambda directions: directions**2 @ level, explain, sums=sums)
+    return Check(lambda directions: directions**2 @ fitted, explain, sums=sums)
 
 
-def _as_a_power(fit: Regression) -> tuple[float, Array] | None:
-    """The evidence for an SD that is a power of the fit, and the log variances.
+def _fit_power_of_mean(fit: Regression) -> tuple[float, Array] | None:
+    """Return the log Bayes factor and log variances of a power-of-the-mean SD.
 
-    The fit is weighted too, since the rows with a large SD set all its residuals.
+    The mean is refitted with weights, since the rows with large SDs dominate the fit.
     """
     start = fit.coordinates @ fit.params / fit.radius
-    if not (power := LevelPower.of(fit.basis, fit.root_weights, start, fit.direction)):
+    if not (
+        power := VariancePower.of(fit.basis, fit.root_weights, start, fit.direction)
+    ):
         return None
-    logs = power.log_sds(fit.basis, fit.root_weights)
-    scales = np.exp(logs.mean() - logs)[:, None]
-    triangle = np.linalg.qr(np.c_[fit.basis, fit.direction] * scales, "r")
-    *of_columns, of_resid = np.log(np.abs(np.diag(triangle)) + TINY)
-    gain = max(-sum(of_columns) - fit.df_resid * of_resid, 0)
-    return bayes_factor.of_gain(gain, _POWER_PARAMETERS) + _NO_TERM, 2 * logs
+    log_scales = power.log_sds(fit.basis, fit.root_weights)
+    scales = np.exp(log_scales.mean() - log_scales)[:, None]
+    r = np.linalg.qr(np.c_[fit.basis, fit.direction] * scales, "r")
+    *log_diagonal, log_resid = np.log(np.abs(np.diag(r)) + TINY)
+    gain = max(-sum(log_diagonal) - fit.df_resid * log_resid, 0)
+    return bayes_factor.from_gain(gain, _POWER_PARAMETERS) + _LOG_ODDS, 2 * log_scales
 
 
 def skewness(regression: Regression, explain: Explain) -> Check:
-    """The residuals' standardised third moment."""
+    """Return the check of the residuals' standardised third moment."""
     return Check(
         lambda directions: np.sqrt(regression.nobs) * _moment(directions, 3),
         explain,
-        sums=lambda: Sums([lambda _, u: np.sqrt(regression.nobs) * u**2 * u]),
+        sums=lambda: SumStatistic([lambda _, u: np.sqrt(regression.nobs) * u**2 * u]),
     )
 
 
 def kurtosis(regression: Regression, explain: Explain) -> Check:
-    """The residuals' standardised fourth moment, which is near 3 for normal errors."""
+    """Return the check of the standardised fourth moment, near 3 for normal errors."""
     return Check(
         lambda directions: regression.nobs * _moment(directions, 4),
         explain,
-        sums=lambda: Sums([lambda _, u: regression.nobs * (u**2) ** 2]),
+        sums=lambda: SumStatistic([lambda _, u: regression.nobs * (u**2) ** 2]),
     )
 
 

@@ -1,4 +1,4 @@
-"""One scale for all the faults: the log Bayes factor of each against none.
+"""Approximate log Bayes factors, which put all the faults on one scale.
 
 Each fault's size has a normal prior about zero, of the most likely variance: Good's
 Type II maximum likelihood. So no unit of size need be agreed between the faults.
@@ -16,14 +16,14 @@ from boxdiag.wording import Note
 
 
 class Explanation(NamedTuple):
-    """A fault that could be behind an alarm.
+    """A fault that could explain a significant check.
 
     Attributes
     ----------
     fault : str or None
-        None for whatever a user's own check has found.
+        None for whatever a custom check has found.
     evidence : float
-        The log Bayes factor, which has paid for the search over places.
+        The log Bayes factor, penalised for the search over locations.
     describe : callable
         Gives the fault, its size and effect, to follow "The cause is"; and its repair.
     displaces : str
@@ -37,24 +37,24 @@ class Explanation(NamedTuple):
     displaces: str = ""
 
 
-def of_gain(gain: float, count: int = 1) -> float:
-    """From the gain in log likelihood that `count` more parameters bring."""
+def from_gain(gain: float, count: int = 1) -> float:
+    """Return the log Bayes factor for a log likelihood `gain` on `count` parameters."""
     ratio = max(2 * gain / count, 1)
-    return count / 2 * (ratio - 1 - np.log(ratio)) - _for_its_variance(count)
+    return count / 2 * (ratio - 1 - np.log(ratio)) - _penalty(count)
 
 
-def of_share(share: float, df: int, df_resid: int) -> float:
-    """From the share of the residuals' sum of squares that `df` more columns take."""
+def from_share(share: float, df: int, df_resid: int) -> float:
+    """Return the log Bayes factor for `df` columns whose partial R^2 is `share`."""
     f = max(float(f_test(share, df, df_resid)[0]), 1)
     gain = df_resid / 2 * np.log1p(df * (f - 1) / df_resid) - df / 2 * np.log(f)
-    return gain - _for_its_variance(df)
+    return gain - _penalty(df)
 
 
-def of_pvalue(pvalue: float) -> float:
-    """As if from a test of one parameter."""
-    return of_gain(special.ndtri(max(pvalue, TINY) / 2) ** 2 / 2)
+def from_pvalue(pvalue: float) -> float:
+    """Return the log Bayes factor for the p-value of a one-parameter test."""
+    return from_gain(special.ndtri(max(pvalue, TINY) / 2) ** 2 / 2)
 
 
-def _for_its_variance(count: int) -> float:
-    """Many parameters fix their prior's variance closely, so choosing it costs more."""
+def _penalty(count: int) -> float:
+    """Return the penalty for estimating the prior variance of `count` parameters."""
     return np.log(count) / 2

@@ -1,4 +1,4 @@
-"""A floor, a ceiling or a proportion: limits on the response that pass for curves."""
+"""Censored responses and proportions, whose bounds can mimic a curved mean."""
 
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -8,45 +8,43 @@ from scipy import special, stats
 
 from boxdiag.core.arrays import TINY, Array, norms
 from boxdiag.core.linalg.regression import Regression
-from boxdiag.core.structure.ties import find_piles
-from boxdiag.criticism.bayes_factor import Explanation, of_gain
-from boxdiag.tables.paragraph import in_words
+from boxdiag.core.structure.ties import find_censoring
+from boxdiag.criticism.bayes_factor import Explanation, from_gain
+from boxdiag.tables.paragraph import and_list
 from boxdiag.wording import Note, percent
 
-BENDS = {
-    "boxcox",
-    "curvature",
-    "interaction",
-}  # the faults of the mean that a limit mimics
-# A proportion must reach this high, or its logit is only a logarithm; and a percentage,
-# since much else lies between 0 and 100. For that reason it starts with lower log odds.
-_HIGH, _PERCENTAGE_ODDS = {1: 0.5, 100: 90}, -3.0
+# The faults of the mean that a bounded response mimics.
+MEAN_FAULTS = {"boxcox", "curvature", "interaction"}
+# A proportion must reach this high, or its logit is only a logarithm. A percentage must
+# reach higher, and has lower log prior odds, since much else lies between 0 and 100.
+_MIN_MAXIMUM, _PERCENTAGE_ODDS = {1: 0.5, 100: 90}, -3.0
 _NOUNS = {1: "proportion", 100: "percentage"}
 _EM_STEPS, _EM_TOLERANCE = 100, 1e-3  # the second in SDs of a row's error
 
 
 @dataclass(frozen=True, eq=False)
-class Bounds:
-    """What limits a regression's response, if anything does."""
+class ResponseBounds:
+    """The floor, ceiling or range that bounds a regression's response, if any."""
 
     regression: Regression
 
     @cached_property
     def sides(self) -> Array:
-        """-1 for each row in a pile at a floor, 1 at a ceiling, and otherwise 0."""
+        """For each row, -1 if it is censored at a floor, 1 at a ceiling, or else 0."""
         y = self.regression.response
-        return 0 * y if self._is_binary else find_piles(y)
+        return 0 * y if self._is_binary else find_censoring(y)
 
     @property
     def note(self) -> Note:
-        """To go before any advice on a power or a curve; empty if there is no limit."""
+        """A note to precede advice on a power or a curve; empty with no bound."""
         if self.sides.any():
-            finding = f"The response has {self._piles()}, which can pass for a curve."
-            return Note(finding)
+            limits = self._describe_limits()
+            return Note(f"The response has {limits}, which can pass for a curve.")
         if self._is_binary:
             finding = "The response takes only two values. Like any proportion"
-        elif top := self._top:
-            finding = f"The response lies between 0 and {top}. If it is a {_NOUNS[top]}"
+        elif upper := self._upper:
+            noun = _NOUNS[upper]
+            finding = f"The response lies between 0 and {upper}. If it is a {noun}"
         else:
             return Note("")
         return Note(
@@ -55,10 +53,10 @@ class Bounds:
         )
 
     def censoring(self, call: str) -> Note:
-        """The piles as a cause of alarm. `call` spells the default posterior."""
+        """Describe censoring as the cause. `call` is the default posterior's code."""
         return Note(
-            f"that many responses tie at {self._piles()}. Least squares still "
-            "estimates the effects on the recorded mean. If those rows stand for "
+            f"that many responses tie at {self._describe_limits()}. Least squares "
+            "still estimates the effects on the recorded mean. If those rows stand for "
             "values beyond the limit, it understates the effects on the uncensored "
             "response, and no power or curve would repair that.",
             f"Call {call} for intervals that hold on the recorded scale; its .modelled "
@@ -66,72 +64,75 @@ class Bounds:
         )
 
     def uncensored(self) -> Regression:
-        """With each piled row drawn from beyond its limit, under a Tobit model."""
-        fit, piled = self.regression, np.flatnonzero(self.sides)
-        sides, df = self.sides[piled], fit.df_resid
+        """Fit a Tobit model by EM, and refit with the censored responses imputed."""
+        fit, censored = self.regression, np.flatnonzero(self.sides)
+        sides, df = self.sides[censored], fit.df_resid
         # These are whitened, measured from least squares, and in its SDs.
-        y, fitted, sigma = fit.resid_in_sds, np.zeros(fit.nobs), 1.0
-        limits = y[piled]
+        y, fitted, sigma = fit.standardised_resid, np.zeros(fit.nobs), 1.0
+        limits = y[censored]
         for _ in range(_EM_STEPS):
-            z = sides * (limits - fitted[piled]) / sigma
+            z = sides * (limits - fitted[censored]) / sigma
             hazard = np.sqrt(2 / np.pi) / special.erfcx(z / np.sqrt(2))
-            y[piled] = fitted[piled] + sides * sigma * hazard
-            before, fitted = fitted, y - fit.residuals_of(y)
-            unseen = sigma**2 * np.sum(1 + hazard * (z - hazard))
-            sigma = np.sqrt((np.sum((y - fitted) ** 2) + unseen) / df)
-            if np.abs(fitted - before).max() < _EM_TOLERANCE:
+            y[censored] = fitted[censored] + sides * sigma * hazard
+            previous, fitted = fitted, y - fit.residuals_of(y)
+            latent_variance = sigma**2 * np.sum(1 + hazard * (z - hazard))
+            sigma = np.sqrt((np.sum((y - fitted) ** 2) + latent_variance) / df)
+            if np.abs(fitted - previous).max() < _EM_TOLERANCE:
                 break
-        # The draws go by the rows' ranks, so that their order changes nothing.
-        z = sides * (limits - fitted[piled]) / sigma
-        shares = np.random.default_rng(0).random(len(z))[z.argsort().argsort()]
-        y[piled] = fitted[piled] + sides * sigma * stats.truncnorm.isf(
-            shares, z, np.inf
-        )
+        # Draws are assigned by rank, so that the order of the rows does not matter.
+        z = sides * (limits - fitted[censored]) / sigma
+        uniforms = np.random.default_rng(0).random(len(z))[z.argsort().argsort()]
+        draws = stats.truncnorm.isf(uniforms, z, np.inf)
+        y[censored] = fitted[censored] + sides * sigma * draws
         response = fit.fitted + y * fit.radius / np.sqrt(df) / fit.root_weights
         return fit.refit(np.ones(fit.nobs, dtype=bool), response, fit.root_weights)
 
     def logit(self) -> list[Explanation]:
-        """For a proportion or a percentage that is never at its limits."""
+        """Propose the logit scale, for a proportion strictly inside its bounds."""
         fit, y = self.regression, self.regression.response
-        top = self._top
-        is_inside = y.min() > 0 and y.max() < top
+        upper = self._upper
+        is_inside = y.min() > 0 and y.max() < upper
         if not (is_inside and fit.has_constant) or self._is_binary:
             return []
-        slopes = top / (y * (top - y))
-        z = special.logit(y / top) / stats.gmean(slopes)  # which leaves no Jacobian
+        slopes = upper / (y * (upper - y))
+        z = special.logit(y / upper) / stats.gmean(slopes)  # which leaves no Jacobian
         ratio = float(norms(fit.residuals_of(z * fit.root_weights)) / fit.radius + TINY)
-        # It pays as a power does, since the range alone does not show a proportion.
-        evidence = of_gain(-fit.df_resid * np.log(ratio)) + _PERCENTAGE_ODDS * (top > 1)
-        describe = partial(self._describe_logit, top, 1 - ratio)
+        # Penalised like a Box-Cox power, since the range does not prove a proportion.
+        evidence = from_gain(-fit.df_resid * np.log(ratio))
+        evidence += _PERCENTAGE_ODDS * (upper > 1)
+        describe = partial(self._describe_logit, upper, 1 - ratio)
         return [Explanation("proportion", fit.response_name, evidence, describe)]
 
-    def _describe_logit(self, top: int, reduction: float) -> Note:
+    def _describe_logit(self, upper: int, reduction: float) -> Note:
         name = self.regression.response_name
         y = name if name.isidentifier() else f"({name})"
         return Note(
-            f"the scale of the response, which lies between 0 and {top}, as a "
-            f"{_NOUNS[top]} does. Its logit reduces the "
+            f"the scale of the response, which lies between 0 and {upper}, as a "
+            f"{_NOUNS[upper]} does. Its logit reduces the "
             f"residual SD by {percent(reduction)}.",
-            f"If it is one, refit with np.log({y} / ({top} - {y})) as the response; "
+            f"If it is one, refit with np.log({y} / ({upper} - {y})) as the response; "
             'if not, see score_test("boxcox").',
         )
 
     @cached_property
-    def _top(self) -> int:
+    def _upper(self) -> int:
         """1 or 100, if the response may be a proportion or a percentage; else 0."""
         y = self.regression.response
         if y.min() < 0 or self.regression.logarithm:
             return 0
-        return next((top for top, high in _HIGH.items() if high < y.max() <= top), 0)
+        return next(
+            (upper for upper, high in _MIN_MAXIMUM.items() if high < y.max() <= upper),
+            0,
+        )
 
     @cached_property
     def _is_binary(self) -> bool:
         y = self.regression.response
         return bool(np.all((y == y.min()) | (y == y.max())))
 
-    def _piles(self) -> str:
+    def _describe_limits(self) -> str:
         y, names = self.regression.response, {-1: "floor", 1: "ceiling"}
-        return in_words(
+        return and_list(
             f"a {name} of {y[rows][0]:.6g} ({percent(rows.mean())} of the rows)"
             for side, name in names.items()
             if (rows := self.sides == side).any()

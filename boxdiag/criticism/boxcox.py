@@ -1,4 +1,4 @@
-"""The check for a power transformation of the response (Box's 4.6 and 4.7)."""
+"""The Box-Cox score test for a power of the response (Box's 4.6 and 4.7)."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -7,26 +7,31 @@ import numpy as np
 import pandas as pd
 
 from boxdiag.core.arrays import TINY, Array
-from boxdiag.core.conjugate.box_cox import Powers
+from boxdiag.core.conjugate.box_cox import BoxCoxFamily
 from boxdiag.core.conjugate.normal import Conjugate
 from boxdiag.core.conjugate.quadrature import Parameter
 from boxdiag.core.linalg.regression import LARGEST_LOG, Regression
-from boxdiag.core.reference.large_sample import Sums, moments
+from boxdiag.core.reference.large_sample import SumStatistic, moments
 from boxdiag.core.reference.sphere import Simulation
-from boxdiag.criticism import scale
-from boxdiag.criticism.advice import FEWEST_ROBUST_DF
-from boxdiag.criticism.bounds import Bounds
+from boxdiag.criticism import transformation
+from boxdiag.criticism.advice import MIN_ROBUST_DF
+from boxdiag.criticism.bounds import ResponseBounds
+from boxdiag.criticism.calibration import run_check
 from boxdiag.criticism.check import Check, Explain, ScoreTest
 from boxdiag.criticism.layout import Layout
-from boxdiag.criticism.references import make_one
-from boxdiag.criticism.scale import CONVENIENT, convenient
-from boxdiag.plots.canvas import QUIET, Canvas
+from boxdiag.criticism.transformation import CONVENIENT, convenient
+from boxdiag.plots.canvas import RESIDUAL_AXIS, Canvas
 from boxdiag.plots.figure import Panel
 from boxdiag.plots.parameter import draw_parameter
 from boxdiag.tables.cells import chance, estimate_rows, figure
 from boxdiag.tables.summary import Summary
-from boxdiag.tables.verdict import LEVEL
+from boxdiag.tables.verdict import ALPHA
 from boxdiag.wording import Note
+
+_MAY_BE_A_LOGARITHM = Note(
+    "If the response is already a logarithm, these powers mean nothing.",
+    "Write it as np.log(...) in the formula, or give it a name like log_y.",
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -53,7 +58,7 @@ class BoxCoxTest(ScoreTest):
     shift: float
     _posterior: Parameter
     _variable: "_ConstructedVariable"
-    _decided: Note | None  # by a row or two, if the power is
+    _influence_note: Note | None  # if one or two rows determine the power
 
     def conf_int(self, alpha: float = 0.05) -> tuple[float, float]:
         """The equal-tailed 1 - `alpha` posterior interval for the power."""
@@ -62,13 +67,9 @@ class BoxCoxTest(ScoreTest):
     def summary_frame(self) -> pd.DataFrame:
         lower, upper = self.conf_int()
         test = {"score": self.score, "statistic": self.statistic, "pvalue": self.pvalue}
-        power = {
-            "lmbda": self.lmbda,
-            "sd": self.lmbda_sd,
-            "lower": lower,
-            "upper": upper,
-        }
-        return pd.DataFrame(test | power, index=["boxcox"])
+        power = {"lmbda": self.lmbda, "sd": self.lmbda_sd}
+        limits = {"lower": lower, "upper": upper}
+        return pd.DataFrame(test | power | limits, index=["boxcox"])
 
     def summary(self) -> Summary:
         headline = {
@@ -81,41 +82,35 @@ class BoxCoxTest(ScoreTest):
         body = self.summary_frame()[["lmbda", "sd", "lower", "upper"]]
         body.index, body.columns = ["lambda"], ["mode", "sd", "[0.025", "0.975]"]
         first = self._verdict("the scale of the response")
-        if self.pvalue <= LEVEL:
-            first = first.then(Bounds(self._variable.regression).note)
+        if self.pvalue <= ALPHA:
+            first = first.then(ResponseBounds(self._variable.regression).note)
         notes = [first.then(self._advice()), *self._variable.powers.notes()]
-        if self.pvalue <= LEVEL and self._variable.may_be_a_logarithm:
-            notes.append(
-                Note(
-                    "If the response is already a logarithm, these powers mean "
-                    "nothing.",
-                    "Write it as np.log(...) in the formula, or give it a name like "
-                    "log_y.",
-                )
-            )
-        return self._summary(
-            "Score Test for a Transformation", headline, [[*estimate_rows(body)]], notes
-        )
+        if self.pvalue <= ALPHA and self._variable.may_be_a_logarithm:
+            notes.append(_MAY_BE_A_LOGARITHM)
+        title = "Score Test for a Transformation"
+        return self._summary(title, headline, [[*estimate_rows(body)]], notes)
 
     def _panels(self) -> dict[str, Panel]:
-        power = partial(
-            draw_parameter, self._posterior, "lambda", self._variable.powers.null
-        )
+        null = self._variable.powers.null
+        power = partial(draw_parameter, self._posterior, "lambda", null)
         return {"constructed": self._variable.draw, "lambda": power}
 
     def _advice(self) -> Note:
         powers, power = self._variable.powers, self.convenient_power
-        if self.pvalue > LEVEL:
+        if self.pvalue > ALPHA:
             keep = "Keep the logarithm. " if powers.logarithm else ""
             return Note("", f"{keep}predictive_check() looks in other directions.")
-        if self._decided:
-            return self._decided
+        if self._influence_note:
+            return self._influence_note
         nearest = f"The nearest convenient power is {power:g}, {CONVENIENT[power]}"
         refit, refit_other = "Refit on that scale", "Refit with that power"
-        if of := powers.variable:
-            plain = {0.0: f"Refit the logarithm of {of}", 1.0: f"Refit {of} itself"}
-            refit = plain.get(power, f"Refit {of} to the power {power:g}")
-            refit_other = f"Refit {of} to that power"
+        if variable := powers.variable:
+            plain = {
+                0.0: f"Refit the logarithm of {variable}",
+                1.0: f"Refit {variable} itself",
+            }
+            refit = plain.get(power, f"Refit {variable} to the power {power:g}")
+            refit_other = f"Refit {variable} to that power"
         lower, upper = self.conf_int()
         if power != powers.null and lower <= power <= upper:
             return Note(
@@ -123,7 +118,7 @@ class BoxCoxTest(ScoreTest):
                 f"{refit}, and check the new fit. plot() shows whether all "
                 "the rows ask for it.",
             )
-        if self._variable.regression.df_resid >= FEWEST_ROBUST_DF:
+        if self._variable.regression.df_resid >= MIN_ROBUST_DF:
             shift = f", shift={self.shift:.15g}" if self.shift else ""
             refit_other += f', or use robust_posterior(against="boxcox"{shift})'
         return Note(
@@ -142,7 +137,7 @@ class _ConstructedVariable:
     def __init__(self, regression: Regression, shift: float) -> None:
         regression.require_df(2, "The transformation check")
         self.regression = regression
-        self.powers = powers = Powers(regression, shift)
+        self.powers = powers = BoxCoxFamily(regression, shift)
         if powers.logarithm:
             self.response = powers.logs - powers.logs.mean()
             self.radius = regression.radius / powers.slope
@@ -153,7 +148,7 @@ class _ConstructedVariable:
 
     @property
     def may_be_a_logarithm(self) -> bool:
-        """Whether it is not known to be one, but is as small and finely divided."""
+        """Whether the response looks like a logarithm, but is not declared as one."""
         y = self.regression.response
         if self.regression.logarithm or self.powers.variable:
             return False
@@ -182,13 +177,13 @@ class _ConstructedVariable:
 
     def t(self, directions: Array) -> Array:
         z = self.residuals(directions)
-        along = np.vecdot(z, directions)
-        z -= along[:, None] * directions
-        across = np.maximum(np.sqrt(np.vecdot(z, z)), 1e-16 * np.abs(along) + TINY)
-        return along / across * np.sqrt(self.regression.df_resid - 1)
+        projection = np.vecdot(z, directions)
+        z -= projection[:, None] * directions
+        resid_norm = np.sqrt(np.vecdot(z, z)).clip(1e-16 * np.abs(projection) + TINY)
+        return projection / resid_norm * np.sqrt(self.regression.df_resid - 1)
 
-    def sums(self) -> Sums:
-        """The t, from z's sums with the residuals and with itself."""
+    def sums(self) -> SumStatistic:
+        """Express the t statistic as sums over the rows, for large samples."""
         fit, spread = self.regression, self.radius / self.regression.root_weights
         fitted = self.response - fit.direction * spread
 
@@ -198,46 +193,43 @@ class _ConstructedVariable:
             return self._z(y, logs) * fit.root_weights[rows], logs
 
         mean, slope, _ = moments(fit, lambda rows, u: z_and_log(rows, u)[0])
-        kept = fit.residuals_of(mean)
-        overall = slope @ (1 - fit.leverage) / fit.df_resid
+        mean_resid = fit.residuals_of(mean)
+        mean_slope = slope @ (1 - fit.leverage) / fit.df_resid
 
-        def along(rows: Array | slice, u: Array) -> Array:
+        def cross_product(rows: Array | slice, u: Array) -> Array:
             z, logs = z_and_log(rows, u)  # the logs' sum moves the geometric mean
             return z * u + logs * (self.radius / fit.nobs)
 
         def noise(rows: Array | slice, u: Array) -> Array:
-            return z_and_log(rows, u)[0] - mean[rows] - overall * u
+            return z_and_log(rows, u)[0] - mean[rows] - mean_slope * u
 
-        def across(rows: Array | slice, u: Array) -> Array:
-            own = noise(rows, u)
-            return (kept[rows] + own) ** 2 - fit.leverage[rows] * own**2
+        def square(rows: Array | slice, u: Array) -> Array:
+            error = noise(rows, u)
+            return (mean_resid[rows] + error) ** 2 - fit.leverage[rows] * error**2
 
         df = fit.df_resid - 1
-        return Sums(
-            [along, across],
+        return SumStatistic(
+            [cross_product, square],
             lambda a, b: a * np.sqrt(df / np.maximum(b, TINY)),
             noise,
         )
 
     def check(self, explain: Explain | None, alternative: str = "two-sided") -> Check:
-        # The t table will not do: this t's variance tends to 3 as the signal fades.
+        # Student's t is no reference: this t's variance tends to 3 as the signal fades.
         return Check(self.t, explain, alternative, self.sums)
 
     def draw(self, canvas: Canvas) -> None:
-        """Box's Fig. 2: a slope calls for another power, unless a few rows make it."""
+        """Draw the added-variable plot of Box's Fig. 2."""
         fit = self.regression
-        x, y = self.residuals(fit.direction[None])[0], fit.resid_in_sds
+        x, y = self.residuals(fit.direction[None])[0], fit.standardised_resid
         x /= np.sqrt(np.mean(x**2)) or 1
-        canvas.zero()
-        canvas.points(x, y)
-        ends = np.array([x.min(), x.max()])
-        canvas.curve(ends, ends * np.mean(x * y), color=QUIET)
-        most = np.argsort(-np.abs(x * y))[:3]
-        canvas.name_points(x[most], y[most], fit.labels[most])
+        canvas.residuals(x, y)
+        canvas.slope(x, np.mean(x * y))
+        canvas.name_largest(x, y, fit.labels, x * y)
         canvas.finish(
             "Do all the rows ask for another power, or a few?",
             "constructed variable's residual, in its SDs",
-            "residual, in SDs",
+            RESIDUAL_AXIS,
         )
 
     def score(self) -> float:
@@ -247,9 +239,9 @@ class _ConstructedVariable:
 
 
 def check(layout: Layout) -> Check:
-    """The transformation row of a predictive check."""
+    """Return the Box-Cox check, for a predictive check."""
     variable = _ConstructedVariable(layout.regression, 0.0)
-    return variable.check(partial(scale.explain, layout, variable.powers))
+    return variable.check(partial(transformation.explain, layout, variable.powers))
 
 
 def score_test(
@@ -258,9 +250,12 @@ def score_test(
     """Test the fitted power against its neighbours, and estimate the power."""
     regression = fit.regression
     variable = _ConstructedVariable(regression, shift)
-    own = variable.check(None, alternative)
-    pvalue, is_bound, method = make_one(regression, own, simulation)
-    posterior = variable.powers.posterior()
+    test = variable.check(None, alternative)
+    pvalue, is_bound, method = run_check(regression, test, simulation)
+    powers, influential = variable.powers, None
+    posterior = powers.posterior()
+    if pvalue <= ALPHA:
+        influential = transformation.influence_note(regression, powers, posterior.peak)
     return BoxCoxTest(
         _about=regression.about,
         method=method,
@@ -272,10 +267,8 @@ def score_test(
         lmbda=posterior.peak,
         lmbda_sd=posterior.sd,
         convenient_power=convenient(posterior.peak),
-        shift=variable.powers.shift,
+        shift=powers.shift,
         _posterior=posterior,
         _variable=variable,
-        _decided=scale.deciding_rows(regression, variable.powers, posterior.peak)
-        if pvalue <= LEVEL
-        else None,
+        _influence_note=influential,
     )

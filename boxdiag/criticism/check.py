@@ -1,4 +1,4 @@
-"""What a check is, before and after it is made."""
+"""The definition of a check, its result, and the base class of the score tests."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from boxdiag.core.arrays import Array
-from boxdiag.core.reference.large_sample import Sums
-from boxdiag.core.reference.sphere import Reference, Statistic
-from boxdiag.criticism.bayes_factor import Explanation, of_pvalue
+from boxdiag.core.reference.large_sample import SumStatistic
+from boxdiag.core.reference.sphere import NullDistribution, Statistic
+from boxdiag.criticism.bayes_factor import Explanation, from_pvalue
 from boxdiag.tables.result import Result
 from boxdiag.tables.verdict import verdict
 from boxdiag.wording import Note
@@ -18,11 +18,11 @@ Explain = Callable[[], list[Explanation]]
 
 
 @dataclass(frozen=True, eq=False)
-class Row:
-    """A check that has been made, as a row of the predictive check's table.
+class CheckResult:
+    """The result of a check, as a row of the predictive check's table.
 
-    `values` of the statistic, and their `pvalues`, have one for the data, first, and
-    one for each draw from the model. The other attributes are as in `Check`.
+    `values` and `pvalues` hold the statistic and its p-value for the data, followed by
+    those for each draw from the model. The other attributes are as in `Check`.
     """
 
     values: Array
@@ -48,18 +48,18 @@ class Check:
         From residual directions, one a row, to one number each.
     explain : callable or None
         Proposes the faults that could make it extreme, each with its evidence. None
-        for a user's own check.
+        for a custom check.
     alternative : str
         Which values are extreme.
     sums : callable, optional
         Gives the statistic as sums over rows, for a large-sample reference.
-    apart : callable, optional
-        In its place, makes draws of the statistic, which is taken to be independent of
-        the others in large samples. With neither, the checks are always simulated.
+    draw_null : callable, optional
+        An alternative to `sums`: draws a statistic that is asymptotically independent
+        of the others. With neither, the checks are always simulated.
     exact_pvalue, exact_kind : callable, str, optional
         Gives the observed p-value, where that needs no draws, and says how.
-    most_pvalue : float
-        A limit on the p-value, which may be sharper than draws can show.
+    max_pvalue : float
+        An upper bound on the p-value, which may be below the draws' resolution.
     observed, shown : float, optional
         The statistic's value, if that is known; and what to print in its place.
     where : str
@@ -69,17 +69,17 @@ class Check:
     notes : tuple of Note or str
         What the table should say of this row, whatever its outcome.
     weight : float
-        In the harmonic mean that gives the verdict.
+        Its weight in the overall harmonic mean p-value.
     """
 
     statistic: Statistic
     explain: Explain | None
     alternative: str = "two-sided"
-    sums: Callable[[], Sums] | None = None
-    apart: Callable[[int, np.random.Generator], Array] | None = None
+    sums: Callable[[], SumStatistic] | None = None
+    draw_null: Callable[[int, np.random.Generator], Array] | None = None
     exact_pvalue: Callable[[], float] | None = None
     exact_kind: str = "exact"
-    most_pvalue: float = 1.0
+    max_pvalue: float = 1.0
     observed: float | None = None
     shown: float | None = None
     where: str = ""
@@ -87,21 +87,22 @@ class Check:
     notes: tuple[Note | str, ...] = ()
     weight: float = 1.0
 
-    def row(self, drawn: Reference, kind: str) -> Row:
-        pvalues, is_bound = drawn.pvalues(self.alternative), False
+    def row(self, reference: NullDistribution, kind: str) -> CheckResult:
+        pvalues, is_bound = reference.pvalues(self.alternative), False
         if self.exact_pvalue:
             pvalue, kind = self.exact_pvalue(), self.exact_kind
         else:
-            pvalue, is_bound = drawn.pvalue(self.alternative)
-            pvalue = min(pvalue, self.most_pvalue) if is_bound else pvalue
-        explain = self.explain or by_pvalue(None, pvalue, Note(""))
-        own = self.notes, self.shown, self.where, self.details, self.weight
-        return Row(drawn.values, pvalue, is_bound, kind, pvalues, explain, *own)
+            pvalue, is_bound = reference.pvalue(self.alternative)
+            pvalue = min(pvalue, self.max_pvalue) if is_bound else pvalue
+        explain = self.explain or explain_by_pvalue(None, pvalue, Note(""))
+        test = reference.values, pvalue, is_bound, kind, pvalues
+        display = self.notes, self.shown, self.where, self.details, self.weight
+        return CheckResult(*test, explain, *display)
 
 
-def by_pvalue(fault: str | None, pvalue: float, words: Note) -> Explain:
-    """For a row that has no model of its fault."""
-    return lambda: [Explanation(fault, "", of_pvalue(pvalue), lambda: words)]
+def explain_by_pvalue(fault: str | None, pvalue: float, note: Note) -> Explain:
+    """Explain a check from its p-value alone, if it has no model of its fault."""
+    return lambda: [Explanation(fault, "", from_pvalue(pvalue), lambda: note)]
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -1,4 +1,4 @@
-"""Near collinearity, which is no fault of the model but limits what it can say."""
+"""Variance inflation factors, and the note on near collinearity."""
 
 from collections import Counter
 
@@ -7,10 +7,10 @@ import numpy as np
 from boxdiag.core.arrays import norms
 from boxdiag.core.linalg.columns import varying_terms
 from boxdiag.core.linalg.regression import Regression
-from boxdiag.criticism.advice import FEWEST_ROBUST_DF
+from boxdiag.criticism.advice import MIN_ROBUST_DF
 from boxdiag.wording import Note, listing
 
-_MOST_INFLATION = 10  # the usual limit on a variance inflation factor
+_MAX_VIF = 10  # the usual limit on a variance inflation factor
 
 
 def collinearity_notes(regression: Regression) -> list[Note]:
@@ -27,17 +27,16 @@ def collinearity_notes(regression: Regression) -> list[Note]:
         if x.is_numeric and all(uses[v] == 1 for v in x.variables)
     ]
     lengths = norms(regression.centred[:, columns].T)
-    inflation = (lengths * norms(regression.to_params[columns])) ** 2
-    order = [j for j in np.argsort(-inflation) if inflation[j] > _MOST_INFLATION]
-    has_ridge = regression.has_constant and regression.df_resid >= FEWEST_ROBUST_DF
+    vif = (lengths * norms(regression.to_params[columns])) ** 2
+    order = [j for j in np.argsort(-vif) if vif[j] > _MAX_VIF]
+    has_ridge = regression.has_constant and regression.df_resid >= MIN_ROBUST_DF
     if not (order and has_ridge):
         return []
     names = listing(regression.names[columns][order])
-    return [
-        Note(
-            f"Nearly collinear with other columns: {names} (VIF up to "
-            f"{inflation.max():,.0f}). That is no fault of the model, but it widens "
-            "their intervals.",
-            "ridge_compatibility() shows how much shrinkage the data allow.",
-        )
-    ]
+    finding = (
+        f"Nearly collinear with other columns: {names} (VIF up to "
+        f"{vif.max():,.0f}). That is no fault of the model, but it widens "
+        "their intervals."
+    )
+    advice = "ridge_compatibility() shows how much shrinkage the data allow."
+    return [Note(finding, advice)]

@@ -1,4 +1,4 @@
-"""What a fault does to the estimates and their standard errors, as a sentence."""
+"""The effect of a fault on the estimates and their standard errors, in a sentence."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -7,119 +7,123 @@ import numpy as np
 
 from boxdiag.core.arrays import Array, group_dummies, norms
 from boxdiag.core.linalg.regression import Regression
-from boxdiag.core.structure.time_order import Neighbours
-from boxdiag.tables.terms import MOST_LEVELS
+from boxdiag.core.structure.time_order import TimeOrder
+from boxdiag.tables.terms import MAX_LEVELS
 from boxdiag.wording import Note, joined, percent, rough
 
 _BANDWIDTH = 1.1447  # Andrews' (1991) constant for Bartlett's kernel
-_MOST_CORRELATION = 0.97
-# The least changes that count as noticeable: in an estimate, in standard errors; in a
-# standard error, as a share of it; and in the residual variance, by a better mean.
-_LEAST_MOVE, _LEAST_WIDENING, _LEAST_SHARE = 0.1, 0.05, 0.01
+_MAX_CORRELATION = 0.97
+# The smallest changes that matter: in an estimate, in standard errors; in a standard
+# error, as a proportion; and in the residual variance, as a proportion.
+_MIN_SHIFT, _MIN_SE_CHANGE, _MIN_SHARE = 0.1, 0.05, 0.01
 
 
 class Effect(NamedTuple):
-    """What a fault does, in words; and whether anyone would notice."""
+    """A description of a fault's effect, and whether it is large enough to matter."""
 
-    words: str
+    text: str
     is_noticeable: bool
 
     def note(self, fault: str, repair: str) -> Note:
-        """No repair is advised for a fault that changes nothing."""
+        """Describe the fault, and advise the repair only if the effect matters."""
         if self.is_noticeable:
-            return Note(joined(fault, self.words), repair)
+            return Note(joined(fault, self.text), repair)
         verdict = "So it does not matter for the estimates or their standard errors."
-        return Note(joined(fault, self.words, verdict))
+        return Note(joined(fault, self.text, verdict))
 
     def with_gain(self, share: float) -> "Effect":
-        """If modelling the fault takes this share off the estimates' variances."""
+        """Mention the gain in efficiency, if modelling removes this much variance."""
         gain = 1 - np.sqrt(1 - share)
-        if self.is_noticeable or gain < _LEAST_WIDENING:
+        if self.is_noticeable or gain < _MIN_SE_CHANGE:
             return self
-        words = f"Allowing for it could take about {gain:.0%} off the standard errors."
-        return Effect(joined(self.words, words), True)
+        text = f"Allowing for it could take about {gain:.0%} off the standard errors."
+        return Effect(joined(self.text, text), True)
 
 
-def of_share(words: str, share: float, beside: float = 1.0) -> Effect:
-    """For a change in the mean that takes this share of the residual variance.
+def share_effect(text: str, share: float, parent_share: float = 1.0) -> Effect:
+    """Return the effect of a term that explains this share of the residual variance.
 
-    It is also set `beside` the share that the effects which it modifies take.
+    It is judged relative to `parent_share`, the share explained by the terms that it
+    modifies.
     """
-    return Effect(words, share >= _LEAST_SHARE * min(beside, 1))
+    return Effect(text, share >= _MIN_SHARE * min(parent_share, 1))
 
 
-def of_repair(
+def repair_effect(
     regression: Regression,
     share: float,
     shift: Array,
     repair: str,
     parents: Sequence[int] | None = None,
 ) -> Effect:
-    """For a `repair` that takes a `share` of the variance, and moves the estimates.
+    """Return the effect of a `repair` that explains a `share` of the variance.
 
     The `shift` is in the basis, in units of the residuals' length. If the repair adds
     columns, their `parents` and the constant change their meaning, and do not move.
     """
-    takes = f"That is {percent(share)} of the residual variance"
-    examined, beside = np.flatnonzero(~regression.redundant), 1.0
+    explained = f"That is {percent(share)} of the residual variance"
+    examined, parent_share = np.flatnonzero(~regression.redundant), 1.0
     if parents is not None:
         slopes = examined[regression.varies[examined]]
         is_parent = np.isin(slopes, parents)
-        examined, own = slopes[~is_parent], slopes[is_parent]
-        sizes = regression.params[own] / regression.radius
-        beside = np.min((sizes / norms(regression.to_params[own])) ** 2, initial=1)
-    moves = np.abs(_directions(regression, examined) @ shift) * regression.df_resid**0.5
-    if (j := _most(regression, examined, moves, _LEAST_MOVE)) is not None:
-        name, size = regression.names[examined[j]], rough(moves[j])
-        words = f"moves the coefficient of {name} by {size} standard errors"
-        return Effect(f"{takes}, and {repair} {words}.", True)
-    effect = of_share(f"{takes}.", share, beside)
+        examined, parent = slopes[~is_parent], slopes[is_parent]
+        sizes = regression.params[parent] / regression.radius
+        shares = (sizes / norms(regression.to_params[parent])) ** 2
+        parent_share = shares.min(initial=1)
+    shifts = np.abs(_directions(regression, examined) @ shift)
+    shifts *= regression.df_resid**0.5
+    if (j := _largest(regression, examined, shifts, _MIN_SHIFT)) is not None:
+        name, size = regression.names[examined[j]], rough(shifts[j])
+        text = f"moves the coefficient of {name} by {size} standard errors"
+        return Effect(f"{explained}, and {repair} {text}.", True)
+    effect = share_effect(f"{explained}.", share, parent_share)
     if not (effect.is_noticeable and len(examined)):
         return effect
     others = "estimates" if parents is None else "other terms' estimates"
-    return Effect(
-        f"{takes}. It does not matter for the {others}, which hardly move.", True
+    text = f"It does not matter for the {others}, which hardly move."
+    return Effect(f"{explained}. {text}", True)
+
+
+def hc3_effect(regression: Regression) -> Effect:
+    """Compare HC3 with the classical standard errors."""
+    influence = (
+        regression.basis * (regression.direction / regression.leverage_divisor)[:, None]
     )
+    return _compare_sandwich(regression, influence.T @ influence, "HC3")
 
 
-def unequal_errors(regression: Regression) -> Effect:
-    """HC3 beside the classical standard errors."""
-    room = np.where(regression.leverage < 1, 1 - regression.leverage, np.inf)
-    influence = regression.basis * (regression.direction / room)[:, None]
-    return _widening(regression, influence.T @ influence, "HC3")
-
-
-def clustered_errors(regression: Regression, codes: Array) -> Effect:
-    """Clustered standard errors beside the classical."""
+def cluster_effect(regression: Regression, codes: Array) -> Effect:
+    """Compare cluster-robust with the classical standard errors."""
     sums = group_dummies(codes, regression.direction) @ regression.basis
-    return _widening(regression, sums.T @ sums * (1 + 1 / (len(sums) - 1)), "clustered")
+    meat = sums.T @ sums * (1 + 1 / (len(sums) - 1))
+    return _compare_sandwich(regression, meat, "clustered")
 
 
-def serial_errors(
-    regression: Regression, neighbours: Neighbours, rho: float, lag: int
+def hac_effect(
+    regression: Regression, neighbours: TimeOrder, rho: float, lag: int
 ) -> Effect:
-    """Newey and West's beside the classical, for a correlation `rho` at this `lag`."""
-    rho, order = min(abs(rho), _MOST_CORRELATION), neighbours.order
+    """Compare Newey-West with classical errors, given a correlation at this `lag`."""
+    rho, order = min(abs(rho), _MAX_CORRELATION), neighbours.order
     width = _BANDWIDTH * (len(order) / lag * (2 * rho / (1 - rho**2)) ** 2) ** (1 / 3)
     longest = np.diff(np.flatnonzero(np.r_[True, neighbours.lags == 0, True])).max()
     width = int(np.clip(lag * (width + 1), 2, max(min(len(order) / 4, longest), 2)))
     # Bartlett's weights are the overlaps of moving sums.
-    places = neighbours.places(width, between=width) + width
-    totals = np.zeros((places[-1] + width, regression.rank))
-    totals[places] = (regression.basis * regression.direction[:, None])[order]
+    positions = neighbours.places(width, between=width) + width
+    totals = np.zeros((positions[-1] + width, regression.rank))
+    totals[positions] = (regression.basis * regression.direction[:, None])[order]
     np.cumsum(totals, axis=0, out=totals)
     sums = totals[width:] - totals[:-width]
-    effect = _widening(regression, sums.T @ sums / width, "Newey-West")
+    effect = _compare_sandwich(regression, sums.T @ sums / width, "Newey-West")
     return effect.with_gain(2 * rho**2 / (1 + rho**2))  # by GLS, for a noisy regressor
 
 
-def _widening(regression: Regression, meat: Array, kind: str) -> Effect:
+def _compare_sandwich(regression: Regression, meat: Array, kind: str) -> Effect:
     examined = np.flatnonzero(~regression.redundant)
     directions = _directions(regression, examined)
     ratios = np.sqrt(np.vecdot(directions @ meat, directions) * regression.df_resid)
     changes = np.maximum(ratios, 1 / ratios.clip(0.01)) - 1
-    if (j := _most(regression, examined, changes, _LEAST_WIDENING)) is None:
-        within = f"within {_LEAST_WIDENING:.0%} of the classical ones"
+    if (j := _largest(regression, examined, changes, _MIN_SE_CHANGE)) is None:
+        within = f"within {_MIN_SE_CHANGE:.0%} of the classical ones"
         return Effect(f"The {kind} standard errors are {within}.", False)
     return Effect(
         f"The {kind} standard error of {regression.names[examined[j]]} is "
@@ -128,16 +132,16 @@ def _widening(regression: Regression, meat: Array, kind: str) -> Effect:
     )
 
 
-def _most(
-    regression: Regression, columns: Array, sizes: Array, least: float
+def _largest(
+    regression: Regression, columns: Array, sizes: Array, threshold: float
 ) -> int | None:
-    """Which is the largest, if any reaches `least`; among the slopes, if one does."""
+    """Return the index of the largest size to reach `threshold`, preferring a slope."""
     is_slope = regression.varies.copy()
     for term in regression.terms:  # a panel's dummies are seldom of interest
-        is_slope[term.columns] &= len(term.columns) <= MOST_LEVELS
-    for own in sizes * is_slope[columns], sizes:
-        if own.max(initial=0) >= least:
-            return int(own.argmax())
+        is_slope[term.columns] &= len(term.columns) <= MAX_LEVELS
+    for candidates in sizes * is_slope[columns], sizes:
+        if candidates.max(initial=0) >= threshold:
+            return int(candidates.argmax())
     return None
 
 

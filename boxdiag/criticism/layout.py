@@ -1,4 +1,4 @@
-"""What is known of the rows' times and groups, and how advice should spell it."""
+"""The time order and grouping of the rows, and the calls that advice quotes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -9,24 +9,21 @@ import pandas as pd
 
 from boxdiag.core.arrays import Array
 from boxdiag.core.covariance.cov_types import Dependence
-from boxdiag.core.linalg.columns import (
-    raw_column,
-    varying_terms,
-)
+from boxdiag.core.linalg.columns import raw_column, varying_terms
 from boxdiag.core.linalg.regression import Regression
 from boxdiag.core.linalg.terms import Term
-from boxdiag.core.reference.heteroscedastic import pairs_widening
+from boxdiag.core.reference.heteroscedastic import robust_sd_ratio
 from boxdiag.core.structure.dynamics import Dynamics
 from boxdiag.core.structure.lagged_response import find_dynamics
 from boxdiag.core.structure.row_order import time_order
-from boxdiag.core.structure.time_order import Neighbours, find_neighbours
+from boxdiag.core.structure.time_order import TimeOrder, find_time_order
 from boxdiag.core.structure.times import dates_in
 from boxdiag.core.structure.trends import time_counter
 from boxdiag.core.validation import NotApplicable
-from boxdiag.criticism.clock import Clock
+from boxdiag.criticism.time_index import TimeIndex
 from boxdiag.wording import Note, quoted
 
-_TAKEN_BY = {"order_by": {"ar1"}, "groups": {"ar1", "cluster"}}
+_USED_BY = {"order_by": {"ar1"}, "groups": {"ar1", "cluster"}}
 NO_TIME = Note(
     "It needs the rows' order in time.",
     "Give order_by=, or fit data that have an index of dates.",
@@ -44,7 +41,7 @@ class Layout:
     names : dict
         The names by which the user gave any of those two.
     time_variable : str
-        How a formula spells `order_by`, if it is a column of the data.
+        The formula code for `order_by`, if it is a column of the data.
     dependence : Dependence or None
         What the fit's own standard errors allow for.
     clusters : pandas.Series or None
@@ -54,7 +51,7 @@ class Layout:
     settings : dict
         That posterior's other options as code, by the fault that takes each.
     is_mean_only : bool
-        Whether the errors may have any law and variances.
+        Whether the errors may have any distribution and variances.
     blocks : tuple of pandas.Series
         Ways to group the rows, within which the checks then allow for any dependence.
     no_order : Note or None
@@ -81,42 +78,49 @@ class Layout:
     outliers: "tuple[Layout, Array] | None" = None
 
     @cached_property
-    def neighbours(self) -> Neighbours:
-        """By `order_by`, a panel covariance's options, or the order of the rows."""
+    def neighbours(self) -> TimeOrder:
+        """Adjacent rows, by `order_by`, a panel covariance's options or row order."""
         if self.no_order:
             raise NotApplicable(self.no_order)
-        told = (
-            self.dependence if self.order_by is None and self.groups is None else None
-        )
-        if not (told and told.kind.is_panel):
+        is_given = self.order_by is not None or self.groups is not None
+        panel_cov = None if is_given else self.dependence
+        if not (panel_cov and panel_cov.kind.is_panel):
             return time_order(self.regression, self.order_by, self.groups)
-        if not told.panel:
+        if not panel_cov.panel:
             raise NotApplicable(
                 "The units of this panel are not known.", "Give order_by= and groups=."
             )
-        return time_order(self.regression, *told.panel)
+        return time_order(self.regression, *panel_cov.panel)
 
     @cached_property
     def dynamics(self) -> Dynamics | None:
-        """Any earlier responses among the regressors, if the rows have an order."""
+        """The lagged responses among the regressors, if the rows have an order."""
         try:
             return find_dynamics(self.regression, self.neighbours)
         except NotApplicable:
             return None
 
     @property
-    def is_uneven(self) -> bool:
-        """Whether the checks must hold for any variances, since no fit is exact."""
+    def time_name(self) -> str:
+        return self.names.get("order_by", "time")
+
+    @property
+    def is_heteroscedastic(self) -> bool:
+        """Whether the checks must be robust to heteroscedasticity."""
         return self.is_mean_only or "variance" in self.allowed
 
     @property
     def block_codes(self) -> list[Array]:
-        """`blocks`, in the rows that count."""
+        """The integer codes of `blocks`, in the rows that were fitted."""
         return [codes[self.regression.used].to_numpy(int) for codes in self.blocks]
 
-    def widening(self, earlier: Array, later: Array) -> float:
-        """By which to divide a sum of these pairs' products, about its mean."""
-        return pairs_widening(self.regression, earlier, later) if self.is_uneven else 1
+    def sd_inflation(self, earlier: Array, later: Array) -> float:
+        """Return the heteroscedasticity correction for the SD of a sum of products."""
+        return (
+            robust_sd_ratio(self.regression, earlier, later)
+            if self.is_heteroscedastic
+            else 1
+        )
 
     @cached_property
     def main_effects(self) -> list[Term]:
@@ -124,60 +128,61 @@ class Layout:
         return [x for x in varying_terms(self.regression) if not x.is_interaction]
 
     @cached_property
-    def clock(self) -> Clock | None:
-        """From `order_by`, an index of dates, or a regressor that counts time."""
+    def time_index(self) -> TimeIndex | None:
+        """The times, from `order_by`, a date index or a time-trend regressor."""
         if self.order_by is not None:
             given = self.order_by[self.regression.used]
-            return Clock.of(
-                given, self.names.get("order_by", "time"), self.time_variable
-            )
+            return TimeIndex.of(given, self.time_name, self.time_variable)
         if (dates := self._dates) is not None:
-            return Clock.of(pd.Series(dates), str(dates.name or "time"))
-        if not (term := self.counter):
+            return TimeIndex.of(pd.Series(dates), str(dates.name or "time"))
+        if not (term := self.time_trend):
             return None
         times = raw_column(self.regression, term.columns[0])
-        places = 9 - int(np.log10(np.ptp(times)))  # which restores ties
-        return Clock.of(pd.Series(times.round(places)), term.name, term.code)
+        decimals = 9 - int(np.log10(np.ptp(times)))  # which restores ties
+        return TimeIndex.of(pd.Series(times.round(decimals)), term.name, term.code)
 
     @cached_property
-    def series(self) -> Neighbours:
+    def series(self) -> TimeOrder:
         """The `neighbours`, if their order is known to be that of time."""
-        if not self.clock:
+        if not self.time_index:
             raise NotApplicable(NO_TIME)
         dates, fit = self._dates, self.regression
         if self.order_by is None and dates is not None and dates.is_unique:
-            return find_neighbours(fit.used, fit.as_given(dates), self.groups)
+            return find_time_order(fit.used, fit.to_input_rows(dates), self.groups)
         if self.neighbours.clock == "rows" and dates is not None:
-            raise NotApplicable(
-                "Dates repeat.", "Give order_by= and the units' groups=."
-            )
+            advice = "Give order_by= and the units' groups=."
+            raise NotApplicable("Dates repeat.", advice)
         return self.neighbours
 
     @property
-    def is_plain(self) -> bool:
-        """Whether a new ``cov_type`` would undo nothing that the user has told us."""
+    def allows_new_cov_type(self) -> bool:
+        """Whether a new ``cov_type`` would override nothing that the user has set."""
         is_dependent = self.dependence and self.dependence.covariance
         return not (self.allowed or is_dependent) and self.groups is None
 
     def posterior(self, fault: str) -> str:
-        """The call that allows for this fault, besides those allowed for already."""
+        """Return the call that allows for this fault and those already allowed for."""
         faults = [*self.allowed, fault]
         against = quoted(faults if self.allowed else fault)
         settings = [self.settings[x] for x in faults if x in self.settings]
-        options = [x for x, takers in _TAKEN_BY.items() if takers & {*faults}]
-        return self.call(
-            "robust_posterior", f"against={against}", *settings, options=options
-        )
+        options = [x for x, users in _USED_BY.items() if users & {*faults}]
+        arguments = f"against={against}", *settings
+        return self.call("robust_posterior", *arguments, options=options)
 
     def call(
-        self, method: str, *first: str, options: Sequence[str] = tuple(_TAKEN_BY)
+        self, method: str, *first: str, options: Sequence[str] = tuple(_USED_BY)
     ) -> str:
-        """Spell a call with the user's options, without which it pairs other rows."""
+        """Return a call as code, with the user's ``order_by`` and ``groups``."""
         given = [x for x in options if getattr(self, x) is not None]
         named = [f"{x}={quoted(self.names[x])}" for x in given if x in self.names]
         same = " and ".join(x for x in given if x not in self.names)
         call = f"{method}({', '.join([*first, *named])})"
         return f"{call} with the same {same}" if same else call
+
+    @property
+    def other_checks(self) -> Note:
+        """The advice that follows a score test which finds nothing."""
+        return Note("", f"{self.call('predictive_check')} looks in other directions.")
 
     @cached_property
     def _dates(self) -> pd.Index | None:
@@ -185,8 +190,8 @@ class Layout:
         return None if dates is None or dates.hasnans else dates
 
     @cached_property
-    def counter(self) -> Term | None:
-        """A regressor that counts time along the rows."""
+    def time_trend(self) -> Term | None:
+        """The regressor that is a time trend, if there is one."""
         try:
             self.regression.require_df(2, "A check")
             return time_counter(self.regression, *self.neighbours.pairs)

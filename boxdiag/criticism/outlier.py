@@ -1,4 +1,4 @@
-"""The check for one bad value (Box's 4.16 to 4.21)."""
+"""The score test for a single outlier, or "bad value" (Box's 4.16 to 4.21)."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -11,20 +11,29 @@ from boxdiag.core.arrays import Array, log_sum_exp
 from boxdiag.core.conjugate.normal import Conjugate
 from boxdiag.core.linalg.deletion import Deletion
 from boxdiag.core.linalg.regression import Regression
-from boxdiag.core.reference.large_sample import Sums
+from boxdiag.core.reference.large_sample import SumStatistic
 from boxdiag.core.reference.sphere import Simulation
-from boxdiag.core.validation import DEFAULT_KAPPA, valid_kappa
-from boxdiag.criticism.advice import can_discount
+from boxdiag.core.validation import DEFAULT_KAPPA, generator, valid_kappa
+from boxdiag.criticism.advice import robust_clause
+from boxdiag.criticism.calibration import run_check
 from boxdiag.criticism.check import Check, Explain, ScoreTest
-from boxdiag.criticism.envelope import half_normal
-from boxdiag.criticism.references import make_one
+from boxdiag.plots.canvas import Canvas
 from boxdiag.plots.figure import Panel
-from boxdiag.tables.cells import chance, figure
+from boxdiag.tables.cells import chance, figure, frame_rows
 from boxdiag.tables.summary import Summary
-from boxdiag.tables.verdict import LEVEL
+from boxdiag.tables.verdict import ALPHA
 from boxdiag.wording import Note, label, listing
 
+_ENVELOPE_DRAWS = 19  # so that the largest value passes its envelope one time in twenty
+_MAX_POINTS = 1000
 _ROWS_SHOWN = 5
+_FORMATS = {
+    "P(the one)": chance,
+    "student t": figure,
+    "Bonferroni": chance,
+    "leverage": figure,
+    "Cook's D": figure,
+}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -34,15 +43,15 @@ class OutlierTest(ScoreTest):
     Attributes
     ----------
     statistic : float
-        The log Bayes factor for one bad row against none.
+        The log Bayes factor for one outlier against none.
     kappa : float
-        A bad row's SD over a good row's.
+        An outlier's SD over that of the other errors.
     D, log_D : float
         Box's (4.20). Like `score`, `D` is infinite where it overflows.
     observations : pandas.DataFrame
         For each row: ``student_resid``, externally studentised; ``leverage``;
         ``bonferroni``, the adjusted p-value of that residual; ``prob_bad``, given
-        that exactly one row is bad; ``log_cpo``, the log density of its response
+        that there is exactly one outlier; ``log_cpo``, the log density of its response
         given the other rows; ``cook``, Cook's distance; and ``kl_influence``, the
         Kullback-Leibler divergence of the posterior without it from the full one.
         In a Bayesian fit, ``log_cpo`` and ``kl_influence`` use the prior.
@@ -69,18 +78,8 @@ class OutlierTest(ScoreTest):
             headline |= {"Score": ">1e+300", "Box's D": f"exp({self.log_D:.1f})"}
         rows = self.observations
         worst = rows.nlargest(_ROWS_SHOWN, "prob_bad")
-        body = [["", "P(the one)", "student t", "Bonferroni", "leverage", "Cook's D"]]
-        body += [
-            [
-                label(row.Index),
-                chance(row.prob_bad),
-                figure(row.student_resid),
-                chance(row.bonferroni),
-                figure(row.leverage),
-                figure(row.cook),
-            ]
-            for row in worst.itertuples()
-        ]
+        columns = ["prob_bad", "student_resid", "bonferroni", "leverage", "cook"]
+        body = frame_rows(worst[columns], _FORMATS)
         first = self._verdict("the assumption of no bad rows")
         notes: list[Note | str] = [
             first.then(self._advice(worst.index[0])),
@@ -90,56 +89,54 @@ class OutlierTest(ScoreTest):
                 ".observations has every row.",
             ),
         ]
-        if len(alone := rows.index[rows["leverage"] == 1]):
-            notes.append(
-                f"Untestable, as each decides its own fit: row {listing(alone)}."
-            )
+        if len(exact := rows.index[rows["leverage"] == 1]):
+            names = listing(exact)
+            notes.append(f"Untestable, as each decides its own fit: row {names}.")
         return self._summary("Score Test for One Bad Value", headline, [body], notes)
 
     def _advice(self, likeliest: object) -> Note:
-        is_possible = can_discount(self._regression)
-        if self.pvalue > LEVEL:
-            advice = "So compare the fit with robust_posterior()." * is_possible
+        clause = robust_clause(self._regression)
+        if self.pvalue > ALPHA:
+            advice = "So compare the fit with robust_posterior()." if clause else ""
             return Note("Several bad rows can hide each other.", advice)
-        then = ", and estimate with robust_posterior()" * is_possible
         finding = f"The likeliest is row {label(likeliest)}."
-        return Note(finding, f"Look at how it was recorded{then}.")
+        return Note(finding, f"Look at how it was recorded{clause}.")
 
     def _panels(self) -> dict[str, Panel]:
-        draw = partial(half_normal, self._regression)
+        draw = partial(_half_normal, self._regression)
         return {"residuals": partial(draw, False), "influence": partial(draw, True)}
 
 
-def _unshrunk(leverage: Array, kappa: float) -> Array:
-    """1 - q h, with q = 1 - 1 / kappa^2, in a form that is exact at h = 1."""
+def _one_minus_qh(leverage: Array, kappa: float) -> Array:
+    """Return 1 - q h, with q = 1 - 1 / kappa^2, in a form that is exact at h = 1."""
     return 1 - leverage + leverage / kappa**2
 
 
 def _log_terms(
     regression: Regression, kappa: float, rows: Array | slice, u: Array
 ) -> Array:
-    """The log of each row's Bayes factor, over n."""
-    unshrunk = _unshrunk(regression.leverage[rows], kappa)
-    logs = np.log(np.maximum(1 - u**2 * ((1 - kappa**-2) / unshrunk), kappa**-2))
+    """Return the log of each row's Bayes factor divided by n."""
+    one_minus_qh = _one_minus_qh(regression.leverage[rows], kappa)
+    logs = np.log(np.maximum(1 - u**2 * ((1 - kappa**-2) / one_minus_qh), kappa**-2))
     logs *= -regression.df_resid / 2
-    return logs - np.log(regression.nobs * kappa * np.sqrt(unshrunk))
+    return logs - np.log(regression.nobs * kappa * np.sqrt(one_minus_qh))
 
 
-def _observations(fit: Conjugate, plain: Deletion) -> pd.DataFrame:
+def _observations(fit: Conjugate, deletion: Deletion) -> pd.DataFrame:
     regression = fit.regression
     nu, leverage = regression.df_resid, regression.leverage
-    with_prior = plain if fit.prior.is_flat else Deletion.of(fit)
+    with_prior = deletion if fit.prior.is_flat else Deletion.of(fit)
     tested = np.count_nonzero(leverage < 1)
-    odds = leverage / np.where(leverage < 1, 1 - leverage, np.nan) ** 2
-    bonferroni = np.where(np.isnan(plain.t), np.nan, 1)
-    far = np.abs(plain.t) > stats.t.isf(0.5 / tested, nu - 1)  # the rest stay at 1
-    bonferroni[far] = 2 * tested * stats.t.sf(np.abs(plain.t[far]), nu - 1)
+    cook_factor = leverage / np.where(leverage < 1, 1 - leverage, np.nan) ** 2
+    bonferroni = np.where(np.isnan(deletion.t), np.nan, 1)
+    far = np.abs(deletion.t) > stats.t.isf(0.5 / tested, nu - 1)  # the rest stay at 1
+    bonferroni[far] = 2 * tested * stats.t.sf(np.abs(deletion.t[far]), nu - 1)
     columns = {
-        "student_resid": plain.t,
+        "student_resid": deletion.t,
         "leverage": leverage,
         "bonferroni": bonferroni,
         "log_cpo": with_prior.log_cpo,
-        "cook": nu * regression.direction**2 * odds / regression.rank,
+        "cook": nu * regression.direction**2 * cook_factor / regression.rank,
         "kl_influence": with_prior.kl,
     }
     return pd.DataFrame(columns, index=regression.labels.copy())
@@ -148,16 +145,15 @@ def _observations(fit: Conjugate, plain: Deletion) -> pd.DataFrame:
 def check(
     regression: Regression, explain: Explain | None, kappa: float = DEFAULT_KAPPA
 ) -> Check:
-    """The outlier row of a predictive check."""
+    """Return the outlier check, for a predictive check."""
     logs = partial(_log_terms, regression, kappa)
-    farthest = np.argmax(
-        regression.direction**2 / _unshrunk(regression.leverage, kappa)
-    )
+    one_minus_qh = _one_minus_qh(regression.leverage, kappa)
+    farthest = np.argmax(regression.direction**2 / one_minus_qh)
     return Check(
         lambda directions: log_sum_exp(logs(slice(None), directions)),
         explain,
         alternative="greater",
-        sums=lambda: Sums([lambda rows, u: np.exp(logs(rows, u))], np.log),
+        sums=lambda: SumStatistic([lambda rows, u: np.exp(logs(rows, u))], np.log),
         where=f"row {label(regression.labels[farthest])}",
     )
 
@@ -168,7 +164,7 @@ def score_test(
     simulation: Simulation,
     kappa: float | None = None,
 ) -> OutlierTest:
-    """Test no bad rows against one, whose SD is `kappa` times the others'."""
+    """Test no outliers against one, whose SD is `kappa` times the others'."""
     regression, kappa = fit.regression, valid_kappa(kappa)
     if alternative == "less":
         raise ValueError(
@@ -176,17 +172,18 @@ def score_test(
             'alternative "less". Leave alternative out.'
         )
     regression.require_df(2, "The outlier check")
-    own = check(regression, None, kappa)
-    pvalue, is_bound, method = make_one(regression, own, simulation)
+    test = check(regression, None, kappa)
+    pvalue, is_bound, method = run_check(regression, test, simulation)
 
     testable = regression.leverage < 1
-    room = np.where(testable, 1 - regression.leverage, np.nan)
-    plain = Deletion.of(Conjugate.of(regression))
-    unshrunk = _unshrunk(regression.leverage, kappa)
-    downweighted = plain.ssr + regression.direction**2 / (kappa**2 * room * unshrunk)
+    one_minus_h = np.where(testable, 1 - regression.leverage, np.nan)
+    deletion = Deletion.of(Conjugate.of(regression))
+    one_minus_qh = _one_minus_qh(regression.leverage, kappa)
+    divisor = kappa**2 * one_minus_h * one_minus_qh
+    downweighted = deletion.ssr + regression.direction**2 / divisor
     log_d = np.where(testable, -regression.df_resid / 2 * np.log(downweighted), 0)
-    log_b = log_d - np.log(kappa * np.sqrt(unshrunk))
-    observations = _observations(fit, plain)
+    log_b = log_d - np.log(kappa * np.sqrt(one_minus_qh))
+    observations = _observations(fit, deletion)
     observations.insert(3, "prob_bad", special.softmax(log_b))
     log_total_d, log_total_b = log_sum_exp(np.array([log_d, log_b]))
     with np.errstate(over="ignore"):
@@ -205,3 +202,37 @@ def score_test(
         observations=observations,
         _regression=regression,
     )
+
+
+def _half_normal(regression: Regression, by_influence: bool, canvas: Canvas) -> None:
+    """Draw Atkinson's half-normal plot of studentised residuals or Cook statistics."""
+    rows = np.flatnonzero(regression.leverage < 1)
+    n, leverage, nu = len(rows), regression.leverage[rows], regression.df_resid
+    factor = nu / regression.rank * leverage / (1 - leverage) if by_influence else 1
+
+    def sizes(direction: Array) -> Array:
+        share = np.minimum(direction[rows] ** 2 / (1 - leverage), 1 - 1e-16)
+        return np.sqrt(factor * (nu - 1) * share / (1 - share))
+
+    # Among many rows, show every one of the largest and a spread of the rest.
+    steps = np.geomspace(1, n, _MAX_POINTS) if n > _MAX_POINTS else np.arange(n) + 1
+    ranks = n - np.unique(steps.round().astype(int))[::-1]
+    scores = special.ndtri((ranks + n + 0.875) / (2 * n + 0.5))
+
+    rng, simulated = generator(None), []
+    for _ in range(_ENVELOPE_DRAWS):
+        resid = regression.residuals_of(rng.standard_normal(regression.nobs))
+        simulated.append(np.sort(sizes(resid / np.linalg.norm(resid)))[ranks])
+    low, high = np.min(simulated, axis=0), np.max(simulated, axis=0)
+    observed = sizes(regression.direction)
+    order = np.argsort(observed)[ranks]
+    canvas.band(scores, low, high, f"range of {_ENVELOPE_DRAWS} simulations")
+    canvas.points(scores, observed[order])
+    far = np.flatnonzero((observed[order] > high) & (ranks >= n - 5))[::-1]
+    names = regression.labels[rows[order[far]]]
+    canvas.label_points(scores[far], observed[order[far]], names)
+    question, measure = "Is any row too far out?", "|studentised residual|"
+    if by_influence:
+        question = "Does any row have undue influence?"
+        measure = "modified Cook statistic"
+    canvas.finish(question, "half-normal score", measure)

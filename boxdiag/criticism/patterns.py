@@ -1,4 +1,4 @@
-"""What a posterior's outliers have in common: a level, a group, a season or a run.
+"""Tests of whether outliers concentrate in a factor level, group, season or run.
 
 Recording errors fall anywhere. If the outliers gather in one place, they may be part
 of the process, and the model lacks a term.
@@ -22,14 +22,14 @@ from boxdiag.criticism import bayes_factor
 from boxdiag.criticism.bayes_factor import Explanation
 from boxdiag.criticism.check import Check
 from boxdiag.criticism.layout import Layout
-from boxdiag.tables.paragraph import in_words
-from boxdiag.tables.verdict import LEVEL
+from boxdiag.criticism.time_index import SEASONS
+from boxdiag.tables.paragraph import and_list
+from boxdiag.tables.verdict import ALPHA
 from boxdiag.wording import Note, joined, label
 
-_PERIODS = 4, 7, 12, 24, 52  # of the seasons that are tried in rows with no dates
-_SHOWN = 2  # patterns, and then splits between two arms
-_LOPSIDED = 1.5  # the ratio of two arms' rates of outliers that is worth a mention
-_FEWEST_SPLIT = 4  # outliers, for that
+_SHOWN = 2  # the most patterns of each kind that a note mentions
+# Two arms are unbalanced at this ratio of outlier rates, given this many outliers.
+_MIN_RATE_RATIO, _MIN_OUTLIERS = 1.5, 4
 _DIGITS = 9  # of a recovered column, over its range
 
 
@@ -39,57 +39,58 @@ class Pattern(NamedTuple):
     Attributes
     ----------
     where : str
-    words : str
+    text : str
         Says how many of the outliers are there.
     pvalue : float
-        Of so many, allowing for all the places that were tried.
-    is_lopsided : bool
+        The p-value of that count, adjusted for all the places that were tried.
+    is_unbalanced : bool
         Whether it is one of two arms, and has far more than its share.
     """
 
     where: str
-    words: str
+    text: str
     pvalue: float
-    is_lopsided: bool = False
+    is_unbalanced: bool = False
 
 
 def find(layout: Layout, is_outlier: Array) -> list[Pattern]:
-    """The most surprising place of each kind, in order, with Bonferroni's p-values."""
-    found = [_level(*factor, is_outlier) for factor in _factors(layout)]
+    """Return the most significant pattern of each kind, with Bonferroni p-values."""
+    patterns = [_fisher_test(*factor, is_outlier) for factor in _factors(layout)]
     with suppress(NotApplicable):
-        found.append(_runs(layout, is_outlier))
-    found.sort(key=lambda pattern: float(f"{pattern.pvalue:.3g}"))
-    return [x._replace(pvalue=min(x.pvalue * len(found), 1)) for x in found]
+        patterns.append(_runs_test(layout, is_outlier))
+    patterns.sort(key=lambda pattern: float(f"{pattern.pvalue:.3g}"))
+    return [x._replace(pvalue=min(x.pvalue * len(patterns), 1)) for x in patterns]
 
 
 def notes(layout: Layout, is_outlier: Array) -> list[Note]:
-    """For a posterior's table. Uneven arms are mentioned even if chance could do it."""
+    """Return notes for a posterior's table, on patterns and on unbalanced arms."""
     if is_outlier.sum() < 2:
         return []
-    found, sentences = find(layout, is_outlier), []
-    if gathered := _distinct([x for x in found if x.pvalue <= LEVEL]):
+    patterns, sentences = find(layout, is_outlier), []
+    if significant := _distinct([x for x in patterns if x.pvalue <= ALPHA]):
         sentences.append(
-            f"The outliers are not scattered at random: {in_words(gathered)}. They may "
-            "be part of the process, and not mistakes."
+            f"The outliers are not scattered at random: {and_list(significant)}. "
+            "They may be part of the process, and not mistakes."
         )
-    if split := _distinct([x for x in found if x.pvalue > LEVEL and x.is_lopsided]):
-        sentences.append(f"Of the outliers, {in_words(split)}, which could be chance.")
+    unbalanced = [x for x in patterns if x.pvalue > ALPHA and x.is_unbalanced]
+    if split := _distinct(unbalanced):
+        sentences.append(f"Of the outliers, {and_list(split)}, which could be chance.")
     if len(values := np.unique(layout.regression.response[is_outlier])) == 1:
         sentences.append(f"Every outlier has the response {values[0]:g}.")
-    return [Note(joined(*sentences), is_caution=bool(gathered))] if sentences else []
+    return [Note(joined(*sentences), is_caution=bool(significant))] if sentences else []
 
 
 def check(layout: Layout, is_outlier: Array) -> Check:
-    """A row for a posterior's check. Its p-value is a bound, and so errs high."""
-    if not (found := find(layout, is_outlier)):
+    """Return the check of a posterior's outliers. Its p-value is conservative."""
+    if not (patterns := find(layout, is_outlier)):
         raise NotApplicable("The rows have no factor, groups or order to look along.")
-    first = found[0]
-    what = Note(
-        f"a pattern among the outliers: {first.words}.",
+    first = patterns[0]
+    note = Note(
+        f"a pattern among the outliers: {first.text}.",
         "Add a term for it, or give those rows as trusted= if they are valid.",
     )
-    evidence = bayes_factor.of_pvalue(first.pvalue)
-    explanation = Explanation("outlier_pattern", first.where, evidence, lambda: what)
+    evidence = bayes_factor.from_pvalue(first.pvalue)
+    explanation = Explanation("outlier_pattern", first.where, evidence, lambda: note)
 
     def uniform(count: int, rng: np.random.Generator) -> Array:
         return -np.log10(rng.random(count))
@@ -99,7 +100,7 @@ def check(layout: Layout, is_outlier: Array) -> Check:
         lambda directions: uniform(len(directions), rng),
         lambda: [explanation],
         alternative="greater",
-        apart=uniform,
+        draw_null=uniform,
         exact_pvalue=lambda: first.pvalue,
         exact_kind="Bonferroni",
         observed=-np.log10(max(first.pvalue, TINY)) + 0.0,
@@ -107,51 +108,50 @@ def check(layout: Layout, is_outlier: Array) -> Check:
     )
 
 
-def _distinct(found: list[Pattern]) -> list[str]:
-    """Of two names for the same rows, such as a month and its number, the first."""
-    words = {x.pvalue: x.words for x in reversed(found)}
-    return [x.words for x in found if x.words in words.values()][:_SHOWN]
+def _distinct(patterns: list[Pattern]) -> list[str]:
+    """Drop patterns that repeat an earlier one, such as a month and its number."""
+    text = {x.pvalue: x.text for x in reversed(patterns)}
+    return [x.text for x in patterns if x.text in text.values()][:_SHOWN]
 
 
-def _level(name: str, values: Array, is_outlier: Array) -> Pattern:
-    """Fisher's exact test of each level against the rest."""
+def _fisher_test(name: str, values: Array, is_outlier: Array) -> Pattern:
+    """Apply Fisher's exact test to each level against the rest."""
     codes, levels = pd.factorize(values, use_na_sentinel=False)
     n, total, sizes = len(codes), int(is_outlier.sum()), np.bincount(codes)
     counts = np.bincount(codes[is_outlier], minlength=len(sizes))
-    some = np.flatnonzero(counts)
-    pvalues = stats.hypergeom.sf(counts[some] - 1, n, sizes[some], total)
-    best = some[pvalues.argmin()]
+    present = np.flatnonzero(counts)
+    pvalues = stats.hypergeom.sf(counts[present] - 1, n, sizes[present], total)
+    best = present[pvalues.argmin()]
     count, size, level = counts[best], sizes[best], label(levels[best])
-    words = (
-        f"{_so_many(count, total)} have {name} = {level} ({size / n:.0%} of the rows)"
-    )
-    is_lopsided = count * (n - size) > _LOPSIDED * (total - count) * size
-    is_lopsided &= len(levels) == 2 and total >= _FEWEST_SPLIT
-    return Pattern(name, words, pvalues.min() * len(levels), bool(is_lopsided))
+    subject = f"all {total:,}" if count == total else f"{count:,} of the {total:,}"
+    text = f"{subject} have {name} = {level} ({size / n:.0%} of the rows)"
+    is_unbalanced = count * (n - size) > _MIN_RATE_RATIO * (total - count) * size
+    is_unbalanced &= len(levels) == 2 and total >= _MIN_OUTLIERS
+    return Pattern(name, text, pvalues.min() * len(levels), bool(is_unbalanced))
 
 
-def _runs(layout: Layout, is_outlier: Array) -> Pattern:
-    """Wald and Wolfowitz's exact test, of as few runs of outliers as there are."""
+def _runs_test(layout: Layout, is_outlier: Array) -> Pattern:
+    """Apply the exact Wald-Wolfowitz test for too few runs of outliers."""
     neighbours, total = layout.neighbours, int(is_outlier.sum())
     earlier, later = neighbours.pairs
-    joined = int(np.sum(is_outlier[earlier] & is_outlier[later]))
-    n, runs = len(is_outlier), total - joined
-    pvalue = stats.hypergeom.sf(joined - 1, n, total - 1, total)
-    words = f"{joined:,} of the {total:,} follow another outlier"
+    adjacent = int(np.sum(is_outlier[earlier] & is_outlier[later]))
+    n, runs = len(is_outlier), total - adjacent
+    pvalue = stats.hypergeom.sf(adjacent - 1, n, total - 1, total)
+    text = f"{adjacent:,} of the {total:,} follow another outlier"
     if runs == 1:
         rows = neighbours.order[is_outlier[neighbours.order]]
         first, last = map(label, layout.regression.labels[rows[[0, -1]]])
-        words = f"all {total:,} lie in one run of rows, from {first} to {last}"
-    return Pattern("a run of rows", words, float(pvalue))
+        text = f"all {total:,} lie in one run of rows, from {first} to {last}"
+    return Pattern("a run of rows", text, float(pvalue))
 
 
 def _factors(layout: Layout) -> Iterator[tuple[str, Array]]:
-    """Each way to class the rows, with its name."""
+    """Yield each way to classify the rows, with its name."""
     fit = layout.regression
     for term in varying_terms(fit):
         if term.levels:
-            whole = next(x for x in fit.terms if x.name == term.name)
-            codes = level_codes(fit, whole, fit.root_weights)
+            full_term = next(x for x in fit.terms if x.name == term.name)
+            codes = level_codes(fit, full_term, fit.root_weights)
             yield term.name, np.array(term.levels, dtype=object)[codes]
         elif len(term.columns) == 1:
             column = raw_column(fit, term.columns[0])
@@ -169,10 +169,10 @@ def _factors(layout: Layout) -> Iterator[tuple[str, Array]]:
 
 
 def _seasons(layout: Layout) -> Iterator[tuple[str, Array]]:
-    """The parts of any dates; or else the places in cycles of the rows' order."""
+    """Yield the parts of any dates, or else the phases of the usual seasons."""
     fit, columns = layout.regression, dict(layout.calendar)
     if layout.order_by is not None:
-        columns[layout.names.get("order_by", "time")] = layout.order_by[fit.used]
+        columns[layout.time_name] = layout.order_by[fit.used]
     if (dates := dates_in(fit.labels)) is not None:
         columns[str(dates.name or "time")] = pd.Series(dates)
     has_dates = False
@@ -187,10 +187,6 @@ def _seasons(layout: Layout) -> Iterator[tuple[str, Array]]:
             yield "weekday", parts.day_name().to_numpy()
             yield "hour", parts.hour.to_numpy()
             yield "year", parts.year.to_numpy()
-    if not has_dates and (clock := layout.clock):
-        for period in _PERIODS:
-            yield f"place in a cycle of {period} steps", clock.steps % period + 1
-
-
-def _so_many(count: int, total: int) -> str:
-    return f"all {total:,}" if count == total else f"{count:,} of the {total:,}"
+    if not has_dates and (time_index := layout.time_index):
+        for period in SEASONS:
+            yield f"place in a cycle of {period} steps", time_index.steps % period + 1

@@ -1,4 +1,4 @@
-"""Whether the data call a prior into question (Box's 2.3, 3.7 and 3.9)."""
+"""Checks for prior-data conflict (Box's 2.3, 3.7 and 3.9)."""
 
 from functools import cached_property, reduce
 
@@ -10,13 +10,13 @@ from boxdiag.core.arrays import Array, batches, norms
 from boxdiag.core.conjugate.normal import Conjugate
 from boxdiag.core.conjugate.semiconjugate import SemiConjugate
 from boxdiag.core.conjugate.sigma import Sigma, f_distribution
-from boxdiag.core.reference.sphere import Reference, Simulation, tail
-from boxdiag.core.reference.weighted_chi_square import chance_above
+from boxdiag.core.reference.sphere import NullDistribution, Simulation, tail
+from boxdiag.core.reference.weighted_chi_square import weighted_chi2_sf
 from boxdiag.core.validation import NotApplicable
-from boxdiag.criticism.bayes_factor import Explanation, of_pvalue
-from boxdiag.criticism.check import Row
+from boxdiag.criticism.bayes_factor import Explanation, from_pvalue
+from boxdiag.criticism.check import CheckResult
 from boxdiag.tables.cells import figure
-from boxdiag.tables.verdict import LEVEL
+from boxdiag.tables.verdict import ALPHA
 from boxdiag.wording import Note, listing
 
 ORDERINGS = ("tails", "density")
@@ -25,15 +25,15 @@ ORDERINGS = ("tails", "density")
 class PriorChecks:
     """Three exact F checks of a conjugate prior, from two sums of squares.
 
-    S is of the residuals, and T of the gaps between the estimates and their priors.
-    Neither changes with the residuals' direction, so they are simulated apart.
+    S is the residual sum of squares, and T that of the gaps between the estimates and
+    the prior means. Both are independent of the residuals' direction.
     """
 
     def __init__(self, fit: Conjugate, simulation: Simulation, ordering: str) -> None:
         self._fit, self._simulation, self._ordering = fit, simulation, ordering
         self._k, self._nu = len(fit.gaps), fit.regression.df_resid
-        self._sigma = fit.sigma.with_more(-self._k)
-        self._findings: list[Note] = []  # of the rows so far that alarm
+        self._sigma = fit.sigma.with_added_df(-self._k)
+        self._findings: list[Note] = []  # of the significant checks so far
 
     @cached_property
     def _variances(self) -> tuple[Array, Array]:
@@ -46,28 +46,29 @@ class PriorChecks:
     def _gaps(self) -> Array:
         """T, for the data and then each draw."""
         gaps, variance = self._fit.gaps, self._variances[0]
-        drawn = self._simulation.rng.gamma(self._k / 2, 2, len(variance))
-        return np.r_[gaps @ gaps, variance * drawn]
+        chi2 = self._simulation.rng.gamma(self._k / 2, 2, len(variance))
+        return np.r_[gaps @ gaps, variance * chi2]
 
     def _squares_at(self, variances: Array) -> Array:
-        """The sum of the gaps' squared z's, were these the values of sigma^2."""
+        """Return the sum of the gaps' squared z scores, at these values of sigma^2."""
         return self._gaps / variances
 
     def _overall_tail(self, f: Array, df: int) -> tuple[Array, str]:
-        """The p-value of each F, and the name of its reference."""
+        """Return the p-value of each F, and the name of its reference distribution."""
         degrees = df, self._sigma.prior_df
-        return f_distribution(*degrees).sf(f) * self._beyond, _name(*degrees)
+        pvalues = f_distribution(*degrees).sf(f) * self._overflow_factor
+        return pvalues, _f_label(*degrees)
 
     def _coefficients_tail(self, f: Array) -> tuple[Array, str]:
         degrees = self._k, self._sigma.df
-        return f_distribution(*degrees).sf(f), _name(*degrees)
+        return f_distribution(*degrees).sf(f), _f_label(*degrees)
 
     def _two_sided(self, t: Array, shares: Array) -> Array:
-        """For single gaps, with these shares of their variances from the data."""
+        """Return each gap's p-value, given the data's share of its variance."""
         return 2 * stats.t.sf(np.abs(t), self._sigma.df)
 
     @cached_property
-    def _beyond(self) -> Array:
+    def _overflow_factor(self) -> Array:
         """A factor for the upper tail area of a draw that stands for all larger ones.
 
         On a tiny sigma_df many draws of sigma are too large for a float.
@@ -75,7 +76,7 @@ class PriorChecks:
         is_capped = np.r_[False, self._variances[0] > 1e190 * self._sigma.guess]
         return np.where(is_capped, self._simulation.rng.random(len(is_capped)), 1)
 
-    def overall(self) -> Row:
+    def overall(self) -> CheckResult:
         self._require_sigma_prior()
         if not (df := self._k + self._nu):
             raise NotApplicable("Coefficients with no prior fit every row exactly.")
@@ -86,14 +87,14 @@ class PriorChecks:
             f"and {figure(s[0])} from the residuals."
         )
         pvalues, reference = self._overall_tail(f := (s + t) / df, df)
-        return self._row(f, pvalues[0], reference, pvalues, Note(""), [note])
+        return self._row(f, pvalues, reference, Note(""), [note])
 
-    def coefficients(self) -> Row:
+    def coefficients(self) -> CheckResult:
         if not self._k:
             raise NotApplicable(
                 "The prior is flat on every coefficient that the data determine."
             )
-        if not self._fit.can_judge_gaps:
+        if not self._fit.has_sigma_estimate:
             raise NotApplicable(
                 "Neither the residuals nor the prior give an estimate of sigma to "
                 "judge by.",
@@ -101,15 +102,15 @@ class PriorChecks:
             )
         f = self._squares_at(self._sigma.estimate(self._variances[1])) / self._k
         pvalues, reference = self._coefficients_tail(f)
-        return self._row(f, pvalues[0], reference, pvalues, self._revise(), [])
+        return self._row(f, pvalues, reference, self._conflict_note(), [])
 
-    def variance(self) -> Row:
+    def variance(self) -> CheckResult:
         self._require_sigma_prior()
         if not (nu := self._nu):
             raise NotApplicable("There are no residuals with which to estimate sigma.")
         f, prior_df = self._variances[1] / nu / self._sigma.guess, self._sigma.prior_df
         reference, sigma = f_distribution(nu, prior_df), self._fit.prior.sigma
-        above = reference.sf(f) * self._beyond
+        above = reference.sf(f) * self._overflow_factor
         below = np.where(above < 0.99, 1 - above, reference.cdf(f))
         pvalues = tail(below, above, "two-sided")
         pvalue, notes = pvalues[0], []
@@ -124,27 +125,27 @@ class PriorChecks:
             f"expects {figure(sigma)}.",
             advice,
         )
-        return self._row(f, pvalue, _name(nu, prior_df), pvalues, finding, notes)
+        return self._row(f, pvalues, _f_label(nu, prior_df), finding, notes, pvalue)
 
     @cached_property
     def table(self) -> pd.DataFrame:
-        """Each coefficient's own prior, against its least-squares estimate."""
+        """Each coefficient's prior, compared with its least-squares estimate."""
         fit, regression, prior = self._fit, self._fit.regression, self._fit.prior
         sigma = np.nan
-        if fit.can_judge_gaps:
+        if fit.has_sigma_estimate:
             sigma = fit.radius * float(self._sigma.estimate(fit.data_ssr)) ** 0.5
-        estimable = regression.determines(np.eye(len(prior.mean)))
+        estimable = regression.is_estimable(np.eye(len(prior.mean)))
         estimate = np.where(estimable, regression.params, np.nan)
         spread = np.where(estimable, norms(regression.to_params), np.nan)
-        both = np.hypot(spread, prior.spread)
-        t = (estimate - prior.mean) / sigma / both
+        total = np.hypot(spread, prior.spread)
+        t = (estimate - prior.mean) / sigma / total
         columns = {
             "prior_mean": prior.mean,
             "prior_sd": fit.prior_sd,
             "estimate": estimate,
             "se": spread * sigma,
             "statistic": t,
-            "pvalue": self._two_sided(t, (spread / both) ** 2),
+            "pvalue": self._two_sided(t, (spread / total) ** 2),
         }
         return pd.DataFrame(columns, regression.names.copy())[np.isfinite(prior.spread)]
 
@@ -155,45 +156,44 @@ class PriorChecks:
     def _row(
         self,
         f: Array,
-        pvalue: float,
-        reference: str,
         pvalues: Array,
+        reference: str,
         finding: Note,
         notes: list[str],
-    ) -> Row:
-        if finding and pvalue <= LEVEL:
+        pvalue: float | None = None,
+    ) -> CheckResult:
+        pvalue = pvalues[0] if pvalue is None else pvalue
+        if finding and pvalue <= ALPHA:
             self._findings.append(finding)
-        own = Explanation("prior", "", of_pvalue(pvalue), self._describe)
-        return Row(f, pvalue, False, reference, pvalues, lambda: [own], notes)
+        cause = Explanation("prior", "", from_pvalue(pvalue), self._describe)
+        return CheckResult(f, pvalue, False, reference, pvalues, lambda: [cause], notes)
 
     def _describe(self) -> Note:
         cause = "the fixed scale." if self._fit.prior.is_fixed_scale else "the prior."
         overall = Note("The data are further from its prediction than it allows.")
         return reduce(Note.then, self._findings or [overall]).after(cause)
 
-    def _revise(self) -> Note:
+    def _conflict_note(self) -> Note:
+        pvalues = self.table["pvalue"].dropna().sort_values(kind="stable")
+        finding = "The estimates conflict with the prior together, not one by one."
+        if len(names := pvalues.index[pvalues * len(pvalues) <= ALPHA]):
+            finding = f"The estimate conflicts with the prior for {listing(names)}."
         return Note(
-            self._culprits(),
+            finding,
             "Revise the prior, or look for what has changed; "
             "bayes_lm(..., prior).fit().sensitivity() shows how much it matters.",
         )
 
-    def _culprits(self) -> str:
-        pvalues = self.table["pvalue"].dropna().sort_values(kind="stable")
-        if not len(names := pvalues.index[pvalues * len(pvalues) <= LEVEL]):
-            return "The estimates conflict with the prior together, not one by one."
-        return f"The estimate conflicts with the prior for {listing(names)}."
-
 
 class _SemiConjugateChecks(PriorChecks):
-    """The same for a prior in the data's units, where the references are not F.
+    """The checks for a semi-conjugate prior, whose references are not F.
 
     Effect i has variance sigma^2 + tau[i]^2, and each p-value averages over sigma.
     """
 
     @cached_property
     def _effects(self) -> tuple[Array, Array]:
-        """Their squares, and each one's tau^2."""
+        """The squared effects, and the prior variance tau^2 of each."""
         spectrum = self._fit.spectrum()
         matched = (self._fit.prior.matched_at / self._fit.radius) ** 2
         return spectrum.effects**2, matched * spectrum.singular**2
@@ -216,14 +216,14 @@ class _SemiConjugateChecks(PriorChecks):
         guess = self._sigma.guess
         shares = np.r_[guess / (guess + self._effects[1]), 1]
         counts = np.r_[np.ones(self._k), self._nu]
-        pvalue = chance_above(df * f[0], shares, self._sigma.prior_df, counts)
+        pvalue = weighted_chi2_sf(df * f[0], shares, self._sigma.prior_df, counts)
         return self._with_ranks(float(pvalue), f)
 
     def _coefficients_tail(self, f: Array) -> tuple[Array, str]:
-        return self._with_ranks(self._fit.check_gaps()[1], f)
+        return self._with_ranks(self._fit.check_prior_conflict()[1], f)
 
     def _with_ranks(self, pvalue: float, f: Array) -> tuple[Array, str]:
-        """The draws serve only to calibrate the verdict, so their ranks will do."""
+        """Pair the observed p-value with the draws' ranks, which are enough there."""
         ranks = stats.rankdata(-f[1:], "ordinal")
         return np.r_[pvalue, ranks / len(f)], "quadrature"
 
@@ -231,35 +231,35 @@ class _SemiConjugateChecks(PriorChecks):
         pvalues, tested = np.full(len(t), np.nan), np.isfinite(t) & (shares > 0)
         if tested.any():
             df = self._sigma.df
-            pvalues[tested] = chance_above(t[tested] ** 2, shares[tested, None], df)
+            pvalues[tested] = weighted_chi2_sf(t[tested] ** 2, shares[tested, None], df)
         return pvalues
 
 
 def prior_checks(fit: Conjugate, simulation: Simulation, ordering: str) -> PriorChecks:
-    """The checks that suit this fit's kind of prior."""
+    """Return the checks that suit this fit's kind of prior."""
     kind = _SemiConjugateChecks if isinstance(fit, SemiConjugate) else PriorChecks
     return kind(fit, simulation, ordering)
 
 
-def _name(df_num: int, df_denom: float) -> str:
+def _f_label(df_num: int, df_denom: float) -> str:
     return f"F({df_num}, {df_denom:.10g})"
 
 
 def _by_density(f: Array, sigma: Sigma) -> tuple[float, Array]:
-    """Box's (2.12) for the first F, and the rank of each one's density."""
+    """Return Box's p-value (2.12) for the first F, and the rank of each F's density."""
     nu = sigma.data_df
     reference = f_distribution(nu, sigma.prior_df)
     if nu <= 2:  # the density only falls
         return reference.sf(f[0]), reference.sf(f)
 
-    def height(log_f: Array | float) -> Array:
+    def log_density(log_f: Array | float) -> Array:
         return (nu / 2 - 1) * log_f + sigma.log_kernel(nu * np.exp(log_f))
 
     logs = np.log(f.clip(1e-280, 1e280))
     mode = np.log((1 - 2 / nu) / (1 + 2 / sigma.prior_df))
-    far = np.copysign(650, mode - logs[0])
-    level = np.clip(height(logs[0]), height(far), height(mode))
-    other = optimize.brentq(lambda x: height(x) - level, mode, far, maxiter=999)
+    limit = np.copysign(650, mode - logs[0])
+    target = np.clip(log_density(logs[0]), log_density(limit), log_density(mode))
+    other = optimize.brentq(lambda x: log_density(x) - target, mode, limit, maxiter=999)
     low, high = np.exp(np.sort([logs[0], other]))
     pvalue = min(reference.cdf(low) + reference.sf(high), 1)
-    return float(pvalue), Reference(height(logs), 0).pvalues("less")
+    return float(pvalue), NullDistribution(log_density(logs), 0).pvalues("less")

@@ -1,4 +1,4 @@
-"""The responses that a model and its prior predict, before the data are seen."""
+"""Draws from the prior predictive distribution of the response."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -10,17 +10,20 @@ import pandas as pd
 from boxdiag.core.arrays import Array, norms
 from boxdiag.core.conjugate.normal import Conjugate
 from boxdiag.core.validation import whole_number
-from boxdiag.plots.canvas import ALERT, Canvas
+from boxdiag.plots.canvas import RED, Canvas
 from boxdiag.plots.figure import Panel
-from boxdiag.tables.cells import figure
+from boxdiag.tables.cells import figure, frame_rows
 from boxdiag.tables.result import Result
 from boxdiag.tables.summary import Summary
 from boxdiag.wording import Note, listing
 
 _MAX_NUMBERS = 10**8  # draws times rows, which is 800 MB
-_DRAWS, _USUAL_NUMBERS = 1000, 2 * 10**7  # unasked; and the limit on those times rows
+_DRAWS, _USUAL_NUMBERS = (
+    1000,
+    2 * 10**7,
+)  # the default; and its limit on draws times rows
 _CURVES, _POINTS = 40, 200  # draws in the picture, and quantiles of each
-_MEASURES: dict[str, Any] = {
+_STATISTICS: dict[str, Any] = {
     "mean": np.mean,
     "SD": np.std,
     "least": np.min,
@@ -45,82 +48,71 @@ class PriorPredictive(Result):
     _held: str
 
     def summary_frame(self) -> pd.DataFrame:
+        observed, probs = self.observed.to_numpy(), [0.5, 0.025, 0.975]
         rows = {
-            name: [
-                f(self.observed.to_numpy()),
-                *np.quantile(self._drawn(name), [0.5, 0.025, 0.975]),
-            ]
-            for name, f in _MEASURES.items()
+            name: [statistic(observed), *np.quantile(self._simulated(name), probs)]
+            for name, statistic in _STATISTICS.items()
         }
         return pd.DataFrame(rows, ["observed", "median", "lower", "upper"]).T
 
     def summary(self) -> Summary:
         frame = self.summary_frame()
-        body = [["", "observed", "predicted", "[0.025", "0.975]"]]
-        body += [[name, *map(figure, row)] for name, *row in frame.itertuples()]
+        headings = "observed", "predicted", "[0.025", "0.975]"
+        body = frame_rows(frame, dict.fromkeys(headings, figure))
         # What is held at its estimate differs from it by rounding error.
         slack = 1e-9 * frame.loc["SD", "observed"]
-        is_within = frame["observed"].between(
-            frame["lower"] - slack, frame["upper"] + slack
-        )
+        lower, upper = frame["lower"] - slack, frame["upper"] + slack
+        is_within = frame["observed"].between(lower, upper)
         finding = "Each of these lies within what the prior predicts."
         if not is_within.all():
-            finding = (
-                f"Outside what the prior predicts: {listing(frame.index[~is_within])}."
-            )
+            outside = listing(frame.index[~is_within])
+            finding = f"Outside what the prior predicts: {outside}."
         note = Note(finding, "predictive_check() gives a p-value.")
         headline = {"No. Draws": f"{len(self.draws):,}"}
         return self._summary("Prior Predictive", headline, [body], [note, self._held])
 
-    def _drawn(self, measure: str) -> Array:
-        return _MEASURES[measure](self.draws.to_numpy(), axis=1)
+    def _simulated(self, name: str) -> Array:
+        return _STATISTICS[name](self.draws.to_numpy(), axis=1)
 
     def _panels(self) -> dict[str, Panel]:
-        return {"responses": self._responses, "SD": partial(self._measure, "SD")}
+        return {"responses": self._plot_cdfs, "SD": partial(self._plot_statistic, "SD")}
 
-    def _responses(self, canvas: Canvas) -> None:
-        shares = np.linspace(0, 1, min(len(self.observed), _POINTS))
-        drawn = np.quantile(self.draws[:_CURVES], shares, axis=1).T
-        for i, values in enumerate(drawn):
-            canvas.curve(
-                values, shares, "" if i else "from the prior", alpha=0.3, lw=0.8
-            )
-        canvas.curve(
-            np.quantile(self.observed, shares), shares, "observed", ALERT, lw=2
-        )
+    def _plot_cdfs(self, canvas: Canvas) -> None:
+        probs = np.linspace(0, 1, min(len(self.observed), _POINTS))
+        quantiles = np.quantile(self.draws[:_CURVES], probs, axis=1).T
+        for i, values in enumerate(quantiles):
+            name = "" if i else "from the prior"
+            canvas.curve(values, probs, name, alpha=0.3, lw=0.8)
+        observed = np.quantile(self.observed, probs)
+        canvas.curve(observed, probs, "observed", RED, lw=2)
         canvas.finish(
             "Does the prior predict data like these?",
             str(self.observed.name),
             "share of the rows below",
         )
 
-    def _measure(self, name: str, canvas: Canvas) -> None:
-        observed = _MEASURES[name](self.observed.to_numpy())
-        beyond = (
-            ", off the scale" if canvas.histogram(self._drawn(name), observed) else ""
-        )
-        canvas.finish(
-            f"Does it predict the response's {name}?",
-            f"observed: {observed:.3g}{beyond}",
-            "from the prior",
-        )
+    def _plot_statistic(self, name: str, canvas: Canvas) -> None:
+        observed = _STATISTICS[name](self.observed.to_numpy())
+        axis = canvas.histogram(self._simulated(name), observed)
+        title = f"Does it predict the response's {name}?"
+        canvas.finish(title, axis, "from the prior")
 
 
 def prior_predictive(
     fit: Conjugate, size: int | None, rng: np.random.Generator
 ) -> PriorPredictive:
-    """Whatever has a flat prior is held at its estimate."""
+    """Draw responses. A parameter with a flat prior is held at its estimate."""
     data, prior = fit.regression, fit.prior
     if prior.is_flat:
-        raise ValueError(
-            "A flat prior predicts nothing. Give prior=boxdiag.Prior(...)."
-        )
+        remedy = "Give prior=boxdiag.Prior(...)."
+        raise ValueError(f"A flat prior predicts nothing. {remedy}")
     if size is None:
         size = int(np.clip(_USUAL_NUMBERS / data.nobs, 1, _DRAWS))
-    if (size := whole_number("size", size, 1)) > (most := _MAX_NUMBERS // data.nobs):
+    size, max_size = whole_number("size", size, 1), _MAX_NUMBERS // data.nobs
+    if size > max_size:
         raise ValueError(
             f"{size:,} draws of {data.nobs:,} rows would take too much memory. Ask for "
-            f"size={most} or fewer."
+            f"size={max_size} or fewer."
         )
     sigmas = np.full((size, 1), prior.sigma)
     if not prior.sigma:

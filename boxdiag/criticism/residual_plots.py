@@ -1,4 +1,4 @@
-"""Plots of the residuals, each with a band for what chance alone would give."""
+"""Residual plots, each with a simulated envelope."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -7,34 +7,40 @@ from itertools import product
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy import special
 
 from boxdiag.core.arrays import Array
-from boxdiag.core.linalg.columns import raw_column, strength, values_at, varying_terms
+from boxdiag.core.linalg.columns import (
+    raw_column,
+    term_strength,
+    values_at,
+    varying_terms,
+)
 from boxdiag.core.linalg.factor import level_codes
 from boxdiag.core.linalg.terms import Term
-from boxdiag.core.reference.envelope import Band, Replicates, row_limits
-from boxdiag.core.structure.time_order import Neighbours
+from boxdiag.core.reference.envelope import Band, Replicates, residual_limits
+from boxdiag.core.structure.time_order import TimeOrder
 from boxdiag.core.validation import NotApplicable
-from boxdiag.criticism.bad_rows import likeliest_bad_rows
+from boxdiag.criticism.deletion import likeliest_outliers
 from boxdiag.criticism.layout import Layout
 from boxdiag.criticism.table import PredictiveCheck
-from boxdiag.plots.canvas import QUIET, Canvas
+from boxdiag.plots.canvas import ABSOLUTE_AXIS, GREY, RESIDUAL_AXIS, Canvas
 from boxdiag.plots.figure import Panel
 
-KEY = (
+ENVELOPE_CAPTION = (
     "Shaded: where the line stays, 95% of the time, if the model holds. It turns red "
     "where it leaves. Named rows are far out, or move the fit."
 )
-_MOST_PANELS, _MOST_LEVELS, _MOST_NAMED = 12, 30, 5
-_MOST_BLAMED = 25
-_FEWEST_GROUPS, _MOST_LAGS, _LAGGED_ROWS = 3, 12, 50_000
+_MAX_PANELS, _MAX_LEVELS, _MAX_LABELS = 12, 30, 5
+_MAX_OUTLIERS = 25
+_MIN_POINTS, _MAX_LAGS, _LAGGED_ROWS = 3, 12, 50_000
 _POINTS = 150  # of a normal plot's curve
 _LARGE_COOK, _ROUNDING = 0.5, 1e-9
-_UP, _SIZE = "residual, in SDs", "|residual|, in SDs"
+
 _FITTED = "the fit"
-_LEAST_SPREAD = 0.2  # of the groups' means, in their SDs, unless the model fits them
-# The panels that show each fault, the best first. Its own term's comes before them.
+_MIN_SPREAD = 0.2  # of the groups' means, in their SDs, unless the model fits them
+# The panels that show each fault, the best first. The faulty term's panel leads.
 _SHOWN_BY = {
     "outlier": ["influence"],
     "tails": ["normal"],
@@ -67,12 +73,12 @@ class ResidualPlots:
         self._where = check.evidence["where"].iloc[0] if check and check.culprit else ""
         self._frame, self._keys = frame, dict[str, str]()  # of each term's panel
         blocks = layout.block_codes if layout.is_mean_only else None
-        self._drawn = Replicates.of(fit, blocks, rng)
-        self._rows, self._z = self._drawn.rows, self._drawn.values[:, 0]
+        self._replicates = Replicates.of(fit, blocks, rng)
+        self._rows, self._z = self._replicates.rows, self._replicates.values[:, 0]
 
     @cached_property
     def panels(self) -> dict[str, Panel]:
-        """By name, with those that the checks point to first."""
+        """All the panels by name, starting with those that the checks point to."""
         fit, is_normal = self._fit, not self._layout.is_mean_only
         panels: dict[str, Panel] = {}
         if fit.varies.any():
@@ -82,35 +88,37 @@ class ResidualPlots:
         if is_normal:
             panels["normal"] = self._normal
         panels["influence"] = self._influence
-        panels |= self._of_order()
-        for term in sorted(varying_terms(fit), key=lambda x: -strength(fit, x)):
+        panels |= self._dependence_panels()
+        for term in sorted(varying_terms(fit), key=lambda x: -term_strength(fit, x)):
             name = self._variable(term) or term.name
             self._keys[term.name] = key = f"term {name}" if name in panels else name
-            if own := self._of_term(term):
-                panels[key] = own
+            if panel := self._term_panel(term):
+                panels[key] = panel
         lead = self._lead(panels)
         return lead | {name: x for name, x in panels.items() if name not in lead}
 
     @property
     def shown(self) -> dict[str, Panel]:
-        """Less any that repeat another: a lone term's fit, or a term that is time."""
+        """The panels to show, without any that duplicates another."""
         lead, *others = self.panels
-        terms, clock = [x.name for x in varying_terms(self._fit)], self._layout.clock
-        repeats = (
-            {"fitted"}
-            if len(terms) == 1 and self.panels.get(self._keys[terms[0]])
-            else set()
+        terms, time_index = (
+            [x.name for x in varying_terms(self._fit)],
+            self._layout.time_index,
         )
-        if clock:
-            repeats.add("term time" if clock.name == "time" else clock.name)
+        repeats = set()
+        if len(terms) == 1 and self.panels.get(self._keys[terms[0]]):
+            repeats.add("fitted")
+        if time_index:
+            repeats.add("term time" if time_index.name == "time" else time_index.name)
         names = [lead, *(x for x in others if x not in repeats)]
-        return {name: self.panels[name] for name in names[:_MOST_PANELS]}
+        return {name: self.panels[name] for name in names[:_MAX_PANELS]}
 
     def _lead(self, panels: dict[str, Panel]) -> dict[str, Panel]:
         terms, where = {x.name: x for x in varying_terms(self._fit)}, self._where
         if self._culprit == "variance" and where in terms and not terms[where].levels:
-            own = self._called(terms[where]), partial(self._values, terms[where])
-            return {f"spread {where}": partial(self._spread, *own)}
+            name = self._axis_name(terms[where])
+            values = partial(self._values, terms[where])
+            return {f"spread {where}": partial(self._spread, name, values)}
         for a, b in product(terms.values(), repeat=2):
             if self._culprit == "interaction" and where == f"{a.name}:{b.name}":
                 return {where: partial(self._interaction, a, b)}
@@ -119,46 +127,45 @@ class ResidualPlots:
             names = [self._keys[where]]
         return {name: panels[name] for name in names if name in panels}
 
-    def _of_term(self, term: Term) -> Panel | None:
-        """A factor's means are fitted exactly, so only its spread can show a fault."""
+    def _term_panel(self, term: Term) -> Panel | None:
+        """Return a term's panel. A factor's means fit exactly, so plot its spread."""
         is_normal, values = not self._layout.is_mean_only, partial(self._values, term)
         if term.levels:
-            is_shown = is_normal and len(term.levels) <= _MOST_LEVELS
+            is_shown = is_normal and len(term.levels) <= _MAX_LEVELS
             return partial(self._by_level, term) if is_shown else None
-        name, x = self._called(term), values()
+        name, x = self._axis_name(term), values()
         if np.minimum(x - x.min(), x.max() - x).max() > _ROUNDING * np.ptp(x):
             return partial(self._trend, name, values)
         return partial(self._spread, name, values) if is_normal else None  # a dummy
 
-    def _of_order(self) -> dict[str, Panel]:
+    def _dependence_panels(self) -> dict[str, Panel]:
         layout, panels = self._layout, dict[str, Panel]()
-        if layout.clock or self._culprit == "ar1":
+        if layout.time_index or self._culprit == "ar1":
             panels["time"] = self._time
             with suppress(NotApplicable):
-                series = layout.series if layout.clock else layout.neighbours
+                series = layout.series if layout.time_index else layout.neighbours
                 if not layout.blocks and (pairs := self._pairs(series)):
                     panels["lags"] = partial(self._lags, pairs)
         groups = layout.clusters if layout.groups is None else layout.groups
         if groups is not None and not layout.blocks:
             codes, labels = pd.factorize(groups[self._fit.used].iloc[self._rows])
-            if len(labels) >= _FEWEST_GROUPS and codes.min() >= 0:
-                scores = self._drawn.means(codes, self._drawn.values)
+            if len(labels) >= _MIN_POINTS and codes.min() >= 0:
+                scores = self._replicates.means(codes, self._replicates.values)
                 scores = scores * np.sqrt(np.bincount(codes))
-                if scores[1:].std() > _LEAST_SPREAD:
+                if scores[1:].std() > _MIN_SPREAD:
                     panels["groups"] = partial(self._groups, scores, labels)
         return panels
 
     def _variable(self, term: Term) -> str:
-        """The one numeric variable of a term with several columns; or empty."""
+        """Return the one numeric variable of a term with several columns, or ""."""
         frame, names = self._frame, term.variables
         if frame is None or term.is_factor or len(term.columns) == 1 or len(names) > 1:
             return ""
         is_whole = len(frame) == len(self._fit.used)
-        return (
-            min(names) if is_whole and names <= {*frame.select_dtypes("number")} else ""
-        )
+        is_numeric = is_whole and names <= {*frame.select_dtypes("number")}
+        return min(names) if is_numeric else ""
 
-    def _called(self, term: Term) -> str:
+    def _axis_name(self, term: Term) -> str:
         if len(term.columns) == 1:
             return term.name
         return self._variable(term) or f"the effect of {term.name}"
@@ -172,7 +179,7 @@ class ResidualPlots:
         return self._effect(term)
 
     def _effect(self, term: Term) -> Array:
-        """Its centred part of the fit."""
+        """Return the term's centred contribution to the fitted values."""
         fit, columns = self._fit, term.columns
         return values_at(fit, fit.centred[:, columns] @ fit.params[columns], np.s_[:])
 
@@ -182,167 +189,164 @@ class ResidualPlots:
         return self._z**2 * leverage / (1 - leverage) / self._fit.rank
 
     @cached_property
-    def _named(self) -> Array:
-        """Positions among the plotted rows: any that are blamed, and the farthest."""
-        excess = np.sqrt(self._cook / _LARGE_COOK)
-        excess[self._far] = np.maximum(excess[self._far], 1) * np.abs(
-            self._z[self._far]
-        )
+    def _labelled(self) -> Array:
+        """The points to label: the outliers that are blamed, then the most extreme."""
+        excess, far = np.sqrt(self._cook / _LARGE_COOK), self._extreme
+        excess[far] = np.maximum(excess[far], 1) * np.abs(self._z[far])
         named = np.flatnonzero(excess > 1)
         named = named[np.argsort(-excess[named])]
         if self._culprit == "outlier":
-            blamed = likeliest_bad_rows(self._fit, _MOST_BLAMED).rows
+            blamed = likeliest_outliers(self._fit, _MAX_OUTLIERS).rows
             named = pd.unique(np.r_[self._rows.searchsorted(blamed), named])
-        return named[:_MOST_NAMED]
+        return named[:_MAX_LABELS]
 
     @cached_property
-    def _far(self) -> Array:
-        """Those beyond their limits, if the errors should be normal."""
+    def _extreme(self) -> Array:
+        """The points outside their limits, if the errors should be normal."""
         if self._layout.is_mean_only:
             return np.empty(0, dtype=int)
         sizes, leverage = np.abs(self._z), self._fit.leverage[self._rows]
-        some = np.flatnonzero(sizes > row_limits(self._fit, leverage.max()))
-        return some[sizes[some] > row_limits(self._fit, leverage[some])]
+        rows = np.flatnonzero(sizes > residual_limits(self._fit, leverage.max()))
+        return rows[sizes[rows] > residual_limits(self._fit, leverage[rows])]
 
     def _scatter(self, canvas: Canvas, x: Array, y: Array) -> None:
-        canvas.points(x, y, color=QUIET)
+        canvas.points(x, y, color=GREY)
         canvas.make_room()
-        named = self._named
-        canvas.name_points(x[named], y[named], self._fit.labels[self._rows[named]])
+        named = self._labelled
+        canvas.label_points(x[named], y[named], self._fit.labels[self._rows[named]])
 
     def _smooth(self, canvas: Canvas, x: Array, values: Array) -> str:
-        """Draw the rows, the line and its band. Return the answer."""
-        places, band = self._drawn.smooth(x[self._rows], values)
+        """Draw the points, a smoother and its envelope. Return the title's answer."""
+        positions, band = self._replicates.smooth(x[self._rows], values)
         self._scatter(canvas, x[self._rows], values[:, 0])
-        return _enveloped(canvas, places, band)
+        return _draw_envelope(canvas, positions, band)
 
     def _trend(self, name: str, values: Callable[[], Array], canvas: Canvas) -> None:
+        self._smooth_mean(canvas, values(), f"A curve along {name}?", _x_label(name))
+
+    def _smooth_mean(self, canvas: Canvas, x: Array, question: str, axis: str) -> None:
         canvas.zero()
-        answer = self._smooth(canvas, values(), self._drawn.values)
-        canvas.finish(f"A curve along {name}? {answer}", _across(name), _UP)
+        answer = self._smooth(canvas, x, self._replicates.values)
+        canvas.finish(f"{question} {answer}", axis, RESIDUAL_AXIS)
 
     def _spread(self, name: str, values: Callable[[], Array], canvas: Canvas) -> None:
-        answer = self._smooth(canvas, values(), np.abs(self._drawn.values))
-        across = _across(name)
-        canvas.finish(f"Unequal spread along {name}? {answer}", across, _SIZE)
+        answer = self._smooth(canvas, values(), np.abs(self._replicates.values))
+        axis = _x_label(name)
+        canvas.finish(f"Unequal spread along {name}? {answer}", axis, ABSOLUTE_AXIS)
 
     def _interaction(self, a: Term, b: Term, canvas: Canvas) -> None:
-        canvas.zero()
         x = self._effect(a) * self._effect(b)
-        answer = self._smooth(canvas, x / (x.std() or 1), self._drawn.values)
-        title = f"Do {a.name} and {b.name} interact? {answer}"
-        canvas.finish(title, "product of their effects, in its SDs", _UP)
+        question = f"Do {a.name} and {b.name} interact?"
+        axis = "product of their effects, in its SDs"
+        self._smooth_mean(canvas, x / (x.std() or 1), question, axis)
 
     def _by_level(self, term: Term, canvas: Canvas) -> None:
         codes = level_codes(self._fit, term, self._fit.root_weights)[self._rows]
         present, codes = np.unique(codes, return_inverse=True)
-        band = Band.of(self._drawn.means(codes, np.abs(self._drawn.values)))
+        band = Band.of(self._replicates.means(codes, np.abs(self._replicates.values)))
         jitter = np.random.default_rng(0).uniform(-0.25, 0.25, len(codes))
         self._scatter(canvas, codes + jitter, np.abs(self._z))
         canvas.steps(np.arange(len(present)), *band, band.is_outside)
         canvas.name_columns([term.levels[i] for i in present])
-        canvas.finish(
-            f"Unequal spread by {term.name}? {_answer(band)}", term.name, _SIZE
-        )
+        title = f"Unequal spread by {term.name}? {_answer(band.is_outside)}"
+        canvas.finish(title, term.name, ABSOLUTE_AXIS)
 
     def _time(self, canvas: Canvas) -> None:
         x, name = np.flatnonzero(self._fit.used) + 1.0, "the rows' order"
-        if clock := self._layout.clock:
-            times, name = clock.times, clock.name
+        if time_index := self._layout.time_index:
+            times, name = time_index.times, time_index.name
             times = times.to_timestamp() if isinstance(times, pd.PeriodIndex) else times
             if isinstance(times, pd.DatetimeIndex):
-                x = canvas.dates(times)[clock.ranks]
+                x = canvas.dates(times)[time_index.ranks]
             elif times.dtype.kind in "iuf":
-                x = times.to_numpy(float)[clock.ranks]
+                x = times.to_numpy(float)[time_index.ranks]
             else:
-                x, name = clock.steps + 1.0, f"steps of {name}"
-        canvas.zero()
-        answer = self._smooth(canvas, x, self._drawn.values)
-        canvas.finish(f"A drift over {name}? {answer}", _across(name), _UP)
+                x, name = time_index.steps + 1.0, f"steps of {name}"
+        self._smooth_mean(canvas, x, f"A drift over {name}?", _x_label(name))
 
-    def _pairs(self, series: Neighbours) -> list[Array]:
-        """At each lag from one, as positions among the plotted rows."""
-        places = np.full(self._fit.nobs, -1)
-        places[self._rows] = np.arange(len(self._rows))
-        order = places[series.order[:_LAGGED_ROWS]]
-        runs, found = np.r_[0, np.cumsum(~series.linked)][: len(order)], []
-        for lag in range(1, min(_MOST_LAGS, len(order) // 4) + 1):
+    def _pairs(self, series: TimeOrder) -> list[Array]:
+        """Return the pairs of plotted points at each lag, starting from one."""
+        positions = np.full(self._fit.nobs, -1)
+        positions[self._rows] = np.arange(len(self._rows))
+        order = positions[series.order[:_LAGGED_ROWS]]
+        runs, by_lag = np.r_[0, np.cumsum(~series.linked)][: len(order)], []
+        for lag in range(1, min(_MAX_LAGS, len(order) // 4) + 1):
             pairs = np.array([order[:-lag], order[lag:]])
             pairs = pairs[:, (runs[:-lag] == runs[lag:]) & (pairs.min(axis=0) >= 0)]
-            if pairs.shape[1] < _FEWEST_GROUPS:
+            if pairs.shape[1] < _MIN_POINTS:
                 break
-            found.append(pairs)
-        return found
+            by_lag.append(pairs)
+        return by_lag
 
     def _lags(self, pairs: list[Array], canvas: Canvas) -> None:
-        values, correlations = self._drawn.values, []
+        values, correlations = self._replicates.values, []
         for earlier, later in ((values[i], values[j]) for i, j in pairs):
             squares = np.sum(earlier**2 + later**2, axis=0) / 2
             correlations.append(np.sum(earlier * later, axis=0) / squares.clip(1e-9))
         band = Band.of(np.transpose(correlations))
         canvas.zero()
         canvas.steps(np.arange(1, len(pairs) + 1), *band, band.is_outside)
-        canvas.finish(f"Serial correlation? {_answer(band)}", "lag", "correlation")
+        canvas.finish(
+            f"Serial correlation? {_answer(band.is_outside)}", "lag", "correlation"
+        )
 
     def _normal(self, canvas: Canvas) -> None:
-        scores, answer = _normal_plot(canvas, self._drawn.values.T)
+        scores, answer = _normal_plot(canvas, self._replicates.values.T)
         self._scatter(canvas, scores, self._z)
-        canvas.finish(f"Errors that are not normal? {answer}", "normal score", _UP)
+        title = f"Errors that are not normal? {answer}"
+        canvas.finish(title, "normal score", RESIDUAL_AXIS)
 
     def _groups(self, means: Array, labels: pd.Index, canvas: Canvas) -> None:
         scores, answer = _normal_plot(canvas, means)
-        canvas.points(scores, means[0], color=QUIET)
+        canvas.points(scores, means[0], color=GREY)
         limit = np.quantile(np.abs(means[1:]).max(axis=1), 0.95)
-        far = np.argsort(-np.abs(means[0]))[:_MOST_NAMED]
+        far = np.argsort(-np.abs(means[0]))[:_MAX_LABELS]
         far = far[np.abs(means[0, far]) > limit]
-        canvas.name_points(scores[far], means[0, far], labels[far])
+        canvas.label_points(scores[far], means[0, far], labels[far])
         name = self._layout.names.get("groups", "the groups")
-        canvas.finish(
-            f"A level for each of {name}? {answer}",
-            "normal score",
-            "group's mean, in its SDs",
-        )
+        title = f"A level for each of {name}? {answer}"
+        canvas.finish(title, "normal score", "group's mean, in its SDs")
 
     def _influence(self, canvas: Canvas) -> None:
         leverage = self._fit.leverage[self._rows]
         x = np.linspace(0, min(1.08 * leverage.max(), 0.999), 100)[1:]
-        limits, is_normal = row_limits(self._fit, x), not self._layout.is_mean_only
+        limits, is_normal = residual_limits(self._fit, x), not self._layout.is_mean_only
         canvas.zero()
         if is_normal:
             canvas.band(x, -limits, limits)
         self._scatter(canvas, leverage, self._z)
-        most = max(limits[0], np.abs(self._z).max())
+        y_max = max(limits[0], np.abs(self._z).max())
         cook = np.sqrt(_LARGE_COOK * self._fit.rank * (1 - x) / x)
-        if np.any(shown := cook < most):
-            for way, name in {1: f"Cook's distance {_LARGE_COOK}", -1: ""}.items():
-                canvas.curve(x[shown], way * cook[shown], name, QUIET, ls=":", lw=1)
-        moves = self._cook.max() > _LARGE_COOK
-        title = f"A row that moves the fit? {'Yes' if moves else 'No sign'}"
-        if is_normal and (len(self._far) or not moves):
-            title = f"A row that stands out? {'Yes' if len(self._far) else 'No sign'}"
-        canvas.finish(title, "leverage", _UP)
+        if np.any(shown := cook < y_max):
+            for sign, name in {1: f"Cook's distance {_LARGE_COOK}", -1: ""}.items():
+                canvas.curve(x[shown], sign * cook[shown], name, GREY, ls=":", lw=1)
+        is_influential = self._cook.max() > _LARGE_COOK
+        title = f"A row that moves the fit? {_answer(is_influential)}"
+        if is_normal and (len(self._extreme) or not is_influential):
+            title = f"A row that stands out? {_answer(len(self._extreme) > 0)}"
+        canvas.finish(title, "leverage", RESIDUAL_AXIS)
 
 
 def _normal_plot(canvas: Canvas, values: Array) -> tuple[Array, str]:
-    """Draw these sets' band. Return the first's normal scores, and the answer."""
+    """Draw a normal Q-Q envelope. Return the data's normal scores and the answer."""
     n = values.shape[1]
     scores = special.ndtri((np.arange(n) + 0.625) / (n + 0.25))
     ranks = np.unique(scores.searchsorted(np.linspace(scores[0], scores[-1], _POINTS)))
     ranks = ranks.clip(max=n - 1)
-    band = Band.of(np.array([np.sort(own)[ranks] for own in values]))
+    band = Band.of(np.array([np.sort(sample)[ranks] for sample in values]))
     placed = np.empty(n)
     placed[np.argsort(values[0])] = scores
-    return placed, _enveloped(canvas, scores[ranks], band)
+    return placed, _draw_envelope(canvas, scores[ranks], band)
 
 
-def _enveloped(canvas: Canvas, x: Array, band: Band) -> str:
+def _draw_envelope(canvas: Canvas, x: Array, band: Band) -> str:
     canvas.envelope(x, *band, band.is_outside)
-    return _answer(band)
+    return _answer(band.is_outside)
 
 
-def _across(name: str) -> str:
+def _x_label(name: str) -> str:
     return "fitted value" if name == _FITTED else name.removeprefix("the ")
 
 
-def _answer(band: Band) -> str:
-    return "Yes" if band.is_outside.any() else "No sign"
+def _answer(is_flagged: ArrayLike) -> str:
+    return "Yes" if np.any(is_flagged) else "No sign"

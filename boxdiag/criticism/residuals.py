@@ -1,4 +1,4 @@
-"""The shape of the residuals, beside the normal one that the model assumes."""
+"""The residuals' quantiles, and Good's penalised-likelihood density estimate."""
 
 from dataclasses import dataclass
 
@@ -8,17 +8,16 @@ from scipy import stats
 
 from boxdiag.core.arrays import Array
 from boxdiag.core.linalg.regression import Regression
-from boxdiag.criticism.penalised_density import penalised_density
-from boxdiag.plots.canvas import QUIET, Canvas
+from boxdiag.plots.canvas import GREY, RESIDUAL_AXIS, Canvas
 from boxdiag.plots.figure import Panel
 from boxdiag.tables.cells import figure
 from boxdiag.tables.result import Result
 from boxdiag.tables.summary import Summary
 from boxdiag.wording import Note
 
-_SHARES = [0.025, 0.25, 0.5, 0.75, 0.975]
-_CELLS = 300
-_REACH = 12  # of the picture, in robust SDs about the median
+_PROBS = [0.025, 0.25, 0.5, 0.75, 0.975]
+_BINS = 300
+_HALF_RANGE = 12  # of the plot, in robust SDs about the median
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -33,26 +32,23 @@ class ResidualShape(Result):
 
     density: pd.Series
     _quantiles: Array
-    _beyond: int
+    _n_omitted: int
 
     def summary_frame(self) -> pd.DataFrame:
-        rows = [self._quantiles, stats.norm.ppf(_SHARES)]
-        return pd.DataFrame(rows, ["residuals", "normal"], _SHARES)
+        rows = [self._quantiles, stats.norm.ppf(_PROBS)]
+        return pd.DataFrame(rows, ["residuals", "normal"], _PROBS)
 
     def summary(self) -> Summary:
-        body = [["quantile", *(f"{100 * share:g}%" for share in _SHARES)]] + [
+        body = [["quantile", *(f"{100 * p:g}%" for p in _PROBS)]] + [
             [name, *(figure(x, decimals=3) for x in values)]
             for name, *values in self.summary_frame().itertuples()
         ]
-        notes = [
-            Note(
-                "Residuals are in their own SDs. The picture is Good's density "
-                "estimate.",
-                "predictive_check() says whether its shape could be chance.",
-            )
-        ]
-        headline = {"Rows off the picture": f"{self._beyond:,}"}
-        return self._summary("Shape of the Residuals", headline, [body], notes)
+        note = Note(
+            "Residuals are in their own SDs. The picture is Good's density estimate.",
+            "predictive_check() says whether its shape could be chance.",
+        )
+        headline = {"Rows off the picture": f"{self._n_omitted:,}"}
+        return self._summary("Shape of the Residuals", headline, [body], [note])
 
     def _panels(self) -> dict[str, Panel]:
         return {"density": self._draw}
@@ -60,26 +56,55 @@ class ResidualShape(Result):
     def _draw(self, canvas: Canvas) -> None:
         x = self.density.index
         canvas.density(x, self.density, "residuals")
-        canvas.density(x, stats.norm.pdf(x), "normal", color=QUIET, linestyle="--")
-        canvas.finish("Do the residuals look normal?", "residual, in SDs", "density")
+        canvas.density(x, stats.norm.pdf(x), "normal", color=GREY, linestyle="--")
+        canvas.finish("Do the residuals look normal?", RESIDUAL_AXIS, "density")
 
 
 def residual_shape(regression: Regression) -> ResidualShape:
     """Estimate the density of the standardised residuals."""
     regression.require_df(2, "The residuals' density")
-    room = 1 - regression.leverage
-    z = regression.direction[room > 0] * np.sqrt(regression.df_resid / room[room > 0])
+    z = regression.studentised
     spread = np.clip(stats.iqr(z, scale="normal"), 0.05, 1)
-    width = 0.7 * spread * len(z) ** (-1 / 9)  # the rate that suits this penalty
-    near = z[np.abs(z - np.median(z)) <= _REACH * spread]
-    ends = near.min() - 4 * width, near.max() + 4 * width
-    counts, edges = np.histogram(near, _CELLS, ends)
-    cell = edges[1] - edges[0]
-    heights = penalised_density(counts, width / cell) * len(near) / len(z) / cell
+    bandwidth = 0.7 * spread * len(z) ** (-1 / 9)  # the rate that suits this penalty
+    shown = z[np.abs(z - np.median(z)) <= _HALF_RANGE * spread]
+    ends = shown.min() - 4 * bandwidth, shown.max() + 4 * bandwidth
+    counts, edges = np.histogram(shown, _BINS, ends)
+    bin_width = edges[1] - edges[0]
+    density = (
+        penalised_density(counts, bandwidth / bin_width)
+        * len(shown)
+        / len(z)
+        / bin_width
+    )
     return ResidualShape(
         _about=regression.about,
         method="penalised likelihood",
-        density=pd.Series(heights, edges[1:] - cell / 2),
-        _quantiles=np.quantile(z, _SHARES),
-        _beyond=len(z) - len(near),
+        density=pd.Series(density, edges[1:] - bin_width / 2),
+        _quantiles=np.quantile(z, _PROBS),
+        _n_omitted=len(z) - len(shown),
     )
+
+
+def penalised_density(counts: Array, smoothing: float) -> Array:
+    """Return Good's estimate of the probability in each of a histogram's equal bins.
+
+    For g the root of the probabilities, this maximises the log likelihood less a
+    multiple of the sum of g's squared second differences. `smoothing` sets that
+    multiple, as the number of bins over which a count is spread.
+    """
+    proportions, identity = counts / counts.sum(), np.eye(len(counts))
+    differences = np.diff(identity, 2, axis=0) * smoothing**2
+    # The identity stands for the constraint on g'g. Meeting that by scaling afterwards
+    # only rescales the penalty, and leaves a concave problem for Newton's method.
+    penalty, occupied = differences.T @ differences + identity, counts > 0
+    root = np.full(len(counts), len(counts) ** -0.5)
+    for _ in range(100):
+        gradient = np.divide(proportions, root, out=np.zeros_like(root), where=occupied)
+        curvature = np.divide(gradient, root, out=np.zeros_like(root), where=occupied)
+        step = np.linalg.solve(penalty + np.diag(curvature), gradient - penalty @ root)
+        # Damp the step so that the root stays positive.
+        overshoot = -1.5 * np.min(step[occupied] / root[occupied])
+        root += step / max(1, overshoot)
+        if np.abs(step).max() < 1e-9:
+            break
+    return root**2 / (root @ root)

@@ -1,4 +1,4 @@
-"""Whether the data are compatible with a ridge prior (Box's 3.10)."""
+"""Ridge regression, and the check that the data are compatible with it (Box's 3.10)."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -14,24 +14,24 @@ from boxdiag.core.linalg.solve import Coefficients
 from boxdiag.core.linalg.terms import Term
 from boxdiag.core.reference.sphere import Simulation
 from boxdiag.core.validation import interval_tails, number, several
-from boxdiag.hypotheses.methods import HypothesisTests, Subject
-from boxdiag.plots.canvas import QUIET, Canvas
+from boxdiag.hypotheses.methods import HypothesisTests, TestedPosterior
+from boxdiag.plots.canvas import GREY, Canvas
 from boxdiag.plots.figure import Panel
 from boxdiag.tables.cells import (
-    MISSING,
     chance,
     estimate_rows,
     estimates,
     figure,
     p_equals,
+    significant,
 )
 from boxdiag.tables.comparison import Allowances
-from boxdiag.tables.paragraph import Paragraph, Source
+from boxdiag.tables.paragraph import Citation, Paragraph
 from boxdiag.tables.summary import Summary
-from boxdiag.tables.verdict import LEVEL, verdict
+from boxdiag.tables.verdict import ALPHA, verdict
 from boxdiag.wording import Note, caution
 
-_MOST_TRACED = 10**7  # numbers
+_MAX_TRACED = 10**7  # numbers
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -92,10 +92,12 @@ class RidgeCompatibility(HypothesisTests):
         return pd.DataFrame(self._mixture.cov(), self.params.index, self.params.index)
 
     @property
-    def _subject(self) -> Subject:
+    def _subject(self) -> TestedPosterior:
         kind = "ridge" if self._is_estimated else f"ridge at {self.gamma:.4g}"
         posterior = ExactPosterior.of(self._mixture, self._mixture.df)
-        return Subject(kind, self.params.index, self._terms, self._estimable, posterior)
+        return TestedPosterior(
+            kind, self.params.index, self._terms, self._estimable, posterior
+        )
 
     def trace(self, gammas: Iterable[float] | None = None) -> pd.DataFrame:
         """The estimates and the check at each of several gammas.
@@ -114,7 +116,7 @@ class RidgeCompatibility(HypothesisTests):
         if gammas is None:
             gammas = [0.0, *np.logspace(-4, 2, 25)]
         names = [*self.params.index, "statistic", "pvalue"]
-        listed = several("gammas", gammas, _MOST_TRACED // len(names))
+        listed = several("gammas", gammas, _MAX_TRACED // len(names))
         values = np.array([_valid_gamma(gamma) for gamma in listed])
         columns = self._path.means(values), *self._path.spectrum.checks(values)
         index = pd.Index(values, name="gamma")
@@ -134,7 +136,7 @@ class RidgeCompatibility(HypothesisTests):
         text.add(
             "The estimand is the coefficients of a normal linear model of "
             f"{self._about.subject['Dep. Variable']}, under the normal prior of ridge "
-            f"regression {text.cite(Source.RIDGE)}.",
+            f"regression {text.cite(Citation.RIDGE)}.",
             f"{penalty} the diagonal of the regressors' correlation matrix.",
             "The errors were taken to be independent, with equal variances and no "
             "outliers. The estimates are posterior means, and the intervals are "
@@ -160,8 +162,8 @@ class RidgeCompatibility(HypothesisTests):
             }
             first = self._finding()
         headline |= {
-            "Largest compatible gamma": _gamma(self.gamma_max),
-            "Most likely gamma": _gamma(self.gamma_ml),
+            "Largest compatible gamma": significant(self.gamma_max),
+            "Most likely gamma": significant(self.gamma_ml),
             "Type II LR statistic": figure(self.llr),
         }
         notes: list[Note | str] = [first, self._llr_note, self._equivalents()]
@@ -175,7 +177,7 @@ class RidgeCompatibility(HypothesisTests):
         if np.isnan(self.pvalue):
             return Note(self._limit(), average)
         note = Note(self._limit(), ".trace() shows how the estimates move with gamma.")
-        if self.pvalue <= LEVEL:
+        if self.pvalue <= ALPHA:
             note = caution(f"{self._limit()} This one shrinks too hard.", average)
         return verdict(f"gamma = {self.gamma:.4g}", self.pvalue).then(note)
 
@@ -193,9 +195,9 @@ class RidgeCompatibility(HypothesisTests):
         )
 
     def _panels(self) -> dict[str, Panel]:
-        return {"trace": self._trace}
+        return {"trace": self._plot_trace}
 
-    def _trace(self, canvas: Canvas) -> None:
+    def _plot_trace(self, canvas: Canvas) -> None:
         marks = [x for x in (self.gamma, self.gamma_max) if 0 < x < np.inf]
         gammas = np.geomspace(min([0.01, *marks]) / 10, max([1, *marks]) * 10, 60)
         varies = self._path.spreads > 0
@@ -206,7 +208,7 @@ class RidgeCompatibility(HypothesisTests):
             canvas.shade(self.gamma_max, gammas[-1], "called into question")
         if 0 < self.gamma < np.inf:
             name = "median gamma" if self._is_estimated else "gamma"
-            canvas.rule(self.gamma, f"{name} = {self.gamma:.3g}", QUIET)
+            canvas.vline(self.gamma, f"{name} = {self.gamma:.3g}", GREY)
         canvas.finish(
             "How much shrinkage do the data allow?",
             "gamma",
@@ -232,10 +234,6 @@ class RidgeCompatibility(HypothesisTests):
         )
 
 
-def _gamma(value: float) -> str:
-    return MISSING if np.isnan(value) else f"{value:.4g}"
-
-
 def _valid_gamma(gamma: object) -> float:
     remedy = "A ridge penalty is zero or positive: give one such as 0.05."
     return number("gamma", gamma, 0, np.inf, remedy)
@@ -247,19 +245,19 @@ def ridge_compatibility(
     """Check `gamma` and estimate with it; with None, average over it."""
     stated = None if gamma is None else _valid_gamma(gamma)
     regression = fit.regression
-    plain = Conjugate.of(regression, fit.prior.on_sigma_alone())
-    path = RidgePath(plain)
+    unpenalised = Conjugate.of(regression, fit.prior.on_sigma_alone())
+    path = RidgePath(unpenalised)
     if stated is None:
         mixture, gamma = path.averaged()
     elif stated:
         mixture, gamma = path.at(stated), stated
     else:  # a flat prior says nothing of sigma, where any proper one adds k df
-        plain.require_df(3, "With no shrinkage, the posterior's SD")
-        origin = plain.by_name(plain.params).to_numpy()
-        mixture, gamma = replace(plain.mixture, origin=origin), stated
+        unpenalised.require_df(3, "With no shrinkage, the posterior's SD")
+        origin = unpenalised.by_name(unpenalised.params).to_numpy()
+        mixture, gamma = replace(unpenalised.mixture, origin=origin), stated
     marginals, spectrum = mixture.marginals, path.spectrum
     statistic, pvalue = spectrum.check(gamma)
-    gamma_ml, penalty = spectrum.most_likely(), gamma * path.total_weight
+    gamma_ml, penalty = spectrum.max_likelihood_gamma(), gamma * path.total_weight
     # MASS takes no weights, and centres only for an intercept.
     suits_mass = not (path.is_weighted or path.has_dummies_for_constant)
     # The null lies on the boundary, so chi-square would not do.
@@ -279,7 +277,7 @@ def ridge_compatibility(
         params=pd.Series(marginals.mean, regression.names.copy()),
         bse=pd.Series(marginals.sd, regression.names.copy()),
         gamma_ml=gamma_ml,
-        gamma_max=spectrum.largest_compatible(LEVEL),
+        gamma_max=spectrum.largest_compatible(ALPHA),
         llr=2 * float(spectrum.log_ratio(np.fmax(gamma_ml, 1e-100))),
         llr_pvalue=llr_pvalue,
         sklearn_alpha=penalty,
@@ -289,6 +287,6 @@ def ridge_compatibility(
         _mixture=mixture,
         _terms=regression.terms,
         # Any penalty at all settles what collinear columns leave open.
-        _estimable=Coefficients.known(marginals.mean) if gamma else plain.alone(),
+        _estimable=Coefficients.known(marginals.mean) if gamma else unpenalised.alone(),
         _llr_note=llr_note,
     )

@@ -1,4 +1,4 @@
-"""Which rows a predictive check has: the standard ones, and the user's own."""
+"""The selection of checks: the standard ones, and those that the user supplies."""
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
@@ -9,26 +9,26 @@ import numpy as np
 from boxdiag.core.arrays import Array
 from boxdiag.core.linalg.regression import Regression
 from boxdiag.core.validation import one_of
-from boxdiag.criticism.check import Check, Row
+from boxdiag.criticism.check import Check, CheckResult
 from boxdiag.criticism.families.result import FAMILIES
 
-OwnChecks = Mapping[str, Callable[[Array, Array], float]]
-Selection = str | OwnChecks | Iterable[str | OwnChecks] | None
-Makers = dict[str, Callable[[], Check | Row]]
+CustomChecks = Mapping[str, Callable[[Array, Array], float]]
+Selection = str | CustomChecks | Iterable[str | CustomChecks] | None
+Builders = dict[str, Callable[[], Check | CheckResult]]
 
 
 def select(
     selection: Selection,
-    standard: Makers,
-    is_usual: Callable[[str], bool],
+    standard: Builders,
+    is_default: Callable[[str], bool],
     regression: Regression,
-) -> Makers:
-    """Read the user's ``checks``. One of their own may take a family's name."""
+) -> Builders:
+    """Parse the user's ``checks``. A custom check may take a family's name."""
     if selection is None:
         selection = "all"
     if isinstance(selection, str | Mapping) or not isinstance(selection, Iterable):
         selection = [selection]
-    chosen: Makers = {}
+    chosen: Builders = {}
     for item in selection:
         if isinstance(item, Mapping):
             for name, function in item.items():
@@ -38,15 +38,14 @@ def select(
                         f"Cannot use {name!r} as a check. Map a new name to a "
                         "function of (resid, fitted)."
                     )
-                chosen[name] = partial(_own_check, regression, name, function)
+                chosen[name] = partial(_custom_check, regression, name, function)
         elif callable(item):
             raise ValueError('Give your function a name: checks={"name": function}.')
         elif str(item).startswith("prior_") and "prior_overall" not in standard:
             raise ValueError(f"The check {item!r} needs a prior. Pass prior=.")
         elif one_of("check", item, [*standard, "all"]) == "all":
-            chosen |= {
-                x: standard[x] for x in standard if x not in chosen and is_usual(x)
-            }
+            defaults = [x for x in standard if x not in chosen and is_default(x)]
+            chosen |= {x: standard[x] for x in defaults}
         else:
             chosen[item] = standard[item]
     if not chosen:
@@ -54,7 +53,7 @@ def select(
     return chosen
 
 
-def _own_check(
+def _custom_check(
     regression: Regression, name: str, function: Callable[[Array, Array], float]
 ) -> Check:
     def evaluate(direction: Array) -> float:

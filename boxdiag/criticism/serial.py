@@ -1,4 +1,4 @@
-"""The check for first-order serial correlation (Box's 4.12 to 4.14)."""
+"""Tests for AR(1) errors: Box's score test (4.12 to 4.14), and Durbin-Watson."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -9,27 +9,28 @@ from scipy import fft, sparse
 
 from boxdiag.core.arrays import Array
 from boxdiag.core.linalg.regression import Regression
-from boxdiag.core.reference.quadratic_form import NormalForm, QuadraticForm
+from boxdiag.core.reference.quadratic_form import NormalApproximation, QuadraticForm
 from boxdiag.core.reference.sphere import Simulation, tail
 from boxdiag.core.settings import SETTINGS
 from boxdiag.core.structure.dynamics import MORE_LAGS, Dynamics
-from boxdiag.core.structure.time_order import Neighbours
+from boxdiag.core.structure.time_order import TimeOrder
 from boxdiag.core.validation import NotApplicable
 from boxdiag.criticism import bayes_factor, effects
-from boxdiag.criticism.advice import FEWEST_ROBUST_DF
+from boxdiag.criticism.advice import MIN_ROBUST_DF
 from boxdiag.criticism.bayes_factor import Explanation
-from boxdiag.criticism.check import Check, Row, ScoreTest, by_pvalue
-from boxdiag.criticism.durbin import Durbin
+from boxdiag.criticism.check import Check, CheckResult, ScoreTest, explain_by_pvalue
+from boxdiag.criticism.durbin import DurbinTest
 from boxdiag.criticism.layout import Layout
-from boxdiag.plots.canvas import QUIET, Canvas
+from boxdiag.plots.canvas import RESIDUAL_AXIS, Canvas
 from boxdiag.plots.figure import Panel
-from boxdiag.tables.cells import chance, figure
+from boxdiag.tables.cells import chance, figure, frame_rows
 from boxdiag.tables.summary import Summary
-from boxdiag.tables.verdict import LEVEL
+from boxdiag.tables.verdict import ALPHA
 from boxdiag.wording import Note
 
-_MOST_WIDE_PAIRS, _WIDE = 500, 100  # the same, with more than so many columns
-_MOST_RHO = 0.995
+# The most pairs that get an exact p-value, in a design with more columns than _WIDE.
+_MAX_WIDE_PAIRS, _WIDE = 500, 100
+_MAX_RHO = 0.995
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -41,7 +42,7 @@ class SerialTest(ScoreTest):
     statistic : float
         The lag-one correlation of the residuals; with a lagged response, Durbin's m.
     durbin_watson, durbin_watson_pvalue : float
-        Durbin and Watson's d over the same pairs, and its own p-value, which is NaN
+        Durbin and Watson's d over the same pairs, and its p-value, which is NaN
         with a lagged response.
     n_pairs : int
         The number of pairs of neighbouring rows.
@@ -58,16 +59,14 @@ class SerialTest(ScoreTest):
     _pairs: Array
 
     def summary_frame(self) -> pd.DataFrame:
+
+        rows = {
+            "lag-one correlation": (self.statistic, self.pvalue),
+            "Durbin-Watson": (self.durbin_watson, self.durbin_watson_pvalue),
+        }
         if self.lagged:
-            test = {"statistic": self.statistic, "pvalue": self.pvalue}
-            return pd.DataFrame(test, index=["Durbin's m"])
-        return pd.DataFrame(
-            {
-                "statistic": [self.statistic, self.durbin_watson],
-                "pvalue": [self.pvalue, self.durbin_watson_pvalue],
-            },
-            index=["lag-one correlation", "Durbin-Watson"],
-        )
+            rows = {"Durbin's m": (self.statistic, self.pvalue)}
+        return pd.DataFrame(rows.values(), list(rows), ["statistic", "pvalue"])
 
     def summary(self) -> Summary:
         sign = {"greater": "positive", "less": "negative", "two-sided": "two-sided"}
@@ -77,47 +76,39 @@ class SerialTest(ScoreTest):
             "Alternative": sign[self.alternative],
             "No. Pairs": str(self.n_pairs),
         }
-        body = [["", "statistic", "p-value"]] + [
-            [name, figure(statistic), chance(pvalue)]
-            for name, statistic, pvalue in self.summary_frame().itertuples()
-        ]
+        formats = {"statistic": figure, "p-value": chance}
+        body = frame_rows(self.summary_frame(), formats)
         notes = [self._verdict("independent errors").then(self._advice), *self._notes]
-        return self._summary(
-            "Score Test for Serial Correlation", headline, [body], notes
-        )
+        title = "Score Test for Serial Correlation"
+        return self._summary(title, headline, [body], notes)
 
     def _panels(self) -> dict[str, Panel]:
-        return {"lag": self._lag}
+        return {"lag": self._plot_lag}
 
-    def _lag(self, canvas: Canvas) -> None:
+    def _plot_lag(self, canvas: Canvas) -> None:
         earlier, later = self._pairs
-        ends = np.array([earlier.min(), earlier.max()])
-        canvas.zero()
-        canvas.points(earlier, later)
+        canvas.residuals(earlier, later)
         name = f"lag-one correlation {self.statistic:.2f}"
         slope, previous = self.statistic, "previous residual, in SDs"
         if self.lagged:
             slope = earlier @ later / (earlier @ earlier)
             name = f"slope {slope:.2f}"
             previous = "previous residual less its fit on the regressors, in SDs"
-        canvas.curve(ends, slope * ends, name, QUIET)
-        canvas.finish(
-            "Does each residual follow the one before?",
-            previous,
-            "residual, in SDs",
-        )
+        canvas.slope(earlier, slope, name)
+        title = "Does each residual follow the one before?"
+        canvas.finish(title, previous, RESIDUAL_AXIS)
 
 
 def _normal_form(
-    regression: Regression, neighbours: Neighbours, squared: bool
-) -> NormalForm:
-    """For the sum of neighbours' products, or of their squared differences."""
+    regression: Regression, neighbours: TimeOrder, squared: bool
+) -> NormalApproximation:
+    """Approximate the sum of lagged products, or of squared differences, as normal."""
     n, pairs = regression.nobs, np.array(neighbours.pairs)
     ends = pairs.ravel(), pairs[::-1].ravel()
     matrix = sparse.csr_array((np.full(pairs.size, 0.5), ends), (n, n))
     if squared:
         matrix = sparse.diags_array(2 * matrix.sum(axis=1)) - 2 * matrix
-    form = NormalForm.of(matrix.tocsr(), regression.basis)
+    form = NormalApproximation.of(matrix.tocsr(), regression.basis)
     if form.sd**2 * regression.df_resid < 1e-11:
         raise NotApplicable(
             "The design fixes the serial correlation of the residuals, as when each "
@@ -128,12 +119,13 @@ def _normal_form(
 
 
 def _forms(
-    regression: Regression, neighbours: Neighbours, squared: bool
-) -> tuple[QuadraticForm | NormalForm, NormalForm]:
-    """The form for p-values, which is exact unless n is large; and the normal one."""
+    regression: Regression, neighbours: TimeOrder, squared: bool
+) -> tuple[QuadraticForm | NormalApproximation, NormalApproximation]:
+    """Return the null distribution, exact unless n is large; and its approximation."""
     normal = _normal_form(regression, neighbours, squared)
-    most = _MOST_WIDE_PAIRS if regression.rank > _WIDE else SETTINGS.exact_serial_pairs
-    if np.count_nonzero(neighbours.linked) - regression.rank > most:
+    is_wide = regression.rank > _WIDE
+    max_pairs = _MAX_WIDE_PAIRS if is_wide else SETTINGS.exact_serial_pairs
+    if np.count_nonzero(neighbours.linked) - regression.rank > max_pairs:
         return normal, normal
     # A sine or cosine transform of each run makes the matrix diagonal.
     eigenvalues, basis = np.empty(regression.nobs), np.empty_like(regression.basis)
@@ -148,7 +140,7 @@ def _forms(
     return QuadraticForm(normal.mean, eigenvalues, basis), normal
 
 
-def _pairing(neighbours: Neighbours) -> tuple[Note | str, ...]:
+def _pairing_notes(neighbours: TimeOrder) -> tuple[Note | str, ...]:
     """Say how the rows were paired, where the user might expect otherwise."""
     notes: list[Note | str] = [*neighbours.clock_notes]
     possible = len(neighbours.order) - neighbours.n_groups
@@ -160,7 +152,7 @@ def _pairing(neighbours: Neighbours) -> tuple[Note | str, ...]:
 
 
 def _advice(layout: Layout, dynamics: Dynamics | None) -> Note:
-    """What follows if the errors are correlated."""
+    """Return the consequence of correlated errors, and the repair."""
     if dynamics:
         return Note("With a lagged response, that biases the estimates.", MORE_LAGS)
     return Note("Classical standard errors may mislead.", _repair(layout))
@@ -168,24 +160,26 @@ def _advice(layout: Layout, dynamics: Dynamics | None) -> Note:
 
 def _repair(layout: Layout) -> str:
     repair = "Look for a missing trend or lag"
-    if layout.regression.df_resid < FEWEST_ROBUST_DF:
+    if layout.regression.df_resid < MIN_ROBUST_DF:
         return f"{repair}."
     return f"{repair}; failing that, estimate with {layout.posterior('ar1')}."
 
 
 def _describe(layout: Layout, rho: float) -> Note:
-    effect = effects.serial_errors(layout.regression, layout.neighbours, rho, 1)
-    what = f"serial correlation, of about {rho:.2f} between neighbours."
-    return effect.note(what, _repair(layout))
+    effect = effects.hac_effect(layout.regression, layout.neighbours, rho, 1)
+    finding = f"serial correlation, of about {rho:.2f} between neighbours."
+    return effect.note(finding, _repair(layout))
 
 
-def _read(layout: Layout) -> tuple[Neighbours, Dynamics | None, tuple[Note | str, ...]]:
-    """The rows in time, any lags of the response, and what to say of both."""
+def _time_structure(
+    layout: Layout,
+) -> tuple[TimeOrder, Dynamics | None, tuple[Note | str, ...]]:
+    """Return the adjacent rows, any lagged responses, and notes on both."""
     regression = layout.regression
     regression.require_df(2, "The serial check")
     neighbours = layout.neighbours
     if not (dynamics := layout.dynamics):
-        return neighbours, None, _pairing(neighbours)
+        return neighbours, None, _pairing_notes(neighbours)
     notes = [
         f"{dynamics.description} So the statistic is Durbin's m, the t of the previous "
         "residual as a regressor; Durbin and Watson's test would not be valid."
@@ -193,20 +187,24 @@ def _read(layout: Layout) -> tuple[Neighbours, Dynamics | None, tuple[Note | str
     lost = neighbours.linked.sum() - dynamics.neighbours.linked.sum()
     if lost:
         notes.append(f"Pairs left out, as the lag does not link them: {lost:,}.")
-    return neighbours, dynamics, (*notes, *_pairing(neighbours))
+    return neighbours, dynamics, (*notes, *_pairing_notes(neighbours))
 
 
-def check(layout: Layout, simulation: Simulation) -> Check | Row:
-    """The serial row of a predictive check."""
-    regression, (neighbours, dynamics, notes) = layout.regression, _read(layout)
+def check(layout: Layout, simulation: Simulation) -> Check | CheckResult:
+    """Return the serial-correlation check, for a predictive check."""
+    regression, (neighbours, dynamics, notes) = (
+        layout.regression,
+        _time_structure(layout),
+    )
     if dynamics:
-        durbin = Durbin.of(dynamics, simulation)
-        m = durbin.m / layout.widening(*dynamics.neighbours.pairs)
+        durbin = DurbinTest.of(dynamics, simulation)
+        m = durbin.m / layout.sd_inflation(*dynamics.neighbours.pairs)
         values = np.r_[m, durbin.draw(simulation.draws, simulation.rng)]
         pvalues = durbin.pvalues(values, "two-sided")
         note = _advice(layout, dynamics).after("serial correlation.")
-        explains = by_pvalue("ar1", pvalues[0], note)
-        return Row(values, pvalues[0], False, durbin.kind, pvalues, explains, notes)
+        pvalue = pvalues[0]
+        cause = explain_by_pvalue("ar1", pvalue, note)
+        return CheckResult(values, pvalue, False, durbin.kind, pvalues, cause, notes)
 
     form, normal = _forms(regression, neighbours, squared=False)
     earlier, later = neighbours.pairs
@@ -214,8 +212,11 @@ def check(layout: Layout, simulation: Simulation) -> Check | Row:
     def lag_one(directions: Array) -> Array:
         return np.vecdot(directions.take(earlier, -1), directions.take(later, -1))
 
-    shown, widening = lag_one(regression.direction), layout.widening(earlier, later)
-    observed = float(normal.mean + (shown - normal.mean) / widening)
+    correlation, inflation = (
+        lag_one(regression.direction),
+        layout.sd_inflation(earlier, later),
+    )
+    observed = float(normal.mean + (correlation - normal.mean) / inflation)
 
     def exact_pvalue() -> float:
         return float(tail(*form.tails(observed), "two-sided"))
@@ -223,34 +224,37 @@ def check(layout: Layout, simulation: Simulation) -> Check | Row:
     def explain() -> list[Explanation]:
         u = regression.direction
         squares = np.sum(u[earlier] ** 2 + u[later] ** 2) / 2
-        rho = np.clip((shown - normal.mean) / squares, -_MOST_RHO, _MOST_RHO)
+        rho = np.clip((correlation - normal.mean) / squares, -_MAX_RHO, _MAX_RHO)
         gain = -len(earlier) / 2 * np.log1p(-(rho**2))
-        weight = bayes_factor.of_gain(gain / widening**2)
-        return [Explanation("ar1", "", weight, partial(_describe, layout, rho))]
+        log_bf = bayes_factor.from_gain(gain / inflation**2)
+        return [Explanation("ar1", "", log_bf, partial(_describe, layout, rho))]
 
     return Check(
         lag_one,
         explain,
-        apart=lambda count, rng: rng.normal(normal.mean, normal.sd, count),
+        draw_null=lambda count, rng: rng.normal(normal.mean, normal.sd, count),
         exact_pvalue=exact_pvalue,
         exact_kind=form.kind,
         observed=observed,
-        shown=float(shown),
+        shown=float(correlation),
         notes=notes,
     )
 
 
 def score_test(layout: Layout, alternative: str, simulation: Simulation) -> SerialTest:
     """Test independence against correlation between neighbours."""
-    regression, (neighbours, dynamics, notes) = layout.regression, _read(layout)
+    regression, (neighbours, dynamics, notes) = (
+        layout.regression,
+        _time_structure(layout),
+    )
     pairs = (dynamics.neighbours if dynamics else neighbours).pairs
     earlier, later = (regression.direction[rows] for rows in pairs)
     lag_one, d = float(earlier @ later), float(np.sum((later - earlier) ** 2))
     if dynamics:
-        # The plot is of the added variable, since the lag takes up most of it.
+        # The plot is of the added variable, since the lag absorbs most correlation.
         previous = np.bincount(pairs[1], earlier, regression.nobs)
         earlier = regression.residuals_of(previous)[pairs[1]]
-        durbin = Durbin.of(dynamics, simulation)
+        durbin = DurbinTest.of(dynamics, simulation)
         method, statistic = durbin.kind, durbin.m
         pvalue, d_pvalue = durbin.pvalues(durbin.m, alternative), np.array(np.nan)
     else:
@@ -259,9 +263,7 @@ def score_test(layout: Layout, alternative: str, simulation: Simulation) -> Seri
         pvalue = tail(*products.tails(lag_one), alternative)
         below, above = _forms(regression, neighbours, squared=True)[0].tails(d)
         d_pvalue = tail(above, below, alternative)  # positive correlation makes d small
-    advice = Note("", f"{layout.call('predictive_check')} looks in other directions.")
-    if pvalue <= LEVEL:
-        advice = _advice(layout, dynamics)
+    advice = _advice(layout, dynamics) if pvalue <= ALPHA else layout.other_checks
     return SerialTest(
         _about=regression.about,
         method=method,

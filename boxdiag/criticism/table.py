@@ -11,11 +11,11 @@ from boxdiag.plots.figure import Panel
 from boxdiag.tables.cells import chance, figure, p_equals
 from boxdiag.tables.result import Result
 from boxdiag.tables.summary import Summary
-from boxdiag.tables.verdict import LEVEL, verdict
+from boxdiag.tables.verdict import ALPHA, verdict
 from boxdiag.wording import Note, as_notes, by_reason, listing
 
-# The rows that look straight at a fault, where they do not have its name.
-_OWN_ROWS: dict[str | None, list[str]] = {
+# The checks that test a fault directly, where they do not share its name.
+_DIRECT_CHECKS: dict[str | None, list[str]] = {
     "tails": ["kurtosis"],
     "skew": ["skewness"],
     "variance": ["variance", "heteroscedasticity"],
@@ -33,7 +33,7 @@ class PredictiveCheck(Result):
         Good's harmonic mean of the checks' p-values, in which most families count half.
         It is not itself a p-value.
     pvalue : float
-        The overall p-value: the chance of so small a harmonic mean.
+        The overall p-value: the probability of so small a harmonic mean.
     culprit : str or None
         The one fault that best explains the alarms: "outlier", "tails", "skew",
         "variance", "ar1", "cluster", "boxcox", "curvature", "interaction", "lags",
@@ -72,41 +72,42 @@ class PredictiveCheck(Result):
         """The verdict; then the culprit, with its repair; then the other alarms."""
         first, *others = self._findings
         if self.culprit:
-            others[0] = reduce(Note.then, self._provisos, others[0])
+            others[0] = reduce(Note.then, self._caveats, others[0])
         return [*map(str, [first, *others])]
 
     @property
     def _findings(self) -> list[Note]:
         rows = self._rows.dropna()
         first = verdict(self._subject, self.pvalue, bool(rows["is_bound"].any()))
-        if self.pvalue > LEVEL:
+        if self.pvalue > ALPHA:
             robust = self._next and f"{self._next[0]} shows what bad rows would change."
-            return [
-                first.then(Note("A check can miss a fault that matters.", robust or ""))
-            ]
-        own = _OWN_ROWS.get(self.culprit, [self.culprit])
-        others = [x for x in self._alarms(rows) if x not in own]
+            caveat = Note("A check can miss a fault that matters.", robust or "")
+            return [first.then(caveat)]
+        direct = _DIRECT_CHECKS.get(self.culprit, [self.culprit])
+        others = [x for x in self._alarms(rows) if x not in direct]
         if not self.culprit:
             return [first, Note(f"The alarms come from: {listing(others)}.")]
         if not others:
             return [first, self._cause]
-        weigh = self._next and f", or weigh all the faults at once with {self._next[1]}"
+        or_all = (
+            self._next and f", or weigh all the faults at once with {self._next[1]}"
+        )
         symptoms = Note(
             f"Other alarms, which may be its symptoms: {listing(others, len(others))}.",
-            self._cause.advice and f"Check again after the repair{weigh or ''}.",
+            self._cause.advice and f"Check again after the repair{or_all or ''}.",
         )
         return [first, self._cause, symptoms]
 
     @property
-    def _provisos(self) -> list[Note]:
-        """What the culprit's own row had to assume."""
+    def _caveats(self) -> list[Note]:
+        """The assumptions that the culprit's check had to make."""
         notes = self._rows["notes"].dropna().get(self.culprit, ())
         return [note for note in as_notes(notes) if note.is_caution]
 
     @property
-    def _gist(self) -> list[Note]:
+    def _main_notes(self) -> list[Note]:
         """The verdict with the culprit, and then its provisos."""
-        return [reduce(Note.then, self._findings[:2]), *self._provisos]
+        return [reduce(Note.then, self._findings[:2]), *self._caveats]
 
     def summary_frame(self) -> pd.DataFrame:
         return self._rows[["statistic", "pvalue", "pvalue_adjusted", "where"]].copy()
@@ -127,20 +128,17 @@ class PredictiveCheck(Result):
                 chance(row.pvalue, row.is_bound),
                 chance(row.pvalue_adjusted, row.is_bound),
                 row.reference if row.Index in rows.index else "not applicable",
-                row.where if row.pvalue <= LEVEL else "",
+                row.where if row.pvalue <= ALPHA else "",
             ]
             for row in self._rows.itertuples()
         ]
+        row_notes = rows["notes"].items()
         notes: list[Note | str] = [
-            self._gist[0],
+            self._main_notes[0],
             *self._findings[2:],
             "The overall and adjusted p-values allow for making all these checks.",
-            *(
-                x.on(str(k))
-                for k, some in rows["notes"].items()
-                for x in as_notes(some)
-            ),
-            *self._left_out(),
+            *(x.on(str(k)) for k, notes in row_notes for x in as_notes(notes)),
+            *self._not_applicable_notes(),
         ]
         bodies = [body]
         if "prior_coefficients" in rows.index and len(self.coefficients):
@@ -151,7 +149,7 @@ class PredictiveCheck(Result):
 
     def _panels(self) -> dict[str, Panel]:
         rows = self._rows.dropna().sort_values("pvalue", kind="stable")
-        return {str(row.Index): partial(_reference, row) for row in rows.itertuples()}
+        return {str(row.Index): partial(_plot_null, row) for row in rows.itertuples()}
 
     def _priors_and_estimates(self) -> list[list[str]]:
         rows = [["", "prior mean", "prior sd", "estimate", "std err", "t", "p-value"]]
@@ -161,24 +159,22 @@ class PredictiveCheck(Result):
             rows.append([str(name), *pairs, *test])
         return rows
 
-    def _left_out(self) -> list[Note]:
+    def _not_applicable_notes(self) -> list[Note]:
         return [
-            why.after(
-                f"{', '.join(names)} {'are' if names[1:] else 'is'} not applicable."
-            )
-            for why, names in by_reason(self._reasons).items()
+            why.after(f"{', '.join(x)} {'are' if x[1:] else 'is'} not applicable.")
+            for why, x in by_reason(self._reasons).items()
         ]
 
     def _alarms(self, rows: pd.DataFrame) -> pd.Index:
-        """The rows that alarm, or those behind a joint alarm."""
-        suspect = rows["pvalue_adjusted"] <= LEVEL
+        """Return the significant checks, or those behind a significant overall test."""
+        suspect = rows["pvalue_adjusted"] <= ALPHA
         if not suspect.any():
-            suspect = rows["pvalue"] <= max(LEVEL, rows["pvalue"].min())
+            suspect = rows["pvalue"] <= max(ALPHA, rows["pvalue"].min())
         return rows.index[suspect]
 
 
-def _reference(row: Any, canvas: Canvas) -> None:
-    beyond = ", off the scale" if canvas.histogram(row.draws, row.observed) else ""
+def _plot_null(row: Any, canvas: Canvas) -> None:
+    name = "observed -log10 p of the lead" if row.is_family else "observed"
+    axis = canvas.histogram(row.draws, row.observed, name)
     title = f"{row.Index}: {p_equals(row.pvalue, row.is_bound)}"
-    what = "observed -log10 p of the lead" if row.is_family else "observed"
-    canvas.finish(title, f"{what}: {row.observed:.3g}{beyond}", "if the model holds")
+    canvas.finish(title, axis, "if the model holds")

@@ -1,4 +1,4 @@
-"""The choice of engine. Nothing else imports one."""
+"""Picks the algorithm that suits a request: exact, large-sample or sampled."""
 
 from dataclasses import replace
 
@@ -7,93 +7,77 @@ import numpy as np
 from boxdiag.core.conjugate.normal import Conjugate
 from boxdiag.core.settings import SETTINGS
 from boxdiag.core.validation import warn
-from boxdiag.estimation.exact import signs
-from boxdiag.estimation.exact.box_sets.enumeration import exact_sum, is_quick
-from boxdiag.estimation.exact.box_sets.sampler import sample as sample_sets
-from boxdiag.estimation.exact.grid.averaging import (
-    Family,
-    integrate,
-    log_bayes_factor,
-)
-from boxdiag.estimation.exact.grid.power import Transformation
-from boxdiag.estimation.exact.grid.serial import Autoregression
-from boxdiag.estimation.exact.normal import solve as least_squares
-from boxdiag.estimation.fit import laplace
-from boxdiag.estimation.fit.bridge import log_bayes_factor as of_outliers
+from boxdiag.estimation.exact import normal, signs
+from boxdiag.estimation.exact.box_sets import enumeration, sampler
+from boxdiag.estimation.fit import bridge, laplace
 from boxdiag.estimation.fit.fixed_effects import Absorbed
 from boxdiag.estimation.fit.modes.search import Mode, find_modes
-from boxdiag.estimation.fit.sampling.mcmc import by_chains, by_importance
-from boxdiag.estimation.model.compose import Request, compose
-from boxdiag.estimation.model.constraints import alone_rows
+from boxdiag.estimation.fit.sampling.mcmc import by_importance, by_mcmc
+from boxdiag.estimation.model.compose import Composed, compose
+from boxdiag.estimation.model.constraints import unit_leverage_rows
 from boxdiag.estimation.model.contaminated import Contamination
 from boxdiag.estimation.model.density import ErrorModel
-from boxdiag.estimation.model.outliers import BadRows
+from boxdiag.estimation.model.request import Request
 from boxdiag.estimation.posterior.posterior import Posterior
 
-__all__ = [
-    "Autoregression",
-    "Family",
-    "Transformation",
-    "box_posterior",
-    "composed",
-    "integrate",
-    "log_bayes_factor",
-    "outliers_alone",
-]
-
-MOST_SAMPLED = 10**6  # rows, beyond which the chains' labels take too much memory
-_DOUBTFUL = 2  # sigmas from the fit, beyond which a row of a small group may be bad
+_MOST_SAMPLED = 10**6  # rows, beyond which the samplers' labels take too much memory
+_DOUBTFUL = 2  # sigmas from the fit, beyond which a small group's row may be an outlier
 
 
-def box_posterior(
-    model: Contamination, seed: int = 0, max_bad: int | None = None
-) -> Posterior:
-    """Of Box's model. `max_bad` asks for the sum over sets of so many outliers."""
-    base = model.base
-    if max_bad is not None or not model.eps or is_quick(base.nobs, base.rank):
-        return exact_sum(model, base.nobs if max_bad is None else max_bad, seed)
-    if base.nobs >= SETTINGS.box_sets_rows:
-        general = _outlier_model(base, model.kappa, model.alpha)
-        rng = np.random.default_rng(seed)
-        if posterior := _without_chains(general, find_modes(general), rng):
-            return _with_bayes_factor(posterior)
-    _require_samplable(base)
-    return sample_sets(model, seed)
+def fit(base: Conjugate, request: Request, seed: int) -> tuple[Composed, Posterior]:
+    """Build the model that a request asks for, and find its posterior."""
+    rng = np.random.default_rng(seed)
+    if not request.is_only("outlier") or request.trusted is not None:
+        composed = compose(base, request)
+        return composed, _solve(composed.model, rng)
+    # Only for a stated share is the sum worth a prior that is matched, and so inexact.
+    has_sets = request.share is not None or base.prior.is_conjugate
+    if SETTINGS.use_exact and request.kappa and has_sets:
+        return _box(Contamination(base, request.share, request.kappa), request, rng)
+    composed = compose(base, request)
+    return composed, _with_bayes_factor(_from_modes(composed.model, rng))
 
 
-def outliers_alone(
-    base: Conjugate, kappa: float | None, share: float | None, seed: int
-) -> Posterior:
-    """With a Bayes factor. Whichever of `kappa` and `share` is None is learnt."""
-    posterior = _general(_outlier_model(base, kappa, share), seed)
-    if posterior.method == "sampled":
-        posterior.error.warn_if_poor()
-    return _with_bayes_factor(posterior)
+def _box(
+    box: Contamination, request: Request, rng: np.random.Generator
+) -> tuple[Composed, Posterior]:
+    """Sum over the sets of outliers; or sample them, unless the rows are many."""
+    base, most = box.base, request.max_bad
+    if most is not None or box.share == 0 or enumeration.is_quick(base.nobs, base.rank):
+        sets = enumeration.exact_sum(box, base.nobs if most is None else most)
+    else:
+        if base.nobs >= SETTINGS.box_sets_rows:
+            model = (composed := compose(base, request)).model
+            if posterior := _without_mcmc(model, find_modes(model), rng):
+                return composed, _with_bayes_factor(posterior)
+        _require_samplable(base)
+        sets = sampler.sample(box, rng)
+    composed = compose(base, request, is_exact=True)
+    return composed, sets.posterior(box, composed.model, rng)
 
 
-def composed(model: ErrorModel, seed: int) -> Posterior:
-    """Use the first engine that suits: an exact one, a large-sample one, a sampler."""
+def _solve(model: ErrorModel, rng: np.random.Generator) -> Posterior:
     if not model.discrepancies:
-        return least_squares(model)
+        return normal.solve(model)
     if SETTINGS.use_exact and (posterior := signs.exact_sum(model)):
         return posterior
     if absorbed := Absorbed.of(model):
-        return absorbed.restored(composed(absorbed.small, seed))
-    return _general(model, seed)
+        return absorbed.restored(_from_modes(absorbed.small, rng))
+    return _from_modes(model, rng)
 
 
-def _general(model: ErrorModel, seed: int) -> Posterior:
-    modes, rng = find_modes(model), np.random.default_rng(seed)
-    if posterior := _without_chains(model, modes, rng):
+def _from_modes(model: ErrorModel, rng: np.random.Generator) -> Posterior:
+    modes = find_modes(model)
+    if posterior := _without_mcmc(model, modes, rng):
         return posterior
     _require_samplable(model.pilot.base)
-    return by_chains(model, modes, rng)
+    return by_mcmc(model, modes, rng)
 
 
-def _without_chains(
+def _without_mcmc(
     model: ErrorModel, modes: list[Mode], rng: np.random.Generator
 ) -> Posterior | None:
-    """By Laplace's approximation or importance sampling, if either will do."""
+    """Use Laplace's approximation or importance sampling, if either is accurate."""
     is_in_doubt = _is_a_group_in_doubt(model, modes[0])
     if laplace.applies(model):
         posterior = laplace.approximate(model, modes)
@@ -110,40 +94,31 @@ def _without_chains(
 
 
 def _is_a_group_in_doubt(model: ErrorModel, mode: Mode) -> bool:
-    """Whether about half of the rows that decide some coefficient may be outliers.
+    """Whether about half of the rows that determine a coefficient may be outliers.
 
-    That coefficient then has modes which only chains can find. The default needs none
-    of them, since it keeps only the rows' probabilities.
+    That coefficient then has modes which only MCMC can find. The default needs none of
+    them, since it keeps only the rows' probabilities.
     """
-    bad = model.find(BadRows)
-    if not bad or bad.is_default or not model.small_groups:
+    outliers = model.outliers
+    if not outliers or outliers.is_default or not model.small_groups:
         return False
-    if bad.kappa and len(alone_rows(model.pilot.base)):
+    if outliers.kappa and len(unit_leverage_rows(model.pilot.base)):
         return True
-    is_far = np.abs(model.standardised(mode.quadratic.centre)[1][0]) > _DOUBTFUL
-    groups = model.small_groups.groups
+    errors = model.standardised(mode.quadratic.centre)[0].errors[0]
+    is_far, groups = np.abs(errors) > _DOUBTFUL, model.small_groups.groups
     return any(is_far[rows].sum() >= max(len(rows) / 2 - 1, 1) for rows in groups)
 
 
-def _outlier_model(
-    base: Conjugate, kappa: float | None, share: float | None
-) -> ErrorModel:
-    return compose(base, Request({"outlier": 1.0}, share=share, kappa=kappa)).model
-
-
 def _with_bayes_factor(posterior: Posterior) -> Posterior:
-    assert posterior.joint
-    log, error = of_outliers(posterior.joint, posterior.method == "sampled")
-    return replace(
-        posterior, log_bayes_factor=log, error=replace(posterior.error, log_total=error)
-    )
+    log, error = bridge.log_bayes_factor(posterior.draws, posterior.method == "sampled")
+    error_of_all = replace(posterior.error, log_total=error)
+    return replace(posterior, log_bayes_factor=log, error=error_of_all)
 
 
-def _require_samplable(fit: Conjugate) -> None:
-    """Refuse to sample too many rows."""
-    if fit.nobs > MOST_SAMPLED:
+def _require_samplable(base: Conjugate) -> None:
+    if base.nobs > _MOST_SAMPLED:
         raise ValueError(
-            f"These {fit.nobs:,} rows would have to be sampled, which takes at most "
-            f"{MOST_SAMPLED:,}. That happens with wrong signs, and with under 100 rows "
-            "for each coefficient."
+            f"These {base.nobs:,} rows would have to be sampled, which takes at most "
+            f"{_MOST_SAMPLED:,}. That happens with wrong signs, and with under 100 "
+            "rows for each coefficient."
         )

@@ -1,1 +1,1 @@
-"""Good's devices for weighing models, priors and p-values."""
+"""Good's methods for comparing models and priors, and for combining p-values."""

@@ -9,7 +9,7 @@ from scipy import special, stats
 
 from boxdiag.core.arrays import Array
 from boxdiag.core.validation import LARGEST, numbers
-from boxdiag.plots.canvas import QUIET, Canvas
+from boxdiag.plots.canvas import GREY, Canvas
 from boxdiag.plots.figure import Panel
 from boxdiag.tables.cells import chance
 from boxdiag.tables.result import Result
@@ -30,7 +30,7 @@ class HarmonicMean(Result):
     statistic : float
         The weighted harmonic mean, which is not itself a p-value.
     pvalue : float
-        The chance of so small a mean from independent tests of true hypotheses.
+        The probability of so small a mean from independent tests of true hypotheses.
     """
 
     statistic: float
@@ -55,13 +55,13 @@ class HarmonicMean(Result):
         return self._summary("Harmonic Mean of P-values", headline, [body], notes)
 
     def _panels(self) -> dict[str, Panel]:
-        return {"pvalues": self._against_uniform}
+        return {"pvalues": self._qq_plot}
 
-    def _against_uniform(self, canvas: Canvas) -> None:
+    def _qq_plot(self, canvas: Canvas) -> None:
         count = len(self._pvalues)
         expected = -np.log10(np.arange(1, count + 1) / (count + 1))
         canvas.points(expected, -np.log10(self._pvalues.clip(1e-300)))
-        canvas.curve([0, expected[0]], [0, expected[0]], "by chance", QUIET)
+        canvas.curve([0, expected[0]], [0, expected[0]], "by chance", GREY)
         canvas.finish(
             "Are the p-values smaller than chance makes them?",
             "-log10 p, expected",
@@ -90,7 +90,7 @@ def harmonic_mean_pvalue(
     Notes
     -----
     With weights w that sum to 1, the statistic is ``1 / sum(w / p)``. The p-value is
-    the chance of so small a statistic when each p is uniform and independent.
+    the probability of so small a statistic when each p is uniform and independent.
 
     Examples
     --------
@@ -113,27 +113,27 @@ def harmonic_mean_pvalue(
         _about=About({"No. P-values": str(len(p))}, {}),
         method="exact if independent",
         statistic=mean,
-        pvalue=_chance_below(mean, w),
+        pvalue=_null_cdf(mean, w),
         _pvalues=np.sort(p),
     )
 
 
-def _chance_below(mean: float, weights: Array) -> float:
-    """Invert the Laplace transform of the tail of sum(w / p) - 1."""
+def _null_cdf(mean: float, weights: Array) -> float:
+    """Return the harmonic mean's null cdf, by inverting a Laplace transform."""
     if not 1e-15 < mean < 1 - 1e-9:  # at either end the mean is its own p-value
         return min(mean, 1.0)
     k = np.arange(_TERMS + _AVERAGED + 1)
     points = _DAMPING / 2 + 1j * np.pi * k
     distinct, counts = np.unique(weights / (1 / mean - 1), return_counts=True)
-    logs = np.array([counts @ _log_transform(s * distinct) for s in points])
+    logs = np.array([counts @ _log_laplace(s * distinct) for s in points])
     terms = (-1.0) ** k * (-special.expm1(logs) / points).real
     sums = np.exp(_DAMPING / 2) * (np.cumsum(terms) - terms[0] / 2)
     average = stats.binom.pmf(range(_AVERAGED + 1), _AVERAGED, 0.5) @ sums[_TERMS:]
     return float(np.clip(average, mean, 1))
 
 
-def _log_transform(z: Array) -> Array:
-    """Log E exp(-z (1 / p - 1)), for a uniform p."""
+def _log_laplace(z: Array) -> Array:
+    """Return log E exp(-z (1 / p - 1)) for a uniform p."""
     logs, far = np.empty_like(z), z.real > 500  # where exp(z) would overflow
     near = z[~far]
     logs[~far] = special.log1p(-near * np.exp(near) * special.exp1(near))

@@ -1,4 +1,4 @@
-"""The weights of evidence among several models."""
+"""A ranking of several models by Bayes factor and leave-one-out predictive density."""
 
 from dataclasses import dataclass, replace
 
@@ -7,7 +7,7 @@ import pandas as pd
 from scipy import special
 
 from boxdiag.core.conjugate.normal import Conjugate
-from boxdiag.evidence.weight import DECIBANS, METHODS, SLIGHT, weigh
+from boxdiag.evidence.weight import DECIBANS, METHODS, SLIGHT, compare_pair
 from boxdiag.plots.canvas import Canvas
 from boxdiag.plots.figure import Panel
 from boxdiag.tables.cells import chance, figure
@@ -29,7 +29,7 @@ class Ranking(Result):
     loo_se : pandas.Series
         The standard error of `loo_decibans`, from its spread over the rows.
     prob : pandas.Series
-        Each model's posterior chance, if one is true and all were equally likely.
+        Each model's posterior probability, if one is true and all were equally likely.
     not_applicable : dict
         The reason for each measure that is NaN.
     """
@@ -53,15 +53,15 @@ class Ranking(Result):
         for name, weight, prob, *loo in self.summary_frame().itertuples():
             cells = [figure(x, 1, 2) for x in (weight, *loo)]
             body.append([name, cells[0], chance(prob), *cells[1:]])
-        measure, slight = "Bayes factor", SLIGHT
+        measure, threshold = "Bayes factor", SLIGHT
         if self.decibans.hasnans:
             body = [[row[0], *row[3:]] for row in body]
             measure = "leave-one-out ratio"
-            slight = (2 * self.loo_se.drop(self.best)).clip(SLIGHT)
+            threshold = (2 * self.loo_se.drop(self.best)).clip(SLIGHT)
         weights = self.decibans.fillna(self.loo_decibans).drop(self.best)
         finding = f"The {measure} favours {self.best}"
-        if len(near := weights.index[weights > -slight]):
-            finding += f", but not clearly over {listing(near)}"
+        if len(close := weights.index[weights > -threshold]):
+            finding += f", but not clearly over {listing(close)}"
         notes: list[Note | str] = [
             Note(f"{finding}. All may be wrong.", "Run predictive_check()."),
             f"Weights are in decibans, against {self.best}. 10 decibans is 10 to 1.",
@@ -71,13 +71,13 @@ class Ranking(Result):
         return self._summary("Weight of Evidence", headline, [body], notes)
 
     def _panels(self) -> dict[str, Panel]:
-        return {"models": self._models}
+        return {"models": self._plot_models}
 
-    def _models(self, canvas: Canvas) -> None:
+    def _plot_models(self, canvas: Canvas) -> None:
         weights = self.loo_decibans.sort_values(ascending=False, kind="stable")
         ends = np.c_[weights] + np.outer(self.loo_se[weights.index], [-2, 2])
         canvas.intervals(weights, ends, [*weights.index])
-        canvas.rule(0)
+        canvas.vline(0)
         canvas.finish(
             "Which model predicts each row best from the others?",
             "decibans, with two standard errors",
@@ -86,39 +86,35 @@ class Ranking(Result):
 
 
 def rank(fits: dict[str, Conjugate]) -> Ranking:
-    """Weigh each against the first, and then set them all against the best."""
+    """Compare each fit with the first, and report them all relative to the best."""
     first = next(iter(fits.values()))
-    pairs = {name: weigh(first, fit) for name, fit in fits.items()}
+    pairs = {name: compare_pair(first, fit) for name, fit in fits.items()}
     reasons = {k: why for x in pairs.values() for k, why in x._reasons.items()}
-    factors = -pd.Series({name: x.log_bayes_factor for name, x in pairs.items()})
-    if factors.hasnans:
-        factors[:] = np.nan
-    rows = -pd.DataFrame({k: x._by_row.to_numpy() for k, x in pairs.items()}).dropna()
-    if factors.hasnans and not len(rows):
-        raise ValueError(
-            joined("These fits cannot be ranked.", *map(str, reasons.values()))
-        )
-    best = str((rows.sum() if factors.hasnans else factors).idxmax())
-    factors, rows = factors - factors[best], rows.sub(rows[best], axis=0)
+    log_factors = -pd.Series({name: x.log_bayes_factor for name, x in pairs.items()})
+    if log_factors.hasnans:
+        log_factors[:] = np.nan
+    loo = -pd.DataFrame({k: x._by_row.to_numpy() for k, x in pairs.items()}).dropna()
+    if log_factors.hasnans and not len(loo):
+        why = map(str, reasons.values())
+        raise ValueError(joined("These fits cannot be ranked.", *why))
+    best = str((loo.sum() if log_factors.hasnans else log_factors).idxmax())
+    log_factors, loo = log_factors - log_factors[best], loo.sub(loo[best], axis=0)
 
     notes: list[Note | str] = [
-        f"The terms of {name}: {_terms(fit)}." for name, fit in fits.items()
+        f"The terms of {name}: {listing([x.name for x in fit.regression.terms])}."
+        for name, fit in fits.items()
     ]
     notes += dict.fromkeys(note for x in pairs.values() for note in x._about.notes)
     return Ranking(
         _about=replace(next(iter(pairs.values()))._about, notes=tuple(notes)),
         method=max((x.method for x in pairs.values()), key=METHODS.index),
         best=best,
-        log_bayes_factor=factors,
-        decibans=factors * DECIBANS,
-        log_loo_ratio=rows.sum(min_count=1) / DECIBANS,
-        loo_decibans=rows.sum(min_count=1),
-        loo_se=rows.std() * np.sqrt(len(rows)),
-        prob=pd.Series(special.softmax(factors), factors.index),
+        log_bayes_factor=log_factors,
+        decibans=log_factors * DECIBANS,
+        log_loo_ratio=loo.sum(min_count=1) / DECIBANS,
+        loo_decibans=loo.sum(min_count=1),
+        loo_se=loo.std() * np.sqrt(len(loo)),
+        prob=pd.Series(special.softmax(log_factors), log_factors.index),
         not_applicable={name: str(why) for name, why in reasons.items()},
         _reasons=reasons,
     )
-
-
-def _terms(fit: Conjugate) -> str:
-    return listing([term.name for term in fit.regression.terms])

@@ -1,4 +1,4 @@
-"""How the conclusions depend on the scale of a prior, and what the data say of it."""
+"""Sensitivity to the prior's scale, and its Type II maximum likelihood estimate."""
 
 import math
 from collections.abc import Iterable
@@ -11,14 +11,14 @@ from scipy import optimize
 from boxdiag.core.conjugate.normal import Conjugate
 from boxdiag.core.conjugate.semiconjugate import SemiConjugate, combine
 from boxdiag.core.validation import grid_of, valid_scale
-from boxdiag.tables.cells import chance, figure
+from boxdiag.tables.cells import chance, figure, significant
 from boxdiag.tables.summary import Summary
 from boxdiag.tables.sweep import Sweep
-from boxdiag.tables.verdict import LEVEL
+from boxdiag.tables.verdict import ALPHA
 from boxdiag.wording import Note
 
 _SCALES = (0.1, 0.3, 1, 3, 10)
-_NO_GAIN = 1e-6  # in the log likelihood, as the quadrature cannot tell it from zero
+_MIN_GAIN = 1e-6  # in the log likelihood, as the quadrature cannot tell it from zero
 _CHECK, _FACTOR = "prior check p", "log Bayes factor"
 
 
@@ -53,9 +53,9 @@ class PriorSensitivity(Sweep):
 
     def summary(self) -> Summary:
         scales = self.params.columns
-        likeliest = "n/a" if np.isnan(self.scale_ml) else f"{self.scale_ml:.4g}"
+
         headline = {
-            "Most likely scale": likeliest,
+            "Most likely scale": significant(self.scale_ml),
             "Range of scales": f"{scales[0]:.4g} to {scales[-1]:.4g}",
         }
         below = {
@@ -63,12 +63,10 @@ class PriorSensitivity(Sweep):
             _FACTOR: [figure(x, decimals=3) for x in self.log_bayes_factor],
         }
         *means, pvalues, factors = self.extremes.to_numpy()
-        extremes = [["over the range", "least", "greatest"]]
-        extremes += [
+        min_sds = self.bse.min(axis=1).items()
+        extremes = [["over the range", "least", "greatest"]] + [
             [str(name), *(figure(x, sd, 3) for x in ends)]
-            for (name, sd), ends in zip(
-                self.bse.min(axis=1).items(), means, strict=True
-            )
+            for (name, sd), ends in zip(min_sds, means, strict=True)
         ]
         extremes.append([_CHECK, *map(chance, pvalues)])
         extremes.append([_FACTOR, *(figure(x, decimals=3) for x in factors)])
@@ -82,16 +80,15 @@ class PriorSensitivity(Sweep):
         if self.scale_ml == 0:
             notes.append("The data favour the prior means themselves: a scale of 0.")
         bodies = [*self._blocks({}, below), extremes]
-        return self._summary(
-            "Sensitivity to the Prior's Scale", headline, bodies, notes
-        )
+        title = "Sensitivity to the Prior's Scale"
+        return self._summary(title, headline, bodies, notes)
 
     def _finding(self) -> str:
         *widths, _, _ = self.extremes["greatest"] - self.extremes["least"]
         finding = self._largest_move("this range", widths)
         if self.pvalue.isna().any():
             return f"{finding} With no estimate of sigma, there is no prior check."
-        if not len(alarms := self.pvalue.index[self.pvalue <= LEVEL]):
+        if not len(alarms := self.pvalue.index[self.pvalue <= ALPHA]):
             return f"{finding} The prior passes its check at every scale shown."
         return (
             f"{finding} The data call the prior into question at a scale of "
@@ -107,9 +104,10 @@ def sensitivity(fit: Conjugate, scales: Iterable[float] | None) -> PriorSensitiv
             "The prior is flat on every coefficient that the data determine, so it "
             "has no scale to vary. Give bayes_lm a prior on some coefficients."
         )
-    scale_ml = _most_likely(fit)
-    held = Conjugate.of(fit.regression, fit.prior)  # at a scale of 0 both kinds agree
-    log_null = held.log_evidence - float(held.spectrum().log_ratio(1.0))
+    scale_ml = _type_ii_ml(fit)
+    # At a scale of 0, the conjugate and semi-conjugate priors agree.
+    conjugate = Conjugate.of(fit.regression, fit.prior)
+    log_null = conjugate.log_evidence - float(conjugate.spectrum().log_ratio(1.0))
 
     # An extreme may lie between the scales that are shown.
     steps = 1 + min(round(20 * np.log10(grid[-1] / grid[0])), 100)
@@ -119,27 +117,31 @@ def sensitivity(fit: Conjugate, scales: Iterable[float] | None) -> PriorSensitiv
     means, sds, checks, logs = {}, {}, {}, {}
     for scale in {*grid, *between}:
         refit = _scaled(fit, scale)
-        own = refit.mixture.marginals
-        means[scale], sds[scale] = refit.by_name(own.mean), refit.by_name(own.sd)
+        marginals = refit.mixture.marginals
+        means[scale], sds[scale] = (
+            refit.by_name(marginals.mean),
+            refit.by_name(marginals.sd),
+        )
         logs[scale] = refit.log_marginal_likelihood
         checks[scale] = {
-            _CHECK: refit.check_gaps()[1] if scale in grid else np.nan,  # it only rises
+            _CHECK: refit.check_prior_conflict()[1]
+            if scale in grid
+            else np.nan,  # it only rises
             _FACTOR: refit.log_evidence - log_null,
         }
-    params, bse, rest = map(pd.DataFrame, (means, sds, checks))
-    every, shown = pd.concat([params, rest]), pd.Index(grid, name="scale")
-    params, bse, rest = (frame.reindex(columns=shown) for frame in (params, bse, rest))
+    params, bse, tests = map(pd.DataFrame, (means, sds, checks))
+    combined, shown = pd.concat([params, tests]), pd.Index(grid, name="scale")
+    params, bse, tests = (x.reindex(columns=shown) for x in (params, bse, tests))
+    extremes = {"least": combined.min(axis=1), "greatest": combined.max(axis=1)}
     return PriorSensitivity(
         _about=fit.about,
         method=fit.method,
         params=params,
         bse=bse,
-        pvalue=rest.loc[_CHECK].rename("pvalue"),
-        log_bayes_factor=rest.loc[_FACTOR].rename("log_bayes_factor"),
+        pvalue=tests.loc[_CHECK].rename("pvalue"),
+        log_bayes_factor=tests.loc[_FACTOR].rename("log_bayes_factor"),
         log_marginal_likelihood=pd.Series(logs).reindex(shown),
-        extremes=pd.DataFrame(
-            {"least": every.min(axis=1), "greatest": every.max(axis=1)}
-        ),
+        extremes=pd.DataFrame(extremes),
         scale_ml=scale_ml,
     )
 
@@ -148,21 +150,21 @@ def _scaled(fit: Conjugate, scale: float) -> Conjugate:
     return combine(fit.regression, fit.prior.scaled(scale))
 
 
-def _most_likely(fit: Conjugate) -> float:
-    """The scale that maximises the marginal likelihood."""
+def _type_ii_ml(fit: Conjugate) -> float:
+    """Return the scale that maximises the marginal likelihood."""
     spectrum = fit.spectrum()
     if not isinstance(fit, SemiConjugate):
-        gamma = spectrum.most_likely()
+        gamma = spectrum.max_likelihood_gamma()
         return gamma**-0.5 if gamma else math.inf
 
-    def fall(log_scale: float) -> float:
+    def loss(log_scale: float) -> float:
         return -_scaled(fit, math.exp(log_scale)).log_evidence
 
-    vaguest, sharpest = -spectrum.log_gammas()[[0, -1]] / 2
-    scan = np.arange(sharpest, vaguest + 1)
-    falls = np.array([*map(fall, scan)])
-    best = scan[falls.argmin()]
-    top = optimize.minimize_scalar(
-        fall, bounds=(best - 1, best + 1), options={"xatol": 1e-7}
+    highest, lowest = -spectrum.log_gammas()[[0, -1]] / 2
+    scan = np.arange(lowest, highest + 1)
+    losses = np.array([*map(loss, scan)])
+    best = scan[losses.argmin()]
+    optimum = optimize.minimize_scalar(
+        loss, bounds=(best - 1, best + 1), options={"xatol": 1e-7}
     )
-    return math.exp(top.x) if top.fun < falls[0] - _NO_GAIN else 0.0
+    return math.exp(optimum.x) if optimum.fun < losses[0] - _MIN_GAIN else 0.0

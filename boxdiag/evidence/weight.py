@@ -1,4 +1,4 @@
-"""Good's weight of evidence for one model against another."""
+"""Good's weight of evidence: the log Bayes factor, and a leave-one-out counterpart."""
 
 import math
 from dataclasses import dataclass
@@ -11,10 +11,10 @@ from boxdiag.core.arrays import Array
 from boxdiag.core.conjugate.normal import Conjugate
 from boxdiag.core.linalg.deletion import Deletion
 from boxdiag.core.linalg.regression import Regression
-from boxdiag.evidence.jacobian import log_slopes
+from boxdiag.evidence.jacobian import log_jacobian
 from boxdiag.plots.canvas import Canvas
 from boxdiag.plots.figure import Panel
-from boxdiag.tables.cells import figure
+from boxdiag.tables.cells import figure, frame_rows
 from boxdiag.tables.result import Result
 from boxdiag.tables.summary import Summary
 from boxdiag.wording import About, Note, listing
@@ -57,8 +57,7 @@ class WeightOfEvidence(Result):
 
     def summary(self) -> Summary:
         frame = self.summary_frame()
-        body = [["", "natural log", "decibans"]]
-        body += [[name, *map(figure, values)] for name, *values in frame.itertuples()]
+        body = frame_rows(frame, {"natural log": figure, "decibans": figure})
         headline, notes = {}, list[Note | str]()
         for name, natural, decibans in frame.dropna().iloc[:1].itertuples():
             side = "first" if natural > 0 else "second"
@@ -69,24 +68,21 @@ class WeightOfEvidence(Result):
                 odds = odds if abs(natural) < 14 else "over a million"
                 finding = f"The {name} favours the {side} model, by {odds} to 1"
             headline = {"Favours": side, "Judged by": name}
-            notes.append(
-                Note(f"{finding}. Both may be wrong.", "Run predictive_check().")
-            )
+            finding += ". Both may be wrong."
+            notes.append(Note(finding, "Run predictive_check()."))
         notes.append("Positive values favour the first model. 10 decibans is 10 to 1.")
         notes += [why.after(f"There is no {k}.") for k, why in self._reasons.items()]
-        return self._summary(
-            "Weight of Evidence", headline, [body], [*notes, *self._models]
-        )
+        notes += self._models
+        return self._summary("Weight of Evidence", headline, [body], notes)
 
     def _panels(self) -> dict[str, Panel]:
-        return {"rows": self._rows}
+        return {"rows": self._plot_rows}
 
-    def _rows(self, canvas: Canvas) -> None:
-        values, places = self._by_row.to_numpy(), np.arange(len(self._by_row)) + 1
-        canvas.zero()
-        canvas.points(places, values)
-        most = np.argsort(-np.abs(values))[: min(3, self._by_row.count())]
-        canvas.name_points(places[most], values[most], self._by_row.index[most])
+    def _plot_rows(self, canvas: Canvas) -> None:
+        values, positions = self._by_row.to_numpy(), np.arange(len(self._by_row)) + 1
+        canvas.residuals(positions, values)
+        count = min(3, self._by_row.count())
+        canvas.name_largest(positions, values, self._by_row.index, values, count)
         canvas.finish(
             "Which rows favour the first model?",
             "row, in order",
@@ -94,20 +90,19 @@ class WeightOfEvidence(Result):
         )
 
 
-def weigh(a: Conjugate, b: Conjugate) -> WeightOfEvidence:
+def compare_pair(a: Conjugate, b: Conjugate) -> WeightOfEvidence:
     """Compare two fits to the same rows, on the first one's scale."""
     for fit in (a, b):
         fit.require_df(0, "The weight of evidence")
-    order = _same_rows(a.regression, b.regression)
-    if (
-        slopes := log_slopes(a.regression.response, b.regression.response[order])
-    ) is None:
+    order = _align_rows(a.regression, b.regression)
+    log_slopes = log_jacobian(a.regression.response, b.regression.response[order])
+    if log_slopes is None:
         raise ValueError(
             "The fits have different responses, so their likelihoods cannot "
             "be compared. One may be a power, the logarithm or the logit of the "
             "other, but only if that is positive and has five or more distinct values."
         )
-    left_out = {}
+    reasons = {}
     models = [
         f"The {which} model has {listing(fit.regression.names)}."
         for which, fit in {"first": a, "second": b}.items()
@@ -115,37 +110,37 @@ def weigh(a: Conjugate, b: Conjugate) -> WeightOfEvidence:
     notes = list(dict.fromkeys(a.about.notes + b.about.notes))
 
     (flat_a, volume_a), (flat_b, volume_b) = map(_flat_part, (a, b))
-    factor = np.nan
-    if slopes.any():
+    log_factor = np.nan
+    if log_slopes.any():
         names = a.regression.response_name, b.regression.response_name
         notes.append(f"The Jacobian takes {names[1]} to the scale of {names[0]}.")
-        factor = a.log_marginal_likelihood - b.log_marginal_likelihood - slopes.sum()
-        if np.isnan(factor):
-            left_out["Bayes factor"] = Note(
+        log_factor = a.log_marginal_likelihood - b.log_marginal_likelihood
+        log_factor -= log_slopes.sum()
+        if np.isnan(log_factor):
+            reasons["Bayes factor"] = Note(
                 "A flat prior on two different scales makes it arbitrary.",
                 "Give every coefficient and sigma a prior.",
             )
     elif bool(a.sigma.prior_df) != bool(b.sigma.prior_df):
-        left_out["Bayes factor"] = Note(
+        reasons["Bayes factor"] = Note(
             "Only one model has a prior on sigma, which makes it arbitrary.",
             "Give both a sigma_df above zero, or neither.",
         )
     elif not _same_span(flat_a, flat_b[order]):
-        left_out["Bayes factor"] = Note(
+        reasons["Bayes factor"] = Note(
             "A flat prior on a term that the models do not share makes it arbitrary.",
             "Give such terms a prior in bayes_lm, so that the same ones are flat.",
         )
     else:
-        factor = a.log_evidence + volume_a - b.log_evidence - volume_b
+        log_factor = a.log_evidence + volume_a - b.log_evidence - volume_b
 
-    ratios = Deletion.of(a).log_cpo - Deletion.of(b).log_cpo[order] - slopes
+    ratios = Deletion.of(a).log_cpo - Deletion.of(b).log_cpo[order] - log_slopes
     unpredictable = a.regression.labels[np.isnan(ratios)]
     loo = float(np.nansum(ratios))
     if len(unpredictable) == len(ratios):
         loo = np.nan
-        left_out["leave-one-out ratio"] = Note(
-            "No row can be predicted from the others."
-        )
+        reason = Note("No row can be predicted from the others.")
+        reasons["leave-one-out ratio"] = reason
     elif len(unpredictable):
         notes.append(
             "Left out of the leave-one-out ratio, as the other rows cannot predict "
@@ -155,19 +150,19 @@ def weigh(a: Conjugate, b: Conjugate) -> WeightOfEvidence:
     return WeightOfEvidence(
         _about=About(subject, {"No. Observations": str(a.nobs)}, tuple(notes)),
         method=max(a.method, b.method, key=METHODS.index),
-        log_bayes_factor=factor,
-        decibans=factor * DECIBANS,
+        log_bayes_factor=log_factor,
+        decibans=log_factor * DECIBANS,
         log_loo_ratio=loo,
         loo_decibans=loo * DECIBANS,
-        not_applicable={name: str(why) for name, why in left_out.items()},
-        _reasons=left_out,
+        not_applicable={name: str(why) for name, why in reasons.items()},
+        _reasons=reasons,
         _by_row=pd.Series(ratios * DECIBANS, a.regression.labels),
         _models=models,
     )
 
 
-def _same_rows(a: Regression, b: Regression) -> Array:
-    """Return the place in `b` of each row of `a`."""
+def _align_rows(a: Regression, b: Regression) -> Array:
+    """Return the position in `b` of each row of `a`."""
     order = np.arange(b.nobs)
     if not a.labels.equals(b.labels):
         if b.labels.is_unique:
@@ -182,14 +177,14 @@ def _same_rows(a: Regression, b: Regression) -> Array:
 
 
 def _flat_part(fit: Conjugate) -> tuple[Array, float]:
-    """An orthonormal basis of the raw fits with a flat prior, and its log volume.
+    """Return an orthonormal basis of the flat-prior directions, and its log volume.
 
     Taking the density as 1 in that basis gives a shared term the same flat prior in
     both models, whatever its units and their weights.
     """
     raw = fit.flat_basis / fit.regression.root_weights[:, None]
-    basis, triangle = linalg.qr(raw, mode="economic")
-    return basis, float(np.log(np.abs(np.diag(triangle))).sum())
+    basis, r = linalg.qr(raw, mode="economic")
+    return basis, float(np.log(np.abs(np.diag(r))).sum())
 
 
 def _same_span(a: Array, b: Array) -> bool:

@@ -1,4 +1,4 @@
-"""Constraints R b = q, from any of the ways in which statsmodels' users write them."""
+"""The parsing of linear constraints R b = q, in any form that statsmodels accepts."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -12,12 +12,12 @@ from boxdiag.core.arrays import Array
 from boxdiag.core.linalg.terms import Term
 from boxdiag.wording import listing
 
-_MOST_NAMES = 4  # in a label; a longer contrast goes by its position
-_MOST_NUMBERS = 10**7  # pairs times coefficients
+_MAX_NAMES = 4  # in a label; a longer contrast goes by its position
+_MAX_NUMBERS = 10**7  # pairs times coefficients
 
 
 class Constraints(NamedTuple):
-    """``rows @ b = values``, with a label for each row."""
+    """The constraints ``rows @ b = values``, with a label for each row."""
 
     rows: Array
     values: Array
@@ -28,21 +28,21 @@ def read(r_matrix: Any, names: pd.Index) -> Constraints:
     """Read text, a mapping, an array or a pair (R, q)."""
     texts = [*map(str, names)]
     if _is_by_name(r_matrix):
-        rows, values = _parsed(r_matrix, texts)
+        rows, values = _parse_text(r_matrix, texts)
     elif isinstance(r_matrix, tuple) and len(r_matrix) == 2 and np.ndim(r_matrix[0]):
-        rows, values = _arrays(r_matrix[0], r_matrix[1], names)
+        rows, values = _parse_arrays(r_matrix[0], r_matrix[1], names)
     else:
-        rows, values = _arrays(r_matrix, 0.0, names)
+        rows, values = _parse_arrays(r_matrix, 0.0, names)
     if not (np.isfinite(rows).all() and np.isfinite(values).all()):
         raise ValueError("A constraint holds NaN or infinity. Give finite numbers.")
     if not rows.any(axis=1).all():
         raise ValueError("A constraint involves no coefficient. Leave it out.")
-    labels = [_written(row, texts) or f"c{i}" for i, row in enumerate(rows)]
+    labels = [_format_contrast(row, texts) or f"c{i}" for i, row in enumerate(rows)]
     return Constraints(rows, values, labels)
 
 
 def pairs(term: Term, width: int, levels: Sequence[object] | None) -> Constraints:
-    """Each level less each earlier one, among `width` coefficients."""
+    """Return the pairwise differences of a factor's levels, among `width` columns."""
     if term.coding is None:
         raise ValueError(
             f"{term.name!r} is not a factor by itself, so it has no levels to compare. "
@@ -55,7 +55,7 @@ def pairs(term: Term, width: int, levels: Sequence[object] | None) -> Constraint
             f"factor_labels has {len(levels)} names. Give one for each of the levels "
             f"{listing(term.levels)}."
         )
-    if count * (count - 1) // 2 * width > _MOST_NUMBERS:
+    if count * (count - 1) // 2 * width > _MAX_NUMBERS:
         raise ValueError(
             f"The {count:,} levels of {term.name!r} make too many pairs. Give t_test() "
             "those that matter."
@@ -73,24 +73,23 @@ def _is_by_name(given: object) -> bool:
     return isinstance(given, str | Mapping)
 
 
-def _parsed(given: Any, names: list[str]) -> tuple[Array, Array]:
+def _parse_text(given: Any, names: list[str]) -> tuple[Array, Array]:
     if len(set(names)) < len(names):
         raise ValueError("Two coefficients share a name. Give an array, not names.")
-    spellings = [*names, *(f"`{name}`" for name in names)]  # the second is formulaic's
+    aliases = [*names, *(f"`{name}`" for name in names)]  # the second is formulaic's
+    given = list(given) if isinstance(given, tuple) else given
     try:
-        found = linear_constraint(
-            list(given) if isinstance(given, tuple) else given, spellings
-        )
+        parsed = linear_constraint(given, aliases)
     except (PatsyError, ValueError, IndexError) as error:  # the last for empty text
         raise ValueError(
             f"Cannot read the constraints: {error}\nWrite linear equations such as "
             f'"{names[-1]} = 0", with commas between them. The coefficients are '
             f"{listing(names)}."
         ) from None
-    return np.add(*np.hsplit(found.coefs, 2)), found.constants[:, 0]
+    return np.add(*np.hsplit(parsed.coefs, 2)), parsed.constants[:, 0]
 
 
-def _arrays(rows: Any, values: Any, names: pd.Index) -> tuple[Array, Array]:
+def _parse_arrays(rows: Any, values: Any, names: pd.Index) -> tuple[Array, Array]:
     rows = rows.to_frame().T if isinstance(rows, pd.Series) else rows
     if isinstance(rows, pd.DataFrame) and not rows.columns.equals(names):
         if not len(unknown := rows.columns[~rows.columns.isin(names)]):
@@ -114,9 +113,9 @@ def _arrays(rows: Any, values: Any, names: pd.Index) -> tuple[Array, Array]:
     return rows, np.resize(values, len(rows))
 
 
-def _written(row: Array, names: list[str]) -> str:
-    """The combination as a user would write it; empty if that would be long."""
-    if len(used := np.flatnonzero(row)) > _MOST_NAMES:
+def _format_contrast(row: Array, names: list[str]) -> str:
+    """Format a linear combination as a user would; return "" if it is too long."""
+    if len(used := np.flatnonzero(row)) > _MAX_NAMES:
         return ""
     text = ""
     for j in used:

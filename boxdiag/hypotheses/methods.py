@@ -12,7 +12,7 @@ import pandas as pd
 from statsmodels.base.model import LikelihoodModelResults
 from statsmodels.stats.multitest import multipletests, multitest_alias
 
-from boxdiag.core.conjugate.contrasts import Joint, LinearPosterior
+from boxdiag.core.conjugate.contrasts import JointTest, LinearPosterior
 from boxdiag.core.linalg.solve import Coefficients
 from boxdiag.core.linalg.terms import Term
 from boxdiag.core.validation import number, one_of
@@ -28,24 +28,24 @@ _UNDETERMINED = (
     "Neither the data nor a prior determine {}, since a column is redundant or a level "
     "was never observed."
 )
-_SPELLING = str.maketrans("'", '"', " `")  # of a term, where the two engines differ
+_NORMALISE = str.maketrans("'", '"', " `")  # of a term, where the two engines differ
 # statsmodels' options that a posterior cannot honour, and why.
-_OWN_COVARIANCE = "A posterior has its own covariance"
-_OWN_REFERENCE = "P-values come from the posterior, not from a normal or a chi-square"
+_FIXED_COVARIANCE = "A posterior has its own covariance"
+_FIXED_REFERENCE = "P-values come from the posterior, not from a normal or a chi-square"
 _REFUSED = {
-    "cov_p": _OWN_COVARIANCE,
-    "invcov": _OWN_COVARIANCE,
-    "scale": _OWN_COVARIANCE,
-    "use_t": _OWN_REFERENCE,
-    "use_f": _OWN_REFERENCE,
+    "cov_p": _FIXED_COVARIANCE,
+    "invcov": _FIXED_COVARIANCE,
+    "scale": _FIXED_COVARIANCE,
+    "use_t": _FIXED_REFERENCE,
+    "use_f": _FIXED_REFERENCE,
     "df_constraints": "The degrees of freedom are the rank of the constraints",
     "scalar": "A joint statistic is always a float",
 }
 
 
 @dataclass(frozen=True, eq=False)
-class Subject:
-    """All that the tests need from a result.
+class TestedPosterior:
+    """The posterior and the design information that the tests need from a result.
 
     Attributes
     ----------
@@ -66,26 +66,26 @@ class Subject:
 
     def read(self, r_matrix: Any) -> Constraints:
         """Read constraints, and refuse any that is not estimable."""
-        found = constraints.read(r_matrix, self.names)
-        if not (known := self.estimable.determines(found.rows)).all():
+        parsed = constraints.read(r_matrix, self.names)
+        if not (is_estimable := self.estimable.is_estimable(parsed.rows)).all():
             raise ValueError(
-                _UNDETERMINED.format(listing([*compress(found.labels, ~known)]))
+                _UNDETERMINED.format(listing([*compress(parsed.labels, ~is_estimable)]))
                 + " Drop the redundant columns, or give them a prior."
             )
-        return found
+        return parsed
 
     def term(self, name: str) -> Term:
-        """The term of this name, however it is spaced or quoted."""
+        """Return the term of this name, ignoring spacing and quoting."""
         for term in self.terms:
-            if term.name.translate(_SPELLING) == str(name).translate(_SPELLING):
+            if term.name.translate(_NORMALISE) == str(name).translate(_NORMALISE):
                 return term
         listed = listing([repr(term.name) for term in self.terms])
         raise ValueError(f"Unknown term {name!r}. Use one of {listed}.")
 
     def interactions(self, names: Iterable[str]) -> list[str]:
-        """A note on those of these terms that are part of another, if any are."""
+        """Return a note on any of these terms that also appear in an interaction."""
         parts = [set(term.name.split(":")) for term in self.terms]
-        inner = [x for x in names if any(set(x.split(":")) < own for own in parts)]
+        inner = [x for x in names if any(set(x.split(":")) < other for other in parts)]
         if not inner:
             return []
         return [
@@ -99,12 +99,12 @@ class HypothesisTests(Result):
 
     @property
     @abstractmethod
-    def _subject(self) -> Subject: ...
+    def _subject(self) -> TestedPosterior: ...
 
     @property
     @abstractmethod
     def _allowances(self) -> Allowances:
-        """For `compare`."""
+        """What the result allows for, as `compare` shows it."""
 
     @abstractmethod
     def _conf_int(self, alpha: float) -> pd.DataFrame: ...
@@ -114,7 +114,7 @@ class HypothesisTests(Result):
 
     @cached_property
     def _cautions(self) -> list[Note]:
-        """Its table's notes on how far it can be relied on, less their advice."""
+        """The table's warnings about reliability, without their advice."""
         notes = as_notes(self._table_notes())
         return [note.without_advice() for note in notes if note.is_caution]
 
@@ -122,8 +122,8 @@ class HypothesisTests(Result):
         return self.summary().annotations
 
     @property
-    def _cautioned(self) -> About:
-        """For a table that is made from this one."""
+    def _about_with_cautions(self) -> About:
+        """The header for a derived table, which carries those warnings."""
         plain = (note for note in as_notes(self._about.notes) if not note.is_caution)
         return replace(self._about, notes=(*self._cautions, *plain))
 
@@ -153,18 +153,17 @@ class HypothesisTests(Result):
 
     @property
     def __maketables_coef_table__(self) -> pd.DataFrame:
-        """For the maketables package. The p-values are those of `t_test`."""
+        """The coefficients for the maketables package, with `t_test`'s p-values."""
         subject = self._subject
         rows = np.eye(len(subject.names))
-        is_known = subject.estimable.determines(rows)
+        is_known = subject.estimable.is_estimable(rows)
         test = self.t_test(rows[is_known])
         values = test.effect, test.sd, test.tvalue, test.pvalue, *test.conf_int().T
         columns = ["b", "se", "t", "p", "ci95l", "ci95u"]
         names = pd.Index(map(str, subject.names[is_known]), name="Coefficient")
         # maketables has no note in which to explain an infinite SD.
-        return pd.DataFrame(np.column_stack(values), names, columns).replace(
-            np.inf, np.nan
-        )
+        frame = pd.DataFrame(np.column_stack(values), names, columns)
+        return frame.replace(np.inf, np.nan)
 
     @property
     def __maketables_depvar__(self) -> str:
@@ -220,10 +219,11 @@ class HypothesisTests(Result):
         if r_matrix is None:
             return select(None, column, cov_p=cov.to_numpy(), other=other)
         # A coefficient with no finite variance spoils only the contrasts that use it.
-        is_lost = ~np.isfinite(cov.to_numpy())
-        found = select(r_matrix, column, cov_p=np.where(is_lost, 0, cov), other=other)
+        is_undefined = ~np.isfinite(cov.to_numpy())
+        finite = np.where(is_undefined, 0, cov)
+        selected = select(r_matrix, column, cov_p=finite, other=other)
         left, right = np.abs(r_matrix), np.abs(r_matrix if other is None else other)
-        return np.where(left @ is_lost @ right.T, np.nan, found)
+        return np.where(left @ is_undefined @ right.T, np.nan, selected)
 
     def t_test(
         self, r_matrix: Any, cov_p: None = None, use_t: bool | None = None
@@ -264,9 +264,9 @@ class HypothesisTests(Result):
         """
         _refuse(cov_p=cov_p is not None, use_t=use_t not in (None, True))
         subject = self._subject
-        found = subject.read(r_matrix)
-        each = subject.posterior.contrasts(found.rows, found.values)
-        return TTest(*self._header(subject), found, each)
+        parsed = subject.read(r_matrix)
+        contrasts = subject.posterior.contrasts(parsed.rows, parsed.values)
+        return TTest(*self._header(subject), parsed, contrasts)
 
     def f_test(self, r_matrix: Any, cov_p: None = None, invcov: None = None) -> FTest:
         """Test several constraints at once.
@@ -285,8 +285,8 @@ class HypothesisTests(Result):
 
         Notes
         -----
-        The p-value is the posterior chance outside the smallest ellipsoid that reaches
-        the hypothesis, as in Box and Tiao's *Bayesian Inference in Statistical
+        The p-value is the posterior probability outside the smallest ellipsoid that
+        reaches the hypothesis, as in Box and Tiao's *Bayesian Inference in Statistical
         Analysis*. With m and V the posterior mean and covariance of R b::
 
             D(x) = (x - m)' V^-1 (x - m),    p = P(D(R b) > D(q) | y)
@@ -303,10 +303,10 @@ class HypothesisTests(Result):
         0.467
         """
         _refuse(invcov=invcov is not None)
-        each, subject = self.t_test(r_matrix, cov_p), self._subject
-        rows, values, _ = each._constraints
+        t_tests, subject = self.t_test(r_matrix, cov_p), self._subject
+        rows, values, _ = t_tests._constraints
         joint = subject.posterior.joint(rows, values)
-        return FTest(*self._header(subject), *joint, each)
+        return FTest(*self._header(subject), *joint, t_tests)
 
     def wald_test(
         self,
@@ -383,24 +383,28 @@ class HypothesisTests(Result):
             if len(term.columns) > 1 or not skip_single
         ]
         notes = subject.interactions(name for name, _ in groups)
-        for text in _listed(combine_terms):
-            found = [term.columns for term in subject.terms if text in term.name]
-            groups.append((text, np.concatenate(found or [subject.term(text).columns])))
-        tests, short = [], []
+        for text in _as_list(combine_terms):
+            matches = [term.columns for term in subject.terms if text in term.name]
+            columns = np.concatenate(matches or [subject.term(text).columns])
+            groups.append((text, columns))
+        tests, deficient = [], []
         for name, columns in groups:
-            rows, joint = subject.estimable.within(columns), Joint(np.nan, np.nan, 0)
+            rows, joint = (
+                subject.estimable.within(columns),
+                JointTest(np.nan, np.nan, 0),
+            )
             if len(rows):
                 joint = subject.posterior.joint(rows, np.zeros(len(rows)))
             if len(rows) < len(columns):
-                short.append(name)
+                deficient.append(name)
             tests.append((name, joint))
         for name, r_matrix in extra_constraints or ():
             rows, values, _ = subject.read(r_matrix)
             tests.append((str(name), subject.posterior.joint(rows, values)))
         if not tests:
             raise ValueError("Every term has one column. Leave out skip_single.")
-        if short:
-            reason = _UNDETERMINED.format(f"all of {listing(short)}")
+        if deficient:
+            reason = _UNDETERMINED.format(f"all of {listing(deficient)}")
             notes.append(f"{reason} The df count what is left to test.")
         body = [(*joint, subject.posterior.df) for _, joint in tests]
         table = pd.DataFrame(body, [name for name, _ in tests], TermTests.COLUMNS)
@@ -446,30 +450,31 @@ class HypothesisTests(Result):
         """
         subject = self._subject
         term = subject.term(term_name)
-        rows, values, labels = constraints.pairs(
-            term, len(subject.names), factor_labels
-        )
-        methods = [
-            one_of("method", x, multitest_alias) for x in _listed(method) or [""]
-        ]
+        width = len(subject.names)
+        rows, values, labels = constraints.pairs(term, width, factor_labels)
+        methods = _as_list(method) or [""]
+        methods = [one_of("method", x, multitest_alias) for x in methods]
         alpha = number("alpha", alpha, 1e-12, 1 - 1e-12, "Give a level such as 0.05.")
         notes = subject.interactions([term.name])
-        known = subject.estimable.determines(rows) & rows.any(axis=1)
+        known = subject.estimable.is_estimable(rows) & rows.any(axis=1)
         if not known.any():
             raise ValueError(_UNDETERMINED.format(f"any difference in {term.name!r}"))
         if not known.all():
             reason = _UNDETERMINED.format(listing([*compress(labels, ~known)]))
             notes.append(f"{reason} Those pairs are left out.")
-        found = Constraints(rows[known], values[known], [*compress(labels, known)])
-        each = subject.posterior.contrasts(found.rows, found.values)
+        pairs = Constraints(rows[known], values[known], [*compress(labels, known)])
+        contrasts = subject.posterior.contrasts(pairs.rows, pairs.values)
+        pvalues = contrasts.pvalue
         with np.errstate(divide="ignore"):  # Sidak's formula, at a p-value of 1
-            adjusted = {x: multipletests(each.pvalue, alpha, x)[:2] for x in methods}
+            adjusted = {x: multipletests(pvalues, alpha, x)[:2] for x in methods}
         header = self._header(subject, *notes)
-        return PairwiseTests(*header, found, each, term.name, alpha, adjusted)
+        return PairwiseTests(*header, pairs, contrasts, term.name, alpha, adjusted)
 
-    def _header(self, subject: Subject, *notes: str) -> tuple[About, str, float, float]:
-        """The fields with which every test's result begins."""
-        about = self._cautioned.noting(*notes)
+    def _header(
+        self, subject: TestedPosterior, *notes: str
+    ) -> tuple[About, str, float, float]:
+        """Return the fields with which every test result begins."""
+        about = self._about_with_cautions.noting(*notes)
         about = replace(about, subject=about.subject | {"Posterior": subject.kind})
         return about, self.method, subject.posterior.df, subject.posterior.resolution
 
@@ -481,7 +486,7 @@ def _refuse(**is_given: bool) -> None:
         )
 
 
-def _listed(names: str | Iterable[str] | None) -> list[str]:
+def _as_list(names: str | Iterable[str] | None) -> list[str]:
     if names is None:
         return []
     return [names] if isinstance(names, str) else list(names)

@@ -1,4 +1,4 @@
-"""The tables and plots of contrasts, joint tests, terms and pairs of levels."""
+"""The results of t tests, F tests, tests of terms and pairwise comparisons."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -10,17 +10,17 @@ from boxdiag.core.arrays import Array
 from boxdiag.core.conjugate.contrasts import Contrasts
 from boxdiag.core.validation import interval_tails
 from boxdiag.hypotheses.constraints import Constraints
-from boxdiag.plots.canvas import ALERT, Canvas
+from boxdiag.plots.canvas import RED, Canvas
 from boxdiag.plots.figure import Panel
-from boxdiag.tables.cells import chance, estimate_rows, estimates, figure
+from boxdiag.tables.cells import chance, estimate_rows, estimates, figure, frame_rows
 from boxdiag.tables.result import Result
 from boxdiag.tables.summary import Summary
-from boxdiag.tables.verdict import LEVEL, verdict
+from boxdiag.tables.verdict import ALPHA, verdict
 from boxdiag.wording import Note
 
-_MOST_DRAWN = 20  # rows of one panel: those with the smallest p-values
-_DRAWN_TAIL = 0.002  # of a density, left off each side
-_SMALLEST_DRAWN = 1e-10  # p-value
+_MAX_PLOTTED = 20  # rows of one panel: those with the smallest p-values
+_PLOT_TAIL = 0.002  # of a density, left off each side
+_MIN_PLOTTED = 1e-10  # p-value
 
 _TAIL_AREA = (
     "A p-value is twice the posterior chance that the contrast lies on the far side "
@@ -41,18 +41,18 @@ class _Test(Result):
     def _df(self) -> str:
         return f"{round(self.df_denom, 2):.10g}"
 
-    def _shown_as(self, pvalue: float) -> tuple[float, bool]:
-        """What to print, and whether it is a bound."""
+    def _bounded(self, pvalue: float) -> tuple[float, bool]:
+        """Return the p-value to print, and whether it is an upper bound."""
         is_bound = pvalue < self._resolution
         return self._resolution if is_bound else pvalue, is_bound
 
-    def _chance(self, pvalue: float) -> str:
-        return chance(*self._shown_as(pvalue))
+    def _format_pvalue(self, pvalue: float) -> str:
+        return chance(*self._bounded(pvalue))
 
     def _verdict(self, hypothesis: str, pvalue: float) -> list[Note | str]:
         if np.isnan(pvalue):
             return ["The prior fixes a contrast exactly, so there is nothing to test."]
-        return [verdict(hypothesis, *self._shown_as(pvalue))]
+        return [verdict(hypothesis, *self._bounded(pvalue))]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -116,9 +116,8 @@ class TTest(_Test):
         if len(self.effect) == 1:
             notes = self._verdict(self._equations[0], float(self.pvalue)) + notes
         else:
-            notes.append(
-                Note("None is adjusted for the others.", "f_test() tests them jointly.")
-            )
+            advice = "f_test() tests them jointly."
+            notes.append(Note("None is adjusted for the others.", advice))
         body = self._body(self._labels, alpha)
         return self._summary("Posterior Contrasts", headline, [body], notes)
 
@@ -129,14 +128,14 @@ class TTest(_Test):
 
     @property
     def _labels(self) -> list[str]:
-        own = self._constraints
-        return self._equations if own.values.any() else own.labels
+        _, values, labels = self._constraints
+        return self._equations if values.any() else labels
 
     def _body(self, labels: list[str], alpha: float) -> list[list[str]]:
         limits = pd.DataFrame(self.conf_int(alpha))
         frame = estimates(pd.Series(self.effect), pd.Series(self.sd), limits, alpha)
         rows = estimate_rows(frame.set_axis(labels))
-        cells = ["p-value", *map(self._chance, self._contrasts.pvalue)]
+        cells = ["p-value", *map(self._format_pvalue, self._contrasts.pvalue)]
         return [[*row, cell] for row, cell in zip(rows, cells, strict=True)]
 
     @property
@@ -145,11 +144,11 @@ class TTest(_Test):
         return note if np.isinf(self.sd).any() else ""
 
     def _panels(self) -> dict[str, Panel]:
-        return {name: partial(self._density, i) for i, name in enumerate(self._labels)}
+        return {x: partial(self._plot_density, i) for i, x in enumerate(self._labels)}
 
-    def _density(self, i: int, canvas: Canvas) -> None:
+    def _plot_density(self, i: int, canvas: Canvas) -> None:
         label, value = self._constraints.labels[i], self._constraints.values[i]
-        low, high = self.conf_int(2 * _DRAWN_TAIL)[i]
+        low, high = self.conf_int(2 * _PLOT_TAIL)[i]
         lower, upper = self.conf_int()[i]
         is_near = 2 * low - high <= value <= 2 * high - low
         if is_near:
@@ -160,7 +159,7 @@ class TTest(_Test):
         canvas.band(x, 0 * x, self._contrasts.density(i, x), "95% interval")
         title = f"Is {self._equations[i]} plausible?"
         if is_near:
-            canvas.rule(value, "value tested", ALERT)
+            canvas.vline(value, "value tested", RED)
         else:
             title += " It is off the scale."
         canvas.finish(title, label, "posterior density")
@@ -207,9 +206,8 @@ class PairwiseTests(TTest):
     def summary(self, alpha: float = 0.05) -> Summary:
         body = self._body(self._labels, alpha)
         for method, (_, pvalue) in self._adjusted.items():
-            for row, cell in zip(
-                body, [f"p-{method}", *map(self._chance, pvalue)], strict=True
-            ):
+            cells = [f"p-{method}", *map(self._format_pvalue, pvalue)]
+            for row, cell in zip(body, cells, strict=True):
                 row.append(cell)
         method, (reject, _) = next(iter(self._adjusted.items()))
         notes = [
@@ -222,13 +220,13 @@ class PairwiseTests(TTest):
         return self._summary("Pairwise Comparisons", headline, [body], notes)
 
     def _panels(self) -> dict[str, Panel]:
-        return {"differences": self._differences}
+        return {"differences": self._plot_differences}
 
-    def _differences(self, canvas: Canvas) -> None:
-        shown, remark = _most_telling(self._contrasts.pvalue)
+    def _plot_differences(self, canvas: Canvas) -> None:
+        shown, remark = _rows_to_plot(self._contrasts.pvalue)
         labels = [self._labels[i] for i in shown]
         canvas.intervals(self.effect[shown], self.conf_int()[shown], labels)
-        canvas.rule(0)
+        canvas.vline(0)
         title = f"Which levels of {self.term} differ?{remark}"
         canvas.finish(title, "difference and 95% interval", "")
 
@@ -251,7 +249,7 @@ class FTest(_Test):
     fvalue: float
     pvalue: float
     df_num: int
-    _each: TTest
+    _t_tests: TTest
 
     @property
     def statistic(self) -> float:
@@ -263,10 +261,10 @@ class FTest(_Test):
         return pd.DataFrame([row], ["joint"], TermTests.COLUMNS)
 
     def summary(self) -> Summary:
-        equations = self._each._equations
+        equations = self._t_tests._equations
         headline = {
             f"F({self.df_num}, {self._df})": figure(self.fvalue),
-            "P-value": self._chance(self.pvalue),
+            "P-value": self._format_pvalue(self.pvalue),
         }
         if len(equations) == 1:
             notes = self._verdict(equations[0], self.pvalue)
@@ -277,15 +275,15 @@ class FTest(_Test):
             ]
         if implied := len(equations) - self.df_num:
             notes.append(f"Constraints that the others imply: {implied}.")
-        body = self._each._body(equations, LEVEL)
+        body = self._t_tests._body(equations, ALPHA)
         return self._summary("Joint Test", headline, [body], notes)
 
     @property
     def _infinite_note(self) -> str:
-        return self._each._infinite_note
+        return self._t_tests._infinite_note
 
     def _panels(self) -> dict[str, Panel]:
-        return self._each._panels()
+        return self._t_tests._panels()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -322,35 +320,32 @@ class TermTests(_Test):
         return self.table.copy()
 
     def summary(self) -> Summary:
-        body = [["", "df", "F", "p-value"]] + [
-            [name, str(df), figure(statistic), self._chance(pvalue)]
-            for name, statistic, pvalue, df, _ in self.table.itertuples()
-        ]
+        formats = {"df": str, "F": figure, "p-value": self._format_pvalue}
+        body = frame_rows(self.table[["df_constraint", "statistic", "pvalue"]], formats)
         notes = ["Each row tests that a term is zero, with all the others kept."]
         if (self.df_constraints > 1).any():
             notes[0] += f" {_ELLIPSOID}"
         if (np.isnan(self.statistic) & ~np.isnan(self.pvalues)).any():
             notes.append("Where an SD is inf there is no F. The p-value still holds.")
-        return self._summary(
-            "Tests of Terms", {"Df Posterior": self._df}, [body], notes
-        )
+        headline = {"Df Posterior": self._df}
+        return self._summary("Tests of Terms", headline, [body], notes)
 
     def _panels(self) -> dict[str, Panel]:
-        return {"terms": self._evidence}
+        return {"terms": self._plot_pvalues}
 
-    def _evidence(self, canvas: Canvas) -> None:
-        shown, remark = _most_telling(self.pvalues)
-        least = max(self._resolution, _SMALLEST_DRAWN)
-        heights = -np.log10(np.maximum(self.pvalues[shown], least))
+    def _plot_pvalues(self, canvas: Canvas) -> None:
+        shown, remark = _rows_to_plot(self.pvalues)
+        floor = max(self._resolution, _MIN_PLOTTED)
+        heights = -np.log10(np.maximum(self.pvalues[shown], floor))
         stems = np.column_stack([np.zeros(len(shown)), heights])
         canvas.intervals(heights, stems, list(self.table.index[shown]))
-        canvas.rule(-np.log10(LEVEL), f"p = {LEVEL:g}", ALERT)
-        axis = f"-log10(p), up to {-np.log10(least):g}"
+        canvas.vline(-np.log10(ALPHA), f"p = {ALPHA:g}", RED)
+        axis = f"-log10(p), up to {-np.log10(floor):g}"
         canvas.finish(f"Which terms do the data need?{remark}", axis, "")
 
 
-def _most_telling(pvalues: Array) -> tuple[Array, str]:
-    """The rows to draw, in order, and a remark for the title if some are left out."""
-    shown = np.sort(np.argsort(pvalues, kind="stable")[:_MOST_DRAWN])
+def _rows_to_plot(pvalues: Array) -> tuple[Array, str]:
+    """Return the rows to plot, and a remark for the title if some are left out."""
+    shown = np.sort(np.argsort(pvalues, kind="stable")[:_MAX_PLOTTED])
     is_all = len(shown) == len(pvalues)
     return shown, "" if is_all else f" The clearest {len(shown)} of {len(pvalues):,}."

@@ -1,1 +1,1 @@
-"""Numbers and names turned into pictures. Only this layer uses matplotlib."""
+"""Plotting. Only this layer uses matplotlib."""

@@ -1,4 +1,4 @@
-"""Panels laid out in a figure."""
+"""The layout of panels in a matplotlib figure."""
 
 import importlib
 import io
@@ -25,7 +25,7 @@ def matplotlib(module: str) -> Any:
 
 
 def choose(panels: Mapping[str, Panel], name: object) -> Panel:
-    """The panel of this name, or an error that lists them."""
+    """Return the named panel, or raise an error that lists the names."""
     if str(name) not in panels:
         listed = listing([*map(repr, panels)], 30)
         raise ValueError(f"Unknown panel {name!r}. Use one of {listed}.")
@@ -39,9 +39,8 @@ def draw(panels: Sequence[Panel], ax: Any, heading: str = "", key: str = "") -> 
         return ax.figure
     columns = min(len(panels), 2 if len(panels) == 4 else 3)
     rows = math.ceil(len(panels) / columns)
-    width, height = [(6, 3.8), (4.6, 3.4), (3.8, 2.8) if key else (3.2, 2.3)][
-        columns - 1
-    ]
+    sizes = {1: (6, 3.8), 2: (4.6, 3.4), 3: (3.8, 2.8) if key else (3.2, 2.3)}
+    width, height = sizes[columns]
     size = width * columns, height * rows + 0.6 * bool(key)
     figure = matplotlib("pyplot").figure(figsize=size, layout="constrained")
     for i, panel in enumerate(panels, 1):

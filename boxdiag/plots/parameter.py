@@ -4,11 +4,11 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from boxdiag.plots.canvas import ALERT, Canvas
+from boxdiag.plots.canvas import RED, Canvas
 
 
 class Density(Protocol):
-    """A distribution on the line."""
+    """A univariate distribution."""
 
     def conf_int(self, alpha: float = 0.05) -> tuple[float, float]: ...
 
@@ -16,10 +16,10 @@ class Density(Protocol):
 
 
 def draw_parameter(posterior: Density, name: str, null: float, canvas: Canvas) -> None:
-    """Plot the density, against the value that least squares takes."""
+    """Plot the posterior density, and mark the value that least squares assumes."""
     x = np.linspace(*posterior.conf_int(1e-4), 300)
     inside = np.linspace(*posterior.conf_int(), 200)
     canvas.density(x, posterior.density(x))
     canvas.band(inside, 0, posterior.density(inside), "95% interval")
-    canvas.rule(null, "as fitted", ALERT)
+    canvas.vline(null, "as fitted", RED)
     canvas.finish(f"What do the data say of {name}?", name, "posterior density")

@@ -1,1 +1,1 @@
-"""Numbers and names turned into text, HTML, LaTeX, Markdown and CSV."""
+"""The formatting of results as text, HTML, LaTeX, Markdown and CSV."""

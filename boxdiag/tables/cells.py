@@ -1,11 +1,15 @@
-"""Numbers as the text of a cell or a note."""
+"""The formatting of numbers for tables and notes."""
 
 import math
+from collections.abc import Mapping
+from typing import Any
 
 import pandas as pd
 
+from boxdiag.wording import label
+
 MISSING = "n/a"
-_LEAST_SHOWN = 1e-300  # probability
+_MIN_SHOWN = 1e-300  # probability
 INFINITE = "An SD of inf means that the posterior has no variance. Its interval holds."
 
 
@@ -14,41 +18,58 @@ class EstimateRows(list[list[str]]):
 
 
 def figure(value: float, within: float = math.inf, decimals: int = 4) -> str:
-    """Print a number of any size, finely enough to resolve an error of `within`."""
+    """Format a number of any size, finely enough to resolve an error of `within`."""
     if math.isnan(value):
         return MISSING
     if math.isinf(value) or value == 0:
         return f"{value + 0.0:.{decimals}f}"
-    size = math.floor(math.log10(abs(value)))
-    places, digits, least = decimals if size < 3 else 1, decimals, 1 - decimals
+    exponent = math.floor(math.log10(abs(value)))
+    places, digits, min_exponent = (
+        decimals if exponent < 3 else 1,
+        decimals,
+        1 - decimals,
+    )
     if 0 < within < math.inf:
         # The error alone sets the places, so that a row of estimates lines up.
         needed = 2 - math.floor(math.log10(within))
         places = max(decimals if within < 100 else 1, needed)
-        digits, least = min(max(digits, size + needed), 16), -places
-    if least <= size < 7 and places <= 7:
+        digits, min_exponent = min(max(digits, exponent + needed), 16), -places
+    if min_exponent <= exponent < 7 and places <= 7:
         return f"{value:.{places}f}"
     return f"{value:.{digits - 1}e}"
 
 
+def significant(value: float) -> str:
+    """Format a number to four significant digits."""
+    return MISSING if math.isnan(value) else f"{value:.4g}"
+
+
 def chance(value: float, bound: bool = False) -> str:
-    """Print a probability, never as zero; with `bound`, as an upper limit."""
+    """Format a probability, never as zero; with `bound`, as an upper bound."""
     if math.isnan(value):
         return MISSING
-    if value < _LEAST_SHOWN:
-        return f"<{_LEAST_SHOWN:g}"
+    if value < _MIN_SHOWN:
+        return f"<{_MIN_SHOWN:g}"
     return ("<" if bound else "") + f"{value:{'.4f' if value >= 1e-4 else '.1e'}}"
 
 
 def share(value: float) -> str:
-    """Print a share that may have been sampled, so that only three places count."""
+    """Format a proportion that may be a Monte Carlo estimate, to three decimals."""
     return f"{value:.3f}" if value >= 0.001 else "<0.001"
 
 
 def p_equals(value: float, bound: bool = False) -> str:
-    """Print a p-value within a sentence."""
+    """Format a p-value for use in a sentence."""
     text = chance(value, bound)
-    return f"p < {text[1:]}" if bound or value < _LEAST_SHOWN else f"p = {text}"
+    return f"p < {text[1:]}" if bound or value < _MIN_SHOWN else f"p = {text}"
+
+
+def frame_rows(frame: pd.DataFrame, formats: Mapping[str, Any]) -> list[list[str]]:
+    """Format a frame, given a heading and a formatting function for each column."""
+    return [["", *formats]] + [
+        [label(name), *(f(x) for f, x in zip(formats.values(), values, strict=True))]
+        for name, *values in frame.itertuples()
+    ]
 
 
 def estimates(
@@ -60,11 +81,10 @@ def estimates(
 
 
 def estimate_rows(frame: pd.DataFrame) -> EstimateRows:
-    """Print a frame of `estimates`, each row finely enough for its own SD."""
+    """Format a frame of `estimates`, each row finely enough for its SD."""
     # Where the SD is infinite, the interval shows what precision is worth printing.
-    sds = frame["sd"].mask(
-        frame["sd"] == math.inf, (frame.iloc[:, 3] - frame.iloc[:, 2]) / 4
-    )
+    widths = frame.iloc[:, 3] - frame.iloc[:, 2]
+    sds = frame["sd"].mask(frame["sd"] == math.inf, widths / 4)
     rows = [
         [str(name), *(figure(value, sd) for value in values)]
         for name, sd, values in zip(frame.index, sds, frame.to_numpy(), strict=True)

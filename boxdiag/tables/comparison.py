@@ -1,4 +1,4 @@
-"""Several sets of estimates, side by side."""
+"""The table that compares several fits' estimates side by side."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -13,12 +13,12 @@ from boxdiag.plots.figure import Panel
 from boxdiag.tables.cells import MISSING, figure
 from boxdiag.tables.summary import Summary, Table, in_blocks
 from boxdiag.tables.sweep import SideBySide, steps_for
-from boxdiag.tables.terms import Shown
+from boxdiag.tables.terms import ShownTerms
 from boxdiag.wording import About, Note
 
 
 class Allowances(NamedTuple):
-    """What a fit says of itself.
+    """What a fit allows for, as shown in the footer of a comparison.
 
     Attributes
     ----------
@@ -44,27 +44,28 @@ class Allowances(NamedTuple):
     def with_errors(
         self, label: str, allows: Sequence[str], unsure: Sequence[str]
     ) -> Self:
-        """With standard errors of this kind."""
+        """Return a copy with this kind of standard errors."""
         allowed = tuple(dict.fromkeys([*self.allowed, *allows]))
         return self._replace(errors=label, allowed=allowed, unsure=tuple(unsure))
 
     def cell(self, fault: str) -> str:
-        """Whether it allows for this; blank if that is not known."""
+        """Return "yes" if the fit allows for this fault, "no", or "" if unknown."""
         if fault in self.allowed:
             return "yes"
         return "no" if self.is_complete and fault not in self.unsure else ""
 
 
-class Column(NamedTuple):
-    """One fit. Its `frame` has ``coef``, ``sd``, ``lower`` and ``upper``, by name.
+class FitColumn(NamedTuple):
+    """One fit's column of a comparison.
 
-    Its `cautions` are its own table's notes on how far it can be relied on.
+    `frame` has ``coef``, ``sd``, ``lower`` and ``upper`` for each coefficient, and
+    `cautions` has the fit's warnings about its reliability.
     """
 
     frame: pd.DataFrame
     response: str
     nobs: str
-    says: Allowances
+    allowances: Allowances
     cautions: tuple[Note, ...] = ()
 
 
@@ -79,44 +80,32 @@ class Comparison(SideBySide):
         name; NaN where a fit lacks it.
     """
 
-    _columns: dict[str, Column]
+    _columns: dict[str, FitColumn]
     _choice: dict[str, Any]
-    _chosen: Shown
+    _chosen: ShownTerms
     _digits: int | None
     _has_intervals: bool
 
     @classmethod
     def of(
         cls,
-        columns: dict[str, Column],
+        columns: dict[str, FitColumn],
         digits: int | None = None,
         intervals: bool = False,
         **choice: Any,
     ) -> Self:
-        """`choice` has ``keep``, ``drop`` and ``labels``."""
+        """Build the comparison. `choice` holds ``keep``, ``drop`` and ``labels``."""
         for heading, column in columns.items():
             if not column.frame.index.is_unique:
-                raise ValueError(
-                    f"{heading!r} has two columns of one name. Rename one."
-                )
-        names = dict.fromkeys(x for own in columns.values() for x in own.frame.index)
-        chosen = Shown.of(names, **choice)
-        params, bse = (_across(columns, x, chosen.names) for x in ("coef", "sd"))
+                message = f"{heading!r} has two columns of one name. Rename one."
+                raise ValueError(message)
+        names = dict.fromkeys(x for fit in columns.values() for x in fit.frame.index)
+        chosen = ShownTerms.of(names, **choice)
+        params, bse = (_collect(columns, x, chosen.names) for x in ("coef", "sd"))
         responses = {column.response for column in columns.values()}
-        about = About(
-            {"Dep. Variable": min(responses)} if len(responses) == 1 else {}, {}
-        )
-        return cls(
-            about,
-            "side by side",
-            params,
-            bse,
-            columns,
-            choice,
-            chosen,
-            digits,
-            intervals,
-        )
+        subject = {"Dep. Variable": min(responses)} if len(responses) == 1 else {}
+        header = About(subject, {}), "side by side"
+        return cls(*header, params, bse, columns, choice, chosen, digits, intervals)
 
     def summary(self) -> Summary:
         headline = {"No. Fits": str(len(self._columns))}
@@ -149,7 +138,7 @@ class Comparison(SideBySide):
         return SideBySide.plot(self.of(self._columns, **choice), ax, panel=panel)
 
     def _for_paper(self) -> Summary:
-        """With no header, as a journal's table has none."""
+        """Return the table without a header, as a journal prints it."""
         footer = self._footer()
         table = Table([*self._body(), *footer], footer=len(footer))
         notes = [*self._notes(), self._infinite_note]
@@ -169,46 +158,42 @@ class Comparison(SideBySide):
         columns = self._columns.values()
         lines = [["Dep. Variable", *(x.response for x in columns)]]
         lines.append(["No. Observations", *(x.nobs for x in columns)])
-        said = [column.says for column in columns]
-        if any(x.errors for x in said):
-            lines.append(["Std. errors", *(x.errors for x in said)])
-        for name in dict.fromkeys(name for x in said for name in x.effects):
-            lines.append(
-                [f"{name} effects", *("yes" * (name in x.effects) for x in said)]
-            )
-        faults = dict.fromkeys(fault for x in said for fault in x.allowed)
+        allowances = [column.allowances for column in columns]
+        if any(x.errors for x in allowances):
+            lines.append(["Std. errors", *(x.errors for x in allowances)])
+        for name in dict.fromkeys(name for x in allowances for name in x.effects):
+            cells = ("yes" if name in x.effects else "" for x in allowances)
+            lines.append([f"{name} effects", *cells])
+        faults = dict.fromkeys(fault for x in allowances for fault in x.allowed)
         for fault in faults:
-            lines.append([f"Allows for {fault}", *(x.cell(fault) for x in said)])
-        if not faults and all(x.is_complete for x in said):
-            lines.append(["Allows for", *["nothing"] * len(said)])
+            lines.append([f"Allows for {fault}", *(x.cell(fault) for x in allowances)])
+        if not faults and all(x.is_complete for x in allowances):
+            lines.append(["Allows for", *["nothing"] * len(allowances)])
         return lines
 
     def _cells(self, name: str) -> list[tuple[str, str]]:
-        """In each column, the estimate and what goes beneath it."""
+        """Return each column's estimate, and the SD or interval beneath it."""
         cells, steps = [], steps_for(self.bse.loc[name].to_numpy())
         for column, step in zip(self._columns.values(), steps, strict=True):
             if name not in column.frame.index:
                 cells.append(("", ""))
                 continue
-            coef, sd, lower, upper = (
-                self._figure(x, step) for x in column.frame.loc[name]
-            )
+            values = column.frame.loc[name]
+            coef, sd, lower, upper = (self._format(x, step) for x in values)
             beneath = f"[{lower}, {upper}]" if self._has_intervals else f"({sd})"
             cells.append((coef, "" if coef == MISSING else beneath))
         return cells
 
-    def _figure(self, value: float, step: float) -> str:
+    def _format(self, value: float, step: float) -> str:
         if self._digits is None or np.isnan(value):
             return figure(value, step, decimals=3)
         return f"{value:z.{self._digits}f}"
 
     def _notes(self) -> list[Note | str]:
         columns, shown = self._columns.values(), [*self._chosen.lines]
-        beneath = (
-            "95% interval"
-            if self._has_intervals
-            else "standard error, or its posterior SD"
-        )
+        beneath = "standard error, or its posterior SD"
+        if self._has_intervals:
+            beneath = "95% interval"
         notes: list[Note | str] = [f"Beneath each estimate is its {beneath}."]
         headings: dict[Note, list[str]] = {}
         for heading, column in self._columns.items():
@@ -218,14 +203,12 @@ class Comparison(SideBySide):
         if (self.bse.loc[shown] == 0).any(axis=None):
             notes.append("An SD is zero where a fit holds it so, as gamma = inf does.")
         for heading, column in self._columns.items():
-            if meanings := column.says.meanings:
-                notes.append(
-                    f"In {heading}, the coefficients are {'; and '.join(meanings)}."
-                )
-            own = column.frame[column.frame.index.isin(shown)]
-            if own.dropna(subset="coef")["sd"].hasnans:
+            if meanings := "; and ".join(column.allowances.meanings):
+                notes.append(f"In {heading}, the coefficients are {meanings}.")
+            rows = column.frame[column.frame.index.isin(shown)]
+            if rows.dropna(subset="coef")["sd"].hasnans:
                 notes.append(f"{heading} has (n/a) where its covariance is undefined.")
-            if own["coef"].hasnans:
+            if rows["coef"].hasnans:
                 notes.append(
                     f"{heading} has n/a where redundant columns share an effect."
                 )
@@ -234,7 +217,7 @@ class Comparison(SideBySide):
         return notes
 
     def _moves(self, widths: Sequence[float] | None = None) -> pd.Series:
-        """Of the coefficients that are printed."""
+        """Return the standardised range of each coefficient that is shown."""
         return super()._moves(widths)[[*self._chosen.plotted]]
 
     def _called(self, name: str) -> str:
@@ -251,10 +234,12 @@ class Comparison(SideBySide):
         return super()._shown()[: len(self._chosen.plotted)]
 
     def _intervals(self, name: str, canvas: Canvas) -> None:
-        ends = [_across(self._columns, x, [name]).iloc[0] for x in ("lower", "upper")]
+        ends = [_collect(self._columns, x, [name]).iloc[0] for x in ("lower", "upper")]
         canvas.intervals(self.params.loc[name], np.transpose(ends), [*self._columns])
         canvas.finish(self._called(name), "estimate and 95% interval", "")
 
 
-def _across(columns: dict[str, Column], part: str, names: list[str]) -> pd.DataFrame:
+def _collect(
+    columns: dict[str, FitColumn], part: str, names: list[str]
+) -> pd.DataFrame:
     return pd.DataFrame({k: x.frame[part].reindex(names) for k, x in columns.items()})

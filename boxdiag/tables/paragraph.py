@@ -6,7 +6,7 @@ from enum import Enum
 from boxdiag.version import __version__
 
 
-class Source(Enum):
+class Citation(Enum):
     """A paper's authors, its year, and the rest of its reference."""
 
     BOX = (
@@ -47,14 +47,14 @@ class Source(Enum):
 
 
 class Paragraph:
-    """Sentences, and the sources that they have cited."""
+    """A list of sentences, and the sources that they cite."""
 
     def __init__(self) -> None:
         self._sentences: list[str] = []
-        self._sources: set[Source] = set()
+        self._sources: set[Citation] = set()
 
-    def cite(self, source: Source) -> str:
-        """The citation in brackets. Its reference will follow the paragraph."""
+    def cite(self, source: Citation) -> str:
+        """Return the citation in brackets, and add its reference to the list."""
         self._sources.add(source)
         return f"({source.value[0]}, {source.value[1]})"
 
@@ -62,13 +62,13 @@ class Paragraph:
         self._sentences += filter(None, sentences)
 
     def __str__(self) -> str:
-        software = f"The analysis used boxdiag {__version__} {self.cite(Source.BOX)}."
+        software = f"The analysis used boxdiag {__version__} {self.cite(Citation.BOX)}."
         sources = sorted(source.value for source in self._sources)
-        references = [f"{who} ({year}). {rest}." for who, year, rest in sources]
+        references = [f"{authors} ({year}). {rest}." for authors, year, rest in sources]
         return " ".join([*self._sentences, software, "References:", *references])
 
 
-def in_words(items: Iterable[str]) -> str:
-    """As in "a, b and c"."""
+def and_list(items: Iterable[str]) -> str:
+    """Join the items as in "a, b and c"."""
     *others, last = items
     return f"{', '.join(others)} and {last}" if others else last

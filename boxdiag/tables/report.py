@@ -1,4 +1,4 @@
-"""An answer, with its pictures and tables, as one self-contained page."""
+"""The self-contained HTML report, with its verdict, plots and tables."""
 
 import base64
 import html
@@ -36,8 +36,8 @@ _STYLE = """<style>
 
 
 @dataclass(frozen=True, eq=False)
-class Part:
-    """What stands under one heading: pictures by name, tables and notes."""
+class _Section:
+    """The plots, tables and notes under one heading of a report."""
 
     heading: str
     pictures: dict[str, bytes]
@@ -62,7 +62,7 @@ class Report:
     _verdict: list[Note]
     sections: dict[str, Result]
     _subtitle: str
-    _parts: list[Part]  # of which the first stands beside the verdict
+    _parts: list[_Section]  # of which the first stands beside the verdict
 
     @property
     def verdict(self) -> list[str]:
@@ -74,9 +74,9 @@ class Report:
         A `caption` replaces the title. Any `notes` replace those of the tables.
         """
         title, parts = self.title if caption is None else str(caption), self._parts
-        if (own := given_notes(notes)) is not None:
+        if (custom := given_notes(notes)) is not None:
             first, *others = (replace(part, notes=[]) for part in parts)
-            parts = [replace(first, notes=own), *others]
+            parts = [replace(first, notes=custom), *others]
         verdict = [note.without_advice() for note in self._verdict]
         body = replace(self, title=title, _verdict=verdict, _parts=parts)._repr_html_()
         return (
@@ -109,8 +109,8 @@ class Report:
             *_html(first),
             "</div></div>",
         ]
-        for part in others:
-            lines += [f"<h2>{html.escape(part.heading)}</h2>", *_html(part)]
+        for section in others:
+            lines += [f"<h2>{html.escape(section.heading)}</h2>", *_html(section)]
         return "\n".join([*lines, "</div>"])
 
     def __repr__(self) -> str:
@@ -120,57 +120,54 @@ class Report:
         return "\n\n".join([self.title, *self.verdict, *map(str, tables)])
 
 
-class Page:
-    """Gathers a report's parts, and gives no finding twice."""
+class ReportBuilder:
+    """A builder of a `Report`, which states each finding only once."""
 
     def __init__(self, verdict: list[list[Note]]) -> None:
-        """The `verdict` has some notes for each paragraph."""
+        """Start with the `verdict`, which has a list of notes for each paragraph."""
         self._verdict = [reduce(Note.then, notes, Note("")) for notes in verdict]
-        self._parts, self._sections = list[Part](), dict[str, Result]()
-        self._said = {note.finding for notes in verdict for note in notes}
+        self._parts, self._sections = list[_Section](), dict[str, Result]()
+        self._stated = {note.finding for notes in verdict for note in notes}
 
     def omit(self, note: Note) -> None:
-        """Count this finding as given."""
-        self._said.add(note.finding)
+        """Leave this finding out of later sections."""
+        self._stated.add(note.finding)
 
     def add_pictures(self, heading: str, panels: dict[str, Panel], key: str) -> None:
-        self._parts.append(Part(heading, _drawn(panels), None, [key] if key else []))
+        notes = [key] if key else []
+        self._parts.append(_Section(heading, _render(panels), None, notes))
 
     def add(
-        self,
-        heading: str,
-        result: Result,
-        panels: dict[str, Panel] | None = None,
+        self, heading: str, result: Result, panels: dict[str, Panel] | None = None
     ) -> None:
-        """Its notes and tables, less its header and any estimates but a prior's."""
-        whole = result._for_paper()
-        tables = [x for x in whole.tables if x.headed and not x.has_estimates]
-        table = Summary(whole.title, tables, []) if tables else None
-        notes = [x for x in whole.annotations if x.finding not in self._said]
-        self._said.update(note.finding for note in notes)
-        self._parts.append(
-            Part(heading, _drawn(panels or {}), table, [*map(str, notes)])
-        )
+        """Add a result's notes and tables, without its header or its estimates."""
+        summary = result._for_paper()
+        tables = [x for x in summary.tables if x.headed and not x.has_estimates]
+        table = Summary(summary.title, tables, []) if tables else None
+        notes = [x for x in summary.annotations if x.finding not in self._stated]
+        self._stated.update(note.finding for note in notes)
+        pictures = _render(panels or {})
+        self._parts.append(_Section(heading, pictures, table, [*map(str, notes)]))
         self._sections[heading] = result
 
     def report(self, title: str, subtitle: str) -> Report:
         return Report(title, self._verdict, self._sections, subtitle, self._parts)
 
 
-def _drawn(panels: dict[str, Panel]) -> dict[str, bytes]:
+def _render(panels: dict[str, Panel]) -> dict[str, bytes]:
     return {name: as_png(panel) for name, panel in panels.items()}
 
 
-def _html(part: Part) -> Iterator[str]:
-    if part.pictures:
+def _html(section: _Section) -> Iterator[str]:
+    if section.pictures:
         yield '<div class="pictures">'
-        for name, picture in part.pictures.items():
+        for name, picture in section.pictures.items():
             source = f"data:image/png;base64,{base64.b64encode(picture).decode()}"
             yield f'<img alt="Plot: {html.escape(name)}" src="{source}"/>'
         yield "</div>"
-    for table in part.table.tables if part.table else []:
+    for table in section.table.tables if section.table else []:
         yield f'<div class="table">{table.as_html()}</div>'
-    yield from map(_aside, part.notes)
+    yield from map(_aside, section.notes)
 
 
 def _aside(text: str) -> str:

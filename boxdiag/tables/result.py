@@ -1,4 +1,4 @@
-"""What every result has in common: it prints as its table."""
+"""The base class of all results, which print, export and plot themselves."""
 
 import re
 from abc import ABC, abstractmethod
@@ -42,7 +42,7 @@ class Result(ABC):
 
     @abstractmethod
     def _panels(self) -> dict[str, Panel]:
-        """What draws each panel, by name, with the most telling first."""
+        """Return the function that draws each panel, the most informative first."""
 
     def plot(self, ax: Any = None, *, panel: str | None = None) -> Any:
         """Draw the picture that belongs to this result. It needs matplotlib.
@@ -131,10 +131,11 @@ class Result(ABC):
         return self._captioned(self._for_paper(), caption, notes).as_csv()
 
     def _captioned(self, table: Summary, caption: str | None, notes: Notes) -> Summary:
-        """An infinite SD is explained, whatever notes the user gives."""
+        """Apply the user's caption and notes, but keep any note on an infinite SD."""
         title, texts = table.title if caption is None else str(caption), table.texts
-        if (own := given_notes(notes)) is not None:
-            texts = own + [self._infinite_note] * (self._infinite_note not in own)
+        if (custom := given_notes(notes)) is not None:
+            required = self._infinite_note
+            texts = custom if required in custom else [*custom, required]
         return Summary(title, table.tables, texts)
 
     def _for_paper(self) -> Summary:
@@ -163,18 +164,17 @@ class Result(ABC):
 
     @property
     def _infinite_note(self) -> str:
-        """On any infinite SD among the estimates."""
+        """The note on infinite SDs among the estimates; empty if there are none."""
         return INFINITE if np.isinf(getattr(self, "bse", 0)).any(axis=None) else ""
 
 
 def given_notes(notes: Notes) -> list[str] | None:
-    """The user's own; None if the usual ones are wanted."""
+    """Return the user's notes as a list, or None for the default notes."""
     if notes is True or notes is None:
         return None
     if notes is False or isinstance(notes, str):
         return [notes] if notes else []
     if not isinstance(notes, Iterable):
-        raise ValueError(
-            f"notes cannot be {notes!r}. Give text, a list of it, or False."
-        )
+        remedy = "Give text, a list of it, or False."
+        raise ValueError(f"notes cannot be {notes!r}. {remedy}")
     return [*map(str, notes)]

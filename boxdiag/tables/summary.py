@@ -1,4 +1,4 @@
-"""statsmodels' tables, in formats that keep users' names as plain text."""
+"""Subclasses of statsmodels' tables that escape users' names in every format."""
 
 import csv
 import html
@@ -55,7 +55,7 @@ def _markdown(text: str) -> str:
 
 
 def _csv(rows: Sequence[Sequence[str]]) -> str:
-    """Write equal rows, with a quote mark before text that would run as a formula."""
+    """Write padded CSV rows, quoting text that a spreadsheet would run as a formula."""
     formula = re.compile(r"[=+@]|-(?!(\d+\.?\d*(e[-+]\d+)?|inf)$)")
     width = max(map(len, rows))
     file = io.StringIO()
@@ -72,7 +72,7 @@ def _one_line(text: str) -> str:
 
 
 def in_blocks(lines: list[list[str]], width: int = WIDTH) -> list[list[list[str]]]:
-    """With as many columns to a block as fit the page, and the names in each."""
+    """Split a wide table into blocks that fit the page, each with the row names."""
     widest = max(len(cell) for line in lines for cell in line[1:]) + 2
     size = max(3, (width - max(len(line[0]) for line in lines)) // widest)
     starts = range(1, len(lines[0]), size)
@@ -107,7 +107,7 @@ class Table(table.SimpleTable):
         )
 
     def widths(self, total: int = 0) -> list[int]:
-        """Column widths that, with their separators, fill `total` characters."""
+        """Return column widths that, with their separators, fill `total` characters."""
         widths = [max(map(len, column)) for column in zip(*self.cells, strict=True)]
         for _ in range(total - sum(widths) - 2 * (len(widths) - 1)):
             if self.headed:
@@ -139,8 +139,8 @@ class Table(table.SimpleTable):
         if self.headed and width > _LATEX_WIDTH:
             blocks = in_blocks(self.cells, _LATEX_WIDTH)
             if len(blocks) > 1:
-                own = (Table(x, footer=self.footer) for x in blocks)
-                return "\n".join(x.as_latex_tabular(center) for x in own)
+                tables = (Table(x, footer=self.footer) for x in blocks)
+                return "\n".join(x.as_latex_tabular(center) for x in tables)
         size = "small" if width < 78 else "footnotesize" if width < 88 else "scriptsize"
         rows = [" & ".join(map(_latex, row)) + r" \\" for row in self.cells]
         head = [rows.pop(0), r"\midrule"] if self.headed else []
@@ -153,11 +153,8 @@ class Table(table.SimpleTable):
                 *(r"\toprule", *head, *rows[i : i + _LATEX_ROWS], r"\bottomrule"),
                 r"\end{tabular}}",
             ]
-            parts += (
-                [r"\begin{center}", *lines, r"\end{center}"]
-                if center
-                else [*lines, r"\par"]
-            )
+            centred = [r"\begin{center}", *lines, r"\end{center}"]
+            parts += centred if center else [*lines, r"\par"]
         return "\n".join(parts)
 
     def as_markdown(self) -> str:
@@ -206,19 +203,17 @@ class Summary(summary.Summary):
         return "\n".join([*lines, *notes])
 
     def as_html(self) -> str:
-        return "\n".join(
-            [
-                # These classes stop a notebook reading "$" in a name as mathematics.
-                '<div class="boxdiag tex2jax_ignore mathjax_ignore">',
-                f"<p><b>{html.escape(self.title)}</b></p>",
-                *(part.as_html() for part in self.tables),
-                *(f"<p>{html.escape(note)}</p>" for note in self.notes),
-                "</div>",
-            ]
-        )
+        lines = [
+            # These classes stop a notebook reading "$" in a name as mathematics.
+            '<div class="boxdiag tex2jax_ignore mathjax_ignore">',
+            f"<p><b>{html.escape(self.title)}</b></p>",
+            *(part.as_html() for part in self.tables),
+            *(f"<p>{html.escape(note)}</p>" for note in self.notes),
+        ]
+        return "\n".join([*lines, "</div>"])
 
     def as_latex(self, is_numbered: bool = False, label: str = "") -> str:
-        """A numbered table floats, unless it is too long for a page."""
+        """Return LaTeX. A numbered table floats, unless it is too long for a page."""
         title = rf"\textbf{{{_latex(self.title)}}}\\*[1ex]"
         if is_numbered:
             title = rf"\caption{{{_latex(self.title)}}}"
@@ -228,21 +223,16 @@ class Summary(summary.Summary):
         if is_numbered and not floats:
             title = rf"\expandafter\def\csname @captype\endcsname{{table}}{title}"
         first, *others = self.tables  # the title stays on the first one's page
-        text = "\n\n".join(
-            [
-                f"\\begin{{center}}{title}\n{first.as_latex_tabular(center=False)}\n"
-                r"\end{center}",
-                *(part.as_latex_tabular() for part in others),
-                *(rf"{{\small\raggedright {_latex(note)}\par}}" for note in self.notes),
-            ]
-        )
+        opening = f"\\begin{{center}}{title}\n{first.as_latex_tabular(center=False)}"
+        tables = (part.as_latex_tabular() for part in others)
+        notes = (rf"{{\small\raggedright {_latex(note)}\par}}" for note in self.notes)
+        text = "\n\n".join([f"{opening}\n\\end{{center}}", *tables, *notes])
         return f"\\begin{{table}}[htbp]\n{text}\n\\end{{table}}" if floats else text
 
     def as_markdown(self) -> str:
         tables = (part.as_markdown() for part in self.tables)
-        return "\n\n".join(
-            [f"**{_markdown(self.title)}**", *tables, *map(_markdown, self.notes)]
-        )
+        title = f"**{_markdown(self.title)}**"
+        return "\n\n".join([title, *tables, *map(_markdown, self.notes)])
 
     def as_csv(self) -> str:
         cells = (row for part in self.tables for row in part.cells)

@@ -1,4 +1,4 @@
-"""The coefficients that a table or a plot shows, and what it calls them."""
+"""The selection and labelling of the coefficients in a table or a plot."""
 
 import re
 from collections import Counter
@@ -8,20 +8,20 @@ from typing import Any, Self
 
 from boxdiag.wording import nearest
 
-MOST_LEVELS = 10  # columns of one term, beyond which it folds into one line
+MAX_LEVELS = 10  # columns of one term, beyond which it folds into one line
 
 # As in C(state)[T.Ohio]:year, but not in frame['x'].
-_LEVEL = re.compile(r"""\[(?!['"])(?:T\.)?(.*?)\](?=:|$)""")
+_FACTOR_LEVEL = re.compile(r"""\[(?!['"])(?:T\.)?(.*?)\](?=:|$)""")
 
 
 def term_of(name: str) -> str:
-    """The term to which a coefficient belongs."""
-    return _LEVEL.sub("", name)
+    """Return the term to which a coefficient belongs."""
+    return _FACTOR_LEVEL.sub("", name)
 
 
 @dataclass(frozen=True)
-class Shown:
-    """Some coefficients, in order.
+class ShownTerms:
+    """The coefficients to show, in order.
 
     Attributes
     ----------
@@ -42,22 +42,22 @@ class Shown:
         drop: Any = None,
         labels: Mapping[str, str] | None = None,
     ) -> Self:
-        """Each option names coefficients, or whole terms."""
+        """Apply `keep`, `drop` and `labels`, which name coefficients or terms."""
         terms = {name: term_of(name) for name in map(str, coefficients)}
         if not isinstance(labels := {} if labels is None else labels, Mapping):
             raise ValueError('labels must be a dict, such as {"educ": "Schooling"}.')
-        wanted, unwanted = _named("keep", keep, terms), _named("drop", drop, terms)
-        renamed = _named("labels", [*labels], terms)
-        words = dict(zip(renamed, map(str, labels.values()), strict=True))
+        wanted, unwanted = _resolve("keep", keep, terms), _resolve("drop", drop, terms)
+        renamed = _resolve("labels", [*labels], terms)
+        new_labels = dict(zip(renamed, map(str, labels.values()), strict=True))
         sizes, lines, folded = Counter(terms.values()), {}, dict[str, list[str]]()
         for key in dict.fromkeys(wanted) if keep is not None else [None]:
             for name, term in terms.items():
                 if key not in (None, name, term) or {name, term} & {*unwanted}:
                     continue
-                if sizes[term] > MOST_LEVELS and key != name:
-                    folded.setdefault(words.get(term, term), []).append(name)
+                if sizes[term] > MAX_LEVELS and key != name:
+                    folded.setdefault(new_labels.get(term, term), []).append(name)
                 else:
-                    lines[name] = _label(name, words)
+                    lines[name] = _label(name, new_labels)
         if not (lines or folded):
             raise ValueError("keep and drop leave no coefficient to show.")
         return cls(lines, folded)
@@ -69,12 +69,12 @@ class Shown:
 
     @property
     def plotted(self) -> dict[str, str]:
-        """Those with a line; or, if there are none, the folded ones."""
+        """The coefficients with a line each; or, if there are none, the folded ones."""
         return self.lines or {name: name for name in self.names}
 
 
-def _named(option: str, given: Any, terms: dict[str, str]) -> list[str]:
-    """The names as the fits spell them, however they were spaced."""
+def _resolve(option: str, given: Any, terms: dict[str, str]) -> list[str]:
+    """Resolve the given names to those of the fits, ignoring spaces."""
     if given is None:
         return []
     is_one = isinstance(given, str) or not isinstance(given, Iterable)
@@ -90,7 +90,7 @@ def _named(option: str, given: Any, terms: dict[str, str]) -> list[str]:
     return found
 
 
-def _label(name: str, words: dict[str, str]) -> str:
-    if name in words or term_of(name) not in words:
-        return words.get(name, name)
-    return f"{words[term_of(name)]}: {', '.join(_LEVEL.findall(name))}"
+def _label(name: str, new_labels: dict[str, str]) -> str:
+    if name in new_labels or term_of(name) not in new_labels:
+        return new_labels.get(name, name)
+    return f"{new_labels[term_of(name)]}: {', '.join(_FACTOR_LEVEL.findall(name))}"

@@ -17,8 +17,7 @@ from studies import assert_rates, sized
 
 import boxdiag as bd
 from boxdiag.counts import binomial_check, good_turing, multinomial_test
-from boxdiag.criticism.penalised_density import penalised_density
-from boxdiag.criticism.residuals import residual_shape
+from boxdiag.criticism.residuals import penalised_density, residual_shape
 
 
 @given(st.integers(0, 30), st.floats(0.05, 0.95), st.sampled_from([0.5, 2, 40]))

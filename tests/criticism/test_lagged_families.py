@@ -11,7 +11,7 @@ from studies import assert_rates, sized
 from test_lagged import example, fits, series
 
 import boxdiag as bd
-from boxdiag.core.reference.bootstrap import Regrown
+from boxdiag.core.reference.bootstrap import BootstrapSeries
 from boxdiag.criticism.families.result import FAMILIES
 
 ROWS = ["break", "curvature", "interaction", "cluster"]
@@ -105,8 +105,10 @@ def test_a_regrown_series_is_searched_as_the_data_are(kind):
         row = np.r_[1, grown.loc[i, ["lag1", "lag2", "x"]]]
         grown.loc[i, "y"] = row @ res.params + new[i]
 
-    batch = Regrown(dynamics, errors, dynamics.changes_given(errors, np.zeros(2)))
-    shares = observed.regrown_shares(batch)[:, 0]
+    batch = BootstrapSeries(
+        dynamics, errors, dynamics.changes_given(errors, np.zeros(2))
+    )
+    shares = observed.bootstrap_shares(batch)[:, 0]
     expected = [member.share for member in family(grown)[2].members]
     np.testing.assert_allclose(np.sort(shares), np.sort(expected), rtol=1e-5)
 

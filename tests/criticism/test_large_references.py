@@ -14,7 +14,7 @@ import boxdiag as bd
 from boxdiag.core.conjugate import box_cox
 from boxdiag.core.reference.sphere import Simulation, tail
 from boxdiag.criticism import predictive
-from boxdiag.criticism.references import make
+from boxdiag.criticism.calibration import run_checks
 
 
 def true_model(n, kind):
@@ -101,7 +101,7 @@ def conditional_alarms(model, draws, has_families=False):
     )
     assert not Simulation(draws, rng).is_needed(regression)
     approximate, exact = (
-        make(regression, list(checks.values()), Simulation(draws, rng, forced))[0]
+        run_checks(regression, list(checks.values()), Simulation(draws, rng, forced))[0]
         for forced in (False, True)
     )
 

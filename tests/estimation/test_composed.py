@@ -13,7 +13,6 @@ from problems import bundled, line, real, trend
 from studies import sized
 
 import boxdiag as bd
-from boxdiag.estimation.results.composed import composed_posterior
 
 
 def assert_agree(a, b, times=1):
@@ -69,14 +68,12 @@ def test_the_chains_agree_with_the_sum_over_signs(options, tune):
 
 
 @pytest.mark.parametrize("alone", ["ar1", "boxcox", "outlier"])
-def test_the_chains_agree_with_the_engines_for_one_discrepancy(alone):
+def test_the_chains_agree_with_the_engines_for_one_discrepancy(alone, tune):
     res = bundled("stackloss")
     options = {"eps": 0.01} if alone == "outlier" else {}
     exact = res.robust_posterior(against=alone, **options)
-    request = exact._request
-    if alone == "outlier":
-        request = type(request)(request.chances, share=exact.contamination, kappa=5.0)
-    post = composed_posterior(res._conjugate(), request, exact._rows, 0)
+    tune(use_exact=False)
+    post = res.robust_posterior(against=alone, **options)
     assert post.method.startswith("sampled")
     slopes = np.s_[int(alone == "ar1") :]  # a series' level has no SD
     assert np.max(np.abs(post.params - exact.params)[slopes] / exact.bse[slopes]) < 0.04
@@ -271,3 +268,17 @@ def test_odd_names_stay_text_in_the_finding_and_the_tables():
         texts = [x for x in result.plot().findobj(Text) if name in x.get_text()]
         assert texts
         assert not any(text.get_parse_math() for text in texts)
+
+
+def test_the_outliers_share_never_passes_to_the_signs():
+    res = bundled("darwin")
+    post = res.robust_posterior(0.01, against=["outlier", "sign"], trusted="all")
+    assert_agree(post, res.robust_posterior(against="sign"))
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_the_sign_of_a_row_that_decides_its_own_fit_stays(seed):
+    res = bd.ols("mpg ~ wt + C(carb)", real("datasets", "mtcars")).fit()
+    post = res.robust_posterior(against="sign", rng=seed)
+    exact = res.bse * np.sqrt(res.df_resid / (res.df_resid - 2))
+    assert post.bse.to_numpy() == pytest.approx(exact, rel=0.04)

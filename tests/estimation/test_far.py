@@ -5,15 +5,16 @@ import ordinary
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from problems import bundled
 from scipy import special
 
 import boxdiag as bd
-from boxdiag.core.structure.leverage_points import far_out
+from boxdiag.core.structure.leverage_points import find_leverage_points
 
 
 def far_rows(X):
     y = np.random.default_rng(0).standard_normal(len(X))
-    return far_out(bd.OLS(y, X).fit()._read().regression)
+    return find_leverage_points(bd.OLS(y, X).fit()._read().regression)
 
 
 @pytest.mark.parametrize(
@@ -104,3 +105,10 @@ def test_the_far_rows_share_against_every_set():
     assert post.params.iloc[1] == pytest.approx(mean, abs=0.04 * sd)
     assert post.bse.iloc[1] == pytest.approx(sd, rel=0.04)
     assert post.prob_bad.to_numpy() == pytest.approx(chances, abs=0.03)
+
+
+def test_the_sensitivity_table_agrees_with_a_posterior_that_has_a_far_cluster():
+    table = bundled("hbk").robust_posterior(against="outlier").sensitivity()
+    assert "a share of their own" in table.notes[0]
+    # Only the far rows are outliers, so the others' share is small.
+    assert table.params.columns.max() * table.kappa <= 0.1

@@ -40,22 +40,24 @@ CASES = {
 }
 
 
+def modelled(post):
+    return getattr(post, "modelled", post)
+
+
 @pytest.mark.study
 @pytest.mark.parametrize("seed", sized([0, 1], [0]))
 @pytest.mark.parametrize("name", sized(list(CASES), ["a doubtful row", "bow tie"]))
 def test_it_agrees_with_long_chains(tune, name, seed):
     posterior = CASES[name](np.random.default_rng(seed))
-    ours = posterior()._answer.posterior
+    ours = modelled(posterior())
     tune(use_importance_sampling=False, mcmc_precision=2.5, cheap_mcmc_work=3e6)
-    theirs = posterior()._answer.posterior
-    own, other = ours.estimates, theirs.estimates
-    faults = {switch.fault for switch in ours.joint.model.switches}
+    theirs = modelled(posterior())
     errors = [
-        ((own.params - other.params) / other.bse).abs().max(),
-        (own.bse / other.bse - 1).abs().max(),
-        max(abs(ours.joint.chance(x) - theirs.joint.chance(x)) for x in faults),
-        np.abs(ours.prob_bad - theirs.prob_bad).max(),
+        ((ours.params - theirs.params) / theirs.bse).abs().max(),
+        (ours.bse / theirs.bse - 1).abs().max(),
+        (ours.diagnosis["prob"] - theirs.diagnosis["prob"]).abs().max(),
+        (ours.prob_bad - theirs.prob_bad).abs().max(),
     ]
-    stated = ours.error.of_means, ours.error.of_sds, ours.error.of_chances
-    print(f"\n| {name} | {ours.method} |", np.round(errors, 3), np.round(stated, 3))
+    stated = (ours.mcse / ours.bse).max()
+    print(f"\n| {name} | {ours.method} |", np.round(errors, 3), round(stated, 3))
     assert np.all(np.array(errors) <= [0.08, 0.07, 0.05, 0.08])

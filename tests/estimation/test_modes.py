@@ -1,4 +1,4 @@
-"""The search's derivatives, against central differences of the height itself."""
+"""The search's derivatives, against central differences of the log posterior."""
 
 import numpy as np
 import pytest
@@ -6,7 +6,8 @@ import scenarios
 
 import boxdiag as bd
 from boxdiag.estimation.fit.modes.search import find_modes
-from boxdiag.estimation.model.compose import Request, compose
+from boxdiag.estimation.model.compose import compose
+from boxdiag.estimation.model.request import Request
 
 
 @pytest.mark.parametrize("law", [["outlier", "tails"], ["outlier", "skew"], []])
@@ -24,7 +25,7 @@ def test_the_chain_rule_gives_the_gradient_and_the_curvature(law):
     axes = 1e-3 * mode.quadratic.spread(centre.on)[0].T[free]
 
     def height(step):
-        return mode.objective.heights(centre.at(centre.theta + step))[0]
+        return mode.objective.log_posteriors(centre.at(centre.theta + step))[0]
 
     slopes = [(height(a) - height(-a)) / 2 for a in axes]
     assert axes @ mode.quadratic.gradient == pytest.approx(slopes, abs=1e-6)

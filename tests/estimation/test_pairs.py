@@ -11,10 +11,7 @@ from scipy import stats
 from studies import sized
 
 import boxdiag as bd
-from boxdiag.estimation import fitted
-from boxdiag.estimation.model.compose import CHANCES, FAULTS
-from boxdiag.estimation.model.outliers import BadRows
-from boxdiag.models.methods import posterior as against
+from boxdiag.estimation.model.faults import FAULTS
 
 LIMITS = np.array([0.04, 0.04, 0.03])  # a mean in SDs, an SD as a share, and a chance
 BOX = {"eps": 0.02, "kappa": 5}
@@ -104,17 +101,15 @@ def posterior(case, data, rng=None):
         res = bd.bayes_lm("y ~ x", data, prior=bd.Prior(**case.prior), **weights).fit()
     else:
         res = (bd.wls if weights else bd.ols)("y ~ x", data, **weights).fit()
-    with pytest.MonkeyPatch.context() as patch:
-        if not case.is_named:
-            patch.setattr(against, "_chances", lambda *_: chances(case))
-            # The oracle is of the model itself, and its kappa does not go by the share.
-            patch.setattr(fitted.Elaborated, "widened", property(lambda x: x.posterior))
-            patch.setattr(BadRows, "least_kappa", lambda *_: oracle.KAPPAS[0])
-        return res.robust_posterior(against=names, rng=rng, **options)
+    return res.robust_posterior(
+        against=names if case.is_named else "all", rng=rng, **options
+    )
 
 
 def chances(case):
-    return {name: 1.0 if case.is_named else CHANCES[name] for name in case.names}
+    """Stating the outliers' size names them."""
+    named = case.names if case.is_named else ["outlier"] * (not case.is_learnt)
+    return {name: 1.0 if name in named else FAULTS[name].prior for name in case.names}
 
 
 def problem(case, data, unit):
@@ -154,11 +149,12 @@ def gaps(post, expected):
     return expected.gaps(post.params.to_numpy(), post.bse.to_numpy(), found)
 
 
-def compare(case):
+def compare(case, tune):
     """The gaps, and the oracle's standard errors."""
     data = rows(case)
+    tune(weighed=case.names)
     post = posterior(case, data)
-    unit = post._posterior.joint.model.pilot.unit
+    unit = post._posterior.draws.model.pilot.unit
     expected, error = oracle.solve(problem(case, data, unit))
     assert np.all(error < LIMITS / 2), f"The oracle's errors in {case} are {error}."
     return gaps(post, expected), error
@@ -236,13 +232,13 @@ SHORT = [
 
 @pytest.mark.study
 @pytest.mark.parametrize("name", QUICK)
-def test_the_chains_agree_with_the_sums(name):
-    np.testing.assert_array_less(compare(CASES[name])[0], LIMITS)
+def test_the_chains_agree_with_the_sums(name, tune):
+    np.testing.assert_array_less(compare(CASES[name], tune)[0], LIMITS)
 
 
 @pytest.mark.study
-def test_every_pair_agrees_with_the_sums():
-    found = {name: np.r_[compare(CASES[name])] for name in sized(CASES, SHORT)}
+def test_every_pair_agrees_with_the_sums(tune):
+    found = {name: np.r_[compare(CASES[name], tune)] for name in sized(CASES, SHORT)}
     kinds = ["mean", "SD", "chance"]
     columns = pd.MultiIndex.from_product([["gap", "oracle's error"], kinds])
     table = pd.DataFrame(found, index=columns).T

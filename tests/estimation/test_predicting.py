@@ -222,3 +222,26 @@ def test_a_monday_is_one_step_after_a_friday_in_a_series_of_working_days(as_text
     new = data[40 if as_text else 39 :]
     expected = post.predict(new, steps=[0, 1, 2][-len(new) :])
     assert post.predict(new).to_numpy() == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("steps", [0.4, 1.5, 2.0])
+def test_a_negative_phi_forecasts_from_the_last_row_at_any_lag(steps):
+    """The sign of phi to a fractional power is that of the nearest whole power."""
+    rng, y = np.random.default_rng(0), np.zeros(500)
+    for t in range(1, 500):
+        y[t] = -0.7 * y[t - 1] + rng.standard_normal()
+    y[-2:] = 3, 3
+    post = bd.OLS(y, np.ones(500)).fit().robust_posterior(against="ar1")
+    new, mean = post.get_prediction([[1]], steps=steps), post.params.iloc[0]
+    rho = abs(post.discrepancy.mean) ** steps * (-1) ** round(steps)
+    assert new.predicted_mean == pytest.approx(mean + rho * (3 - mean), abs=0.03)
+    assert new.se_obs == pytest.approx(y.std() * np.sqrt(1 - rho**2), rel=0.07)
+
+
+def test_boxs_model_with_no_outliers_predicts_as_least_squares_at_any_number_of_rows():
+    fit = smf.ols("dist ~ speed", real("datasets", "cars")).fit()
+    new = pd.DataFrame({"speed": np.linspace(0, 30, 300)})
+    ours = bd.diagnose(fit).robust_posterior(0).get_prediction(new)
+    for obs in False, True:
+        theirs = fit.get_prediction(new).conf_int(obs, 0.01)
+        np.testing.assert_allclose(ours.conf_int(obs, 0.01), theirs, atol=0.05)

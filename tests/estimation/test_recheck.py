@@ -1,6 +1,7 @@
 """A posterior's own predictive check: quiet after the right repair, and not before."""
 
 import pickle
+import re
 
 import numpy as np
 import ordinary
@@ -217,3 +218,14 @@ def test_false_alarms_after_the_default_on_counts_and_costs(make):
     rate = np.mean([check.pvalue <= 0.05 for check in checks])
     print(f"\n| {make.__name__} | {rate:.1%} |")
     assert rate <= 0.07 + 2 * np.sqrt(0.07 * 0.93 / count)
+
+
+def test_doubtful_rows_are_dropped_in_proportion():
+    """To drop only the likely outliers would cut off the tails."""
+    rng = np.random.default_rng(0)
+    y = rng.standard_normal(400) * np.where(np.arange(400) < 60, 4, 1)
+    res = bd.OLS(y, np.ones(400)).fit()
+    post = res.robust_posterior(against=["outlier", "ar1"])
+    assert post.n_bad > (post.prob_bad > 0.5).sum() + 10
+    rows = re.search(r"No. Observations: +(\d+)", post.predictive_check().as_text())
+    assert int(rows[1]) == 400 - round(post.n_bad)

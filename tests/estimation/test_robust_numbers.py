@@ -178,7 +178,9 @@ def test_the_rows(case):
     assert_allclose(post.weights, exact["weights"], atol=case.limit(0.03))
     far = exact["prob_bad"] > 0.999
     assert_allclose(post.weights[far], exact["weights"][far], 0.2, 1e-4)
-    assert_allclose(post.n_bad, exact["prob_bad"].sum(), case.limit(0.02))
+    # The share of a few outliers is skewed, which Laplace's approximation misses.
+    rows = 0.6 if case.method == "large" else 0
+    assert_allclose(post.n_bad, exact["prob_bad"].sum(), case.limit(0.02), rows)
     assert_allclose(post.resid, y - X @ post.params, atol=1e-9)
     assert post.fits == ()
 

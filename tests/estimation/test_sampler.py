@@ -137,8 +137,6 @@ every_layout = pytest.mark.parametrize(
 @every_layout
 def test_the_general_engine_states_its_error_in_small_groups(y, eps, kappa):
     """`trusted` sends Box's model to the general engine, even if no row is."""
-    if y is SMALL_GROUPS["two modes of sigma"][0]:
-        pytest.xfail("The chains seldom cross between modes that differ in 15 pairs.")
     exact, nobody = oracles.one_way(y, eps, kappa), np.zeros(y.size, dtype=bool)
     for seed in range(sized(4, 1)):
         post = one_way(y).robust_posterior(eps, kappa, trusted=nobody, rng=seed)
@@ -227,9 +225,7 @@ def test_with_kappa_alone_the_lower_mode_of_sigma_is_found():
     assert (n_bad, np.median(sd[15:])) == pytest.approx((20.6, 2.6), abs=0.05)
     post = one_way(y).robust_posterior(kappa=10)
     assert post.n_bad == pytest.approx(n_bad, abs=0.3)
-    np.testing.assert_allclose(post.bse[:15], sd[:15], 0.03)
-    # Each of these has a Monte Carlo error of 8%.
-    assert post.bse[15:].mean() == pytest.approx(sd[15:].mean(), 0.08)
+    np.testing.assert_allclose(post.bse, sd, 0.04)
 
 
 def test_a_poor_answer_is_not_passed_off_as_good(tune):

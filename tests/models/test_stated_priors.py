@@ -12,7 +12,7 @@ from problems import T, random_prior, random_problem, real, trend
 from scipy import integrate, optimize, special, stats
 
 import boxdiag as bd
-from boxdiag.core.reference.weighted_chi_square import chance_above
+from boxdiag.core.reference.weighted_chi_square import weighted_chi2_sf
 
 SIGMAS = np.geomspace(1e-3, 1e5, 1500)
 ROWS = ["prior_overall", "prior_coefficients"]
@@ -219,13 +219,17 @@ def test_a_range_of_scales(sigma_df):
 def test_the_reference_is_f_or_chi_square_at_its_two_ends(k, df):
     for pvalue in (0.9, 0.05, 1e-12) if df >= 1 else (0.9,):
         f, chi2 = stats.f.isf(pvalue, k, df), stats.chi2.isf(pvalue, k)
-        assert chance_above(k * f, np.ones(1), df, k) == pytest.approx(pvalue, 1e-3, 0)
-        assert chance_above(chi2, np.zeros(1), df, k) == pytest.approx(pvalue, 1e-3, 0)
+        assert weighted_chi2_sf(k * f, np.ones(1), df, k) == pytest.approx(
+            pvalue, 1e-3, 0
+        )
+        assert weighted_chi2_sf(chi2, np.zeros(1), df, k) == pytest.approx(
+            pvalue, 1e-3, 0
+        )
 
 
 def test_the_reference_falls_steadily():
     observed = np.linspace(0.5, 0.6, 300)
-    pvalues = chance_above(observed, np.full((300, 1), 0.5), 11)
+    pvalues = weighted_chi2_sf(observed, np.full((300, 1), 0.5), 11)
     assert (np.diff(pvalues) < 0).all()
 
 

@@ -7,7 +7,7 @@ import statsmodels.api as sm
 import statsmodels.formula.api as smf
 
 import boxdiag as bd
-from boxdiag.models.reading.adapter import source_of
+from boxdiag.models.reading.adapter import read_fit
 
 rng = np.random.default_rng(0)
 DATA = pd.DataFrame(rng.normal(size=(30, 2)), columns=["y", "x"]).assign(
@@ -16,7 +16,7 @@ DATA = pd.DataFrame(rng.normal(size=(30, 2)), columns=["y", "x"]).assign(
 
 
 def terms_of(fit):
-    return {term.name: term for term in source_of(fit).regression.terms}
+    return {term.name: term for term in read_fit(fit).regression.terms}
 
 
 @pytest.mark.usefixtures("engine")

@@ -55,10 +55,8 @@ def ignoring_clusters():
 
 
 def poorly_sampled():
-    """With limits on the Monte Carlo error that no sampler could meet."""
-    post = bundled("stackloss").robust_posterior(against=["outlier", "tails"])
-    object.__setattr__(post._posterior.error, "limits", (1e-9, 1e-9, 1e-9))
-    return post
+    with pytest.warns(bd.BoxdiagWarning, match="Monte Carlo error"):
+        return bundled("stackloss").robust_posterior(against=["outlier", "tails"])
 
 
 @pytest.mark.parametrize(
@@ -72,7 +70,9 @@ def poorly_sampled():
         (lambda: bundled("stackloss").ridge_compatibility(50), "shrinks too hard"),
     ],
 )
-def test_a_caution_survives_compare_and_every_export(make, words):
+def test_a_caution_survives_compare_and_every_export(make, words, tune):
+    if make is poorly_sampled:  # by limits that no sampler could meet
+        tune(error_tolerance=1e-9, most_mcmc_work=0)
     result = make()
     table = bd.compare({"first": result, "second": result})
     (note,) = (x for x in table.notes if words in x)

@@ -8,8 +8,8 @@ import numpy as np
 from boxdiag.core.arrays import Array
 from boxdiag.core.conjugate.quadrature import (
     Parameter,
+    narrow_posterior_of,
     posterior_of,
-    sharp_posterior_of,
 )
 from boxdiag.core.linalg.regression import Regression
 from boxdiag.core.validation import LARGEST, NotApplicable, number
@@ -19,8 +19,8 @@ _MANY_ROWS = 20_000
 MAX_EXPONENT = 300  # of e, in y^lambda; its square must not overflow
 
 
-class Powers:
-    """Powers of a variable over its geometric mean g: there is no Jacobian.
+class BoxCoxFamily:
+    """The Box-Cox family of a variable over its geometric mean g, so with no Jacobian.
 
     The variable is the response plus `shift`. But if the response is a logarithm, and
     there is no shift, it is what the logarithm was taken of.
@@ -60,11 +60,11 @@ class Powers:
                 f"shift= above {0.0 - regression.response.min():g}.",
             )
         logs = response * self.logarithm.unit if self.logarithm else np.log(response)
-        self._counted = regression.leverage < 1
-        centre, others = logs.mean(), logs[self._counted]
+        self._has_residual = regression.leverage < 1
+        centre, others = logs.mean(), logs[self._has_residual]
         if len(others):
-            # A row that decides its own fit should have no say in the power. If it is
-            # far out it would have much, and could make the posterior improper.
+            # A row of leverage one should not affect the power. If it is extreme it
+            # would dominate g, and could make the posterior improper.
             low, high = others.min(), others.max()
             if np.ptp(logs) > 2 * (high - low) or not low < centre < high:
                 centre = others.mean()
@@ -78,7 +78,7 @@ class Powers:
 
     @property
     def variable(self) -> str:
-        """What the powers are of, if a reader could mistake it; otherwise empty."""
+        """The transformed variable's name, or "" if it is plainly the response."""
         name = self._regression.response_name
         if self.logarithm:
             return self.logarithm.factor
@@ -87,7 +87,7 @@ class Powers:
         return f"({name} + {self.shift:g})" if self.shift else name
 
     def notes(self) -> list[Note | str]:
-        """Say what the powers are of, unless that is a plain response."""
+        """Say which variable is transformed, unless it is plainly the response."""
         name = self._regression.response_name
         if self.logarithm:
             return [
@@ -104,50 +104,55 @@ class Powers:
             ]
         if self.variable:
             return [f"Powers are of the response as it was fitted: {self.variable}."]
-        return (
-            [f"Powers are of the response plus {self.shift:g}."] if self.shift else []
-        )
+        if self.shift:
+            return [f"Powers are of the response plus {self.shift:g}."]
+        return []
 
     def at(self, power: float) -> Array:
-        """(y^power - 1) / power."""
-        return _power(self.logs, power)
+        """Return (y^power - 1) / power."""
+        return _box_cox(self.logs, power)
 
     def posterior(
         self, log_density: Callable[[float], float] | None = None, step: float = 0.2
     ) -> Parameter:
-        """Under a flat prior on the power; by default, on the coefficients too."""
+        """Return the power's posterior under a flat prior; see `log_density`."""
         density = log_density or self.log_density
         # Measured in this unit, the power is near 1 whatever the response's range.
-        logs = self.logs[self._counted] if self._counted.any() else self.logs
+        logs = self.logs[self._has_residual] if self._has_residual.any() else self.logs
         unit, reach = 1 / np.abs(logs).max(), np.arcsinh(MAX_EXPONENT)
         scan = np.sinh(np.linspace(-reach, reach, 33))
+
+        def log_scaled(x: float) -> float:
+            return density(unit * x)
+
         if self._regression.df_resid > _MANY_ROWS:
-            scaled = sharp_posterior_of(lambda x: density(unit * x), MAX_EXPONENT, step)
+            scaled = narrow_posterior_of(log_scaled, MAX_EXPONENT, step)
         else:
-            scaled = posterior_of(lambda x: density(unit * x), scan, step)
+            scaled = posterior_of(log_scaled, scan, step)
         return scaled.mapped(lambda x: unit * x)
 
     @cached_property
-    def _counted_logs(self) -> Array:
-        return np.where(self._counted, self.logs, 0)
+    def _residual_logs(self) -> Array:
+        return np.where(self._has_residual, self.logs, 0)
 
     @cached_property
     def _roots(self) -> Array:
         return self._regression.root_weights / self._regression.root_weights.max()
 
     def log_density(self, power: float) -> float:
-        """In proportion to S(lambda)^(-nu / 2)."""
+        """Return the log of S(lambda)^(-nu / 2), for a flat prior on coefficients."""
         fit = self._regression
-        # Rows that decide their own fit leave no residual but rounding error.
-        z = _power(self._counted_logs, power)
+        # Rows of leverage one would add only rounding error.
+        z = _box_cox(self._residual_logs, power)
         z *= self._roots
-        total, along = z @ z, z @ fit.basis
-        if (ssr := total - along @ along) < 1e-3 * total:  # it has lost too many digits
-            ssr = np.sum((z - fit.basis @ along) ** 2) + 1e-30 * total
+        total, projection = z @ z, z @ fit.basis
+        ssr = total - projection @ projection
+        if ssr < 1e-3 * total:  # the subtraction has lost too many digits
+            ssr = np.sum((z - fit.basis @ projection) ** 2) + 1e-30 * total
         return -fit.df_resid / 2 * np.log(ssr)
 
 
-def _power(logs: Array, power: float) -> Array:
+def _box_cox(logs: Array, power: float) -> Array:
     if not power:
         return logs.copy()
     values = power * logs

@@ -1,4 +1,4 @@
-"""Linear hypotheses R b = q, answered from the posterior of the coefficients b."""
+"""Posterior tests of linear hypotheses R b = q about the coefficients b."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
@@ -11,7 +11,7 @@ from scipy import linalg, special
 from boxdiag.core.arrays import Array, batches, norms
 from boxdiag.core.conjugate.scale_mixture import Marginals, ScaleMixture, t_variance
 from boxdiag.core.linalg.solve import redundant_columns
-from boxdiag.core.reference.weighted_chi_square import chance_from_powers
+from boxdiag.core.reference.weighted_chi_square import sf_from_power_sums
 
 _ROUNDING = 1e-13  # relative, below which a constraint only restates others
 
@@ -25,8 +25,8 @@ class Contrasts(NamedTuple):
     statistic: Array
     pvalue: Array
 
-    def quantile(self, chance: float) -> Array:
-        return np.concatenate([part.quantile(chance) for part in self.parts])
+    def quantile(self, probability: float) -> Array:
+        return np.concatenate([part.quantile(probability) for part in self.parts])
 
     def density(self, row: int, values: Array) -> Array:
         places = [(part, i) for part in self.parts for i in range(len(part.mean))]
@@ -34,7 +34,7 @@ class Contrasts(NamedTuple):
         return part.density(i, values)
 
 
-class Joint(NamedTuple):
+class JointTest(NamedTuple):
     """A test of all the rows of R b = q at once, on `df_num` independent ones."""
 
     statistic: float
@@ -42,8 +42,8 @@ class Joint(NamedTuple):
     df_num: int
 
 
-class Components(NamedTuple):
-    """A mixture of t's, with shifts from its mean along the posterior's axes."""
+class TComponents(NamedTuple):
+    """A mixture of t's, with each one's shift from the mean along the axes."""
 
     weights: Array
     shifts: Array
@@ -55,7 +55,7 @@ class Components(NamedTuple):
 class LinearPosterior(ABC):
     """The coefficients are ``mean + axes @ z``, where z is a mixture of t's.
 
-    All work is on ``R @ axes``. The coefficients' own covariance is never formed,
+    All work is on ``R @ axes``. The coefficients' covariance is never formed,
     since it loses half the digits beside a regressor such as a timestamp.
 
     Attributes
@@ -64,7 +64,7 @@ class LinearPosterior(ABC):
         Zero for a column that was left out.
     axes : (p, m) array
     df : float
-        Of the single t against which the statistics are to be read.
+        The degrees of freedom of the t to which the statistics are referred.
     resolution : float
         Below this a p-value is known only to be small.
     """
@@ -76,7 +76,7 @@ class LinearPosterior(ABC):
 
     @abstractmethod
     def _marginals(self, rows: Array) -> list[Marginals]:
-        """The posterior of each of these combinations, in runs."""
+        """Return the posterior of each of these combinations, in blocks of rows."""
 
     def contrasts(self, rows: Array, values: Array) -> Contrasts:
         """Test each row by itself.
@@ -98,27 +98,27 @@ class LinearPosterior(ABC):
         return Contrasts(parts, mean, sd, statistic, pvalue)
 
     @abstractmethod
-    def joint(self, rows: Array, values: Array) -> Joint:
+    def joint(self, rows: Array, values: Array) -> JointTest:
         """Test all the rows together."""
 
 
 @dataclass(frozen=True, eq=False)
 class MixturePosterior(LinearPosterior):
-    """One whose components have a common df, and are known well enough to sum over."""
+    """A finite mixture of multivariate t's with common degrees of freedom."""
 
     @property
     @abstractmethod
-    def _components(self) -> Components: ...
+    def _components(self) -> TComponents: ...
 
     @abstractmethod
     def _roots(self, directions: Array, batch: slice) -> Array:
-        """For some components, roots of the scale matrix of ``directions @ z``."""
+        """Return roots of the scale matrix of ``directions @ z``, by component."""
 
     def _root(self, is_bounded: bool) -> Array:
-        """A root of the covariance of z, by which to measure distances."""
+        """Return a root of the covariance of z, for Mahalanobis distances."""
         return self._components.root
 
-    def joint(self, rows: Array, values: Array) -> Joint:
+    def joint(self, rows: Array, values: Array) -> JointTest:
         """Test k rows together, by the ellipsoid about the mean that reaches q.
 
         With m and V the posterior mean and covariance of R b::
@@ -132,18 +132,20 @@ class MixturePosterior(LinearPosterior):
         rows, values, k = rows[kept], values[kept], int(kept.sum())
         each = self.contrasts(rows, values)
         if k == 1:
-            return Joint(float(each.statistic[0] ** 2), float(each.pvalue[0]), 1)
+            return JointTest(float(each.statistic[0] ** 2), float(each.pvalue[0]), 1)
         if not each.sd.all():  # as under an infinite ridge penalty
-            return Joint(np.nan, np.nan, k)
+            return JointTest(np.nan, np.nan, k)
         loadings, is_bounded = rows @ self.axes, bool(np.isfinite(each.sd).all())
         gap = _standardised(each.mean - values, loadings @ self._root(is_bounded))
         distance = float(gap @ gap)
         statistic = distance / k * t_variance(self.df)
-        pvalue = self._chance_beyond(distance, loadings)
-        return Joint(np.nan if np.isnan(each.statistic).any() else statistic, pvalue, k)
+        pvalue = self._distance_sf(distance, loadings)
+        return JointTest(
+            np.nan if np.isnan(each.statistic).any() else statistic, pvalue, k
+        )
 
-    def _chance_beyond(self, distance: float, loadings: Array) -> float:
-        """Within a component, D is the squared length of ``s + A t``.
+    def _distance_sf(self, distance: float, loadings: Array) -> float:
+        """Return P(D > distance). In a component, D is the squared norm of ``s + A t``.
 
         With M = A A', and a ratio r = df / chi2(df), its jth cumulant is
         ``2^(j-1) (j-1)! (r^j trace(M^j) + j r^(j-1) s' M^(j-1) s)``.
@@ -162,12 +164,12 @@ class MixturePosterior(LinearPosterior):
                 power = power @ scatter
                 polynomial[j, batch] = np.linalg.trace(power)
         observed = np.full(len(weights), distance)
-        return min(float(weights @ chance_from_powers(observed, powers, df)), 1.0)
+        return min(float(weights @ sf_from_power_sums(observed, powers, df)), 1.0)
 
 
 @dataclass(frozen=True, eq=False)
 class ExactPosterior(MixturePosterior):
-    """A posterior under normal errors, whose every component is known."""
+    """A posterior under normal errors, whose components are all known exactly."""
 
     mixture: ScaleMixture
 
@@ -180,12 +182,11 @@ class ExactPosterior(MixturePosterior):
         return [self.mixture.at(rows)]
 
     @cached_property
-    def _components(self) -> Components:
-        own = self.mixture
-        shifts = own.shifts - own.weights @ own.shifts
-        within = np.sqrt(own.weights @ own.scales**2 * t_variance(own.df))
-        root = np.hstack([np.diag(within), shifts.T * np.sqrt(own.weights)])
-        return Components(own.weights, shifts, own.df, root)
+    def _components(self) -> TComponents:
+        mixture = self.mixture
+        return TComponents(
+            mixture.weights, mixture.deviations, mixture.df, mixture.root
+        )
 
     def _roots(self, directions: Array, batch: slice) -> Array:
         return directions * self.mixture.scales[batch, None]
@@ -196,19 +197,19 @@ def independent(rows: Array, values: Array) -> Array:
     both = np.column_stack([rows, values])
     sizes = np.abs(both).max(axis=0)
     both /= np.where(sizes > 0, sizes, 1)  # so that no coefficient's units count
-    alone, with_values = (
+    is_new, with_values = (
         np.logical_not(redundant_columns(x.T, _ROUNDING * norms(x)))
         for x in (both[:, :-1], both)
     )
-    if with_values.sum() > alone.sum():
+    if with_values.sum() > is_new.sum():
         raise ValueError(
             "The constraints contradict one another, so no coefficients could meet "
             "them all. Leave one out, or use t_test() to test each by itself."
         )
-    return alone
+    return is_new
 
 
 def _standardised(values: Array, root: Array) -> Array:
-    """Take `values` to coordinates in which ``root @ root.T`` is the identity."""
+    """Map `values` to coordinates in which ``root @ root.T`` is the identity."""
     triangle = np.linalg.qr(root.T, "r")
     return linalg.solve_triangular(triangle, values, trans="T")

@@ -1,4 +1,4 @@
-"""Least squares and a conjugate prior, combined (Box's 3.3) and contrasted (3.6).
+"""The conjugate normal posterior (Box's 3.3), and the check of its prior (3.6).
 
 The data enter through their QR, so the work does not grow with the number of rows.
 """
@@ -13,7 +13,7 @@ from scipy import linalg
 
 from boxdiag.core.arrays import Array, norms
 from boxdiag.core.conjugate.prior import PriorRows
-from boxdiag.core.conjugate.prior_scale import Spectrum
+from boxdiag.core.conjugate.prior_scale import PriorSpectrum
 from boxdiag.core.conjugate.scale_mixture import ScaleMixture
 from boxdiag.core.conjugate.sigma import Sigma
 from boxdiag.core.linalg.regression import Regression
@@ -21,11 +21,11 @@ from boxdiag.core.linalg.solve import Coefficients, redundant_columns
 from boxdiag.wording import About
 
 
-class _Checked(NamedTuple):
+class _ContrastQR(NamedTuple):
     """The QR of the data's part of the contrasts, with Q in two blocks.
 
     They span the regression's coordinates that have a proper prior, and the rest.
-    Pivoting puts the vaguest priors last, where they cost the others no digits.
+    Pivoting puts the vaguest priors last, where they cost the others no precision.
     """
 
     proper: Array
@@ -48,7 +48,8 @@ class Conjugate(Coefficients):
         each of the prior's rows. Its first `rank` columns combine the two, and the
         others contrast them.
     gaps : array
-        Those contrasts. Under the model they are like so many more errors.
+        Those contrasts of the data with the prior. Under the model they are distributed
+        as further errors.
     origin : (p,) array
         The prior mean; zero where there is none.
     radius : float
@@ -68,9 +69,9 @@ class Conjugate(Coefficients):
     def of(cls, regression: Regression, prior: PriorRows | None = None) -> Self:
         prior = prior or PriorRows.flat(len(regression.names))
         combined, rotation, gaps, origin = _combine(regression, prior)
-        own = 0.0 if regression.is_exact else regression.radius
+        resid_norm = 0.0 if regression.is_exact else regression.radius
         guess = prior.sigma if prior.sigma_df else 0.0
-        radius = float(norms(np.r_[own, guess, gaps])) or 1.0
+        radius = float(norms(np.r_[resid_norm, guess, gaps])) or 1.0
         return cls(
             **vars(combined),
             regression=regression,
@@ -79,7 +80,7 @@ class Conjugate(Coefficients):
             gaps=gaps / radius,
             origin=origin,
             radius=radius,
-            data_ssr=(own / radius) ** 2,
+            data_ssr=(resid_norm / radius) ** 2,
         )
 
     @property
@@ -92,7 +93,7 @@ class Conjugate(Coefficients):
 
     @property
     def about(self) -> About:
-        """For a table that depends on the coefficients' prior."""
+        """The description of the fit, for a table that depends on the prior."""
         if not self.prior.is_approximate:
             return self.regression.about
         return self.regression.about.noting(
@@ -101,13 +102,13 @@ class Conjugate(Coefficients):
         )
 
     @property
-    def can_judge_gaps(self) -> bool:
-        """Whether the residuals or the prior give a sigma that the gaps do not set."""
+    def has_sigma_estimate(self) -> bool:
+        """Whether the residuals or the prior estimate sigma, apart from the gaps."""
         return bool(self.data_ssr or self.prior.sigma_df)
 
     @property
     def ssr(self) -> float:
-        """Box's S + T."""
+        """The posterior sum of squares, Box's S + T."""
         return float(self.data_ssr + self.gaps @ self.gaps)
 
     @property
@@ -117,7 +118,7 @@ class Conjugate(Coefficients):
 
     @cached_property
     def sigma(self) -> Sigma:
-        """For use with `ssr`."""
+        """The error variance's prior and degrees of freedom, to combine with `ssr`."""
         prior, df = self.prior, self.data_df + self.prior.extra_df
         guess = (prior.sigma / self.radius) ** 2 if prior.sigma_df else 0.0
         return Sigma(guess, prior.sigma_df, df)
@@ -125,10 +126,10 @@ class Conjugate(Coefficients):
     @cached_property
     def basis(self) -> Array:
         """The data's rows, in coordinates whose posterior precision is the identity."""
-        own = self.regression.basis
+        basis = self.regression.basis
         if not len(self.prior.root):
-            return own
-        return own @ self.rotation[: self.regression.rank, : self.rank]
+            return basis
+        return basis @ self.rotation[: self.regression.rank, : self.rank]
 
     @property
     def prior_basis(self) -> Array:
@@ -137,41 +138,41 @@ class Conjugate(Coefficients):
 
     @cached_property
     def resid(self) -> Array:
-        """About the posterior mean."""
+        """The whitened residuals about the posterior mean."""
         fit = self.regression
-        pulled = fit.basis @ (self._of_data @ self.gaps)
-        return fit.direction * np.sqrt(self.data_ssr) + pulled
+        shrinkage = fit.basis @ (self._data_part @ self.gaps)
+        return fit.direction * np.sqrt(self.data_ssr) + shrinkage
 
     def from_origin(self, response: Array | float) -> Array:
-        """A raw response less its prior mean, whitened and in the data's units."""
+        """Return a raw response less its prior mean, whitened, in the data's units."""
         fit = self.regression
         return response * fit.root_weights - fit.basis @ (fit.coordinates @ self.origin)
 
     def prior_ssr(self, shifts: Array) -> Array:
-        """The prior's rows' sum of squares, after each shift from the mean."""
+        """Return the prior rows' sum of squares after each shift from the mean."""
         resid = self.prior_resid - shifts @ self.prior_basis.T
         return np.vecdot(resid, resid)
 
     @property
     def prior_resid(self) -> Array:
-        return self._of_prior @ self.gaps
+        return self._prior_part @ self.gaps
 
     @cached_property
-    def room(self) -> Array:
-        """One minus each row's leverage; zero if the row decides its own fit."""
-        fit, own = self.regression, 1 - self.regression.leverage
-        alone = own == 0
-        alone[alone] = norms(fit.basis[alone] @ self._checked.proper) < 1e-7
-        lent = fit.basis @ self._of_data
-        return np.where(alone, 0, own + np.vecdot(lent, lent))
+    def one_minus_leverage(self) -> Array:
+        """One minus each row's leverage, and exactly zero where the leverage is one."""
+        fit, ols_part = self.regression, 1 - self.regression.leverage
+        is_full = ols_part == 0
+        is_full[is_full] = norms(fit.basis[is_full] @ self._contrast_qr.proper) < 1e-7
+        prior_part = fit.basis @ self._data_part
+        return np.where(is_full, 0, ols_part + np.vecdot(prior_part, prior_part))
 
     @property
     def leverage(self) -> Array:
-        return 1 - self.room
+        return 1 - self.one_minus_leverage
 
     @cached_property
     def loadings(self) -> Array:
-        """Takes a shift to the identified coefficients, in their `param_units`."""
+        """The map from a shift to the identified coefficients, with unit rows."""
         to_params = self.to_params[~self.redundant]
         return to_params / norms(to_params)[:, None]
 
@@ -190,7 +191,7 @@ class Conjugate(Coefficients):
         )
 
     def draw(self, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
-        """Draws of the coefficients and of sigma, in the data's units."""
+        """Draw the coefficients and sigma, in the data's units."""
         sigmas = np.sqrt(self.sigma.draw(np.full(size, self.ssr), rng))
         shifts = rng.standard_normal((size, self.rank)) * sigmas[:, None]
         return self.params + shifts @ self.mixture.axes.T, self.radius * sigmas
@@ -205,16 +206,16 @@ class Conjugate(Coefficients):
         """The degrees of freedom of that estimate."""
         return self.sigma.df
 
-    def error_quantile(self, chance: float) -> float:
-        """A posterior quantile of sigma."""
-        return float(self.radius * np.sqrt(self.sigma.quantile(self.ssr, chance)))
+    def error_quantile(self, probability: float) -> float:
+        """Return a posterior quantile of sigma."""
+        return float(self.radius * np.sqrt(self.sigma.quantile(self.ssr, probability)))
 
     @property
     def prior_sd(self) -> Array:
-        """At the stated sigma, or else at its estimate; infinite for a flat prior."""
+        """The prior SDs at the stated or else estimated sigma; infinite if flat."""
         unit, fit = self.prior.matched_at or self.prior.sigma, self.regression
         if self.prior.is_approximate:
-            pooled = self.sigma.with_more(-len(self.gaps)).estimate(self.data_ssr)
+            pooled = self.sigma.with_added_df(-len(self.gaps)).estimate(self.data_ssr)
             unit = self.radius * float(np.sqrt(pooled))
         if not unit and len(self.prior.root):
             unit = self.error_sd if fit.defect else fit.radius / np.sqrt(fit.df_resid)
@@ -232,28 +233,28 @@ class Conjugate(Coefficients):
             self.regression.require_df(needed, purpose, remedy)
 
     @property
-    def _of_data(self) -> Array:
+    def _data_part(self) -> Array:
         """The part of each contrast that comes from the data."""
         return self.rotation[: self.regression.rank, self.rank :]
 
     @property
-    def _of_prior(self) -> Array:
+    def _prior_part(self) -> Array:
         return self.rotation[self.regression.rank :, self.rank :]
 
     @cached_property
-    def _checked(self) -> _Checked:
+    def _contrast_qr(self) -> _ContrastQR:
         k = len(self.gaps)
-        square, triangle, pivots = linalg.qr(self._of_data, pivoting=True)
-        return _Checked(square[:, :k], square[:, k:], triangle[:k], pivots)
+        square, triangle, pivots = linalg.qr(self._data_part, pivoting=True)
+        return _ContrastQR(square[:, :k], square[:, k:], triangle[:k], pivots)
 
     @property
     def flat_basis(self) -> Array:
         """An orthonormal basis of the whitened fits over which the prior is flat."""
-        return self.regression.basis @ self._checked.flat
+        return self.regression.basis @ self._contrast_qr.flat
 
     @property
     def log_marginal_likelihood(self) -> float:
-        """NaN if a flat prior makes it arbitrary."""
+        """The log marginal likelihood; NaN if a flat prior makes it arbitrary."""
         is_proper = self.sigma.prior_df and self.sigma.data_df == self.nobs
         return self.log_evidence if is_proper else np.nan
 
@@ -263,26 +264,27 @@ class Conjugate(Coefficients):
         return float(
             self.sigma.log_density(self.ssr)
             - self.sigma.data_df * np.log(self.radius)
-            + np.log(np.abs(np.diag(self._checked.triangle))).sum()
+            + np.log(np.abs(np.diag(self._contrast_qr.triangle))).sum()
             + np.log(self.regression.root_weights).sum()
         )
 
-    def spectrum(self) -> Spectrum:
-        """The contrasts, made independent at every scale of the prior."""
-        stacked = np.column_stack([self.gaps, self._of_prior.T])[self._checked.pivots]
-        solved = linalg.solve_triangular(self._checked.triangle, stacked, trans="T")
+    def spectrum(self) -> PriorSpectrum:
+        """Diagonalise the contrasts, so that they are independent at every scale."""
+        qr = self._contrast_qr
+        stacked = np.column_stack([self.gaps, self._prior_part.T])[qr.pivots]
+        solved = linalg.solve_triangular(qr.triangle, stacked, trans="T")
         solved = solved[::-1]  # an SVD keeps small values best if large ones lead
         left, singular, _ = linalg.svd(solved[:, 1:], full_matrices=False)
-        sigma = self.sigma.with_more(-len(self.gaps))
-        return Spectrum(singular, left.T @ solved[:, 0], self.data_ssr, sigma)
+        sigma = self.sigma.with_added_df(-len(self.gaps))
+        return PriorSpectrum(singular, left.T @ solved[:, 0], self.data_ssr, sigma)
 
-    def check_gaps(self) -> tuple[float, float]:
-        """Box's F for the estimates against their priors, and its p-value."""
+    def check_prior_conflict(self) -> tuple[float, float]:
+        """Return Box's F for prior-data conflict, and its p-value."""
         return self.spectrum().check(1.0)
 
     def as_prior(self) -> PriorRows:
-        """The posterior, as the prior for more data."""
-        df, proper = self.sigma.df, self.determines(np.eye(len(self.params)))
+        """Return the posterior as the prior for more data."""
+        df, proper = self.sigma.df, self.is_estimable(np.eye(len(self.params)))
         return PriorRows(
             mean=self.params,
             root=self.coordinates,
@@ -302,14 +304,14 @@ def _combine(
 
     stack = np.vstack([fit.coordinates, prior.root])
     noise = fit.noise + 1e-13 * norms(prior.root.T)
-    # Only columns with no prior of their own can be redundant, however vague one is.
+    # Only columns with a flat prior can be redundant, however vague the others' are.
     flat = np.argsort(fit.redundant, kind="stable")
     flat = flat[np.isinf(prior.spread[flat])]
     redundant = np.zeros_like(fit.redundant)
     redundant[flat] = redundant_columns(stack[:, flat], noise[flat])
     kept = np.flatnonzero(~redundant)
 
-    # With rows sorted by size and columns pivoted, QR keeps every row's own digits,
+    # With rows sorted by size and columns pivoted, QR keeps every row's precision,
     # so a prior may be as sharp or as vague as the user likes.
     lengths = norms(stack.T)[kept]
     scaled = stack[:, kept] / lengths
@@ -324,8 +326,8 @@ def _combine(
     mean = prior.mean + to_params @ (coordinates[:, redundant] @ prior.mean[redundant])
     mean[redundant] = 0  # the same prior, with the redundant columns left out
     contrast = np.r_[-mean, 1]
-    away = fit.centred @ contrast + fit.constant * (fit.means @ contrast)
-    shift, gaps = np.split(away @ rotation[: fit.rank], [rank])
+    difference = fit.centred @ contrast + fit.constant * (fit.means @ contrast)
+    shift, gaps = np.split(difference @ rotation[: fit.rank], [rank])
     has_no_scale = fit.is_exact and not prior.sigma_df
     if has_no_scale and norms(gaps) <= np.abs(fit.params) @ fit.noise:
         gaps[:] = 0  # or rounding error would pass for sigma

@@ -1,4 +1,4 @@
-"""A normal prior as extra rows of a regression."""
+"""A normal prior as pseudo-observations: extra rows of a regression."""
 
 from dataclasses import dataclass, replace
 
@@ -11,7 +11,7 @@ from boxdiag.core.linalg.regression import Regression
 
 @dataclass(frozen=True, eq=False)
 class PriorRows:
-    """The belief that ``root @ (coefficients - mean)`` is like k more errors.
+    """The prior under which ``root @ (coefficients - mean)`` is k more errors.
 
     Attributes
     ----------
@@ -19,7 +19,7 @@ class PriorRows:
     root : (k, p) array
         With independent rows. The prior is flat in any direction that they miss.
     spread : (p,) array
-        Each coefficient's own prior SD over sigma; infinite if it has none.
+        Each coefficient's marginal prior SD over sigma; infinite if it has none.
     sigma, sigma_df : float
         The guess at sigma and its degrees of freedom; zero if unstated.
     is_approximate : bool
@@ -44,8 +44,9 @@ class PriorRows:
     is_fixed_scale: bool = False
 
     @classmethod
-    def flat(cls, p: int) -> "PriorRows":
-        return cls(np.zeros(p), np.zeros((0, p)), np.full(p, np.inf))
+    def flat(cls, p: int, sigma: float = 0.0, sigma_df: float = 0) -> "PriorRows":
+        """Return a prior that is flat on `p` coefficients, with any belief in sigma."""
+        return cls(np.zeros(p), np.zeros((0, p)), np.full(p, np.inf), sigma, sigma_df)
 
     @property
     def is_flat(self) -> bool:
@@ -53,7 +54,7 @@ class PriorRows:
 
     @property
     def is_stated(self) -> bool:
-        """Whether the user gave a prior, for the tables to speak of."""
+        """Whether the user gave a prior, which tables then report."""
         return not (self.is_flat or self.is_fixed_scale)
 
     @property
@@ -61,33 +62,32 @@ class PriorRows:
         return not self.matched_at
 
     @property
-    def is_silent_on_sigma(self) -> bool:
-        """A conjugate prior on the coefficients speaks of sigma too."""
+    def is_flat_on_sigma(self) -> bool:
+        """Whether sigma's prior is flat; conjugate coefficients' priors inform it."""
         return not self.sigma_df and not (self.is_conjugate and len(self.root))
 
     def scaled(self, scale: float) -> "PriorRows":
-        """The same prior with the coefficients' SDs multiplied by `scale`."""
+        """Return the prior with the coefficients' SDs multiplied by `scale`."""
         return replace(self, root=self.root / scale, spread=self.spread * scale)
 
     def matched(self, sigma: float) -> "PriorRows":
-        """The same SDs in the data's units, as rows that hold at another sigma."""
+        """Return the same SDs in the data's units, as rows that hold at `sigma`."""
         rows = self.scaled(self.matched_at / sigma)
         return replace(rows, matched_at=sigma, extra_df=0.0)
 
     def placed(self, columns: Array, p: int) -> "PriorRows":
-        """The same prior on these of `p` columns, and flat on the others."""
+        """Embed the prior in these of `p` columns, flat on the others."""
         wide, root = self.flat(p), np.zeros((len(self.root), p))
         wide.mean[columns], wide.spread[columns] = self.mean, self.spread
         root[:, columns] = self.root
         return replace(self, mean=wide.mean, root=root, spread=wide.spread)
 
     def on_sigma_alone(self) -> "PriorRows":
-        flat = self.flat(len(self.mean))
-        return replace(flat, sigma=self.sigma, sigma_df=self.sigma_df)
+        return self.flat(len(self.mean), self.sigma, self.sigma_df)
 
 
 def correlated_rows(mean: Array, cov: Array) -> PriorRows:
-    """A normal prior with this covariance when sigma is 1."""
+    """Return the normal prior that has this covariance when sigma is 1."""
     if (np.diag(cov) <= 0).any():
         raise ValueError(
             "cov is not positive definite: a variance on its diagonal is zero or "
@@ -107,7 +107,7 @@ def correlated_rows(mean: Array, cov: Array) -> PriorRows:
 
 
 def ridge_rows(regression: Regression) -> PriorRows:
-    """The ridge prior with gamma = 1, which leaves the constant free."""
+    """Return the ridge prior with gamma = 1, flat on the intercept."""
     lengths = norms(regression.centred[:, :-1].T) * regression.varies
     root = np.diag(lengths)[regression.varies]
     if (moved := root @ regression.ones).any():  # the constant is a sum of dummies
@@ -118,10 +118,10 @@ def ridge_rows(regression: Regression) -> PriorRows:
 
 
 def g_rows(regression: Regression) -> PriorRows:
-    """Zellner's prior with g = 1, which leaves the constant free."""
+    """Return Zellner's g-prior with g = 1, flat on the intercept."""
     root, p = regression.centred[:, :-1], len(regression.names)
     if regression.has_constant:
         root = linalg.null_space(regression.constant[None]).T @ root
-    proper = regression.determines(np.eye(p)) & (regression.ones == 0)
+    proper = regression.is_estimable(np.eye(p)) & (regression.ones == 0)
     spread = np.where(proper, norms(regression.to_params), np.inf)
     return PriorRows(np.zeros(p), root, spread)

@@ -1,4 +1,4 @@
-"""A prior's check and likelihood at every scale, from one SVD.
+"""A prior's F check and marginal likelihood at every scale, from one SVD.
 
 As in ridge regression, gamma multiplies the prior's precision.
 """
@@ -10,11 +10,11 @@ from scipy import optimize
 
 from boxdiag.core.arrays import Array, batches
 from boxdiag.core.conjugate.sigma import Sigma, f_distribution
-from boxdiag.core.reference.sphere import Reference, Simulation
+from boxdiag.core.reference.sphere import NullDistribution, Simulation
 
 
 @dataclass(frozen=True, eq=False)
-class Spectrum:
+class PriorSpectrum:
     """Independent effects, each with variance sigma^2 (1 + singular^2 / gamma).
 
     Attributes
@@ -22,7 +22,7 @@ class Spectrum:
     singular, effects : (k,) arrays
         Each effect is a least-squares estimate less its prior mean.
     ssr, sigma
-        The least-squares sum of squares, and what it says of the variance.
+        The least-squares sum of squares, and the error variance's posterior given it.
     """
 
     singular: Array
@@ -32,63 +32,63 @@ class Spectrum:
 
     @property
     def pooled(self) -> Sigma:
-        """For use with `ssr` plus the `penalty`."""
-        return self.sigma.with_more(len(self.effects))
+        """The error variance's posterior, to combine with `ssr` plus the `penalty`."""
+        return self.sigma.with_added_df(len(self.effects))
 
     @property
-    def can_judge(self) -> bool:
-        """Whether there is an estimate of sigma that the effects do not set."""
+    def has_sigma_estimate(self) -> bool:
+        """Whether sigma can be estimated independently of the effects."""
         return bool(self.ssr or self.sigma.prior_df)
 
     def _ratios(self, gamma: float | Array) -> Array:
-        """Each effect's prior variance over its sampling variance."""
+        """Return each effect's prior variance over its sampling variance."""
         with np.errstate(divide="ignore", over="ignore"):
             return self.singular**2 / np.asarray(gamma)[..., None]
 
     def shares(self, gamma: float | Array) -> Array:
-        """The part of each effect's variance that is sampling error."""
+        """Return the share of each effect's variance that is sampling error."""
         return 1 / (1 + self._ratios(gamma))
 
     def penalty(self, gamma: float | Array) -> Array:
-        """Box's T: the rise in the penalised sum of squares above `ssr`."""
+        """Return Box's T: the rise in the penalised sum of squares above `ssr`."""
         return self.shares(gamma) @ self.effects**2
 
     def check(self, gamma: float) -> tuple[float, float]:
-        """The F statistic and its p-value."""
+        """Return the F statistic and its p-value."""
         f, pvalue = self.checks(np.array([gamma]))
         return f.item(), pvalue.item()
 
     def checks(self, gammas: Array) -> tuple[Array, Array]:
-        """The same at each gamma; NaN if there is no estimate of sigma."""
-        if not self.can_judge:
+        """Return F and its p-value at each gamma; NaN with no estimate of sigma."""
+        if not self.has_sigma_estimate:
             return np.full(len(gammas), np.nan), np.full(len(gammas), np.nan)
         k = len(self.effects)
         f = self.penalty(gammas) / k / self.sigma.estimate(self.ssr)
         return f, f_distribution(k, self.sigma.df).sf(f)
 
     def log_ratio(self, gamma: float | Array) -> Array:
-        """The log likelihood of gamma, against an infinite one."""
+        """Return the log likelihood ratio of gamma against an infinite one."""
         return self._log_ratios(gamma, self.effects**2, self.ssr)
 
     def _log_ratios(
         self, gamma: float | Array, squares: Array, ssr: Array | float
     ) -> Array:
-        """The same for several sets of squared effects, one a row."""
+        """Return `log_ratio` for several sets of squared effects, one per row."""
         ratios, kernel = self._ratios(gamma), self.pooled.log_kernel
         ssrs = ssr + (1 / (1 + ratios)) @ squares.T
         gain = kernel(ssrs) - kernel(ssr + squares.sum(axis=-1))
         return gain.T - np.log1p(ratios).sum(axis=-1) / 2
 
     def log_gammas(self) -> Array:
-        """A grid that runs from no shrinkage to complete shrinkage."""
+        """Return a grid of log gamma from no shrinkage to complete shrinkage."""
         logs = 2 * np.log(self.singular[self.singular > 0])
         variance = self.sigma.estimate(self.ssr) if self.sigma.df else 0
         signal = np.log1p(self.effects @ self.effects / variance) if variance else 0
         return np.arange(logs.min() - signal - 10, logs.max() + 30, 0.25)
 
     def largest_compatible(self, level: float) -> float:
-        """The gamma at which the p-value falls to `level`; F rises with gamma."""
-        if not self.can_judge:
+        """Return the gamma at which the p-value falls to `level`."""
+        if not self.has_sigma_estimate:
             return np.nan
         k = len(self.effects)
         critical = f_distribution(k, self.sigma.df).isf(level) * k
@@ -99,8 +99,8 @@ class Spectrum:
         root = optimize.brentq(lambda x: self.penalty(np.exp(x)) - critical, low, high)
         return float(np.exp(root))
 
-    def most_likely(self) -> float:
-        """Good's Type II maximum likelihood estimate of gamma; NaN if all are alike."""
+    def max_likelihood_gamma(self) -> float:
+        """Return the Type II maximum likelihood gamma; NaN for a flat likelihood."""
 
         def slope(log_gamma: float | Array) -> Array:
             gamma = np.exp(log_gamma)
@@ -122,8 +122,8 @@ class Spectrum:
         # With no residuals to hold sigma up, the likelihood can rise all the way.
         return 0.0 if best == grid[0] else float(np.exp(best))
 
-    def null_ratios(self, simulation: Simulation) -> Reference:
-        """The largest `log_ratio` for the data, and for draws with infinite gamma."""
+    def null_ratios(self, simulation: Simulation) -> NullDistribution:
+        """Simulate the largest `log_ratio` under an infinite gamma."""
         logs, k, rng = 2 * np.log(self.singular), len(self.effects), simulation.rng
         gammas = np.exp(np.arange(logs.min() - 12, logs.max() + 8, 0.5))
         simulation.require_feasible(k)
@@ -136,4 +136,4 @@ class Spectrum:
             variance, ssr = self.sigma.predict(batch.stop - batch.start, rng)
             squares = variance[:, None] * rng.standard_normal((len(ssr), k)) ** 2
             values.append(largest(squares, ssr))
-        return Reference(np.concatenate(values), 1e-12)
+        return NullDistribution(np.concatenate(values), 1e-12)

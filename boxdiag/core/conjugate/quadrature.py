@@ -35,7 +35,7 @@ class Parameter:
 
     @classmethod
     def through(cls, nodes: Array, logs: Array) -> "Parameter":
-        """From the log density at evenly spaced nodes."""
+        """Interpolate a log density that is known at evenly spaced nodes."""
         grid, logs = np.linspace(nodes[0], nodes[-1], _FINE), logs - logs.max()
         masses = special.softmax(interpolate.CubicSpline(nodes, logs)(grid))
         return cls(nodes, special.softmax(logs), grid, masses, grid[masses.argmax()])
@@ -48,50 +48,48 @@ class Parameter:
     def sd(self) -> float:
         return float(np.sqrt(self.masses @ (self.grid - self.mean) ** 2))
 
-    def quantile(self, chance: float) -> float:
-        return float(self.quantiles(np.array(chance)))
+    def quantile(self, probability: float) -> float:
+        return float(self.quantiles(np.array(probability)))
 
-    def quantiles(self, chances: Array) -> Array:
+    def quantiles(self, probabilities: Array) -> Array:
         cdf = integrate.cumulative_trapezoid(self.masses, initial=0)
-        return np.interp(chances, cdf / cdf[-1], self.grid)
+        return np.interp(probabilities, cdf / cdf[-1], self.grid)
 
     def conf_int(self, alpha: float = 0.05) -> tuple[float, float]:
-        """The equal-tailed 1 - `alpha` interval."""
+        """Return the equal-tailed 1 - `alpha` interval."""
         lower, upper = map(self.quantile, interval_tails(alpha))
         return lower, upper
 
     def density(self, values: Array) -> Array:
-        """The posterior density at these values."""
-        heights = self.masses / np.maximum(np.gradient(self.grid), TINY)
-        return np.interp(values, self.grid, heights, left=0, right=0)
+        """Return the posterior density at these values."""
+        densities = self.masses / np.maximum(np.gradient(self.grid), TINY)
+        return np.interp(values, self.grid, densities, left=0, right=0)
 
-    def mapped(self, rising: Callable[[Array], Array]) -> "Parameter":
-        """The posterior of a rising function of this parameter."""
-        peak = float(rising(np.array(self.peak)))
-        return replace(
-            self, nodes=rising(self.nodes), grid=rising(self.grid), peak=peak
-        )
+    def mapped(self, increasing: Callable[[Array], Array]) -> "Parameter":
+        """Return the posterior of an increasing function of this parameter."""
+        nodes, grid = increasing(self.nodes), increasing(self.grid)
+        peak = float(increasing(np.array(self.peak)))
+        return replace(self, nodes=nodes, grid=grid, peak=peak)
 
     def __repr__(self) -> str:
         return f"<mean {self.mean:.4g}, SD {self.sd:.4g}>"
 
 
-def sharp_posterior_of(
-    log_density: Callable[[float], float], reach: float, step: float
+def narrow_posterior_of(
+    log_density: Callable[[float], float], bound: float, step: float
 ) -> Parameter:
-    """`posterior_of` for one narrow peak that is dear to evaluate, by a polynomial."""
-    top = optimize.minimize_scalar(
+    """Integrate one narrow, costly peak, by a polynomial fit to its log density."""
+    optimum = optimize.minimize_scalar(
         lambda x: -log_density(np.sinh(x)),
-        bounds=np.arcsinh([-reach, reach]),
+        bounds=np.arcsinh([-bound, bound]),
         options={"xatol": 1e-4},
     )
-    mode, nudge = np.sinh(top.x), 0.02 * np.cosh(top.x)
-    fall = -top.fun - (log_density(mode - nudge) + log_density(mode + nudge)) / 2
-    sd = nudge / np.sqrt(2 * max(fall, 1e-4))
+    mode, delta = np.sinh(optimum.x), 0.02 * np.cosh(optimum.x)
+    fall = -optimum.fun - (log_density(mode - delta) + log_density(mode + delta)) / 2
+    sd = delta / np.sqrt(2 * max(fall, 1e-4))
     nodes = np.array([-8, -5, -2, 2, 5, 8])
-    curve = np.polynomial.Polynomial.fit(
-        nodes, [log_density(mode + sd * x) + top.fun for x in nodes], 5
-    )
+    logs = [log_density(mode + sd * x) + optimum.fun for x in nodes]
+    curve = np.polynomial.Polynomial.fit(nodes, logs, 5)
     standard = posterior_of(curve, np.linspace(-8, 8, 17), step)
     return standard.mapped(lambda x: mode + sd * x)
 
@@ -102,13 +100,13 @@ def posterior_of(
     """Integrate over the range of `scan`, in steps of this share of an SD or so."""
     coarse = np.array([log_density(x) for x in scan])
     best = np.clip(np.argmax(coarse), 1, len(scan) - 2)
-    top = optimize.minimize_scalar(
+    optimum = optimize.minimize_scalar(
         lambda x: -log_density(x),
         bounds=(scan[best - 1], scan[best + 1]),
         method="bounded",
         options={"xatol": 1e-10},
     )
-    mode, peak = top.x, -top.fun
+    mode, peak = optimum.x, -optimum.fun
     width = np.copysign(1.0, -mode)  # inwards, to stay in range
     while abs(width) > 1e-9 and peak - log_density(mode + width) > 1:
         width /= 2
@@ -116,23 +114,23 @@ def posterior_of(
 
     # Steps that grow with distance from the mode follow light and heavy tails alike.
     others = np.r_[mode, scan[coarse > peak - _NEGLIGIBLE]]
-    heights = {0.0: 0.0}
-    for way in (-1, 1):
-        x, farthest = 0.0, np.max(way * (others - mode))
-        while heights[x] > -_NEGLIGIBLE or width * np.sinh(abs(x)) < farthest:
-            x += way * step
+    log_at = {0.0: 0.0}
+    for sign in (-1, 1):
+        x, farthest = 0.0, np.max(sign * (others - mode))
+        while log_at[x] > -_NEGLIGIBLE or width * np.sinh(abs(x)) < farthest:
+            x += sign * step
             if not scan[0] <= (value := mode + width * np.sinh(x)) <= scan[-1]:
                 break
-            heights[x] = log_density(value) - peak
-    knots, logs = np.transpose(sorted(heights.items()))
+            log_at[x] = log_density(value) - peak
+    knots, logs = np.transpose(sorted(log_at.items()))
     stretched = Parameter.through(knots, logs + np.log(np.cosh(knots)))
     return replace(stretched.mapped(lambda x: mode + width * np.sinh(x)), peak=mode)
 
 
-def even_rule(
+def uniform_quadrature(
     log_density: Callable[[Array], Array], low: float, high: float, step: float
 ) -> tuple[Array, Array]:
-    """Nodes at most `step` apart, wherever there is mass, and the log density there.
+    """Return nodes at most `step` apart that cover the mass, and log densities.
 
     No peak may have an SD below `step`. Unlike `posterior_of`, this resolves a second
     mode as finely as the first.
@@ -141,8 +139,8 @@ def even_rule(
         nodes, spacing = np.linspace(low, high, _COARSE, retstep=True)
         logs = log_density(nodes)
         # A peak between two nodes can be this much higher than they are.
-        counts = logs >= logs.max() - _NEGLIGIBLE - (spacing / step) ** 2
-        first, last = nodes[counts][[0, -1]]
+        has_mass = logs >= logs.max() - _NEGLIGIBLE - (spacing / step) ** 2
+        first, last = nodes[has_mass][[0, -1]]
         has_shrunk = last - first < (high - low) / 2
         low, high = max(first - spacing, low), min(last + spacing, high)
         if not has_shrunk:

@@ -8,11 +8,11 @@ from scipy import linalg, special
 
 from boxdiag.core.arrays import Array, norms
 from boxdiag.core.conjugate.normal import Conjugate
-from boxdiag.core.conjugate.prior_scale import Spectrum
-from boxdiag.core.conjugate.quadrature import Parameter, even_rule
+from boxdiag.core.conjugate.prior_scale import PriorSpectrum
+from boxdiag.core.conjugate.quadrature import Parameter, uniform_quadrature
 from boxdiag.core.conjugate.scale_mixture import ScaleMixture
 
-_LOG_REACH = 150  # of gamma, either way
+_LOG_BOUND = 150  # the bound on the absolute value of log gamma
 
 
 class RidgePath:
@@ -29,19 +29,19 @@ class RidgePath:
                 "The model is a mean alone, so ridge has no slope to shrink. "
                 "Add regressors."
             )
-        # With no residuals, the slopes themselves can still speak for sigma.
+        # With no residuals, the slopes themselves still inform sigma.
         spread = float(norms(regression.centred[:, -1]))
         is_wide = len(regression.names) >= regression.nobs
         is_wide = is_wide and not regression.misread and spread > 0
         # Repeated rows leave degrees of freedom, but say nothing of sigma either.
-        sigma = fit.sigma if fit.can_judge_gaps else replace(fit.sigma, data_df=0)
+        sigma = fit.sigma if fit.has_sigma_estimate else replace(fit.sigma, data_df=0)
         if not (is_wide or fit.ssr) or sigma.df + k < 3:
             fit.require_df(3, "The ridge posterior's SD")
         self.has_constant = regression.has_constant
         self.total_weight = float(np.sum(regression.root_weights**2))
         self.is_weighted = bool(np.any(regression.root_weights != 1))
         self.nobs = regression.nobs
-        self._radius = fit.radius if fit.can_judge_gaps else spread
+        self._radius = fit.radius if fit.has_sigma_estimate else spread
 
         varies, ones = regression.varies, regression.ones
         columns = regression.centred[:, :-1][:, varies]
@@ -50,7 +50,7 @@ class RidgePath:
         self.spreads[varies] = lengths / np.sqrt(self.total_weight)
         left, singular, right = linalg.svd(columns / lengths)
         effects = left[:, :k].T @ regression.centred[:, -1] / self._radius
-        self.spectrum = Spectrum(singular[:k], effects, fit.ssr, sigma)
+        self.spectrum = PriorSpectrum(singular[:k], effects, fit.ssr, sigma)
 
         # A unit step along each singular vector, as a change in the coefficients.
         steps = np.zeros((len(varies), len(lengths)))
@@ -63,16 +63,16 @@ class RidgePath:
         self.has_dummies_for_constant = bool(ones[varies].any())
 
     def at(self, gamma: float) -> ScaleMixture:
-        """The posterior at one positive gamma."""
+        """Return the posterior at one positive gamma."""
         return self._mixture(np.array([gamma]), np.ones(1))
 
     def means(self, gammas: Array) -> Array:
-        """The posterior means, one gamma a row."""
+        """Return the posterior means, one gamma per row."""
         k = len(self.spectrum.effects)
         return self._origin + self._slopes(gammas) @ self._axes[:, :k].T
 
     def averaged(self) -> tuple[ScaleMixture, float]:
-        """The posterior averaged over gamma, and gamma's median.
+        """Return the posterior averaged over gamma, and gamma's median.
 
         The prior is worth n gamma rows. Its share of that and one more row,
         ``n gamma / (1 + n gamma)``, is uniform.
@@ -84,9 +84,10 @@ class RidgePath:
             return prior + self.spectrum.log_ratio(np.exp(log_gamma))
 
         step = 1 / np.sqrt(len(self.spectrum.effects) + 8)  # under an SD of log gamma
-        nodes, logs = even_rule(log_density, -_LOG_REACH, _LOG_REACH, step)
-        own = Parameter.through(nodes, logs)
-        return self._mixture(np.exp(nodes), own.weights), math.exp(own.quantile(0.5))
+        nodes, logs = uniform_quadrature(log_density, -_LOG_BOUND, _LOG_BOUND, step)
+        posterior = Parameter.through(nodes, logs)
+        median = math.exp(posterior.quantile(0.5))
+        return self._mixture(np.exp(nodes), posterior.weights), median
 
     def _slopes(self, gammas: Array) -> Array:
         singular = self.spectrum.singular

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import special, stats
 
 from boxdiag.core.arrays import Array, batches, norms
-from boxdiag.core.conjugate.t_mixture import LEAST_SCALE, quantiles
+from boxdiag.core.conjugate.t_mixture import MIN_SCALE, quantiles
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,12 +45,23 @@ class ScaleMixture:
         return self.origin + self.axes @ (self.weights @ self.shifts)
 
     @property
+    def deviations(self) -> Array:
+        """Each component's centre less the mean of z."""
+        return self.shifts - self.weights @ self.shifts
+
+    @property
+    def root(self) -> Array:
+        """A root of the covariance of z: within components, and then between them."""
+        within = np.sqrt(self.weights @ self.scales**2 * t_variance(self.df))
+        return np.hstack([np.diag(within), self.deviations.T * np.sqrt(self.weights)])
+
+    @property
     def marginals(self) -> "Marginals":
-        """Of each coefficient."""
+        """The marginal posterior of each coefficient."""
         return self._marginals(self.mean, self.axes, 0.0, self.unbounded)
 
     def at(self, rows: Array, weights: Array | None = None) -> "Marginals":
-        """Of the mean at these rows of the design; given weights, of new responses."""
+        """Return the means' posteriors at `rows`; with `weights`, new responses'."""
         centre, loadings = rows @ self.mean, rows @ self.axes
         if weights is None:
             unbounded = (rows[:, self.unbounded] != 0).any(axis=1)
@@ -59,14 +70,12 @@ class ScaleMixture:
         return self._marginals(centre, loadings, weights**-0.5, unbounded)
 
     def correlation(self) -> Array:
-        apart = (self.shifts - self.weights @ self.shifts).T * np.sqrt(self.weights)
-        within = np.sqrt(self.weights @ self.scales**2 * t_variance(self.df))
-        root = np.hstack([self.axes * within, self.axes @ apart])
+        root = self.axes @ self.root
         root /= np.maximum(norms(root), np.finfo(float).tiny)[:, None]
         return root @ root.T
 
     def cov(self) -> Array:
-        """NaN for a column that was left out, or where infinite SDs leave it so."""
+        """Return the covariance; NaN for an omitted column or an undefined entry."""
         sd = self.marginals.sd
         with np.errstate(invalid="ignore"):
             return self.correlation() * np.outer(sd, sd)
@@ -74,23 +83,22 @@ class ScaleMixture:
     def _marginals(
         self, centre: Array, loadings: Array, noise: Array | float, unbounded: Array
     ) -> "Marginals":
-        """Each has an error of `noise` sigmas added."""
-        # Squares of the data's own units could overflow.
+        """Return the marginals, each with an added error of `noise` sigmas."""
+        # Squares of the data's units could overflow.
         sigma = self.sigmas[self.weights.argmax()]
         unit = np.hypot(norms(loadings), noise * sigma)
         unit[unit == 0] = 1
         loadings = loadings / unit[:, None]
         variances = loadings**2 @ self.scales.T**2
         variances += np.outer(noise / unit, self.sigmas) ** 2
-        shifts = loadings @ (self.shifts - self.weights @ self.shifts).T
-        return Marginals(
-            centre, unit, self.weights, shifts, np.sqrt(variances), self.df, unbounded
-        )
+        shifts = loadings @ self.deviations.T
+        scales = np.sqrt(variances)
+        return Marginals(centre, unit, self.weights, shifts, scales, self.df, unbounded)
 
 
 @dataclass(frozen=True, eq=False)
 class Marginals:
-    """Quantities that are each ``mean + unit * t``, for a mixture t of one row."""
+    """Marginal posteriors, each ``mean + unit * t`` for a mixture t in one row."""
 
     mean: Array
     unit: Array
@@ -111,27 +119,27 @@ class Marginals:
         sd = np.where(self.unbounded, np.inf, self.spread)
         return np.where(np.isnan(self.mean), np.nan, sd)
 
-    def quantile(self, chance: float) -> Array:
+    def quantile(self, probability: float) -> Array:
         ends = np.empty(len(self.mean))
         for rows in batches(len(ends), len(self.weights)):
             components = self.weights, self.shifts[rows], self.scales[rows]
-            ends[rows] = quantiles(*components, self.df, chance)
+            ends[rows] = quantiles(*components, self.df, probability)
         return self.mean + self.unit * ends
 
     def tail_area(self, values: Array) -> Array:
-        """Twice the chance below each value, or above it if that is less."""
+        """Return twice the smaller tail probability at each value."""
         gaps = ((values - self.mean) / self.unit)[:, None] - self.shifts
-        z = gaps / np.maximum(self.scales, LEAST_SCALE)
+        z = gaps / np.maximum(self.scales, MIN_SCALE)
         below, above = (special.stdtr(self.df, x) @ self.weights for x in (z, -z))
         return np.minimum(2 * np.minimum(below, above), 1)
 
     def density(self, row: int, values: Array) -> Array:
         z = (values[:, None] - self.mean[row]) / self.unit[row]
-        scales = np.maximum(self.scales[row], LEAST_SCALE)
-        heights = stats.t.pdf(z, self.df, self.shifts[row], scales)
-        return heights @ self.weights / self.unit[row]
+        scales = np.maximum(self.scales[row], MIN_SCALE)
+        densities = stats.t.pdf(z, self.df, self.shifts[row], scales)
+        return densities @ self.weights / self.unit[row]
 
 
 def t_variance(df: float) -> float:
-    """A t's variance over its squared scale; 1 where that is infinite."""
+    """Return a t's variance over its squared scale, or 1 if that is infinite."""
     return 1 / (1 - 2 / df) if df > 2 else 1.0

@@ -1,4 +1,4 @@
-"""The posterior when a prior's SDs are in the data's units, whatever sigma is.
+"""The semi-conjugate posterior, for prior SDs that do not scale with sigma.
 
 Given sigma such a prior is conjugate. So it is combined with the data once, as the
 conjugate prior that matches it at one sigma, and then reweighted for every other.
@@ -13,13 +13,13 @@ from scipy import linalg
 from boxdiag.core.arrays import Array
 from boxdiag.core.conjugate.normal import Conjugate
 from boxdiag.core.conjugate.prior import PriorRows
-from boxdiag.core.conjugate.quadrature import Parameter, even_rule
+from boxdiag.core.conjugate.quadrature import Parameter, uniform_quadrature
 from boxdiag.core.conjugate.scale_mixture import ScaleMixture
 from boxdiag.core.conjugate.sigma import Sigma
 from boxdiag.core.linalg.regression import Regression
-from boxdiag.core.reference.weighted_chi_square import chance_above
+from boxdiag.core.reference.weighted_chi_square import weighted_chi2_sf
 
-_LOG_REACH = 200  # the most that a log variance may stray, short of overflow
+_MAX_LOG_SHIFT = 200  # how far a log variance may move, short of overflow
 _ROUNDING = 1e-12  # of a sum of squares, which must not take it below zero
 
 
@@ -52,12 +52,11 @@ class SigmaQuadrature:
         self._singular, self._resid = singular.clip(max=1), left.T @ resid
         self._sigma, self._ssr = sigma, ssr
 
-        # The prior's rows can take back what they gave to sigma, or give far more.
+        # Sigma can lie far from its conjugate estimate, in either direction.
         centre = float(np.log(sigma.estimate(ssr)))
         step = 1 / np.sqrt(sigma.df + 8)  # under one SD of a log variance
-        self.log_variances, logs = even_rule(
-            self._log_density, centre - _LOG_REACH, centre + _LOG_REACH, step
-        )
+        bounds = centre - _MAX_LOG_SHIFT, centre + _MAX_LOG_SHIFT
+        self.log_variances, logs = uniform_quadrature(self._log_density, *bounds, step)
         masses = np.exp(logs - logs.max())
         width = np.ptp(self.log_variances) / (len(logs) - 1)
         self.weights, self._logs = masses / masses.sum(), logs
@@ -66,11 +65,11 @@ class SigmaQuadrature:
     @property
     def sd(self) -> Parameter:
         """The posterior of sigma."""
-        own = Parameter.through(self.log_variances, self._logs)
-        return own.mapped(lambda x: np.exp(x / 2))
+        log_variance = Parameter.through(self.log_variances, self._logs)
+        return log_variance.mapped(lambda x: np.exp(x / 2))
 
     def given(self, variances: Array) -> tuple[Array, Array]:
-        """The coefficients' shifts and SDs along the axes, one variance a row."""
+        """Return the coefficients' shifts and SDs along the axes, by variance."""
         weight, precision = self._precision(variances)
         shifts = (weight - 1) / precision * self._singular * self._resid
         flat = (0, 0), (0, len(self.axes) - len(self._singular))
@@ -94,7 +93,7 @@ class SigmaQuadrature:
 class SemiConjugate(Conjugate):
     """The matching conjugate fit, which reports the posterior of the prior as stated.
 
-    The fit's own coordinates, `params`, `resid` and `ssr` stay those of the match,
+    The fit's coordinates, `params`, `resid` and `ssr` stay those of the match,
     and the robust posteriors start from them.
     """
 
@@ -103,18 +102,18 @@ class SemiConjugate(Conjugate):
         return "quadrature"
 
     def quadrature(self, rows: Array, resid: Array, ssr: float) -> SigmaQuadrature:
-        """For any fit with this prior, whose own rows and residuals are these."""
+        """Integrate over sigma, for any fit with these prior rows and residuals."""
         matched = (self.prior.matched_at / self.radius) ** 2
         sigma = replace(self.sigma, data_df=self.data_df)
         return SigmaQuadrature(rows, resid, ssr, sigma, matched)
 
     @cached_property
-    def over_sigma(self) -> SigmaQuadrature:
+    def sigma_quadrature(self) -> SigmaQuadrature:
         return self.quadrature(self.prior_basis, self.prior_resid, self.ssr)
 
     @cached_property
     def mixture(self) -> ScaleMixture:
-        rule = self.over_sigma
+        rule = self.sigma_quadrature
         variances = np.exp(rule.log_variances)
         shifts, scales = rule.given(variances)
         return ScaleMixture(
@@ -130,49 +129,54 @@ class SemiConjugate(Conjugate):
 
     @property
     def error_sd(self) -> float:
-        """From the mean of 1 / sigma^2, as for a conjugate prior."""
+        """The estimate of sigma, from the mean of 1 / sigma^2 as if conjugate."""
         return float(self.radius / np.sqrt(self._precision_moments[0]))
 
     @property
     def error_df(self) -> float:
-        """Those of the chi-square that has the mean and variance of 1 / sigma^2."""
+        """The df of the scaled chi-square with the moments of 1 / sigma^2."""
         return 2 / self._precision_moments[1]
 
     @property
     def _precision_moments(self) -> tuple[float, float]:
         """The mean of 1 / sigma^2, and its variance over its squared mean."""
-        weights, logs = self.over_sigma.weights, self.over_sigma.log_variances
+        weights, logs = (
+            self.sigma_quadrature.weights,
+            self.sigma_quadrature.log_variances,
+        )
         mean = weights @ np.exp(-logs)
         return float(mean), float(weights @ (np.exp(-logs) / mean - 1) ** 2)
 
-    def error_quantile(self, chance: float) -> float:
-        return self.radius * self.over_sigma.sd.quantile(chance)
+    def error_quantile(self, probability: float) -> float:
+        return self.radius * self.sigma_quadrature.sd.quantile(probability)
 
     def draw(self, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
-        sigmas = self.over_sigma.sd.quantiles(rng.random(size))
-        shifts, scales = self.over_sigma.given(sigmas**2)
+        sigmas = self.sigma_quadrature.sd.quantiles(rng.random(size))
+        shifts, scales = self.sigma_quadrature.given(sigmas**2)
         shifts += scales * rng.standard_normal(scales.shape)
         return self.params + shifts @ self.mixture.axes.T, self.radius * sigmas
 
     @property
     def log_evidence(self) -> float:
-        return super().log_evidence + self.over_sigma.log_ratio
+        return super().log_evidence + self.sigma_quadrature.log_ratio
 
-    def check_gaps(self) -> tuple[float, float]:
-        """Theil's statistic over k; the p-value averages over sigma, given S."""
+    def check_prior_conflict(self) -> tuple[float, float]:
+        """Return Theil's statistic over k, and a p-value averaged over sigma."""
         spectrum = self.spectrum()
         statistic, k = spectrum.check(1.0)[0], len(self.gaps)
-        pvalue = chance_above(k * statistic, spectrum.shares(1.0), spectrum.sigma.df)
+        pvalue = weighted_chi2_sf(
+            k * statistic, spectrum.shares(1.0), spectrum.sigma.df
+        )
         return statistic, float(pvalue)
 
     def as_prior_at(self, sigma: float) -> PriorRows:
-        """The posterior as a conjugate prior, with the stated SDs at this sigma."""
+        """Return the posterior as a conjugate prior, with the stated SDs at `sigma`."""
         match = Conjugate.of(self.regression, self.prior.matched(sigma))
         return replace(match.as_prior(), is_approximate=True)
 
 
 def combine(regression: Regression, prior: PriorRows | None) -> Conjugate:
-    """The posterior under either kind of prior."""
+    """Return the posterior under a conjugate or a semi-conjugate prior."""
     if prior and not prior.is_conjugate:
         return SemiConjugate.of(regression, prior)
     return Conjugate.of(regression, prior)

@@ -1,4 +1,4 @@
-"""What a prior and a sum of squares say of the error variance, in closed form."""
+"""The scaled inverse chi-square posterior of the error variance."""
 
 import math
 from dataclasses import dataclass, replace
@@ -16,7 +16,7 @@ class Sigma:
     Attributes
     ----------
     guess : float
-        Of the variance, in the units of `ssr`.
+        The prior's guess at the variance, in the units of `ssr`.
     prior_df : float
         Zero for a flat prior on log sigma, and infinite when sigma is known.
     data_df : float
@@ -34,42 +34,42 @@ class Sigma:
     def is_known(self) -> bool:
         return math.isinf(self.prior_df)
 
-    def with_more(self, data_df: int) -> "Sigma":
+    def with_added_df(self, data_df: int) -> "Sigma":
         return replace(self, data_df=self.data_df + data_df)
 
     def estimate(self, ssr: Array | float) -> Array:
-        """The pooled variance, which scales a t distribution on `df`."""
+        """Return the pooled variance, which scales a t distribution on `df`."""
         return np.divide(ssr, self.df) + self.guess * (1 - self.data_df / self.df)
 
     def mean(self, ssr: Array | float) -> Array:
-        """The variance's posterior mean, which scales a posterior covariance."""
+        """Return the posterior mean of the variance."""
         return self.estimate(ssr) * (1 / (1 - 2 / self.df) if self.df > 2 else np.inf)
 
     def mean_log(self, ssr: float) -> float:
-        """The posterior mean of the variance's logarithm."""
+        """Return the posterior mean of the log variance."""
         half = self.df / 2
         bias = 0 if self.is_known else np.log(half) - special.digamma(half)
         return float(np.log(self.estimate(ssr)) + bias)
 
-    def quantile(self, ssr: Array | float, chance: Array | float) -> Array:
-        """A posterior quantile of the variance."""
-        ratio = 1 if self.is_known else stats.chi2.isf(chance, self.df) / self.df
+    def quantile(self, ssr: Array | float, probability: Array | float) -> Array:
+        """Return a posterior quantile of the variance."""
+        ratio = 1 if self.is_known else stats.chi2.isf(probability, self.df) / self.df
         with np.errstate(divide="ignore", over="ignore"):  # on a tiny df
             return self.estimate(ssr) / ratio
 
     def draw(self, ssr: Array, rng: np.random.Generator) -> Array:
-        """One variance from the posterior for each sum of squares."""
+        """Draw one variance from the posterior for each sum of squares."""
         ratio = 1 if self.is_known else rng.chisquare(self.df, ssr.shape) / self.df
         return self.estimate(ssr) / np.maximum(ratio, 1e-200)  # a tiny df underflows
 
     def log_posterior(self, ssr: float, log_variance: Array) -> Array:
-        """The posterior density of the variance's logarithm, when it is not known."""
+        """Return the log posterior density of the log variance, if it is unknown."""
         half, x = self.df / 2, log_variance - np.log(self.estimate(ssr))
         peak = half * (np.log(half) - 1) - special.gammaln(half)
         return peak - half * (x + np.expm1(-x))
 
     def predict(self, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
-        """Variances drawn from the prior, and a sum of squares for each.
+        """Draw variances from the prior, and a sum of squares for each.
 
         Under a flat prior only ratios can be checked, and any variance serves.
         """
@@ -78,7 +78,7 @@ class Sigma:
         return variance, variance * rng.gamma(self.data_df / 2, 2, size)
 
     def log_kernel(self, ssr: Array | float) -> Array:
-        """The part of `log_density` that depends on `ssr`."""
+        """Return the part of `log_density` that depends on `ssr`."""
         if not self.prior_df:
             return -self.df / 2 * np.log(ssr)
         ratio = np.divide(ssr, self.guess)
@@ -87,7 +87,7 @@ class Sigma:
         return -self.df / 2 * np.log1p(ratio / self.prior_df)
 
     def log_density(self, ssr: Array | float) -> Array:
-        """The predictive density of `data_df` errors with this sum of squares.
+        """Return the log predictive density of `data_df` errors with this `ssr`.
 
         Under a flat prior it has an arbitrary factor, which is the same for all data.
         """
@@ -103,7 +103,7 @@ class Sigma:
 
 
 def f_distribution(df_num: float, df_denom: float) -> stats.rv_continuous:
-    """SciPy's F distribution, with chi-square over `df_num` as its limit."""
+    """Return SciPy's F distribution, or its chi-square limit for infinite df."""
     if math.isinf(df_denom):
         return stats.chi2(df_num, scale=1 / df_num)
     return stats.f(df_num, df_denom)

@@ -9,7 +9,7 @@ from scipy.optimize import elementwise
 
 from boxdiag.core.arrays import Array
 
-LEAST_SCALE = 1e-150  # whose square is still a float
+MIN_SCALE = 1e-150  # whose square is still a float
 _LOG_VARIANCE_STEP, _MEAN_STEP = 0.1, 0.2  # the sides of a cell; the second in SDs
 
 
@@ -35,14 +35,14 @@ class TMixture:
             padded[:, i, : row.shape[1]] = row
         return cls(padded[0], padded[1], padded[2], df)
 
-    def quantile(self, chance: float) -> Array:
-        """The value in each row with this chance below it."""
+    def quantile(self, probability: float) -> Array:
+        """Return this quantile of each row's mixture."""
         scales = np.sqrt(self.variances * (1 - 2 / self.df))
-        return quantiles(self.weights, self.means, scales, self.df, chance)
+        return quantiles(self.weights, self.means, scales, self.df, probability)
 
 
 def _pool(weights: Array, means: Array, variances: Array) -> Array:
-    """The weights, means and variances of the cells, in three rows."""
+    """Return the weights, means and variances of the cells, in three rows."""
     spread = np.round(np.log(variances) / _LOG_VARIANCE_STEP)
     centre = np.round(means / np.exp(_LOG_VARIANCE_STEP / 2 * spread) / _MEAN_STEP)
     cell = np.unique(spread + 1e4 * centre, return_inverse=True)[1]
@@ -53,27 +53,26 @@ def _pool(weights: Array, means: Array, variances: Array) -> Array:
 
 
 def quantiles(
-    weights: Array, means: Array, scales: Array, df: float, chance: float
+    weights: Array, means: Array, scales: Array, df: float, probability: float
 ) -> Array:
-    """One for each row of `means` and `scales`, which have a column a component.
+    """Return a quantile of each row's mixture, whose components are in columns.
 
     The rows may share their `weights`, or have a row of them each.
     """
-    own = means + scales * special.stdtrit(df, chance)
+    each = means + scales * special.stdtrit(df, probability)
     if means.shape[1] == 1:
-        return own[:, 0]
-    scales = np.maximum(scales, LEAST_SCALE)  # a mean can be known, as at the origin
+        return each[:, 0]
+    scales = np.maximum(scales, MIN_SCALE)  # a mean can be known, as at the origin
     unit = scales.min(axis=1)
 
     def excess(u: Array, row: Array) -> Array:
         z = ((unit[row] * np.sinh(u))[:, None] - means[row]) / scales[row]
         below = special.ndtr(z) if np.isinf(df) else special.stdtr(df, z)
-        return np.vecdot(below, weights if weights.ndim == 1 else weights[row]) - chance
+        row_weights = weights if weights.ndim == 1 else weights[row]
+        return np.vecdot(below, row_weights) - probability
 
     # On this scale a very wide component costs the search few steps.
-    low, high = np.arcsinh([own.min(axis=1) / unit - 1, own.max(axis=1) / unit + 1])
-    rows, tolerances = np.arange(len(unit)), {"xatol": 1e-7}
-    found = elementwise.find_root(
-        excess, (low, high), args=(rows,), tolerances=tolerances
-    )
-    return unit * np.sinh(found.x)
+    low, high = np.arcsinh([each.min(axis=1) / unit - 1, each.max(axis=1) / unit + 1])
+    rows, tol = np.arange(len(unit)), {"xatol": 1e-7}
+    root = elementwise.find_root(excess, (low, high), args=(rows,), tolerances=tol)
+    return unit * np.sinh(root.x)

@@ -1,4 +1,4 @@
-"""What each of statsmodels' covariance types says of a fit's errors."""
+"""What each of statsmodels' covariance types assumes about the errors."""
 
 import math
 from collections.abc import Callable
@@ -35,7 +35,7 @@ class CovType(NamedTuple):
 
     @property
     def claims(self) -> tuple[str, tuple[str, ...], tuple[str, ...]]:
-        """Its label, what it allows for, and what it may: clusters may span time."""
+        """Its label, the faults that it allows for, and those that it may allow for."""
         return self.label, self.allows, (SERIAL,) if self.rows == "clusters" else ()
 
     @property
@@ -45,6 +45,7 @@ class CovType(NamedTuple):
 
 
 CLASSICAL, FIXED_SCALE = CovType("classical"), CovType("fixed scale")
+_CLUSTER = CovType("clustered", (UNEQUAL, CLUSTERING), "clusters")
 _PANEL_HAC = CovType("panel HAC", (UNEQUAL, SERIAL), "units")
 _DRISCOLL_KRAAY = CovType("Driscoll-Kraay", (UNEQUAL, CLUSTERING, SERIAL), "periods")
 # By every spelling that statsmodels takes, in lower case.
@@ -52,15 +53,10 @@ COV_TYPES = {
     "nonrobust": CLASSICAL,
     "fixed scale": FIXED_SCALE,
     "fixed_scale": FIXED_SCALE,
-    "hc0": CovType("HC0", (UNEQUAL,), "independent"),
-    "hc1": CovType("HC1", (UNEQUAL,), "independent"),
-    "hc2": CovType("HC2", (UNEQUAL,), "independent"),
-    "hc3": CovType("HC3", (UNEQUAL,), "independent"),
-    "cluster": CovType("clustered", (UNEQUAL, CLUSTERING), "clusters"),
-    "cluster-crv3": CovType(
-        "clustered (CRV3)", (UNEQUAL, CLUSTERING), "clusters", True
-    ),
-    "cluster-jk": CovType("cluster jackknife", (UNEQUAL, CLUSTERING), "clusters", True),
+    **{f"hc{i}": CovType(f"HC{i}", (UNEQUAL,), "independent") for i in range(4)},
+    "cluster": _CLUSTER,
+    "cluster-crv3": _CLUSTER._replace(label="clustered (CRV3)", is_jackknife=True),
+    "cluster-jk": _CLUSTER._replace(label="cluster jackknife", is_jackknife=True),
     "hac": CovType("HAC", (UNEQUAL, SERIAL), "series"),
     "hac-panel": _PANEL_HAC,
     "nw-panel": _PANEL_HAC,
@@ -86,12 +82,12 @@ class Dependence(NamedTuple):
     ----------
     kind : CovType
     covariance : callable or None
-        Takes the design's basis and the rows' influences to the covariance of their
+        Maps the design's basis and the rows' influences to the covariance of their
         sum. None if the rows are independent, as for HC0 to HC3.
     df : float
-        Of that covariance.
+        The degrees of freedom of that covariance.
     groups : (n,) array or None
-        Of clustered errors; the first, if there are two sets.
+        The cluster labels; the first set, if there are two.
     blocks : tuple of (n,) arrays
         Ways to group the rows, so that the dependence lies within groups.
     panel : tuple of two pandas.Series, or empty
@@ -112,10 +108,10 @@ class Dependence(NamedTuple):
 
     @property
     def sandwich(self) -> CovType:
-        """The kind to which a posterior is widened, which for any HC type is HC3."""
+        """The sandwich that widens a posterior; HC3 stands for every HC type."""
         return self.kind if self.covariance else COV_TYPES["hc3"]
 
 
 def t_ratio(df: Array | float) -> Array:
-    """On an SD, so that a normal 95% interval is as wide as that of t."""
+    """Return the ratio of the t and normal critical values for a 95% interval."""
     return special.stdtrit(np.maximum(df, 1), 0.975) / special.ndtri(0.975)

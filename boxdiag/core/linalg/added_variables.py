@@ -1,4 +1,4 @@
-"""F tests for adding sets of columns to a regression, from their cross products."""
+"""Added-variable F tests for sets of new columns, from their cross products."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -10,52 +10,52 @@ from scipy import linalg, sparse, special
 
 from boxdiag.core.arrays import TINY, Array, batches
 
-# Takes some rows of the data to the new columns' weighted values, one column a row.
-Columns = Callable[[Array | slice], Array]
+# Maps rows of the data to the new columns' whitened values, one column per row.
+ColumnFunction = Callable[[Array | slice], Array]
 
-_IN_DESIGN = 1e-9  # of a column's sum of squares, if the design leaves less
-_LEAST_LEFT = 1e-16  # of the residuals' sum of squares, after an exact fit
+COLLINEAR_TOL = 1e-9  # relative residual sum of squares of a collinear column
+_MIN_UNEXPLAINED = 1e-16  # floor on 1 - R^2, for an exact fit
 
 
-class Products(NamedTuple):
-    """New columns' cross products with each other, the basis and the residuals."""
+class CrossProducts(NamedTuple):
+    """Cross products of new columns with each other, the basis and the residuals."""
 
-    own: Array
+    gram: Array
     fit: Array
     along: Array
 
     @classmethod
-    def of(cls, columns: Columns, basis: Array, direction: Array) -> "Products":
-        """In one pass, which never holds the columns whole."""
+    def of(cls, columns: ColumnFunction, basis: Array, direction: Array) -> Self:
+        """Accumulate the products in batches, never holding the columns whole."""
         width, rank = len(columns(np.s_[:1])), basis.shape[1]
-        own = np.zeros((width, width))
+        gram = np.zeros((width, width))
         fit = np.zeros((width, rank))
         along = np.zeros(width)
         for rows in batches(len(basis), 2 * (width + rank)):
             values = columns(rows)
-            own += values @ values.T
+            gram += values @ values.T
             fit += values @ basis[rows]
             along += values @ direction[rows]
-        return cls(own, fit, along)
+        return cls(gram, fit, along)
 
 
 @dataclass(frozen=True, eq=False)
-class Added:
-    """The sets that add something to the design, and leave some residual.
+class AddedVariables:
+    """The sets of columns that raise the design's rank and leave a residual.
 
     Attributes
     ----------
     kept : list of int
-        Their places among those that were given.
+        Their positions among the sets that were given.
     df : integer array
         How many dimensions each adds.
     independent : list of integer arrays
-        As many of each one's columns, which span those dimensions.
+        For each set, linearly independent columns that span those dimensions.
     whitener : sparse array
-        Takes products with the columns to orthonormal coordinates, set after set.
+        Maps products with the columns to orthonormal coordinates, set by set.
     """
 
-    products: Products
+    products: CrossProducts
     df_resid: int
     kept: list[int]
     df: Array
@@ -63,64 +63,65 @@ class Added:
     whitener: sparse.csr_array
 
     @classmethod
-    def of(cls, products: Products, sets: Sequence[Array], df_resid: int) -> Self:
-        lengths, gram = _left(products)
+    def of(cls, products: CrossProducts, sets: Sequence[Array], df_resid: int) -> Self:
+        lengths, gram = _residual_gram(products)
         kept, independent, blocks = [], [], [np.empty((0, len(gram)))]
-        for i, own in enumerate(sets):
-            values, axes = np.linalg.eigh(gram[np.ix_(own, own)])
-            is_new = values > _IN_DESIGN
+        for i, columns in enumerate(sets):
+            eigenvalues, axes = np.linalg.eigh(gram[np.ix_(columns, columns)])
+            is_new = eigenvalues > COLLINEAR_TOL
             if 0 < is_new.sum() < df_resid:
                 kept.append(i)
                 pivots = linalg.qr(axes[:, is_new].T, mode="r", pivoting=True)[1]
-                independent.append(own[pivots[: is_new.sum()]])
+                independent.append(columns[pivots[: is_new.sum()]])
                 blocks.append(np.zeros((is_new.sum(), len(gram))))
-                blocks[-1][:, own] = (axes[:, is_new] / np.sqrt(values[is_new])).T
+                sds = np.sqrt(eigenvalues[is_new])
+                blocks[-1][:, columns] = (axes[:, is_new] / sds).T
         df = np.array([len(block) for block in blocks[1:]], dtype=int)
         whitener = sparse.csr_array(np.vstack(blocks) / lengths)
         return cls(products, df_resid, kept, df, independent, whitener)
 
     @cached_property
     def observed(self) -> Array:
-        """The share of the residuals' sum of squares that each set takes."""
+        """Each set's partial R^2: its share of the residual sum of squares."""
         return self.shares(self.products.along[:, None])[:, 0]
 
     def shares(self, along: Array) -> Array:
-        """The same for other products with the columns, which are one draw a column."""
-        return self._sums @ (self.whitener @ along) ** 2
+        """Return each set's partial R^2 for other residuals, one draw per column."""
+        return self._set_sums @ (self.whitener @ along) ** 2
 
-    def shares_in(self, products: Products) -> Array:
-        """The same in other designs, one a column.
+    def shares_in(self, products: CrossProducts) -> Array:
+        """Return each set's partial R^2 in other designs, one per column.
 
-        The `products` are stacked by design, and then by runs of as many columns. No
-        set may span two runs.
+        The `products` are stacked by design, and then by equal blocks of columns. No
+        set may span two blocks.
         """
-        own, fit, along = products
-        width = own.shape[-1]
-        gram = own * (1 + _IN_DESIGN * np.eye(width)) - fit @ fit.mT
+        raw_gram, fit, along = products
+        width = raw_gram.shape[-1]
+        gram = raw_gram * (1 + COLLINEAR_TOL * np.eye(width)) - fit @ fit.mT
         shares = np.empty((len(self.df), len(gram)))
         for df in set(self.df):
             sets = [x for x in self.independent if len(x) == df]
-            run, at = np.divmod(sets, width)
-            blocks = gram[:, run[..., None], at[..., None], at[:, None]]
-            solved = np.linalg.solve(blocks, along[:, run, at, None])[..., 0]
-            shares[self.df == df] = np.vecdot(along[:, run, at], solved).T
+            block, within = np.divmod(sets, width)
+            blocks = gram[:, block[..., None], within[..., None], within[:, None]]
+            solved = np.linalg.solve(blocks, along[:, block, within, None])[..., 0]
+            shares[self.df == df] = np.vecdot(along[:, block, within], solved).T
         return shares
 
-    def least_pvalues(self, shares: Array, weights: Array) -> Array:
-        """Over the sets, each divided by its weight, in each draw."""
+    def min_pvalues(self, shares: Array, weights: Array) -> Array:
+        """Return each draw's smallest weighted p-value over the sets."""
         pvalues = []
         for df, weight in set(zip(self.df, weights, strict=True)):
-            most = shares[(self.df == df) & (weights == weight)].max(axis=0)
-            pvalues.append(f_test(most, df, self.df_resid)[1] / weight)
+            largest = shares[(self.df == df) & (weights == weight)].max(axis=0)
+            pvalues.append(f_test(largest, df, self.df_resid)[1] / weight)
         return np.min(pvalues, axis=0)
 
     def coefficients(self, i: int) -> Array:
-        """Of all the columns, when the ith set that was kept is added."""
-        own = self.whitener[self.df[:i].sum() : self.df[: i + 1].sum()]
-        return own.T @ (own @ self.products.along)
+        """Return all the new columns' coefficients when the ith kept set is added."""
+        whitener = self.whitener[self.df[:i].sum() : self.df[: i + 1].sum()]
+        return whitener.T @ (whitener @ self.products.along)
 
     def draw(self, count: int, rng: np.random.Generator) -> Iterator[Array]:
-        """Batches of the shares for uniform directions, exactly and at any n."""
+        """Yield batches of partial R^2 from the exact null distribution, at any n."""
         root = self.root()
         for batch in batches(count, self.df.sum()):
             z = rng.standard_normal((root.shape[1], size := batch.stop - batch.start))
@@ -128,30 +129,30 @@ class Added:
             yield self.shares(root @ z) / (np.einsum("ij,ij->j", z, z) + rest)
 
     def root(self, without: Array | None = None) -> Array:
-        """Of the residual columns' cross products, `without` some of their rows."""
-        lengths, gram = _left(self.products)
+        """Factor the residualised columns' Gram matrix, `without` some rows."""
+        lengths, gram = _residual_gram(self.products)
         if without is not None:
             gram -= without @ without.T / np.outer(lengths, lengths)
-        values, axes = np.linalg.eigh(gram)
-        is_new = values > _IN_DESIGN / len(values)
-        return lengths[:, None] * axes[:, is_new] * np.sqrt(values[is_new])
+        eigenvalues, axes = np.linalg.eigh(gram)
+        is_new = eigenvalues > COLLINEAR_TOL / len(eigenvalues)
+        return lengths[:, None] * axes[:, is_new] * np.sqrt(eigenvalues[is_new])
 
     @cached_property
-    def _sums(self) -> sparse.csr_array:
+    def _set_sums(self) -> sparse.csr_array:
         total = self.df.sum()
         entries = np.ones(total), np.arange(total), np.r_[0, self.df.cumsum()]
         return sparse.csr_array(entries)
 
 
-def _left(products: Products) -> tuple[Array, Array]:
-    """The columns' lengths, and in those units what the design leaves of them."""
-    lengths = np.sqrt(np.diag(products.own))
+def _residual_gram(products: CrossProducts) -> tuple[Array, Array]:
+    """Return the columns' norms, and the Gram matrix of their scaled residuals."""
+    lengths = np.sqrt(np.diag(products.gram))
     lengths[lengths == 0] = 1
-    gram = products.own - products.fit @ products.fit.T
+    gram = products.gram - products.fit @ products.fit.T
     return lengths, gram / np.outer(lengths, lengths)
 
 
 def f_test(share: Array | float, df: Array | int, df_resid: int) -> tuple[Array, Array]:
-    """F and its p-value, if `df` columns take this share of the residuals."""
-    f = share / np.maximum(1 - share, _LEAST_LEFT) * (df_resid - df) / df
+    """Return F and its p-value for `df` columns whose partial R^2 is `share`."""
+    f = share / np.maximum(1 - share, _MIN_UNEXPLAINED) * (df_resid - df) / df
     return f, np.maximum(special.fdtrc(df, df_resid - df, f), TINY)

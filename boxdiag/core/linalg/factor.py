@@ -1,4 +1,4 @@
-"""A factor of many levels, whose dummies are eliminated by their block structure."""
+"""Absorption of a factor with many levels, by block elimination of its dummies."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,9 +18,9 @@ _ROUNDING = 1e-9
 
 @dataclass(frozen=True, eq=False)
 class Factor:
-    """Another orthonormal basis of the design: dummies, and what they leave of it.
+    """An orthonormal basis of the design: dummies and the demeaned columns.
 
-    The first level has no dummy, so that something is always left.
+    The first level has no dummy, so that `within` is never empty.
 
     Attributes
     ----------
@@ -28,7 +28,7 @@ class Factor:
         Each row's dummy, and its entry there; which is zero in the first level.
     within : (n, k) array
     rotation : (rank, rank) array
-        Takes coordinates in `within` and then the dummies to those in the usual basis.
+        Maps coordinates in `within` and then the dummies to those in the usual basis.
     """
 
     codes: Array
@@ -38,13 +38,11 @@ class Factor:
 
     @classmethod
     def of(cls, fit: Solution, terms: Sequence[Term], roots: Array) -> Self | None:
-        """The factor with the most levels, if they are many and each has a mean."""
+        """Absorb the factor with the most levels, if many and each has a mean."""
         term = max(terms, key=lambda x: len(x.levels), default=None)
-        if (
-            not term
-            or len(term.levels) < SETTINGS.absorbed_levels
-            or term.coding is None
-        ):
+        if not term or term.coding is None:
+            return None
+        if len(term.levels) < SETTINGS.absorbed_levels:
             return None
         codes = np.unique(level_codes(fit, term, roots), return_inverse=True)[1]
         loadings = roots / roots.max()
@@ -58,27 +56,28 @@ class Factor:
         return cls(codes, loadings, fit.basis @ rest, np.hstack([rest, fitted]))
 
     def take(self, rows: Array) -> Self:
-        """In only these rows, where the columns are no longer orthonormal."""
-        own = self.codes[rows], self.loadings[rows], self.within[rows]
-        return type(self)(*own, self.rotation)
+        """Restrict the basis to these rows, where it is no longer orthonormal."""
+        arrays = self.codes[rows], self.loadings[rows], self.within[rows]
+        return type(self)(*arrays, self.rotation)
 
     def residuals_of(self, vectors: Array) -> Array:
-        """Project vectors, one a row, off the design."""
+        """Project vectors, one per row, on the residual space."""
         fitted = self._sums(vectors).take(self.codes, axis=-1) * self.loadings
         fitted += vectors @ self.within @ self.within.T
         return vectors - fitted
 
-    def solve(self, weights: Array, pulls: Array, ridge: float) -> Array:
-        """``(Q'WQ + ridge)^-1 pull``, for each row of both, in the usual basis."""
+    def solve(self, weights: Array, rhs: Array, ridge: float) -> Array:
+        """Solve ``(Q'WQ + ridge) x = rhs`` for each row of `weights` and `rhs`."""
         x, k = self.within, self.within.shape[1]
-        own, of_levels = np.split(pulls @ self.rotation, [k], axis=1)
+        rhs_within, rhs_levels = np.split(rhs @ self.rotation, [k], axis=1)
         weighted = x.T * weights[:, None]
         sizes, cross = self._sums(weights * self.loadings) + ridge, self._sums(weighted)
         slopes = cross / sizes[:, None]
         gram = weighted @ x - slopes @ cross.mT + ridge * np.eye(k)
-        own = np.linalg.solve(gram, own[..., None] - slopes @ of_levels[..., None])
-        levels = of_levels / sizes - (own.mT @ slopes)[:, 0]
-        return np.hstack([own[..., 0], levels]) @ self.rotation.T
+        reduced = rhs_within[..., None] - slopes @ rhs_levels[..., None]
+        within = np.linalg.solve(gram, reduced)
+        levels = rhs_levels / sizes - (within.mT @ slopes)[:, 0]
+        return np.hstack([within[..., 0], levels]) @ self.rotation.T
 
     def _sums(self, values: Array) -> Array:
         return group_sums(self._dummies, values)
@@ -90,10 +89,10 @@ class Factor:
 
 
 def level_codes(fit: Solution, term: Term, roots: Array) -> Array:
-    """Each row's position among the levels of a term that is one factor."""
+    """Return each row's position among the levels of a one-factor term."""
     assert term.coding is not None
     # A random sum of the columns tells every level from every other.
     mix = np.random.default_rng(0).standard_normal(len(term.columns))
     values = fit.basis @ (fit.coordinates[:, term.columns] @ mix) / roots
-    order = np.argsort(own := term.coding @ mix)
-    return order[np.searchsorted((own[order][1:] + own[order][:-1]) / 2, values)]
+    order = np.argsort(keys := term.coding @ mix)
+    return order[np.searchsorted((keys[order][1:] + keys[order][:-1]) / 2, values)]

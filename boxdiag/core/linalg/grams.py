@@ -4,19 +4,19 @@ import numpy as np
 
 from boxdiag.core.arrays import Array, batches
 
-_MOST_PRODUCTS = 10**6  # numbers, in the rows' outer products
+_MAX_PRODUCTS = 10**6  # numbers, in the rows' outer products
 
 
 class Grams:
-    """With few columns, the rows' outer products make either one matrix product."""
+    """Batched X'WX and x'Ax, from cached outer products if there are few columns."""
 
     def __init__(self, x: Array) -> None:
         self._x, self._products = x, None
-        if x.size * x.shape[1] <= _MOST_PRODUCTS:
+        if x.size * x.shape[1] <= _MAX_PRODUCTS:
             self._products = (x[:, :, None] * x[:, None]).reshape(len(x), -1)
 
     def __call__(self, weights: Array) -> Array:
-        """For each row of weights."""
+        """Return X'WX for each row of `weights`."""
         x, rank = self._x, self._x.shape[1]
         if self._products is not None:
             return (weights @ self._products).reshape(-1, rank, rank)
@@ -26,14 +26,14 @@ class Grams:
         return grams
 
     def forms(self, matrices: Array) -> Array:
-        """Of each row of x, with a row for each matrix."""
+        """Return x'Ax at each row x, with one row of results for each matrix A."""
         if self._products is not None:
             return matrices.reshape(len(matrices), -1) @ self._products.T
         return np.einsum("mij,ij->mi", self._x @ matrices, self._x)
 
 
 def weighted_gram(basis: Array, weights: Array) -> Array:
-    """X'WX for each row of `weights`, most of which are 1, as an update of I.
+    """Return X'WX for each row of `weights`, mostly ones, as an update of I.
 
     So `basis` must be orthonormal, together with any rows of a prior.
     """

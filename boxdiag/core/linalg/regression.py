@@ -13,26 +13,26 @@ from boxdiag.core.linalg.terms import Term
 from boxdiag.core.validation import NotApplicable
 from boxdiag.wording import About, Note, joined
 
-_RCOND = 1e-13  # leaves at zero any direction that some rows miss
-LARGEST_LOG = 45  # that a measurement is likely to have, even in base 2
+_RCOND = 1e-13  # sets to zero any direction that a subset of rows does not identify
+LARGEST_LOG = 45  # plausible for the logarithm of a measurement, even in base 2
 
 
 @dataclass(frozen=True)
 class Logarithm:
-    """Says that the response, times `unit`, is the natural logarithm of `of`."""
+    """A record that the response, times `unit`, is the natural logarithm of `of`."""
 
     of: str
     unit: float
 
     @property
     def factor(self) -> str:
-        """`of`, in brackets if it is an expression."""
+        """The argument `of`, in brackets if it is an expression."""
         return f"({self.of})" if " " in self.of else self.of
 
 
 @dataclass(frozen=True, eq=False)
 class SortKey:
-    """A column outside the model that runs one way, and goes with the response."""
+    """A monotone column outside the model that correlates with the response."""
 
     name: str
     values: Array
@@ -45,20 +45,20 @@ class Regression(Solution):
     Attributes
     ----------
     response, root_weights : (n,) arrays
-        On the raw scale, for the rows that count.
+        On the raw scale, for the rows in the fit.
     response_name : str
     logarithm : Logarithm or None
         What the response is the logarithm of, if it is known to be one.
     sort_key : SortKey or None
     names, labels : pandas.Index
-        The user's own, for the columns and for the rows that count.
+        The user's names of the columns, and labels of the rows in the fit.
     terms : tuple of Term
         The formula's, with the intercept; without a formula, one for each column.
     used : boolean array
         One entry for each row that the user gave: False if it was dropped or has
         no weight.
     about : About
-        What every table says of the fit.
+        The description of the fit in every table.
     defect : Note or None
         Why there are no residuals to learn from, if there are none.
     misread : str
@@ -89,9 +89,20 @@ class Regression(Solution):
 
     @cached_property
     def leverage(self) -> Array:
-        """The hat matrix's diagonal; exactly 1 for a row that decides its own fit."""
+        """The hat matrix's diagonal, set to exactly 1 where it is within rounding."""
         leverage = np.einsum("ij,ij->i", self.basis, self.basis)
         return np.where(leverage > 1 - 1e-13, 1.0, leverage)
+
+    @property
+    def leverage_divisor(self) -> Array:
+        """One minus the leverage, with infinity in place of zero."""
+        return np.where(self.leverage < 1, 1 - self.leverage, np.inf)
+
+    @property
+    def studentised(self) -> Array:
+        """The internally studentised residuals, of the rows with leverage below 1."""
+        scales = np.sqrt(self.df_resid / self.leverage_divisor)
+        return (self.direction * scales)[self.leverage < 1]
 
     @cached_property
     def fitted(self) -> Array:
@@ -99,27 +110,31 @@ class Regression(Solution):
         return self.response - self.radius * self.direction / self.root_weights
 
     @property
-    def resid_in_sds(self) -> Array:
-        """The whitened residuals, over the estimate of sigma."""
+    def standardised_resid(self) -> Array:
+        """The whitened residuals divided by the estimate of sigma."""
         return self.direction * self.df_resid**0.5
 
     @cached_property
     def level(self) -> Array:
         """The centred fitted values on the raw scale, in units of `radius`."""
-        return self.basis @ (self.centred[:, -1] / self.radius) / self.root_weights
+        return self.raw_values(self.centred[:, -1] / self.radius)
 
     @cached_property
     def factor(self) -> Factor | None:
         return Factor.of(self, self.terms, self.root_weights)
 
+    def raw_values(self, coordinates: Array, rows: Array | slice = np.s_[:]) -> Array:
+        """Return the unwhitened vector or columns that have these coordinates."""
+        return ((self.basis[rows] @ coordinates).T / self.root_weights[rows]).T
+
     def residuals_of(self, vectors: Array) -> Array:
-        """Project whitened vectors, one a row, on the residual space."""
+        """Project whitened vectors, one per row, on the residual space."""
         if self.factor:
             return self.factor.residuals_of(vectors)
         return vectors - (vectors @ self.basis) @ self.basis.T
 
     def refitted(self, rows: Array, values: Array) -> Array:
-        """The coordinates of least squares' fit to `values` in only these rows."""
+        """Return the coordinates of the least-squares fit to `values` in `rows`."""
         if not self.factor:
             return np.linalg.lstsq(self.basis[rows], values[rows], rcond=_RCOND)[0]
         weights = np.zeros((1, self.nobs))
@@ -127,18 +142,16 @@ class Regression(Solution):
         return self.factor.solve(weights, weights * values @ self.basis, _RCOND)[0]
 
     def fitted_at(self, params: pd.Series) -> Array:
-        """The raw fitted values at other coefficients, with NaN for one left out."""
-        fitted = self.basis @ (self.coordinates @ params.fillna(0).to_numpy())
-        return fitted / self.root_weights
+        """Return the raw fitted values at other coefficients, taking NaN as zero."""
+        return self.raw_values(self.coordinates @ params.fillna(0).to_numpy())
 
-    def as_given(self, values: Array | pd.Index) -> pd.Series:
-        """From one value for each row that counts, to one for each that was given."""
-        return pd.Series(values, np.flatnonzero(self.used)).reindex(
-            range(len(self.used))
-        )
+    def to_input_rows(self, values: Array | pd.Index) -> pd.Series:
+        """Expand values for the fitted rows to all input rows, with NaN between."""
+        fitted_rows = pd.Series(values, np.flatnonzero(self.used))
+        return fitted_rows.reindex(range(len(self.used)))
 
     def refit(self, rows: Array, response: Array, root_weights: Array) -> "Regression":
-        """The same design in the marked rows, with another response and weights."""
+        """Refit the design in the marked rows, with another response and weights."""
         design = self.basis[rows] / self.root_weights[rows, None]
         response, roots = response[rows], root_weights[rows]
         new = solve(design, response, roots**2)
@@ -170,7 +183,7 @@ class Regression(Solution):
         )
 
     def without(self, rows: Array) -> "Regression":
-        """The fit to all the rows but those at these positions."""
+        """Refit without the rows at these positions."""
         others = ~np.isin(np.arange(self.nobs), rows)
         return self.refit(others, self.response, self.root_weights)
 

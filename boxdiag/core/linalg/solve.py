@@ -1,4 +1,4 @@
-"""Least squares by a centred and scaled QR that knows its own rounding error."""
+"""Least squares by a centred and scaled QR, with bounds on its rounding error."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
@@ -11,7 +11,7 @@ from boxdiag.core.arrays import Array, norms
 
 _EPS = float(np.finfo(float).eps)
 _MANY_COLUMNS = 30  # for which Gram-Schmidt is slow
-_LEAST_PART = 1e-8  # of a redundancy among columns, below which it is rounding error
+_DEPENDENCE_TOL = 1e-8  # a smaller part in a linear dependence is rounding error
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,7 +22,7 @@ class Coefficients:
     ----------
     params : (p,) array
     to_params : (p, rank) array
-        Takes coordinates in the basis to coefficients; zero for a redundant column.
+        Maps coordinates in the basis to coefficients; zero for a redundant column.
     coordinates : (rank, p) array
         The design's columns in the basis.
     redundant : (p,) boolean array
@@ -39,53 +39,55 @@ class Coefficients:
 
     @classmethod
     def known(cls, params: Array) -> "Coefficients":
-        """Coefficients that are each determined, but for those that are NaN."""
-        absent, own = np.isnan(params), np.eye(len(params))
-        return cls(params, own[:, ~absent], own[~absent], absent, np.zeros(len(params)))
+        """Wrap coefficients that are all estimable, except those that are NaN."""
+        absent, noise = np.isnan(params), np.zeros(len(params))
+        identity = np.eye(len(params))
+        return cls(params, identity[:, ~absent], identity[~absent], absent, noise)
 
     @property
     def rank(self) -> int:
         return self.to_params.shape[1]
 
     @property
-    def _free(self) -> Array:
-        """For each redundant column, a change of coefficients that alters no fit."""
-        own = np.eye(len(self.params))[:, self.redundant]
-        return own - self.to_params @ self.coordinates[:, self.redundant]
+    def _null_space(self) -> Array:
+        """The design's null space, with one vector for each redundant column."""
+        identity = np.eye(len(self.params))[:, self.redundant]
+        return identity - self.to_params @ self.coordinates[:, self.redundant]
 
-    def determines(self, rows: Array) -> Array:
-        """Whether each of these combinations of the coefficients is estimable."""
-        free = self._free
-        slack = np.outer(norms(rows @ self.to_params), self.noise @ np.abs(free))
-        return ~np.any(np.abs(rows @ free) > 10 * slack, axis=1)
+    def is_estimable(self, rows: Array) -> Array:
+        """Mark the linear combinations of the coefficients that are estimable."""
+        null = self._null_space
+        tolerance = np.outer(norms(rows @ self.to_params), self.noise @ np.abs(null))
+        return ~np.any(np.abs(rows @ null) > 10 * tolerance, axis=1)
 
     def within(self, columns: Array) -> Array:
-        """Rows that span the estimable combinations of just these coefficients."""
+        """Return rows that span the estimable combinations of these coefficients."""
         rows = np.zeros((len(columns), len(self.params)))
         rows[np.arange(len(columns)), columns] = 1
-        if (known := self.determines(rows)).all():
+        if (is_estimable := self.is_estimable(rows)).all():
             return rows
         sizes = norms(self.coordinates.T)
         sizes[sizes == 0] = 1
-        free, others = self._free * sizes[:, None], columns[~known]
-        left, singular, _ = linalg.svd((free / norms(free.T))[others])
-        combined = left.T[np.count_nonzero(singular > _LEAST_PART) :] * sizes[others]
-        return np.vstack([rows[known], combined @ rows[~known]])
+        null, others = self._null_space * sizes[:, None], columns[~is_estimable]
+        left, singular, _ = linalg.svd((null / norms(null.T))[others])
+        rank = np.count_nonzero(singular > _DEPENDENCE_TOL)
+        combined = left.T[rank:] * sizes[others]
+        return np.vstack([rows[is_estimable], combined @ rows[~is_estimable]])
 
     def alone(self) -> "Coefficients":
-        """Without whatever else a subclass holds, such as arrays with n rows."""
+        """Return only these fields, without a subclass's arrays of n rows."""
         return Coefficients(*(getattr(self, x.name) for x in fields(Coefficients)))
 
-    def shortest(self) -> tuple[Array, Array]:
-        """`params` and `to_params` of minimum norm, as a pseudo-inverse gives."""
-        null = linalg.qr(self._free, mode="economic")[0]
+    def minimum_norm(self) -> tuple[Array, Array]:
+        """Return the minimum-norm `params` and `to_params`, as by pseudo-inverse."""
+        null = linalg.qr(self._null_space, mode="economic")[0]
         project = np.eye(len(self.params)) - null @ null.T
         return project @ self.params, project @ self.to_params
 
 
 @dataclass(frozen=True, eq=False)
 class Solution(Coefficients):
-    """A weighted least-squares fit. All that has one entry a row is whitened.
+    """A weighted least-squares fit. Every array with n rows is whitened.
 
     Centring is by weighted means, and only when the columns span a constant.
 
@@ -105,7 +107,7 @@ class Solution(Coefficients):
     centred : (rank, p + 1) array
         The coordinates of the centred columns and, last, of the centred response.
     varies : (p,) boolean array
-        The columns of which centring leaves something.
+        The columns that are not zero after centring.
     """
 
     basis: Array
@@ -120,10 +122,15 @@ class Solution(Coefficients):
 
     @property
     def ones(self) -> Array:
-        """The coefficients that make a constant, whether one column or several do."""
+        """The coefficients that give a constant, from one column or from several."""
         ones = self.to_params @ self.constant * self.has_constant
         ones[np.abs(ones) * norms(self.coordinates.T) < 1e-9 * norms(self.constant)] = 0
         return ones
+
+    @property
+    def is_slope(self) -> Array:
+        """Mark the columns that are neither constant nor redundant."""
+        return self.varies & ~self.redundant
 
 
 def solve(
@@ -151,37 +158,39 @@ def solve(
     work *= np.sqrt(weights)[:, None]
     times_q, triangle = _tall_qr(work)
     ones, centred = triangle[:, 0], triangle[:, 1:]
-    whole = centred + np.outer(ones, means)
+    uncentred = centred + np.outer(ones, means)
 
-    # A column is known only to within its own rounding and that of the QR.
+    # A column is known only to within the rounding of its storage and of the QR.
     rounding = np.array([*map(_rounding, types)])
     spread = linalg.norm(centred, axis=0)
-    noise = rounding * linalg.norm(whole, axis=0) + 8 * _EPS * np.sqrt(n) * spread
+    noise = rounding * linalg.norm(uncentred, axis=0) + 8 * _EPS * np.sqrt(n) * spread
 
     span = _Span(len(triangle))
-    constant_first = np.argsort(top[:p] != bottom[:p], kind="stable")
-    kept = constant_first[span.extend(whole[:, constant_first], noise[constant_first])]
+    order = np.argsort(top[:p] != bottom[:p], kind="stable")  # a constant goes first
+    kept = order[span.extend(uncentred[:, order], noise[order])]
     if not len(kept):
         raise ValueError("Every column of the design is zero. Add an intercept.")
     has_constant = span.contains(ones, 0.0)
     if not has_constant:
-        means, centred, spread = np.zeros(p + 1), whole, linalg.norm(whole, axis=0)
+        means, centred = np.zeros(p + 1), uncentred
+        spread = linalg.norm(uncentred, axis=0)
 
     to_params, params = np.zeros((p, len(kept))), np.zeros(p)
     to_params[kept] = linalg.solve_triangular(span.triangle, np.eye(len(kept)))
-    params[kept] = linalg.solve_triangular(span.triangle, span.basis.T @ whole[:, p])
+    effects = span.basis.T @ uncentred[:, p]
+    params[kept] = linalg.solve_triangular(span.triangle, effects)
     resid = span.split(centred[:, p])[1]
     radius = linalg.norm(resid)
     return Solution(
         basis=times_q(span.basis),
         to_params=to_params / units[:p, None],
-        coordinates=span.basis.T @ whole[:, :p] * units[:p],
+        coordinates=span.basis.T @ uncentred[:, :p] * units[:p],
         redundant=~np.isin(np.arange(p), kept),
         noise=(noise * units)[:p],
         params=params * (units[p] / units[:p]),
         direction=times_q(resid / (radius or 1.0)),
         radius=float(radius * units[p]),
-        is_exact=span.contains(whole[:, p], noise[p]),
+        is_exact=span.contains(uncentred[:, p], noise[p]),
         has_constant=has_constant,
         constant=span.basis.T @ ones,
         means=means * units,
@@ -191,7 +200,7 @@ def solve(
 
 
 def redundant_columns(columns: Array, noise: Array) -> list[bool]:
-    """Mark the short columns that earlier ones determine, to within their noise."""
+    """Mark the columns that earlier ones span, to within their rounding `noise`."""
     span, lengths = _Span(len(columns)), norms(columns.T)
     return [
         not (length and span.add(column / length, error / length))
@@ -203,7 +212,7 @@ def _tall_qr(matrix: Array) -> tuple[Callable[[Array], Array], Array]:
     """Overwrite `matrix`, and return a function that multiplies by its Q, and its R.
 
     Q is kept as one block of reflectors, which is twice as quick as forming it. Long
-    products use SciPy's BLAS, as the QR does, since NumPy's threads would fight it.
+    products use SciPy's BLAS, as the QR does, since NumPy's threads would compete.
     """
     size = min(matrix.shape)
     packed, block, _ = linalg.lapack.dgeqrt(size, matrix, overwrite_a=True)
@@ -221,14 +230,14 @@ def _tall_qr(matrix: Array) -> tuple[Callable[[Array], Array], Array]:
 
 
 def _rounding(dtype: Any) -> float:
-    """The relative error that a number of this type may already carry."""
+    """Return the relative error that a number of this type may already carry."""
     dtype = getattr(dtype, "numpy_dtype", dtype)  # for nullable and Arrow types
     stored = np.finfo(dtype).eps if dtype.kind == "f" else 0.0
     return max(16 * _EPS, float(stored))
 
 
 class _Span:
-    """Gram-Schmidt on short columns, refusing any that adds only rounding error."""
+    """Gram-Schmidt that rejects any column that adds only rounding error."""
 
     def __init__(self, size: int) -> None:
         self.basis = np.empty((size, 0))
@@ -236,7 +245,7 @@ class _Span:
         self._noise: list[float] = []
 
     def split(self, column: Array) -> tuple[Array, Array]:
-        """Return the column's coordinates and what is left over."""
+        """Return the column's coordinates and its residual."""
         first = self.basis.T @ column
         rest = column - self.basis @ first
         second = self.basis.T @ rest  # a second pass restores orthogonality
@@ -248,15 +257,16 @@ class _Span:
         return bool(linalg.norm(rest) <= noise + np.abs(coefficients) @ self._noise)
 
     def extend(self, columns: Array, noise: Array) -> Array:
-        """Add each in turn to an empty span, and mark those that were added."""
+        """Add each column in turn to an empty span, and mark those that were added."""
         count = 0
         if len(noise) > _MANY_COLUMNS:  # one QR serves up to the first doubtful column
             basis, triangle = linalg.qr(columns, mode="economic")
             lengths = np.abs(np.diag(triangle))
             count = int(np.cumprod(lengths > noise[: len(lengths)]).sum())
             unit = triangle[:count, :count] / np.diag(triangle)[:count, None]
-            slack = noise[:count] @ np.abs(linalg.solve_triangular(unit, np.eye(count)))
-            count = int(np.cumprod(lengths[:count] > slack).sum())
+            inverse = linalg.solve_triangular(unit, np.eye(count))
+            tolerance = noise[:count] @ np.abs(inverse)
+            count = int(np.cumprod(lengths[:count] > tolerance).sum())
             self.basis, self.triangle = basis[:, :count], triangle[:count, :count]
             self._noise = [*noise[:count]]
         rest = map(self.add, columns.T[count:], noise[count:])

@@ -1,4 +1,4 @@
-"""A formula's terms: the groups of columns that stand or fall together."""
+"""A formula's terms: the groups of columns that are tested together."""
 
 from dataclasses import dataclass
 

@@ -1,24 +1,28 @@
-"""Tests of the mean and of independence, for errors of any law and variances."""
+"""Heteroscedasticity-robust and cluster-robust score tests of the mean and of lags."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
 from boxdiag.core.arrays import TINY, Array, batches
-from boxdiag.core.linalg.added_variables import Added, Columns, Products
+from boxdiag.core.linalg.added_variables import (
+    AddedVariables,
+    ColumnFunction,
+    CrossProducts,
+)
 from boxdiag.core.linalg.regression import Regression
 
-_LEAST_ROOM = 0.02  # one less a leverage
+_MIN_ONE_MINUS_H = 0.02
 
 
-def robust_shares(
+def robust_partial_r2(
     regression: Regression,
-    columns: Columns,
-    added: Added,
+    columns: ColumnFunction,
+    added: AddedVariables,
     sets: Sequence[Array],
     clusterings: Sequence[Array],
 ) -> tuple[Array, int]:
-    """Each set's share of some degrees of freedom, for an F test; and how many.
+    """Return each set's robust partial R^2 for an F test, and its total df.
 
     This is Hotelling's test that the scores have mean zero (Wooldridge, 1991). Its
     units are the rows or the clusters. With two clusterings, their sandwiches add.
@@ -27,17 +31,17 @@ def robust_shares(
     as in Wilson's interval, that gains the shortfall times ``E[s^3] / E[s^2]``.
     """
     fit, products = regression, added.products
-    errors = fit.direction / np.sqrt((1 - fit.leverage).clip(_LEAST_ROOM))
+    errors = fit.direction / np.sqrt((1 - fit.leverage).clip(_MIN_ONE_MINUS_H))
     coefficients = np.array([added.coefficients(i) for i in range(len(sets))])
     width = len(products.along)
     parts = [*batches(fit.nobs, width + len(sets))]
 
-    def left(rows: Array | slice) -> Array:
+    def residualised(rows: Array | slice) -> Array:
         return columns(rows) - products.fit @ fit.basis[rows].T
 
     meat, cubes = np.zeros((width, width)), np.zeros(len(sets))
     for part in parts:
-        fitted = coefficients @ (values := left(part))
+        fitted = coefficients @ (values := residualised(part))
         cubes += np.vecdot(fitted * fitted, fitted)
         if not clusterings:
             values *= errors[part]
@@ -45,19 +49,22 @@ def robust_shares(
     for codes in clusterings:
         order = np.argsort(codes, kind="stable")
         rows = [order[part] for part in parts]
-        for sums in _by_cluster((codes[x], left(x) * errors[x]) for x in rows):
+        scores = ((codes[x], residualised(x) * errors[x]) for x in rows)
+        for sums in _cluster_sums(scores):
             meat += sums @ sums.T
 
     count = min([fit.df_resid, *(len(np.unique(codes)) for codes in clusterings)])
-    robust = Added.of(Products(meat, np.empty((width, 0)), products.along), sets, count)
+    robust = AddedVariables.of(
+        CrossProducts(meat, np.empty((width, 0)), products.along), sets, count
+    )
     squares = np.zeros(len(sets))
     squares[robust.kept] = robust.observed if robust.kept else []
     skew = -np.sum(fit.direction**3) * cubes / (added.observed**2 + TINY)
     return squares / (1 + squares * skew.clip(0)) / count, count
 
 
-def _by_cluster(parts: Iterable[tuple[Array, Array]]) -> Iterator[Array]:
-    """Sums of scores that come in their clusters' order, one cluster a column."""
+def _cluster_sums(parts: Iterable[tuple[Array, Array]]) -> Iterator[Array]:
+    """Yield cluster sums, one per column, from batches sorted by cluster."""
     code, unfinished = None, None
     for codes, scores in parts:
         starts = np.flatnonzero(np.r_[True, np.diff(codes)])
@@ -72,8 +79,8 @@ def _by_cluster(parts: Iterable[tuple[Array, Array]]) -> Iterator[Array]:
         yield unfinished
 
 
-def pairs_widening(regression: Regression, earlier: Array, later: Array) -> float:
-    """The SD of a sum of these pairs' products over the model's, or one if less."""
-    squares, room = regression.direction**2, 1 - regression.leverage
-    expected = room[earlier] @ room[later] / regression.df_resid**2
+def robust_sd_ratio(regression: Regression, earlier: Array, later: Array) -> float:
+    """Return the robust over the classical SD of a sum of products; at least 1."""
+    squares, one_minus_h = regression.direction**2, 1 - regression.leverage
+    expected = one_minus_h[earlier] @ one_minus_h[later] / regression.df_resid**2
     return float(np.sqrt(max(squares[earlier] @ squares[later] / (expected + TINY), 1)))

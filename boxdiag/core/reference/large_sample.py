@@ -1,9 +1,10 @@
-"""The joint reference of checks that are sums over rows, at a cost free of n.
+"""The joint large-sample null distribution of statistics that are sums over rows.
 
-A normal limit alone would not do: one large residual can decide the outlier and
-kurtosis checks, one far-out row the others, and the residuals of a rare level are far
-from independent. So each draw has the influential rows, those of high leverage and the
-residuals in the tails as they are, and only the remaining sum is normal.
+Its cost is free of n. A normal limit alone would be poor: one large residual can
+dominate the outlier and kurtosis checks, one leverage point the others, and the
+residuals of a rare level are far from independent. So each draw simulates the
+influential rows, the high-leverage rows and the tail residuals exactly, and only the
+remaining sum is normal.
 """
 
 from collections.abc import Callable, Sequence
@@ -15,14 +16,14 @@ from scipy import special
 from boxdiag.core.arrays import TINY, Array, batches
 from boxdiag.core.linalg.regression import Regression
 
-# Takes some rows, and values of the unit residual vector there, to their terms.
-Term = Callable[[Array | slice, Array], Array]
+# Maps some rows, and the unit residual vector's values there, to their summands.
+Summand = Callable[[Array | slice, Array], Array]
 
 ROUNDING = 1e-9  # a standardised statistic that varies less is fixed by the design
 
 _INFLUENTIAL = 20  # rows that are drawn exactly, whatever their leverage
 _IN_TAILS = 16  # other rows that a draw has in the tails, on average
-_SAMPLED = 2000  # rows from which the remaining sum's moments are found
+_SAMPLE_SIZE = 2000  # rows from which the remaining sum's moments are found
 _VARIANCE_ERROR = 0.055  # the share of a sum's variance that independence may miss
 # Rows above one of these are drawn exactly. The last always meets that error, and
 # fewer than 20 rows for each coefficient can lie above it.
@@ -31,21 +32,21 @@ _NODES, _WEIGHTS = special.roots_hermitenorm(5)
 
 
 @dataclass(frozen=True)
-class Sums:
+class SumStatistic:
     """A statistic as a function of sums over the rows.
 
     The last sum may stand for one from which ``v' H v`` is taken, with H the hat
     matrix. Its term then takes away the diagonal part, and `projected` gives v.
     """
 
-    terms: Sequence[Term]
+    terms: Sequence[Summand]
     combine: Callable[..., Array] = np.asarray
-    projected: Term | None = None
+    projected: Summand | None = None
 
 
-def moments(regression: Regression, term: Term) -> tuple[Array, Array, Array]:
-    """For each row: the mean, the slope on the unit residual, the other variance."""
-    spread = _spread(regression)
+def moments(regression: Regression, term: Summand) -> tuple[Array, Array, Array]:
+    """Return each row's mean, slope on the unit residual, and nonlinear variance."""
+    spread = _residual_sd(regression)
     mean, slope, rest = (np.empty(regression.nobs) for _ in range(3))
     for rows in batches(regression.nobs, 40):
         mean[rows], slope[rows], rest[rows] = _hermite(term, rows, spread)
@@ -53,21 +54,21 @@ def moments(regression: Regression, term: Term) -> tuple[Array, Array, Array]:
     return mean, slope, rest
 
 
-def _hermite(term: Term, rows: Array | slice, spread: Array) -> tuple[Array, ...]:
-    """The same for some rows, with the slope on a standard normal."""
+def _hermite(term: Summand, rows: Array | slice, spread: Array) -> tuple[Array, ...]:
+    """Return `moments` by Gauss-Hermite, with the slope on a standard normal."""
     values = term(rows, _NODES[:, None] * spread[rows])
     weights = _WEIGHTS / _WEIGHTS.sum()
     mean, slope = weights @ values, (weights * _NODES) @ values
     return mean, slope, weights @ (values - mean - _NODES[:, None] * slope) ** 2
 
 
-def _spread(regression: Regression) -> Array:
-    """The SD of each entry of the unit residual vector."""
+def _residual_sd(regression: Regression) -> Array:
+    """Return the SD of each entry of the unit residual vector."""
     return np.sqrt(np.maximum(1 - regression.leverage, 1e-12) / regression.df_resid)
 
 
 def _leverage_cut(leverage: Array, variance: Array, linear: Array) -> float:
-    """The leverage up to which a term's rows may be taken as independent.
+    """Return the leverage up to which a term's rows may be taken as independent.
 
     A row's squares of the hat matrix, off the diagonal, sum to h (1 - h). So the
     covariances of the nonlinear parts sum to at most that of `variance` h / (1 - h).
@@ -77,15 +78,15 @@ def _leverage_cut(leverage: Array, variance: Array, linear: Array) -> float:
     return next(x for x in _LEVERAGE_CUTS if excess.sum(where=leverage <= x) <= 0)
 
 
-class _Terms:
-    """Centred terms, as functions of independent standard normals, one a row.
+class _CentredTerms:
+    """Centred terms, as functions of one independent standard normal per row.
 
     Residuals are not independent, and that matters only for the part of a term that is
     linear in them. Projecting that part on the residual space makes it exact.
     """
 
-    def __init__(self, regression: Regression, terms: list[Term]) -> None:
-        self._terms, self.spread = terms, _spread(regression)
+    def __init__(self, regression: Regression, terms: list[Summand]) -> None:
+        self._terms, self.spread = terms, _residual_sd(regression)
         self._means: list[Array] = []
         self._slopes: list[Array] = []
         self.influence = np.zeros(regression.nobs)
@@ -94,7 +95,7 @@ class _Terms:
             self._add(regression, term)
         self.total = np.array([*map(np.sum, self._means), 0])
 
-    def _add(self, regression: Regression, term: Term) -> None:
+    def _add(self, regression: Regression, term: Summand) -> None:
         mean, slope, variance = moments(regression, term)
         linear = regression.residuals_of(slope)
         linear /= np.sqrt(regression.df_resid)
@@ -108,24 +109,20 @@ class _Terms:
         self._slopes.append(np.subtract(linear, slope, out=slope))
 
     def linear(self, rows: Array) -> Array:
-        """Each term's projected slope. Keeping it for all rows would cost memory."""
+        """Return each term's projected slope, which is recomputed to save memory."""
         pairs = zip(self._terms, self._slopes, strict=True)
         return np.array([x[rows] + _hermite(f, rows, self.spread)[1] for f, x in pairs])
 
     def at(self, rows: Array, z: Array) -> Array:
-        """Each term along the first axis; last, the squared unit residual."""
+        """Evaluate each term along the first axis and, last, the squared residual."""
         u = z * self.spread[rows]
-        values = [
-            term(rows, u) - mean[rows] + slope[rows] * z
-            for term, mean, slope in zip(
-                self._terms, self._means, self._slopes, strict=True
-            )
-        ]
+        parts = zip(self._terms, self._means, self._slopes, strict=True)
+        values = [f(rows, u) - mean[rows] + slope[rows] * z for f, mean, slope in parts]
         return np.array([*values, u**2])
 
 
 class ExactRows:
-    """Some rows, with the part of the hat matrix H that joins them."""
+    """Rows that are simulated exactly, with their block of the hat matrix H."""
 
     def __init__(self, regression: Regression, rows: Array) -> None:
         self._vectors, roots, _ = np.linalg.svd(regression.basis[rows], False)
@@ -133,74 +130,79 @@ class ExactRows:
         self._leverage, self._df = regression.leverage[rows], regression.df_resid
 
     def residuals(self, z: Array) -> Array:
-        """Independent standard normals, times the root of (I - H) / df."""
+        """Multiply independent standard normals by the root of (I - H) / df."""
         along = z @ self._vectors * (1 - np.sqrt(1 - self._eigenvalues))
         return (z - along @ self._vectors.T) / np.sqrt(self._df)
 
     def off_diagonal(self, v: Array) -> Array:
-        """The part of v' H v that comes from pairs of different rows."""
+        """Return the part of v' H v that comes from pairs of different rows."""
         return (v @ self._vectors) ** 2 @ self._eigenvalues - v**2 @ self._leverage
 
 
 def draw(
-    regression: Regression, checks: Sequence[Sums], count: int, rng: np.random.Generator
+    regression: Regression,
+    checks: Sequence[SumStatistic],
+    count: int,
+    rng: np.random.Generator,
 ) -> list[Array]:
-    """Draw all these statistics together, as the model would give them."""
-    terms = _Terms(regression, [term for check in checks for term in check.terms])
+    """Draw all these statistics jointly from their null distribution."""
+    terms = _CentredTerms(regression, [f for check in checks for f in check.terms])
     order = np.argsort(terms.influence)
     is_exact = regression.leverage[order] > terms.leverage_cut
     is_exact[-_INFLUENTIAL:] = True
-    bulk, own = order[~is_exact], order[is_exact]
-    in_tails = _IN_TAILS / len(bulk)
-    mean, root, growth = _body(terms, bulk, -special.ndtri(in_tails / 2))
+    bulk, exact_rows = order[~is_exact], order[is_exact]
+    p_tail = _IN_TAILS / len(bulk)
+    mean, root, growth = _bulk_moments(terms, bulk, -special.ndtri(p_tail / 2))
 
-    exact, linear = ExactRows(regression, own), terms.linear(own)
+    exact, linear = ExactRows(regression, exact_rows), terms.linear(exact_rows)
     last_terms = np.cumsum([len(check.terms) for check in checks]) - 1
 
-    sums, most = np.empty((len(mean), count)), 2 * _IN_TAILS + 2
-    for batch in batches(count, (len(own) + most) * len(mean), progress="Simulating"):
+    sums, max_tails = np.empty((len(mean), count)), 2 * _IN_TAILS + 2
+    width = (len(exact_rows) + max_tails) * len(mean)
+    for batch in batches(count, width, progress="Simulating"):
         size = batch.stop - batch.start
-        tails = rng.binomial(len(bulk), in_tails, (size, 1))
-        rows = np.hstack([np.tile(own, (size, 1)), rng.choice(bulk, (size, most))])
-        far = special.ndtri(rng.random((size, most)) * in_tails / 2 + TINY)
+        tails = rng.binomial(len(bulk), p_tail, (size, 1))
+        tail_rows = rng.choice(bulk, (size, max_tails))
+        rows = np.hstack([np.tile(exact_rows, (size, 1)), tail_rows])
+        far = special.ndtri(rng.random((size, max_tails)) * p_tail / 2 + TINY)
         far *= rng.choice([-1, 1], far.shape)
-        apart = rng.standard_normal((size, len(own)))
-        u = exact.residuals(apart)
-        together = u / terms.spread[own]
-        z = np.hstack([together, far])
-        is_used = np.arange(z.shape[1]) < len(own) + tails
+        independent = rng.standard_normal((size, len(exact_rows)))
+        u = exact.residuals(independent)
+        correlated = u / terms.spread[exact_rows]
+        z = np.hstack([correlated, far])
+        is_used = np.arange(z.shape[1]) < len(exact_rows) + tails
         rest = len(bulk) - tails[:, 0]
         body = np.outer(mean, rest) + root @ rng.standard_normal((len(mean), size))
         # Scaling to unit length puts the draw on the sphere.
         scale = (body[-1] + np.vecdot(is_used, (z * terms.spread[rows]) ** 2)) ** -0.5
         body += np.outer(growth, rest * (scale - 1))
-        body[:-1] += linear @ (apart - together).T
+        body[:-1] += linear @ (independent - correlated).T
         for last, check in zip(last_terms, checks, strict=True):
             if check.projected:
-                body[last] -= exact.off_diagonal(
-                    check.projected(own, u * scale[:, None])
-                )
+                v = check.projected(exact_rows, u * scale[:, None])
+                body[last] -= exact.off_diagonal(v)
         sums[:, batch] = body + np.vecdot(is_used, terms.at(rows, z * scale[:, None]))
     each = iter(sums + terms.total[:, None])
     return [check.combine(*(next(each) for _ in check.terms)) for check in checks]
 
 
-def _body(terms: _Terms, bulk: Array, cut: float) -> tuple[Array, Array, Array]:
-    """Within the cut: a row's mean, the sum's root covariance, the mean's growth."""
+def _bulk_moments(
+    terms: _CentredTerms, bulk: Array, cut: float
+) -> tuple[Array, Array, Array]:
+    """Return the bulk's row mean, its sum's root covariance, and d mean / d scale."""
     # Rows are sampled by their influence, and weighted to stand for all.
-    chances = terms.influence[bulk] + 1 / len(bulk)
-    chances = np.minimum(chances * (_SAMPLED / chances.sum()), 1)
-    totals = np.cumsum(chances)
+    inclusion = terms.influence[bulk] + 1 / len(bulk)
+    inclusion = np.minimum(inclusion * (_SAMPLE_SIZE / inclusion.sum()), 1)
+    totals = np.cumsum(inclusion)
     taken = np.unique(totals.searchsorted(np.arange(0.5, totals[-1])))
-    shares = 1 / chances[taken] / np.sum(1 / chances[taken])
+    shares = 1 / inclusion[taken] / np.sum(1 / inclusion[taken])
     nodes, weights = special.roots_legendre(28)
     weights = weights * np.exp(-((cut * nodes) ** 2) / 2)
     weights /= weights.sum()
-    values, wider = (
-        terms.at(bulk[taken], cut * nodes[:, None] * x) for x in (1, 1.001)
-    )
+    z = cut * nodes[:, None]
+    values, stretched = terms.at(bulk[taken], z), terms.at(bulk[taken], z * 1.001)
     means = weights @ values
-    apart = (values - means[:, None]) * np.sqrt(np.outer(weights, shares))
-    root = np.linalg.qr(apart.reshape(len(apart), -1).T, "r")
-    growth = weights @ (wider - values) @ shares / 0.001
+    centred = (values - means[:, None]) * np.sqrt(np.outer(weights, shares))
+    root = np.linalg.qr(centred.reshape(len(centred), -1).T, "r")
+    growth = weights @ (stretched - values) @ shares / 0.001
     return means @ shares, np.transpose(root) * np.sqrt(len(bulk) - _IN_TAILS), growth

@@ -1,15 +1,16 @@
 """The exact distribution of u'Au, for u uniform on the sphere of residuals.
 
-The chance that u'Au > r is the chance that a sum of (eigenvalue - r) times
-chi-square is positive. Imhof's inversion finds it from the moment generating
-function; a contour through the saddlepoint keeps its relative accuracy in the far
-tail. The eigenvalues within the residual space are never formed, because
+P(u'Au > r) is the probability that a sum of (eigenvalue - r) times chi-square is
+positive. Imhof's inversion finds it from the moment generating function; a contour
+through the saddlepoint keeps its relative accuracy in the far tail. The eigenvalues
+within the residual space are never formed, because
 
     det(w - A, within the residual space) = det(w - A) det(Q'(w - A)^-1 Q).
 """
 
 from dataclasses import dataclass
 from itertools import count
+from typing import Self
 
 import numpy as np
 from scipy import optimize, sparse, special
@@ -21,21 +22,20 @@ _LOG_UNDERFLOW = -750
 
 
 @dataclass(frozen=True)
-class NormalForm:
-    """The large-sample distribution, from the exact mean and SD."""
+class NormalApproximation:
+    """The normal approximation, from the exact mean and SD."""
 
     mean: float
     sd: float
     kind = "large-sample"
 
     @classmethod
-    def of(cls, matrix: sparse.sparray, basis: Array) -> "NormalForm":
+    def of(cls, matrix: sparse.sparray, basis: Array) -> Self:
         scaled, df = matrix @ basis, basis.shape[0] - basis.shape[1]
         within = basis.T @ scaled
         mean = (matrix.trace() - np.trace(within)) / df
-        squares = (
-            matrix.data @ matrix.data - 2 * np.vdot(scaled, scaled) + np.sum(within**2)
-        )
+        squares = matrix.data @ matrix.data - 2 * np.vdot(scaled, scaled)
+        squares += np.sum(within**2)
         return cls(mean, np.sqrt(max(squares / df - mean**2, 0) * 2 / (df + 2)))
 
     def tails(self, observed: float) -> tuple[float, float]:
@@ -57,27 +57,27 @@ class QuadraticForm:
         return self.basis.shape[0] - self.basis.shape[1]
 
     def tails(self, observed: float) -> tuple[float, float]:
-        """The chances of a value below `observed` and above it."""
+        """Return the probabilities of a value below `observed` and above it."""
         if observed > self.mean:
-            above = self._positive(self.eigenvalues - observed)
+            above = self._prob_positive(self.eigenvalues - observed)
             return 1 - above, above
-        below = self._positive(observed - self.eigenvalues)
+        below = self._prob_positive(observed - self.eigenvalues)
         return below, 1 - below
 
-    def _positive(self, weights: Array) -> float:
-        """The chance that the form with these eigenvalues is positive."""
+    def _prob_positive(self, weights: Array) -> float:
+        """Return the probability that the form with these eigenvalues is positive."""
 
         def log_integrand(s: complex) -> complex:
             return self._cumulant_function(weights, s) - np.log(s)
 
-        def height(log_s: float) -> float:
+        def objective(log_s: float) -> float:
             value = log_integrand(np.exp(log_s))
             # Past the first singularity the logarithm is no longer real.
             return value.real if abs(value.imag) < 0.5 else 1e12 * (100 + log_s)
 
         lowest = -np.log(20 * np.sqrt(len(weights)))
         saddle = optimize.minimize_scalar(
-            height, bounds=(lowest, 28), method="bounded", options={"xatol": 1e-4}
+            objective, bounds=(lowest, 28), method="bounded", options={"xatol": 1e-4}
         )
         s, peak = np.exp(saddle.x), saddle.fun
         if peak + saddle.x < _LOG_UNDERFLOW:
@@ -96,7 +96,7 @@ class QuadraticForm:
         return float(np.clip(np.exp(peak) * total * _STEP * width / np.pi, 0, 1))
 
     def _cumulant_function(self, weights: Array, s: complex) -> complex:
-        """Log E exp(s form), on the branch that is continuous for Im s >= 0."""
+        """Return log E exp(s form), on the branch that is continuous for Im s >= 0."""
         w = 1 / (2 * s)
         gaps = w - weights
         inverse = 1 / gaps

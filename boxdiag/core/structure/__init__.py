@@ -1,1 +1,1 @@
-"""What the data show of their own structure: times, trends, ties and leverage."""
+"""Detection of the data's structure: times, trends, ties and leverage points."""

@@ -1,4 +1,4 @@
-"""Columns in NumPy's types, so that their meaning does not depend on their storage."""
+"""Conversion of nullable, Arrow and Decimal columns to NumPy's types."""
 
 from decimal import Decimal
 from numbers import Number
@@ -35,7 +35,7 @@ def sorted_levels(column: pd.Series) -> pd.Series:
 
 
 def holds_decimals(column: pd.Series) -> bool:
-    """Whether it has Decimals, perhaps among other numbers."""
+    """Return whether a column has Decimals, perhaps among other numbers."""
     kind = pd.api.types.infer_dtype(column)
     if not kind.startswith("mixed"):
         return kind == "decimal"

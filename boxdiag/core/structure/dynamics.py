@@ -1,4 +1,4 @@
-"""A regression on its own past, in which other errors would give another design."""
+"""Dynamic regression: how lagged responses in the design depend on the errors."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,15 +9,15 @@ from numpy.polynomial import Polynomial
 from scipy import signal
 
 from boxdiag.core.arrays import Array
-from boxdiag.core.linalg.design import column_sizes
+from boxdiag.core.linalg.columns import column_sizes
 from boxdiag.core.linalg.regression import Regression
-from boxdiag.core.structure.time_order import Neighbours
+from boxdiag.core.structure.time_order import TimeOrder
 from boxdiag.core.validation import NotApplicable
 from boxdiag.wording import listing
 
-_FEW_LEVELS = 5  # as one short series on a few trending regressors has
-_WIDEST_GAP = 30  # steps; a wider one counts as this wide
-_SHRINKINGS = 20  # steps in which a bias correction may be given up
+_FEW_LEVELS = 5  # always allowed, as in a short series on a few trending regressors
+_MAX_GAP = 30  # steps; a wider one counts as this wide
+_SHRINKAGE_STEPS = 20  # steps in which a bias correction is shrunk to zero
 _UNIT_ROOT = 1 + 1e-6  # with rounding error
 
 # Multiplying the model by 1 - phi L turns correlated errors into these terms.
@@ -45,13 +45,13 @@ class Dynamics:
     ----------
     regression : Regression
     lags : list of Lag
-    neighbours : Neighbours
-        Running forwards in time, and broken where the lags show a new series to start.
+    neighbours : TimeOrder
+        The rows in time order, broken where the lags show that a new series starts.
     """
 
     regression: Regression
     lags: list[Lag]
-    neighbours: Neighbours
+    neighbours: TimeOrder
 
     @property
     def columns(self) -> list[int]:
@@ -64,16 +64,16 @@ class Dynamics:
 
     @cached_property
     def levels(self) -> float:
-        """How many levels and trends are fitted: the hat matrix's sum over pairs."""
+        """The effective number of intercepts and trends: sum of H[t, t + 1]."""
         basis = self.regression.basis
         earlier, later = self.neighbours.pairs
-        whole = sum(column[earlier] @ column[later] for column in basis.T)
-        own = self.own_basis
-        return float(whole - np.vdot(own[earlier], own[later]))
+        total = sum(column[earlier] @ column[later] for column in basis.T)
+        lags = self.lag_basis
+        return float(total - np.vdot(lags[earlier], lags[later]))
 
-    def require_levels(self, most: float) -> None:
-        """Refuse a fit with more `levels` than its rows can bear."""
-        if self.levels > max(most, _FEW_LEVELS):
+    def require_levels(self, limit: float) -> None:
+        """Refuse a fit with more `levels` than `limit`, because of Nickell's bias."""
+        if self.levels > max(limit, _FEW_LEVELS):
             raise NotApplicable(
                 f"{self.description} Beside so many levels or trends, such as a short "
                 "panel's unit effects, that biases the coefficients and the residuals' "
@@ -82,75 +82,74 @@ class Dynamics:
             )
 
     @cached_property
-    def own_basis(self) -> Array:
+    def lag_basis(self) -> Array:
         """An orthonormal basis of what the lags add to the other columns."""
         regression = self.regression
         return regression.basis @ np.linalg.qr(regression.to_params[self.columns].T)[0]
 
     @cached_property
     def fixed_basis(self) -> Array:
-        """An orthonormal basis of those other columns."""
-        own = self.regression.to_params[self.columns].T
-        return (
-            self.regression.basis @ np.linalg.qr(own, "complete")[0][:, own.shape[1] :]
-        )
+        """An orthonormal basis of the columns that are not lagged responses."""
+        lags = self.regression.to_params[self.columns].T
+        complement = np.linalg.qr(lags, "complete")[0][:, lags.shape[1] :]
+        return self.regression.basis @ complement
 
     @cached_property
     def observed(self) -> Array:
-        """The lagged columns over their sizes, whitened and one a row."""
+        """The lagged columns over their sizes, whitened and one per row."""
         fit = self.regression
         return (fit.coordinates / column_sizes(fit))[:, self.columns].T @ fit.basis.T
 
     @cached_property
     def memory(self) -> float:
-        """The steps for which the lags remember: ``(1 + rho) / (1 - rho)``."""
-        earlier, later = (self.own_basis[rows] for rows in self.neighbours.pairs)
+        """The lags' longest autocorrelation time, ``(1 + rho) / (1 - rho)``."""
+        earlier, later = (self.lag_basis[rows] for rows in self.neighbours.pairs)
         sums, steps = later + earlier, later - earlier
         return float(np.max(np.sum(sums**2, axis=0) / np.sum(steps**2, axis=0)))
 
     @cached_property
     def _series(self) -> list[Array]:
-        """As `Neighbours.runs`, but through gaps in known times, which hold -1.
+        """The runs of rows, continued through gaps in known times, which hold -1.
 
-        To start afresh at each gap would tie every regrown series to the data's path.
+        Restarting at each gap would tie every bootstrap series to the data's path.
         """
-        near = self.neighbours
-        if near.clock == "rows":  # where a gap may be the start of another unit
-            return near.runs()
-        places = near.places(_WIDEST_GAP, between=1)
-        order, linked = np.full(places[-1] + 1, -1), np.ones(places[-1], bool)
-        order[places] = near.order
-        linked[places[:-1]] = near.linked | (near.lags > 1)
-        return replace(near, order=order, linked=linked).runs()
+        timeline = self.neighbours
+        if timeline.clock == "rows":  # where a gap may be the start of another unit
+            return timeline.runs()
+        positions = timeline.places(_MAX_GAP, between=1)
+        order, linked = np.full(positions[-1] + 1, -1), np.ones(positions[-1], bool)
+        order[positions] = timeline.order
+        linked[positions[:-1]] = timeline.linked | (timeline.lags > 1)
+        return replace(timeline, order=order, linked=linked).runs()
 
     def stable(self, bias: Array) -> Array:
-        """As much of the `bias` as can be taken off before the series would explode."""
-        for share in np.linspace(1, 0, _SHRINKINGS + 1):
+        """Return the largest part of `bias` whose removal leaves the model stable."""
+        for share in np.linspace(1, 0, _SHRINKAGE_STEPS + 1):
             if np.all(np.abs(np.roots(self._filter(share * bias)[1])) <= _UNIT_ROOT):
                 break
         return share * bias
 
     def changes_given(self, errors: Array, bias: Array) -> Array:
-        """What other errors, one set a row, would add to the `observed` columns.
+        """Return what other errors, one set per row, add to the `observed` columns.
 
         Both are whitened, and the errors are in units of the residuals' length. Each
         series keeps its starting values. The model is the fitted one, less the `bias`
         of each lag's slope.
         """
-        fit, own = self.regression, self.own_basis
-        resid = fit.direction + own @ (bias @ self.observed @ own)
+        fit, lags = self.regression, self.lag_basis
+        resid = fit.direction + lags @ (bias @ self.observed @ lags)
         shocks = np.pad((errors - resid) / fit.root_weights, [(0, 0), (0, 1)])
         changes = np.empty((len(errors), len(self.lags), fit.nobs + 1))
         response = self._filter(bias)
         for runs in self._series:
-            moved = signal.lfilter(*response, shocks[:, runs])
+            change = signal.lfilter(*response, shocks[:, runs])
             for j, lag in enumerate(self.lags):
                 delay = np.r_[np.zeros(lag.steps), lag.gain]
-                changes[:, j, runs] = signal.lfilter(delay, [1, -lag.carry], moved)
+                changes[:, j, runs] = signal.lfilter(delay, [1, -lag.carry], change)
         return changes[..., :-1] * fit.root_weights
 
     def _filter(self, bias: Array) -> tuple[Array, Array]:
-        """From a change in the errors to one in the response.
+        """Return the filter from a change in the errors to one in the response.
 
         With L the lag operator, it is::
 

@@ -1,8 +1,8 @@
-"""Clusters of rows that lie far out in the regressors.
+"""Detection of clusters of leverage points, by robust Mahalanobis distances.
 
-Such a cluster inflates the covariance enough to hide in it. So each search starts with
-a quarter of the rows left out, and lets back those that the rest would predict. It is
-made in each numeric column, and in all at once.
+Such a cluster masks itself by inflating the covariance. So each forward search starts
+without a quarter of the rows, and readmits those that the rest predict. It is run on
+each numeric column, and on all of them together.
 """
 
 from collections.abc import Iterator
@@ -11,51 +11,52 @@ from functools import cache
 import numpy as np
 from scipy import special, stats
 
-from boxdiag.core.arrays import Array, batches, sampled
+from boxdiag.core.arrays import Array, batches, sample_rows
 from boxdiag.core.linalg.regression import Regression
 
-_SAMPLE, _STARTS = 1000, 30  # rows in which to search, and about which to start
-_LEFT_OUT, _MOST = 0.25, 0.4  # shares of the rows: at a start, and in all clusters
-_TAILS = 5e-3, 1e-6  # chances that a row of normal regressors lies beyond a cut
-_SURPRISE = 1e-3  # the chance of so many rows beyond a cut, below which they count
-_ROWS_A_COLUMN, _MOST_COLUMNS = 4, 20  # for the search in all columns at once
+_SAMPLE_SIZE, _STARTS = 1000, 30  # rows that are searched, and starts of the search
+_LEFT_OUT, _MAX_SHARE = 0.25, 0.4  # shares of the rows: at a start, and in all clusters
+_TAILS = 5e-3, 1e-6  # probabilities that normal regressors exceed a cutoff
+_ALPHA = 1e-3  # significance level for the number of rows beyond a cutoff
+_ROWS_PER_COLUMN, _MAX_COLUMNS = 4, 20  # for the search in all columns at once
 _STEPS = 8
-_NO_SPREAD = 1e-6  # of a column's range, between its quartiles
+_NO_SPREAD = 1e-6  # a negligible interquartile range, relative to the range
 _RIDGE = 1e-9  # of a column's variance, where the rows that are kept tie
 
 
-def far_out(regression: Regression) -> Array:
-    """Mark the rows of such clusters, whatever their responses are."""
+def find_leverage_points(regression: Regression) -> Array:
+    """Mark the rows in clusters of leverage points, whatever their responses."""
     n = regression.nobs
-    some = np.sort(sampled(n, _SAMPLE))
+    rows = np.sort(sample_rows(n, _SAMPLE_SIZE))
     factors = [x.columns for x in regression.terms if x.levels]
-    is_own = regression.varies & ~regression.redundant
-    is_own[np.concatenate([np.empty(0, int), *factors])] = False
-    if not is_own.any():
+    is_candidate = regression.is_slope
+    is_candidate[np.concatenate([np.empty(0, int), *factors])] = False
+    if not is_candidate.any():
         return np.zeros(n, dtype=bool)
-    coordinates = regression.coordinates[:, is_own]
-    sample = _columns(regression, some, coordinates)
-    lower, middle, upper = np.quantile(sample, [0.25, 0.5, 0.75], axis=0)
+    coordinates = regression.coordinates[:, is_candidate]
+    sample = regression.raw_values(coordinates, rows)
+    lower, median, upper = np.quantile(sample, [0.25, 0.5, 0.75], axis=0)
     is_wide = upper - lower > _RIDGE * np.ptp(sample, axis=0)
-    numeric = np.flatnonzero(_is_spread(sample) & is_wide)
+    numeric = np.flatnonzero(_has_many_values(sample) & is_wide)
     sets = [[j] for j in numeric]
-    if 1 < len(numeric) <= min(_MOST_COLUMNS, len(some) / _ROWS_A_COLUMN):
+    if 1 < len(numeric) <= min(_MAX_COLUMNS, len(rows) / _ROWS_PER_COLUMN):
         sets.append([*numeric])
 
     far = np.zeros(n, dtype=bool)
-    for own in sets:
-        scale = (upper - lower)[own]
-        x = (sample[:, own] - middle[own]) / scale
+    for columns in sets:
+        scale = (upper - lower)[columns]
+        x = (sample[:, columns] - median[columns]) / scale
         for tail in _TAILS:
-            if (kept := _kept(x, tail)).all():
+            if (kept := _forward_search(x, tail)).all():
                 continue
-            every = _columns(regression, np.s_[:], coordinates[:, own])
-            ratios = _over_cut((every - middle[own]) / scale, x, kept[None], tail)[0]
-            if _is_cluster(ratios, tail) and np.mean(far | (ratios > 1)) <= _MOST:
+            full = regression.raw_values(coordinates[:, columns])
+            full = (full - median[columns]) / scale
+            ratios = _relative_distances(full, x, kept[None], tail)[0]
+            if _is_cluster(ratios, tail) and np.mean(far | (ratios > 1)) <= _MAX_SHARE:
                 far |= ratios > 1
                 break
     # One row is no cluster, but a wide gap before it suggests a mistyped regressor.
-    for values in _columns(regression, np.s_[:], coordinates[:, numeric]).T:
+    for values in regression.raw_values(coordinates[:, numeric]).T:
         low, high = bulk_limits(values)
         is_beyond = (values < low) | (values > high)
         far |= is_beyond & (is_beyond.sum() == 1)
@@ -63,7 +64,7 @@ def far_out(regression: Regression) -> Array:
 
 
 def bulk_limits(values: Array) -> tuple[float, float]:
-    """The limits set by any gap that is wider than all the rows on its fuller side."""
+    """Return the limits set by any gap wider than the range of the majority."""
     ordered = np.sort(values)
     low, high = len(values) // 4, len(values) - 1 - len(values) // 4
     if ordered[high] - ordered[low] <= _NO_SPREAD * np.ptp(ordered):
@@ -78,34 +79,30 @@ def bulk_limits(values: Array) -> tuple[float, float]:
     )
 
 
-def _columns(regression: Regression, rows: Array | slice, coordinates: Array) -> Array:
-    return regression.basis[rows] @ coordinates / regression.root_weights[rows, None]
-
-
-def _is_spread(sample: Array) -> Array:
+def _has_many_values(sample: Array) -> Array:
     """Mark the columns with more values than a factor's contrast has."""
     steps = np.diff(np.sort(sample, axis=0), axis=0)
     return np.sum(steps > _RIDGE * np.ptp(sample, axis=0), axis=0) > 2
 
 
-def _kept(x: Array, tail: float) -> Array:
-    """The rows that remain, from the start that leaves the largest cluster out."""
+def _forward_search(x: Array, tail: float) -> Array:
+    """Mark the rows retained by the search that excludes the largest cluster."""
     kept = np.array([*_starts(x)])
     for _ in range(_STEPS):
-        ratios = _over_cut(x, x, kept, tail)
-        # No row is put out again, or a long tail would be peeled away.
+        ratios = _relative_distances(x, x, kept, tail)
+        # Rows are never removed again, or a long tail would be peeled away.
         if not np.any(admitted := (ratios <= 1) & ~kept):
             break
         kept = kept | admitted
-        kept = kept[np.sum(~kept, axis=1) >= _fewest(len(x), tail)]
+        kept = kept[np.sum(~kept, axis=1) >= _min_cluster_size(len(x), tail)]
         if not len(kept):
             return np.ones(len(x), dtype=bool)
-    clusters = [own <= 1 for own in ratios if _is_cluster(own, tail)]
+    clusters = [row <= 1 for row in ratios if _is_cluster(row, tail)]
     return min(clusters, key=np.sum, default=np.ones(len(x), dtype=bool))
 
 
 def _starts(x: Array) -> Iterator[Array]:
-    """All but one end of a single column; or all but the rows nearest to one row."""
+    """Yield starting subsets: all but one tail, or all but one row's neighbours."""
     if x.shape[1] == 1:
         nearness = np.array([x[:, 0], -x[:, 0]])
     else:
@@ -116,14 +113,14 @@ def _starts(x: Array) -> Iterator[Array]:
     yield from nearness <= np.quantile(nearness, 1 - _LEFT_OUT, axis=1, keepdims=True)
 
 
-def _over_cut(rows: Array, x: Array, kept: Array, tail: float) -> Array:
-    """Mahalanobis distances from each kept set of `x`, over Hotelling's cut."""
+def _relative_distances(rows: Array, x: Array, kept: Array, tail: float) -> Array:
+    """Return Mahalanobis distances from each subset of `x`, over their cutoff."""
     counts, p = kept.sum(axis=1), x.shape[1]
     means = (kept @ x / counts[:, None])[..., None]
     centred = (np.ascontiguousarray(x.T) - means) * kept[:, None]
     variances, axes = np.linalg.eigh(centred @ centred.mT / (counts - 1)[:, None, None])
-    cuts = np.array([_cut(count, p, tail) for count in counts])
-    axes /= np.sqrt((variances.clip(0) + _RIDGE) * cuts[:, None])[:, None]
+    cutoffs = np.array([_cutoff(count, p, tail) for count in counts])
+    axes /= np.sqrt((variances.clip(0) + _RIDGE) * cutoffs[:, None])[:, None]
     parts = (
         axes.mT @ (np.ascontiguousarray(rows[batch].T) - means)
         for batch in batches(len(rows), means.size)
@@ -132,22 +129,22 @@ def _over_cut(rows: Array, x: Array, kept: Array, tail: float) -> Array:
 
 
 @cache
-def _cut(count: int, p: int, tail: float) -> float:
-    """The squared distance beyond which a new row falls with this chance."""
+def _cutoff(count: int, p: int, tail: float) -> float:
+    """Return the squared distance that a new row exceeds with probability `tail`."""
     quantile = special.fdtri(p, count - p, 1 - tail)
     return float(quantile * p * (count**2 - 1) / (count * (count - p)))
 
 
 @cache
-def _fewest(count: int, tail: float) -> int:
-    """Rows beyond a cut, among so many, that are too many for chance."""
-    return max(int(stats.binom.isf(_SURPRISE, count, tail)) + 1, 2)
+def _min_cluster_size(count: int, tail: float) -> int:
+    """Return the smallest significant number of rows beyond a cutoff."""
+    return max(int(stats.binom.isf(_ALPHA, count, tail)) + 1, 2)
 
 
 def _is_cluster(ratios: Array, tail: float) -> bool:
-    """Whether too many rows are beyond the cut, and they do not thin out from it."""
+    """Return whether too many rows exceed the cutoff, and are not just a tail."""
     beyond = ratios[ratios > 1] - 1
-    if len(beyond) < _fewest(len(ratios), tail):
+    if len(beyond) < _min_cluster_size(len(ratios), tail):
         return False
     quartile, median = np.quantile(beyond, [0.25, 0.5])
     return bool(quartile > median / 2)

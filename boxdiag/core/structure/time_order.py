@@ -1,12 +1,13 @@
-"""Which rows really are next to each other in time."""
+"""The time order of the rows, and which pairs of them are adjacent."""
 
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
-from boxdiag.core.arrays import Array
-from boxdiag.core.structure.times import commonest_step, read_times
+from boxdiag.core.arrays import Array, stack_by_length
+from boxdiag.core.structure.times import modal_step, read_times
 from boxdiag.core.validation import NotApplicable
 from boxdiag.wording import Note, caution
 
@@ -26,13 +27,13 @@ _CLOCK_NOTES = {
 
 
 @dataclass(frozen=True, eq=False)
-class Neighbours:
+class TimeOrder:
     """The rows in time order, and where that order is unbroken.
 
     Attributes
     ----------
     order : (n,) integer array
-        Positions among the rows that count, by group and then by time.
+        Positions among the fitted rows, by group and then by time.
     linked : (n - 1,) boolean array
         Whether each row in `order` and the next are neighbours.
     lags : (n - 1,) array
@@ -72,7 +73,7 @@ class Neighbours:
 
     @property
     def previous(self) -> tuple[Array, Array]:
-        """The row before each, and the time since; itself and infinity, for a first."""
+        """Each row's predecessor and lag; for a first row, itself and infinity."""
         order, follows = self.order, self.lags > 0
         previous, lags = np.arange(len(order)), np.full(len(order), np.inf)
         previous[order[1:][follows]] = order[:-1][follows]
@@ -80,45 +81,38 @@ class Neighbours:
         return previous, lags
 
     def places(self, widest: int, between: int) -> Array:
-        """Place the rows in `order` on a line of steps, with no gap over `widest`.
+        """Return integer times for the rows in `order`, with no gap over `widest`.
 
-        One series starts so many steps after another as `between`.
+        Each series starts `between` steps after the previous one ends.
         """
         steps = np.where(self.lags > 0, self.lags.round().clip(1, widest), between)
         return np.r_[0, np.cumsum(steps)].astype(int)
 
     def followed(self, steps: int) -> Array:
-        """The places in `order` from which a run goes on for so many `steps`."""
+        """Return the positions in `order` from which a run continues for `steps`."""
         run = np.cumsum(np.r_[True, ~self.linked])
         return np.flatnonzero(run[:-steps] == run[steps:])
 
-    def part(self, start: int, stop: int) -> "Neighbours":
-        """Only these places in `order`."""
-        order, between = self.order[start:stop], slice(start, stop - 1)
-        return replace(
-            self, order=order, linked=self.linked[between], lags=self.lags[between]
-        )
+    def part(self, start: int, stop: int) -> Self:
+        """Restrict the order to the positions from `start` to `stop`."""
+        linked, lags = self.linked[start : stop - 1], self.lags[start : stop - 1]
+        return replace(self, order=self.order[start:stop], linked=linked, lags=lags)
 
-    def reversed(self) -> "Neighbours":
-        """With time running the other way."""
-        return replace(
-            self, order=self.order[::-1], linked=self.linked[::-1], lags=self.lags[::-1]
-        )
+    def reversed(self) -> Self:
+        """Return the order with time reversed."""
+        order, linked, lags = self.order[::-1], self.linked[::-1], self.lags[::-1]
+        return replace(self, order=order, linked=linked, lags=lags)
 
     def runs(self) -> list[Array]:
-        """The unbroken runs: for each length, an array with one run a row."""
+        """Return the unbroken runs: for each length, an array with one run per row."""
         starts = np.flatnonzero(np.r_[True, ~self.linked])
-        lengths = np.diff(starts, append=len(self.order))
-        return [
-            self.order[starts[lengths == length, None] + np.arange(length)]
-            for length in np.unique(lengths)
-        ]
+        return stack_by_length(self.order, np.diff(starts, append=len(self.order)))
 
 
-def find_neighbours(
+def find_time_order(
     used: Array, order_by: pd.Series | None, groups: pd.Series | None
-) -> Neighbours:
-    """Pair the rows. The arguments cover dropped rows too, since those break pairs.
+) -> TimeOrder:
+    """Order the rows. The arguments cover dropped rows too, since those break pairs.
 
     A pair is also broken by a change of group and, when `order_by` holds whole
     numbers or periods, by a step longer than the commonest one.
@@ -149,11 +143,11 @@ def find_neighbours(
     steps, step = (np.diff(group[rows]) == 0).astype(np.int64), 1
     if order_by is not None and clock == "steps" and steps.any():
         steps *= np.diff(order_by.iloc[rows].astype("int64"))
-        step = commonest_step(steps)
+        step = modal_step(steps)
     counted = np.flatnonzero(used[rows])
     apart = np.diff(np.r_[0, np.cumsum(steps)][counted])
     apart[np.diff(group[rows[counted]]) != 0] = 0
-    return Neighbours(
+    return TimeOrder(
         order=(np.cumsum(used) - 1)[rows[counted]],
         linked=(apart > 0) & (apart <= step) & (np.diff(counted) == 1),
         lags=apart / step,
@@ -164,7 +158,7 @@ def find_neighbours(
 
 
 def require_values(option: str, column: pd.Series, used: Array) -> None:
-    """Refuse a column that has gaps in the rows that count."""
+    """Refuse a column that has missing values in the fitted rows."""
     if missing := column.isna().to_numpy()[used].sum():
         raise ValueError(
             f"{option} is missing for {missing} of the fitted rows. "

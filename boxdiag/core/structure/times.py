@@ -1,4 +1,4 @@
-"""Reads a column of times, and counts the steps between them."""
+"""Parsing of a column of times, and counting of the steps between them."""
 
 from contextlib import suppress
 from typing import Any
@@ -17,13 +17,13 @@ _WORKING_DAYS = 5
 
 
 def dates_in(labels: pd.Index) -> pd.Index | None:
-    """The first level of the index that holds dates or periods, if one does."""
+    """Return the first level of the index that holds dates or periods, if any."""
     levels = map(labels.get_level_values, range(labels.nlevels))
     return next((level for level in levels if level.inferred_type in DATES), None)
 
 
 def read_times(times: pd.Series) -> tuple[pd.Series, str]:
-    """Return times that sort rightly, and whether their steps can be counted."""
+    """Return sortable times, and "steps" if they can be counted or else "order"."""
     times = numpy_column(times)
     if isinstance(times.dtype, pd.CategoricalDtype):
         if times.cat.ordered and pd.api.types.is_string_dtype(times.cat.categories):
@@ -55,13 +55,13 @@ def _parse(text: pd.Series) -> pd.Series:
 
 
 def _as_dates(times: pd.Series) -> pd.Series:
-    """In the first one's zone, if it has one. Offsets differ with the season."""
+    """Parse dates in the first one's time zone, since offsets vary by season."""
     dates = pd.to_datetime(times, format="ISO8601", utc=True)
     return dates.dt.tz_convert(pd.Timestamp(times[dates.notna()].iloc[0]).tz)
 
 
 def is_calendar(dates: pd.Series) -> bool:
-    """Whether steps are of days or longer, and so ignore a change of the clocks.
+    """Return whether steps are days or longer, and so ignore daylight saving.
 
     Shorter steps are elapsed time.
     """
@@ -69,23 +69,23 @@ def is_calendar(dates: pd.Series) -> bool:
     return bool(step >= _SHORTEST_DAY)
 
 
-def commonest_step(gaps: Array) -> int:
-    """The unit of a time that is counted in whole numbers or periods."""
+def modal_step(gaps: Array) -> int:
+    """Return the modal positive gap, which is the unit of an integer time."""
     values, counts = np.unique(gaps[gaps > 0], return_counts=True)
     return int(values[counts.argmax()])
 
 
-def count_steps(times: pd.Index, most: int) -> tuple[Array, Any]:
+def count_steps(times: pd.Index, max_gap: int) -> tuple[Array, Any]:
     """Count median steps from the first of these sorted times, and give that step.
 
-    A gap counts as the number of steps that fit in it, up to `most`.
+    A gap counts as the number of steps that fit in it, up to `max_gap`.
     """
     if isinstance(times, pd.PeriodIndex):
         times = times.to_timestamp()
     if times.dtype.kind not in "iufmM":
         times = pd.RangeIndex(len(times))
     gaps = pd.Series(times).diff()[1:]
-    counts = np.round(np.asarray(gaps / gaps.median(), dtype=float)).clip(1, most)
+    counts = np.round(np.asarray(gaps / gaps.median(), dtype=float)).clip(1, max_gap)
     return np.r_[0, np.cumsum(counts.astype(int))], gaps.median()
 
 
@@ -126,7 +126,7 @@ def steps_ahead(
 
 
 def _joined(old: pd.Series, new: pd.Series) -> pd.Series:
-    """Both sets of times, in the zone of the old ones."""
+    """Concatenate both sets of times, in the time zone of the old ones."""
     if new.isna().all():
         return old.reset_index(drop=True).reindex(range(len(old) + len(new)))
     if old.dtype.kind == new.dtype.kind == "M":
@@ -146,21 +146,20 @@ def _joined(old: pd.Series, new: pd.Series) -> pd.Series:
     return times
 
 
-def _as_numbers(times: pd.Series, fitted: int) -> Array:
-    """Dates count working days, if the first so many of them are such days."""
+def _as_numbers(times: pd.Series, n_fitted: int) -> Array:
+    """Convert times to floats, in working days if all the fitted dates are such."""
     if isinstance(times.dtype, pd.CategoricalDtype):
         numbers = times.cat.codes
     elif pd.api.types.is_any_real_numeric_dtype(times):
         numbers = times
-    elif times.dtype.kind != "M" or not is_calendar(times[:fitted]):
+    elif times.dtype.kind != "M" or not is_calendar(times[:n_fitted]):
         numbers = times.astype("int64")
     else:
         dates = times.dt.tz_localize(None).ffill()
-        old = dates[:fitted]
+        old = dates[:n_fitted]
         numbers = dates.astype("int64")
-        if (old == old.dt.normalize()).all() and (
-            old.dt.day_of_week < _WORKING_DAYS
-        ).all():
+        is_working_day = old.dt.day_of_week < _WORKING_DAYS
+        if (old == old.dt.normalize()).all() and is_working_day.all():
             days = dates.to_numpy().astype("datetime64[D]")
             numbers = pd.Series(np.busday_count(days[0], days))
     return numbers.astype(float).where(times.notna()).to_numpy()

@@ -1,1 +1,1 @@
-"""Checks that look in many places, and are calibrated for that as a whole."""
+"""Families of tests, each calibrated as a whole by its minimum p-value."""

@@ -1,6 +1,6 @@
-"""A U or an S in each numeric regressor."""
+"""F tests for a quadratic or a cubic in each numeric regressor."""
 
-from typing import ClassVar
+from functools import partial
 
 import numpy as np
 
@@ -9,26 +9,26 @@ from boxdiag.core.linalg.columns import raw_column, standard_coordinates
 from boxdiag.core.linalg.terms import Term
 from boxdiag.criticism.families.base import ABSORBED_WEIGHT, Addition, ProductFamily
 from boxdiag.criticism.layout import Layout
-from boxdiag.plots.canvas import ALERT, Canvas
+from boxdiag.plots.canvas import RED, RESIDUAL_AXIS, Canvas
 from boxdiag.wording import Note
 
 _CURVE_POINTS = 200
 
 
-class Curvature(ProductFamily):
-    """Adds each regressor's square, and then its square and its cube."""
+class CurvatureFamily(ProductFamily):
+    """The tests that add each regressor's square, and then its square and its cube."""
 
     fault = "curvature"
     title = "Curvature"
     assumption = "the straightness of the mean"
-    nothing_to_add: ClassVar = (
+    nothing_to_add = (
         "It needs a numeric regressor with three or more values, whose square and cube "
         "the model does not fit already."
     )
 
     def __init__(self, layout: Layout) -> None:
         super().__init__(layout)
-        # Of x and I(x ** 2), only the first is a regressor in its own right.
+        # Of x and I(x ** 2), only the first is a regressor by itself.
         firsts: dict[object, Term] = {}
         for term in layout.main_effects:
             if term.is_numeric:
@@ -36,21 +36,14 @@ class Curvature(ProductFamily):
         self._terms = terms = list(firsts.values())
         columns = [term.columns[0] for term in terms]
         self.coordinates = standard_coordinates(self.regression, columns)
-        time = layout.dynamics and layout.counter and layout.counter.name
-        weights = {(time, "square"): ABSORBED_WEIGHT}
-        self.test(
-            [
-                Addition(
-                    term.name,
-                    form,
-                    np.array(own),
-                    self._relatives(term),
-                    weights.get((term.name, form), 1),
-                )
-                for j, term in enumerate(terms)
-                for form, own in {"square": [j], "cubic": [j, j + len(terms)]}.items()
-            ]
-        )
+        time = layout.dynamics and layout.time_trend and layout.time_trend.name
+        additions = []
+        for j, term in enumerate(terms):
+            add = partial(Addition, term.name, parents=self._relatives(term))
+            weight = ABSORBED_WEIGHT if term.name == time else 1
+            additions.append(add("square", np.array([j]), weight=weight))
+            additions.append(add("cubic", np.array([j, j + len(terms)]), weight=1))
+        self.test(additions)
 
     def expand(self, x: Array, rows: Array | slice) -> Array:
         squares = x * x * self.regression.root_weights[rows]
@@ -62,28 +55,24 @@ class Curvature(ProductFamily):
         repair = f"Add its {' and '.join(['square', 'cube'][x - 2] for x in powers)}"
         if term.variables:
             point = ".0" if term.is_narrow else ""
-            repair = (
-                f"Add {' + '.join(f'I({term.code} ** {x}{point})' for x in powers)} "
-                "to the formula"
-            )
+            code = " + ".join(f"I({term.code} ** {x}{point})" for x in powers)
+            repair = f"Add {code} to the formula"
         return self.effect(i).note(f"a curve in {where}.", f"{repair}.")
 
     def plot(self, i: int, canvas: Canvas) -> None:
         fit, name = self.regression, self.members[i].where
         x = raw_column(fit, self._term(i).columns[0])
-        resid = fit.resid_in_sds
-        curve = np.polynomial.Polynomial.fit(
-            x, resid, min(3, len(np.unique(x.astype(np.float32))) - 1)
-        )
-        canvas.zero()
-        canvas.points(x, resid)
-        canvas.curve(*curve.linspace(_CURVE_POINTS), color=ALERT)
-        canvas.finish(f"Do the residuals curve with {name}?", name, "residual, in SDs")
+        degree = min(3, len(np.unique(x.astype(np.float32))) - 1)
+        curve = np.polynomial.Polynomial.fit(x, fit.standardised_resid, degree)
+        canvas.residuals(x, fit.standardised_resid)
+        canvas.curve(*curve.linspace(_CURVE_POINTS), color=RED)
+        canvas.finish(f"Do the residuals curve with {name}?", name, RESIDUAL_AXIS)
 
     def _term(self, i: int) -> Term:
         return self._terms[self.additions[i].columns[0]]
 
     def _relatives(self, term: Term) -> list[int]:
+        """Return the columns of the terms that share a variable with this one."""
         terms = self.regression.terms
         return [
             j

@@ -1,60 +1,57 @@
-"""A product of two terms."""
+"""F tests for two-way interactions, and their reading as whole-plot error."""
 
-from itertools import combinations
-from typing import ClassVar
+from itertools import chain, combinations
 
 import numpy as np
+import pandas as pd
+from scipy import linalg, stats
 
-from boxdiag.core.arrays import Array
-from boxdiag.core.linalg.columns import standard_coordinates, strength
+from boxdiag.core.arrays import Array, batches
+from boxdiag.core.linalg.columns import raw_column, standard_coordinates, term_strength
+from boxdiag.core.linalg.regression import Regression
 from boxdiag.core.linalg.terms import Term
-from boxdiag.criticism.families.base import Addition, ProductFamily
+from boxdiag.criticism.families.base import Addition, Member, ProductFamily
 from boxdiag.criticism.layout import Layout
-from boxdiag.criticism.split_plot import as_units
-from boxdiag.plots.canvas import ALERT, Canvas
-from boxdiag.wording import Note
+from boxdiag.plots.canvas import RED, RESIDUAL_AXIS, Canvas
+from boxdiag.tables.cells import p_equals
+from boxdiag.wording import Note, quoted
 
-_MOST_TERMS = 12  # whose pairs are tried; strong terms are the likeliest to interact
-_MOST_COLUMNS = 120  # in all the products
+_MIN_CELLS = 6  # cells, from which their variation could be estimated
+_DIGITS = 6  # to which the rows of one level agree, once their columns are rebuilt
+_MAX_TERMS = 12  # whose pairs are tried; strong terms are the likeliest to interact
+_MAX_COLUMNS = 120  # in all the products
 
 
-class Interaction(ProductFamily):
-    """Adds the products of each pair of terms' columns."""
+class InteractionFamily(ProductFamily):
+    """The tests that add the products of each pair of terms' columns."""
 
     fault = "interaction"
     title = "Interactions"
     assumption = "the additivity of the terms"
-    nothing_to_add: ClassVar = (
-        f"It needs two terms whose product has at most {_MOST_COLUMNS} columns, is not "
+    nothing_to_add = (
+        f"It needs two terms whose product has at most {_MAX_COLUMNS} columns, is not "
         "in the model, and would leave some residual."
     )
 
     def __init__(self, layout: Layout) -> None:
         super().__init__(layout)
         terms = layout.main_effects
-        self._pairs = pairs = self._chosen(terms)
+        self._pairs = pairs = self._choose_pairs(terms)
         used = sorted({int(j) for pair in pairs for term in pair for j in term.columns})
         self.coordinates = standard_coordinates(self.regression, used)
         products = [
             [(used.index(i), used.index(j)) for i in a.columns for j in b.columns]
             for a, b in pairs
         ]
-        self._factors = np.array([x for own in products for x in own], dtype=int).T
-        starts = np.cumsum([0, *map(len, products)])
-        self.test(
-            [
-                Addition(
-                    f"{a.name}:{b.name}",
-                    "product",
-                    np.arange(*starts[k : k + 2]),
-                    [*a.columns, *b.columns],
-                )
-                for k, (a, b) in enumerate(pairs)
-            ]
-        )
+        self._factors = np.array([*chain(*products)], dtype=int).T
+        starts, additions = np.cumsum([0, *map(len, products)]), []
+        for k, (a, b) in enumerate(pairs):
+            new, parents = np.arange(*starts[k : k + 2]), [*a.columns, *b.columns]
+            additions.append(Addition(f"{a.name}:{b.name}", "product", new, parents))
+        self.test(additions)
 
     @staticmethod
-    def is_wanted(layout: Layout) -> bool:
+    def is_default(layout: Layout) -> bool:
         terms = layout.main_effects
         return any(not a.variables & b.variables for a, b in combinations(terms, 2))
 
@@ -67,45 +64,85 @@ class Interaction(ProductFamily):
 
     def describe(self, i: int) -> Note:
         a, b = self._pairs[self.added.kept[i]]
-        repair = (
-            f"Add {a.name}:{b.name} to the formula"
-            if a.variables
-            else "Add their product"
-        )
-        what = f"an interaction of {a.name} and {b.name}."
-        note = self.effect(i).note(what, f"{repair}.")
+        repair = "Add their product"
+        if a.variables:
+            repair = f"Add {a.name}:{b.name} to the formula"
+        finding = f"an interaction of {a.name} and {b.name}."
+        note = self.effect(i).note(finding, f"{repair}.")
         if not note.advice or self.layout.allowed:
             return note
-        return note.then(as_units(self.regression, a, b, self.members[i]))
+        return note.then(_split_plot_note(self.regression, a, b, self.members[i]))
 
     def plot(self, i: int, canvas: Canvas) -> None:
-        x, fit = self.fitted(i), self.regression
-        ends = np.array([x.min(), x.max()])
-        canvas.zero()
-        canvas.points(x, fit.resid_in_sds)
-        canvas.curve(ends, ends, color=ALERT)
+        fit, coefficients = self.regression, self.added.coefficients(i)
+        blocks = batches(fit.nobs, len(coefficients))
+        x = np.concatenate([coefficients @ self.columns(rows) for rows in blocks])
+        x = fit.residuals_of(x) * fit.df_resid**0.5
+        canvas.residuals(x, fit.standardised_resid)
+        canvas.slope(x, 1, color=RED)
         canvas.finish(
             f"Do all the rows ask for {self.members[i].where}, or a few?",
             "what the interaction adds to the fit, in SDs",
-            "residual, in SDs",
+            RESIDUAL_AXIS,
         )
 
-    def _chosen(self, terms: list[Term]) -> list[tuple[Term, Term]]:
-        """The pairs of the strongest terms that there is room for."""
-        sizes = {term: strength(self.regression, term) for term in terms}
-        strongest = sorted(terms, key=lambda term: -sizes[term])[:_MOST_TERMS]
+    def _choose_pairs(self, terms: list[Term]) -> list[tuple[Term, Term]]:
+        """Return the pairs of the strongest terms that fit within the column budget."""
+        sizes = {term: term_strength(self.regression, term) for term in terms}
+        strongest = sorted(terms, key=lambda term: -sizes[term])[:_MAX_TERMS]
         pairs = [
             (a, b)
             for a, b in combinations([x for x in terms if x in strongest], 2)
             if not a.variables & b.variables
         ]
-        room, chosen = _MOST_COLUMNS, []
+        budget, chosen = _MAX_COLUMNS, []
         for a, b in sorted(pairs, key=lambda pair: -sizes[pair[0]] * sizes[pair[1]]):
-            if (width := len(a.columns) * len(b.columns)) <= room:
+            if (width := len(a.columns) * len(b.columns)) <= budget:
                 chosen.append((a, b))
-                room -= width
-        if len(terms) > _MOST_TERMS or len(chosen) < len(pairs):
-            self.notes = (
-                f"Only the strongest terms' pairs were tried, {len(chosen)} in all.",
-            )
+                budget -= width
+        if len(terms) > _MAX_TERMS or len(chosen) < len(pairs):
+            note = f"Only the strongest terms' pairs were tried, {len(chosen)} in all."
+            self.notes = (note,)
         return chosen
+
+
+def _split_plot_note(fit: Regression, a: Term, b: Term, interaction: Member) -> Note:
+    """Suggest the cells as groups; return an empty note unless both are factors."""
+    if not all(term.levels and len(term.variables) == 1 for term in (a, b)):
+        return Note("")
+    columns = {j: raw_column(fit, j).round(_DIGITS) for j in [*a.columns, *b.columns]}
+    sizes = pd.DataFrame(columns).value_counts()
+    if len(sizes) < _MIN_CELLS or sizes.median() < 2:
+        return Note("")
+    names = [*a.variables, *b.variables]
+    finding = (
+        f"But if each combination of {' and '.join(names)} is an experimental unit, "
+        "such as a whole plot, this is random variation between the units."
+    )
+    # Only in a balanced design is the interaction's mean square their error term.
+    is_balanced = sizes.nunique() == 1 and len(sizes) == len(a.levels) * len(b.levels)
+    if is_balanced and not np.ptp(fit.root_weights):
+        first, second = (
+            f"{term.name} has {p_equals(_split_plot_pvalue(fit, term, interaction))}"
+            for term in (a, b)
+        )
+        finding += f" Tested against that, {first} and {second}."
+    return Note(
+        finding,
+        "Or, for such units, keep the formula, and give them as a grouping: "
+        f"robust_posterior(groups={quoted(':'.join(names))}).",
+    )
+
+
+def _split_plot_pvalue(fit: Regression, term: Term, error: Member) -> float:
+    """Return the split-plot F test's p-value, adjusted for terms not containing it."""
+    others = [x.columns for x in fit.terms if not term.variables <= x.variables]
+    coordinates = fit.coordinates / linalg.norm(fit.coordinates, axis=0).clip(1e-300)
+    before, after = (
+        linalg.orth(coordinates[:, np.concatenate([np.empty(0, int), *x])])
+        for x in (others, [*others, term.columns])
+    )
+    fitted = fit.coordinates @ fit.params / fit.radius
+    share = np.sum((fitted @ after) ** 2) - np.sum((fitted @ before) ** 2)
+    df = len(term.levels) - 1
+    return float(stats.f.sf(share / df / (error.share / error.df), df, error.df))

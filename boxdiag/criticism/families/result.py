@@ -1,4 +1,4 @@
-"""A family by itself, as a score test."""
+"""The score test of a single family, and the table of all the families."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -6,30 +6,38 @@ from functools import partial
 import pandas as pd
 
 from boxdiag.core.reference.sphere import Simulation
-from boxdiag.criticism.bounds import BENDS, Bounds
-from boxdiag.criticism.check import Row, ScoreTest
+from boxdiag.criticism.bounds import MEAN_FAULTS, ResponseBounds
+from boxdiag.criticism.calibration import run_check
+from boxdiag.criticism.check import CheckResult, ScoreTest
 from boxdiag.criticism.families import bootstrap
-from boxdiag.criticism.families.base import Family
-from boxdiag.criticism.families.breaks import Break
-from boxdiag.criticism.families.cluster import Cluster
-from boxdiag.criticism.families.curvature import Curvature
-from boxdiag.criticism.families.interaction import Interaction
-from boxdiag.criticism.families.intercept import Intercept
-from boxdiag.criticism.families.lags import Lags
-from boxdiag.criticism.families.variance import Variance
+from boxdiag.criticism.families.base import CheckFamily
+from boxdiag.criticism.families.breaks import BreakFamily
+from boxdiag.criticism.families.cluster import ClusterFamily
+from boxdiag.criticism.families.curvature import CurvatureFamily
+from boxdiag.criticism.families.interaction import InteractionFamily
+from boxdiag.criticism.families.intercept import InterceptFamily
+from boxdiag.criticism.families.lags import LagFamily
+from boxdiag.criticism.families.variance import VarianceFamily
 from boxdiag.criticism.layout import Layout
-from boxdiag.criticism.references import make_one
 from boxdiag.plots.figure import Panel
-from boxdiag.tables.cells import chance, figure
+from boxdiag.tables.cells import chance, figure, frame_rows
 from boxdiag.tables.summary import Summary
-from boxdiag.tables.verdict import LEVEL
+from boxdiag.tables.verdict import ALPHA
 from boxdiag.wording import Note
 
-FAMILIES: dict[str, type[Family]] = {
+FAMILIES: dict[str, type[CheckFamily]] = {
     x.fault: x
-    for x in (Curvature, Interaction, Variance, Lags, Break, Cluster, Intercept)
+    for x in (
+        CurvatureFamily,
+        InteractionFamily,
+        VarianceFamily,
+        LagFamily,
+        BreakFamily,
+        ClusterFamily,
+        InterceptFamily,
+    )
 }
-_PLACES_SHOWN, _PLACES_DRAWN = 12, 4
+_MAX_ROWS, _MAX_PANELS = 12, 4
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -41,17 +49,17 @@ class FamilyTest(ScoreTest):
     statistic : float
         The leading member's F; for "lags", its correlation.
     pvalue : float
-        The chance that any member has as small a p-value of its own.
+        The probability that any member has so small an unadjusted p-value.
     where : str
         The leading member's term, pair, lag or time.
     details : pandas.DataFrame
         For each place, from the least p-value on: the ``form`` that fits best there,
-        and that member's own ``statistic``, ``df`` and ``pvalue``.
+        and that member's unadjusted ``statistic``, ``df`` and ``pvalue``.
     """
 
     where: str
     details: pd.DataFrame
-    _family: Family
+    _family: CheckFamily
 
     def summary_frame(self) -> pd.DataFrame:
         return self.details.copy()
@@ -63,50 +71,43 @@ class FamilyTest(ScoreTest):
             "Score": figure(self.score),
             "No. Members": str(len(family.members)),
         }
-        shown = self.details[:_PLACES_SHOWN]
-        body = [["", "form", family.measure, "df", "own p-value"]] + [
-            [where, form, figure(statistic), str(df), chance(pvalue)]
-            for where, form, statistic, df, pvalue in shown.itertuples()
-        ]
+        headings = "form", family.measure, "df", "own p-value"
+        formats = zip(headings, (str, figure, str, chance), strict=True)
+        body = frame_rows(self.details[:_MAX_ROWS], dict(formats))
         first = self._verdict(family.assumption)
-        then = Note(
-            "", f"{family.layout.call('predictive_check')} looks in other directions."
-        )
-        if self.pvalue <= LEVEL:
+        follow_up = family.layout.other_checks
+        if self.pvalue <= ALPHA:
             best = max(family.explain(), key=lambda x: x.evidence)
-            then = (
-                best.describe()
-                .after("They point to")
-                .then(Note("Other faults can look alike."))
-            )
-            if family.fault in BENDS:
-                then = Bounds(family.regression).note.then(then)
-        notes: list[Note | str] = [first.then(then), *family.notes]
+            caveat = Note("Other faults can look alike.")
+            follow_up = best.describe().after("They point to").then(caveat)
+            if family.fault in MEAN_FAULTS:
+                follow_up = ResponseBounds(family.regression).note.then(follow_up)
+        notes: list[Note | str] = [first.then(follow_up), *family.notes]
         if len(family.members) > 1:
-            rough = "" if family.is_exact else ", and is approximate"
+            caveat_text = "" if family.is_exact else ", and is approximate"
             notes.append(
                 "The p-value allows for trying every member. A member's own does "
-                f"not{rough}."
+                f"not{caveat_text}."
             )
-        if len(self.details) > _PLACES_SHOWN:
+        if len(self.details) > _MAX_ROWS:
             notes.append(Note("", f".details has all {len(self.details)} places."))
         return self._summary(f"Score Test for {family.title}", headline, [body], notes)
 
     def _panels(self) -> dict[str, Panel]:
         family = self._family
         panels: dict[str, Panel] = {}
-        for i in family.order[: 1 if isinstance(family, Lags) else None]:
+        for i in family.order[: 1 if isinstance(family, LagFamily) else None]:
             panels.setdefault(family.members[i].where, partial(family.plot, i))
         return panels
 
     def _shown(self) -> list[Panel]:
-        return super()._shown()[: _PLACES_DRAWN if self._family.fault != "break" else 1]
+        return super()._shown()[: _MAX_PANELS if self._family.fault != "break" else 1]
 
 
 def score_test(
     kind: str, layout: Layout, alternative: str, simulation: Simulation
 ) -> FamilyTest:
-    """Test the model against the worst member of one family."""
+    """Test the model against the most significant member of one family."""
     if alternative != "two-sided":
         raise ValueError(
             f"The {kind!r} test looks in every direction at once. Leave "
@@ -114,12 +115,12 @@ def score_test(
         )
     family, regression = FAMILIES[kind](layout), layout.regression
     check, lead = bootstrap.check(family, simulation), family.members[family.order[0]]
-    if isinstance(check, Row):
+    if isinstance(check, CheckResult):
         method, pvalue, is_bound = check.reference, check.pvalue, False
     elif check.exact_pvalue:
         method, pvalue, is_bound = "exact", lead.pvalue, False
     else:
-        pvalue, is_bound, method = make_one(regression, check, simulation)
+        pvalue, is_bound, method = run_check(regression, check, simulation)
     return FamilyTest(
         _about=regression.about,
         method=method,

@@ -1,7 +1,7 @@
-"""A prior in the data's units, for the sums over sets, which need a conjugate one.
+"""Approximates a semiconjugate prior by a conjugate one, which Box's sum needs.
 
-The two agree at one sigma. That must be the robust posterior's own, since a bad row can
-make the other a million times too large.
+The two agree at one sigma. That must be the robust posterior's sigma, since an outlier
+can make that of least squares a million times too large.
 """
 
 from collections.abc import Callable
@@ -23,7 +23,7 @@ _FEWEST_DF = 3  # that give the coefficients an SD
 def with_matched_prior(
     fit: Conjugate, find: Callable[[Conjugate], Posterior]
 ) -> Posterior:
-    """Find the posterior again, until its sigma is the one at which the prior holds."""
+    """Iterate until the posterior's sigma is the one at which the prior is matched."""
     if not isinstance(fit, SemiConjugate):
         return find(fit)
     fit = matched(fit, fit.error_sd, fit.mixture.mean)
@@ -46,18 +46,19 @@ def matched(fit: SemiConjugate, sigma: float, params: Array) -> SemiConjugate:
     which adds 2 pull^2 / df to the variance along it; fewer of them allow for that.
     """
     fit = SemiConjugate.of(fit.regression, fit.prior.matched(sigma))
-    misfit, own_df = _misfit(fit, params) / sigma, _own_df(fit)
+    misfit, effective_df = _misfit(fit, params) / sigma, _effective_df(fit)
     pull = misfit @ fit.prior_basis
-    df = (own_df + misfit @ misfit) / (1 + 2 * pull @ pull / own_df / len(misfit))
+    inflation = 1 + 2 * pull @ pull / effective_df / len(misfit)
+    df = (effective_df + misfit @ misfit) / inflation
     extra = max(float(df - fit.sigma.df), min(_FEWEST_DF - fit.data_df, 0))
     return replace(fit, prior=replace(fit.prior, extra_df=extra))
 
 
 def _from_the_data(fit: Conjugate, sigma: float, params: Array) -> float:
-    """Take from sigma what the prior's rows add to it only by being conjugate."""
+    """Remove from sigma what the prior's rows add only by being conjugate."""
     df = fit.sigma.df
     share = 1 - np.sum((_misfit(fit, params) / sigma) ** 2) / df
-    return sigma * np.sqrt(max(share, _LEAST_DATA_SHARE) * df / _own_df(fit))
+    return sigma * np.sqrt(max(share, _LEAST_DATA_SHARE) * df / _effective_df(fit))
 
 
 def _misfit(fit: Conjugate, params: Array) -> Array:
@@ -65,7 +66,7 @@ def _misfit(fit: Conjugate, params: Array) -> Array:
     return fit.prior.root @ (fit.origin - params)
 
 
-def _own_df(fit: Conjugate) -> float:
+def _effective_df(fit: Conjugate) -> float:
     """Sigma's degrees of freedom, less the share that the prior's rows leave over."""
     of_rows = len(fit.prior.root) - np.sum(fit.prior_basis**2)
     return max(fit.data_df + fit.prior.sigma_df - of_rows, 1)

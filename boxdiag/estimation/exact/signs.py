@@ -1,6 +1,6 @@
 """The exact sum over the sets of rows whose signs may be wrong (Box's 4.5).
 
-With alpha the chance of a wrong sign, a set of b rows has the weight::
+With alpha the probability of a wrong sign, a set of b rows has the weight::
 
     alpha^b (1 - alpha)^(n - b) S^(-nu / 2)
 
@@ -11,12 +11,10 @@ import numpy as np
 from scipy import special
 
 from boxdiag.estimation.model.density import ErrorModel
-from boxdiag.estimation.model.parameters import State
-from boxdiag.estimation.model.share import score_of, share_given
-from boxdiag.estimation.model.signs import Sign
-from boxdiag.estimation.posterior.draws import Joint, opposite_pairs, paired_count
+from boxdiag.estimation.model.outlier_prior import draw_share_scores, log_set_prior
+from boxdiag.estimation.posterior.draws import Draws, paired_count
 from boxdiag.estimation.posterior.estimates import Estimates
-from boxdiag.estimation.posterior.mixture import Members
+from boxdiag.estimation.posterior.mixture import GaussianMixture
 from boxdiag.estimation.posterior.monte_carlo import MonteCarloError, systematic
 from boxdiag.estimation.posterior.posterior import Posterior
 
@@ -26,15 +24,11 @@ _SEED = 0  # for the draws, since nothing else here is random
 
 
 def exact_sum(model: ErrorModel) -> Posterior | None:
-    """None unless the signs are all that can be wrong, and the rows are few."""
-    sign, pilot, n = model.find(Sign), model.pilot, model.nobs
+    """Sum over all sets; None unless signs are the only fault, and rows are few."""
+    sign, pilot, n = model.signs, model.pilot, model.nobs
     base = pilot.base
-    if (
-        not sign
-        or len(model.parts) > 1
-        or n > _MOST_ROWS
-        or not base.prior.is_conjugate
-    ):
+    is_small = len(model.blocks) == 1 and n <= _MOST_ROWS
+    if not (sign and is_small and base.prior.is_conjugate):
         return None
     sets = (np.arange(2**n)[:, None] >> np.arange(n) & 1).astype(bool)
     rows, prior_resid, _ = model.prior_rows(np.ones(1))
@@ -45,12 +39,11 @@ def exact_sum(model: ErrorModel) -> Posterior | None:
     ratio = (pilot.unit / base.radius) ** 2  # to the unit of the base fit's sigma
     ssr = np.maximum(ssr, _NEGLIGIBLE**2) * ratio
 
-    rng, wrong = np.random.default_rng(_SEED), np.count_nonzero(sets, axis=1)
+    rng, n_wrong = np.random.default_rng(_SEED), np.count_nonzero(sets, axis=1)
     if sign.stated is None:
-        counts = np.arange(n + 1)
-        logs = share_given(counts, n - counts, rng)[1][wrong]
+        logs = log_set_prior(np.arange(n + 1), n)[n_wrong]
     else:
-        logs = wrong * special.logit(sign.stated)
+        logs = n_wrong * special.logit(sign.stated)
     weights = special.softmax(logs + base.sigma.log_kernel(ssr))
     variances, some = base.sigma.mean(ssr) / ratio, weights > _NEGLIGIBLE
     each = np.outer(variances[some], np.ones(model.rank))
@@ -62,14 +55,10 @@ def exact_sum(model: ErrorModel) -> Posterior | None:
     chosen = rng.permutation(systematic(weights, paired_count(0), rng))
     sigmas = np.sqrt(base.sigma.draw(ssr[chosen], rng) / ratio)
     roots = sigmas[:, None, None] * np.eye(model.rank)
-    members = Members.equal(sigmas, shifts[chosen] - estimates.mean, roots)
-    columns = [shifts[chosen], np.log(sigmas)]
+    mixture = GaussianMixture.equal(sigmas, shifts[chosen] - estimates.mean, roots)
+    variables = np.empty((len(chosen), 0))
     if sign.stated is None:
-        columns.append(score_of(share_given(wrong[chosen], n - wrong[chosen], rng)[0]))
-    theta = np.column_stack(columns).repeat(2, axis=0)
-    theta[:, : model.rank] += opposite_pairs(roots, np.arange(len(chosen)), rng)
-    on, levels = np.ones((len(theta), 1), dtype=bool), np.empty((len(theta), 0))
-    states = State(theta, on, levels, sets[chosen.repeat(2)])
-    joint = Joint(model, states, estimates.mean, on[:1], np.ones(1))
-    own = weights @ sets, np.ones(n), np.nan, MonteCarloError()
-    return Posterior(estimates, {}, members, *own, "exact", joint)
+        variables = draw_share_scores(n_wrong[chosen], n, rng)
+    draws = Draws.from_mixture(model, mixture, estimates, variables, sets[chosen])
+    by_row = weights @ sets, np.ones(n)
+    return Posterior(estimates, mixture, draws, *by_row, MonteCarloError(), "exact")

@@ -16,10 +16,9 @@ from boxdiag.core.arrays import Array, matrix_power
 from boxdiag.core.conjugate.semiconjugate import SemiConjugate
 from boxdiag.estimation.model.density import ErrorModel
 from boxdiag.estimation.model.distributions import LOG_ROOT_2PI
-from boxdiag.estimation.model.outliers import BadRows
 from boxdiag.estimation.model.parameters import State
 from boxdiag.estimation.posterior.bimodality import widest_gap
-from boxdiag.estimation.posterior.draws import Joint
+from boxdiag.estimation.posterior.draws import Draws
 
 _WORK, _DRAWS = 6e5, (8, 1500)  # draws times rows; and the fewest and the most draws
 _LEAST_DF, _ROWS_A_DF = 5, 5  # of those t distributions
@@ -29,34 +28,41 @@ _LEAST_OVERLAP = 0.01  # of the mixture with the posterior, for an estimate to b
 _PRIOR_DRAWS, _SEED = 4000, 0
 
 
-def log_bayes_factor(joint: Joint, is_sampled: bool) -> tuple[float, float]:
-    """With its Monte Carlo error; both are NaN if the mixture fits too poorly.
+def log_bayes_factor(draws: Draws, is_sampled: bool) -> tuple[float, float]:
+    """Estimate the log Bayes factor and its error; NaN if the proposal fits poorly.
 
-    Unless the draws are the posterior's own, only the mixture's are used, as in
-    importance sampling.
+    Unless the draws were sampled from the posterior itself, only the proposal's are
+    used, as in importance sampling.
     """
-    model, rng = joint.model, np.random.default_rng(_SEED)
+    model, rng = draws.model, np.random.default_rng(_SEED)
     count = int(np.clip(_WORK / model.nobs, *_DRAWS))
-    forth, back = [], []
-    for states in _components(joint):
-        share = len(states) / len(joint.states)
+    at_proposal, at_posterior = [], []
+    for states in _components(draws):
+        share = len(states) / len(draws.states)
         size = max(round(count * share), 1)
-        # The draws that it was fitted to would flatter it.
+        # Reusing the draws that the proposal was fitted to would bias the estimate.
         fitted, others = states[: len(states) // 2], states[len(states) // 2 :]
-        proposal = _Proposal(model, fitted)
+        proposal = _BridgeProposal(model, fitted)
         drawn = proposal.draw(size, rng)
         logs = proposal.log_ratios(drawn) - np.log(share)
-        forth.append(np.where(model.allows(drawn, rng), logs, -np.inf))
+        at_proposal.append(np.where(_are_allowed(model, drawn, rng), logs, -np.inf))
         if is_sampled:
-            back.append(proposal.log_ratios(others[:size]) - np.log(share))
-    if not forth:
+            at_posterior.append(proposal.log_ratios(others[:size]) - np.log(share))
+    if not at_proposal:
         return np.nan, np.nan
-    middle = np.median(np.concatenate(back)) if back else np.concatenate(forth).max()
-    over = np.concatenate(forth) - middle
-    if back:
-        sides = special.expit(over), special.expit(middle - np.concatenate(back))
+    middle = (
+        np.median(np.concatenate(at_posterior))
+        if at_posterior
+        else np.concatenate(at_proposal).max()
+    )
+    log_ratios = np.concatenate(at_proposal) - middle
+    if at_posterior:
+        sides = (
+            special.expit(log_ratios),
+            special.expit(middle - np.concatenate(at_posterior)),
+        )
     else:
-        sides = np.exp(over), np.ones(2)
+        sides = np.exp(log_ratios), np.ones(2)
     ratio = sides[0].mean() / sides[1].mean()
     if not ratio > _LEAST_OVERLAP:
         return np.nan, np.nan
@@ -65,27 +71,34 @@ def log_bayes_factor(joint: Joint, is_sampled: bool) -> tuple[float, float]:
     return float(log_evidence - _log_evidence_of_normal(model)), float(error)
 
 
-def _components(joint: Joint) -> Iterator[State]:
-    """The draws of each kind of outlier, split where the coefficients leave a gap."""
-    states, rank = joint.states, joint.model.rank
-    pending = [
-        states[(states.on == x).all(axis=1)] for x in np.unique(states.on, axis=0)
-    ]
+def _are_allowed(model: ErrorModel, states: State, rng: np.random.Generator) -> Array:
+    """Mark the states in which the constraints allow a draw of the outliers."""
+    if not model.constraints:
+        return np.ones(len(states), dtype=bool)
+    drawn = (model.draw_outliers(states[x], rng) for x in model.batches(len(states)))
+    return np.concatenate([*map(model.constraints.allow, drawn)])
+
+
+def _components(draws: Draws) -> Iterator[State]:
+    """Group the draws by kind of outlier, and split them at gaps in beta."""
+    states, rank = draws.states, draws.model.rank
+    kinds = np.unique(states.on, axis=0)
+    pending = [states[(states.on == kind).all(axis=1)] for kind in kinds]
     while pending:
-        own = pending.pop()
-        if len(own) <= _DRAWS_A_VARIABLE * joint.model.free(own.on[:1]).sum():
+        group = pending.pop()
+        if len(group) <= _DRAWS_A_VARIABLE * draws.model.free(group.on[:1]).sum():
             continue
-        apart = own.theta[:, :rank] - own.theta[:, :rank].mean(axis=0)
-        along = apart @ np.linalg.eigh(apart.T @ apart)[1][:, -1]
-        gap, side = widest_gap(np.full(len(own), 1 / len(own)), along, 0 * along)
+        deviations = group.theta[:, :rank] - group.theta[:, :rank].mean(axis=0)
+        along = deviations @ np.linalg.eigh(deviations.T @ deviations)[1][:, -1]
+        gap, side = widest_gap(np.full(len(group), 1 / len(group)), along, 0 * along)
         if gap > _FAR:
-            pending += own[side], own[~side]
+            pending += group[side], group[~side]
         else:
-            yield own
+            yield group
 
 
-class _Proposal:
-    """Linear in independent t variables, with the moments of these states of a kind."""
+class _BridgeProposal:
+    """A linear map of independent t variables, with the moments of these states."""
 
     def __init__(self, model: ErrorModel, states: State) -> None:
         self._model, self._first = model, states[:1]
@@ -105,9 +118,9 @@ class _Proposal:
         return self._first.at(theta)
 
     def log_ratios(self, states: State) -> Array:
-        """Of the posterior's density, with its priors' constants, over this one's."""
-        apart = (states.theta[:, self._free] - self._mean) / self._sd
-        logs = self._t.logpdf(np.linalg.solve(self._root, apart.T).T).sum(axis=1)
+        """The log ratio of the posterior density to the proposal's, with constants."""
+        deviations = (states.theta[:, self._free] - self._mean) / self._sd
+        logs = self._t.logpdf(np.linalg.solve(self._root, deviations.T).T).sum(axis=1)
         logs -= np.log(self._sd).sum() + np.linalg.slogdet(self._root)[1]
         variables = self._free[self._model.rank + 1 :].sum()
         return self._model.log_posterior(states) - variables * LOG_ROOT_2PI - logs
@@ -115,20 +128,20 @@ class _Proposal:
 
 def _log_prior_mass(model: ErrorModel, rng: np.random.Generator) -> float:
     """The prior probability of the sets of outliers that are allowed."""
-    bad = model.find(BadRows)
-    assert bad
-    kinds = rng.choice(len(bad.kinds), _PRIOR_DRAWS, p=[x.chance for x in bad.kinds])
-    on = np.eye(len(bad.kinds), dtype=bool)[kinds]
+    outliers = model.outliers
+    assert outliers
+    priors = [kind.prob for kind in outliers.kinds]
+    on = rng.choice(np.eye(len(priors), dtype=bool), _PRIOR_DRAWS, p=priors)
     free = model.free(on)[:, model.rank + 1 :]
-    shares = bad.law(rng.standard_normal(free.shape) * free, on).mean_share[:, 0]
-    chances = (1 - shares) ** bad.alone.sum()
-    if model.guards:
-        chances = chances * model.guards.prior_chance(shares)
-    return float(np.log(chances.mean()))
+    shares = outliers.given(rng.standard_normal(free.shape) * free, on).mean_share[:, 0]
+    probs = (1 - shares) ** outliers.trusted.sum()
+    if model.constraints:
+        probs = probs * model.constraints.prob_allowed(shares)
+    return float(np.log(probs.mean()))
 
 
 def _log_evidence_of_normal(model: ErrorModel) -> float:
-    """The integral of `ErrorModel.log_terms` with no outliers, in closed form."""
+    """The log marginal likelihood with no outliers, in closed form."""
     base = model.pilot.base
     sigma, half = base.sigma, base.sigma.prior_df / 2
     log = sigma.log_density(base.ssr) + len(base.prior_basis) * LOG_ROOT_2PI
@@ -137,5 +150,5 @@ def _log_evidence_of_normal(model: ErrorModel) -> float:
         log -= np.log(2)
         log += half * (1 - np.log(half)) + special.gammaln(half) if half else 0
     if isinstance(base, SemiConjugate):
-        log += base.over_sigma.log_ratio
+        log += base.sigma_quadrature.log_ratio
     return float(log)

@@ -1,7 +1,7 @@
-"""A composed model with a factor of many levels, as a small one with groups.
+"""Absorbs a factor of many levels, so that its coefficients become fixed effects.
 
-The factor's coefficients become groups' levels with a flat prior, which every engine
-eliminates at a cost that is linear in their number. They are put back at the end.
+The effects have a flat prior, and every algorithm eliminates them at a cost that is
+linear in their number. They are restored as coefficients at the end.
 """
 
 from dataclasses import dataclass, replace
@@ -16,43 +16,41 @@ from boxdiag.core.conjugate.prior import PriorRows
 from boxdiag.core.linalg.factor import Factor
 from boxdiag.core.linalg.solve import solve
 from boxdiag.estimation.fit.conditional import Conditional, linear_places
-from boxdiag.estimation.model.correlations.ar1 import Serial
 from boxdiag.estimation.model.density import ErrorModel
-from boxdiag.estimation.model.discrepancy import Data, Switch
-from boxdiag.estimation.model.parameters import State
-from boxdiag.estimation.model.random_intercept import Cluster
-from boxdiag.estimation.model.signs import Sign
-from boxdiag.estimation.model.stacked import Stacked
-from boxdiag.estimation.posterior.draws import Joint, paired_count
+from boxdiag.estimation.model.discrepancy import Indicator
+from boxdiag.estimation.model.parameters import Stacked, State
+from boxdiag.estimation.model.terms import GroupedTerm
+from boxdiag.estimation.posterior.draws import Draws, paired_count
 from boxdiag.estimation.posterior.estimates import Estimates
-from boxdiag.estimation.posterior.mixture import Members
-from boxdiag.estimation.posterior.monte_carlo import with_opposites
+from boxdiag.estimation.posterior.mixture import GaussianMixture
+from boxdiag.estimation.posterior.monte_carlo import antithetic
 from boxdiag.estimation.posterior.posterior import Posterior
 
-_FLAT = 1e5  # the levels' prior SD, in the pilot's sigmas
-_STATES = 2.5e6, 100, 1000  # times rows, that give the levels' laws; fewest and most
+_FLAT = 1e5  # the effects' prior SD, in the pilot's sigmas
+_STATES = 2.5e6, 100, 1000  # states times rows; the fewest and the most states
 _BURN_IN, _SWEEPS = 12, 4  # Gibbs sweeps that are discarded, and that are kept
-_SIGMAS, _SEED = 10, 0  # members
+_SIGMAS = 10  # quantiles of sigma, one for each mixture component
+_SEED = 0
 
 
 @dataclass(frozen=True, eq=False)
-class _Levels(Cluster):
-    """It comes first, while the log SD is still log sigma."""
+class FixedEffects(GroupedTerm):
+    """A factor's coefficients, as a term that is always on and has no penalty."""
 
     @property
-    def switches(self) -> list[Switch]:
-        return [Switch("levels", width=0)]
+    def indicators(self) -> list[Indicator]:
+        return [Indicator("effects", width=0)]
 
-    def apply(self, data: Data, x: Array, on: Array) -> Data:
-        return data._replace(between=_FLAT * np.exp(-data.log_sd.ravel()))
+    def prior_sd(self, x: Array, on: Array, sigma: Array) -> Array:
+        return np.full((len(x), 1), _FLAT)
 
     def sizes(self, x: Array, on: Array, sigma: Array) -> dict[str, Array]:
         return {}
 
 
 @dataclass(frozen=True, eq=False)
-class _Given(Stacked):
-    """The linear unknowns' normal law in each state, with the levels' noise apart."""
+class _LinearPosterior(Stacked):
+    """The linear parameters' normal posterior, with the effects' variances apart."""
 
     mean: Array
     root: Array
@@ -61,15 +59,15 @@ class _Given(Stacked):
     @classmethod
     def of(cls, model: ErrorModel, state: State, fit: Conditional) -> Self:
         mean = state.theta[:, linear_places(model)] + fit.step
-        own = np.s_[-model.rank :]
-        levels = fit.levels - (fit.step[:, None] @ fit.slopes)[:, 0]
-        root = np.concatenate([fit.root[:, own], -fit.slopes.mT @ fit.root], axis=1)
-        return cls(np.hstack([mean[:, own], levels]), root, fit.variances)
+        beta = np.s_[-model.rank :]
+        effects = fit.mean_effects(fit.step)
+        root = np.concatenate([fit.root[:, beta], -fit.slopes.mT @ fit.root], axis=1)
+        return cls(np.hstack([mean[:, beta], effects]), root, fit.variances)
 
 
 @dataclass(frozen=True, eq=False)
 class Absorbed:
-    """The `small` model, and how its unknowns give the coefficients of the `whole`."""
+    """The `small` model, and the map from its parameters to those of the `whole`."""
 
     whole: ErrorModel
     small: ErrorModel
@@ -77,123 +75,109 @@ class Absorbed:
 
     @classmethod
     def of(cls, model: ErrorModel) -> Self | None:
-        """None if there is no such factor, or its levels would not be independent."""
-        base, serial = model.pilot.base, model.find(Serial)
+        """Absorb the factor; None if it has none, or its effects would be dependent."""
+        base, correlation = model.pilot.base, model.correlation
         factor = base.regression.factor
-        if (
-            not factor
-            or len(base.prior_basis)
-            or model.find(Cluster)
-            or model.find(Sign)
-        ):
+        if not factor or len(base.prior_basis) or model.grouped or model.signs:
             return None
         places = factor.codes - (factor.loadings == 0)
-        if serial and np.any(places != places[serial.previous]):
+        if correlation and np.any(places != places[correlation.previous]):
             return None
         k = factor.within.shape[1]
         within = _within(base, factor)
         rotation = np.hstack([base.basis.T @ within.basis, factor.rotation[:, k:]])
         starts = [(shift @ rotation[:, :k], x) for shift, x in model.pilot.starts]
-        pilot = replace(
-            model.pilot, base=within, coefficients=np.zeros(k), starts=starts
-        )
+        origin = np.zeros(k)
+        pilot = replace(model.pilot, base=within, coefficients=origin, starts=starts)
 
         trusted = model.pilot.trusts(model.resid)
-        trusted |= (
-            np.bincount(factor.codes, trusted * factor.loadings)[factor.codes] == 0
-        )
+        trusted_weights = np.bincount(factor.codes, trusted * factor.loadings)
+        trusted |= trusted_weights[factor.codes] == 0
         labels = pd.RangeIndex(model.rank - k)
-        parts = [
-            x.in_basis(within.basis) if x is serial else x for x in model.discrepancies
-        ]
-        levels = _Levels(1.0, labels, factor.codes, factor.loadings, trusted)
-        own = pilot, (levels, *parts), within.basis, model.resid, model.rounding
-        return cls(model, ErrorModel(*own), rotation)
+        small = replace(
+            model,
+            pilot=pilot,
+            basis=within.basis,
+            grouped=FixedEffects(1.0, labels, factor.codes, factor.loadings, trusted),
+            correlation=correlation and correlation.for_design(within.basis),
+        )
+        return cls(model, small, rotation)
 
     def restored(self, posterior: Posterior) -> Posterior:
-        """The whole model's posterior, from the small one's."""
-        assert posterior.joint
-        rng, joint = np.random.default_rng(_SEED), posterior.joint
+        """Recover the whole model's posterior from the small one's."""
+        rng, draws = np.random.default_rng(_SEED), posterior.draws
         count = int(np.clip(_STATES[0] / self.small.nobs, *_STATES[1:]))
-        # A normal approximation's levels have yet to find their other modes.
+        # A normal approximation's effects have yet to find their other modes.
         burn_in = _BURN_IN if posterior.method == "large-sample" else 0
-        starts = joint.states[: 2 * count // _SWEEPS : 2]
-        states, given = self._given(starts, burn_in, rng)
+        starts = draws.states[: 2 * count // _SWEEPS : 2]
+        states, linear = self._gibbs_sweeps(starts, burn_in, rng)
         k, weights = self.small.rank, np.full(len(states), 1 / len(states))
         # The other coefficients' mean is known from far more draws.
-        given.mean[:, :k] += joint.mean - given.mean[:, :k].mean(axis=0)
+        linear.mean[:, :k] += draws.mean - linear.mean[:, :k].mean(axis=0)
 
-        of_levels = self.rotation[:, k:]
+        effect_axes = self.rotation[:, k:]
         loadings = self.whole.pilot.base.loadings @ self.rotation
-        variances = given.variances @ loadings[:, k:].T ** 2
-        roots = given.root.mT.reshape(-1, len(self.rotation))
-        variances += np.sum(
-            (roots @ loadings.T).reshape(len(states), -1, len(loadings)) ** 2, 1
-        )
+        variances = linear.variances @ loadings[:, k:].T ** 2
+        roots = linear.root.mT.reshape(-1, len(self.rotation))
+        projected = (roots @ loadings.T).reshape(len(states), -1, len(loadings))
+        variances += np.sum(projected**2, axis=1)
         within = self.rotation @ (roots.T @ roots / len(states)) @ self.rotation.T
-        within += of_levels * (weights @ given.variances) @ of_levels.T
-        shifts, scale = given.mean @ self.rotation.T, self.whole.pilot.scale
+        within += effect_axes * (weights @ linear.variances) @ effect_axes.T
+        shifts, scale = linear.mean @ self.rotation.T, self.whole.pilot.scale
         estimates = Estimates.of(scale, weights, shifts, variances, within, np.inf)
 
-        sigmas = np.exp(states.theta[:, k])
-        members = Members.normal(
-            np.quantile(sigmas, (np.arange(_SIGMAS) + 0.5) / _SIGMAS),
-            matrix_power(estimates.cov, 0.5),
-        )
-        means = np.std(given.mean @ loadings.T, axis=0) / np.sqrt(len(starts))
+        probs = (np.arange(_SIGMAS) + 0.5) / _SIGMAS
+        sigmas = np.quantile(self.small.sigma(states), probs)
+        mixture = GaussianMixture.normal(sigmas, matrix_power(estimates.cov, 0.5))
+        means = np.std(linear.mean @ loadings.T, axis=0) / np.sqrt(len(starts))
         largest = np.max(means / np.sqrt(weights @ variances + len(starts) * means**2))
-        error = replace(
-            posterior.error,
-            means=means,
-            of_means=max(largest, posterior.error.of_means),
-        )
-        joint = self._joint(joint, states, given, estimates, rng)
+        largest = max(largest, posterior.error.of_means)
+        error = replace(posterior.error, means=means, of_means=largest)
+        draws = self._draws(draws, states, linear, estimates, rng)
         return replace(
-            posterior, estimates=estimates, members=members, error=error, joint=joint
+            posterior, estimates=estimates, mixture=mixture, error=error, draws=draws
         )
 
-    def _given(
+    def _gibbs_sweeps(
         self, states: State, burn_in: int, rng: np.random.Generator
-    ) -> tuple[State, _Given]:
+    ) -> tuple[State, _LinearPosterior]:
         model, parts, ends = self.small, [], []
         for batch in batches(len(states), model.nobs * (model.rank + 2)):
             state = states[batch]
             for sweep in range(-burn_in, _SWEEPS):
-                data, errors, _ = model.standardised(state)
-                normals = model.normals(state, errors, data.phi, rng)
-                fit = Conditional.of(model, state, normals)
+                mixing = model.mixing(state, model.standardised(state)[0].errors, rng)
+                fit = Conditional.of(model, state, mixing)
                 if sweep >= 0:
-                    parts.append(_Given.of(model, state, fit))
+                    parts.append(_LinearPosterior.of(model, state, fit))
                     ends.append(state)
                 state = fit.draw(model, state, rng)
         order = rng.permutation(len(states) * _SWEEPS)
-        return State.joined(ends)[order], _Given.joined(parts)[order]
+        return State.joined(ends)[order], _LinearPosterior.joined(parts)[order]
 
-    def _joint(
+    def _draws(
         self,
-        joint: Joint,
+        draws: Draws,
         states: State,
-        given: _Given,
+        linear: _LinearPosterior,
         estimates: Estimates,
         rng: np.random.Generator,
-    ) -> Joint:
-        """Opposite pairs of fresh coefficients, about each state's means."""
+    ) -> Draws:
+        """Draw antithetic pairs of coefficients about each state's means."""
         k, rank = self.small.rank, self.whole.rank
         chosen = np.resize(np.arange(len(states)), paired_count(rank))
-        own = given[chosen]
-        noise = np.vecdot(own.root, rng.standard_normal(own.root[:, :1].shape))
-        noise[:, k:] += np.sqrt(own.variances) * rng.standard_normal(
-            own.variances.shape
-        )
-        shifts = own.mean.repeat(2, axis=0) + with_opposites(noise)
+        linear = linear[chosen]
+        noise = np.vecdot(linear.root, rng.standard_normal(linear.root[:, :1].shape))
+        scores = rng.standard_normal(linear.variances.shape)
+        noise[:, k:] += np.sqrt(linear.variances) * scores
+        shifts = linear.mean.repeat(2, axis=0) + antithetic(noise)
         states = states[chosen.repeat(2)]
         theta = np.hstack([shifts @ self.rotation.T, states.theta[:, k:]])
-        states = State(theta, states.on[:, 1:], states.flipped * 0.0, states.flipped)
+        kept = self.small.faults != "effects"
+        states = State(theta, states.on[:, kept], states.flipped * 0.0, states.flipped)
 
-        whole = Joint(
-            self.whole, states, estimates.mean, joint.on[:, 1:], joint.chances
-        )
-        if not self.whole.find(Serial):
+        on = draws.on[:, kept]
+        whole = Draws(self.whole, states, estimates.mean, on, draws.probs)
+        if not self.whole.correlation:
             return whole
         which = np.unique(states.on, axis=0, return_inverse=True)[1]
         usual = which.ravel() == np.bincount(which.ravel()).argmax()
@@ -204,12 +188,11 @@ class Absorbed:
 
 
 def _within(base: Conjugate, factor: Factor) -> Conjugate:
-    """A stand-in for the fit, whose design is what the dummies leave."""
+    """Build the within regression, whose design is orthogonal to the dummies."""
     fit, k = base.regression, factor.within.shape[1]
     design = factor.within / fit.root_weights[:, None]
     solution = solve(design, fit.response, fit.root_weights**2)
-    own = replace(fit, **vars(solution), names=pd.RangeIndex(k), terms=())
-    prior = replace(
-        PriorRows.flat(k), sigma=base.prior.sigma, sigma_df=base.prior.sigma_df
-    )
-    return Conjugate.of(own, prior)
+    regression = replace(fit, **vars(solution), names=pd.RangeIndex(k), terms=())
+    flat = PriorRows.flat(k)
+    prior = replace(flat, sigma=base.prior.sigma, sigma_df=base.prior.sigma_df)
+    return Conjugate.of(regression, prior)

@@ -1,4 +1,4 @@
-"""Laplace's approximation to a composed model, at each law of errors' best mode."""
+"""Laplace's approximation: a mixture of normal distributions at the modes."""
 
 from dataclasses import replace
 from itertools import compress, product
@@ -12,40 +12,37 @@ from boxdiag.core.settings import SETTINGS
 from boxdiag.estimation.fit.modes import derivatives
 from boxdiag.estimation.fit.modes.search import Mode, held_at
 from boxdiag.estimation.model.density import ErrorModel
-from boxdiag.estimation.model.distributions import Shape
 from boxdiag.estimation.model.parameters import State
-from boxdiag.estimation.model.random_intercept import Cluster
-from boxdiag.estimation.model.signs import Sign
-from boxdiag.estimation.posterior.draws import Joint, paired_count
+from boxdiag.estimation.posterior.draws import Draws, paired_count
 from boxdiag.estimation.posterior.estimates import Estimates
 from boxdiag.estimation.posterior.mixture import (
-    Members,
-    member_count,
+    GaussianMixture,
+    component_count,
     summed_covariance,
 )
 from boxdiag.estimation.posterior.monte_carlo import (
     MonteCarloError,
-    midpoints,
+    antithetic,
+    even_midpoints,
     systematic,
-    with_opposites,
 )
 from boxdiag.estimation.posterior.posterior import Posterior
 
 _ROWS_A_COLUMN = 100
 _SLIGHT = 1e-3  # a leverage; below it, independent rows leave no error worth finding
-_MOST_LEVERAGE = 0.3  # beyond which one row's law shows in a coefficient's
+_MOST_LEVERAGE = 0.3  # beyond which a coefficient inherits one row's non-normality
 # On the error in a mean and in an SD. Its estimate errs high, and the first limit is
-# looser once there are so many rows that chains would be slow.
+# looser once there are so many rows that MCMC would be slow.
 _LIMITS, _LOOSE_LIMITS, _SLOW_ROWS = (0.1, 0.1), (0.25, 0.1), 10_000
 _FEWEST_STATES, _ROW_WORK = 2, 2e5  # for the rows' averages: states; states times rows
-_SEED = 0  # the draws' own, so that nothing here depends on the user's
+_SEED = 0  # fixed, so that nothing here depends on the user's seed
 # With fewer groups, their variance is summed over these steps, of so many of its SDs.
 _MANY_GROUPS, _NODES, _SPACING = 300, range(-1, 4), 1.5
 _NEGLIGIBLE = 4  # fall in the log evidence, beyond which a mode is not worth that
 
 
-class _Law(NamedTuple):
-    """The normal posterior under one of a mode's rows of switches."""
+class _Component(NamedTuple):
+    """The normal posterior under one of a mode's rows of indicators."""
 
     mode: Mode
     row: int
@@ -67,74 +64,70 @@ class _Law(NamedTuple):
         return np.transpose(np.linalg.qr(rows.T, "r"))
 
     def draw(self, pairs: int, rng: np.random.Generator) -> State:
-        """Opposite pairs of states."""
+        """Draw antithetic pairs of states."""
         size, spreads = len(self.mean), self.mode.objective.spreads
-        noise = with_opposites(rng.standard_normal((pairs, size + len(spreads))))
+        noise = antithetic(rng.standard_normal((pairs, size + len(spreads))))
         theta = self.mean + noise[:, :size] @ self.spread.T
         state = self.mode.quadratic.centre.at(theta)
         on = np.tile(self.mode.on[self.row], (2 * pairs, 1))
-        return replace(state, on=on, levels=state.levels + noise[:, size:] * spreads)
+        return replace(state, on=on, effects=state.effects + noise[:, size:] * spreads)
 
 
 def applies(model: ErrorModel) -> bool:
-    """Whether the sample is large."""
+    """Whether the sample is large enough for the approximation."""
     is_large = model.nobs >= max(SETTINGS.laplace_rows, _ROWS_A_COLUMN * model.rank)
-    return is_large and not model.find(Sign)
+    return is_large and not model.signs
 
 
 def approximate(model: ErrorModel, modes: list[Mode]) -> Posterior:
-    """A mixture of normal laws."""
+    """Approximate the posterior by a normal distribution for each mode and submodel."""
     modes, rng = _distinct(model, modes), np.random.default_rng(_SEED)
     error = _error(model, modes[0], rng)
     modes = [part for mode in modes for part in _by_variance(model, mode, modes[0])]
     weights = special.softmax(np.concatenate([mode.log_evidence for mode in modes]))
-    laws = [_Law(mode, i) for mode in modes for i in range(len(mode.on))]
-    laws, weights = [*compress(laws, weights)], weights[weights > 0]
-
-    means = np.array([law.mean[: model.rank] for law in laws])
-    roots = np.array([law.root for law in laws])
+    components = [_Component(mode, i) for mode in modes for i in range(len(mode.on))]
+    components, weights = [*compress(components, weights)], weights[weights > 0]
+    means = np.array([x.mean[: model.rank] for x in components])
+    roots = np.array([x.root for x in components])
     variances = np.sum((model.pilot.base.loadings @ roots) ** 2, axis=2)
     within = summed_covariance(roots, weights)
-    estimates = Estimates.of(
-        model.pilot.scale, weights, means, variances, within, np.inf
-    )
+    scale = model.pilot.scale
+    estimates = Estimates.of(scale, weights, means, variances, within, np.inf)
 
     count = paired_count(modes[0].objective.spreads.size)
-    counts = np.bincount(systematic(weights, count, rng), minlength=len(laws))
-    states = State.joined(
-        [law.draw(k, rng) for law, k in zip(laws, counts, strict=True)]
-    )
+    counts = np.bincount(systematic(weights, count, rng), minlength=len(components))
+    drawn = [x.draw(k, rng) for x, k in zip(components, counts, strict=True)]
+    states = State.joined(drawn)
     pairs = 2 * rng.permutation(count)[:, None] + [0, 1]
-    on = np.array([law.mode.on[law.row] for law in laws])
-    joint = Joint(
+    on = np.array([x.mode.on[x.row] for x in components])
+    draws = Draws(
         model, states[pairs.ravel()], estimates.mean, on, weights, modes[0].tangent
     ).with_covariance(estimates.cov)
 
-    chosen = systematic(weights, member_count(model.pilot.base), rng)
-    logs = np.array([[x.mean[model.rank], norms(x.spread[model.rank])] for x in laws])
-    scores = special.ndtri(
-        rng.permutation(midpoints(np.full(len(chosen), 1 / len(chosen))))
-    )
-    sigmas = np.exp(logs[chosen, 0] + logs[chosen, 1] * scores)
-    members = Members.equal(sigmas, means[chosen] - estimates.mean, roots[chosen])
-    return Posterior(
-        estimates, {}, members, *_rows(joint, rng), np.nan, error, "large-sample", joint
-    )
+    chosen = systematic(weights, component_count(model.pilot.base), rng)
+    log_sigmas = np.array([x.mean[model.rank] for x in components])
+    log_sigma_sds = np.array([norms(x.spread[model.rank]) for x in components])
+    scores = special.ndtri(rng.permutation(even_midpoints(len(chosen))))
+    sigmas = np.exp(log_sigmas[chosen] + log_sigma_sds[chosen] * scores)
+    shifts = means[chosen] - estimates.mean
+    mixture = GaussianMixture.equal(sigmas, shifts, roots[chosen])
+    by_row = _row_averages(draws, rng)
+    return Posterior(estimates, mixture, draws, *by_row, error, "large-sample")
 
 
-def _rows(joint: Joint, rng: np.random.Generator) -> tuple[Array, Array]:
-    """Each row's chance of being bad, and its mean weight."""
-    model, totals = joint.model, np.zeros((2, joint.model.nobs))
-    states = joint.states[: max(_FEWEST_STATES, int(_ROW_WORK / model.nobs) // 2 * 2)]
+def _row_averages(draws: Draws, rng: np.random.Generator) -> tuple[Array, Array]:
+    """Average each row's probability of being an outlier, and its weight."""
+    model, totals = draws.model, np.zeros((2, draws.model.nobs))
+    states = draws.states[: max(_FEWEST_STATES, int(_ROW_WORK / model.nobs) // 2 * 2)]
     for batch in model.batches(len(states)):
-        data, errors, _ = model.standardised(states[batch])
-        normals = model.normals(states[batch], errors, data.phi, rng)
-        totals += normals.chance.sum(axis=0), normals.weight.sum(axis=0)
+        errors = model.standardised(states[batch])[0].errors
+        mixing = model.mixing(states[batch], errors, rng)
+        totals += mixing.prob.sum(axis=0), mixing.weight.sum(axis=0)
     return totals[0] / len(states), totals[1] / len(states)
 
 
 def _distinct(model: ErrorModel, modes: list[Mode]) -> list[Mode]:
-    """The best of each law, in order, and any others that are far from it.
+    """Keep the best mode of each error distribution, and any that are far from it.
 
     A mode's quadratic covers those nearby.
     """
@@ -148,21 +141,20 @@ def _distinct(model: ErrorModel, modes: list[Mode]) -> list[Mode]:
 
 def _by_variance(model: ErrorModel, mode: Mode, best: Mode) -> list[Mode]:
     """Split a mode by the variance between its groups, if they are few."""
-    cluster, centre = model.find(Cluster), mode.quadratic.centre
-    if not (
-        cluster and cluster.switches[0].width and len(cluster.labels) < _MANY_GROUPS
-    ):
+    term, centre = model.grouped, mode.quadratic.centre
+    has_variance = term and term.indicators[0].width
+    if not (term and has_variance and len(term.labels) < _MANY_GROUPS):
         return [mode]
     is_minor = mode.log_evidence.max() < best.log_evidence.max() - _NEGLIGIBLE
-    if is_minor or not model.own(cluster, centre)[1].all():
+    if is_minor or not model.has(term, centre).all():
         return [mode]
-    j = model.part(cluster).variables.start
-    step = _SPACING * np.linalg.norm(_Law(mode, 0).spread[j])
+    j = model.block(term).variables.start
+    step = _SPACING * np.linalg.norm(_Component(mode, 0).spread[j])
     return [held_at(mode, j, centre.theta[0, j] + k * step, step) for k in _NODES]
 
 
 def _error(model: ErrorModel, mode: Mode, rng: np.random.Generator) -> MonteCarloError:
-    """From the gradient at four points, each one SD out in every variable.
+    """Estimate the error from the gradient at four points, one SD from the mode.
 
     If the posterior were normal, Newton's step from each would end at the mode. The
     mean miss estimates the error in the means. The part of it that changes sign with
@@ -172,13 +164,13 @@ def _error(model: ErrorModel, mode: Mode, rng: np.random.Generator) -> MonteCarl
     if derivatives.applies(model, quadratic.centre) and model.leverage.max() < _SLIGHT:
         return MonteCarloError()
     centre, free = quadratic.centre, model.free(quadratic.centre.on)[0]
-    if cluster := model.find(Cluster):  # its variance is summed over, or else is sharp
-        free[model.part(cluster).variables] = False
+    if term := model.grouped:  # its variance is summed over, or else is sharp
+        free[model.block(term).variables] = False
     root = covariance_root(quadratic.precision[np.ix_(free, free)])
     corner, step, misses = rng.choice([-1, 1], len(root)), np.zeros(len(free)), []
     is_coefficient = np.arange(len(root)) < model.rank
-    for ways in product([1, -1], repeat=2):
-        step[free] = root @ (corner * np.where(is_coefficient, *ways))
+    for signs in product([1, -1], repeat=2):
+        step[free] = root @ (corner * np.where(is_coefficient, *signs))
         gradient = mode.objective.scores(centre.at(centre.theta + step), free)[1]
         miss = step[free] + root @ root.T @ (gradient - quadratic.gradient[free])
         misses.append(loadings @ miss[is_coefficient])
@@ -186,8 +178,8 @@ def _error(model: ErrorModel, mode: Mode, rng: np.random.Generator) -> MonteCarl
     ahead, behind = np.mean(misses[:2], axis=0), np.mean(misses[2:], axis=0)
     of_means = np.abs(ahead + behind) / 2
     of_sds = np.max(np.abs(ahead - behind) / sds) / 4
-    shape, leverage = model.find(Shape), model.leverage.max()
-    if shape and model.own(shape, centre)[1].any() and leverage > _MOST_LEVERAGE:
+    leverage = model.leverage.max()
+    if model.has(model.distribution, centre).any() and leverage > _MOST_LEVERAGE:
         of_sds = max(of_sds, leverage)
     limits = _LOOSE_LIMITS if model.nobs > _SLOW_ROWS else _LIMITS
     return MonteCarloError(of_means, np.max(of_means / sds), of_sds, limits=limits)

@@ -1,4 +1,4 @@
-"""Which sets of rows may be bad, when bad rows can be any distance away.
+"""Constraints on which sets of rows may be outliers, when kappa is unbounded.
 
 Without these limits the posterior has no variance, or collapses on a few rows that
 happen to fit exactly.
@@ -17,17 +17,17 @@ from boxdiag.core.linalg.grams import weighted_gram
 _FULL_LEVERAGE = 1 - 1e-11  # about where `allow` sees rank lost
 _WHOLE = 1 - 1e-9  # the leverage of one coefficient, less rounding error
 _RIDGES = 1e-11, 1e-12  # so small that only a zero eigenvalue feels their difference
-_LARGEST_GROUP = 10  # in a larger one, a bad majority is too rare ever to be sampled
+_LARGEST_GROUP = 10  # in a larger one, a majority of outliers is too rare to sample
 
 
 @dataclass(frozen=True, eq=False)
-class Guards:
-    """Good rows keep full rank, and half of every group and of the residual df.
+class OutlierConstraints:
+    """The valid rows keep full rank, half of each group and half the residual df.
 
     Attributes
     ----------
     most : int
-        The largest number of bad rows.
+        The largest number of outliers.
     groups : list of integer arrays
         Small disjoint sets that decide a coefficient between them, such as a rare
         factor level's rows; each in the order of its residuals.
@@ -38,10 +38,10 @@ class Guards:
     fit: Conjugate
     most: int
     groups: list[Array]
-    members: sparse.csc_array
+    membership: sparse.csc_array
 
     @classmethod
-    def of(cls, fit: Conjugate, most: int) -> "Guards":
+    def of(cls, fit: Conjugate, most: int) -> "OutlierConstraints":
         groups = [
             rows[np.argsort(fit.resid[rows])]
             for rows in _small_groups(fit)
@@ -49,54 +49,55 @@ class Guards:
         ]
         ends = np.cumsum([0, *map(len, groups)])
         rows = np.concatenate([np.empty(0, dtype=int), *groups])
-        members = sparse.csc_array(
+        membership = sparse.csc_array(
             (np.ones(len(rows)), rows, ends), (fit.nobs, len(groups))
         )
-        return cls(fit, most, groups, members)
+        return cls(fit, most, groups, membership)
 
-    def allow(self, bad: Array) -> Array:
-        """Whether each set, one a row, is allowed."""
-        allowed = np.count_nonzero(bad, axis=1) <= self.most
+    def allow(self, is_outlier: Array) -> Array:
+        """Mark the allowed sets of outliers, which are given one to a row."""
+        allowed = np.count_nonzero(is_outlier, axis=1) <= self.most
         if self.groups:
-            allowed &= np.all((2 * bad - 1) @ self.members <= 0, axis=1)
+            allowed &= np.all((2 * is_outlier - 1) @ self.membership <= 0, axis=1)
         # Rank can be lost only with the leverage of one whole coefficient.
-        risky = np.flatnonzero(allowed & (bad @ self.fit.leverage > _WHOLE))
-        gram = weighted_gram(self.fit.basis, ~bad[risky])
+        risky = np.flatnonzero(allowed & (is_outlier @ self.fit.leverage > _WHOLE))
+        gram = weighted_gram(self.fit.basis, ~is_outlier[risky])
         roots = (np.linalg.cholesky(gram + x * np.eye(self.fit.rank)) for x in _RIDGES)
         wide, narrow = (np.diagonal(root, axis1=1, axis2=2) for root in roots)
         allowed[risky] = np.prod(wide / narrow, axis=1) < 2
         return allowed
 
-    def prior_chance(self, shares: Array) -> Array:
-        """Of an allowed set at each share, if the limits were independent."""
-        chances = special.bdtr(self.most, self.fit.nobs, shares)
+    def prob_allowed(self, shares: Array) -> Array:
+        """The prior probability of an allowed set, taking the limits as independent."""
+        probs = special.bdtr(self.most, self.fit.nobs, shares)
         for size, count in Counter(map(len, self.groups)).items():
-            chances *= special.bdtr(size // 2, size, shares) ** count
-        return chances
+            probs *= special.bdtr(size // 2, size, shares) ** count
+        return probs
 
 
-def most_bad(fit: Conjugate) -> int:
-    """How many rows may be bad at once."""
+def most_outliers(fit: Conjugate) -> int:
+    """The largest number of rows that may be outliers at once."""
     df = round(min(fit.data_df, fit.sigma.data_df))  # a vague prior adds none
     return min(df // 2, (fit.nobs - 1) // 2)
 
 
-def alone_rows(fit: Conjugate) -> Array:
-    """The rows that decide their own fit."""
+def unit_leverage_rows(fit: Conjugate) -> Array:
+    """The rows of leverage one, which determine their fitted values."""
     return np.flatnonzero(fit.leverage > _FULL_LEVERAGE)
 
 
 def _small_groups(fit: Conjugate) -> list[Array]:
-    """Find them among the rows that each influential row's fit is most tied to."""
+    """Find the small sets of rows that determine a coefficient, by the hat matrix."""
     # Any data_df + 1 rows decide a coefficient, which makes them no group.
     largest, found = min(_LARGEST_GROUP, fit.data_df, fit.nobs - 1), set()
     leverage = fit.leverage
     influential = (leverage <= _FULL_LEVERAGE) & (leverage > 0.99 / _LARGEST_GROUP)
     for i in np.flatnonzero(influential):
-        ties = np.abs(fit.basis @ fit.basis[i]).round(9)
-        nearest = np.argpartition(-ties, largest)[: largest + 1]
+        hat_row = np.abs(fit.basis @ fit.basis[i]).round(9)
+        nearest = np.argpartition(-hat_row, largest)[: largest + 1]
+        descending = np.sort(hat_row[nearest])[::-1]
         for size in range(2, largest + 1):
-            rows = nearest[ties[nearest] > np.sort(ties[nearest])[::-1][size:][:1]]
+            rows = nearest[hat_row[nearest] > descending[size:][:1]]
             values, vectors = np.linalg.eigh(fit.basis[rows] @ fit.basis[rows].T)
             if len(rows) and values[-1] > _WHOLE:
                 found.add(tuple(np.sort(rows[np.abs(vectors[:, -1]) > 1e-6])))

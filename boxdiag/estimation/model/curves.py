@@ -1,7 +1,7 @@
-"""A smooth curve in a numeric regressor, that the design lacks."""
+"""Curvature: quadratic and cubic terms in a numeric regressor that the design lacks."""
 
 from dataclasses import dataclass, replace
-from typing import ClassVar, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import linalg
@@ -9,17 +9,12 @@ from scipy import linalg
 from boxdiag.core.arrays import Array
 from boxdiag.core.structure.leverage_points import bulk_limits
 from boxdiag.core.validation import NotApplicable
-from boxdiag.estimation.model.discrepancy import (
-    Data,
-    Derivatives,
-    Discrepancy,
-    Switch,
-    combine,
-)
+from boxdiag.estimation.model.discrepancy import Indicator
 from boxdiag.estimation.model.pilot import Pilot, Rows
+from boxdiag.estimation.model.terms import SmoothTerm
 
-# Of the square's and the cube's multiples, over the residuals' SD. A U is commoner
-# than an S.
+# Prior SDs of the quadratic and cubic coefficients, in residual SDs. A U shape is
+# commoner than an S.
 _SDS, _WIDE_SDS = (0.4, 0.2), (1.5, 1.5)
 _IN_DESIGN = 1e-6  # of a power's length, if the design leaves less
 
@@ -27,7 +22,7 @@ _IN_DESIGN = 1e-6  # of a power's length, if the design leaves less
 class Curve(NamedTuple):
     """A column's square and cube, less their fit by the design, made orthonormal.
 
-    They are zero beyond the `ends`, and level beyond the fitted `span`.
+    They are zero beyond the `ends`, and constant beyond the fitted `span`.
     """
 
     name: str
@@ -41,52 +36,49 @@ class Curve(NamedTuple):
 
     @classmethod
     def of(cls, name: str, column: int, pilot: Pilot, lengths: Array) -> "Curve":
-        """With columns of these lengths, less any that the design has."""
+        """Scale the two columns to these lengths, dropping any that the design has."""
         rows, values = pilot.rows, pilot.rows.column(column)
         low, high = ends = _ends(values, pilot.far)
         inside = (low < values) & (values < high)
         span = values[inside].min(), values[inside].max()
         centre = values[inside].mean()
-        own = name, column, pilot.base.to_params[column], ends, span, centre
-        raw = cls(*own, np.zeros((2, rows.basis.shape[1])), np.eye(2)).at(rows)
+        shared = name, column, pilot.base.to_params[column], ends, span, centre
+        raw = cls(*shared, np.zeros((2, rows.basis.shape[1])), np.eye(2)).at(rows)
         basis = rows.basis if inside.all() else rows.basis[inside]
         fit = raw @ rows.basis @ linalg.pinvh(basis.T @ basis, _IN_DESIGN**2)
-        square, cube = cls(*own, fit, np.eye(2)).at(rows)
+        square, cube = cls(*shared, fit, np.eye(2)).at(rows)
         least, kept = _IN_DESIGN * linalg.norm(raw), []
         if (size := linalg.norm(square)) > least:
             kept.append(np.array([1, 0]) * lengths[0] / size)
         share = square @ cube / size**2 if kept else 0
         if (size := linalg.norm(cube - share * square)) > least:
             kept.append(np.array([-share, 1]) * lengths[1] / size)
-        return cls(*own, fit, np.array(kept))
+        return cls(*shared, fit, np.array(kept))
 
     def at(self, rows: Rows) -> Array:
         values = rows.column(self.column)
-        held, (low, high) = values.clip(*self.span), self.ends
-        z = (held - self.centre) / (self.span[1] - self.span[0])
-        powers = np.array([z * z, z * z * z]) - np.outer(
-            self.fit @ self.direction, held - values
-        )
+        clipped, (low, high) = values.clip(*self.span), self.ends
+        z = (clipped - self.centre) / (self.span[1] - self.span[0])
+        powers = np.array([z * z, z * z * z])
+        powers -= np.outer(self.fit @ self.direction, clipped - values)
         powers = powers * rows.root_weights - self.fit @ rows.basis.T
         return self.rotation @ powers * ((low < values) & (values < high))
 
 
 @dataclass(frozen=True, eq=False)
-class Curvature(Discrepancy):
-    """The mean has a cubic in some regressors, whose multiples are normal about zero.
+class Curves(SmoothTerm):
+    """Cubics in some regressors, whose coefficients have normal priors about zero.
 
     Each is orthogonal to the design, so the coefficients stay those of the straight
     fit to the mean.
     """
 
     curves: list[Curve]
-    columns: Array
-    per_row: ClassVar = ("columns",)
 
     @classmethod
-    def of(cls, pilot: Pilot, chance: float) -> Self:
+    def of(cls, pilot: Pilot, prob: float) -> Self:
         rows, regression = pilot.rows, pilot.base.regression
-        lengths = np.array(_SDS if chance < 1 else _WIDE_SDS) * np.sqrt(regression.nobs)
+        lengths = np.array(_SDS if prob < 1 else _WIDE_SDS) * np.sqrt(regression.nobs)
         found = (
             Curve.of(term.name, int(term.columns[0]), pilot, lengths)
             for term in regression.terms
@@ -100,22 +92,16 @@ class Curvature(Discrepancy):
                 "A curve needs a numeric regressor with three or more values, whose "
                 "square and cube are not both in the model. There is none."
             )
-        return cls(chance, curves, np.empty(0)).at(rows)
+        return cls(prob, np.empty(0), curves).at(rows)
 
     def at(self, rows: Rows) -> Self:
-        """The same curves at other rows."""
+        """Evaluate the curves' columns at other rows."""
         columns = [curve.at(rows).astype(np.float32) for curve in self.curves]
         return replace(self, columns=np.vstack(columns))
 
     @property
-    def switches(self) -> list[Switch]:
-        return [Switch("curvature", x.name, len(x.rotation)) for x in self.curves]
-
-    def apply(self, data: Data, x: Array, on: Array) -> Data:
-        return data._replace(resid=data.resid - combine(x, self.columns))
-
-    def derivatives(self, x: Array, which: Array) -> Derivatives:
-        return Derivatives(resid=-self.columns[which])
+    def indicators(self) -> list[Indicator]:
+        return [Indicator("curvature", x.name, len(x.rotation)) for x in self.curves]
 
     def sizes(self, x: Array, on: Array, sigma: Array) -> dict[str, Array]:
         gram = (self.columns @ self.columns.T).astype(float) / self.columns.shape[1]

@@ -1,4 +1,4 @@
-"""What every discrepancy is: a prior, and a map from data to data.
+"""The base class of all discrepancies: a prior, and a map from data to data.
 
 Each parameter is a function of a standard normal variable, so one prior and one kind of
 proposal serve them all. Arrays have a row for each of several states of the model, and
@@ -15,35 +15,57 @@ from boxdiag.core.arrays import Array
 from boxdiag.estimation.model.pilot import Rows
 
 
-class Data(NamedTuple):
-    """The data as the discrepancies so far have left them.
+class Fault(NamedTuple):
+    """A name that ``against`` takes, with its options and its words in a table.
 
     Attributes
     ----------
-    resid : array
-        The weighted response less its mean.
-    log_sd : array
-        Of each row's error, and so minus the log Jacobian of standardising it.
-    phi, between : (states,) arrays
-        The serial correlation, and the SD of the groups' levels; zero if absent.
+    name : str
+    noun, term : str
+        What a note calls it, and what a methods paragraph does.
+    measure, parameter : str
+        The name of its size in the diagnosis, and in ``draws()``.
+    size, place : str
+        Format strings that put its size and its place in a sentence.
+    prior : float
+        Its prior probability in ``against="all"``; zero if it has to be named.
+    options : tuple of str
+        The options of ``robust_posterior`` that apply to it.
     """
+
+    name: str
+    noun: str
+    term: str
+    measure: str
+    parameter: str
+    size: str = ""
+    place: str = ""
+    prior: float = 0.0
+    options: tuple[str, ...] = ()
+
+
+class Data(NamedTuple):
+    """The weighted residuals, and the log SDs of their errors."""
 
     resid: Array
     log_sd: Array
-    phi: Array
-    between: Array
+
+    @property
+    def errors(self) -> Array:
+        """The residuals over their SDs."""
+        return self.resid * np.exp(-self.log_sd)
 
 
 class Derivatives(NamedTuple):
-    """Of the residuals and the log SDs, with a row for each variable."""
+    """Derivatives of the residuals and the log SDs, with a row for each variable."""
 
     resid: Array | float = 0.0
     log_sd: Array | float = 0.0
     resid_twice: Array | float = 0.0
 
 
-class Switch(NamedTuple):
-    """A part of a discrepancy that is on or off, with so many parameters.
+class Indicator(NamedTuple):
+    """An inclusion indicator, which turns `width` variables of a fault on or off.
 
     It cannot be on beside the fault that is its `rival`.
     """
@@ -58,40 +80,41 @@ class Switch(NamedTuple):
 class Discrepancy:
     """One way in which the model can be wrong.
 
-    In each method `x` holds its standard normal variables, and `on` its switches.
+    In each method `x` holds its standard normal variables, and `on` its indicators.
 
     Attributes
     ----------
-    chance : float
-        The prior chance that some switch is on.
+    prob : float
+        The prior probability that some indicator is on.
     """
 
-    chance: float
+    prob: float
     per_row: ClassVar[tuple[str, ...]] = ()  # fields whose last axis is the rows
     # Whether some value of its parameters makes it vanish, as phi = 0 does.
     is_nested: ClassVar[bool] = True
-    links_rows: ClassVar[bool] = False  # so that their densities are not their own
+    links_rows: ClassVar[bool] = False  # so that the rows are not independent
 
     @property
-    def switches(self) -> list[Switch]:
+    def indicators(self) -> list[Indicator]:
         raise NotImplementedError
 
     @property
     def null(self) -> float:
-        """The value that `x` has while its switch is off."""
+        """The value that `x` has while its indicator is off."""
         return 0.0
 
     def log_prior(self, on: Array) -> Array:
-        """Of m switches, each is on with chance 1 / (m + 1), given that one is."""
+        """Each of m indicators is on with probability 1 / (m + 1), if any is."""
         m, count = on.shape[1], on.sum(axis=1)
         logs = -count * math.log(m) - math.log((1 + 1 / m) ** m - 1)
-        return np.where(count, logs + math.log(self.chance), self._log_absent)
+        return np.where(count, logs + math.log(self.prob), self._log_absent)
 
     def apply(self, data: Data, x: Array, on: Array) -> Data:
+        """Change the residuals or their SDs."""
         return data
 
     def derivatives(self, x: Array, which: Array) -> Derivatives:
-        """Of the map of one that is nested and links no rows, in these variables."""
+        """Differentiate `apply`. Only one that is nested and links no rows needs to."""
         raise NotImplementedError
 
     def sizes(self, x: Array, on: Array, sigma: Array) -> dict[str, Array]:
@@ -104,16 +127,16 @@ class Discrepancy:
 
     def take(self, rows: Array | slice) -> Self:
         """The same discrepancy in some of the rows."""
-        own = {name: getattr(self, name)[..., rows] for name in self.per_row}
-        return replace(self, **own)
+        taken = {name: getattr(self, name)[..., rows] for name in self.per_row}
+        return replace(self, **taken)
 
     @property
     def _log_absent(self) -> float:
-        return math.log1p(-self.chance) if self.chance < 1 else -math.inf
+        return math.log1p(-self.prob) if self.prob < 1 else -math.inf
 
     def _one_of(self, on: Array, shares: Array) -> Array:
-        """The log prior of switches that exclude each other, and have these shares."""
-        count, logs = on.sum(axis=1), on @ np.log(self.chance * shares)
+        """The log prior of indicators that exclude each other, with these shares."""
+        count, logs = on.sum(axis=1), on @ np.log(self.prob * shares)
         return np.where(count == 1, logs, np.where(count, -np.inf, self._log_absent))
 
 

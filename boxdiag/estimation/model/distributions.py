@@ -1,25 +1,25 @@
-"""The law of a good row's new error: normal, Student's or skewed.
+"""The distribution of a valid row's innovation: normal, Student's t or skewed.
 
 Each is normal given a mixing variable V, and then the coefficients are conjugate.
 """
 
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 from scipy import special
 
 from boxdiag.core.arrays import TINY, Array
-from boxdiag.estimation.model.discrepancy import Discrepancy, Switch
+from boxdiag.estimation.model.discrepancy import Discrepancy, Indicator
 
 LOG_ROOT_2PI = 0.5 * float(np.log(2 * np.pi))
 # The log of df less its lower limit: its median, its SD, and a bend in its upper half
 # without which slightly heavy tails would be less probable than a skew of zero.
 _LOG_DF = 0.9, 0.7, 0.15
-_LOG_STEEPNESS = 0.3, 1.2  # the mean and SD of the log of the skewed law's zeta
-_LEAN = 1.2  # the SD of arcsinh(the SD that V adds to the mean, over the rest)
-_MOST_LEAN = 10  # that ratio's smooth limit, which keeps the law from a sharp edge
-_SOME_LEAN = 0.7  # at which the law is plainly skewed
+_LOG_ZETA = 0.3, 1.2  # the prior mean and SD of log zeta
+_ASYMMETRY_SD = 1.2  # the SD of arcsinh(the SD that V adds to the mean, over the rest)
+_MOST_ASYMMETRY = 10  # that ratio's smooth limit, which keeps the density smooth
+_CLEAR_ASYMMETRY = 0.7  # at which the distribution is plainly skewed
 LEAST_SYMMETRIC_ZETA = 3  # which limits its kurtosis to about 4
 # The largest share of rows that are stretched; by how much; and the skewness at which
 # half as many are.
@@ -28,7 +28,7 @@ _STRETCHED_SHARE, _STRETCH, _VERY_SKEWED = 0.04, 4, 3
 # anything heavier is made of outliers, since least squares could not bear it.
 _LEAST_DF, DEFAULT_LEAST_DF = 1, 4
 _FARTHEST = 8  # SDs of log zeta, beyond which the density loses its digits
-GRID = np.linspace(-9, 9, 601)  # of arcsinh(error), where a law is tabulated
+GRID = np.linspace(-9, 9, 601)  # of arcsinh(error), where densities are tabulated
 _LEAST_TAIL = 1e-14  # that the grid's sums can show
 
 
@@ -40,9 +40,8 @@ class Student(NamedTuple):
     @classmethod
     def of(cls, x: Array, least_df: float) -> "Student":
         median, sd, bend = _LOG_DF
-        return cls(
-            least_df + np.exp(median + sd * x + bend * x.clip(0, _FARTHEST) ** 2)
-        )
+        log_excess = median + sd * x + bend * x.clip(0, _FARTHEST) ** 2
+        return cls(least_df + np.exp(log_excess))
 
     def log_density(self, z: Array) -> Array:
         df = self.df
@@ -61,45 +60,46 @@ class Student(NamedTuple):
 
 
 class Skewed(NamedTuple):
-    """A generalised hyperbolic law of index zero, with mean 0 and variance 1.
+    """A generalised hyperbolic distribution of index zero, mean 0 and variance 1.
 
-    The error is ``scale * (w - lean * E[V])``, where ``w = lean V + sqrt(V) normal``
+    The error is ``scale * (w - drift E[V])``, where ``w = drift V + sqrt(V) normal``
     and log V has a density in proportion to exp(-zeta cosh(log V)). With
-    ``a^2 = zeta + lean^2`` and ``q^2 = zeta + w^2``, w has the density::
+    ``a^2 = zeta + drift^2`` and ``q^2 = zeta + w^2``, w has the density::
 
-        exp(lean w - a q) / (2 K0(zeta) q)
+        exp(drift w - a q) / (2 K0(zeta) q)
 
     Its tails can be as heavy as a lognormal's, and V given w is inverse Gaussian.
     """
 
     zeta: Array
-    lean: Array
+    drift: Array
     scale: Array
     mean: Array  # of V
 
     @classmethod
     def of(cls, x: Array, least_zeta: float = 0) -> "Skewed":
-        """`least_zeta` limits the tails of a law that does not lean."""
-        lean = _MOST_LEAN * np.tanh(np.sinh(_LEAN * x[:, 1:]) / _MOST_LEAN)
-        zeta = np.exp(
-            _LOG_STEEPNESS[0] + _LOG_STEEPNESS[1] * x[:, :1].clip(-_FARTHEST, _FARTHEST)
-        )
-        zeta += least_zeta * np.exp(-((lean / _SOME_LEAN) ** 2))
+        """Build it from normal variables. `least_zeta` limits symmetric tails."""
+        unbounded = np.sinh(_ASYMMETRY_SD * x[:, 1:])
+        drift = _MOST_ASYMMETRY * np.tanh(unbounded / _MOST_ASYMMETRY)
+        log_median, log_sd = _LOG_ZETA
+        zeta = np.exp(log_median + log_sd * x[:, :1].clip(-_FARTHEST, _FARTHEST))
+        zeta += least_zeta * np.exp(-((drift / _CLEAR_ASYMMETRY) ** 2))
         mean = special.k1e(zeta) / special.k0e(zeta)
         variance = 1 + 2 * mean / zeta - mean**2
-        lean *= np.sqrt(mean / variance)
-        return cls(zeta, lean, (mean + lean**2 * variance) ** -0.5, mean)
+        drift *= np.sqrt(mean / variance)
+        return cls(zeta, drift, (mean + drift**2 * variance) ** -0.5, mean)
 
     def log_density(self, z: Array) -> Array:
-        w, a, q = self._parts(z)
+        w, a, q = self._terms(z)
         constant = self.zeta - np.log(2 * special.k0e(self.zeta) * self.scale)
-        return constant + self.lean * w - a * q - np.log(q)
+        return constant + self.drift * w - a * q - np.log(q)
 
     def given(self, z: Array, rng: np.random.Generator) -> tuple[Array, Array, Array]:
-        _, a, q = self._parts(z)
+        _, a, q = self._terms(z)
         v = q / a * rng.wald(1, a * q)
         weight = (a / q + q**-2) / (a / np.sqrt(self.zeta) + 1 / self.zeta)
-        return self.scale * self.lean * (v - self.mean), self.scale * np.sqrt(v), weight
+        mean = self.scale * self.drift * (v - self.mean)
+        return mean, self.scale * np.sqrt(v), weight
 
     @property
     def size(self) -> Array:
@@ -107,131 +107,140 @@ class Skewed(NamedTuple):
         second = 1 + 2 * self.mean / self.zeta
         third = self.mean + 4 * second / self.zeta
         central = third - 3 * self.mean * second + 2 * self.mean**3
-        moment = self.lean**3 * central + 3 * self.lean * (second - self.mean**2)
+        moment = self.drift**3 * central + 3 * self.drift * (second - self.mean**2)
         return moment * self.scale**3
 
-    def _parts(self, z: Array) -> tuple[Array, Array, Array]:
-        w = z / self.scale + self.lean * self.mean
-        return w, np.sqrt(self.zeta + self.lean**2), np.sqrt(self.zeta + w * w)
+    def _terms(self, z: Array) -> tuple[Array, Array, Array]:
+        w = z / self.scale + self.drift * self.mean
+        return w, np.sqrt(self.zeta + self.drift**2), np.sqrt(self.zeta + w * w)
 
 
 class LongTailed(NamedTuple):
-    """The skewed law, stretched in a small share of the rows if it is very skewed.
+    """The skewed distribution, with a few rows stretched if it is very skewed.
 
-    A lognormal's tail outruns the law's own, and its last rows hold much of its mean.
+    A lognormal's tail is heavier still, and its last rows hold much of its mean.
     """
 
-    law: Skewed
+    skewed: Skewed
     share: Array
 
     @classmethod
-    def of(cls, law: Skewed) -> "LongTailed":
-        ratio = (law.size / _VERY_SKEWED) ** 4
-        return cls(law, _STRETCHED_SHARE * ratio / (1 + ratio) + TINY)
+    def of(cls, skewed: Skewed) -> "LongTailed":
+        ratio = (skewed.size / _VERY_SKEWED) ** 4
+        return cls(skewed, _STRETCHED_SHARE * ratio / (1 + ratio) + TINY)
 
     def log_density(self, z: Array) -> Array:
-        return np.logaddexp(*self._parts(z))
+        return np.logaddexp(*self._terms(z))
 
     def given(self, z: Array, rng: np.random.Generator) -> tuple[Array, Array, Array]:
-        usual, stretched = self._parts(z)
+        usual, stretched = self._terms(z)
         scale = np.where(stretched - usual > rng.logistic(size=z.shape), _STRETCH, 1)
-        mean, sd, weight = self.law.given(z / scale, rng)
+        mean, sd, weight = self.skewed.given(z / scale, rng)
         return mean * scale, sd * scale, weight / scale**2
 
     @property
     def size(self) -> Array:
         """The skewness."""
         second, third = (1 + self.share * (_STRETCH**k - 1) for k in (2, 3))
-        return self.law.size * third / second**1.5
+        return self.skewed.size * third / second**1.5
 
-    def _parts(self, z: Array) -> tuple[Array, Array]:
-        usual = self.law.log_density(z) + np.log1p(-self.share)
-        return usual, self.law.log_density(z / _STRETCH) + np.log(self.share / _STRETCH)
-
-
-Law = Student | Skewed | LongTailed
-_WIDTHS = {"tails": 1, "skew": 2}  # the number of each law's variables
+    def _terms(self, z: Array) -> tuple[Array, Array]:
+        log_density = self.skewed.log_density
+        usual = log_density(z) + np.log1p(-self.share)
+        return usual, log_density(z / _STRETCH) + np.log(self.share / _STRETCH)
 
 
-class Laws(NamedTuple):
-    """The states whose errors are not normal, by their law."""
+Distribution = Student | Skewed | LongTailed
+_WIDTHS = {"tails": 1, "skew": 2}  # the number of each distribution's variables
 
-    parts: list[tuple[Array, Law]]
+
+class Distributions(NamedTuple):
+    """The error distribution of each state. Those not in `parts` are normal."""
+
+    parts: list[tuple[Array, Distribution]]
 
     def log_density(self, z: Array) -> Array:
         if len(self.parts) == 1 and len(self.parts[0][0]) == len(z):
             return self.parts[0][1].log_density(z)
         logs = -0.5 * z * z - LOG_ROOT_2PI
-        for states, law in self.parts:
-            logs[states] = law.log_density(z[states])
+        for states, distribution in self.parts:
+            logs[states] = distribution.log_density(z[states])
         return logs
 
     def given(self, z: Array, rng: np.random.Generator) -> tuple[Array, Array, Array]:
         mean, sd, weight = np.zeros(z.shape), np.ones(z.shape), np.ones(z.shape)
-        for states, law in self.parts:
-            mean[states], sd[states], weight[states] = law.given(z[states], rng)
+        for i, distribution in self.parts:
+            mean[i], sd[i], weight[i] = distribution.given(z[i], rng)
         return mean, sd, weight
 
-    def quantiles(self, chances: Array) -> Array:
-        """For a row of chances in each state, by summing its density."""
-        quantiles = special.ndtri(chances)
-        for states, law in self.parts:
-            pairs = zip(chances[states], probabilities_below(law), strict=True)
+    def quantiles(self, probs: Array) -> Array:
+        """Compute the quantiles at a row of probabilities for each state."""
+        quantiles = special.ndtri(probs)
+        for states, distribution in self.parts:
+            pairs = zip(probs[states], tabulated_cdf(distribution), strict=True)
             quantiles[states] = np.sinh([np.interp(*pair, GRID) for pair in pairs])
         return quantiles
 
     def normal_scores(self, z: Array) -> Array:
-        """The standard normal values that have as much chance below them."""
+        """Map errors to the standard normal values at the same quantiles."""
         scores = z.copy()
-        for states, law in self.parts:
-            pairs = zip(np.arcsinh(z[states]), probabilities_below(law), strict=True)
-            below = np.array([np.interp(x, GRID, own) for x, own in pairs])
+        for states, distribution in self.parts:
+            pairs = zip(np.arcsinh(z[states]), tabulated_cdf(distribution), strict=True)
+            below = np.array([np.interp(x, GRID, cdf) for x, cdf in pairs])
             scores[states] = special.ndtri(below.clip(_LEAST_TAIL, 1 - _LEAST_TAIL))
         return scores
 
 
-def probabilities_below(law: Law) -> Array:
-    """At each point of the grid, in each state."""
-    logs = law.log_density(np.sinh(GRID)) + np.log(np.cosh(GRID))
+def tabulated_cdf(distribution: Distribution) -> Array:
+    """Tabulate the cumulative distribution function on the grid, in each state."""
+    logs = distribution.log_density(np.sinh(GRID)) + np.log(np.cosh(GRID))
     masses = special.softmax(logs, axis=1)
     return np.cumsum(masses, axis=1) - masses / 2
 
 
 @dataclass(frozen=True, eq=False)
-class Shape(Discrepancy):
-    """Heavy tails or skew. They are rivals, since the skewed law has its own tails.
+class NonNormal(Discrepancy):
+    """Heavy tails or skew, which exclude each other since skew has its own tails.
 
     Attributes
     ----------
     shares : dict
-        Each law's part of `chance`, by its fault's name.
+        Each distribution's part of `prob`, by its fault's name.
     is_default : bool
-        Whether these laws decide which rows the default's least squares keeps.
+        Whether these distributions decide which rows the default's least squares keeps.
     """
 
     shares: dict[str, float]
     is_default: bool
     is_nested: ClassVar = False
 
+    @classmethod
+    def of(cls, probs: dict[str, float], is_default: bool) -> Self | None:
+        """Build it from the faults' probabilities; None without tails or skew."""
+        if not (total := sum(probs.get(name, 0) for name in _WIDTHS)):
+            return None
+        shares = {name: probs[name] / total for name in _WIDTHS if name in probs}
+        return cls(total, shares, is_default)
+
     @property
-    def switches(self) -> list[Switch]:
-        return [Switch(name, width=_WIDTHS[name]) for name in self.shares]
+    def indicators(self) -> list[Indicator]:
+        return [Indicator(name, width=_WIDTHS[name]) for name in self.shares]
 
     def log_prior(self, on: Array) -> Array:
         return self._one_of(on, np.array([*self.shares.values()]))
 
-    def laws(self, x: Array, on: Array) -> Laws:
+    def given(self, x: Array, on: Array) -> Distributions:
         states = zip(self.shares, map(np.flatnonzero, on.T), strict=True)
-        return Laws([(i, self._law(name, x[i])) for name, i in states if len(i)])
+        parts = [(i, self._distribution(name, x[i])) for name, i in states if len(i)]
+        return Distributions(parts)
 
     def sizes(self, x: Array, on: Array, sigma: Array) -> dict[str, Array]:
-        return {name: self._law(name, x).size[:, 0] for name in self.shares}
+        return {name: self._distribution(name, x).size[:, 0] for name in self.shares}
 
-    def _law(self, name: str, x: Array) -> Law:
+    def _distribution(self, name: str, x: Array) -> Distribution:
         if name == "tails":
-            return Student.of(
-                x[:, :1], DEFAULT_LEAST_DF if self.is_default else _LEAST_DF
-            )
+            least_df = DEFAULT_LEAST_DF if self.is_default else _LEAST_DF
+            return Student.of(x[:, :1], least_df)
         if not self.is_default:
             return Skewed.of(x[:, -_WIDTHS[name] :])
         # It may not stand in for symmetric tails that are too heavy for Student's t.

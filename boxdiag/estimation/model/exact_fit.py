@@ -1,12 +1,12 @@
-"""Data in which most rows fit exactly, so that no posterior of bad rows is of use."""
+"""Detects an exact fit: most rows on one plane, which leaves no error to model."""
 
 import numpy as np
 
 from boxdiag.core.arrays import Array, norms
 from boxdiag.core.conjugate.normal import Conjugate
 from boxdiag.core.structure.ties import find_ties
-from boxdiag.estimation.model.constraints import most_bad
-from boxdiag.estimation.model.outlier_prior import Model
+from boxdiag.estimation.model.constraints import most_outliers
+from boxdiag.estimation.model.outlier_prior import OutlierSettings
 from boxdiag.wording import Note, listing
 
 LEAST_SQUARES = "least squares with robust errors, from fit(cov_type='HC3')"
@@ -14,27 +14,28 @@ _ROUNDING = 1e-13  # of a residual, relative to the response
 _NEGLIGIBLE = 1e-11  # a coefficient's part in the fit, below which it prints as zero
 
 
-def other_estimate(fit: Conjugate) -> str:
-    """What to use where no model of bad rows suits."""
+def fallback_estimate(fit: Conjugate) -> str:
+    """Name the estimate to recommend where no model of outliers suits."""
     ties = find_ties(fit.regression.response)
     return "robust_posterior()" if ties and ties.is_discrete else LEAST_SQUARES
 
 
-def exact_plane(model: Model, fits: Array) -> Note | None:
-    """Describe the plane, if one of `fits` is exact but for rows that could be bad.
+def exact_plane(settings: OutlierSettings, fits: Array) -> Note | None:
+    """Describe the plane, if one of `fits` is exact but for possible outliers.
 
     The limits on small groups are not applied. They would only force a few more rows
-    to count as good, and sigma would then describe those few.
+    to count as valid, and sigma would then describe those few.
     """
-    if model.sigma.prior_df:
+    if settings.sigma.prior_df:
         return None
-    off = np.abs(model.residuals(fits)) > _ROUNDING * (1 + np.abs(model.y))
-    best, base = off.sum(axis=1).argmin(), model.base
+    off = np.abs(settings.residuals(fits)) > _ROUNDING * (1 + np.abs(settings.y))
+    best, base = off.sum(axis=1).argmin(), settings.base
     rows = base.regression.labels[off[best]]
-    if len(rows) > most_bad(base):
+    if len(rows) > most_outliers(base):
         return None
-    params = base.origin + base.to_params @ fits[best] * model.unit
-    noise = _NEGLIGIBLE * model.unit * (1 + norms(fits[best])) * norms(base.to_params)
+    params = base.origin + base.to_params @ fits[best] * settings.unit
+    size = _NEGLIGIBLE * settings.unit * (1 + norms(fits[best]))
+    noise = size * norms(base.to_params)
     named = base.by_name(params)[np.abs(params) > noise].dropna()
     terms = listing([f"{name} = {value:.8g}" for name, value in named.items()])
     if len(named) < base.rank:
@@ -43,5 +44,5 @@ def exact_plane(model: Model, fits: Array) -> Note | None:
         f"Most rows ({base.nobs - len(rows):,} of {base.nobs:,}) lie exactly on one "
         f"plane, which leaves no error to estimate: {terms}. Off it: row "
         f"{listing(rows)}. If those rows are mistakes, the plane is the answer.",
-        f"If they are real, no model of bad rows suits: use {other_estimate(base)}.",
+        f"If they are real, no model of bad rows suits: use {fallback_estimate(base)}.",
     )

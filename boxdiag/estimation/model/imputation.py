@@ -1,9 +1,9 @@
-"""Tied responses, completed by an interval regression.
+"""Imputation of tied responses, by an interval regression.
 
 A tied row says only that its exact response lies between two limits. Its likelihood is
 ``F((upper - x'b) / sigma) - F((lower - x'b) / sigma)``, where F is the skewed error
 distribution with a small share of outliers. At the maximum, each such row gets one
-draw from within its interval. The completed response is continuous, so that the error
+draw from within its interval. The imputed response is continuous, so that the error
 model can take it as it takes any other.
 """
 
@@ -19,22 +19,22 @@ from boxdiag.core.structure.ties import Ties
 from boxdiag.estimation.model.distributions import (
     GRID,
     LEAST_SYMMETRIC_ZETA,
-    Laws,
+    Distributions,
     Skewed,
-    probabilities_below,
+    tabulated_cdf,
 )
 
 _OUTLIER_SHARE, _OUTLIER_SCALE = 0.02, 5  # of the Cauchy component
 _EXACT_WIDTH = 1e-3  # of an untied row's interval, in the first fit's SDs
 _LEAST_PROBABILITY = 1e-12
-_TRIMMED = 0.1  # of the responses at each end, that are held for the first fit
+_TRIMMED = 0.1  # of the responses at each end, that are winsorised for the first fit
 _HIGH_LEVERAGE = 5  # times the median, beyond which a row is given less weight
 _FITTED_ROWS, _ROWS_A_COLUMN = 4000, 50  # of a long table
 # Normal priors, which decide what two or three values cannot: for the coefficients'
 # shift; and for log sigma and the two shape variables, which start near the normal.
 _COEFFICIENT_SD, _PRIOR_MEANS, _PRIOR_SDS = 10, (0, 2, 0), (1, 1.5, 1)
 _MOST_DEVIATIONS = 5  # of those three
-_NUDGE, _TOLERANCE = 1e-6, 1e-4  # for derivatives; and on the mean gradient
+_STEP, _TOLERANCE = 1e-6, 1e-4  # for derivatives; and on the mean gradient
 _EXPECTED = 0.2  # an interval's probability, above which its row cannot be an outlier
 _FEW_VALUES = 7  # on a scale so short that none of them can be an outlier either
 _NODES = (np.arange(5) + 0.5) / 5  # quantiles that give the variance in an interval
@@ -42,8 +42,8 @@ _MOST_MISSING = 0.95  # of a row's information
 _SEED = 0
 
 
-class Latent(NamedTuple):
-    """The completed response.
+class Imputation(NamedTuple):
+    """The imputed response.
 
     Attributes
     ----------
@@ -65,23 +65,24 @@ class Latent(NamedTuple):
         ratios = _HIGH_LEVERAGE * np.median(regression.leverage)
         weights = (ratios / regression.leverage.clip(ratios or 1)) ** 2
         is_tied, roots = ties.upper > ties.lower, regression.root_weights
-        fitted, sigma, law = _fit(regression, ties, weights * ~ties.is_off_scale)
+        fitted, sigma, skewed = _fit(regression, ties, weights * ~ties.is_off_scale)
 
         # A mistyped regressor would otherwise pass for a response far over a ceiling.
         low, high = bulk_limits(fitted)
         bulk = fitted[(low < fitted) & (fitted < high)]
         fitted = np.where(ties.is_censored, fitted.clip(bulk.min(), bulk.max()), fitted)
         limits = np.array([ties.lower, ties.upper])
-        below, above = _cdf(law, (limits - fitted) * roots / sigma)
+        distribution = Distributions([(np.arange(1), skewed)])
+        below, above = _cdf(skewed, (limits - fitted) * roots / sigma)
 
         def quantiles(shares: Array) -> Array:
             probabilities = below + shares * (above - below)
-            errors = Laws([(np.arange(1), law)]).quantiles(probabilities.reshape(1, -1))
+            errors = distribution.quantiles(probabilities.reshape(1, -1))
             errors = errors.reshape(probabilities.shape)
             return np.clip(fitted + errors * sigma / roots, *limits)
 
         spread = quantiles(_NODES[:, None]).std(axis=0) * roots / sigma
-        full = Laws([(np.arange(1), law)]).quantiles(_NODES[None]).std()
+        full = distribution.quantiles(_NODES[None]).std()
         missing = np.minimum(spread / full, _MOST_MISSING**0.5) ** 2
         response = _with_gaps_kept(quantiles(_stratified(regression)), regression, ties)
         is_expected = is_tied & (above - below > _EXPECTED)
@@ -90,7 +91,7 @@ class Latent(NamedTuple):
         return cls(ties, response, is_expected & (weights >= 1), missing * is_tied)
 
     def variance_ratio(self, basis: Array) -> Array:
-        """The coefficients' covariance, over what it would be with no value drawn.
+        """The factor by which imputation inflates the coefficients' covariance.
 
         The information that is missing enlarges it, and so does the draws' own noise.
         """
@@ -98,13 +99,13 @@ class Latent(NamedTuple):
         return np.linalg.inv(np.eye(len(lost)) - lost) + lost
 
 
-def _with_gaps_kept(latent: Array, regression: Regression, ties: Ties) -> Array:
+def _with_gaps_kept(imputed: Array, regression: Regression, ties: Ties) -> Array:
     """Move the rows that are off the scale, so that no drawn value nears them."""
     y, on_scale = regression.response, ~ties.is_off_scale
     below, above = y < y[on_scale].min(), y > y[on_scale].max()
-    latent[below] += latent[on_scale].min() - y[on_scale].min()
-    latent[above] += latent[on_scale].max() - y[on_scale].max()
-    return latent
+    imputed[below] += imputed[on_scale].min() - y[on_scale].min()
+    imputed[above] += imputed[on_scale].max() - y[on_scale].max()
+    return imputed
 
 
 def _fit(
@@ -123,7 +124,7 @@ def _fit(
     def log_likelihoods(fitted: Array, deviations: Array) -> Array:
         log_sigma, *shape = _PRIOR_MEANS + deviations
         z = (limits - fitted) * np.exp(-log_sigma)
-        cdf = (1 - _OUTLIER_SHARE) * _cdf(_law(shape), z)
+        cdf = (1 - _OUTLIER_SHARE) * _cdf(_skewed(shape), z)
         cdf += _OUTLIER_SHARE * np.arctan(z / _OUTLIER_SCALE) / np.pi
         return weights * np.log(cdf[1] - cdf[0] + _LEAST_PROBABILITY)
 
@@ -132,10 +133,10 @@ def _fit(
         logs = log_likelihoods(fitted, deviations)
         changes = [
             np.sum(log_likelihoods(fitted, deviations + step) - logs)
-            for step in _NUDGE * np.eye(3)
+            for step in _STEP * np.eye(3)
         ]
-        of_fitted = log_likelihoods(fitted + _NUDGE, deviations) - logs
-        gradient = np.r_[changes, of_fitted @ x] / _NUDGE - theta / sds**2
+        fitted_changes = log_likelihoods(fitted + _STEP, deviations) - logs
+        gradient = np.r_[changes, fitted_changes @ x] / _STEP - theta / sds**2
         total = logs.sum() - np.sum((theta / sds) ** 2) / 2
         return -total / len(x), -gradient / len(x)
 
@@ -147,41 +148,41 @@ def _fit(
     ).x
     log_sigma, *shape = _PRIOR_MEANS + theta[:3]
     fitted = start + basis @ theta[3:] * np.sqrt(n) * unit / roots
-    return fitted, unit * np.exp(log_sigma), _law(shape)
+    return fitted, unit * np.exp(log_sigma), _skewed(shape)
 
 
 def _first_fit(regression: Regression, weights: Array) -> tuple[Array, float]:
-    """Fitted values and an SD, with the most extreme responses held."""
+    """Give starting fitted values and an SD, from the winsorised response."""
     y, basis, roots = regression.response, regression.basis, regression.root_weights
     middle = np.median(y[weights > 0])
     others = y[(weights > 0) & (y != middle)]
     ends = np.quantile(others, [_TRIMMED, 1 - _TRIMMED], method="nearest")
-    held = y.clip(min(ends[0], middle), max(ends[1], middle)) * roots
+    winsorised = y.clip(min(ends[0], middle), max(ends[1], middle)) * roots
     root = np.sqrt(weights)
-    fitted = basis @ np.linalg.lstsq(basis * root[:, None], held * root)[0]
-    spread = np.ptp(held / roots) * roots.mean()
-    sd = np.sqrt(np.average(((held - fitted) / spread) ** 2, weights=weights))
+    fitted = basis @ np.linalg.lstsq(basis * root[:, None], winsorised * root)[0]
+    spread = np.ptp(winsorised / roots) * roots.mean()
+    sd = np.sqrt(np.average(((winsorised - fitted) / spread) ** 2, weights=weights))
     return fitted / roots, float(spread * max(sd, _EXACT_WIDTH))
 
 
-def _law(shape: list[float]) -> Skewed:
-    """The default's, which must be able to describe the completed response."""
+def _skewed(shape: list[float]) -> Skewed:
+    """The default's skewed distribution, which must fit the imputed response."""
     return Skewed.of(np.array([shape]), LEAST_SYMMETRIC_ZETA)
 
 
-def _cdf(law: Skewed, z: Array) -> Array:
+def _cdf(skewed: Skewed, z: Array) -> Array:
     with np.errstate(over="ignore"):  # in the slopes of tails that have underflowed
-        curve = interpolate.PchipInterpolator(GRID, probabilities_below(law)[0])
+        curve = interpolate.PchipInterpolator(GRID, tabulated_cdf(skewed)[0])
     return curve(np.arcsinh(z).clip(GRID[0], GRID[-1]))
 
 
 def _stratified(regression: Regression) -> Array:
-    """Shares that are evenly spread among the rows of each value, in a random order.
+    """Draw probabilities that are stratified among the rows of each value.
 
-    They go by the rows' contents, so that shuffled data get the same ones.
+    They depend on the rows' contents, so that shuffled data get the same ones.
     """
-    y, level = regression.response, regression.level
-    order = np.lexsort([(level / (np.abs(level).max() or 1)).round(9), y])
+    y, fitted = regression.response, regression.level
+    order = np.lexsort([(fitted / (np.abs(fitted).max() or 1)).round(9), y])
     keys = np.empty(len(y))
     keys[order] = np.random.default_rng(_SEED).random(len(y))
     _, which, counts = np.unique(y, return_inverse=True, return_counts=True)

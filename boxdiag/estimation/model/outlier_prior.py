@@ -1,7 +1,8 @@
-"""The model for bad rows of unknown share, size and kind.
+"""The prior on the outliers' share, size and kind.
 
-A row is bad with chance alpha. Bad rows either scatter, with SD kappa sigma, or are
-all shifted by kappa sigma in one direction. Very rarely a row is wild instead, so
+A row is an outlier (Box's "bad value") with probability alpha. The prior on alpha is
+Beta(1, 9), truncated at one half. Outliers are either scattered, with SD kappa sigma,
+or all shifted by kappa sigma in one direction. Very rarely a row is wild instead, so
 that a typing error leaves kappa free to describe the others.
 """
 
@@ -11,25 +12,27 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
-from boxdiag.core.arrays import Array
+from boxdiag.core.arrays import TINY, Array
 from boxdiag.core.conjugate.normal import Conjugate
 from boxdiag.core.conjugate.sigma import Sigma
-from boxdiag.estimation.model.constraints import alone_rows
 
 LARGEST = 1e60  # response, over a typical one, so that products of squares stay finite
 LEAST_KAPPA = 3.5  # above which its density is in proportion to 1 / kappa^2
-SHIFT_CHANCE = 0.25  # that bad rows are shifted, up or down
+SHIFT_PROB = 0.25  # that outliers are shifted, up or down
 DIRECTIONS = {0: "scattered", 1: "shifted up", -1: "shifted down"}
+_BETA_B = 9  # so that about a tenth of the rows are expected to be outliers
+_MOST_SHARE = 0.5  # or the outliers would be the model
+_TRUNCATED_MASS = (1 - _MOST_SHARE) ** _BETA_B  # the beta's mass above that
 _ROWS_TO_SHIFT = 4  # a coefficient; with fewer, some shifted set fits any data
-_ANY_WILD = 0.01  # the chance that a data set has a wild row
+_ANY_WILD = 0.01  # the probability that a data set has a wild row
 # A wild row is normal with a gamma precision, which makes it t on 0.1 df.
 WILD_SHAPE, WILD_RATE = 0.05, 12.5
 WILD_CONSTANT = WILD_RATE**WILD_SHAPE * special.poch(WILD_SHAPE, 0.5)
 
 
 @dataclass(frozen=True, eq=False)
-class Model:
-    """A regression with such bad rows; or, given `kappa`, with Box's scattered ones.
+class OutlierSettings:
+    """A regression with these outliers; or, given `kappa`, with Box's scattered ones.
 
     The share is learnt, unless `alpha` holds it.
 
@@ -43,8 +46,8 @@ class Model:
     alpha: float | None = None
 
     @property
-    def wild_chance(self) -> float:
-        """For each row."""
+    def wild_prob(self) -> float:
+        """The prior probability that any one row is wild."""
         return 0.0 if self.kappa else _ANY_WILD / self.base.nobs
 
     @property
@@ -53,7 +56,7 @@ class Model:
 
     @cached_property
     def unit(self) -> float:
-        """A size for the response that a wild value does not affect."""
+        """A typical size of the response, which a wild value does not affect."""
         sizes = np.abs(self.base.from_origin(self.base.regression.response))
         return float(np.median(sizes[sizes > 0])) if sizes.any() else self.base.radius
 
@@ -64,14 +67,37 @@ class Model:
 
     @cached_property
     def sigma(self) -> Sigma:
-        own = self.base.sigma
-        guess = (self.base.prior.sigma / self.unit) ** 2 if own.prior_df else 0.0
-        return Sigma(guess, own.prior_df, own.data_df)
-
-    @cached_property
-    def alone(self) -> Array:
-        """The rows that cannot be bad."""
-        return np.empty(0, dtype=int) if self.kappa else alone_rows(self.base)
+        prior_df, data_df = self.base.sigma.prior_df, self.base.sigma.data_df
+        guess = (self.base.prior.sigma / self.unit) ** 2 if prior_df else 0.0
+        return Sigma(guess, prior_df, data_df)
 
     def residuals(self, beta: Array) -> Array:
         return self.y - beta @ self.base.basis.T
+
+
+def share_at(x: Array) -> Array:
+    """Map a standard normal variable to the share at the same prior quantile."""
+    return -np.expm1(np.log1p(-special.ndtr(x) * (1 - _TRUNCATED_MASS)) / _BETA_B)
+
+
+def log_set_prior(sizes: Array, nobs: int) -> Array:
+    """The log prior probability that a given set of each size is the outliers."""
+    a, b, below = _share_posterior(sizes, nobs)
+    return special.betaln(a, b) + np.log(below * _BETA_B / (1 - _TRUNCATED_MASS))
+
+
+def draw_share_scores(sizes: Array, nobs: int, rng: np.random.Generator) -> Array:
+    """Draw the share given each number of outliers, as a column of normal scores."""
+    a, b, below = _share_posterior(sizes, nobs)
+    return score_of(special.betaincinv(a, b, below * rng.random(len(below))))[:, None]
+
+
+def _share_posterior(sizes: Array, nobs: int) -> tuple[Array, Array, Array]:
+    """The share's beta parameters, and that distribution's mass below the limit."""
+    a, b = 1 + sizes, _BETA_B + nobs - sizes
+    return a, b, special.betainc(a, b, _MOST_SHARE).clip(TINY)
+
+
+def score_of(share: Array | float) -> Array:
+    """Map a share to its standard normal variable, inverting `share_at`."""
+    return special.ndtri(-np.expm1(_BETA_B * np.log1p(-share)) / (1 - _TRUNCATED_MASS))

@@ -1,10 +1,10 @@
-"""Bad rows as one discrepancy among others.
+"""Outliers as a discrepancy: a contaminating component of the errors.
 
-A bad row's error takes the place of the one that it would have had. So in a series it
-is a bad observation, and its good neighbours are linked across it.
+An outlier's error replaces the one that the row would have had. In a series it is
+therefore an additive outlier, and its valid neighbours are linked across it.
 
-If each row of a cluster far out in the regressors paid for being bad by itself, a fit
-that tilts to suit them would win at any n. So those rows may have a share of their own.
+Independent indicators over-penalise a cluster of leverage points, so that a fit tilted
+towards them would win at any n. Those rows may therefore have a separate share.
 """
 
 from dataclasses import dataclass
@@ -16,23 +16,25 @@ from scipy import special
 
 from boxdiag.core.arrays import TINY, Array
 from boxdiag.core.structure.ties import find_codes
-from boxdiag.estimation.model.constraints import most_bad
-from boxdiag.estimation.model.discrepancy import Discrepancy, Switch
+from boxdiag.estimation.model.constraints import most_outliers, unit_leverage_rows
+from boxdiag.estimation.model.discrepancy import Discrepancy, Indicator
 from boxdiag.estimation.model.distributions import LOG_ROOT_2PI
 from boxdiag.estimation.model.outlier_prior import (
     DIRECTIONS,
     LEAST_KAPPA,
-    SHIFT_CHANCE,
+    SHIFT_PROB,
     WILD_CONSTANT,
     WILD_RATE,
     WILD_SHAPE,
-    Model,
+    OutlierSettings,
+    score_of,
+    share_at,
 )
-from boxdiag.estimation.model.share import score_of, share_at
+from boxdiag.estimation.model.pilot import Pilot
 from boxdiag.estimation.model.trimmed_squares import CUT
 
 _SD_PER_MEDIAN = 1.4  # of scattered errors' sizes
-_FAR_CHANCE = 0.5  # that far rows have their own share, if some rows are bad
+_FAR_PROB = 0.5  # that leverage points have a separate share, given outliers
 _MOST_SHARE, _MOST_FAR_SHARE = 0.4, 1 - 1e-12  # at a start; and to keep a log finite
 _MOST_KAPPA = 1000 * LEAST_KAPPA  # beyond which a row is wild
 _LOG_WILD = np.log(WILD_CONSTANT) - LOG_ROOT_2PI
@@ -40,11 +42,11 @@ _NEVER = 200  # a fall in the log density that rules a row out
 
 
 class Kind(NamedTuple):
-    """Which way bad rows lie, whether far rows have their own share, and its chance."""
+    """A kind of outlier: its direction, whether it has high leverage, and its prior."""
 
     direction: int
     is_far: bool
-    chance: float
+    prob: float
 
     @property
     def name(self) -> str:
@@ -52,59 +54,57 @@ class Kind(NamedTuple):
 
     @property
     def rival(self) -> str:
-        """A shift that grew with a free variance function could follow any rows."""
+        """The fault that it excludes, since a free variance lets a shift fit all."""
         return "variance" if self.direction and not self.is_far else ""
 
 
-class BadLaw(NamedTuple):
-    """The law of a bad row's error over sigma. The arrays are columns of states."""
+class OutlierDistribution(NamedTuple):
+    """The distribution of an outlier's error over sigma, with a row for each state."""
 
     share: Array
     far_share: Array
     shift: Array
     spread: Array
-    rows: "BadRows"
+    rows: "Outliers"
 
     @property
     def mean_share(self) -> Array:
         return self.share + (self.far_share - self.share) * self.rows.far_fraction
 
     @property
-    def margin(self) -> Array:
-        """Kappa over the least that it may be."""
-        return np.maximum(np.abs(self.shift), self.spread) / self.rows.least_kappa(
-            self.share
-        )
+    def kappa(self) -> Array:
+        """The outliers' size: their shift, or else their SD."""
+        return np.maximum(np.abs(self.shift), self.spread)
 
-    def log_chances(self, errors: Array) -> tuple[Array, Array]:
-        """Of being good; and of being bad, and then having this error."""
-        ordinary, wild = self._parts(errors)
+    def log_probs(self, errors: Array) -> tuple[Array, Array]:
+        """The log probability of being valid, and the log density as an outlier."""
+        ordinary, wild = self._log_components(errors)
         if wild is not None:
             ordinary = np.log(np.exp(np.maximum(ordinary, -_NEVER)) + np.exp(wild))
-        good = self._by_row(np.log1p(-self.share), np.log1p(-self.far_share))
-        good = good + np.log1p(-self.rows.wild_chance)
-        if (alone := self.rows.alone).any():
-            ordinary[:, alone] = -_NEVER - errors[:, alone] ** 2
-        return good, ordinary
+        log_valid = self._by_row(np.log1p(-self.share), np.log1p(-self.far_share))
+        log_valid = log_valid + np.log1p(-self.rows.wild_prob)
+        if (trusted := self.rows.trusted).any():
+            ordinary[:, trusted] = -_NEVER - errors[:, trusted] ** 2
+        return log_valid, ordinary
 
-    def log_mixture(self, errors: Array, log_good: Array) -> Array:
-        """The density of independent rows, which wild ones keep from underflowing."""
-        ordinary, wild = self._parts(errors)
+    def log_mixture(self, errors: Array, log_valid: Array) -> Array:
+        """The log density of independent rows. The wild term prevents underflow."""
+        ordinary, wild = self._log_components(errors)
         assert wild is not None
-        total = self._by_row(1 - self.share, 1 - self.far_share)
-        good = total * (1 - self.rows.wild_chance)
-        total = _exp(log_good.copy()) * good
+        prob_valid = self._by_row(1 - self.share, 1 - self.far_share)
+        prob_valid = prob_valid * (1 - self.rows.wild_prob)
+        total = _exp(log_valid.copy()) * prob_valid
         total += _exp(ordinary)
         total += np.exp(wild, out=wild)
         np.log(total, out=total)
-        if (alone := self.rows.alone).any():
-            total[:, alone] = (log_good + np.log(good))[:, alone]
+        if (trusted := self.rows.trusted).any():
+            total[:, trusted] = (log_valid + np.log(prob_valid))[:, trusted]
         return total
 
     def given(self, errors: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-        """Draw which bad rows are wild, and return each one's mean and SD."""
+        """Draw which outliers are wild, and return each one's mean and SD."""
         mean, sd = (np.tile(x, errors.shape[1]) for x in (self.shift, self.spread))
-        ordinary, wild = self._parts(errors)
+        ordinary, wild = self._log_components(errors)
         if wild is not None:
             is_wild = wild - ordinary > rng.logistic(size=errors.shape)
             rate = WILD_RATE + errors[is_wild] ** 2 / 2
@@ -113,26 +113,26 @@ class BadLaw(NamedTuple):
         return mean, sd
 
     def prob_wild(self, errors: Array) -> Array:
-        """For each row, if it is bad."""
-        ordinary, wild = self._parts(errors)
+        """Each row's probability of being wild, given that it is an outlier."""
+        ordinary, wild = self._log_components(errors)
         return 0 * errors if wild is None else special.expit(wild - ordinary)
 
-    def _parts(self, errors: Array) -> tuple[Array, Array | None]:
-        ordinary, chance = errors - self.shift, self.rows.wild_chance
+    def _log_components(self, errors: Array) -> tuple[Array, Array | None]:
+        ordinary, prob = errors - self.shift, self.rows.wild_prob
         ordinary *= ordinary
         ordinary *= -0.5 / self.spread**2
-        constant = np.log((1 - chance) / self.spread) - LOG_ROOT_2PI
+        constant = np.log((1 - prob) / self.spread) - LOG_ROOT_2PI
         shares = np.log(self.share) + constant, np.log(self.far_share) + constant
         ordinary += self._by_row(*shares)
         if self.rows.codes.any():
             ordinary[np.ix_(self.shift[:, 0] != 0, self.rows.codes)] = -np.inf
-        if not chance:
+        if not prob:
             return ordinary, None
         wild = errors * errors
         wild += 2 * WILD_RATE
         np.log(wild, out=wild)
         wild *= -(WILD_SHAPE + 0.5)
-        wild += np.log(chance) + _LOG_WILD + (WILD_SHAPE + 0.5) * np.log(2)
+        wild += np.log(prob) + _LOG_WILD + (WILD_SHAPE + 0.5) * np.log(2)
         return ordinary, wild
 
     def _by_row(self, near: Array, far: Array) -> Array:
@@ -140,16 +140,16 @@ class BadLaw(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class BadRows(Discrepancy):
-    """The learnt model's rows, or Box's if `kappa` is stated, with the same priors.
+class Outliers(Discrepancy):
+    """Outliers of a learnt size and kind, or Box's if `kappa` is stated.
 
     Attributes
     ----------
     share, kappa : float or None
         If they are stated.
-    alone, codes, far : (n,) boolean arrays
-        The rows that are known to be good; that cannot be shifted; and that lie far
-        out, and whose own share is Beta(1/2, 1/2).
+    trusted, codes, far : (n,) boolean arrays
+        The rows that are known to be valid; that cannot be shifted; and that lie far
+        out, and whose separate share is Beta(1/2, 1/2).
     is_default : bool
         Whether it decides which rows the default keeps, and so has each kind's `rival`.
     """
@@ -157,67 +157,83 @@ class BadRows(Discrepancy):
     share: float | None
     kappa: float | None
     can_shift: bool
-    wild_chance: float
+    wild_prob: float
     far_fraction: float
-    alone: Array
+    trusted: Array
     codes: Array
     far: Array
     is_default: bool
     most: int
     is_nested: ClassVar = False
-    per_row: ClassVar = ("alone", "codes", "far")
+    per_row: ClassVar = ("trusted", "codes", "far")
 
     @classmethod
     def of(
-        cls, model: Model, chance: float, far: Array, trusted: Array, is_default: bool
+        cls,
+        pilot: Pilot,
+        prob: float,
+        settings: OutlierSettings,
+        trusted: Array,
+        is_default: bool,
     ) -> Self:
-        alone, codes = trusted.copy(), find_codes(model.base.regression.response)
-        alone[model.alone] = True
-        own = model.alpha, model.kappa, model.can_shift, model.wild_chance
-        # The default counts a large second component in full, so it needs no limit.
-        most = model.base.nobs if is_default else most_bad(model.base)
-        return cls(chance, *own, float(far.mean()), alone, codes, far, is_default, most)
+        base, trusted = settings.base, trusted.copy()
+        if not settings.kappa:
+            trusted[unit_leverage_rows(base)] = True
+        return cls(
+            prob,
+            settings.alpha,
+            settings.kappa,
+            settings.can_shift,
+            settings.wild_prob,
+            far_fraction=float(pilot.far.mean()),
+            trusted=trusted,
+            codes=find_codes(base.regression.response),
+            far=pilot.far,
+            is_default=is_default,
+            # The default counts a large second component in full, so it needs no limit.
+            most=base.nobs if is_default else most_outliers(base),
+        )
 
     @cached_property
     def kinds(self) -> list[Kind]:
-        """One for each switch."""
-        near = 1 - _FAR_CHANCE if self.far_fraction else 1.0
-        shifted = near * SHIFT_CHANCE * self.can_shift
+        """The kinds of outlier, one for each indicator."""
+        near = 1 - _FAR_PROB if self.far_fraction else 1.0
+        shifted = near * SHIFT_PROB * self.can_shift
         kinds = [Kind(0, False, near - shifted)]
-        kinds += [Kind(way, False, shifted / 2) for way in (1, -1)]
-        kinds += [Kind(way, True, (1 - near) / 3) for way in (0, 1, -1)]
-        return [kind for kind in kinds if kind.chance]
+        kinds += [Kind(direction, False, shifted / 2) for direction in (1, -1)]
+        kinds += [Kind(direction, True, (1 - near) / 3) for direction in (0, 1, -1)]
+        return [kind for kind in kinds if kind.prob]
 
     @cached_property
-    def switches(self) -> list[Switch]:
+    def indicators(self) -> list[Indicator]:
         width = (self.share is None) + (self.kappa is None)
         return [
-            Switch("outlier", x.name, width + x.is_far, x.rival * self.is_default)
+            Indicator("outlier", x.name, width + x.is_far, x.rival * self.is_default)
             for x in self.kinds
         ]
 
     def log_prior(self, on: Array) -> Array:
-        return self._one_of(on, np.array([kind.chance for kind in self.kinds]))
+        return self._one_of(on, np.array([kind.prob for kind in self.kinds]))
 
-    def law(self, x: Array, on: Array) -> BadLaw:
-        """For states that have bad rows."""
+    def given(self, x: Array, on: Array) -> OutlierDistribution:
+        """Build the outliers' distribution, for states that have outliers."""
         # Only the kind that is on has variables that are not zero.
-        of_share, of_kappa, of_far = (x @ self._roles).T[..., None]
+        share_score, kappa_score, far_score = (x @ self._roles).T[..., None]
         ones = np.ones((len(on), 1))
-        share = share_at(of_share) if self.share is None else self.share * ones
+        share = share_at(share_score) if self.share is None else self.share * ones
         if self.kappa is None:
             floor = LEAST_KAPPA / _MOST_KAPPA
-            kappa = self.least_kappa(share) / (
-                floor + (1 - floor) * special.ndtr(-of_kappa)
-            )
+            survival = floor + (1 - floor) * special.ndtr(-kappa_score)
+            kappa = self.least_kappa(share) / survival
         else:
             kappa = self.kappa * ones
         direction, is_far = self.kind_of(on)[..., None]
-        shares = share, share
+        far_share = share
         if self.far_fraction:
-            own = _MOST_FAR_SHARE * np.sin(np.pi / 2 * special.ndtr(of_far)) ** 2
-            shares = share, np.where(is_far, own, share)
-        return BadLaw(*shares, direction * kappa, kappa ** (direction == 0), self)
+            arcsine = np.sin(np.pi / 2 * special.ndtr(far_score)) ** 2
+            far_share = np.where(is_far, _MOST_FAR_SHARE * arcsine, share)
+        shift, spread = direction * kappa, kappa ** (direction == 0)
+        return OutlierDistribution(share, far_share, shift, spread, self)
 
     def kind_of(self, on: Array) -> Array:
         """Each state's `direction` and `is_far`, in two rows."""
@@ -225,34 +241,37 @@ class BadRows(Discrepancy):
 
     def are_exchangeable(self, rows: Array) -> bool:
         """Whether these rows have the same prior."""
-        return not any(np.ptp(1 * x[rows]) for x in (self.alone, self.codes, self.far))
+        masks = self.trusted, self.codes, self.far
+        return not any(np.ptp(1 * mask[rows]) for mask in masks)
 
     def least_kappa(self, share: Array) -> Array:
-        """If bad rows are in doubt, the more there are, the further out they must be.
+        """The least kappa, which grows with the share if outliers are in doubt.
 
-        Otherwise errors with short tails would pass for two halves, one of them bad.
+        Otherwise errors with short tails would pass for two halves, one of them
+        outliers.
         """
-        return LEAST_KAPPA / (1 - share * (self.chance < 1))
+        return LEAST_KAPPA / (1 - share * (self.prob < 1))
 
-    def start(self, switch: int, errors: Array) -> Array:
-        """The variables of one kind that would suit the rows with large errors."""
-        direction, is_far, _ = self.kinds[switch]
+    def start(self, indicator: int, errors: Array) -> Array:
+        """Give starting values for one kind's variables, from the large errors."""
+        direction, is_far, _ = self.kinds[indicator]
         along = direction * errors if direction else np.abs(errors)
-        is_bad = (along > CUT) & ~self.alone
+        is_outlier = (along > CUT) & ~self.trusted
         far, x = self.far & is_far, np.zeros(3)
-        share = np.minimum((np.sum(is_bad & ~far) + 0.5) / np.sum(~far), _MOST_SHARE)
+        count = np.sum(is_outlier & ~far) + 0.5
+        share = np.minimum(count / np.sum(~far), _MOST_SHARE)
         x[0], least = score_of(share), self.least_kappa(share)
-        size = np.median(along[is_bad]) if is_bad.any() else 0
+        size = np.median(along[is_outlier]) if is_outlier.any() else 0
         size *= 1 if direction else _SD_PER_MEDIAN
         kappa = np.clip(size, 1.2 * least, _MOST_KAPPA / 2)
         x[1] = -special.ndtri(least / kappa - LEAST_KAPPA / _MOST_KAPPA)
-        far_share = (np.sum(is_bad & far) + 0.5) / (np.sum(far) + 1)
+        far_share = (np.sum(is_outlier & far) + 0.5) / (np.sum(far) + 1)
         x[2] = special.ndtri(2 / np.pi * np.arcsin(np.sqrt(far_share)))
-        owners = np.arange(len(self.kinds)).repeat([s.width for s in self.switches])
-        return self._roles @ x * (owners == switch)
+        owners = np.arange(len(self.kinds)).repeat([s.width for s in self.indicators])
+        return self._roles @ x * (owners == indicator)
 
     def sizes(self, x: Array, on: Array, sigma: Array) -> dict[str, Array]:
-        return {"outlier": self.law(x, on).mean_share[:, 0]}
+        return {"outlier": self.given(x, on).mean_share[:, 0]}
 
     @cached_property
     def _roles(self) -> Array:
@@ -262,5 +281,5 @@ class BadRows(Discrepancy):
 
 
 def _exp(logs: Array) -> Array:
-    """In place. Underflow is slow."""
+    """Exponentiate in place, with a floor because underflow is slow."""
     return np.exp(np.maximum(logs, -_NEVER, out=logs), out=logs)

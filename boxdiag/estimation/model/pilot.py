@@ -1,6 +1,6 @@
-"""A first fit, from which a composed model measures its coefficients and its sizes."""
+"""The pilot fit, which sets the origin and the unit of an error model's parameters."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Self
 
@@ -8,10 +8,10 @@ import numpy as np
 
 from boxdiag.core.arrays import Array
 from boxdiag.core.conjugate.normal import Conjugate
-from boxdiag.core.structure.leverage_points import far_out
+from boxdiag.core.structure.leverage_points import find_leverage_points
 from boxdiag.core.structure.ties import largest_tie, rounding_variance
-from boxdiag.estimation.model.outlier_prior import LARGEST, Model
-from boxdiag.estimation.model.trimmed_squares import CUT, best_fit_among, best_fits
+from boxdiag.estimation.model.outlier_prior import LARGEST, OutlierSettings
+from boxdiag.estimation.model.trimmed_squares import CUT, best_fits, trimmed_fits
 from boxdiag.estimation.posterior.estimates import Scale
 
 _LEAST_OFF = 0.25  # of the far rows, off the others' fit, for a share of their own
@@ -30,20 +30,24 @@ class Rows:
         Weighted, in the base fit's coordinates.
     coordinates : (rank, p) array
         The design's columns in those.
+    groups : integer array
+        For new rows, the place of each among the fitted groups, or -1 if it has none.
     """
 
     basis: Array
     root_weights: Array
     coordinates: Array
-    others: dict[str, Array] = field(default_factory=dict)
+    others: dict[str, Array]
+    groups: Array = field(default_factory=lambda: np.empty(0, dtype=int))
 
     def column(self, j: int) -> Array:
         return self.basis @ self.coordinates[:, j] / self.root_weights
 
     def take(self, rows: Array | slice) -> Self:
         others = {name: values[rows] for name, values in self.others.items()}
-        own = {"basis": self.basis[rows], "root_weights": self.root_weights[rows]}
-        return replace(self, **own, others=others)
+        groups = self.groups[rows] if len(self.groups) else self.groups
+        basis, root_weights = self.basis[rows], self.root_weights[rows]
+        return type(self)(basis, root_weights, self.coordinates, others, groups)
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,10 +64,10 @@ class Pilot:
         Weighted.
     starts : list of (shift, sigma)
         This fit, its rivals and last the base fit, as shifts from `coefficients`.
-    learnt : Model or None
-        If it is robust, the model of bad rows under which it was found.
+    learnt : OutlierSettings or None
+        If it is robust, the model of outliers under which it was found.
     far : (n,) boolean array
-        The rows far out in the regressors, if they may have a bad share of their own.
+        The leverage points, if they may have a separate share of outliers.
     """
 
     base: Conjugate
@@ -72,7 +76,7 @@ class Pilot:
     coefficients: Array
     resid: Array
     starts: list[tuple[Array, float]]
-    learnt: Model | None
+    learnt: OutlierSettings | None
     far: Array
 
     @classmethod
@@ -80,49 +84,48 @@ class Pilot:
         cls,
         base: Conjugate,
         others: dict[str, Array],
-        learnt: Model | None,
+        settings: OutlierSettings | None,
     ) -> Self:
         response = base.from_origin(base.regression.response)
         far = np.zeros(base.nobs, dtype=bool)
-        if learnt:
-            fits, sigmas = best_fits(learnt, _ROBUST_FITS, np.random.default_rng(0))
-            if not learnt.kappa and (apart := _far_and_off(learnt)):
+        if settings:
+            fits, sigmas = best_fits(settings, _ROBUST_FITS, np.random.default_rng(0))
+            if not settings.kappa and (apart := _outlying_leverage_points(settings)):
                 far, near, sigma = apart
                 fits = np.insert(fits, -1, near, 0)
                 sigmas = np.insert(sigmas, -1, sigma)
-            fits, sigmas = fits * learnt.unit, sigmas * learnt.unit
+            fits, sigmas = fits * settings.unit, sigmas * settings.unit
         else:
             fits, sigmas = (response @ base.basis)[None], np.array([base.error_sd])
         unit = float(sigmas[0])
-        most = LARGEST * unit if learnt else np.inf  # so that no square overflows
+        most = LARGEST * unit if settings else np.inf  # so that no square overflows
+        rows = Rows(base.basis, base.regression.root_weights, base.coordinates, others)
         return cls(
             base=base,
-            rows=Rows(
-                base.basis, base.regression.root_weights, base.coordinates, others
-            ),
+            rows=rows,
             unit=unit,
             coefficients=fits[0] / unit,
             resid=(response - base.basis @ fits[0]).clip(-most, most) / unit,
             starts=list(zip((fits - fits[0]) / unit, sigmas / unit, strict=True)),
-            learnt=learnt,
+            learnt=settings,
             far=far,
         )
 
     @property
     def origin(self) -> Array:
-        """Its coefficients in the basis, from zero and in the data's units."""
+        """The pilot's coefficients in the basis, from zero and in the data's units."""
         return self.base.coordinates @ self.base.origin + self.unit * self.coefficients
 
     @property
     def scale(self) -> Scale:
-        """For shifts from it."""
+        """The scale that takes shifts from the pilot to the data's units."""
         base = self.base
         params = base.origin + base.to_params @ (self.unit * self.coefficients)
         return Scale(base, params, self.unit)
 
     @property
     def observed_resid(self) -> Array:
-        """`resid`, for the responses as they were recorded and not as completed."""
+        """The residuals of the recorded responses, before any imputation."""
         response = self.base.from_origin(self.base.regression.response)
         return response / self.unit - self.base.basis @ self.coefficients
 
@@ -130,20 +133,19 @@ class Pilot:
     def rounding(self) -> Array:
         """Each row's variance from rounding, if many responses tie; otherwise empty.
 
-        A robust fit needs none, since its tied responses have been completed.
+        A robust fit needs none, since its tied responses have been imputed.
         """
         if self.learnt:
             return np.empty(0)
         response, n = self.base.regression.response, self.base.nobs
         if not max(_MANY_TIES, _TIED * n) <= largest_tie(response) < n:
             return np.empty(0)
-        return np.asarray(
-            rounding_variance(response, self.unit / self.rows.root_weights)
-        )
+        sds = self.unit / self.rows.root_weights
+        return np.asarray(rounding_variance(response, sds))
 
     @cached_property
     def root_weight(self) -> float:
-        """The geometric mean."""
+        """The geometric mean of the roots of the weights."""
         return float(np.exp(np.log(self.rows.root_weights).mean()))
 
     def trusts(self, resid: Array) -> Array:
@@ -154,13 +156,16 @@ class Pilot:
         return sizes <= _FAR * np.median(sizes[sizes > 0])
 
 
-def _far_and_off(model: Model) -> tuple[Array, Array, Array] | None:
-    """The far rows, and the coefficients and sigma of a robust fit to the others.
+def _outlying_leverage_points(
+    settings: OutlierSettings,
+) -> tuple[Array, Array, Array] | None:
+    """Find the leverage points, and the coefficients and sigma of the other rows.
 
-    None unless many far rows are off that fit, as a share of their own needs.
+    Return None unless enough of them are outliers from that fit to need a separate
+    share.
     """
-    if not (far := far_out(model.base.regression)).any():
+    if not (far := find_leverage_points(settings.base.regression)).any():
         return None
-    beta, sigma = best_fit_among(model, ~far)
-    is_off = np.abs(model.residuals(beta[0])[far]) > CUT * sigma
+    beta, sigma = trimmed_fits(settings, 1, ~far)
+    is_off = np.abs(settings.residuals(beta[0])[far]) > CUT * sigma
     return (far, beta, sigma) if is_off.mean() >= _LEAST_OFF else None

@@ -1,48 +1,33 @@
-"""A random level for each group of rows."""
+"""A random intercept for each group of rows."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import ClassVar, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
-from boxdiag.core.arrays import Array, group_dummies, group_sums
+from boxdiag.core.arrays import Array
 from boxdiag.core.validation import NotApplicable
-from boxdiag.estimation.model.correlations.ar1 import Step
-from boxdiag.estimation.model.discrepancy import Data, Discrepancy, Switch
-from boxdiag.estimation.model.pilot import Pilot
+from boxdiag.estimation.model.discrepancy import Indicator
+from boxdiag.estimation.model.pilot import Pilot, Rows
+from boxdiag.estimation.model.terms import GroupedTerm
 
-# The levels' SD over sigma is lognormal, with this median and this SD of its log.
+# The intercepts' SD over sigma is lognormal, with this median and this SD of its log.
 _MEDIAN, _SD, _WIDE_SD = 0.7, 1.0, 1.5
 _LEAST_DF = 0.5  # between the groups, that the design must leave
 
 
 @dataclass(frozen=True, eq=False)
-class Cluster(Discrepancy):
-    """Each group's rows share a level, which is normal about zero.
+class RandomIntercept(GroupedTerm):
+    """Each group's rows share an intercept, which is normal about zero.
 
-    Attributes
-    ----------
-    groups : (n,) integer array
-        Positions in `labels`.
-    loadings : (n,) array
-        What a level adds to each weighted row.
-    trusted : (n,) boolean array
-        The rows that are not far from the rest of their group.
+    Its SD is relative to that of a row with the typical `root_weight`.
     """
 
-    labels: pd.Index
-    groups: Array
-    loadings: Array
-    trusted: Array
-    is_nested: ClassVar = False
-    links_rows: ClassVar = True
-    per_row: ClassVar = ("groups", "loadings", "trusted")
+    root_weight: float
 
     @classmethod
-    def of(cls, pilot: Pilot, chance: float, groups: pd.Series) -> Self:
+    def of(cls, pilot: Pilot, prob: float, groups: pd.Series) -> Self:
         regression = pilot.base.regression
         codes, labels = pd.factorize(groups[regression.used])
         if len(labels) == 1:
@@ -59,54 +44,30 @@ class Cluster(Discrepancy):
         loadings = regression.root_weights / pilot.root_weight
         raw = pd.Series(pilot.resid / loadings)
         within = (raw - raw.groupby(codes).transform("median")).to_numpy() * loadings
-        own = cls(chance, pd.Index(labels), codes, loadings, pilot.trusts(within))
+        trusted = pilot.trusts(within)
+        term = cls(prob, pd.Index(labels), codes, loadings, trusted, pilot.root_weight)
         # The share of each group's dummy that the design fits, summed over groups.
-        fitted = sum(own.sums(loadings * column) ** 2 for column in pilot.base.basis.T)
-        if np.sum(1 - fitted / own.sums(loadings**2)) < _LEAST_DF:
+        fitted = np.sum((term.basis @ pilot.base.basis) ** 2, axis=1)
+        if np.sum(1 - fitted / term.sums(loadings**2)) < _LEAST_DF:
             raise NotApplicable(
                 "The model already has a level for each group, so random levels cannot "
                 "be told from its coefficients.",
                 "Drop those terms to make them random.",
             )
-        return own
+        return term
 
     @property
-    def switches(self) -> list[Switch]:
-        return [Switch("cluster")]
+    def indicators(self) -> list[Indicator]:
+        return [Indicator("cluster")]
 
-    def apply(self, data: Data, x: Array, on: Array) -> Data:
-        return data._replace(between=self._ratio(x) * on[:, 0])
+    def prior_sd(self, x: Array, on: Array, sigma: Array) -> Array:
+        ratio = _MEDIAN * np.exp(x * (_SD if self.prob < 1 else _WIDE_SD))
+        return ratio * on * sigma[:, None]
+
+    def at(self, rows: Rows) -> Self:
+        loadings = rows.root_weights / self.root_weight
+        return replace(self, groups=rows.groups, loadings=loadings)
 
     def sizes(self, x: Array, on: Array, sigma: Array) -> dict[str, Array]:
-        variance = self._ratio(x) ** 2 * on[:, 0]
+        variance = (self.prior_sd(x, on, sigma)[:, 0] / sigma) ** 2
         return {"cluster": variance / (1 + variance)}
-
-    def take(self, rows: Array | slice) -> Self:
-        kept, groups = np.unique(self.groups[rows], return_inverse=True)
-        return replace(super().take(rows), labels=self.labels[kept], groups=groups)
-
-    def sums(self, values: Array) -> Array:
-        """Over each group's rows, along the last axis."""
-        return group_sums(self._members, values)
-
-    def normal_levels(
-        self, errors: Array, loadings: Array, between: Array, step: Step | None
-    ) -> tuple[Array, Array]:
-        """The levels' posterior means and SDs, if the trusted rows' errors are normal.
-
-        Measured from these, the levels hardly depend on the other parameters.
-        """
-        trusted = self.trusted
-        if step:
-            errors, loadings = step.innovations(errors), step.innovations(loadings)
-            trusted = trusted & trusted[step.earlier]
-        loadings = loadings * trusted
-        variances = 1 / (self.sums(loadings**2) + between[:, None] ** -2)
-        return self.sums(loadings * errors) * variances, np.sqrt(variances)
-
-    @cached_property
-    def _members(self) -> sparse.csc_array:
-        return group_dummies(self.groups, np.ones(len(self.groups)), len(self.labels))
-
-    def _ratio(self, x: Array) -> Array:
-        return _MEDIAN * np.exp(x[:, 0] * (_SD if self.chance < 1 else _WIDE_SD))

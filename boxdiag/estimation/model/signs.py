@@ -6,14 +6,15 @@ from typing import ClassVar, Self
 import numpy as np
 
 from boxdiag.core.arrays import Array
-from boxdiag.estimation.model.discrepancy import Discrepancy, Switch
+from boxdiag.estimation.model.constraints import unit_leverage_rows
+from boxdiag.estimation.model.discrepancy import Discrepancy, Indicator
+from boxdiag.estimation.model.outlier_prior import share_at
 from boxdiag.estimation.model.pilot import Pilot
-from boxdiag.estimation.model.share import share_at
 
 
 @dataclass(frozen=True, eq=False)
-class Sign(Discrepancy):
-    """Each row's sign is wrong with one chance, which is `stated` or else learnt.
+class WrongSigns(Discrepancy):
+    """Each row's sign is wrong with one probability, which is `stated` or learnt.
 
     Which rows those are is part of the model's state.
 
@@ -30,14 +31,15 @@ class Sign(Discrepancy):
     per_row: ClassVar = ("changes",)
 
     @classmethod
-    def of(cls, pilot: Pilot, stated: float | None) -> Self:
+    def of(cls, pilot: Pilot, prob: float, stated: float | None) -> Self:
         regression = pilot.base.regression
         weighted = regression.response * regression.root_weights
-        return cls(1.0, stated, -2 * weighted / pilot.unit)
+        weighted[unit_leverage_rows(pilot.base)] = 0  # whose signs no data could judge
+        return cls(prob, stated, -2 * weighted / pilot.unit)
 
     @property
-    def switches(self) -> list[Switch]:
-        return [Switch("sign", width=int(self.stated is None))]
+    def indicators(self) -> list[Indicator]:
+        return [Indicator("sign", width=int(self.stated is None))]
 
     def share(self, x: Array) -> Array:
         if self.stated is None:

@@ -1,4 +1,4 @@
-"""A variance that depends on the level, on the model's terms, or on other columns."""
+"""A variance function of the fitted values, the model's terms, or other columns."""
 
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
@@ -6,21 +6,21 @@ from typing import ClassVar, Self
 import numpy as np
 import pandas as pd
 
-from boxdiag.core.arrays import Array, sampled
+from boxdiag.core.arrays import Array, sample_rows
 from boxdiag.core.validation import NotApplicable
 from boxdiag.estimation.model.discrepancy import (
     Data,
     Derivatives,
     Discrepancy,
-    Switch,
+    Indicator,
     combine,
 )
 from boxdiag.estimation.model.pilot import Pilot, Rows
 from boxdiag.estimation.model.variance_predictors import (
     Predictor,
     columns_at,
-    of_columns,
-    of_the_model,
+    model_predictors,
+    named_predictors,
 )
 
 _SD, _WIDE_SD = 0.5, 1.5  # of each column's effect on the log SD
@@ -30,7 +30,7 @@ _ENDS = [0.975, 0.025]  # quantiles of the rows' SDs, whose ratio is reported
 
 
 @dataclass(frozen=True, eq=False)
-class Variance(Discrepancy):
+class VarianceFunction(Discrepancy):
     """The log SD is linear in centred columns, with effects that are normal about zero.
 
     So sigma is the geometric mean of the rows' SDs.
@@ -47,11 +47,13 @@ class Variance(Discrepancy):
     per_row: ClassVar = ("columns",)
 
     @classmethod
-    def of(cls, pilot: Pilot, chance: float, stated: dict[str, pd.Series]) -> Self:
+    def of(cls, pilot: Pilot, prob: float, stated: dict[str, pd.Series]) -> Self:
         rows, kept = pilot.rows, []
         seen: list[Array] = []
-        some = rows.take(sampled(len(rows.basis), _COMPARED))
-        for predictor in of_columns(rows, stated) if stated else of_the_model(pilot):
+        some = rows.take(sample_rows(len(rows.basis), _COMPARED))
+        for predictor in (
+            named_predictors(rows, stated) if stated else model_predictors(pilot)
+        ):
             if len(columns := predictor.at(some)) == 1 and np.ptp(columns):
                 column = (columns[0] - columns.mean()) / columns.std()
                 if any(abs(column @ other) > _SAME * len(column) for other in seen):
@@ -63,16 +65,16 @@ class Variance(Discrepancy):
                 "The model has no term on which the variance could depend.",
                 "Name a column with variance=.",
             )
-        return cls(chance, kept, np.empty(0), bool(stated) and chance == 1).at(rows)
+        return cls(prob, kept, np.empty(0), bool(stated) and prob == 1).at(rows)
 
     def at(self, rows: Rows) -> Self:
-        """The same dependence at other rows."""
+        """Evaluate the variance function's columns at other rows."""
         columns = [x.astype(np.float32) for x in columns_at(self.predictors, rows)]
         return replace(self, columns=np.vstack(columns))
 
     @property
-    def switches(self) -> list[Switch]:
-        return [Switch("variance", x.name, x.width) for x in self.predictors]
+    def indicators(self) -> list[Indicator]:
+        return [Indicator("variance", x.name, x.width) for x in self.predictors]
 
     def log_prior(self, on: Array) -> Array:
         if not self.is_stated:
@@ -88,12 +90,11 @@ class Variance(Discrepancy):
         return Derivatives(log_sd=self._sd * self.columns[which].astype(float))
 
     def sizes(self, x: Array, on: Array, sigma: Array) -> dict[str, Array]:
-        some = self.columns[:, sampled(self.columns.shape[1], _SAMPLED)]
+        some = self.columns[:, sample_rows(self.columns.shape[1], _SAMPLED)]
         logs = np.zeros(len(x))
         if (has := on.any(axis=1)).any():
-            logs[has] = np.ptp(
-                np.quantile(combine(x[has], some), _ENDS, axis=1), axis=0
-            )
+            ends = np.quantile(combine(x[has], some), _ENDS, axis=1)
+            logs[has] = np.ptp(ends, axis=0)
         return {"variance": np.exp(self._sd * logs)}
 
     @property

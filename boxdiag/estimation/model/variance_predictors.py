@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 from scipy import linalg
 
-from boxdiag.core.arrays import Array, sampled
+from boxdiag.core.arrays import Array, sample_rows
 from boxdiag.core.linalg.terms import Term
-from boxdiag.core.structure.variance_power import LevelPower
-from boxdiag.core.structure.variance_scores import Scores, distinct
+from boxdiag.core.structure.variance_power import VariancePower
+from boxdiag.core.structure.variance_scores import VarianceScores, distinct
 from boxdiag.core.validation import NotApplicable
 from boxdiag.estimation.model.pilot import Pilot, Rows
 
@@ -22,7 +22,7 @@ _ROUNDING = 1e-9  # of a dummy's value
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
+class Covariate:
     """One value a row: from the design's columns, a named column, or the weights."""
 
     name: str
@@ -38,14 +38,14 @@ class Source:
 
 @dataclass(frozen=True, eq=False)
 class Predictor:
-    """Centred columns, that are linear between their `heights` at some `knots`.
+    """Centred columns that interpolate linearly between `ordinates` at `knots`.
 
     For a factor the knots are its levels; with `labels`, their positions among those.
     """
 
-    source: Source
+    source: Covariate
     knots: Array
-    heights: Array
+    ordinates: Array
     is_bend: bool = False
     labels: pd.Index | None = None
 
@@ -55,54 +55,53 @@ class Predictor:
 
     @property
     def width(self) -> int:
-        return len(self.heights)
+        return len(self.ordinates)
 
     def at(self, rows: Rows) -> Array:
         values = self.source.at(rows)
         if self.labels is None:
             values = np.asarray(values, dtype=float)
-            return np.array([np.interp(values, self.knots, x) for x in self.heights])
+            return np.array([np.interp(values, self.knots, x) for x in self.ordinates])
         codes, is_missing = self.labels.get_indexer(values), pd.isna(values)
         if len(unknown := values[(codes < 0) & ~is_missing]):
             raise ValueError(
                 f"The variance depends on {self.name}, and no fitted row has its level "
                 f"{str(unknown[0])!r}. Leave such rows out."
             )
-        return np.where(is_missing, np.nan, self.heights[:, codes])
+        return np.where(is_missing, np.nan, self.ordinates[:, codes])
 
 
 def columns_at(predictors: list[Predictor], rows: Rows) -> Iterator[Array]:
-    """Those of each in turn. A slope and its bend share one search of the knots."""
-    for source, own in groupby(predictors, lambda x: x.source):
-        first, *bends = own
+    """Evaluate each predictor. A slope and its bend share one search of the knots."""
+    for source, group in groupby(predictors, lambda x: x.source):
+        first, *bends = group
         if not bends:
             yield first.at(rows)
             continue
-        heights = first.heights[0] + 1j * bends[0].heights[0]
-        both = np.interp(np.asarray(source.at(rows), dtype=float), first.knots, heights)
+        ordinates = first.ordinates[0] + 1j * bends[0].ordinates[0]
+        values = np.asarray(source.at(rows), dtype=float)
+        both = np.interp(values, first.knots, ordinates)
         yield from (both.real[None], both.imag[None])
 
 
-def of_the_model(pilot: Pilot) -> Iterator[Predictor]:
-    """Those of each term, of the fitted values, and of the weights."""
+def model_predictors(pilot: Pilot) -> Iterator[Predictor]:
+    """Build predictors from each term, the fitted values and the weights."""
     base, rows = pilot.base, pilot.rows
     for term in _with_dummies_joined(pilot):
         columns = base.coordinates[:, term.columns]
         if not base.regression.varies[term.columns].any():
             continue
         if len(term.columns) == 1:
-            yield from _scores(Source(term.name, columns[:, 0]), rows)
+            yield from _scores(Covariate(term.name, columns[:, 0]), rows)
         elif term.is_factor and ":" not in term.name:
             # A sum of irrational multiples tells every level from every other.
-            source = Source(
-                term.name, columns @ np.log(np.arange(len(columns.T)) + 2.5)
-            )
-            yield from _levels(source, rows)
+            multiples = np.log(np.arange(len(columns.T)) + 2.5)
+            yield from _levels(Covariate(term.name, columns @ multiples), rows)
     origin = pilot.origin / pilot.unit
-    if power := LevelPower.of(rows.basis, rows.root_weights, origin, pilot.resid):
-        source = Source("the level", power.coefficients)
+    if power := VariancePower.of(rows.basis, rows.root_weights, origin, pilot.resid):
+        source = Covariate("the level", power.coefficients)
         yield _centred(source, source.at(rows), power.knots, power.heights)
-    yield from _scores(Source("the weights"), rows)[:1]
+    yield from _scores(Covariate("the weights"), rows)[:1]
 
 
 def _with_dummies_joined(pilot: Pilot) -> Iterator[Term]:
@@ -127,10 +126,10 @@ def _with_dummies_joined(pilot: Pilot) -> Iterator[Term]:
         yield Term(f"{first.name} to {others[-1].name}", columns, is_factor=True)
 
 
-def of_columns(rows: Rows, stated: dict[str, pd.Series]) -> Iterator[Predictor]:
-    """Those of the user's own columns. A few repeated whole numbers make a factor."""
+def named_predictors(rows: Rows, stated: dict[str, pd.Series]) -> Iterator[Predictor]:
+    """Build predictors from named columns. A few repeated integers make a factor."""
     for name, column in stated.items():
-        source = Source(name)
+        source = Covariate(name)
         codes, labels = pd.factorize(rows.others[name])
         if len(labels) == 1:
             raise NotApplicable(
@@ -149,26 +148,30 @@ def of_columns(rows: Rows, stated: dict[str, pd.Series]) -> Iterator[Predictor]:
                 "average.",
                 "Merge some, or give numbers.",
             )
-        heights = _contrasts(np.bincount(codes))
-        yield Predictor(source, np.empty(0), heights, labels=pd.Index(labels))
+        ordinates = _contrasts(np.bincount(codes))
+        yield Predictor(source, np.empty(0), ordinates, labels=pd.Index(labels))
 
 
-def _scores(source: Source, rows: Rows) -> list[Predictor]:
+def _scores(source: Covariate, rows: Rows) -> list[Predictor]:
     """A column's scores; and their absolute values, if it has three values or more."""
     values = np.asarray(source.at(rows), dtype=float)
-    if len((column := Scores.of(values)).knots) == 1:
+    if len((column := VarianceScores.of(values)).knots) == 1:
         return []
     slope = _centred(source, values, column.knots, scores := column.linear())
     bend = _centred(source, values, column.knots, np.abs(scores))
     return [slope, replace(bend, is_bend=True)][: len(column.knots) - 1]
 
 
-def _centred(source: Source, values: Array, knots: Array, heights: Array) -> Predictor:
-    mean = np.interp(values[sampled(len(values), _AVERAGED)], knots, heights).mean()
-    return Predictor(source, knots, (heights - mean)[None])
+def _centred(
+    source: Covariate, values: Array, knots: Array, ordinates: Array
+) -> Predictor:
+    mean = np.interp(
+        values[sample_rows(len(values), _AVERAGED)], knots, ordinates
+    ).mean()
+    return Predictor(source, knots, (ordinates - mean)[None])
 
 
-def _levels(source: Source, rows: Rows) -> list[Predictor]:
+def _levels(source: Covariate, rows: Rows) -> list[Predictor]:
     values = np.sort(np.asarray(source.at(rows), dtype=float))
     knots, counts = distinct(values)
     if not 1 < len(knots) <= min(_MOST_LEVELS, len(values) / _ROWS_A_LEVEL):
@@ -177,6 +180,6 @@ def _levels(source: Source, rows: Rows) -> list[Predictor]:
 
 
 def _contrasts(counts: Array) -> Array:
-    """Orthonormal ones, so that the levels' effects are independent in any coding."""
+    """Give orthonormal contrasts, so that the prior is the same in any coding."""
     contrasts = linalg.helmert(len(counts))
     return contrasts - (contrasts @ counts / counts.sum())[:, None]

@@ -1,21 +1,21 @@
-"""Whether a posterior is really two different fits, which its mean would hide."""
+"""Detects a bimodal posterior, whose mean would hide two different fits."""
 
 import numpy as np
 import pandas as pd
 from scipy import linalg
 
 from boxdiag.core.arrays import Array, norms
-from boxdiag.estimation.posterior.mixture import Members, summed_covariance
+from boxdiag.estimation.posterior.mixture import GaussianMixture, summed_covariance
 from boxdiag.estimation.posterior.posterior import Posterior
 
-_AXES = 3  # along which to look: those on which the members differ most
-_LEAST_CHANCE = 0.05  # of a part that is worth reporting
+_AXES = 3  # along which to look: those on which the components differ most
+_LEAST_PROB = 0.05  # of a part that is worth reporting
 _LEAST_GAP = 3.0  # in SDs of the two fits; the halves of one normal are 2.65 apart
 
 
-def two_parts(members: Members) -> list[Array]:
-    """The members' weights in two distinct parts, the likelier first; or in none."""
-    weights, shifts, roots = members.weights, members.shifts, members.roots
+def split_modes(mixture: GaussianMixture) -> list[Array]:
+    """Split the components' weights into two modes, the likelier first, or none."""
+    weights, shifts, roots = mixture.weights, mixture.shifts, mixture.roots
     between, within = (shifts.T * weights) @ shifts, summed_covariance(roots, weights)
     axes = linalg.eigh(between, within)[1].T[-_AXES:]
     splits = (widest_gap(weights, shifts @ a, norms(a @ roots) ** 2) for a in axes)
@@ -25,26 +25,26 @@ def two_parts(members: Members) -> list[Array]:
     return sorted([weights * side, weights * ~side], key=np.sum, reverse=True)
 
 
-def part_moments(
+def mode_moments(
     posterior: Posterior, weights: Array
 ) -> tuple[pd.Series, pd.Series, float]:
-    """The coefficients' means and SDs, and sigma, with these weights on the members."""
-    members, scale = posterior.members, posterior.estimates.scale
+    """The coefficients' means and SDs, and sigma, under these component weights."""
+    mixture, scale = posterior.mixture, posterior.estimates.scale
     weights, loadings = weights / weights.sum(), scale.fit.loadings
-    means = members.shifts @ loadings.T
-    squares = (means - weights @ means) ** 2 + norms(loadings @ members.roots) ** 2
+    means = mixture.shifts @ loadings.T
+    squares = (means - weights @ means) ** 2 + norms(loadings @ mixture.roots) ** 2
     params = posterior.estimates.params + scale.widths(weights @ means)
-    sigma = float(weights @ members.sigmas * scale.unit)
+    sigma = float(weights @ mixture.sigmas * scale.unit)
     return params, scale.widths(np.sqrt(weights @ squares)), sigma
 
 
 def widest_gap(weights: Array, means: Array, variances: Array) -> tuple[float, Array]:
-    """The widest gap between the members below a cut and those above, and its side."""
+    """Split the components in two, and give the gap in SDs and the lower side."""
     order = np.argsort(means)
     powers = np.array([weights, weights * means, weights * (means**2 + variances)])
     below = np.cumsum(powers[:, order], axis=1)
     sides = np.array([below, below[:, -1:] - below])
-    cuts = np.flatnonzero(sides[:, 0].min(axis=0) >= _LEAST_CHANCE)
+    cuts = np.flatnonzero(sides[:, 0].min(axis=0) >= _LEAST_PROB)
     if not len(cuts):
         return 0.0, weights > 0
     mean, square = (sides[:, k, cuts] / sides[:, 0, cuts] for k in (1, 2))

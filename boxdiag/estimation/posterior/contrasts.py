@@ -1,4 +1,4 @@
-"""A robust posterior, as the tests of contrasts and terms read it."""
+"""Contrasts and joint tests, from a mixture posterior or a sandwich covariance."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,11 +10,11 @@ from scipy import linalg, special
 
 from boxdiag.core.arrays import Array, batches, matrix_power, norms
 from boxdiag.core.conjugate.contrasts import (
-    Components,
     Contrasts,
-    Joint,
+    JointTest,
     LinearPosterior,
     MixturePosterior,
+    TComponents,
     independent,
 )
 from boxdiag.core.conjugate.scale_mixture import Marginals, t_variance
@@ -28,8 +28,8 @@ _CANCELLED = 1e-6  # of the sum of its parts' sizes, below which a contrast is n
 
 
 @dataclass(frozen=True, eq=False)
-class RescaledMembers(MixturePosterior):
-    """The members give the shape, and the estimates the mean and the covariance.
+class MixtureTests(MixturePosterior):
+    """Tests from the mixture, rescaled to the estimates' mean and covariance.
 
     A single coefficient has its own marginal instead, as in ``conf_int()``.
 
@@ -38,12 +38,12 @@ class RescaledMembers(MixturePosterior):
     posterior : Posterior
     lost : (p, any) array
         Changes in the coefficients along which their variance is infinite. There the
-        members stay as they are, since there is no SD to match.
+        components stay as they are, since there is no SD to match.
     """
 
     posterior: Posterior
     lost: Array
-    resolution: ClassVar[float] = 1e-4  # beyond it, the members' tails are too thin
+    resolution: ClassVar[float] = 1e-4  # beyond it, the mixture's tails are too thin
 
     @classmethod
     def of(cls, posterior: Posterior, lost: Array) -> Self:
@@ -60,11 +60,11 @@ class RescaledMembers(MixturePosterior):
         return parts
 
     def _single(self, row: Array) -> Marginals:
-        own, rows = self.posterior.estimates.marginals, row[None]
+        marginals, rows = self.posterior.estimates.marginals, row[None]
         (i,) = np.flatnonzero(row[~self.posterior.base.redundant])
-        shifts = np.sign(row.sum()) * own.means[[i]]
-        scales = np.sqrt(own.variances[[i]] / t_variance(own.df))
-        mixture = own.weights[i], shifts, scales, own.df
+        shifts = np.sign(row.sum()) * marginals.means[[i]]
+        scales = np.sqrt(marginals.variances[[i]] / t_variance(marginals.df))
+        mixture = marginals.weights[i], shifts, scales, marginals.df
         unit = norms(rows @ self.axes)
         return Marginals(rows @ self.mean, unit, *mixture, self._is_unbounded(rows))
 
@@ -85,20 +85,19 @@ class RescaledMembers(MixturePosterior):
         return norms(rows @ self.lost) > _CANCELLED * norms(sizes)
 
     @cached_property
-    def _components(self) -> Components:
-        own = self.posterior.members
-        shifts = own.shifts - own.weights @ own.shifts
-        cov = (
-            summed_covariance(own.roots, own.weights) + shifts.T * own.weights @ shifts
-        )
-        return Components(own.weights, shifts, np.inf, matrix_power(cov, 0.5))
+    def _components(self) -> TComponents:
+        mixture = self.posterior.mixture
+        shifts = mixture.shifts - mixture.weights @ mixture.shifts
+        cov = summed_covariance(mixture.roots, mixture.weights)
+        cov += shifts.T * mixture.weights @ shifts
+        return TComponents(mixture.weights, shifts, np.inf, matrix_power(cov, 0.5))
 
     @cached_property
     def _exact(self) -> Array:
         return matrix_power(self.posterior.estimates.cov, 0.5)
 
     def _roots(self, directions: Array, batch: slice) -> Array:
-        return directions @ self.posterior.members.roots[batch]
+        return directions @ self.posterior.mixture.roots[batch]
 
     def _root(self, is_bounded: bool) -> Array:
         return self._exact if is_bounded else self._components.root
@@ -114,17 +113,16 @@ class SandwichTests(LinearPosterior):
     def of(cls, projection: Projection) -> Self:
         scale, covariance = projection.scale, projection.covariance
         mean = projection.estimates.params.fillna(0).to_numpy()
-        return cls(
-            mean, scale.unit * scale.fit.to_params, covariance.most_df, covariance
-        )
+        axes = scale.unit * scale.fit.to_params
+        return cls(mean, axes, covariance.most_df, covariance)
 
     def contrasts(self, rows: Array, values: Array) -> Contrasts:
-        own = super().contrasts(rows, values)
-        errors = np.concatenate([part.unit for part in own.parts])
-        sd = errors * t_ratio(np.array([part.df for part in own.parts]))
-        return own._replace(sd=sd, statistic=(own.mean - values) / errors)
+        result = super().contrasts(rows, values)
+        errors = np.concatenate([part.unit for part in result.parts])
+        sd = errors * t_ratio(np.array([part.df for part in result.parts]))
+        return result._replace(sd=sd, statistic=(result.mean - values) / errors)
 
-    def joint(self, rows: Array, values: Array) -> Joint:
+    def joint(self, rows: Array, values: Array) -> JointTest:
         """Wald's F, on the harmonic mean of the degrees of freedom along its axes."""
         kept = independent(rows, values)
         rows, values, k = rows[kept], values[kept], int(kept.sum())
@@ -133,16 +131,15 @@ class SandwichTests(LinearPosterior):
         gaps = linalg.solve_triangular(triangle, rows @ self.mean - values, trans="T")
         df = 1 / np.mean(1 / self.covariance.df(np.linalg.solve(root.T, axes).T))
         f = float(gaps @ gaps) / k
-        return Joint(f, float(special.fdtrc(k, df, f)), k)
+        return JointTest(f, float(special.fdtrc(k, df, f)), k)
 
     def _marginals(self, rows: Array) -> list[Marginals]:
         loadings, one = rows @ self.axes, np.ones((1, 1))
-        columns = rows @ self.mean, norms(loadings @ self.covariance.root)
+        means, errors = rows @ self.mean, norms(loadings @ self.covariance.root)
+        dfs = self.covariance.df(loadings)
         return [
             Marginals(mean, error, one[0], 0 * one, one, df, one[0] < 0)
             for mean, error, df in zip(
-                *(x[:, None] for x in columns),
-                self.covariance.df(loadings),
-                strict=True,
+                means[:, None], errors[:, None], dfs, strict=True
             )
         ]

@@ -1,33 +1,37 @@
-"""Draws of all a composed model's unknowns at once."""
+"""Joint draws of all an error model's parameters."""
 
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
-from boxdiag.core.arrays import Array, batches, matrix_power
+from boxdiag.core.arrays import Array, matrix_power
 from boxdiag.estimation.model.density import ErrorModel
 from boxdiag.estimation.model.parameters import State
 from boxdiag.estimation.posterior.estimates import Estimates
-from boxdiag.estimation.posterior.mixture import KEPT_NUMBERS, Members
-from boxdiag.estimation.posterior.monte_carlo import systematic, with_opposites
+from boxdiag.estimation.posterior.mixture import (
+    KEPT_NUMBERS,
+    GaussianMixture,
+    normal_noise,
+)
+from boxdiag.estimation.posterior.monte_carlo import antithetic, systematic
 
-LIKELY = 0.5  # the chance above which a fault, or a bad row, is taken to be there
+LIKELY = 0.5  # the probability above which a fault, or an outlier, is taken to be there
 _DRAWS = 100, 4000  # the fewest and the most
 _STATES_A_COLUMN = 10
 _SEED = 0
 
 
 @dataclass(frozen=True, eq=False)
-class Joint:
-    """Equally likely states. Any even number from the first on is a fair sample.
+class Draws:
+    """Equally likely states, in antithetic pairs and in a random order.
 
     Attributes
     ----------
     mean : (rank,) array
-        Of the coefficients, from all the engine's work.
-    on, chances : arrays
-        Rows of switches and the posterior chance of each, likewise.
+        The coefficients' mean, from all the algorithm's work.
+    on, probs : arrays
+        Rows of indicators and the posterior probability of each, likewise.
     tangent : (State, (rank, size) array), or None
         If the posterior is about normal: its mean, and the coefficients' covariance
         with all of `theta`.
@@ -37,63 +41,75 @@ class Joint:
     states: State
     mean: Array
     on: Array
-    chances: Array
+    probs: Array
     tangent: tuple[State, Array] | None = None
 
     @classmethod
-    def of_members(
-        cls, model: ErrorModel, members: Members, estimates: Estimates, x: Array
+    def from_mixture(
+        cls,
+        model: ErrorModel,
+        mixture: GaussianMixture,
+        estimates: Estimates,
+        variables: Array,
+        flipped: Array | None = None,
     ) -> Self:
-        """For a model with one variable, which is `x` in each of these members."""
+        """Draw from an exact posterior, whose components have these `variables`."""
         rng, pilot = np.random.default_rng(_SEED), model.pilot
-        ratio = estimates.scale.unit / pilot.unit
-        chosen = rng.permutation(systematic(members.weights, paired_count(0), rng))
-        noise, chosen = opposite_pairs(members.roots, chosen, rng), chosen.repeat(2)
-        apart = estimates.scale.origin - pilot.scale.origin
-        mean = pilot.base.coordinates @ apart / pilot.unit + ratio * estimates.mean
-        shifts = mean + ratio * (members.shifts[chosen] + noise)
-        theta = np.column_stack(
-            [shifts, np.log(ratio * members.sigmas[chosen]), x[chosen]]
-        )
-        on, none = np.ones((len(theta), 1), dtype=bool), np.empty((len(theta), 0))
-        return cls(model, State(theta, on, none, none > 0), mean, on[:1], np.ones(1))
+        chosen = rng.permutation(systematic(mixture.weights, paired_count(0), rng))
+        noise = antithetic(normal_noise(mixture.roots, chosen, rng))
+        chosen, (mean, ratio) = chosen.repeat(2), estimates.measured_from(pilot.scale)
+        shifts = mean + ratio * (mixture.shifts[chosen] + noise)
+        log_sigmas = np.log(ratio * mixture.sigmas[chosen])
+        theta = np.column_stack([shifts, log_sigmas, variables[chosen]])
+        on, none = np.ones((len(theta), len(model.indicators)), bool), theta[:, :0]
+        flipped = none > 0 if flipped is None else flipped[chosen]
+        states = State(theta, on, none, flipped)
+        return cls(model, states, mean, on[:1], np.ones(1))
 
-    def chance(self, fault: str, where: str | None = None) -> float:
-        """That the fault is present; with `where`, that it is so there."""
-        own = [
-            x.fault == fault and where in (None, x.where) for x in self.model.switches
-        ]
-        return float(np.clip(self.chances @ self.on[:, own].any(axis=1), 0, 1))
+    @property
+    def shifts(self) -> Array:
+        """The coefficients, less their mean."""
+        return self.states.theta[:, : self.model.rank] - self.mean
+
+    @property
+    def cov(self) -> Array:
+        """The coefficients' covariance in these states."""
+        return np.atleast_2d(np.cov(self.shifts.T, ddof=0))
+
+    def prob(self, fault: str, where: str | None = None) -> float:
+        """The probability that a fault is present; with `where`, in that place."""
+        indicators = self.model.indicators
+        matches = [x.fault == fault and where in (None, x.where) for x in indicators]
+        return float(np.clip(self.probs @ self.on[:, matches].any(axis=1), 0, 1))
+
+    def has(self, fault: str) -> Array:
+        """Mark the states that have a fault."""
+        return self.states.on @ (self.model.faults == fault)
 
     def sizes(self) -> dict[str, Array]:
-        """Of each fault, in the states that have it."""
-        faults = np.array([switch.fault for switch in self.model.switches])
-        return {
-            fault: sizes[self.states.on[:, faults == fault].any(axis=1)]
-            for fault, sizes in self.model.sizes(self.states).items()
-        }
+        """The size of each fault, in the states that have it."""
+        sizes = self.model.sizes(self.states)
+        return {fault: values[self.has(fault)] for fault, values in sizes.items()}
 
     def first(self, count: float) -> Self:
-        """About so many states, moved so that their coefficients have the true mean."""
+        """Keep about so many states, moved so that their coefficients keep the mean."""
         states, rank = self.states[: int(count) // 2 * 2], self.model.rank
         theta = states.theta.copy()
         theta[:, :rank] += self.mean - theta[:, :rank].mean(axis=0)
         return replace(self, states=replace(states, theta=theta))
 
     def with_covariance(self, cov: Array) -> Self:
-        """Without the noise in the coefficients' spread, if there are enough states."""
-        shifts = self.states.theta[:, : self.model.rank] - self.mean
-        if len(shifts) < _STATES_A_COLUMN * len(cov):
+        """Remove the noise in the coefficients' spread, if there are enough states."""
+        if len(self.states) < _STATES_A_COLUMN * len(cov):
             return self
-        stretch = matrix_power(cov, 0.5) @ matrix_power(
-            shifts.T @ shifts / len(shifts), -0.5
-        )
-        return replace(self.moved(self.mean, stretch), tangent=self.tangent)
+        centred = self.first(len(self.states))
+        stretch = matrix_power(cov, 0.5) @ matrix_power(centred.cov, -0.5)
+        return replace(centred.moved(self.mean, stretch), tangent=self.tangent)
 
     def moved(self, mean: Array, stretch: Array) -> Self:
-        """With the coefficients about this mean, and their deviations so multiplied."""
-        theta, own = self.states.theta.copy(), np.s_[: self.model.rank]
-        theta[:, own] = mean + (theta[:, own] - self.mean) @ stretch.T
+        """Centre the coefficients on this mean, and multiply their deviations."""
+        theta = self.states.theta.copy()
+        theta[:, : self.model.rank] = mean + self.shifts @ stretch.T
         states = replace(self.states, theta=theta)
         return replace(self, states=states, mean=mean, tangent=None)
 
@@ -101,14 +117,3 @@ class Joint:
 def paired_count(width: int) -> int:
     """How many pairs of draws to keep, if each is so many numbers wide."""
     return int(np.clip(KEPT_NUMBERS / (width + 1), *_DRAWS)) // 2
-
-
-def opposite_pairs(roots: Array, chosen: Array, rng: np.random.Generator) -> Array:
-    """A normal draw with each chosen covariance root, and then its negative."""
-    noise = rng.standard_normal((len(chosen), roots.shape[1]))
-    if len(roots) == 1:
-        noise = noise @ roots[0].T
-    else:
-        for batch in batches(len(chosen), roots[0].size):
-            noise[batch] = np.vecdot(roots[chosen[batch]], noise[batch, None])
-    return with_opposites(noise)

@@ -1,4 +1,4 @@
-"""The coefficients' posterior as a mixture."""
+"""The coefficients' posterior mean, covariance and marginal distributions."""
 
 from dataclasses import dataclass
 
@@ -20,7 +20,7 @@ class Scale:
 
     @classmethod
     def of(cls, fit: Conjugate) -> "Scale":
-        """For shifts from the fit itself."""
+        """Build the scale of shifts from the fit itself."""
         return cls(fit, fit.params, fit.radius)
 
     def widths(self, values: Array | float) -> pd.Series:
@@ -51,14 +51,25 @@ class Estimates:
         within: Array,
         df: float,
     ) -> "Estimates":
-        """`variances` are on the loadings; `within` is the mean covariance."""
+        """Pool components with these `variances` and the mean covariance `within`."""
         mean = weights @ shifts
-        apart = shifts - mean
-        cov = within + (apart.T * weights) @ apart
-        marginals = TMixture.merged(
-            weights, scale.fit.loadings @ apart.T, variances.T, df
-        )
-        return cls(scale, mean, cov, marginals)
+        deviations = shifts - mean
+        cov = within + (deviations.T * weights) @ deviations
+        means = scale.fit.loadings @ deviations.T
+        return cls(scale, mean, cov, TMixture.merged(weights, means, variances.T, df))
+
+    @classmethod
+    def normal(cls, scale: Scale, mean: Array, root: Array) -> "Estimates":
+        """One normal distribution, whose covariance is ``root @ root.T``."""
+        variances = np.sum((scale.fit.loadings @ root) ** 2, axis=1)
+        cov = root @ root.T
+        return cls.of(scale, np.ones(1), mean[None], variances[None], cov, np.inf)
+
+    def measured_from(self, other: Scale) -> tuple[Array, float]:
+        """The mean on another scale, and this scale's unit in that one's."""
+        offset = self.scale.fit.coordinates @ (self.scale.origin - other.origin)
+        ratio = self.scale.unit / other.unit
+        return offset / other.unit + ratio * self.mean, ratio
 
     @property
     def params(self) -> pd.Series:

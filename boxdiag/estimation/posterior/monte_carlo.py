@@ -1,4 +1,4 @@
-"""The error of a weighted sample, and resampling from one."""
+"""Monte Carlo standard errors, and resampling from a weighted sample."""
 
 from dataclasses import dataclass
 
@@ -20,20 +20,34 @@ class MonteCarloError:
     of_sds: float = 0.0
     log_total: float = 0.0
     limits: tuple[float, ...] = (GOOD_ERROR, GOOD_ERROR)  # above which we warn
-    of_chances: float = 0.0  # of the faults
+    of_probs: float = 0.0  # of the faults
 
     @classmethod
     def of(
-        cls, noise: Array, weights: Array, apart: Array, squares: Array
+        cls, noise: Array, weights: Array, deviations: Array, squares: Array
     ) -> "MonteCarloError":
-        """For components whose weights have variance `noise`.
+        """Compute the errors for components whose weights have variance `noise`.
 
-        `apart` and `squares` are their means and mean squares about the overall mean.
+        `deviations` and `squares` are their means and mean squares about the overall
+        mean.
         """
-        variance, of_means = weights @ squares, np.sqrt(noise @ apart**2)
+        variance, of_means = weights @ squares, np.sqrt(noise @ deviations**2)
         of_sds = np.sqrt(noise @ (squares - variance) ** 2 / variance) / 2
         of_mean, of_sd = np.max([of_means, of_sds] / np.sqrt(variance), axis=1)
         return cls(of_means, of_mean, of_sd, float(np.sqrt(noise.sum())))
+
+    @classmethod
+    def from_standard_errors(
+        cls, variance: Array, limits: Array, means: Array, squares: Array, probs: Array
+    ) -> "MonteCarloError":
+        """Summarise the errors in the means, the mean squares and the probabilities."""
+        return cls(
+            means=means,
+            of_means=float(np.max(means / np.sqrt(variance))),
+            of_sds=float(np.max(squares / variance) / 2),
+            of_probs=float(probs.max(initial=0)),
+            limits=tuple(limits),
+        )
 
     @property
     def largest(self) -> float:
@@ -41,16 +55,16 @@ class MonteCarloError:
 
     @property
     def excess(self) -> float:
-        """Over the limits."""
-        errors = self.of_means, self.of_sds, self.of_chances
+        """The largest ratio of an error to its limit."""
+        errors = self.of_means, self.of_sds, self.of_probs
         ratios = (x / limit for x, limit in zip(errors, self.limits, strict=False))
         return max(ratios) / SETTINGS.error_tolerance
 
     def __str__(self) -> str:
         of_means, of_sds = (round(100 * x, 4) for x in (self.of_means, self.of_sds))
-        chances = f"{x:.2g} in any chance, " if (x := round(self.of_chances, 6)) else ""
+        probs = f"{x:.2g} in any chance, " if (x := round(self.of_probs, 6)) else ""
         return (
-            f"{of_means:.2g}% of an SD at most in any mean, {chances}and "
+            f"{of_means:.2g}% of an SD at most in any mean, {probs}and "
             f"{of_sds:.2g}% in any SD"
         )
 
@@ -70,7 +84,7 @@ def systematic(weights: Array, count: int, rng: np.random.Generator) -> Array:
 
 
 def influence(weights: Array, means: Array, variances: Array) -> Array:
-    """How far beyond its weight each component of a mixture matters to the SDs."""
+    """The factor by which each component matters to the SDs beyond its weight."""
     squares = variances + (means - weights @ means) ** 2
     return 1 + (squares / (weights @ squares)).max(axis=1)
 
@@ -94,6 +108,11 @@ def midpoints(weights: Array) -> Array:
     return np.cumsum(weights) - weights / 2
 
 
-def with_opposites(noise: Array) -> Array:
-    """Each row and then its negative. Such pairs cancel most of a mean's error."""
+def even_midpoints(count: int) -> Array:
+    """The midpoints of so many equal shares of 0 to 1."""
+    return midpoints(np.full(count, 1 / count))
+
+
+def antithetic(noise: Array) -> Array:
+    """Follow each row by its negative. Such pairs cancel most of a mean's error."""
     return np.stack([noise, -noise], axis=1).reshape(2 * len(noise), noise.shape[1])

@@ -1,4 +1,4 @@
-"""What every engine returns."""
+"""The posterior of an error model, as every algorithm returns it."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -8,10 +8,9 @@ import pandas as pd
 
 from boxdiag.core.arrays import Array, matrix_power
 from boxdiag.core.conjugate.normal import Conjugate
-from boxdiag.core.conjugate.quadrature import Parameter
-from boxdiag.estimation.posterior.draws import Joint
+from boxdiag.estimation.posterior.draws import Draws
 from boxdiag.estimation.posterior.estimates import Estimates
-from boxdiag.estimation.posterior.mixture import Members
+from boxdiag.estimation.posterior.mixture import GaussianMixture
 from boxdiag.estimation.posterior.monte_carlo import MonteCarloError
 
 
@@ -22,39 +21,42 @@ class Posterior:
     Attributes
     ----------
     estimates : Estimates
-        The coefficients' mean, covariance and marginals, from all the engine's work.
-    parameters : dict of Parameter
-        Likewise the marginals of the discrepancies' parameters, with the keys of
-        `members.values`. One that is held fixed may be absent.
-    members : Members
-        A few hundred draws of the joint posterior, for whatever else is asked of it.
+        The coefficients' mean, covariance and marginals, from all the algorithm's work.
+    mixture : GaussianMixture
+        Their joint distribution, for contrasts and for any number of fresh draws.
+    draws : Draws
+        Joint draws of all the model's parameters.
     prob_bad, weights : (n,) arrays
-        Each row's chance of being bad, and its expected weight.
-    log_bayes_factor : float
-        Against the model as fitted; NaN if a prior is improper or it was not found.
+        Each row's probability of being an outlier, and its expected weight.
     error : MonteCarloError
     method : {"exact", "least squares", "quadrature", "large-sample", "sampled"}
-    joint : Joint or None
-        A composed model's own draws, which stand in for `parameters` and for the
-        members' `values`.
     detail : str
-        Of the method, such as the number of draws.
+        More about the method, such as the number of draws.
+    log_bayes_factor : float
+        For outliers alone, against the model as fitted; otherwise NaN.
     """
 
     estimates: Estimates
-    parameters: dict[str, Parameter]
-    members: Members
+    mixture: GaussianMixture
+    draws: Draws
     prob_bad: Array
     weights: Array
-    log_bayes_factor: float
     error: MonteCarloError
     method: str
-    joint: Joint | None = None
     detail: str = ""
+    log_bayes_factor: float = np.nan
+
+    @classmethod
+    def without_outliers(
+        cls, estimates: Estimates, mixture: GaussianMixture, draws: Draws, method: str
+    ) -> Self:
+        """Build a posterior that has no outliers and no Monte Carlo error."""
+        by_row = np.zeros(draws.model.nobs), np.ones(draws.model.nobs)
+        return cls(estimates, mixture, draws, *by_row, MonteCarloError(), method)
 
     @property
     def label(self) -> str:
-        """The method, for a table's header."""
+        """What a table's header calls the method."""
         return f"{self.method}, {self.detail}" if self.detail else self.method
 
     @property
@@ -64,7 +66,7 @@ class Posterior:
 
     @property
     def n_bad(self) -> float:
-        """The expected number of bad rows."""
+        """The expected number of outliers."""
         return float(self.prob_bad.sum())
 
     @property
@@ -74,35 +76,42 @@ class Posterior:
 
     @property
     def sigma(self) -> float:
-        """The estimate of a good row's SD, in the data's units."""
-        precision = self.members.weights @ self.members.sigmas**-2.0
+        """The estimate of a valid row's SD, in the data's units."""
+        precision = self.mixture.weights @ self.mixture.sigmas**-2.0
         return float(precision**-0.5 * self.estimates.scale.unit)
 
     def moved(self, mean: Array, cov: Array) -> Self:
-        """With this mean and covariance, by a linear map of the coefficients."""
-        own, members, loadings = self.estimates, self.members, self.base.loadings
-        root, inverse = matrix_power(own.cov, 0.5), matrix_power(own.cov, -0.5)
+        """Map the coefficients linearly, so that they have this mean and covariance."""
+        estimates, mixture, loadings = self.estimates, self.mixture, self.base.loadings
+        old_cov, marginals = estimates.cov, estimates.marginals
+        root, inverse = matrix_power(old_cov, 0.5), matrix_power(old_cov, -0.5)
         stretch = root @ matrix_power(inverse @ cov @ inverse, 0.5) @ inverse
-        new, old = (np.vecdot(loadings @ x, loadings)[:, None] for x in (cov, own.cov))
+        new, old = (np.vecdot(loadings @ x, loadings)[:, None] for x in (cov, old_cov))
         marginals = replace(
-            own.marginals,
-            means=own.marginals.means * np.sqrt(new / old),
-            variances=own.marginals.variances * new / old,
+            marginals,
+            means=marginals.means * np.sqrt(new / old),
+            variances=marginals.variances * new / old,
         )
+        shifts, roots = mixture.shifts @ stretch.T, stretch @ mixture.roots
         return replace(
             self,
-            estimates=replace(own, mean=mean, cov=cov, marginals=marginals),
-            members=replace(
-                members,
-                shifts=members.shifts @ stretch.T,
-                roots=stretch @ members.roots,
-            ),
-            joint=self.joint and self.joint.moved(mean, stretch),
+            estimates=replace(estimates, mean=mean, cov=cov, marginals=marginals),
+            mixture=replace(mixture, shifts=shifts, roots=roots),
+            draws=self.draws.moved(mean, stretch),
         )
+
+    def rescaled(self, ratio: Array) -> Self:
+        """Inflate the covariance by a `ratio` that is given in whitened coordinates."""
+        root = matrix_power(self.estimates.cov, 0.5)
+        return self.moved(self.estimates.mean, root @ ratio @ root)
 
     def sample(self, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
         """Draw the coefficients and sigma, in the data's units."""
-        member, shifts = self.members.draw(size, rng)
-        unit, mean = self.estimates.scale.unit, self.estimates.params.to_numpy()
-        draws = mean + shifts @ (self.base.to_params * unit).T
-        return draws, self.members.sigmas[member] * unit
+        return self.in_units(*self.mixture.draw(size, rng), self.estimates.scale.unit)
+
+    def in_units(
+        self, shifts: Array, sigmas: Array, unit: float
+    ) -> tuple[Array, Array]:
+        """Take shifts from the mean, and sigmas, from this unit to the data's."""
+        mean = self.estimates.params.to_numpy()
+        return mean + shifts @ (self.base.to_params * unit).T, sigmas * unit

@@ -1,67 +1,107 @@
-"""What fitted rows say of new ones: their group's level, their series' last error."""
+"""What the fitted rows say of new ones: their group's effect, and a forecast.
+
+A forecast is the best linear predictor from its series' last valid errors e. With R
+their correlation matrix and r their correlations with the new error, it has the mean
+``r' R^-1 e`` and the variance ``1 - r' R^-1 r``.
+"""
 
 from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from boxdiag.core.arrays import Array
-from boxdiag.estimation.model.correlations.ar1 import Serial
+from boxdiag.estimation.model.correlation import Correlation
 from boxdiag.estimation.model.density import ErrorModel
 from boxdiag.estimation.model.parameters import State
-from boxdiag.estimation.model.random_intercept import Cluster
 from boxdiag.estimation.predict.new_data import NewData
 
-_LAST_ROWS = 8  # of a series, which show whether its last two are bad
+_CONTEXT = 7  # earlier rows, which show whether the last ones are outliers
 _SEED = 0
 
 
+class Forecast(NamedTuple):
+    """A new error's mean and SD, and its correlation with the nearest valid one."""
+
+    mean: Array
+    sd: Array
+    rho: Array
+
+
 class History:
-    """Found in each state, from only those fitted rows that the new ones need."""
+    """The effects and last errors in each state, from the fitted rows needed."""
 
     def __init__(self, model: ErrorModel, states: State, new: NewData) -> None:
-        groups, self._group = _places(new.groups, new.groups >= 0)
-        lasts, self._series = _places(new.last, new.lags < np.inf)
-        # Each has a last column of zeros, for the new rows that need none.
-        self._levels = np.zeros((len(states), len(groups) + 1))
-        self._errors, self._ages = np.zeros((2, len(states), len(lasts) + 1))
-        if not len(rows := _needed(model, groups, lasts)):
+        self._model, self._states, self._new = model, states, new
+        groups = np.unique(new.rows.groups[new.rows.groups >= 0])
+        self._lasts = np.unique(new.last[new.lags < np.inf])
+        recent, self._ages = _recent_rows(model.correlation, self._lasts)
+        self.effects = np.zeros(states.effects.shape)
+        self._errors = np.zeros((len(states), *recent.shape))
+        self._is_valid = np.zeros(self._errors.shape, dtype=bool)
+        if not len(rows := _needed(model, groups, recent)):
             return
         small, rng = model.take(rows), np.random.default_rng(_SEED)
         flipped = states.flipped[:, rows if states.flipped.size else slice(None)]
-        states = replace(states, levels=states.levels[:, groups], flipped=flipped)
-        last, serial = rows.searchsorted(lasts), small.find(Serial)
+        states = replace(states, effects=states.effects[:, groups], flipped=flipped)
+        places = rows.searchsorted(recent)
         for batch in small.batches(len(states)):
-            data, errors, self._levels[batch, :-1] = small.standardised(states[batch])
-            if serial and len(last):
-                is_bad = small.normals(states[batch], errors, data.phi, rng).is_bad
-                skips, before = is_bad[:, last], serial.previous[last]
-                age = np.where(is_bad[:, before], np.inf, serial.lags[last])
-                self._errors[batch, :-1] = np.where(
-                    skips, errors[:, before], errors[:, last]
-                )
-                self._ages[batch, :-1] = np.where(skips, age, 0)
+            data, self.effects[batch, groups] = small.standardised(states[batch])
+            if recent.size:
+                is_outlier = small.labels(states[batch], data.errors, rng)[1]
+                is_valid = ~is_outlier[:, places] & (self._ages < np.inf)
+                if model.correlation and model.correlation.is_markov:
+                    is_valid &= is_valid.cumsum(axis=-1) == 1
+                self._is_valid[batch] = is_valid
+                self._errors[batch] = data.errors[:, places]
 
-    def at(self, rows: slice) -> tuple[Array, Array, Array]:
-        """Some new rows' levels, last good errors, and those errors' ages."""
-        series = self._series[rows]
-        return (
-            self._levels[:, self._group[rows]],
-            self._errors[:, series],
-            self._ages[:, series],
-        )
+    def forecast(self, rows: slice) -> Forecast:
+        """Forecast the errors of some new rows; those of no series have mean zero."""
+        lags = self._new.lags[rows]
+        mean, explained, rho = np.zeros((3, len(self._states), len(lags)))
+        if len(ahead := np.flatnonzero(lags < np.inf)):
+            series = self._lasts.searchsorted(self._new.last[rows][ahead])
+            r = self.correlations(self._ages[series] + lags[ahead, None])
+            r *= self._is_valid[:, series]
+            weights = np.vecdot(self._inverse[:, series], r[..., None, :])
+            mean[:, ahead] = np.vecdot(weights, self._errors[:, series])
+            explained[:, ahead] = np.vecdot(weights, r)
+            nearest = np.abs(r).argmax(axis=2, keepdims=True)
+            rho[:, ahead] = np.take_along_axis(r, nearest, axis=2)[..., 0]
+        return Forecast(mean, np.sqrt(1 - explained), rho)
+
+    def correlations(self, lags: Array) -> Array:
+        """The autocorrelations in each state, at an array of lags."""
+        correlation = self._model.correlation
+        assert correlation
+        x = self._model.variables(correlation, self._states)[0]
+        distinct, which = np.unique(np.nan_to_num(lags, posinf=0), return_inverse=True)
+        return correlation.autocorrelation(x, distinct)[:, which.reshape(lags.shape)]
+
+    @cached_property
+    def _inverse(self) -> Array:
+        """R^-1 for each series, with the identity in the places of outliers."""
+        ages, valid = np.nan_to_num(self._ages, posinf=0), self._is_valid
+        matrices = self.correlations(np.abs(ages[:, None] - ages[..., None]))
+        both = valid[..., None] & valid[..., None, :]
+        return np.linalg.inv(np.where(both, matrices, np.eye(ages.shape[1])))
 
 
-def _places(keys: Array, is_needed: Array) -> tuple[Array, Array]:
-    """The distinct keys that are needed; and each row's place among them, or -1."""
-    distinct = np.unique(keys[is_needed])
-    return distinct, np.where(is_needed, distinct.searchsorted(keys), -1)
+def _recent_rows(correlation: Correlation | None, lasts: Array) -> tuple[Array, Array]:
+    """The rows that each series' forecasts use, and their steps before its end."""
+    rows, ages = [lasts], [np.zeros(len(lasts))]
+    while correlation and len(rows) < correlation.memory:
+        ages.append(ages[-1] + correlation.lags[rows[-1]])
+        rows.append(correlation.previous[rows[-1]])
+    return np.transpose(rows), np.transpose(ages)
 
 
-def _needed(model: ErrorModel, groups: Array, lasts: Array) -> Array:
-    """These groups' rows; or, with no clusters, the rows that lead up to these."""
-    if cluster := model.find(Cluster):
-        return np.flatnonzero(np.isin(cluster.groups, groups))
-    if serial := model.find(Serial):
-        for _ in range(_LAST_ROWS):
-            lasts = np.union1d(lasts, serial.previous[lasts])
-    return lasts
+def _needed(model: ErrorModel, groups: Array, recent: Array) -> Array:
+    """These groups' rows; or, with no groups, the rows that lead up to these."""
+    if model.grouped:
+        return np.flatnonzero(np.isin(model.grouped.groups, groups))
+    for _ in range(_CONTEXT):
+        if model.correlation:
+            recent = np.union1d(recent, model.correlation.previous[recent])
+    return recent.ravel()

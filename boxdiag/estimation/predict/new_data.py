@@ -1,6 +1,7 @@
-"""The user's new rows, placed among a composed model's groups and series."""
+"""The user's new rows, placed among an error model's groups and series."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,14 +10,11 @@ import pandas as pd
 from boxdiag.core.arrays import Array
 from boxdiag.core.linalg.regression import Regression
 from boxdiag.core.structure.dtypes import numpy_column
-from boxdiag.core.structure.time_order import Neighbours
+from boxdiag.core.structure.time_order import TimeOrder
 from boxdiag.core.structure.times import steps_ahead
-from boxdiag.estimation.model.compose import Request
-from boxdiag.estimation.model.correlations.ar1 import Serial
 from boxdiag.estimation.model.density import ErrorModel
 from boxdiag.estimation.model.pilot import Rows
-from boxdiag.estimation.model.random_intercept import Cluster
-from boxdiag.estimation.model.variance import Variance
+from boxdiag.estimation.model.request import Request
 
 # Takes a name to that column of the new rows, if they have it; and None to their index.
 Lookup = Callable[[object], pd.Series | None]
@@ -27,29 +25,24 @@ class NewData(NamedTuple):
 
     Attributes
     ----------
-    groups : integer array
-        Each row's place among the fitted groups, or -1 if it has none.
     last, lags : arrays
         The last fitted row of each one's series, and the time since; infinite if the
         row is no forecast.
     """
 
     rows: Rows
-    groups: Array
     last: Array
     lags: Array
 
 
 def fitted_data(model: ErrorModel, weights: Array | None = None) -> NewData:
     """The fitted rows, each in its own group, and none of them a forecast."""
-    rows = model.pilot.rows
-    cluster = model.find(Cluster)
-    nowhere = np.full(model.nobs, -1)
+    rows, nowhere = model.pilot.rows, np.full(model.nobs, -1)
     if weights is not None:
         basis = rows.basis * (np.sqrt(weights) / rows.root_weights)[:, None]
-        rows = Rows(basis, np.sqrt(weights), rows.coordinates, rows.others)
-    groups = cluster.groups if cluster else nowhere
-    return NewData(rows, groups, nowhere, np.full(model.nobs, np.inf))
+        rows = replace(rows, basis=basis, root_weights=np.sqrt(weights))
+    rows = replace(rows, groups=model.grouped.groups if model.grouped else nowhere)
+    return NewData(rows, nowhere, np.full(model.nobs, np.inf))
 
 
 def new_data(
@@ -60,9 +53,9 @@ def new_data(
     lookup: Lookup,
     steps: Array | None,
 ) -> NewData:
-    """`steps` says how far ahead each row lies, in place of its time."""
+    """Locate new rows. `steps` may say how far ahead each is, in place of its time."""
     base, others, count = model.pilot.base, {}, len(design)
-    for name in request.variance if model.find(Variance) else ():
+    for name in request.variance if model.variance else ():
         if (column := lookup(name)) is None:
             raise ValueError(
                 f"The variance depends on {name!r}, so the new rows need that column. "
@@ -71,37 +64,35 @@ def new_data(
         others[name] = column.to_numpy()
     root_weights = np.sqrt(weights)
     basis = design @ base.to_params * root_weights[:, None]
-    rows = Rows(basis, root_weights, base.coordinates, others)
 
     codes, groups = np.zeros(model.nobs, dtype=int), np.zeros(count, dtype=int)
     if request.groups is not None:
         codes, labels = pd.factorize(request.groups[base.regression.used])
-        own = None if request.groups.name is None else lookup(request.groups.name)
-        groups = (
-            np.full(count, -1) if own is None else pd.Index(labels).get_indexer(own)
-        )
+        column = None if request.groups.name is None else lookup(request.groups.name)
+        groups = np.full(count, -1)
+        if column is not None:
+            groups = pd.Index(labels).get_indexer(column)
     last, lags = np.full(count, -1), np.full(count, np.inf)
-    if serial := model.find(Serial):
+    if correlation := model.correlation:
         ends = np.empty(codes.max() + 1, dtype=int)
-        ends[codes[serial.neighbours.order]] = serial.neighbours.order
+        ends[codes[correlation.order]] = correlation.order
         last = ends[groups]
-        if "ar1" not in request.chances:  # so the rows' order was only assumed
+        if not request.is_serial:  # so the rows' order was only assumed
             steps = np.zeros(count)
         elif steps is None:
-            steps = _steps(
-                base.regression, serial.neighbours, request.order_by, lookup, last
-            )
+            order = correlation.time_order
+            steps = _steps(base.regression, order, request.order_by, lookup, last)
         elif (groups < 0).any():
             raise ValueError("A forecast in a panel needs each new row's fitted group.")
         lags = np.where((steps > 0) & (groups >= 0), steps, np.inf)
-    return NewData(
-        rows, groups if model.find(Cluster) else np.full(count, -1), last, lags
-    )
+    groups = groups if model.grouped else np.full(count, -1)
+    rows = Rows(basis, root_weights, base.coordinates, others, groups)
+    return NewData(rows, last, lags)
 
 
 def _steps(
     regression: Regression,
-    order: Neighbours,
+    order: TimeOrder,
     order_by: pd.Series | None,
     lookup: Lookup,
     last: Array,

@@ -1,26 +1,22 @@
-"""A composed model's predictions, in the response's own units.
+"""The posterior predictive distribution, in the units of the response.
 
 In each draw, a new row's transformed response is ``location + scale * error``. The
-location has the row's curve, its group's level, and what its series' last good residual
-carries forward. The error has the law of a good row, or of any.
+location includes the row's curve, its group's random intercept, and the forecast of its
+error. The error has the distribution of a valid row, or of any row.
 """
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy import special, stats
 
 from boxdiag.core.arrays import Array, batches
-from boxdiag.core.covariance.links import correlation
 from boxdiag.estimation.model.discrepancy import Data
-from boxdiag.estimation.model.distributions import Laws, Shape
-from boxdiag.estimation.model.outliers import BadRows
-from boxdiag.estimation.model.transform import Power
-from boxdiag.estimation.model.variance import Variance
-from boxdiag.estimation.posterior.draws import Joint
+from boxdiag.estimation.model.transform import BoxCox
+from boxdiag.estimation.posterior.draws import Draws
 from boxdiag.estimation.predict.history import History
 from boxdiag.estimation.predict.new_data import NewData
 
@@ -29,21 +25,22 @@ _MIDDLE = len(_NODES) // 2
 _SEED = 0
 _TEMPORARIES = 4  # arrays of draws that are in use at once
 _NONE = np.zeros((1, 1))
-_TAIL = 0.025  # beyond which a law's width is not measured
+_TAIL = 0.025  # beyond which a distribution's width is not measured
 # Draws times rows, and the limits on the draws: for means, and for their intervals.
 _CENTRE_WORK, _CENTRE_DRAWS = 4e6, (16, 2000)
 _SPREAD_WORK, _FEWEST_DRAWS = 4e6, 200
-# The chance of a t on 2 df or fewer, beyond which an SD is infinite.
+_TAIL_DRAWS = 5  # beyond a quantile, if there are so many
+# The probability of a t on 2 df or fewer, beyond which an SD is infinite.
 _NO_VARIANCE = 0.01
 
 
-class _Given(NamedTuple):
+class _RowDistribution(NamedTuple):
     """Some rows' locations and scales, with a row for each draw."""
 
     location: Array
     scale: Array
     marginal_scale: Array  # as if nothing were carried forward
-    between: Array  # the SD of a level that is not known
+    between: Array  # the SD of a new group's random intercept
     forecast: Array
     shape: Array  # the share of the innovations' skewness that their sum keeps
 
@@ -52,142 +49,161 @@ class _Given(NamedTuple):
 class Predictive:
     """The distribution of new responses at some rows."""
 
-    joint: Joint
+    draws: Draws
     new: NewData
     any_row: bool = False
 
     def centres(self) -> Array:
-        """Each row's mean and median. They are the same beside any other rows."""
-        count = np.clip(_CENTRE_WORK / self.joint.model.nobs, *_CENTRE_DRAWS)
-        own = replace(self, joint=self.joint.first(count))
-        return np.hstack([np.mean(x, axis=1) for x in own._centres()])
+        """Each row's predictive mean and median, whichever other rows are predicted."""
+        count = np.clip(_CENTRE_WORK / self.draws.model.nobs, *_CENTRE_DRAWS)
+        fewer = replace(self, draws=self.draws.first(count))
+        return np.hstack([np.mean(x, axis=1) for x in fewer._centres()])
 
     def sds(self) -> tuple[Array, Array]:
-        """Of each row's mean, and of a new response there."""
-        unit = self.joint.model.pilot.unit  # since squares of the data's could overflow
+        """The SDs of each row's mean, and of a new response there."""
+        unit = self.draws.model.pilot.unit  # since squares of the data's could overflow
         of_mean, of_response = (
-            unit * self.summarise(lambda x: (x / unit).std(axis=0), obs)
+            unit * self._summarise(lambda x: (x / unit).std(axis=0), obs)
             for obs in (False, True)
         )
-        model, states = self.joint.model, self.joint.states
-        bad, df = model.find(BadRows), self.joint.sizes().get("tails", np.empty(0))
-        is_wild = self.any_row and bad and not bad.kappa
+        model, states = self.draws.model, self.draws.states
+        outliers, df = model.outliers, self.draws.sizes().get("tails", np.empty(0))
+        is_wild = self.any_row and outliers and not outliers.kappa
         if is_wild or np.count_nonzero(df <= 2) > _NO_VARIANCE * len(states):
             of_response = of_response + np.inf
         return of_mean, of_response
 
-    def summarise(self, summary: Callable[[Array], Array], obs: bool) -> Array:
+    def quantiles(self, probs: Array, obs: bool) -> Array:
+        """Give a row of quantiles for each probability: of means, or of responses."""
+        fewest = _TAIL_DRAWS / min(probs.min(), 1 - probs.max())
+        return self._summarise(partial(_quantiles_of, probs), obs, fewest)
+
+    def _summarise(
+        self, summary: Callable[[Array], Array], obs: bool, fewest: float = 0
+    ) -> Array:
         """Apply a summary to the draws of the rows' means, or of new responses."""
-        count = max(_SPREAD_WORK / max(len(self.new.lags), 1), _FEWEST_DRAWS)
-        own = replace(self, joint=self.joint.first(count))
-        draws = own._responses() if obs else own._means()
-        return np.concatenate([*map(summary, draws)], axis=-1)
+        count = max(_SPREAD_WORK / max(len(self.new.lags), 1), _FEWEST_DRAWS, fewest)
+        kept = self.draws.first(count)
+        if len(kept.states) < len(self.draws.states):
+            kept = kept.with_covariance(self.draws.cov)
+        fewer = replace(self, draws=kept)
+        values = fewer._responses() if obs else fewer._means()
+        return np.concatenate([*map(summary, values)], axis=-1)
 
     def _means(self) -> Iterator[Array]:
-        if self.joint.model.find(Power):
+        if self.draws.model.transform:
             return (mean for mean, _ in self._centres())
         return (given.location for given in self._given(has_scale=False))
 
     def _centres(self) -> Iterator[tuple[Array, Array]]:
-        """For some rows at a time, each draw's mean and median."""
-        power, (nodes, normal) = self.joint.model.find(Power), self._error_nodes
-        middle = nodes[:, [_MIDDLE]].round(9)  # so that a symmetric law's is zero
-        for given in self._given(has_scale=bool(power or middle.any())):
+        """Yield each draw's mean and median, for some rows at a time."""
+        transform, (nodes, normal) = self.draws.model.transform, self._error_nodes
+        middle = nodes[:, [_MIDDLE]].round(9)  # so that it is zero under symmetry
+        for given in self._given(has_scale=bool(transform or middle.any())):
             errors = (
                 given.shape * nodes[:, [i]] + (1 - given.shape) * normal[:, [i]]
                 for i in range(len(_NODES))
             )
             median = self._response(given.location + given.shape * middle * given.scale)
-            if not power:
+            if not transform:
                 yield given.location, median
                 continue
             scale, mean = np.hypot(given.scale, given.between), np.zeros(median.shape)
-            most = power.ceiling(self._lambdas(power), median)
+            most = transform.ceiling(self._lambdas(transform), median)
             for error, weight in zip(errors, _WEIGHTS / _WEIGHTS.sum(), strict=True):
                 values = self._response(given.location + scale * error)
                 mean += weight * np.minimum(values, most)
             yield mean, np.minimum(median, most)
 
     def _responses(self) -> Iterator[Array]:
-        """For some rows at a time, one response from each draw."""
-        model, states = self.joint.model, self.joint.states
+        """Yield one response from each draw, for some rows at a time."""
+        model, states = self.draws.model, self.draws.states
         # One stratified sample serves every row, so that their intervals are smooth.
         cube = stats.qmc.Halton(4, rng=_SEED).random(len(states))
-        chances, level, own, pick = cube.T[..., None]
-        level, own = special.ndtri([level, own])
-        errors, normal = self._quantiles(chances)
-        if_bad = np.full(chances.shape, np.nan)
-        if self.any_row and (bad := model.find(BadRows)):
-            x, on = model.own(bad, states)
-            law = bad.law(x, on)
-            is_bad = on.any(axis=1, keepdims=True) & (pick < law.mean_share)
-            if_bad = np.where(is_bad, law.shift + law.spread * own, np.nan)
+        probs, effect, score, pick = cube.T[..., None]
+        effect, score = special.ndtri([effect, score])
+        errors, normal = self._quantiles(probs)
+        outlier_errors = np.full(probs.shape, np.nan)
+        if self.any_row and (outliers := model.outliers):
+            x, on = model.variables(outliers, states)
+            component = outliers.given(x, on)
+            is_outlier = on.any(axis=1, keepdims=True) & (pick < component.mean_share)
+            drawn = component.shift + component.spread * score
+            outlier_errors = np.where(is_outlier, drawn, np.nan)
         for given in self._given():
-            good = (given.shape * errors + (1 - given.shape) * normal) * given.scale
+            error = (given.shape * errors + (1 - given.shape) * normal) * given.scale
             if self.any_row:
-                bad_error = given.marginal_scale * if_bad - given.forecast
-                good = np.where(np.isnan(if_bad), good, bad_error)
-            yield self._response(good + given.location + given.between * level)
+                outlier_error = given.marginal_scale * outlier_errors - given.forecast
+                error = np.where(np.isnan(outlier_errors), error, outlier_error)
+            yield self._response(error + given.location + given.between * effect)
 
-    def _given(self, has_scale: bool = True) -> Iterator[_Given]:
-        model, states, new = self.joint.model, self.joint.states, self.new
-        is_linked = any(x.links_rows for x in model.discrepancies)
-        skipped = (Power,) if has_scale or is_linked else (Power, Variance)
-        pilot, rank, history = model.pilot, model.rank, History(model, states, new)
-        coefficients = states.theta[:, :rank] + pilot.origin / pilot.unit
-        sigma, none = np.exp(states.theta[:, [rank]]), np.zeros(len(states))
-        for batch in batches(
-            max(len(new.lags), 1), _TEMPORARIES * len(states), progress="Predicting"
-        ):
+    def _given(self, has_scale: bool = True) -> Iterator[_RowDistribution]:
+        model, states, new = self.draws.model, self.draws.states, self.new
+        needs_scale = has_scale or model.links_rows
+        skipped = model.transform, None if needs_scale else model.variance
+        pilot, history = model.pilot, History(model, states, new)
+        coefficients = states.theta[:, : model.rank] + pilot.origin / pilot.unit
+        width = _TEMPORARIES * len(states)
+        for batch in batches(max(len(new.lags), 1), width, progress="Predicting"):
             rows = new.rows.take(batch)
-            data = Data(-coefficients @ rows.basis.T, np.log(sigma), none, none)
-            for part in model.parts:
-                if not isinstance(part.discrepancy, skipped):
-                    data = part.discrepancy.at(rows).apply(data, *part.of(states))
+            data = Data(-coefficients @ rows.basis.T, states.theta[:, [model.rank]])
+            for block in model.blocks:
+                if block.discrepancy not in skipped:
+                    data = block.discrepancy.at(rows).apply(data, *block.of(states))
             unit = pilot.unit / rows.root_weights
             location, sd = -data.resid * unit, np.exp(data.log_sd) * unit
 
-            level_unit = pilot.unit / pilot.root_weight
             between, forecast, scale, shape = _NONE, _NONE, sd, 1 + _NONE
-            if is_linked:
-                between = data.between[:, None] * sigma * level_unit
-                between = between * (new.groups[batch] < 0)
-                levels, errors, ages = history.at(batch)
-                rho = correlation(data.phi[:, None], ages + new.lags[batch])
-                forecast, scale = sd * rho * errors, sd * np.sqrt(1 - rho**2)
-                shape = np.minimum(_skewness(rho) / _skewness(data.phi[:, None]), 1)
-                location += levels * level_unit + forecast
-            yield _Given(location, scale, sd, between, forecast, shape)
+            if model.grouped:
+                term, is_new = model.grouped.at(rows), rows.groups < 0
+                location += term.expand(history.effects) * ~is_new * unit
+                between = model.effects_sd(states) * term.loadings * is_new * unit
+            if model.correlation:
+                ahead, phi = history.forecast(batch), history.correlations(np.ones(1))
+                forecast, scale = sd * ahead.mean, sd * ahead.sd
+                shape = np.minimum(_skewness(ahead.rho) / _skewness(phi), 1)
+                location += forecast
+            yield _RowDistribution(location, scale, sd, between, forecast, shape)
 
-    def _quantiles(self, chances: Array) -> tuple[Array, Array]:
-        """An innovation's, and those of a normal law of the same width.
+    def _quantiles(self, probs: Array) -> tuple[Array, Array]:
+        """The quantiles of an innovation, and of a normal distribution as wide.
 
         A sum of innovations lies between the two.
         """
-        model, states = self.joint.model, self.joint.states
-        shape, tails = model.find(Shape), np.tile([_TAIL, 1 - _TAIL], (len(states), 1))
-        laws = shape.laws(*model.own(shape, states)) if shape else Laws([])
-        found = laws.quantiles(np.hstack([chances, tails]))
+        model, states = self.draws.model, self.draws.states
+        tails = np.tile([_TAIL, 1 - _TAIL], (len(states), 1))
+        found = model.valid_errors(states).quantiles(np.hstack([probs, tails]))
         width = np.diff(found[:, -2:]) / np.diff(special.ndtri(tails))
-        return found[:, :-2], width * special.ndtri(chances)
+        return found[:, :-2], width * special.ndtri(probs)
 
     @cached_property
     def _error_nodes(self) -> tuple[Array, Array]:
-        """Heavy tails have no mean after a power. They are cut where the data end."""
-        tail = 0.5 / self.joint.model.nobs
-        chances = np.r_[special.ndtr(_NODES), tail, 1 - tail]
-        found, normal = self._quantiles(np.tile(chances, (len(self.joint.states), 1)))
+        """Quadrature nodes, truncated since heavy tails have no mean after a power."""
+        tail = 0.5 / self.draws.model.nobs
+        probs = np.r_[special.ndtr(_NODES), tail, 1 - tail]
+        found, normal = self._quantiles(np.tile(probs, (len(self.draws.states), 1)))
         low = np.minimum(found[:, [-2]], _NODES[0])
         return found[:, :-2].clip(low, np.maximum(found[:, [-1]], _NODES[-1])), normal
 
-    def _lambdas(self, power: Power) -> Array:
-        return power.values(*self.joint.model.own(power, self.joint.states))[:, None]
+    def _lambdas(self, transform: BoxCox) -> Array:
+        x, on = self.draws.model.variables(transform, self.draws.states)
+        return transform.values(x, on)[:, None]
 
     def _response(self, values: Array) -> Array:
-        power = self.joint.model.find(Power)
-        return power.inverse(self._lambdas(power), values) if power else values
+        transform = self.draws.model.transform
+        return (
+            transform.inverse(self._lambdas(transform), values) if transform else values
+        )
+
+
+def _quantiles_of(probs: Array, draws: Array) -> Array:
+    """Each column's quantiles, by sorting, which is quicker than ``np.quantile``."""
+    ordered, places = np.sort(draws.T).T, probs * (len(draws) - 1)
+    below = ordered[np.floor(places).astype(int)]
+    above = ordered[np.ceil(places).astype(int)]
+    return below + (places % 1)[..., None] * (above - below)
 
 
 def _skewness(rho: Array) -> Array:
-    """Of the innovations' sum over a lag with this correlation, but for a factor."""
+    """The relative skewness of the innovations' sum over a lag of correlation rho."""
     return (1 + rho + rho**2) / (1 + rho) / np.sqrt(1 - rho**2)

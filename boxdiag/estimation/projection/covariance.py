@@ -12,20 +12,28 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy import special
 
-from boxdiag.core.arrays import TINY, Array, batches, group_dummies, norms, wider
-from boxdiag.core.covariance.cluster_robust import Clusters, inflation
+from boxdiag.core.arrays import (
+    TINY,
+    Array,
+    batches,
+    group_dummies,
+    max_covariance,
+    norms,
+)
+from boxdiag.core.covariance.cluster_robust import ClusterSandwich
 from boxdiag.core.covariance.cov_types import Dependence
-from boxdiag.core.covariance.links import Links
-from boxdiag.core.covariance.long_run import LongRun
-from boxdiag.core.structure.time_order import Neighbours
+from boxdiag.core.covariance.links import LagPairs
+from boxdiag.core.covariance.long_run import LongRunCovariance
+from boxdiag.core.structure.time_order import TimeOrder
 from boxdiag.estimation.projection.structure import Structure
+from boxdiag.estimation.sandwich import Sandwich
 
 _LEAST_SHARE = 1e-6  # of a variance, that is left to the data
 _LEVEL = 0.975  # the quantile at which intervals are compared
 
 
 @dataclass(frozen=True, eq=False)
-class Whitened:
+class WhitenedRows:
     """Weighted rows, in coordinates in which the classical covariance is the identity.
 
     Attributes
@@ -33,7 +41,7 @@ class Whitened:
     basis : (n, rank) array
     resid : (n,) array
         Weighted, and over `sigma`.
-    links : Links
+    links : LagPairs
         From which rows of the data each comes.
     root : (rank, rank) array
         Takes those coordinates to the fit's.
@@ -43,7 +51,7 @@ class Whitened:
 
     basis: Array
     resid: Array
-    links: Links
+    links: LagPairs
     root: Array
     sigma: float
     is_known: bool
@@ -59,7 +67,7 @@ class Whitened:
 
     @cached_property
     def prior(self) -> Array:
-        """A prior is no part of the scores, and keeps its share of the covariance."""
+        """The prior's share of the covariance, which is no part of the scores."""
         return np.eye(len(self.root)) - self.basis.T @ self.basis
 
     @property
@@ -76,42 +84,38 @@ class Whitened:
         return self.resid / np.sqrt(self.weights.clip(TINY))
 
     @cached_property
-    def doubt(self) -> Array:
-        """What is added by not knowing which rows count, and by the prior."""
+    def added(self) -> Array:
+        """The covariance added by uncertainty over the outliers, and by the prior."""
         return self.covariance((1 - self.weights) * self.errors**2) + self.prior
 
     def covariance(self, variances: Array) -> Array:
-        """For independent rows with these variances."""
+        """The covariance for independent rows with these variances."""
         return (self.basis.T * variances) @ self.basis
 
-    def hc(self, power: float) -> Array:
+    def hc(self, power: int) -> Array:
         """HC2 for a `power` of 1, and HC3 for 2."""
-        variances = self.errors**2 * inflation(self.leverage) ** power
-        return self.covariance(variances) + self.prior
+        influence = self.basis * self.errors[:, None]
+        return Sandwich(self.basis, influence, self.prior).hc(power)
 
-    def long_run(self, series: Neighbours) -> "_Estimate":
-        """For errors that may be correlated along this series."""
-        merged = group_dummies(
-            self.links.later, np.sqrt(self.weights), len(series.order)
-        )
-        totals = (merged @ np.sqrt(self.weights))[series.order]
+    def long_run(self, series: TimeOrder) -> "_Estimate":
+        """Estimate the long-run covariance, for errors correlated along this series."""
+        root_weights = np.sqrt(self.weights)
+        merged = group_dummies(self.links.later, root_weights, len(series.order))
+        totals = (merged @ root_weights)[series.order]
         rows = (merged @ np.column_stack([self.basis, self.resid]))[series.order]
-        # Outliers take the nearest good row's regressors. A hole in the intercept would
-        # let it fit single rows, at no cost under a random walk.
-        good = np.flatnonzero(totals >= totals.max() / 2)
-        nearest = good[
-            good.searchsorted(np.arange(len(totals))).clip(max=len(good) - 1)
-        ]
-        basis = (
-            rows[:, :-1]
-            + ((1 - totals) / totals[nearest])[:, None] * rows[nearest, :-1]
-        )
+        # Outliers take the nearest valid row's regressors. A gap in the intercept
+        # would let it fit single rows, at no cost under a random walk.
+        valid = np.flatnonzero(totals >= totals.max() / 2)
+        places = valid.searchsorted(np.arange(len(totals)))
+        nearest = valid[places.clip(max=len(valid) - 1)]
+        missing = (1 - totals) / totals[nearest]
+        basis = rows[:, :-1] + missing[:, None] * rows[nearest, :-1]
         resid = rows[:, -1] / np.sqrt(totals.clip(TINY))
-        own = LongRun.of(basis, resid, self.prior, self.df)
-        return _Estimate(own.cov + self.prior, own.df)
+        estimate = LongRunCovariance.of(basis, resid, self.prior, self.df)
+        return _Estimate(estimate.cov + self.prior, estimate.df)
 
-    def doubtful_pull(self, contrasts: Array) -> Array:
-        """How far each contrast moves with the doubtful rows, together and singly."""
+    def label_sensitivity(self, contrasts: Array) -> Array:
+        """How far each contrast moves with the uncertain rows, together and singly."""
         pulls = 4 * (1 - self.weights) * self.resid
         together = contrasts @ (pulls @ self.basis)
         return np.sqrt(together**2 + _variances(contrasts, self.covariance(pulls**2)))
@@ -134,7 +138,7 @@ class _Estimate(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class RobustCovariance:
-    """In the coordinates of `rows`.
+    """The widest of several sandwich covariances, in the coordinates of `rows`.
 
     Attributes
     ----------
@@ -146,28 +150,28 @@ class RobustCovariance:
         By the name of their grouping.
     """
 
-    rows: Whitened
+    rows: WhitenedRows
     widest: Array
     most_df: float
     estimates: list[_Estimate]
-    clusters: dict[str, Clusters]
+    clusters: dict[str, ClusterSandwich]
 
     @classmethod
     def by_row(
-        cls, rows: Whitened, series: Neighbours | None, asked: Dependence | None
+        cls, rows: WhitenedRows, series: TimeOrder | None, dependence: Dependence | None
     ) -> Self:
-        """HC3, unless the variances are known; and any long-run covariance."""
+        """Use HC3, unless the variances are known; and any long-run covariance."""
         if rows.is_known and not series:
-            known = np.eye(len(rows.root)) + rows.doubt - rows.prior
+            known = np.eye(len(rows.root)) + rows.added - rows.prior
             return cls(rows, known, np.inf, [], {})
         estimates = [_Estimate(rows.hc(1), rows.effective_rows)]
         if series:
             estimates.append(rows.long_run(series))
-        return cls._widest(rows, [rows.hc(2)], rows.df, estimates, {}, asked)
+        return cls._widest(rows, [rows.hc(2)], rows.df, estimates, {}, dependence)
 
     @classmethod
-    def whitened(cls, rows: Whitened, series: Neighbours, cov: Array) -> Self:
-        """The posterior's `cov`, in the fit's basis; and what the innovations show.
+    def whitened(cls, rows: WhitenedRows, series: TimeOrder, cov: Array) -> Self:
+        """Use the posterior's `cov`, in the fit's basis, and the innovations' HC2.
 
         HC3 would overstate a step in a wandering series, which rests on one innovation.
         """
@@ -177,50 +181,55 @@ class RobustCovariance:
 
     @classmethod
     def clustered(
-        cls, rows: Whitened, structure: Structure, asked: Dependence | None, sds: Array
+        cls,
+        rows: WhitenedRows,
+        structure: Structure,
+        dependence: Dependence | None,
+        sds: Array,
     ) -> Self:
-        """CR2, and the covariance that all the clusters share, for these rows' SDs."""
+        """Use CR2, and the covariance pooled over clusters, for rows with these SDs."""
         order = structure.order
         loadings = structure.root_weights * np.sqrt(rows.weights)
         loadings /= loadings.max()
         covs, dfs, estimates, found = [], [], [], {}
         for name, codes in structure.groupings.items():
             in_order = np.arange(len(codes)) if order is None else order
-            clusters = found[name] = Clusters(rows.basis, codes, in_order)
-            cr2 = clusters.covariance(rows.influence, 1 / 2) + rows.doubt
+            clusters = found[name] = ClusterSandwich(rows.basis, codes, in_order)
+            cr2 = clusters.covariance(rows.influence, 1 / 2) + rows.added
             errors = rows.errors / sds, rows.weights, sds, loadings
-            covs.append(clusters.pooled(*errors, order is not None) + rows.doubt)
+            covs.append(clusters.pooled(*errors, order is not None) + rows.added)
             dfs.append(clusters.between_df(loadings))
             estimates.append(_Estimate(cr2, clusters.satterthwaite))
-        return cls._widest(rows, covs, min(dfs), estimates, found, asked)
+        return cls._widest(rows, covs, min(dfs), estimates, found, dependence)
 
     @classmethod
     def _widest(
         cls,
-        rows: Whitened,
+        rows: WhitenedRows,
         covs: list[Array],
         df: float,
         estimates: list[_Estimate],
-        clusters: dict[str, Clusters],
-        asked: Dependence | None,
+        clusters: dict[str, ClusterSandwich],
+        dependence: Dependence | None,
     ) -> Self:
         covs = [*(estimate.cov for estimate in estimates), *covs]
-        if asked and asked.covariance:
-            covs.append(asked.covariance(rows.basis, rows.influence) + rows.doubt)
-            df = min(df, asked.df)
+        if dependence and dependence.covariance:
+            sandwich = Sandwich(rows.basis, rows.influence, rows.added)
+            covs.append(sandwich.of_type(dependence))
+            df = min(df, dependence.df)
         # One more typical residual in each cell, so that no cell's variance is zero.
         least = rows.covariance(rows.leverage) + rows.prior
         if rows.is_known:
             least = np.eye(len(least))
-        return cls(rows, reduce(wider, covs, least), df, estimates, clusters)
+        return cls(rows, reduce(max_covariance, covs, least), df, estimates, clusters)
 
     @cached_property
     def root(self) -> Array:
-        """Of the covariance, in the fit's basis."""
+        """A root of the covariance, in the fit's basis."""
         return self.rows.root @ np.linalg.cholesky(self.widest)
 
     def df(self, loadings: Array) -> Array:
-        """For each of these contrasts in the fit's basis, that of its t."""
+        """The degrees of freedom of each contrast, given in the fit's basis."""
         if self.most_df == np.inf:
             return np.full(len(loadings), np.inf)
         contrasts = self._contrasts(loadings)
@@ -228,15 +237,15 @@ class RobustCovariance:
         known = variances(self.rows.prior)
 
         def diluted(df: Array | float, cov: Array) -> Array:
-            """By Satterthwaite's rule, since a prior's share is not estimated."""
+            """Raise the df by Satterthwaite's rule, as a prior's share is known."""
             shares = np.clip(1 - known / (variances(cov) + TINY), _LEAST_SHARE, 1)
             return np.minimum(df / shares**2, np.maximum(df, self.rows.df))
 
         ratios = special.stdtrit(most := diluted(self.most_df, self.widest), _LEVEL)
         for cov, df in self.estimates:
             shares = np.sqrt(variances(cov) / variances(self.widest))
-            own = special.stdtrit(diluted(df(contrasts), cov), _LEVEL)
-            ratios = np.maximum(ratios, shares * own)
+            critical = special.stdtrit(diluted(df(contrasts), cov), _LEVEL)
+            ratios = np.maximum(ratios, shares * critical)
         return np.clip(special.stdtridf(_LEVEL, ratios), 1, most)
 
     def on_one_cluster(self, loadings: Array) -> Array:

@@ -14,20 +14,21 @@ from scipy import optimize, special
 
 from boxdiag.core.arrays import Array, norms
 from boxdiag.core.covariance.cov_types import t_ratio
-from boxdiag.core.covariance.links import Links
-from boxdiag.core.structure.time_order import Neighbours
+from boxdiag.core.covariance.links import LagPairs
+from boxdiag.core.structure.time_order import TimeOrder
 from boxdiag.core.validation import interval_tails
-from boxdiag.estimation.exact.grid.averaging import log_bayes_factor
 from boxdiag.estimation.exact.grid.serial import Autoregression
-from boxdiag.estimation.fitted import Elaborated
-from boxdiag.estimation.model.compose import CHANCES, Request
+from boxdiag.estimation.fitted import FittedModel
 from boxdiag.estimation.model.correlations.ar1 import largest_phi
-from boxdiag.estimation.posterior.draws import Joint
+from boxdiag.estimation.model.density import ErrorModel
+from boxdiag.estimation.model.faults import FAULTS
+from boxdiag.estimation.model.request import Request
+from boxdiag.estimation.posterior.draws import Draws
 from boxdiag.estimation.posterior.estimates import Estimates, Scale
-from boxdiag.estimation.posterior.mixture import Members
-from boxdiag.estimation.posterior.monte_carlo import MonteCarloError, midpoints
+from boxdiag.estimation.posterior.mixture import GaussianMixture
+from boxdiag.estimation.posterior.monte_carlo import MonteCarloError, even_midpoints
 from boxdiag.estimation.posterior.posterior import Posterior
-from boxdiag.estimation.projection.covariance import RobustCovariance, Whitened
+from boxdiag.estimation.projection.covariance import RobustCovariance, WhitenedRows
 from boxdiag.estimation.projection.structure import Structure
 
 _NODES = 32  # quantiles that stand for the posterior of phi
@@ -60,65 +61,61 @@ class Projection:
     @classmethod
     def of(
         cls,
-        joint: Joint,
+        draws: Draws,
         request: Request,
         kept: Array,
         structure: Structure | None = None,
     ) -> Self:
-        """With each row counted with the probability `kept`."""
-        fit = _WeightedFit(joint, kept)
-        structure = structure or Structure.of(joint.model, request, fit.errors, kept)
-        mean, rows, asked = fit.mean, fit.rows, request.dependence
+        """Fit by least squares, weighting each row by its probability `kept`."""
+        fit = _WeightedFit(draws, kept)
+        structure = structure or Structure.of(draws.model, request, fit.errors, kept)
+        mean, rows, dependence = fit.mean, fit.rows, request.dependence
         sigma = rows.sigma
         if structure.groupings:
-            covariance = RobustCovariance.clustered(
-                rows, structure, asked, _relative_sds(joint, fit.errors, kept)
-            )
+            sds = _relative_sds(draws, fit.errors, kept)
+            covariance = RobustCovariance.clustered(rows, structure, dependence, sds)
         elif structure.series and structure.is_whitened:
             mean, sigma, covariance = fit.generalised(structure.series)
         else:
-            covariance = RobustCovariance.by_row(rows, structure.series, asked)
+            covariance = RobustCovariance.by_row(rows, structure.series, dependence)
         return cls(fit.scale, mean, covariance, structure, sigma)
 
     @cached_property
     def estimates(self) -> Estimates:
-        root = self.covariance.root
-        variances = np.sum((self.scale.fit.loadings @ root) ** 2, axis=1)
-        moments = self.mean[None], variances[None], root @ root.T
-        return Estimates.of(self.scale, np.ones(1), *moments, np.inf)
+        return Estimates.normal(self.scale, self.mean, self.covariance.root)
 
     @cached_property
     def df(self) -> pd.Series:
-        """Of each coefficient's t distribution."""
+        """The degrees of freedom of each coefficient's t distribution."""
         fit, values = self.scale.fit, np.zeros(len(self.scale.origin))
         values[~fit.redundant] = self.covariance.df(fit.loadings)
         return fit.by_name(values)
 
     @property
     def sd(self) -> pd.Series:
-        """Of the normal distributions that have the same 95% intervals."""
+        """The SDs of the normal distributions that have the same 95% intervals."""
         return self.estimates.bse * t_ratio(self.df)
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
-        own, tails = self.estimates, enumerate(interval_tails(alpha))
-        ends = {i: special.stdtrit(self.df, tail) * own.bse for i, tail in tails}
-        return pd.DataFrame(ends).add(own.params.to_numpy(), axis=0)
+        bse, tails = self.estimates.bse, enumerate(interval_tails(alpha))
+        ends = {i: special.stdtrit(self.df, tail) * bse for i, tail in tails}
+        return pd.DataFrame(ends).add(self.estimates.params.to_numpy(), axis=0)
 
     def posterior(self, modelled: Posterior, prob_bad: Array) -> Posterior:
-        """With these outlier probabilities, and the error that they bring."""
+        """Build the default's posterior, with the error that `prob_bad` brings."""
         rows, loadings = self.covariance.rows, self.scale.fit.loadings
-        errors = _PROBABILITY_ERROR * rows.doubtful_pull(loadings @ rows.root)
+        errors = _PROBABILITY_ERROR * rows.label_sensitivity(loadings @ rows.root)
         largest = float(np.max(errors / norms(loadings @ self.covariance.root)))
         limits = _MOST_ERROR, np.inf, modelled.error.limits[-1]
         error = MonteCarloError(errors, largest, largest / 2, limits=limits)
+        mixture = GaussianMixture.normal(np.array([self.sigma]), self.covariance.root)
         return replace(
             modelled,
             estimates=self.estimates,
-            members=Members.normal(np.array([self.sigma]), self.covariance.root),
+            mixture=mixture,
             prob_bad=prob_bad,
             weights=1 - prob_bad,
-            error=replace(error, of_chances=modelled.error.of_chances),
-            joint=None,
+            error=replace(error, of_probs=modelled.error.of_probs),
         )
 
     def sample(self, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
@@ -127,7 +124,7 @@ class Projection:
         shifts = rng.standard_normal((size, axes.shape[1])) @ axes.T
         shares = rng.random((size, 1))
         df = np.r_[self.df.fillna(1), self.covariance.rows.df]
-        grid = midpoints(np.full(_MIXING_NODES, 1 / _MIXING_NODES))[:, None]
+        grid = even_midpoints(_MIXING_NODES)[:, None]
         df = df.clip(max=_AS_IF_NORMAL)
         ratios = np.sqrt(df / special.chdtri(df, grid))
         ratios = ratios[(shares[:, 0] * _MIXING_NODES).astype(int)]
@@ -136,32 +133,25 @@ class Projection:
             ratios[:, -1] = 1
         return draws, self.scale.unit * self.sigma * ratios[:, -1]
 
-    def predicting(self, answer: Elaborated, kept: Array) -> Joint:
-        """The model's draws, with these coefficients, and the spread of these rows."""
-        model, own = answer.joint.model, self.covariance
-        ratio = self.scale.unit / model.pilot.unit
-        values, axes = np.linalg.eigh(own.widest)
-        root = ratio * own.rows.root @ axes * np.sqrt(values)
+    def predicting(self, fitted: FittedModel, kept: Array) -> Draws:
+        """Give the model's draws these coefficients, and the spread of these rows."""
+        model, covariance = fitted.draws.model, self.covariance
+        mean, ratio = self.estimates.measured_from(model.pilot.scale)
+        values, axes = np.linalg.eigh(covariance.widest)
+        root = ratio * covariance.rows.root @ axes * np.sqrt(values)
         # Normal draws along each axis then give the 95% interval of its t.
-        df = own.df(np.linalg.solve(own.rows.root.T, axes).T)
+        df = covariance.df(np.linalg.solve(covariance.rows.root.T, axes).T)
         root *= t_ratio(df)
-        apart = self.scale.origin - model.pilot.scale.origin
-        mean = ratio * self.mean + self.scale.fit.coordinates @ apart / model.pilot.unit
-        joint = answer.posterior.moved(mean, root @ root.T).joint
-        assert joint
-        if not answer.latent and np.array_equal(kept, 1 - answer.posterior.prob_bad):
-            return joint
+        draws = fitted.posterior.moved(mean, root @ root.T).draws
+        prob_valid = 1 - fitted.posterior.prob_bad
+        if not fitted.imputation and np.array_equal(kept, prob_valid):
+            return draws
         # The model's sigma may be that of a latent response, or count the outliers.
         recorded = replace(model, resid=model.pilot.observed_resid)
-        spread, modelled = (
-            norms(np.sqrt(weights / weights.sum()) * (x.resid - x.basis @ mean))
-            for x, mean, weights in [
-                (recorded, joint.mean, kept),
-                (model, answer.joint.mean, 1 - answer.posterior.prob_bad),
-            ]
-        )
-        joint.states.theta[:, model.rank] += np.log(spread / modelled)
-        return replace(joint, model=recorded)
+        spread = _rms_residual(recorded, draws.mean, kept)
+        modelled = _rms_residual(model, fitted.draws.mean, prob_valid)
+        draws.states.theta[:, model.rank] += np.log(spread / modelled)
+        return replace(draws, model=recorded)
 
 
 class _WeightedFit:
@@ -170,8 +160,8 @@ class _WeightedFit:
     The fit's own residuals would have lost their digits to any wild value.
     """
 
-    def __init__(self, joint: Joint, kept: Array) -> None:
-        pilot = joint.model.pilot
+    def __init__(self, draws: Draws, kept: Array) -> None:
+        pilot = draws.model.pilot
         base, resid = pilot.base, np.where(kept > 0, pilot.observed_resid, 0)
         ratio = float(np.hypot(norms(resid * np.sqrt(kept / len(kept))), 1))
         self.scale = replace(pilot.scale, unit=ratio * pilot.unit)
@@ -181,13 +171,13 @@ class _WeightedFit:
         self._columns = np.column_stack([base.basis, resid / ratio])
         self._prior_resid = -base.prior_basis @ pilot.coefficients / ratio
 
-        self._kept, links = kept, Links.independent(kept)
+        self._kept, links = kept, LagPairs.independent(kept)
         self.mean, self.rows = self._whitened(self._family(links), links, 0)
         self.errors = self._columns @ np.r_[-self.mean, 1]
 
-    def generalised(self, series: Neighbours) -> tuple[Array, float, RobustCovariance]:
+    def generalised(self, series: TimeOrder) -> tuple[Array, float, RobustCovariance]:
         """The estimates, sigma and the covariance, averaged over AR(1) errors."""
-        links = Links.in_series(series, self._kept)
+        links = LagPairs.in_series(series, self._kept)
         phis, weights = _posterior_of_phi(family := self._family(links), series)
         fits = [family.at(phi) for phi in phis]
         means = np.array([x.weights @ x.shifts for x in fits])
@@ -198,38 +188,40 @@ class _WeightedFit:
         covariance = RobustCovariance.whitened(rows, series, cov)
         return mean, float(np.sqrt(weights @ variances)), covariance
 
-    def _family(self, links: Links) -> Autoregression:
+    def _family(self, links: LagPairs) -> Autoregression:
         return Autoregression(self._fit, links, self._columns, self._prior_resid)
 
     def _whitened(
-        self, family: Autoregression, links: Links, phi: float
-    ) -> tuple[Array, Whitened]:
-        own, rows = family.at(phi), links.whiten(self._columns, phi)
-        mean, sigma = own.weights @ own.shifts, np.sqrt(own.weights @ own.sigmas**2)
-        root, rows = own.axes * np.sqrt(own.weights @ own.sds**2), rows / sigma
+        self, family: Autoregression, links: LagPairs, phi: float
+    ) -> tuple[Array, WhitenedRows]:
+        node, rows = family.at(phi), links.whiten(self._columns, phi)
+        mean, sigma = node.weights @ node.shifts, np.sqrt(node.weights @ node.sigmas**2)
+        root, rows = node.axes * np.sqrt(node.weights @ node.sds**2), rows / sigma
         resid = rows @ np.r_[-mean, 1]
         scale = float(sigma), self._fit.sigma.is_known
-        return mean, Whitened(rows[:, :-1] @ root, resid, links, root, *scale)
+        return mean, WhitenedRows(rows[:, :-1] @ root, resid, links, root, *scale)
 
 
-def _posterior_of_phi(
-    family: Autoregression, series: Neighbours
-) -> tuple[Array, Array]:
-    """Values and their probabilities. The first is zero, as in the error model."""
-    parameter, shares = family.posterior(), np.full(_NODES, 1 / _NODES)
-    log_odds = special.logit(CHANCES["ar1"]) + log_bayes_factor(family, parameter)
-    limit, present = largest_phi(series), special.expit(log_odds)
-    phis = parameter.quantiles(midpoints(shares)).clip(-limit, limit)
+def _rms_residual(model: ErrorModel, mean: Array, weights: Array) -> Array:
+    return norms(np.sqrt(weights / weights.sum()) * (model.resid - model.basis @ mean))
+
+
+def _posterior_of_phi(family: Autoregression, series: TimeOrder) -> tuple[Array, Array]:
+    """Discretise the posterior of phi. The first value is its point mass at zero."""
+    shares = np.full(_NODES, 1 / _NODES)
+    log_odds = special.logit(FAULTS["ar1"].prior) + family.log_bayes_factor
+    limit, present = largest_phi(len(series.order)), special.expit(log_odds)
+    phis = family.posterior.quantiles(even_midpoints(_NODES)).clip(-limit, limit)
     return np.r_[0, phis], np.r_[1 - present, present * shares]
 
 
-def _relative_sds(joint: Joint, errors: Array, kept: Array) -> Array:
-    """Each row's, by the error model's variance function plus the likeliest constant.
+def _relative_sds(draws: Draws, errors: Array, kept: Array) -> Array:
+    """Each row's SD, from the model's variance function plus the likeliest constant.
 
     That function is of the model's own errors. Where it is small, these `errors` are
     mostly what the two fits differ by.
     """
-    model, states = joint.model, joint.states[:_STATES]
+    model, states = draws.model, draws.states[:_STATES]
     logs = sum(model.data(states[x]).log_sd.sum(axis=0) for x in model.batches(_STATES))
     variances = np.exp(2 * (logs - np.mean(logs)) / _STATES) * np.ones(model.nobs)
 

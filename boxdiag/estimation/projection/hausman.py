@@ -12,18 +12,21 @@ _LEVEL = 0.05  # for all the coefficients together
 _LEAST_GAIN = 0.25  # in a variance, that the test assumes, since both are estimates
 
 
-def beyond_chance(
+def significant_differences(
     modelled: Estimates, projection: Projection, is_shown: Array
 ) -> pd.Series:
-    """The gaps that are too large for chance, in their SDs, with the largest first.
+    """The significant differences, in their SDs, with the largest first.
 
     If the model is right its estimate is efficient, and the variance of the gap is then
     the difference of the two variances.
     """
-    plain = projection.estimates
-    larger, ratio = np.fmax(plain.bse, modelled.bse), plain.bse / modelled.bse
+    least_squares = projection.estimates
+    larger, ratio = (
+        np.fmax(least_squares.bse, modelled.bse),
+        least_squares.bse / modelled.bse,
+    )
     gain = np.maximum(1 - np.minimum(ratio, 1 / ratio) ** 2, _LEAST_GAIN)
-    z = ((modelled.params - plain.params) / larger / np.sqrt(gain)).abs()
+    z = ((modelled.params - least_squares.params) / larger / np.sqrt(gain)).abs()
     # A large factor's levels would swamp the few coefficients that the table is about.
     count = np.sum(is_shown & projection.scale.fit.regression.varies) or 1
     counts = np.where(is_shown, count, z.count())

@@ -11,8 +11,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from boxdiag.core.arrays import Array
-from boxdiag.estimation.model.outliers import BadRows
-from boxdiag.estimation.posterior.draws import Joint
+from boxdiag.estimation.posterior.draws import Draws
 
 # The prior probability of valid errors rises from 0 to 1 over the first pair, of shares
 # of the rows. It falls back to 0 over the second, of distances in SDs.
@@ -25,30 +24,30 @@ _STATES = 32  # of those that have the component
 
 
 class SecondComponent(NamedTuple):
-    """The probability that it is valid, and each row's of being an outlier."""
+    """The probability that the component is valid, and the outlier probabilities."""
 
     probability: float
     prob_outlier: Array
 
     @classmethod
-    def of(cls, joint: Joint, prob_bad: Array) -> Self:
-        """From each row's probability of being in the second component."""
-        model, states = joint.model, joint.states
-        share, bad = prob_bad.mean(), model.find(BadRows)
-        if not (bad and bad.is_default and share > _SHOULDER[0][0]):
+    def of(cls, draws: Draws, prob_bad: Array) -> Self:
+        """Split each row's probability of being in the second component."""
+        model, states = draws.model, draws.states
+        share, outliers = prob_bad.mean(), model.outliers
+        if not (outliers and outliers.is_default and share > _SHOULDER[0][0]):
             return cls(0.0, prob_bad)
-        x, on = model.own(bad, states)
+        x, on = model.variables(outliers, states)
         some = np.flatnonzero(on.any(axis=1))[:_STATES]
         states, on, x = states[some], on[some], x[some]
-        law, data = bad.law(x, on), model.data(states)
-        direction, is_far = bad.kind_of(on)
-        distance = np.maximum(np.abs(law.shift), law.spread)[:, 0]
+        component, data = outliers.given(x, on), model.data(states)
+        direction, is_far = outliers.kind_of(on)
+        distance = component.kappa[:, 0]
         mode, shoulder, wide = (
             np.interp(share, shares, [0, 1]) * np.interp(distance, distances, [1, 0])
             for shares, distances in (_MODE, _SHOULDER, _WIDE)
         )
         valid = (1 - is_far) * np.where(direction, np.maximum(mode, shoulder), wide)
-        is_ordinary = 1 - law.prob_wild(data.resid * np.exp(-data.log_sd))
+        is_ordinary = 1 - component.prob_wild(data.errors)
         half = (1 - is_far) * (direction == 0) * np.interp(share, _HALF, [0, 1])
         kept = np.maximum(valid[:, None] * is_ordinary, half[:, None]).mean(axis=0)
         probability = float(np.maximum(valid, half).mean())

@@ -8,16 +8,15 @@ import pandas as pd
 
 from boxdiag.core.arrays import Array
 from boxdiag.core.linalg.regression import Regression
-from boxdiag.core.structure.assumed_order import alike_neighbours, units_of
+from boxdiag.core.structure.assumed_order import correlated_row_order, panel_units
 from boxdiag.core.structure.row_order import time_order
-from boxdiag.core.structure.time_order import Neighbours
+from boxdiag.core.structure.time_order import TimeOrder
 from boxdiag.core.structure.times import dates_in
 from boxdiag.core.validation import NotApplicable
-from boxdiag.estimation.model.compose import Request
-from boxdiag.estimation.model.correlations.ar1 import Serial
 from boxdiag.estimation.model.density import ErrorModel
+from boxdiag.estimation.model.request import Request
 
-_NOTICEABLE = 0.03  # a correlation that widens an interval, if it lasts for many rows
+_LEAST_RHO = 0.03  # a correlation that widens an interval, if it lasts for many rows
 
 
 class Structure(NamedTuple):
@@ -29,7 +28,7 @@ class Structure(NamedTuple):
         Maps the name of each way of clustering to the rows' codes.
     order : (n,) integer array or None
         The rows in time order, unless they are sorted by the response.
-    series : Neighbours or None
+    series : TimeOrder or None
     is_whitened : bool
         Whether the user gave that series, which then moves the estimates.
     root_weights : (n,) array
@@ -38,47 +37,45 @@ class Structure(NamedTuple):
 
     groupings: dict[str, Array]
     order: Array | None
-    series: Neighbours | None
+    series: TimeOrder | None
     is_whitened: bool
     root_weights: Array
 
     @classmethod
     def of(cls, model: ErrorModel, request: Request, resid: Array, kept: Array) -> Self:
-        regression, serial = model.pilot.base.regression, model.find(Serial)
+        regression, correlation = model.pilot.base.regression, model.correlation
         groups, groupings = request.groups, _groupings(regression, request)
-        neighbours = serial.neighbours if serial else None
-        asked = request.dependence
-        if asked and asked.kind.is_panel and not groupings:
+        neighbours = correlation.time_order if correlation else None
+        dependence = request.dependence
+        if dependence and dependence.kind.is_panel and not groupings:
             neighbours = None
-        elif not (groupings or serial):
-            neighbours = alike_neighbours(regression, resid, kept, None, _NOTICEABLE)
-        elif not serial:
+        elif not (groupings or correlation):
+            neighbours = correlated_row_order(regression, resid, kept, None, _LEAST_RHO)
+        elif not correlation:
             with suppress(NotApplicable):
                 neighbours = time_order(regression, request.order_by, groups)
         if neighbours and neighbours.n_groups > 1 and not groupings:
-            units = units_of(regression)
+            units = panel_units(regression)
             assert units is not None
             groupings = {str(units.name): pd.factorize(units[regression.used])[0]}
 
         dates = dates_in(regression.labels)
-        is_told = request.order_by is not None or (
-            dates is not None and dates.is_unique
-        )
+        is_dated = dates is not None and dates.is_unique
+        has_order = request.order_by is not None or is_dated
         series = None if groupings else neighbours
-        is_whitened = bool(serial and series and is_told) and not (
-            asked and asked.covariance
-        )
+        has_sandwich = dependence and dependence.covariance
+        is_whitened = bool(correlation and series and has_order and not has_sandwich)
         order = neighbours.order if neighbours else None
         return cls(groupings, order, series, is_whitened, regression.root_weights)
 
 
 def _groupings(regression: Regression, request: Request) -> dict[str, Array]:
     """The user's groups and the fit's clusters, less any that repeat another."""
-    found, asked = {}, request.dependence
+    found, dependence = {}, request.dependence
     if (groups := request.groups) is not None:
         name = "group" if groups.name is None else str(groups.name)
         found[name] = pd.factorize(groups[regression.used])[0]
-    for i, codes in enumerate(asked.clusters if asked else ()):
+    for i, codes in enumerate(dependence.clusters if dependence else ()):
         if not any(np.array_equal(codes, other) for other in found.values()):
             found[f"the fit's {'second ' * i}clusters"] = codes
     return {name: codes for name, codes in found.items() if codes.any()}

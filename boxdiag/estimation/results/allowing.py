@@ -1,4 +1,4 @@
-"""In words: what the default estimates, and what its intervals allow for."""
+"""Words for what the default estimates, and what its intervals allow for."""
 
 import numpy as np
 
@@ -9,16 +9,16 @@ from boxdiag.core.covariance.cov_types import (
     UNEQUAL,
     CovType,
 )
-from boxdiag.estimation.model.compose import Request
+from boxdiag.estimation.model.request import Request
 from boxdiag.estimation.projection.estimator import Projection
-from boxdiag.tables.paragraph import Paragraph, Source, in_words
+from boxdiag.tables.paragraph import Citation, Paragraph, and_list
 from boxdiag.wording import Note
 
 _SERIAL = CovType("serial", (UNEQUAL, SERIAL), "series")
 
 
 def estimator(projection: Projection) -> str:
-    """Its usual name."""
+    """Give the estimator its usual name."""
     fit, structure = projection.scale.fit, projection.structure
     name = (
         "weighted least squares" if np.ptp(structure.root_weights) else "least squares"
@@ -29,7 +29,7 @@ def estimator(projection: Projection) -> str:
 
 
 def estimand(projection: Projection) -> str:
-    """For a table's note."""
+    """Say what the estimates are, for a table's note."""
     return (
         f"The estimates are those of {estimator(projection)}, over the rows that are "
         "not outliers."
@@ -52,7 +52,7 @@ def intervals(
 ) -> str:
     """A sentence on the standard errors; with citations, for a paragraph."""
 
-    def cited(name: str, source: Source) -> str:
+    def cited(name: str, source: Citation) -> str:
         return f"{name} {text.cite(source)}" if text else name
 
     structure, asked = projection.structure, request.dependence
@@ -63,27 +63,27 @@ def intervals(
         )
     if groupings := structure.groupings:
         units = (f"{name} ({x.max() + 1:,} clusters)" for name, x in groupings.items())
-        kind = cited("CR2 with Satterthwaite degrees of freedom", Source.CR2)
+        kind = cited("CR2 with Satterthwaite degrees of freedom", Citation.CR2)
         kinds = [
-            f"cluster-robust {kind}, by {in_words(units)}",
+            f"cluster-robust {kind}, by {and_list(units)}",
             "those of one covariance shared by all clusters",
         ]
     else:
         name = "HC2" if structure.is_whitened else "HC3"
-        kinds = [f"heteroscedasticity-consistent {cited(name, Source.HC3)}"]
+        kinds = [f"heteroscedasticity-consistent {cited(name, Citation.HC3)}"]
         if structure.series:
             kinds.append("those of errors that are an AR(1) process plus white noise")
     if asked and asked.covariance:
         kinds.append(f"the fit's {asked.kind.label} errors")
     first, *others = kinds
-    widened = f", widened where needed to {in_words(others)}" if others else ""
+    widened = f", widened where needed to {and_list(others)}" if others else ""
     return (
         f"The intervals are t intervals, and the standard errors are {first}{widened}."
     )
 
 
 def order_notes(projection: Projection) -> list[Note]:
-    """On serial correlation along rows that were given no times."""
+    """Note any serial correlation along rows that were given no times."""
     series = projection.structure.series
     if not series or series.clock != "rows":
         return []

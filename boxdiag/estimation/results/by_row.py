@@ -82,7 +82,7 @@ class ByRow(Predicts):
             ["chance", f"{first.chance:.2f}", "", f"{second.chance:.2f}", ""],
         ]
 
-    def _chances(self, canvas: Canvas) -> None:
+    def _probs(self, canvas: Canvas) -> None:
         positions = np.flatnonzero(self._posterior.base.regression.used) + 1
         self._by_row(canvas, positions, self.prob_bad)
         canvas.finish(
@@ -90,7 +90,7 @@ class ByRow(Predicts):
         )
 
     def _weights(self, canvas: Canvas) -> None:
-        """Box's Fig. 4."""
+        """Plot each row's weight against its residual, as in Box's Fig. 4."""
         z = self.resid.to_numpy() * self._posterior.base.regression.root_weights
         z /= self._posterior.sigma
         self._by_row(canvas, z.clip(-_MOST_SDS, _MOST_SDS), self.weights)
@@ -103,6 +103,6 @@ class ByRow(Predicts):
         """Plot a share for each row, and name the suspect rows."""
         canvas.points(x, y)
         canvas.span(0, 1)
-        chances = self.prob_bad.to_numpy()
-        suspect = np.argsort(-chances)[: min(np.sum(chances > 0.5), _ROWS_SHOWN)]
-        canvas.name_points(x[suspect], y.iloc[suspect], y.index[suspect])
+        probs = self.prob_bad.to_numpy()
+        suspect = np.argsort(-probs)[: min(np.sum(probs > 0.5), _ROWS_SHOWN)]
+        canvas.label_points(x[suspect], y.iloc[suspect], y.index[suspect])

@@ -4,28 +4,31 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from boxdiag.core.arrays import Array, norms
 from boxdiag.core.conjugate.normal import Conjugate
-from boxdiag.estimation.fitted import Elaborated
-from boxdiag.estimation.model.outliers import BadRows
-from boxdiag.estimation.posterior.draws import LIKELY, Joint
-from boxdiag.estimation.scale_hint import suits_a_power
-from boxdiag.tables.verdict import LEVEL
+from boxdiag.estimation.fitted import FittedModel
+from boxdiag.estimation.posterior.draws import LIKELY, Draws
+from boxdiag.estimation.posterior.posterior import Posterior
+from boxdiag.tables.verdict import ALPHA
 from boxdiag.wording import Note, caution
 
 MANY_BAD = 0.2  # of the rows
 MOST_PHI, _LEAST_DF = 0.99, 1.5  # beyond which each is on its limit
 _WIDER = 1.05  # an SD over the model's own, that is worth a note
 _LEAST_MARGIN = 1.1  # kappa over its floor
+_POWERS = 0.5, 0.0, -1.0
+_CLOSER = 0.9  # the residuals' size after a power, over their size without
+_LEAST_GAIN = 5  # in the log likelihood
 
 
-def misfit(answer: Elaborated, diagnosis: pd.DataFrame, share: float) -> Note:
+def misfit(fitted: FittedModel, diagnosis: pd.DataFrame, share: float) -> Note:
     """The gravest sign of misfit, with the next call; empty if there is none.
 
     `share` is that of the rows which are outliers.
     """
-    posterior, request = answer.posterior, answer.request
+    posterior, request = fitted.posterior, fitted.request
     sizes = diagnosis["estimate"][diagnosis["prob"] > LIKELY]
-    has_weighed_all = {"boxcox", "curvature"} <= request.chances.keys()
+    has_weighed_all = {"boxcox", "curvature"} <= request.probs.keys()
     look = 'Call robust_posterior(against="all"), which also weighs a power and curves.'
     if has_weighed_all:
         look = "Look for a missing term, and call .sensitivity() to see what matters."
@@ -34,7 +37,7 @@ def misfit(answer: Elaborated, diagnosis: pd.DataFrame, share: float) -> Note:
         return Note(
             "Both kinds count in full.", "Look for a missing term that parts them."
         )
-    if share > MANY_BAD and "sign" not in request.chances:
+    if share > MANY_BAD and "sign" not in request.probs:
         return caution(
             f"The model may not fit: {share:.0%} of the rows count as bad, and may be "
             "a second kind of row, not mistakes.",
@@ -42,9 +45,9 @@ def misfit(answer: Elaborated, diagnosis: pd.DataFrame, share: float) -> Note:
         )
     is_hinted = request.is_open and not has_weighed_all
     is_uneven = is_hinted and ("variance" in sizes or "skew" in sizes)
-    if is_uneven and suits_a_power(posterior, posterior.prob_bad <= LIKELY):
+    if is_uneven and _suits_a_power(posterior, posterior.prob_bad <= LIKELY):
         return caution("The scale may be wrong, as a power leaves less misfit.", look)
-    if "outlier" in sizes and _is_kappa_on_its_floor(answer.joint):
+    if "outlier" in sizes and _is_kappa_on_its_floor(fitted.draws):
         return caution(
             "The model may not fit: the bad rows are as near the rest as it allows, "
             "and may be only the errors' shape.",
@@ -60,7 +63,7 @@ def misfit(answer: Elaborated, diagnosis: pd.DataFrame, share: float) -> Note:
 
 
 def near_random_walk() -> Note:
-    """For serial correlation whose interval reaches past `MOST_PHI`."""
+    """Warn of serial correlation whose interval reaches past `MOST_PHI`."""
     return caution(
         "The model may not fit: phi is on its limit, so the errors wander like a "
         "random walk.",
@@ -69,13 +72,13 @@ def near_random_walk() -> Note:
 
 
 def scale_notes(base: Conjugate) -> list[Note]:
-    """On a prior or a fixed scale that the posterior keeps."""
+    """Note a prior or a fixed scale that the posterior keeps."""
     if not base.prior.is_fixed_scale:
         return [Note("The fit's prior is kept.")] if base.prior.is_stated else []
     note, df = Note("The fit's fixed scale is kept."), base.regression.df_resid
     with np.errstate(over="ignore"):
         q = np.square(base.regression.radius / base.prior.sigma)
-    if special.chdtrc(df, q) > LEVEL:
+    if special.chdtrc(df, q) > ALPHA:
         return [note]
     excess = caution(
         f"The residuals vary more than it allows (Q = {q:.3g} on {df:,} df), so the "
@@ -85,11 +88,11 @@ def scale_notes(base: Conjugate) -> list[Note]:
     return [note.then(excess)]
 
 
-def interval_notes(answer: Elaborated) -> list[str]:
+def interval_notes(fitted: FittedModel) -> list[str]:
     """What the model's intervals rest on, besides the model."""
-    ratios = (answer.widened.estimates.bse / answer.posterior.estimates.bse).dropna()
+    ratios = (fitted.widened.estimates.bse / fitted.posterior.estimates.bse).dropna()
     most = f"most for {ratios.idxmax()}, by {ratios.max() - 1:.0%}"
-    if asked := answer.request.dependence:
+    if asked := fitted.request.dependence:
         return [
             f"The fit has {asked.kind.label} standard errors, so the intervals are "
             f"widened to the {asked.sandwich.label} sandwich wherever that is wider: "
@@ -103,11 +106,26 @@ def interval_notes(answer: Elaborated) -> list[str]:
     return []
 
 
-def _is_kappa_on_its_floor(joint: Joint) -> bool:
+def _is_kappa_on_its_floor(draws: Draws) -> bool:
     """Whether the outliers are as near the rest as the model allows."""
-    bad = joint.model.find(BadRows)
-    if not bad or bad.kappa:
+    outliers = draws.model.outliers
+    if not outliers or outliers.kappa:
         return False
-    x, on = joint.model.own(bad, joint.states)
-    margins = bad.law(x, on).margin[on.any(axis=1)]
+    x, on = draws.model.variables(outliers, draws.states)
+    given = outliers.given(x, on)
+    margins = (given.kappa / outliers.least_kappa(given.share))[on.any(axis=1)]
     return bool(np.quantile(margins, 0.9) < _LEAST_MARGIN)
+
+
+def _suits_a_power(posterior: Posterior, is_valid: Array) -> bool:
+    """Whether the valid rows plainly fit better after a Box-Cox transformation."""
+    regression = posterior.base.regression
+    y, basis = regression.response[is_valid], regression.basis[is_valid]
+    if regression.logarithm or len(y) <= regression.rank or y.min() <= 0:
+        return False
+    ratios = y / np.exp(np.log(y).mean())
+    powers = np.array([1, *_POWERS])
+    z = special.boxcox(ratios[:, None], powers) + 1
+    z *= regression.root_weights[is_valid, None]
+    plain, *others = norms((z - basis @ np.linalg.lstsq(basis, z)[0]).T)
+    return bool(min(others) < plain * min(_CLOSER, np.exp(-_LEAST_GAIN / len(y))))

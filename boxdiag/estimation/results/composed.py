@@ -9,18 +9,16 @@ import pandas as pd
 from boxdiag.core.conjugate.normal import Conjugate
 from boxdiag.core.covariance.cov_types import CovType
 from boxdiag.estimation.adjusted import Adjusted, adjust
-from boxdiag.estimation.fitted import Elaborated
-from boxdiag.estimation.model.compose import Request
-from boxdiag.estimation.model.correlations.ar1 import Serial
-from boxdiag.estimation.model.transform import Power
+from boxdiag.estimation.fitted import FittedModel
+from boxdiag.estimation.model.request import Request
 from boxdiag.estimation.posterior.draws import LIKELY
 from boxdiag.estimation.results import cautions, describing, faults
 from boxdiag.estimation.results.by_row import Body
 from boxdiag.estimation.results.faults import DOUBTFUL, Finding
 from boxdiag.estimation.results.fit import rival_fits
-from boxdiag.estimation.results.left_out import LeftOut
 from boxdiag.estimation.results.posterior import RobustPosterior
 from boxdiag.estimation.results.prediction import RowReader
+from boxdiag.estimation.results.sensitivity import CAPTION, LeftOut, effect
 from boxdiag.plots.figure import Panel
 from boxdiag.tables.comparison import Allowances
 from boxdiag.tables.paragraph import Paragraph
@@ -29,7 +27,6 @@ from boxdiag.wording import Note, by_reason, listing
 
 _FEWEST_DRAWS = 20  # with a fault, from which to give its size
 _FAINT = 0.05  # a row's weight
-_QUANTILES = [0.5, 0.025, 0.975]
 _LATENT = (
     "those of a latent response, for which each tied value stands for an interval that "
     "is open at a floor or a ceiling"
@@ -40,15 +37,16 @@ _LATENT = (
 class ComposedPosterior(RobustPosterior):
     """The posterior of a model with several faults; see `RobustPosterior`."""
 
-    _answer: Elaborated
+    _fitted: FittedModel
     _most_panels: ClassVar[int] = 2
 
     def sensitivity(self) -> LeftOut:
         """The estimates with each likely discrepancy left out in turn.
 
         A fault can be certain and still not matter. Each column is a new fit without
-        one of those whose chance is above a quarter, in which the others adapt. Bad
-        rows, tails and skew can pass for each other, so unless named they go together.
+        one of those whose probability is above a quarter, in which the others adapt.
+        Outliers, tails and skew can pass for each other, so unless named they go
+        together.
 
         Returns
         -------
@@ -62,21 +60,33 @@ class ComposedPosterior(RobustPosterior):
         >>> list(post.sensitivity().params)
         ['posterior', 'no boxcox', 'no curvature', 'least squares']
         """
-        base, chances = self._base, self.diagnosis["prob"]
-        likely = [
-            x for x in chances.index[chances > DOUBTFUL] if x in self._request.chances
-        ]
+        base, probs = self._base, self.diagnosis["prob"]
+        likely = [x for x in probs.index[probs > DOUBTFUL] if x in self._request.probs]
         columns = {"posterior": (self.params, self.bse)}
         columns |= {f"no {fault}": self._estimates_without(fault) for fault in likely}
         plain = base.mixture.marginals
         name = "normal" if base.prior.is_stated else "least squares"
         columns[name] = base.by_name(plain.mean), base.by_name(plain.sd)
-        return LeftOut.of(self._cautioned, self.method, columns, likely)
+        first, *others = columns.values()
+        subjects = [*(f"Leaving out {x}" for x in likely), "Allowing for nothing"]
+        notes = [effect(x, first, y) for x, y in zip(subjects, others, strict=True)]
+        notes.append(
+            f"{CAPTION} When one fault is left out, the others may take up its part."
+        )
+        return LeftOut.of(
+            self._about_with_cautions,
+            self.method,
+            columns,
+            None,
+            _title="Each Fault",
+            _headline={"No. Left Out": str(len(likely))},
+            _notes=notes,
+        )
 
     @property
     def finding(self) -> str:
         """What the data show, as a sentence or two that can be quoted."""
-        return faults.sentence(self.diagnosis, self._named, self._answer.is_discrete)
+        return faults.sentence(self.diagnosis, self._named, self._fitted.is_discrete)
 
     def summary(self) -> Summary:
         frame, named = self.diagnosis, self._named
@@ -96,7 +106,7 @@ class ComposedPosterior(RobustPosterior):
         return self._summary("Robust Posterior", headline, bodies, notes)
 
     def _table_notes(self) -> list[Note | str]:
-        """Less the comparison of two estimators, which is slow and is no caution."""
+        """The notes without Hausman's test, which is slow and is no caution."""
         return [*self._notes([]), *self._about.notes]
 
     def _notes(self, differences: list[Note]) -> list[Note | str]:
@@ -110,21 +120,21 @@ class ComposedPosterior(RobustPosterior):
                 "that fault is there."
             )
         notes += self._model_notes()
-        for reason, names in by_reason(self._answer.reasons).items():
+        for reason, names in by_reason(self._fitted.reasons).items():
             notes.append(reason.after(f"Left out, {listing(names)}:"))
         return notes + self._last_notes()
 
     def _estimates_without(self, fault: str) -> tuple[pd.Series, pd.Series]:
         request = self._request.without(fault)
-        own = Elaborated.of(self._base, request, self._seed).widened.estimates
-        return own.params, own.bse
+        estimates = FittedModel.of(self._base, request, self._seed).widened.estimates
+        return estimates.params, estimates.bse
 
     def _estimate_bodies(self) -> list[Body]:
         return [self._beside()[0]]
 
     def _estimand_notes(self) -> list[Note | str]:
-        latent = [f"The coefficients are {_LATENT}."] * self._answer.is_discrete
-        return [*latent, *cautions.interval_notes(self._answer)]
+        imputation = [f"The coefficients are {_LATENT}."] * self._fitted.is_discrete
+        return [*imputation, *cautions.interval_notes(self._fitted)]
 
     @property
     def _cov_type(self) -> CovType:
@@ -133,41 +143,43 @@ class ComposedPosterior(RobustPosterior):
 
     @property
     def _allowances(self) -> Allowances:
-        own = super()._allowances.with_errors(*self._cov_type.claims)
-        latent = [_LATENT] if self._answer.is_discrete else []
-        return own._replace(meanings=(*own.meanings, *latent))
+        allowances = super()._allowances.with_errors(*self._cov_type.claims)
+        imputation = [_LATENT] if self._fitted.is_discrete else []
+        return allowances._replace(meanings=(*allowances.meanings, *imputation))
 
     @property
     def _leading_notes(self) -> list[Note]:
-        misfit = cautions.misfit(self._answer, self.diagnosis, self.prob_bad.mean())
+        misfit = cautions.misfit(self._fitted, self.diagnosis, self.prob_bad.mean())
         return [Note(self.finding).then(misfit), *self._two_fits_notes()]
 
     def _adjusted(self) -> Adjusted:
-        answer = self._answer
-        model = answer.joint.model
+        fitted = self._fitted
+        model = fitted.draws.model
         recorded = replace(model, resid=model.pilot.observed_resid)
-        joint = replace(answer.joint, model=recorded) if answer.latent else answer.joint
-        prob_bad = answer.posterior.prob_bad
-        return adjust(self._base.regression, prob_bad, joint, answer.is_discrete)
+        draws = (
+            replace(fitted.draws, model=recorded) if fitted.imputation else fitted.draws
+        )
+        prob_bad = fitted.posterior.prob_bad
+        return adjust(self._base.regression, prob_bad, draws, fitted.is_discrete)
 
     def _describe_model(self, text: Paragraph) -> None:
         super()._describe_model(text)
-        if self._answer.latent:
+        if self._fitted.imputation:
             text.add(describing.LATENT)
 
     def _serial_notes(self) -> list[Note | str]:
-        serial = self._answer.joint.model.find(Serial)
+        serial = self._fitted.draws.model.correlation
         if not serial:
             return []
-        return faults.serial_notes(serial.neighbours)
+        return faults.serial_notes(serial.time_order)
 
     def _model_notes(self) -> list[Note | str]:
-        model, notes = self._answer.joint.model, self._serial_notes()
+        model, notes = self._fitted.draws.model, self._serial_notes()
         is_faint = (self.weights < _FAINT) & (self.prob_bad <= LIKELY)
         if self.diagnosis["prob"].get("tails", 0) > LIKELY and is_faint.any():
             rows = listing(self.weights[is_faint].sort_values().index)
             notes.append(f"So far out in the tails as hardly to count: row {rows}.")
-        power = model.find(Power)
+        power = model.transform
         if power and self.diagnosis.loc["boxcox", "prob"] > DOUBTFUL:
             notes.append("The moves from least squares include the change of scale.")
             notes += faults.power_notes(
@@ -178,7 +190,7 @@ class ComposedPosterior(RobustPosterior):
     def _panels(self) -> dict[str, Panel]:
         return super()._panels() | {
             "estimates": self._moves,
-            "chances": self._chances,
+            "chances": self._probs,
             "weights": self._weights,
         }
 
@@ -187,25 +199,27 @@ def composed_posterior(
     base: Conjugate, request: Request, rows: RowReader, seed: int
 ) -> ComposedPosterior:
     """Find the posterior, and say what it makes of each fault."""
-    answer = Elaborated.of(base, request, seed)
+    fitted = FittedModel.of(base, request, seed)
     return ComposedPosterior.of(
-        answer.widened, **findings(answer), _rows=rows, _seed=seed
+        fitted.widened, **findings(fitted), _rows=rows, _seed=seed
     )
 
 
-def findings(answer: Elaborated) -> dict[str, Any]:
+def findings(fitted: FittedModel) -> dict[str, Any]:
     """The fields of a result that come from its error model."""
-    posterior, request, joint = answer.posterior, answer.request, answer.joint
-    found = {fault: Finding(note=str(why)) for fault, why in answer.reasons.items()}
-    for fault, sizes in joint.sizes().items():
+    posterior, request, draws = fitted.posterior, fitted.request, fitted.draws
+    found = {fault: Finding(note=str(why)) for fault, why in fitted.reasons.items()}
+    for fault, sizes in draws.sizes().items():
         is_known = len(sizes) >= _FEWEST_DRAWS
-        median, lower, upper = np.quantile(sizes if is_known else [np.nan], _QUANTILES)
-        prob = 1.0 if request.is_named(fault) else joint.chance(fault)
+        median, lower, upper = np.quantile(
+            sizes if is_known else [np.nan], faults.QUANTILES
+        )
+        prob = 1.0 if request.is_named(fault) else draws.prob(fault)
         where = faults.place(fault, request, posterior)
         found[fault] = Finding(prob, where, median, lower, upper)
     return {
         "diagnosis": faults.diagnosis(found),
         "fits": rival_fits(posterior),
-        "_answer": answer,
+        "_fitted": fitted,
         "_request": request,
     }

@@ -10,21 +10,21 @@ import pandas as pd
 from boxdiag.core.conjugate.normal import Conjugate
 from boxdiag.core.covariance.cov_types import CovType
 from boxdiag.estimation.adjusted import Adjusted, adjust
-from boxdiag.estimation.fitted import Elaborated
-from boxdiag.estimation.model.compose import Request
+from boxdiag.estimation.fitted import FittedModel
+from boxdiag.estimation.model.request import Request
 from boxdiag.estimation.posterior.contrasts import SandwichTests
-from boxdiag.estimation.posterior.draws import LIKELY, Joint
+from boxdiag.estimation.posterior.draws import LIKELY, Draws
 from boxdiag.estimation.projection.estimator import Projection
 from boxdiag.estimation.results import allowing, describing, faults
 from boxdiag.estimation.results.by_row import Body
 from boxdiag.estimation.results.composed import ComposedPosterior, findings
-from boxdiag.estimation.results.draws import Draws, model_parameters
+from boxdiag.estimation.results.draws import DrawnColumns, model_parameters
 from boxdiag.estimation.results.prediction import RowReader
-from boxdiag.hypotheses.methods import Subject
+from boxdiag.hypotheses.methods import TestedPosterior
 from boxdiag.tables.cells import estimate_rows, estimates
 from boxdiag.tables.comparison import Allowances
 from boxdiag.tables.paragraph import Paragraph
-from boxdiag.tables.terms import Shown
+from boxdiag.tables.terms import ShownTerms
 from boxdiag.wording import Note, caution, listing
 
 _MATTERS = 0.25  # the move in an estimate, in SDs, at which outliers matter
@@ -61,61 +61,63 @@ class DefaultPosterior(ComposedPosterior):
 
     @cached_property
     def modelled(self) -> ComposedPosterior:
-        answer, names = self._answer, ("_rows", "_seed", "_critic")
-        shared = {name: getattr(self, name) for name in names} | findings(answer)
-        model = ComposedPosterior.of(answer.widened, **shared)
+        fitted, names = self._fitted, ("_rows", "_seed", "_critic")
+        shared = {name: getattr(self, name) for name in names} | findings(fitted)
+        model = ComposedPosterior.of(fitted.widened, **shared)
         vars(model)["_without_outliers"] = self._projection  # fills its cache
         return model
 
     @cached_property
     def with_outliers(self) -> pd.DataFrame:
         every, structure = np.ones(self._base.nobs), self._projection.structure
-        own = Projection.of(self._answer.joint, self._request, every, structure)
-        return estimates(own.estimates.params, own.sd, own.conf_int())
+        projection = Projection.of(self._fitted.draws, self._request, every, structure)
+        return estimates(
+            projection.estimates.params, projection.sd, projection.conf_int()
+        )
 
     def _conf_int(self, alpha: float) -> pd.DataFrame:
         """The 1 - `alpha` intervals of t on `df`, in columns 0 and 1."""
         return self._projection.conf_int(alpha)
 
-    def _draw(self, size: int, rng: np.random.Generator) -> Draws:
+    def _draw(self, size: int, rng: np.random.Generator) -> DrawnColumns:
         return self._projection.sample(size, rng)
 
-    def _draw_all(self, size: int, rng: np.random.Generator) -> Draws:
+    def _draw_all(self, size: int, rng: np.random.Generator) -> DrawnColumns:
         drawn = self._draw(size, rng)
-        return *drawn, *model_parameters(self._answer.joint, size, rng)[1]
+        return *drawn, *model_parameters(self._fitted.draws, size, rng)[1]
 
     @cached_property
-    def _joint(self) -> Joint:
-        answer = self._answer
-        is_coarse = answer.latent and answer.latent.ties.is_coarse
-        if is_coarse or answer.second_component.probability > LIKELY:
+    def _draws(self) -> Draws:
+        fitted = self._fitted
+        is_coarse = fitted.imputation and fitted.imputation.ties.is_coarse
+        if is_coarse or fitted.second_component.probability > LIKELY:
             # The model's errors are then not the recorded ones, so normal ones serve.
             request = self._request.without("outlier").without("variance")
-            answer = Elaborated.of(self._base, request, self._seed)
-        return self._projection.predicting(answer, self._posterior.weights)
+            fitted = FittedModel.of(self._base, request, self._seed)
+        return self._projection.predicting(fitted, self._posterior.weights)
 
     def _estimates_without(self, fault: str) -> tuple[pd.Series, pd.Series]:
         request = self._request.without(fault)
-        own = _project(Elaborated.of(self._base, request, self._seed))
-        return own.estimates.params, own.sd
+        projection = _project(FittedModel.of(self._base, request, self._seed))
+        return projection.estimates.params, projection.sd
 
     def _adjusted(self) -> Adjusted:
         if not self.modelled._difference:
             return self.modelled._adjusted()
         # The model may have taken a fault of the mean for one of the errors.
         return adjust(
-            self._base.regression, self._posterior.prob_bad, self._joint, True
+            self._base.regression, self._posterior.prob_bad, self._draws, True
         )
 
     @property
-    def _subject(self) -> Subject:
+    def _subject(self) -> TestedPosterior:
         return replace(super()._subject, posterior=SandwichTests.of(self._projection))
 
-    def _header(self, subject: Subject, *notes: str) -> Any:
-        own = (
+    def _header(self, subject: TestedPosterior, *notes: str) -> Any:
+        note = (
             "Each contrast has its own effective degrees of freedom, up to those shown."
         )
-        return super()._header(subject, *notes, own)
+        return super()._header(subject, *notes, note)
 
     @property
     def _cov_type(self) -> CovType:
@@ -123,14 +125,17 @@ class DefaultPosterior(ComposedPosterior):
 
     @property
     def _allowances(self) -> Allowances:
-        own, is_weighed = super()._allowances, self.diagnosis["prob"].notna()["outlier"]
+        allowances, is_weighed = (
+            super()._allowances,
+            self.diagnosis["prob"].notna()["outlier"],
+        )
         outliers = [faults.WORDS["outlier"].noun] if is_weighed else []
-        allowed = dict.fromkeys([*own.allowed, *outliers])
-        return own._replace(allowed=tuple(allowed), meanings=())
+        allowed = dict.fromkeys([*allowances.allowed, *outliers])
+        return allowances._replace(allowed=tuple(allowed), meanings=())
 
     @property
-    def _gist(self) -> list[Note]:
-        return [*super()._gist, *self._pattern_notes()]
+    def _main_notes(self) -> list[Note]:
+        return [*super()._main_notes, *self._pattern_notes()]
 
     def _estimate_bodies(self) -> list[Body]:
         bodies = super()._estimate_bodies()
@@ -153,10 +158,11 @@ class DefaultPosterior(ComposedPosterior):
         return bool(moves.max() > _MATTERS or ratios.max() > _WIDER)
 
     def _estimand_notes(self) -> list[Note | str]:
-        own, request = self._projection, self._request
+        projection, request = self._projection, self._request
         notes: list[Note | str] = [
             Note(
-                f"{allowing.estimand(own)} {allowing.intervals(own, request)}",
+                f"{allowing.estimand(projection)} "
+                f"{allowing.intervals(projection, request)}",
                 ".describe() gives a methods paragraph.",
             )
         ]
@@ -168,7 +174,7 @@ class DefaultPosterior(ComposedPosterior):
                     'Give such rows as trusted= if they are valid, or trusted="all".',
                 )
             )
-        return [*notes, *self._one_cluster_notes(), *allowing.order_notes(own)]
+        return [*notes, *self._one_cluster_notes(), *allowing.order_notes(projection)]
 
     def _difference_notes(self) -> list[Note]:
         if not (difference := self.modelled._difference):
@@ -177,7 +183,7 @@ class DefaultPosterior(ComposedPosterior):
             "The error model's own posterior estimates something different: "
             f"{difference}."
         )
-        if self._answer.is_discrete:
+        if self._fitted.is_discrete:
             return [
                 Note(
                     f"{finding} That model is of a latent response.",
@@ -192,7 +198,9 @@ class DefaultPosterior(ComposedPosterior):
         is_lone = np.zeros(len(names), dtype=bool)
         shares = self._projection.covariance.on_one_cluster(base.loadings)
         is_lone[~base.redundant] = shares > _MOSTLY
-        is_lone &= base.regression.varies & names.map(str).isin(Shown.of(names).lines)
+        is_lone &= base.regression.varies & names.map(str).isin(
+            ShownTerms.of(names).lines
+        )
         if not is_lone.any():
             return []
         each = "each of " * bool(is_lone.sum() > 1)
@@ -208,14 +216,14 @@ class DefaultPosterior(ComposedPosterior):
         return self._serial_notes()
 
     def _describe(self, text: Paragraph) -> None:
-        own, regression = self._projection, self._base.regression
+        projection, regression = self._projection, self._base.regression
         estimand = "the least-squares regression"
-        if own.structure.is_whitened:
+        if projection.structure.is_whitened:
             estimand = "the regression, with AR(1) errors,"
         text.add(
             f"The estimand is {estimand} of {regression.response_name} on the model's "
             "terms, among the rows that are not outliers. It was estimated by "
-            f"{allowing.estimator(own)}."
+            f"{allowing.estimator(projection)}."
         )
         if self.n_bad:
             text.add(
@@ -225,7 +233,7 @@ class DefaultPosterior(ComposedPosterior):
         self._describe_model(text)
         text.add(
             describing.outliers(self.prob_bad, self._request),
-            allowing.intervals(own, self._request, text),
+            allowing.intervals(projection, self._request, text),
         )
 
 
@@ -233,11 +241,11 @@ def default_posterior(
     base: Conjugate, request: Request, rows: RowReader, seed: int
 ) -> DefaultPosterior:
     """Find the outliers' probabilities, and refit with those as weights."""
-    answer = Elaborated.of(base, request, seed)
-    projection, second = _project(answer), answer.second_component
-    posterior = projection.posterior(answer.posterior, second.prob_outlier)
+    fitted = FittedModel.of(base, request, seed)
+    projection, second = _project(fitted), fitted.second_component
+    posterior = projection.posterior(fitted.posterior, second.prob_outlier)
     posterior.error.warn_if_poor()
-    found = findings(answer)
+    found = findings(fitted)
     if second.probability:
         found["diagnosis"] = faults.with_mixture(found["diagnosis"], second, posterior)
     return DefaultPosterior.of(
@@ -252,7 +260,7 @@ def default_posterior(
     )
 
 
-def _project(answer: Elaborated) -> Projection:
+def _project(fitted: FittedModel) -> Projection:
     return Projection.of(
-        answer.joint, answer.request, 1 - answer.second_component.prob_outlier
+        fitted.draws, fitted.request, 1 - fitted.second_component.prob_outlier
     )

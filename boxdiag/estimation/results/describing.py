@@ -2,24 +2,13 @@
 
 import pandas as pd
 
-from boxdiag.estimation.model.compose import Request
 from boxdiag.estimation.model.distributions import DEFAULT_LEAST_DF
+from boxdiag.estimation.model.request import Request
 from boxdiag.estimation.posterior.draws import LIKELY
-from boxdiag.tables.paragraph import Paragraph, Source, in_words
+from boxdiag.estimation.results.faults import WORDS
+from boxdiag.tables.paragraph import Citation, Paragraph, and_list
 
-TERMS = {
-    "outlier": "outliers",
-    "mixture": "a mixture of two kinds of valid error",
-    "tails": "heavy tails",
-    "skew": "skewed errors",
-    "variance": "heteroscedasticity",
-    "ar1": "first-order serial correlation",
-    "cluster": "a random intercept for each group",
-    "boxcox": "a Box-Cox transformation of the response",
-    "curvature": "cubic terms in the numeric regressors",
-    "sign": "responses recorded with the wrong sign",
-}
-_SOURCES = {"outlier": Source.BOX_TIAO, "boxcox": Source.BOX_COX}
+_SOURCES = {"outlier": Citation.BOX_TIAO, "boxcox": Citation.BOX_COX}
 _ALGORITHMS = {
     "exact": "exactly",
     "least squares": "in closed form",
@@ -39,8 +28,10 @@ def add_model(
     """What the model has or weighs, how it was fitted, and what it found."""
 
     def terms(faults: pd.Index) -> str:
-        return in_words(
-            f"{TERMS[x]} {text.cite(_SOURCES[x])}" if x in _SOURCES else TERMS[x]
+        return and_list(
+            f"{WORDS[x].term} {text.cite(_SOURCES[x])}"
+            if x in _SOURCES
+            else WORDS[x].term
             for x in faults
         )
 
@@ -62,14 +53,14 @@ def add_model(
         text.add(f"Each row's prior probability of being one was {request.share:.3g}.")
     text.add(f"Its posterior was computed {_ALGORITHMS[method]}.")
     if len(likely := weighed[weighed > LIKELY]):
-        found = in_words(f"{TERMS[x]} ({p:.2f})" for x, p in likely.items())
+        found = and_list(f"{WORDS[x].term} ({p:.2f})" for x, p in likely.items())
         text.add(f"The posterior probability exceeded one half for {found}.")
 
 
 def outliers(prob_bad: pd.Series, request: Request) -> str:
     """How many rows were found to be outliers, and how many could not be."""
     trusted = 0 if request.trusted is None else int(request.trusted.sum())
-    if "outlier" not in request.chances or trusted == len(prob_bad):
+    if "outlier" not in request.probs or trusted == len(prob_bad):
         return "No row was allowed to be an outlier."
     count = int((prob_bad > LIKELY).sum())
     found = f"{count:,} had" if count else "none had"

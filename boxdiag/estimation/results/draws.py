@@ -1,4 +1,4 @@
-"""What every posterior's draws share: their noise, their limit and their names."""
+"""The methods ``sample`` and ``draws``, which every posterior has."""
 
 import hashlib
 from abc import ABC, abstractmethod
@@ -12,31 +12,17 @@ from boxdiag.core.arrays import Array
 from boxdiag.core.conjugate.normal import Conjugate
 from boxdiag.core.linalg.regression import Regression
 from boxdiag.core.validation import Seed, generator, whole_number
-from boxdiag.estimation.model.outliers import BadRows
-from boxdiag.estimation.posterior.draws import Joint
+from boxdiag.estimation.model.faults import DISTRIBUTIONS, FAULTS
+from boxdiag.estimation.posterior.draws import Draws
 from boxdiag.estimation.posterior.posterior import Posterior
 
 MAX_NUMBERS = 10**8  # draws times columns, which is 800 MB
 # The dimensions that ArviZ makes, which would displace variables of the same names.
 _RESERVED = ("chain", "draw", "sample", "summary", "metric", "hdi", "ci_bound")
-# The parameters' names, by their faults' or by their keys in the members' `values`.
-_NAMES = {
-    "boxcox": "power",
-    "lambda": "power",
-    "ar1": "phi",
-    "outlier": "outlier_share",
-    "share": "outlier_share",
-    "sign": "sign_share",
-    "tails": "inverse_df",
-    "skew": "skewness",
-    "variance": "sd_ratio",
-    "cluster": "group_share",
-    "curvature": "curve_share",
-}
 
 # Of the coefficients, of sigma, and of any other parameters, each as a named Series.
-Draws = tuple[Array, ...]
-Sampler = Callable[[int, np.random.Generator], Draws]
+DrawnColumns = tuple[Array, ...]
+Sampler = Callable[[int, np.random.Generator], DrawnColumns]
 
 
 class Sampled(ABC):
@@ -50,11 +36,11 @@ class Sampled(ABC):
     def _base(self) -> Conjugate: ...
 
     @abstractmethod
-    def _draw(self, size: int, rng: np.random.Generator) -> Draws:
-        """The coefficients and sigma."""
+    def _draw(self, size: int, rng: np.random.Generator) -> DrawnColumns:
+        """Draw the coefficients and sigma."""
 
-    def _draw_all(self, size: int, rng: np.random.Generator) -> Draws:
-        """Those, and the error model's parameters."""
+    def _draw_all(self, size: int, rng: np.random.Generator) -> DrawnColumns:
+        """Draw those, and the error model's parameters."""
         return self._draw(size, rng)
 
     def sample(self, size: int = 1000, *, rng: Seed = None) -> pd.DataFrame:
@@ -90,7 +76,7 @@ class Sampled(ABC):
     def draws(
         self, size: int = 1000, *, chains: int = 4, rng: Seed = None
     ) -> dict[str, Array]:
-        """Draws of the coefficients and of the error model, as ArviZ takes them.
+        """DrawnColumns of the coefficients and of the error model, as ArviZ takes them.
 
         Parameters
         ----------
@@ -107,6 +93,9 @@ class Sampled(ABC):
 
         Notes
         -----
+        A sampler may have kept only a few hundred distinct states of the error model,
+        so its parameters repeat. The coefficients are drawn afresh for each.
+
         A slash in a name becomes an underscore. A name that ArviZ reserves, such as
         ``draw``, gains one at the end; so does a parameter's that a coefficient has.
 
@@ -144,55 +133,51 @@ class Sampled(ABC):
         return frame
 
 
-def with_parameters(posterior: Posterior, size: int, rng: np.random.Generator) -> Draws:
+def with_parameters(
+    posterior: Posterior, size: int, rng: np.random.Generator
+) -> DrawnColumns:
     """Draw the coefficients, sigma and the error model's parameters together."""
-    if (joint := posterior.joint) and joint.model.switches:
-        chosen, others = model_parameters(joint, size, rng)
-        theta, rank = joint.states.theta, joint.model.rank
-        shifts = theta[chosen, :rank] - theta[:, :rank].mean(axis=0)
-        sigmas = np.exp(theta[:, rank])
-    else:
-        members = posterior.members
-        chosen, shifts = members.draw(size, rng)
-        sigmas, others = members.sigmas, _named(members.values, chosen)
-    unit, mean = posterior.estimates.scale.unit, posterior.estimates.params.to_numpy()
-    coefficients = mean + shifts @ (posterior.base.to_params * unit).T
-    return coefficients, sigmas[chosen] * unit, *others
+    draws = posterior.draws
+    if not draws.model.indicators:
+        return posterior.sample(size, rng)
+    chosen, others = model_parameters(draws, size, rng)
+    shifts, sigmas = (
+        draws.shifts - draws.shifts.mean(axis=0),
+        draws.model.sigma(draws.states),
+    )
+    return *posterior.in_units(
+        shifts[chosen], sigmas[chosen], draws.model.pilot.unit
+    ), *others
 
 
 def model_parameters(
-    joint: Joint, size: int, rng: np.random.Generator
+    draws: Draws, size: int, rng: np.random.Generator
 ) -> tuple[Array, list[pd.Series]]:
     """Choose states, with as few repeats as can be, and give their parameters."""
-    count = len(joint.states)
+    count = len(draws.states)
     chosen = rng.permutation(max(size, count))[:size] % count
-    return chosen, _named(parameter_draws(joint), chosen)
+    return chosen, [
+        pd.Series(x[chosen], name=FAULTS[name].parameter if name in FAULTS else name)
+        for name, x in parameter_draws(draws).items()
+    ]
 
 
-def parameter_draws(joint: Joint) -> dict[str, Array]:
-    """In each state. Where a fault is absent, they have the values of normal errors."""
-    model, states = joint.model, joint.states
-    found, faults = model.sizes(states), np.array([x.fault for x in model.switches])
-    has = {fault: states.on[:, faults == fault].any(axis=1) for fault in found}
+def parameter_draws(draws: Draws) -> dict[str, Array]:
+    """Each state's parameters; those of normal errors, where a fault is absent."""
+    model, states = draws.model, draws.states
+    found = model.sizes(states)
     if "tails" in found:  # since normal tails have infinite df
         found["tails"] = 1 / found["tails"]
-    for fault in found.keys() & {"outlier", "tails", "skew"}:
-        found[fault] = np.where(has[fault], found[fault], 0)
-    if bad := model.find(BadRows):
-        law = bad.law(*model.own(bad, states))
-        kappa = np.maximum(np.abs(law.shift), law.spread)[:, 0]
-        found["kappa"] = np.where(has["outlier"], kappa, 1)
-        found["direction"] = np.sign(law.shift[:, 0])
-    if (share := found.get("cluster")) is not None:
-        sigma = np.exp(states.theta[:, model.rank]) * model.pilot.unit
-        # The share is of a row with the typical weight.
-        ratio = np.sqrt(share / (1 - share)) / model.pilot.root_weight
-        found["group_sd"] = sigma * ratio
+    for fault in found.keys() & DISTRIBUTIONS:
+        found[fault] = np.where(draws.has(fault), found[fault], 0)
+    if outliers := model.outliers:
+        given = outliers.given(*model.variables(outliers, states))
+        found["kappa"] = np.where(draws.has("outlier"), given.kappa[:, 0], 1)
+        found["direction"] = np.sign(given.shift[:, 0])
+    if model.grouped:  # in a row with the typical weight
+        unit = model.pilot.unit / model.pilot.root_weight
+        found["group_sd"] = model.effects_sd(states)[:, 0] * unit
     return found
-
-
-def _named(values: dict[str, Array], chosen: Array) -> list[pd.Series]:
-    return [pd.Series(x[chosen], name=_NAMES.get(k, k)) for k, x in values.items()]
 
 
 def _unused(name: str, taken: Container[Hashable]) -> str:
@@ -202,7 +187,7 @@ def _unused(name: str, taken: Container[Hashable]) -> str:
 
 
 def _fingerprint(regression: Regression, moments: Array) -> int:
-    """Two posteriors that shared a seed would have perfectly correlated draws."""
+    """Hash a posterior, since two that shared a seed would have correlated draws."""
     rows = pd.util.hash_pandas_object(pd.Series(regression.response, regression.labels))
     rounded = [f"{x:.7e}" for x in moments]  # the last digits can vary with the BLAS
     described = regression.about.subject, [*map(str, regression.names)], rounded

@@ -1,5 +1,6 @@
-"""Each fault's name and the measure of its size, and the diagnosis that lists them."""
+"""The diagnosis: each fault's probability, place and size, as a frame and in words."""
 
+from collections import ChainMap
 from collections.abc import Mapping
 from textwrap import shorten
 from typing import NamedTuple
@@ -8,47 +9,33 @@ import numpy as np
 import pandas as pd
 
 from boxdiag.core.arrays import TINY
-from boxdiag.core.conjugate.box_cox import Powers
-from boxdiag.core.structure.time_order import Neighbours
-from boxdiag.estimation.model.compose import Request
-from boxdiag.estimation.posterior.draws import LIKELY, Joint
+from boxdiag.core.conjugate.box_cox import BoxCoxFamily
+from boxdiag.core.structure.time_order import TimeOrder
+from boxdiag.estimation.model.discrepancy import Fault
+from boxdiag.estimation.model.faults import CORRELATIONS, FAULTS
+from boxdiag.estimation.model.request import Request
+from boxdiag.estimation.posterior.draws import LIKELY, Draws
 from boxdiag.estimation.posterior.posterior import Posterior
 from boxdiag.estimation.projection.second_component import SecondComponent
 from boxdiag.plots.canvas import Canvas
 from boxdiag.tables.cells import MISSING
 from boxdiag.wording import Note, listing
 
-DOUBTFUL = 0.25  # the chance above which a fault is mentioned
+DOUBTFUL = 0.25  # the probability above which a fault is mentioned
+QUANTILES = [0.5, 0.025, 0.975]  # of a size
 _PLACE_WIDTH = 36  # characters, in a plot
 
 
-class Words(NamedTuple):
-    """A fault's name, the measure of its size, and the phrases for it and its place."""
-
-    noun: str
-    measure: str
-    size: str
-    place: str = ""
-
-
-WORDS = {
-    "outlier": Words("bad rows", "share of rows", "", " ({})"),
-    "mixture": Words(
-        "a mixture of two kinds of error", "smaller share", "{:.0%} of the rows"
-    ),
-    "tails": Words("heavy tails", "df of t", "t on {:g} df"),
-    "skew": Words("skewed errors", "skewness", "skewness {:.2g}"),
-    "variance": Words(
-        "unequal variances", "ratio of SDs", "SD ratio {:g}", " along {}"
-    ),
-    "ar1": Words("serial correlation", "phi", "phi {:.2f}"),
-    "cluster": Words(
-        "clustering", "variance share", "{:.0%} of the variance", " by {}"
-    ),
-    "boxcox": Words("a wrong scale", "power", "power {:z.2f}", " for {}"),
-    "curvature": Words("a curve", "variance share", "{:.0%} of the variance", " in {}"),
-    "sign": Words("wrong signs", "share of rows", "", " ({})"),
-}
+_MIXTURE = Fault(
+    "mixture",
+    noun="a mixture of two kinds of error",
+    term="a mixture of two kinds of valid error",
+    measure="smaller share",
+    parameter="",
+    size="{:.0%} of the rows",
+)
+# The default's diagnosis can also have that row, which comes after the outliers'.
+WORDS = ChainMap(FAULTS, {"outlier": FAULTS["outlier"], "mixture": _MIXTURE})
 # What the coefficients are, once these are allowed for.
 MEANINGS = {
     "boxcox": "in the response's own units, as they act at its geometric mean",
@@ -77,7 +64,7 @@ def diagnosis(findings: Mapping[str, Finding]) -> pd.DataFrame:
 def with_mixture(
     frame: pd.DataFrame, second: SecondComponent, posterior: Posterior
 ) -> pd.DataFrame:
-    """With the probability of outliers divided between those and a mixture."""
+    """Divide the probability of outliers between those and a valid mixture."""
     found = {fault: Finding(*row) for fault, row in frame.iterrows()}
     both = found["outlier"]
     found["mixture"] = both._replace(prob=both.prob * second.probability, where="")
@@ -99,27 +86,25 @@ def place(fault: str, request: Request, posterior: Posterior) -> str:
         return _outliers(posterior)
     if fault == "boxcox":
         return regression.response_name
-    if fault == "ar1" and request.order_by is None:
+    if fault in CORRELATIONS and request.order_by is None:
         return "row order"
-    if fault in ("ar1", "cluster"):
-        name = getattr(
-            request.order_by if fault == "ar1" else request.groups, "name", None
-        )
+    if fault in (*CORRELATIONS, "cluster"):
+        column = request.groups if fault == "cluster" else request.order_by
+        name = getattr(column, "name", None)
         return "" if name is None else str(name)
-    assert posterior.joint
-    return _likely_places(posterior.joint, fault)
+    return _likely_places(posterior.draws, fault)
 
 
-def _likely_places(joint: Joint, fault: str) -> str:
-    """Those that are likely if the fault is there; or else the likeliest."""
-    places = dict.fromkeys(x.where for x in joint.model.switches if x.fault == fault)
-    chances = pd.Series({where: joint.chance(fault, where) for where in places})
-    is_likely = chances > LIKELY * joint.chance(fault)
-    return ", ".join(chances.index[is_likely]) or chances.idxmax()
+def _likely_places(draws: Draws, fault: str) -> str:
+    """List the places that are likely if the fault is there; or else the likeliest."""
+    places = dict.fromkeys(x.where for x in draws.model.indicators if x.fault == fault)
+    probs = pd.Series({where: draws.prob(fault, where) for where in places})
+    is_likely = probs > LIKELY * draws.prob(fault)
+    return ", ".join(probs.index[is_likely]) or probs.idxmax()
 
 
 def phrase(fault: str, row: pd.Series) -> str:
-    """Such as "a curve in x (30% of the variance)"."""
+    """Word one fault, such as "a curve in x (30% of the variance)"."""
     words, where = WORDS[fault], row["where"]
     text = words.noun + (words.place.format(where) if where else "")
     if words.size and not np.isnan(row["estimate"]):
@@ -171,8 +156,8 @@ def _size(value: float) -> str:
     return "" if np.isnan(value) else f"{value:z#.3g}".rstrip(".")
 
 
-def draw_chances(frame: pd.DataFrame, canvas: Canvas) -> None:
-    """Each fault's chance, with its place if it may well be there."""
+def draw_probs(frame: pd.DataFrame, canvas: Canvas) -> None:
+    """Plot each fault's probability, with its place if it may well be there."""
     frame = frame.dropna(subset="prob").sort_values(
         "prob", ascending=False, kind="stable"
     )
@@ -185,13 +170,13 @@ def draw_chances(frame: pd.DataFrame, canvas: Canvas) -> None:
         is_placed = where and words.size and row["prob"] >= DOUBTFUL
         names.append(words.noun + (words.place.format(where) if is_placed else ""))
     canvas.intervals(frame["prob"], np.outer(frame["prob"], [0, 1]), names)
-    canvas.rule(LIKELY)
-    canvas.across(0, 1)
+    canvas.vline(LIKELY)
+    canvas.xlim(0, 1)
     canvas.finish("Which faults are real?", "chance of being present", "")
 
 
-def serial_notes(neighbours: Neighbours) -> list[Note | str]:
-    """How time was read."""
+def serial_notes(neighbours: TimeOrder) -> list[Note | str]:
+    """Note how the times were read."""
     notes: list[Note | str] = [*neighbours.clock_notes]
     if neighbours.step != 1:
         notes.append(f"Phi is for the commonest step, which is {neighbours.step}.")
@@ -200,7 +185,7 @@ def serial_notes(neighbours: Neighbours) -> list[Note | str]:
     return notes
 
 
-def power_notes(powers: Powers, response_name: str) -> list[Note | str]:
+def power_notes(powers: BoxCoxFamily, response_name: str) -> list[Note | str]:
     """What the coefficients mean after a power."""
     with np.errstate(over="ignore"):
         at_g = f"is at its geometric mean g = {np.exp(powers.log_g):.6g}"

@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 
 from boxdiag.core.arrays import Array
-from boxdiag.estimation.posterior.bimodality import part_moments, two_parts
+from boxdiag.estimation.posterior.bimodality import mode_moments, split_modes
 from boxdiag.estimation.posterior.draws import LIKELY
 from boxdiag.estimation.posterior.posterior import Posterior
-from boxdiag.tables.terms import Shown
+from boxdiag.tables.terms import ShownTerms
 
 _FAR = 3  # sigmas
-_DISPUTED = 0.04  # the chance of being bad, of a row that parts two fits
+_DISPUTED = 0.04  # the outlier probability of a row that parts two fits
 _APART = 2  # SDs, between two fits' coefficients
 
 
@@ -39,7 +39,7 @@ class Fit:
 
     @classmethod
     def _of(cls, posterior: Posterior, weights: Array) -> Self:
-        params, bse, sigma = part_moments(posterior, weights)
+        params, bse, sigma = mode_moments(posterior, weights)
         regression = posterior.base.regression
         resid = regression.response - regression.fitted_at(params)
         resid = resid * regression.root_weights
@@ -52,10 +52,12 @@ def fits_of(posterior: Posterior) -> tuple[Fit, ...]:
 
     The levels of a large factor are of no interest, nor is the intercept beside them.
     """
-    if not (fits := tuple(Fit._of(posterior, x) for x in two_parts(posterior.members))):
+    if not (
+        fits := tuple(Fit._of(posterior, x) for x in split_modes(posterior.mixture))
+    ):
         return ()
     regression = posterior.base.regression
-    shown, gaps = Shown.of(regression.names), _gaps(*fits)
+    shown, gaps = ShownTerms.of(regression.names), _gaps(*fits)
     matters = regression.names.map(str).isin(shown.lines)
     if shown.folded:
         matters &= regression.varies
@@ -69,10 +71,10 @@ def _gaps(first: Fit, second: Fit) -> pd.Series:
 
 
 def rival_fits(posterior: Posterior) -> tuple[Fit, ...]:
-    """Two fits, if they differ over which rows are bad.
+    """Two fits, if they differ over which rows are outliers.
 
     Errors with short tails can pass for two parallel lines, so a difference in the
-    level alone counts only if some rows probably are bad.
+    intercept alone counts only if some rows probably are outliers.
     """
     if not (fits := fits_of(posterior)):
         return ()
@@ -80,6 +82,6 @@ def rival_fits(posterior: Posterior) -> tuple[Fit, ...]:
     far = [regression.labels.isin(fit.far_rows) for fit in fits]
     is_tilted = (_gaps(*fits)[regression.varies] > _APART).any()
     least = _DISPUTED if is_tilted else LIKELY
-    chances = posterior.prob_bad[far[0] ^ far[1]]
-    is_disputed = np.any(chances > _DISPUTED) and posterior.prob_bad.max() > least
+    probs = posterior.prob_bad[far[0] ^ far[1]]
+    is_disputed = np.any(probs > _DISPUTED) and posterior.prob_bad.max() > least
     return fits if is_disputed else ()

@@ -11,25 +11,25 @@ from scipy import stats
 from boxdiag.core.arrays import Array
 from boxdiag.core.conjugate.normal import Conjugate
 from boxdiag.core.validation import interval_tails
-from boxdiag.estimation.results.draws import Draws, Sampled
-from boxdiag.plots.canvas import ALERT, QUIET, Canvas
+from boxdiag.estimation.results.draws import DrawnColumns, Sampled
+from boxdiag.plots.canvas import GREY, RED, Canvas
 from boxdiag.plots.figure import Panel
 from boxdiag.tables.cells import estimate_rows, estimates, figure
 from boxdiag.tables.result import Result
 from boxdiag.tables.summary import Summary
-from boxdiag.tables.terms import Shown
+from boxdiag.tables.terms import ShownTerms
 from boxdiag.wording import Note
 
 _STYLES = {
     "posterior": {},
-    "likelihood": {"color": ALERT, "linestyle": "--"},
-    "prior": {"color": QUIET, "linestyle": ":"},
+    "likelihood": {"color": RED, "linestyle": "--"},
+    "prior": {"color": GREY, "linestyle": ":"},
 }
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class NormalPosterior(Result, Sampled):
-    """The coefficients and sigma, when no row is bad."""
+    """The coefficients and sigma, when no row is an outlier."""
 
     _fit: Conjugate
     _notes: tuple[Note, ...]
@@ -78,7 +78,7 @@ class NormalPosterior(Result, Sampled):
     def _base(self) -> Conjugate:
         return self._fit
 
-    def _draw(self, size: int, rng: np.random.Generator) -> Draws:
+    def _draw(self, size: int, rng: np.random.Generator) -> DrawnColumns:
         return self._fit.draw(size, rng)
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
@@ -124,7 +124,7 @@ class NormalPosterior(Result, Sampled):
     def _panels(self) -> dict[str, Panel]:
         fit = self._fit
         names = fit.regression.names.map(str)
-        is_folded = ~names.isin(Shown.of(names).plotted)
+        is_folded = ~names.isin(ShownTerms.of(names).plotted)
         order = np.lexsort([np.isinf(fit.prior.spread), is_folded])  # priors first
         return {
             str(fit.regression.names[j]): partial(_densities, fit, j)
@@ -135,7 +135,7 @@ class NormalPosterior(Result, Sampled):
 def _densities(fit: Conjugate, j: int, canvas: Canvas) -> None:
     """Plot the jth coefficient's posterior, likelihood and prior."""
     data, marginals = Conjugate.of(fit.regression), {"posterior": fit.mixture.marginals}
-    if data.ssr and data.determines(np.eye(len(fit.params))[[j]]):
+    if data.ssr and data.is_estimable(np.eye(len(fit.params))[[j]]):
         marginals["likelihood"] = data.mixture.marginals
     ends = [[x.quantile(q)[j] for q in (0.003, 0.997)] for x in marginals.values()]
     curves: dict[str, Callable[[Array], Array]] = {

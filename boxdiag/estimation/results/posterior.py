@@ -1,4 +1,4 @@
-"""What the results of every robust posterior share."""
+"""The result class of ``robust_posterior``, whose subclasses add their tables."""
 
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -11,23 +11,23 @@ from boxdiag.core.arrays import Array
 from boxdiag.core.conjugate.normal import Conjugate
 from boxdiag.core.validation import Seed, interval_tails
 from boxdiag.estimation.adjusted import Adjusted, adjust
-from boxdiag.estimation.posterior.contrasts import RescaledMembers
+from boxdiag.estimation.posterior.contrasts import MixtureTests
 from boxdiag.estimation.posterior.draws import LIKELY
 from boxdiag.estimation.posterior.posterior import Posterior
 from boxdiag.estimation.projection.estimator import Projection
-from boxdiag.estimation.projection.hausman import beyond_chance
+from boxdiag.estimation.projection.hausman import significant_differences
 from boxdiag.estimation.results import cautions, describing, faults
 from boxdiag.estimation.results.by_row import ByRow
-from boxdiag.estimation.results.draws import Draws, Sampled, with_parameters
+from boxdiag.estimation.results.draws import DrawnColumns, Sampled, with_parameters
 from boxdiag.estimation.results.fit import fits_of
-from boxdiag.hypotheses.methods import HypothesisTests, Subject
+from boxdiag.hypotheses.methods import HypothesisTests, TestedPosterior
 from boxdiag.plots.canvas import Canvas
 from boxdiag.plots.figure import Panel
 from boxdiag.tables.cells import estimate_rows, estimates, figure
 from boxdiag.tables.comparison import Allowances
 from boxdiag.tables.paragraph import Paragraph
 from boxdiag.tables.report import Report
-from boxdiag.tables.terms import Shown
+from boxdiag.tables.terms import ShownTerms
 from boxdiag.wording import Note, as_notes, caution
 
 _ESTIMATES_SHOWN = 12
@@ -47,12 +47,12 @@ class RobustPosterior(ByRow, HypothesisTests, Sampled):
     mcse : pandas.Series
         The error in each mean from sampling or approximating; zero if it is exact.
     diagnosis : pandas.DataFrame
-        A row for each discrepancy considered. ``prob`` is its chance of being present
+        A row for each discrepancy considered. ``prob`` is its probability
         given all the others, and 1 if it was named. ``where`` has its term or rows.
         ``estimate``, ``lower`` and ``upper`` are the median and 95% limits of its size,
         if it is present. ``note`` says why one was left out.
     prob_bad : pandas.Series
-        Each row's posterior chance of being bad, or of the wrong sign, by its label.
+        Each row's probability of being an outlier, or of the wrong sign, by its label.
     n_bad : float
         The expected number of such rows.
     weights : pandas.Series
@@ -71,7 +71,7 @@ class RobustPosterior(ByRow, HypothesisTests, Sampled):
     _critic: Any = field(default=None, kw_only=True)
 
     @classmethod
-    def of(cls, posterior: Posterior, **own: Any) -> Self:
+    def of(cls, posterior: Posterior, **fields: Any) -> Self:
         estimates, labels = posterior.estimates, posterior.base.regression.labels
         usual = {
             "_about": posterior.base.about,
@@ -83,9 +83,9 @@ class RobustPosterior(ByRow, HypothesisTests, Sampled):
             "n_bad": posterior.n_bad,
             "weights": pd.Series(posterior.weights, labels.copy(), name="weights"),
         }
-        if "fits" not in own:
-            own["fits"] = fits_of(posterior)
-        return cls(_posterior=posterior, **usual | own)
+        if "fits" not in fields:
+            fields["fits"] = fits_of(posterior)
+        return cls(_posterior=posterior, **usual | fields)
 
     @property
     def finding(self) -> str:
@@ -94,8 +94,8 @@ class RobustPosterior(ByRow, HypothesisTests, Sampled):
 
     @property
     def _named(self) -> list[str]:
-        chances = self.diagnosis["prob"].dropna()
-        return [x for x in chances.index if self._request.is_named(x)]
+        probs = self.diagnosis["prob"].dropna()
+        return [x for x in probs.index if self._request.is_named(x)]
 
     def predictive_check(
         self,
@@ -122,9 +122,9 @@ class RobustPosterior(ByRow, HypothesisTests, Sampled):
 
         Notes
         -----
-        The likely faults are taken out of the data, at the posterior's centre. Bad rows
+        The likely faults are taken out of the data, at the posterior's centre. Outliers
         are dropped and the variances become weights. With e the errors after any power
-        and curve, R their correlation and F their law, the usual checks are made on::
+        and curve, R their correlation and F their cdf, the usual checks are made on::
 
             x'beta + sd * Phi^-1(F(R^(-1/2) e / sd))
 
@@ -152,8 +152,8 @@ class RobustPosterior(ByRow, HypothesisTests, Sampled):
     ) -> Any:
         """Plot what is left of the residuals, as `predictive_check` sees them.
 
-        The options are those of a fit's ``plot_residuals``. Bad rows are left out. If
-        the errors may have any law, the bands come from giving them random signs.
+        The options are those of a fit's ``plot_residuals``. Outliers are left out. If
+        the errors may have any distribution, the bands come from a wild bootstrap.
 
         Examples
         --------
@@ -178,12 +178,12 @@ class RobustPosterior(ByRow, HypothesisTests, Sampled):
         return self._critic.report(self, n_resamples, rng)
 
     def _adjusted(self) -> Adjusted:
-        return adjust(self._base.regression, self._posterior.prob_bad, self._joint)
+        return adjust(self._base.regression, self._posterior.prob_bad, self._draws)
 
-    def _draw(self, size: int, rng: np.random.Generator) -> Draws:
+    def _draw(self, size: int, rng: np.random.Generator) -> DrawnColumns:
         return self._posterior.sample(size, rng)
 
-    def _draw_all(self, size: int, rng: np.random.Generator) -> Draws:
+    def _draw_all(self, size: int, rng: np.random.Generator) -> DrawnColumns:
         return with_parameters(self._posterior, size, rng)
 
     def _cov_params(self) -> pd.DataFrame:
@@ -199,10 +199,10 @@ class RobustPosterior(ByRow, HypothesisTests, Sampled):
 
     def _conf_int(self, alpha: float) -> pd.DataFrame:
         """Equal-tailed 1 - `alpha` intervals of the mixture, in columns 0 and 1."""
-        own = self._posterior.estimates
-        ends = map(own.marginals.quantile, interval_tails(alpha))
+        found = self._posterior.estimates
+        ends = map(found.marginals.quantile, interval_tails(alpha))
         return pd.DataFrame(
-            {i: own.params + own.scale.widths(end) for i, end in enumerate(ends)}
+            {i: found.params + found.scale.widths(end) for i, end in enumerate(ends)}
         )
 
     def summary_frame(self) -> pd.DataFrame:
@@ -231,27 +231,30 @@ class RobustPosterior(ByRow, HypothesisTests, Sampled):
     def _is_shown(self) -> Array:
         """Mark the coefficients that are not the levels of a large factor."""
         names = self.params.index
-        return names.map(str).isin(Shown.of(names).plotted)
+        return names.map(str).isin(ShownTerms.of(names).plotted)
 
     @cached_property
     def _without_outliers(self) -> Projection | None:
         """The default's estimator, with this model's outliers."""
-        joint, kept = self._joint, 1 - self._posterior.prob_bad
-        return Projection.of(joint, self._request, kept) if joint else None
+        return Projection.of(self._draws, self._request, 1 - self._posterior.prob_bad)
 
     @cached_property
     def _difference(self) -> str:
         """How the estimates differ from the default's, if by more than chance."""
         if not (projection := self._without_outliers):
             return ""
-        own = self._posterior.estimates
-        if not len(gaps := beyond_chance(own, projection, self._is_shown)):
+        modelled = self._posterior.estimates
+        if not len(
+            gaps := significant_differences(modelled, projection, self._is_shown)
+        ):
             return ""
         j, plain = gaps.index[0], projection.estimates
-        first, second = (figure(x.params.iloc[j], x.bse.iloc[j]) for x in (own, plain))
+        first, second = (
+            figure(x.params.iloc[j], x.bse.iloc[j]) for x in (modelled, plain)
+        )
         return (
-            f"{own.params.index[j]} is {first} in the model, and {second} by least "
-            "squares without the outliers"
+            f"{modelled.params.index[j]} is {first} in the model, and {second} by "
+            "least squares without the outliers"
         )
 
     def _difference_notes(self) -> list[Note]:
@@ -266,9 +269,9 @@ class RobustPosterior(ByRow, HypothesisTests, Sampled):
 
     def _pattern_notes(self) -> list[Note]:
         """What the outliers have in common."""
-        if not (self._critic and "outlier" in self._request.chances):
+        if not (self._critic and "outlier" in self._request.probs):
             return []
-        return self._critic.shared_by(self._posterior.prob_bad > LIKELY)
+        return self._critic.outlier_patterns(self._posterior.prob_bad > LIKELY)
 
     def _describe(self, text: Paragraph) -> None:
         prior, says = self._base.prior, self._allowances
@@ -279,7 +282,7 @@ class RobustPosterior(ByRow, HypothesisTests, Sampled):
         )
         self._describe_model(text)
         text.add(*(f"The coefficients are {meaning}." for meaning in says.meanings))
-        if "outlier" in self._request.chances:
+        if "outlier" in self._request.probs:
             text.add(describing.outliers(self.prob_bad, self._request))
         widened = ""
         if asked := self._request.dependence:
@@ -301,7 +304,7 @@ class RobustPosterior(ByRow, HypothesisTests, Sampled):
         return as_notes([self.finding, *self._two_fits_notes()])
 
     @property
-    def _gist(self) -> list[Note]:
+    def _main_notes(self) -> list[Note]:
         """What a report says of it first."""
         return self._leading_notes
 
@@ -311,10 +314,10 @@ class RobustPosterior(ByRow, HypothesisTests, Sampled):
         return np.empty((len(self.params), 0))
 
     @property
-    def _subject(self) -> Subject:
-        fit, posterior = self._base, RescaledMembers.of(self._posterior, self._lost)
+    def _subject(self) -> TestedPosterior:
+        fit, posterior = self._base, MixtureTests.of(self._posterior, self._lost)
         names, terms = fit.regression.names, fit.regression.terms
-        return Subject("robust", names, terms, fit, posterior)
+        return TestedPosterior("robust", names, terms, fit, posterior)
 
     def _beside(self) -> tuple[list[list[str]], str]:
         """The body of the table, and a sentence on the largest move."""
@@ -336,7 +339,7 @@ class RobustPosterior(ByRow, HypothesisTests, Sampled):
         error = self._posterior.error
         if error.largest:
             is_laplace = (
-                self._request.chances.keys() != {"outlier"}
+                not self._request.is_only("outlier")
                 and self._posterior.method == "large-sample"
             )
             kind = (
@@ -351,21 +354,21 @@ class RobustPosterior(ByRow, HypothesisTests, Sampled):
         return notes
 
     def _panels(self) -> dict[str, Panel]:
-        return {"diagnosis": partial(faults.draw_chances, self.diagnosis)}
+        return {"diagnosis": partial(faults.draw_probs, self.diagnosis)}
 
     def _moves(self, canvas: Canvas) -> None:
-        """The estimates that move most."""
+        """Plot the estimates that move most."""
         ends = self.conf_int().assign(middle=self.params)
         scores = (
             ends.sub(self._base.mixture.mean, axis=0).div(self.bse, axis=0).dropna()
         )
-        scores = scores[scores.index.map(str).isin(Shown.of(scores.index).plotted)]
+        scores = scores[scores.index.map(str).isin(ShownTerms.of(scores.index).plotted)]
         shown = scores["middle"].abs().rank(ascending=False, method="first")
         scores = scores[shown <= _ESTIMATES_SHOWN]
         canvas.intervals(
             scores["middle"], scores[[0, 1]].to_numpy(), [*map(str, scores.index)]
         )
-        canvas.rule(0)
+        canvas.vline(0)
         baseline = "the normal fit" if self._base.prior.is_stated else "least squares"
         canvas.finish(
             "How far do the estimates move?",

@@ -9,23 +9,23 @@ import pandas as pd
 
 from boxdiag.core.arrays import Array
 from boxdiag.core.validation import LARGEST, numbers, one_of
-from boxdiag.estimation.model.compose import Request
-from boxdiag.estimation.posterior.draws import Joint
+from boxdiag.estimation.model.request import Request
+from boxdiag.estimation.posterior.draws import Draws
 from boxdiag.estimation.posterior.posterior import Posterior
 from boxdiag.estimation.predict.new_data import NewData, fitted_data, new_data
 from boxdiag.estimation.predict.predictive import Predictive
 from boxdiag.estimation.results.prediction import (
     Prediction,
     RowReader,
+    box_prediction,
     drawn_prediction,
-    mixture_prediction,
 )
 from boxdiag.tables.result import Result
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Predicts(Result):
-    """A sum over sets gives a normal mixture. Any other posterior has its draws."""
+    """The methods that predict from a posterior's draws."""
 
     _posterior: Posterior
     _request: Request
@@ -63,16 +63,14 @@ class Predicts(Result):
         [560.0, 550.0]
         """
         is_median = one_of("which", which, ("mean", "median")) == "median"
-        if joint := self._joint:
-            new, labels = self._new_data(joint, exog, transform, weights, steps)
-            return pd.Series(Predictive(joint, new).centres()[int(is_median)], labels)
-        _refuse_steps(steps)
-        regression = self._posterior.base.regression
-        params = self._posterior.estimates.params
-        if exog is None:
-            return pd.Series(regression.fitted_at(params), regression.labels.copy())
-        rows = self._rows.weighted(exog, transform, weights)[0]
-        return pd.Series(rows.to_numpy() @ params.fillna(0).to_numpy(), rows.index)
+        new, labels = self._new_data(exog, transform, weights, steps)
+        if self._request.is_only("outlier"):  # which leaves the mean linear in beta
+            params = self._posterior.estimates.params.fillna(0).to_numpy()
+            coefficients = self._posterior.base.coordinates @ params
+            return pd.Series(
+                new.rows.basis @ coefficients / new.rows.root_weights, labels
+            )
+        return pd.Series(Predictive(self._draws, new).centres()[int(is_median)], labels)
 
     def get_prediction(
         self,
@@ -86,7 +84,7 @@ class Predicts(Result):
         """Predict the response, with intervals for its mean and for a new value.
 
         Each row has its own variance and curve. If `exog` has the column that was given
-        as ``groups``, a row of a fitted group gets that group's level. A row that is
+        as ``groups``, a row of a fitted group gets that group's effect. A row that is
         later than its series' last, by the ``order_by`` column or else by its label, is
         a forecast.
 
@@ -99,8 +97,8 @@ class Predicts(Result):
         weights : array_like, optional
             Of the new rows; 1 by default.
         row : {"good", "any"}
-            Geisser's two cases: whether the new value is known to be good, or may be
-            bad as the fitted ones may. The mean is that of a good row in both.
+            Geisser's two cases: whether the new value is known to be valid, or may be
+            an outlier as the fitted ones may. The mean is that of a valid row in both.
         steps : array_like, optional
             How far each row lies beyond its series' last, in place of its time. Zero
             means that it is no forecast.
@@ -113,7 +111,7 @@ class Predicts(Result):
 
         Notes
         -----
-        With e the last good row's error over its own SD, and s the new row's SD, a
+        With e the last valid row's error over its own SD, and s the new row's SD, a
         forecast k steps after that row has this mean and variance, before any power is
         undone::
 
@@ -128,39 +126,35 @@ class Predicts(Result):
         [29.0]
         """
         is_any = one_of("row", row, ("good", "any")) == "any"
-        if joint := self._joint:
-            new, labels = self._new_data(joint, exog, transform, weights, steps)
-            return drawn_prediction(Predictive(joint, new, is_any), labels)
-        _refuse_steps(steps)
-        rows = self._rows.weighted(exog, transform, weights)
-        return mixture_prediction(self._posterior, *rows, is_any)
+        kappa = self._request.kappa
+        if kappa and self._request.is_only("outlier") and steps is None:
+            share = self._draws.sizes().get("outlier", np.zeros(1)).mean() * is_any
+            rows = self._rows.weighted(exog, transform, weights)
+            return box_prediction(self._posterior, *rows, share, kappa)
+        new, labels = self._new_data(exog, transform, weights, steps)
+        return drawn_prediction(Predictive(self._draws, new, is_any), labels)
 
     @property
-    def _joint(self) -> Joint | None:
-        return self._posterior.joint
+    def _draws(self) -> Draws:
+        return self._posterior.draws
 
     def _new_data(
-        self, joint: Joint, exog: Any, transform: bool, weights: Any, steps: Any
+        self, exog: Any, transform: bool, weights: Any, steps: Any
     ) -> tuple[NewData, pd.Index]:
-        if exog is None or "ar1" not in self._request.chances:
-            _refuse_steps(steps)
+        if steps is not None and (exog is None or not self._request.is_serial):
+            raise ValueError(
+                "steps applies only to new rows, and a posterior that allows for "
+                "serial correlation. Leave it out."
+            )
         if exog is None:
             if weights is not None:
                 weights = self._rows.weighted(exog, transform, weights)[1]
             labels = self._posterior.base.regression.labels.copy()
-            return fitted_data(joint.model, weights), labels
+            return fitted_data(self._draws.model, weights), labels
         rows, weights = self._rows.weighted(exog, transform, weights)
         lookup = partial(self._rows.column, exog)
-        own = rows.to_numpy(), weights, lookup, _valid_steps(steps, len(rows))
-        return new_data(joint.model, self._request, *own), rows.index
-
-
-def _refuse_steps(steps: Any) -> None:
-    if steps is not None:
-        raise ValueError(
-            "steps applies only to new rows, and a posterior that allows for 'ar1'. "
-            "Leave it out."
-        )
+        arguments = rows.to_numpy(), weights, lookup, _valid_steps(steps, len(rows))
+        return new_data(self._draws.model, self._request, *arguments), rows.index
 
 
 def _valid_steps(steps: Any, count: int) -> Array | None:

@@ -1,6 +1,6 @@
 """Predictions for new rows, with statsmodels' names."""
 
-from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
@@ -8,10 +8,11 @@ from typing import Any, Protocol
 import numpy as np
 import pandas as pd
 
-from boxdiag.core.arrays import Array
+from boxdiag.core.arrays import Array, batches, norms
+from boxdiag.core.conjugate import t_mixture
 from boxdiag.core.conjugate.scale_mixture import Marginals, ScaleMixture
 from boxdiag.core.validation import interval_tails
-from boxdiag.estimation.posterior.mixture import Members
+from boxdiag.estimation.posterior.mixture import GaussianMixture
 from boxdiag.estimation.posterior.posterior import Posterior
 from boxdiag.estimation.predict.predictive import Predictive
 from boxdiag.tables.cells import INFINITE
@@ -29,7 +30,7 @@ class RowReader(Protocol):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Prediction(ABC):
+class Prediction:
     """The result of ``get_prediction()``. It prints as its `summary_frame`.
 
     Attributes
@@ -43,20 +44,16 @@ class Prediction(ABC):
     """
 
     predicted_mean: Array
+    predicted_median: Array
     se_mean: Array
     se_obs: Array
     row_labels: pd.Index
-
-    @property
-    def predicted_median(self) -> Array:
-        return self.predicted_mean
-
-    @abstractmethod
-    def _quantiles(self, chance: float, obs: bool) -> Array: ...
+    # From some probabilities and `obs`, to a row of quantiles for each.
+    _quantiles: Callable[[Array, bool], Array]
 
     def conf_int(self, obs: bool = False, alpha: float = 0.05) -> Array:
         """Equal-tailed 1 - `alpha` intervals of the means, or of new responses."""
-        return np.column_stack([self._quantiles(q, obs) for q in interval_tails(alpha)])
+        return self._quantiles(np.array(interval_tails(alpha)), obs).T
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """The means, their SDs, both kinds of interval, and any medians that differ."""
@@ -75,85 +72,61 @@ class Prediction(ABC):
         return f"{text}\n\n{INFINITE}" if np.isinf(self.se_mean).any() else text
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class _NormalPrediction(Prediction):
-    _marginals: tuple[Marginals, Marginals]  # of the mean, and of a response
-
-    def _quantiles(self, chance: float, obs: bool) -> Array:
-        return self._marginals[obs].quantile(chance)
-
-
 def normal_prediction(
     mixture: ScaleMixture, rows: pd.DataFrame, weights: Array
 ) -> Prediction:
-    """Predict at these rows of the design, for normal errors."""
+    """Predict at these rows of the design, exactly, for normal errors."""
     mean, response = mixture.at(rows.to_numpy()), mixture.at(rows.to_numpy(), weights)
-    return _NormalPrediction(
-        mean.mean, mean.sd, response.sd, rows.index, (mean, response)
-    )
+    quantiles = partial(_exact_quantiles, (mean, response))
+    return Prediction(mean.mean, mean.mean, mean.sd, response.sd, rows.index, quantiles)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class _MixturePrediction(Prediction):
-    _members: Members
-    _unit: float
-    _x: Array
-    _noise: Array  # each new row's SD, in sigmas
-    _outliers: tuple[float, float]  # their share among the new rows, and kappa
-
-    def _quantiles(self, chance: float, obs: bool) -> Array:
-        noise = self._noise if obs else None
-        ends = self._members.quantiles(self._x, chance, noise, *self._outliers)
-        return self.predicted_mean + self._unit * ends
-
-
-def mixture_prediction(
-    posterior: Posterior, rows: pd.DataFrame, weights: Array, any_row: bool
+def box_prediction(
+    posterior: Posterior, rows: pd.DataFrame, weights: Array, share: float, kappa: float
 ) -> Prediction:
-    """Predict from Box's model at these rows, for a good row or for any."""
-    estimates, members, design = posterior.estimates, posterior.members, rows.to_numpy()
-    share, kappa = members.values["share"][0] * any_row, members.values["kappa"][0]
-    x, unit = design @ posterior.base.to_params, estimates.scale.unit
-    se_mean = np.sqrt(np.vecdot(x @ estimates.cov, x))
-    variance = members.weights @ members.sigmas**2 * (1 + share * (kappa**2 - 1))
-    return _MixturePrediction(
-        predicted_mean=design @ estimates.params.fillna(0).to_numpy(),
-        se_mean=unit * se_mean,
-        se_obs=unit * np.sqrt(se_mean**2 + variance / weights),
-        row_labels=rows.index,
-        _members=members,
-        _unit=unit,
-        _x=x,
-        _noise=weights**-0.5,
-        _outliers=(share, kappa),
-    )
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class _DrawnPrediction(Prediction):
-    _predictive: Predictive
-    _median: Array
-
-    @property
-    def predicted_median(self) -> Array:
-        return self._median
-
-    def conf_int(self, obs: bool = False, alpha: float = 0.05) -> Array:
-        return self._quantiles(interval_tails(alpha), obs).T
-
-    def _quantiles(self, chance: Any, obs: bool) -> Array:
-        return self._predictive.summarise(partial(_quantiles_of, chance), obs)
-
-
-def _quantiles_of(chances: Any, draws: Array) -> Array:
-    """Of each column. Sorting is several times quicker than ``np.quantile``."""
-    ordered, places = np.sort(draws.T).T, np.multiply(chances, len(draws) - 1)
-    below = ordered[np.floor(places).astype(int)]
-    above = ordered[np.ceil(places).astype(int)]
-    return below + (places % 1)[..., None] * (above - below)
+    """Predict from Box's model, in which this share of the new rows are outliers."""
+    estimates, mixture = posterior.estimates, posterior.mixture
+    mean = rows.to_numpy() @ estimates.params.fillna(0).to_numpy()
+    x, unit = rows.to_numpy() @ posterior.base.to_params, estimates.scale.unit
+    of_mean = np.vecdot(x @ estimates.cov, x)
+    of_error = mixture.weights @ mixture.sigmas**2 * (1 + share * (kappa**2 - 1))
+    se_mean, se_obs = unit * np.sqrt([of_mean, of_mean + of_error / weights])
+    errors = np.array([1 - share, share]), np.outer(weights**-0.5, [1, kappa])
+    quantiles = partial(_mixture_quantiles, mixture, x, mean, unit, errors)
+    return Prediction(mean, mean, se_mean, se_obs, rows.index, quantiles)
 
 
 def drawn_prediction(predictive: Predictive, labels: pd.Index) -> Prediction:
-    """Predict from a composed model's draws."""
-    mean, median = predictive.centres()
-    return _DrawnPrediction(mean, *predictive.sds(), labels, predictive, median)
+    """Predict from the draws of a robust posterior."""
+    (mean, median), (se_mean, se_obs) = predictive.centres(), predictive.sds()
+    return Prediction(mean, median, se_mean, se_obs, labels, predictive.quantiles)
+
+
+def _mixture_quantiles(
+    mixture: GaussianMixture,
+    x: Array,
+    mean: Array,
+    unit: float,
+    errors: tuple[Array, Array],
+    probs: Array,
+    obs: bool,
+) -> Array:
+    """`errors` has the shares of two kinds of error, and each row's SDs over sigma."""
+    ends = np.empty((len(probs), len(x)))
+    weights = np.outer(mixture.weights, errors[0]).ravel() if obs else mixture.weights
+    for batch in batches(len(x), mixture.shifts.size, progress="Predicting"):
+        means, sds = x[batch] @ mixture.shifts.T, norms(x[batch] @ mixture.roots).T
+        if obs:
+            of_errors = mixture.sigmas[:, None] * errors[1][batch, None]
+            sds = np.hypot(sds[..., None], of_errors).reshape(len(means), -1)
+            means = means.repeat(2, axis=1)
+        ends[:, batch] = [
+            t_mixture.quantiles(weights, means, sds, np.inf, p) for p in probs
+        ]
+    return mean + unit * ends
+
+
+def _exact_quantiles(
+    marginals: tuple[Marginals, ...], probs: Array, obs: bool
+) -> Array:
+    return np.array([marginals[obs].quantile(prob) for prob in probs])

@@ -12,11 +12,11 @@ from boxdiag.core.validation import warn
 from boxdiag.estimation.results.normal import NormalPosterior
 from boxdiag.estimation.results.prediction import Prediction, normal_prediction
 from boxdiag.evidence import scale as scales
-from boxdiag.hypotheses.methods import HypothesisTests, Subject
+from boxdiag.hypotheses.methods import HypothesisTests, TestedPosterior
 from boxdiag.models.methods.box_methods import BoxMethods
 from boxdiag.models.priors.prior import Prior
 from boxdiag.models.reading import adapter
-from boxdiag.models.reading.adapter import Source
+from boxdiag.models.reading.adapter import FitData
 from boxdiag.models.reading.new_rows import NewRows
 from boxdiag.tables.comparison import Allowances
 from boxdiag.tables.paragraph import Paragraph
@@ -45,22 +45,23 @@ class BayesResults(NormalPosterior, HypothesisTests, BoxMethods):
 
     model: Any
     prior: Prior
-    _source: Source = None  # type: ignore[assignment]
+    _source: FitData = None  # type: ignore[assignment]
 
     @classmethod
-    def of(cls, model: Any, source: Source, prior: Prior) -> "BayesResults":
+    def of(cls, model: Any, source: FitData, prior: Prior) -> "BayesResults":
         fit = source.posterior
         fit.require_df(0, "A posterior")
-        note = Note(f"Prior: {prior}.")
-        if not fit.prior.is_flat and fit.can_judge_gaps and fit.sigma.data_df:
+        advice = ""
+        if not fit.prior.is_flat and fit.has_sigma_estimate and fit.sigma.data_df:
             advice = (
                 "A posterior can look fine when its prior is wrong: "
                 "predictive_check() tests the prior too."
             )
-            note = Note(note.finding, advice)
+
         if fit.redundant.any():
             reason = adapter.redundancy(fit.regression.names, fit.redundant)
             warn(f"{reason} With no prior on it, it is left out.")
+        note = Note(f"Prior: {prior}.", advice)
         return cls(fit.about, fit.method, fit, (note,), model, prior, source)
 
     @property
@@ -74,8 +75,8 @@ class BayesResults(NormalPosterior, HypothesisTests, BoxMethods):
     @property
     def resid(self) -> pd.Series:
         fit, regression = self._fit, self._fit.regression
-        moved = regression.coordinates @ (fit.mixture.mean - fit.params)
-        whitened = fit.resid * fit.radius - regression.basis @ moved
+        shift = regression.coordinates @ (fit.mixture.mean - fit.params)
+        whitened = fit.resid * fit.radius - regression.basis @ shift
         return pd.Series(whitened / regression.root_weights, regression.labels.copy())
 
     @property
@@ -111,15 +112,14 @@ class BayesResults(NormalPosterior, HypothesisTests, BoxMethods):
         )
 
     @property
-    def _subject(self) -> Subject:
+    def _subject(self) -> TestedPosterior:
         fit, regression = self._fit, self._fit.regression
         posterior = ExactPosterior.of(fit.mixture, fit.error_df)
-        return Subject(
-            "normal errors", regression.names, regression.terms, fit, posterior
-        )
+        names, terms = regression.names, regression.terms
+        return TestedPosterior("normal errors", names, terms, fit, posterior)
 
     def predict(self, exog: Any = None, transform: bool = True) -> pd.Series:
-        """The posterior mean of the response; see `get_prediction`."""
+        """Return the posterior mean of the response; see `get_prediction`."""
         rows = NewRows(self.model, self._fit).design(exog, transform)
         return pd.Series(rows.to_numpy() @ self._fit.mixture.mean, rows.index)
 
@@ -161,7 +161,7 @@ class BayesResults(NormalPosterior, HypothesisTests, BoxMethods):
     def sensitivity(
         self, scale: Iterable[float] | None = None
     ) -> scales.PriorSensitivity:
-        """The estimates, the check and the evidence over a range of prior scales.
+        """Tabulate the estimates, the check and the evidence over prior scales.
 
         Parameters
         ----------
@@ -177,7 +177,7 @@ class BayesResults(NormalPosterior, HypothesisTests, BoxMethods):
         -----
         `scale_ml` is Good's Type II maximum likelihood: the factor that maximises the
         marginal likelihood. It is zero if the estimates lie closer to the prior means
-        than their own errors would suggest. Otherwise ``prior.scaled`` applies it.
+        than their standard errors would suggest. Otherwise ``prior.scaled`` applies it.
 
         Examples
         --------

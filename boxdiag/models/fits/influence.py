@@ -11,11 +11,11 @@ from boxdiag.core.linalg.regression import Regression
 from boxdiag.core.linalg.solve import solve
 
 # A deletion formula that leaves less than this share has lost too many digits.
-_LEAST_LEFT = 1e-6
+_CANCELLATION_TOL = 1e-6
 
 
 class OLSInfluence(outliers_influence.OLSInfluence):
-    """Leaves each row out by formula.
+    """Influence measures by the case-deletion formulas.
 
     With residual e, leverage h and regressors x, leaving out a row takes
     ``e^2 / (1 - h)`` off the sum of squares and ``(X'X)^-1 x e / (1 - h)`` off the
@@ -28,34 +28,35 @@ class OLSInfluence(outliers_influence.OLSInfluence):
 
     @property
     def params_not_obsi(self) -> Array:
-        return self._without_each[0]
+        return self._leave_one_out[0]
 
     @property
     def sigma2_not_obsi(self) -> Array:
-        return self._without_each[1]
+        return self._leave_one_out[1]
 
     @property
     def det_cov_params_not_obsi(self) -> Array:
-        _, variance, log_det = self._without_each
+        _, variance, log_det = self._leave_one_out
         with np.errstate(divide="ignore"):  # the other rows may fit exactly
             return np.exp(self.k_vars * np.log(variance) + log_det)
 
     @cached_property
-    def _without_each(self) -> tuple[Array, Array, Array]:
+    def _leave_one_out(self) -> tuple[Array, Array, Array]:
         """The coefficients, the variance and log det (X'X)^-1, for each row."""
         fit, results = self._regression, self.results
-        left = np.maximum(1 - fit.leverage, _LEAST_LEFT)
-        press = fit.radius * fit.direction / left
+        one_minus_h = np.maximum(1 - fit.leverage, _CANCELLATION_TOL)
+        press = fit.radius * fit.direction / one_minus_h
         params = results.params - results.model.pinv_wexog.T * press[:, None]
-        share = 1 - fit.direction**2 / left
+        share = 1 - fit.direction**2 / one_minus_h
         ssr, df = fit.radius**2 * share, np.full(fit.nobs, fit.df_resid - 1.0)
-        log_det = np.linalg.slogdet(results.normalized_cov_params)[1] - np.log(left)
+        full_log_det = np.linalg.slogdet(results.normalized_cov_params)[1]
+        log_det = full_log_det - np.log(one_minus_h)
         types = [*[self.exog.dtype] * self.k_vars, self.endog.dtype]
-        for row in np.flatnonzero(np.minimum(left, share) <= _LEAST_LEFT):
+        for row in np.flatnonzero(np.minimum(one_minus_h, share) <= _CANCELLATION_TOL):
             others = np.arange(fit.nobs) != row
             ones = np.ones(fit.nobs - 1)
             refit = solve(self.exog[others], self.endog[others], ones, types)
-            params[row], to_params = refit.shortest()
+            params[row], to_params = refit.minimum_norm()
             ssr[row], df[row] = refit.radius**2, fit.nobs - 1 - refit.rank
             log_det[row] = np.linalg.slogdet(to_params @ to_params.T)[1]
         return params, ssr / df, log_det

@@ -14,15 +14,15 @@ from boxdiag.core.validation import one_of, warn
 from boxdiag.models.fits.results import OLSResults, WLSResults, adopt
 from boxdiag.models.reading import adapter, formulas, frames, misread
 
-# Below this condition number, statsmodels' own solver keeps ten digits.
+# Below this condition number, statsmodels' solver keeps ten digits.
 _WELL_CONDITIONED = 1e6
 
 
 class _Model:
-    """Replaces the solver, which in statsmodels can lose a badly scaled column."""
+    """A mixin that replaces statsmodels' solver, which can lose an unscaled column."""
 
     _results_class: type
-    _original: frames.Watched | None = None  # the user's frame, if a formula copied it
+    _original: frames.WeakFrame | None = None  # the user's frame, if it was copied
     _has_weight: Array | None = None  # if some rows were dropped for having none
 
     @classmethod
@@ -36,7 +36,7 @@ class _Model:
         Parameters
         ----------
         formula : str
-            It may call the caller's own functions.
+            It may call the caller's functions.
         data : pandas.DataFrame
             Rows with a missing value are left out.
         subset : array_like, optional
@@ -52,7 +52,7 @@ class _Model:
         5.041
         """
         depth = formulas.one_frame_deeper(kwargs.pop("eval_env", None))
-        original = frames.Watched(data)
+        original = frames.WeakFrame(data)
         data, subset = formulas.for_formula(data, formula), formulas.from_polars(subset)
         if isinstance(data, pd.DataFrame):
             data = formulas.snapshot(data)
@@ -97,7 +97,7 @@ class _Model:
             `ridge_compatibility` and `robust_posterior`.
         """
         one_of("method", method, ("pinv", "qr"))
-        # statsmodels' helpers refit through a model's class, on columns of their own.
+        # statsmodels' helpers refit through a model's class, on other columns.
         # Its diagnostics may do so for every row, and need none of our methods.
         caller = sys._getframe(1).f_globals.get("__name__", "")
         is_diagnostic = caller.startswith("statsmodels.stats.")
@@ -110,8 +110,8 @@ class _Model:
                 f"{adapter.redundancy(regression.names, regression.redundant)} Of the "
                 "many sets of coefficients that fit equally well, this is the shortest."
             )
-        params, to_params = regression.shortest()
-        # What statsmodels' own fit leaves on the model for its results to read.
+        params, to_params = regression.minimum_norm()
+        # What statsmodels' fit leaves on the model for its results to read.
         self.pinv_wexog = to_params @ regression.basis.T
         self.normalized_cov_params = to_params @ to_params.T
         singular = linalg.svdvals(regression.coordinates)
@@ -151,7 +151,7 @@ def _weights(weights: Any, data: pd.DataFrame, subset: Any) -> Any:
     return weights
 
 
-def _readable(endog: Any, exog: Any) -> tuple[Any, Any]:
+def _numpy_inputs(endog: Any, exog: Any) -> tuple[Any, Any]:
     if exog is None:
         raise ValueError("There is no design. For a mean alone, pass a column of ones.")
     if not len(endog):
@@ -190,7 +190,7 @@ class OLS(_Model, linear_model.OLS):
         if kwargs.get("weights") is not None:
             raise ValueError("OLS takes no weights. Use boxdiag.wls or boxdiag.WLS.")
         self._check_kwargs(kwargs, ["offset"])  # statsmodels skips this for a subclass
-        super().__init__(*_readable(endog, exog), *args, **kwargs)
+        super().__init__(*_numpy_inputs(endog, exog), *args, **kwargs)
 
 
 class WLS(_Model, linear_model.WLS):
@@ -233,15 +233,15 @@ class WLS(_Model, linear_model.WLS):
         **kwargs: Any,
     ) -> None:
         self._check_kwargs(kwargs)
-        endog, exog = _readable(endog, exog)
+        endog, exog = _numpy_inputs(endog, exog)
         weights = adapter.valid_weights(formulas.with_numpy_types(weights))
         if not weights.all():
-            # Dropping these rows must not hide a NaN of the user's own. The mask is
+            # Dropping these rows must not hide a NaN in the user's data. The mask is
             # copied since statsmodels writes to it.
-            own = kwargs | {"missing_idx": copy.copy(kwargs.get("missing_idx"))}
+            options = kwargs | {"missing_idx": copy.copy(kwargs.get("missing_idx"))}
             policy = "drop" if missing == "drop" else "raise"
-            whole = linear_model.WLS(endog, exog, weights, policy, **own)
-            self._has_weight = whole.weights > 0
+            all_rows = linear_model.WLS(endog, exog, weights, policy, **options)
+            self._has_weight = all_rows.weights > 0
             # statsmodels would count these rows in the degrees of freedom.
             weights, missing = np.where(weights == 0, np.nan, weights), "drop"
         super().__init__(endog, exog, weights, missing, hasconst, **kwargs)
@@ -284,6 +284,6 @@ def diagnose(fit: Any) -> linear_model.RegressionResultsWrapper:
     59.05
     """
     original = adapter.least_squares_results(fit)
-    source = adapter.data_of(original)
+    source = adapter.fit_data(original)
     adapter.warn_unless_solved(original, source.regression)
     return linear_model.RegressionResultsWrapper(adopt(original, source))

@@ -15,20 +15,20 @@ from boxdiag.core.arrays import Array, norms
 from boxdiag.core.covariance.cov_types import FIXED_SCALE, cov_type_named
 from boxdiag.core.validation import warn
 from boxdiag.models.fits.influence import OLSInfluence
-from boxdiag.models.fits.robust_errors import InBasis, for_fitted_rows
+from boxdiag.models.fits.robust_errors import OrthonormalResults, for_fitted_rows
 from boxdiag.models.methods.box_methods import BoxMethods
 from boxdiag.models.reading import formulas
-from boxdiag.models.reading.adapter import Source
+from boxdiag.models.reading.adapter import FitData
 from boxdiag.models.reading.covariance import COLUMNS
 from boxdiag.wording import listing
 
-_COVS = ("cov_p", "invcov")  # the options by which a caller gives their own
+_COV_OPTIONS = ("cov_p", "invcov")  # the options by which a caller gives a covariance
 # Condition numbers of constraints: one that costs few digits, and one that shows that
 # some of them repeat others.
 _SAFE, _DEPENDENT = 1e4, 1e13
 _NEGLIGIBLE = 1e-7  # the share of a contrast that rounding may give to a row
 # What statsmodels sets on a fit, besides the covariance itself.
-_OF_A_COVARIANCE = (
+_COVARIANCE_ATTRIBUTES = (
     "cov_type",
     "cov_kwds",
     "use_t",
@@ -39,21 +39,21 @@ _OF_A_COVARIANCE = (
 
 
 class _Results(BoxMethods, linear_model.RegressionResults):
-    """Keeps the solved regression with a statsmodels result for as long as its data.
+    """A statsmodels result that keeps the solved regression along with its data.
 
     statsmodels multiplies the design by the covariance, which leaves no digits if a
-    column is a timestamp. For our own fits we redo that in an orthonormal basis.
+    column is a timestamp. For our fits we redo that in an orthonormal basis.
     """
 
     _data_attr: list[str]
     _robust_cov: Array | None = None  # in that basis
-    _lone_rows: Array | None = None  # likewise, if they leave HC2 or HC3 undefined
+    _full_leverage_rows: Array | None = None  # in that basis, for HC2 and HC3
 
     def __init__(
         self,
         *args: Any,
         to_params: Array | None = None,
-        source: Source | None = None,
+        source: FitData | None = None,
         **kwargs: Any,
     ):
         self._to_params = to_params  # from that basis to the coefficients
@@ -61,7 +61,7 @@ class _Results(BoxMethods, linear_model.RegressionResults):
         super().__init__(*args, **kwargs)
         self._attach(source)
 
-    def _attach(self, source: Source | None) -> None:
+    def _attach(self, source: FitData | None) -> None:
         self._source = source
         self._data_attr = [*self._data_attr, "_source"]  # for remove_data() to clear
 
@@ -72,11 +72,8 @@ class _Results(BoxMethods, linear_model.RegressionResults):
 
         ``groups`` and ``time`` may also name columns of a formula's data.
         """
-        kind, source, to_params = (
-            cov_type_named(cov_type),
-            self._source,
-            self._to_params,
-        )
+        kind = cov_type_named(cov_type)
+        source, to_params = self._source, self._to_params
         for name in COLUMNS:
             if source and kwargs.get(name) is not None:
                 kwargs[name] = for_fitted_rows(name, kwargs[name], source, self.model)
@@ -90,15 +87,15 @@ class _Results(BoxMethods, linear_model.RegressionResults):
             fit = self.model, self.params, self.normalized_cov_params
             results = type(self)(*fit, to_params=to_params, source=source)
         kwargs["use_t"] = self.use_t if use_t is None else use_t
-        twin = InBasis(self, to_params, cov_type, kind, **kwargs)
-        for name in _OF_A_COVARIANCE:
-            if hasattr(twin, name):
-                setattr(results, name, getattr(twin, name))
+        orthonormal = OrthonormalResults(self, to_params, cov_type, kind, **kwargs)
+        for name in _COVARIANCE_ATTRIBUTES:
+            if hasattr(orthonormal, name):
+                setattr(results, name, getattr(orthonormal, name))
         if kind == FIXED_SCALE:
-            results.scale = twin.scale
+            results.scale = orthonormal.scale
         rank = to_params.shape[1]
-        results._robust_cov = twin.cov_params()[:rank, :rank]
-        results._lone_rows = twin.lone_rows
+        results._robust_cov = orthonormal.cov_params()[:rank, :rank]
+        results._full_leverage_rows = orthonormal.full_leverage_rows
         cov = results.cov_params_default = results._times_cov(to_params) @ to_params.T
         if (undefined := results._is_undefined(to_params)).any():
             cov[:, undefined] = np.nan
@@ -128,11 +125,10 @@ class _Results(BoxMethods, linear_model.RegressionResults):
 
     def _is_undefined(self, rows: Array) -> Array:
         """Mark the contrasts, in the basis, that rest on a row with no residual."""
-        if self._lone_rows is None:
+        if self._full_leverage_rows is None:
             return np.zeros(rows.shape[:-1], dtype=bool)
-        return np.linalg.norm(rows @ self._lone_rows.T, axis=-1) > _NEGLIGIBLE * norms(
-            rows
-        )
+        dependence = np.linalg.norm(rows @ self._full_leverage_rows.T, axis=-1)
+        return dependence > _NEGLIGIBLE * norms(rows)
 
     def cov_params(self, r_matrix: Any = None, *args: Any, **kwargs: Any) -> Any:
         """Return the covariance of the coefficients or contrasts, as in statsmodels."""
@@ -144,8 +140,8 @@ class _Results(BoxMethods, linear_model.RegressionResults):
 
     def wald_test(self, r_matrix: Any, *args: Any, **kwargs: Any) -> Any:
         """Test a joint linear hypothesis, as in statsmodels."""
-        has_own_cov = any(x is not None for x in (*args[:2], *map(kwargs.get, _COVS)))
-        if self._to_params is not None and not has_own_cov:
+        covs = *args[:2], *map(kwargs.get, _COV_OPTIONS)
+        if self._to_params is not None and all(cov is None for cov in covs):
             names = [*map(str, self.model.exog_names)]
             with suppress(PatsyError, ValueError):  # statsmodels will say what is wrong
                 given = linear_constraint(r_matrix, names)
@@ -200,7 +196,7 @@ class WLSResults(_Results):
 
 
 def _well_conditioned(constraint: Any, to_params: Array) -> tuple[Array, ...]:
-    """The same constraints, made orthonormal if their covariance would lose digits."""
+    """Return the constraints, orthonormalised if they are ill-conditioned."""
     rows, parts = constraint.coefs @ to_params, (constraint.coefs, constraint.constants)
     lengths = norms(rows)[:, None]
     if len(rows) > to_params.shape[1] or not lengths.all():
@@ -212,7 +208,7 @@ def _well_conditioned(constraint: Any, to_params: Array) -> tuple[Array, ...]:
     return tuple(linalg.solve_triangular(root, x / lengths, lower=True) for x in parts)
 
 
-def adopt(original: linear_model.RegressionResults, source: Source) -> _Results:
+def adopt(original: linear_model.RegressionResults, source: FitData) -> _Results:
     """Copy a fit as one of ours, so that even remove_data() leaves the original."""
     kind = OLSResults if isinstance(original.model, linear_model.OLS) else WLSResults
     results = _copy_as(kind, original)

@@ -1,4 +1,4 @@
-"""statsmodels' robust covariances for our own fits, found in an orthonormal basis."""
+"""statsmodels' robust covariances for our fits, computed in an orthonormal basis."""
 
 from typing import Any
 
@@ -8,19 +8,19 @@ from statsmodels.regression.linear_model import OLS, RegressionResults
 
 from boxdiag.core.arrays import Array
 from boxdiag.core.covariance.cov_types import CovType
-from boxdiag.models.reading.adapter import Source
+from boxdiag.models.reading.adapter import FitData
 from boxdiag.models.reading.covariance import COLUMNS, arrange
 
 _ROUNDING = 1e-13  # in a leverage of 1
-_MOST_SETS = 2  # of clusters
+_MAX_SETS = 2  # of clusters
 
 
-class InBasis(RegressionResults):
+class OrthonormalResults(RegressionResults):
     """The same fit on orthonormal columns, where no digits are lost.
 
     Attributes
     ----------
-    lone_rows : (k, rank) array
+    full_leverage_rows : (k, rank) array
         The basis at the rows of leverage 1, if the covariance divides by 1 - leverage.
     """
 
@@ -36,7 +36,7 @@ class InBasis(RegressionResults):
         model.df_model, model.df_resid = fit.df_model, fit.df_resid
         model.pinv_wexog = np.linalg.pinv(basis)
         super().__init__(model, model.pinv_wexog @ model.wendog, np.eye(size))
-        self.lone_rows, self._rank = np.empty((0, rank)), rank
+        self.full_leverage_rows, self._rank = np.empty((0, rank)), rank
 
         self.get_robustcov_results(name, use_self=True, **arranged)
         self.cov_kwds |= {x: options.get(x) for x in COLUMNS if x in self.cov_kwds}
@@ -46,16 +46,16 @@ class InBasis(RegressionResults):
             self.df_resid_inference = self.n_groups - 1 or fit.df_resid
 
     def _abat_diagonal(self, a: Array, b: Array) -> Array:
-        """The leverages behind HC2 and HC3. A row that has no residual adds nothing."""
+        """Return the leverages for HC2 and HC3, with zero in place of one."""
         leverage = np.vecdot(a, a)
-        is_lone = leverage > 1 - _ROUNDING
-        self.lone_rows = a[is_lone, : self._rank]
-        return np.where(is_lone, 0, leverage)
+        is_full = leverage > 1 - _ROUNDING
+        self.full_leverage_rows = a[is_full, : self._rank]
+        return np.where(is_full, 0, leverage)
 
 
-def for_fitted_rows(option: str, given: Any, source: Source, model: Any) -> Array:
-    """A covariance's groups or times, from one or two columns or their names."""
-    if isinstance(given, list | tuple) and len(given) <= _MOST_SETS:
+def for_fitted_rows(option: str, given: Any, source: FitData, model: Any) -> Array:
+    """Return a covariance's groups or times, from one or two columns or names."""
+    if isinstance(given, list | tuple) and len(given) <= _MAX_SETS:
         sets = [for_fitted_rows(option, x, source, model) for x in given]
         return pd.DataFrame(dict(enumerate(sets))).to_numpy().squeeze()
     labels = source.columns.labels
@@ -65,7 +65,7 @@ def for_fitted_rows(option: str, given: Any, source: Source, model: Any) -> Arra
         or (is_labelled and labels is not None and labels.isin(given.index).all())
     ):
         given = np.squeeze(np.asarray(given))
-        if given.ndim == 2 and given.shape[1] <= _MOST_SETS:
+        if given.ndim == 2 and given.shape[1] <= _MAX_SETS:
             return for_fitted_rows(option, [*given.T], source, model)
         has_weight = getattr(model, "_has_weight", None)
         if has_weight is not None and given.shape == has_weight.shape:

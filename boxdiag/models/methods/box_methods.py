@@ -1,4 +1,4 @@
-"""The four methods, written once for every kind of fit."""
+"""The four public methods, written once for every kind of fit."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -17,11 +17,11 @@ from boxdiag.models.methods.posterior import robust_posterior
 from boxdiag.models.priors.prior import Prior
 from boxdiag.models.reading.covariance import dependence_of
 from boxdiag.models.reading.new_rows import NewRows
-from boxdiag.models.reports.methods import Showing
+from boxdiag.models.reports.methods import ReportMethods
 
 _TIMING = ["order_by", "groups"]
 # The options that each score test takes.
-_TAKES = {
+_TEST_OPTIONS = {
     "boxcox": ["shift"],
     "ar1": _TIMING,
     "outlier": ["kappa"],
@@ -35,18 +35,20 @@ _TAKES = {
 }
 
 
-def _options(every: dict[str, Any], takes: list[str], subject: str) -> dict[str, Any]:
-    """Those that the user gave, if they all apply."""
-    given = {name: value for name, value in every.items() if value is not None}
-    if stray := [name for name in given if name not in takes]:
+def _given_options(
+    options: dict[str, Any], allowed: list[str], subject: str
+) -> dict[str, Any]:
+    """Return the options that the user gave, and refuse any that do not apply."""
+    given = {name: value for name, value in options.items() if value is not None}
+    if stray := [name for name in given if name not in allowed]:
         raise ValueError(
             f"{stray[0]} does not apply to {subject}, which takes "
-            f"{' and '.join(takes) or 'no options'}. Leave it out."
+            f"{' and '.join(allowed) or 'no options'}. Leave it out."
         )
     return given
 
 
-class BoxMethods(Showing):
+class BoxMethods(ReportMethods):
     """Criticism and robust estimation, after Box (1980).
 
     References
@@ -71,13 +73,13 @@ class BoxMethods(Showing):
         Parameters
         ----------
         prior : Prior, optional
-            A prior to check too; by default a Bayesian fit's own.
+            A prior to check too; by default that of a Bayesian fit.
         checks : str, dict or list of these, optional
             The rows to use. Names are "boxcox", "ar1", "outlier", "nonadditivity",
             "heteroscedasticity", "skewness" and "kurtosis"; the families "curvature",
             "interaction", "variance", "lags", "break", "cluster" and "intercept"; with
             a prior, "prior_overall", "prior_coefficients" and "prior_variance"; or
-            "all", which is the default. A dict maps new names to your own functions of
+            "all", which is the default. A dict maps new names to your functions of
             the least-squares ``(resid, fitted)``, each returning one number, tested
             on both sides. In a weighted fit, ``resid`` is multiplied by the root of
             the weights.
@@ -85,7 +87,7 @@ class BoxMethods(Showing):
             For the rows "ar1", "lags", "break" and "cluster", as in `score_test`.
         ordering : {"tails", "density"}
             For the "prior_variance" row: twice the smaller tail, or Box's (2.12),
-            the chance of a value with a lower density.
+            the probability of a value with a lower density.
         n_resamples : int, optional
             The number of draws. By default 9,999, from a large-sample reference if
             there are over 1,000 rows. Giving a number forces exact simulation.
@@ -106,7 +108,7 @@ class BoxMethods(Showing):
         uniform on the unit sphere of the residual space. All checks are made on the
         same draws of u. The overall p-value is the share of draws whose p-values
         have as small a harmonic mean as the data's; a check's adjusted p-value is
-        the share with any p-value as small as its own.
+        the share with any p-value as small as that check's.
 
         Let d be k estimates less their prior means, with covariance
         ``sigma^2 (V + V0)``, and ``T = d'(V + V0)^-1 d``. The prior's rows are::
@@ -126,8 +128,8 @@ class BoxMethods(Showing):
         >>> check = res.predictive_check()
         >>> check.pvalue < 0.01, check.culprit
         (True, 'boxcox')
-        >>> own = {"largest": lambda resid, fitted: abs(resid).max()}
-        >>> len(res.predictive_check(checks=["all", own]).summary_frame())
+        >>> custom = {"largest": lambda resid, fitted: abs(resid).max()}
+        >>> len(res.predictive_check(checks=["all", custom]).summary_frame())
         11
         """
         layout = self._layout(order_by, groups)
@@ -153,7 +155,7 @@ class BoxMethods(Showing):
         ----------
         kind : str
             "boxcox" for a power of the response, "ar1" for serial correlation, or
-            "outlier" for one bad row. Or a family, which looks in many places:
+            "outlier" for one outlier. Or a family, which looks in many places:
             "curvature", "interaction", "variance", "lags", "break", "cluster" or
             "intercept".
         alternative : {"two-sided", "less", "greater"}
@@ -171,10 +173,10 @@ class BoxMethods(Showing):
             to recognise a lagged response.
         groups : str or array_like, optional
             For all of those, the unit of a panel that each row belongs to. For
-            "cluster", the rows that may share a level; by default the groups of a fit
-            with clustered errors.
+            "cluster", the rows that may share a random intercept; by default the groups
+            of a fit with clustered errors.
         kappa : float, optional
-            For "outlier": a bad row's SD over a good row's; 5 by default.
+            For "outlier": an outlier's SD over the other rows'; 5 by default.
         n_resamples : int, optional
             As in `predictive_check`. "ar1" needs none, except beside a lagged response.
         rng : int or numpy.random.Generator, optional
@@ -207,10 +209,10 @@ class BoxMethods(Showing):
         >>> res.score_test("interaction").where
         'x1:x2'
         """
-        takes = _TAKES[one_of("test", kind, _TAKES)]
+        takes = _TEST_OPTIONS[one_of("test", kind, _TEST_OPTIONS)]
         one_of("alternative", alternative, ALTERNATIVES)
         every = {"shift": shift, "kappa": kappa, "order_by": order_by, "groups": groups}
-        options = _options(every, takes, f"the {kind!r} test")
+        options = _given_options(every, takes, f"the {kind!r} test")
         fit, simulation = self._conjugate(), Simulation.of(n_resamples, rng)
         if kind == "boxcox":
             return boxcox.score_test(fit, alternative, simulation, **options)
@@ -297,16 +299,17 @@ class BoxMethods(Showing):
         Parameters
         ----------
         eps : float, optional
-            Box's alpha / ((1 - alpha) kappa), where alpha is the chance that a row
-            is bad. 0.01 with kappa = 5 means about one row in twenty.
+            Box's alpha / ((1 - alpha) kappa), where alpha is the probability that a
+            row is an outlier, which Box calls a bad value. 0.01 with kappa = 5 means
+            about one row in twenty.
         kappa : float, optional
-            A bad row's SD over a good row's. With `eps`, it is 5 by default. Given
+            An outlier's SD over the other rows'. With `eps`, it is 5 by default. Given
             alone, it leaves only the share to be learnt.
         contamination : float, optional
-            alpha itself, in place of `eps`; at most one half. For "sign", the chance
-            that a row's sign is wrong.
+            alpha itself, in place of `eps`; at most one half. For "sign", the
+            probability that a row's sign is wrong.
         max_bad : int, optional
-            With `eps`, sum exactly over sets of at most this many bad rows, as Box
+            With `eps`, sum exactly over sets of at most this many outliers, as Box
             did. By default all sets count: summed where that is quick, else sampled.
         against : str or list of str, optional
             What to allow for: "outlier", "tails", "skew", "variance", "ar1", "cluster",
@@ -317,11 +320,11 @@ class BoxMethods(Showing):
             For "ar1", as in `score_test`. The default and "all" need it, or an index of
             dates, to weigh serial correlation.
         groups : str or array_like, optional
-            The rows that share a level, for "cluster"; and a panel's units, for "ar1".
-            By default a fit's own clusters.
+            The rows that share a random intercept, for "cluster"; and a panel's units,
+            for "ar1". By default the clusters of a fit with clustered errors.
         variance : str, list of str or array_like, optional
             The columns on which the variance depends. By default the data choose among
-            the model's terms, the fitted level and the weights.
+            the model's terms, the fitted values and the weights.
         shift : float, optional
             For "boxcox", as in `score_test`.
         trusted : labels, boolean mask or "all", optional
@@ -341,8 +344,8 @@ class BoxMethods(Showing):
         Notes
         -----
         The posterior is averaged over the discrepancy (Box's 5.1). The priors on the
-        coefficients and log sigma are flat, unless the fit is Bayesian and has its
-        own. With W the errors' precision under a discrepancy, its likelihood is::
+        coefficients and log sigma are flat, unless the fit is Bayesian and has
+        others. With W the errors' precision under a discrepancy, its likelihood is::
 
             |W|^(1/2) |X'WX|^(-1/2) S_W^(-nu / 2)
 
@@ -388,5 +391,5 @@ class BoxMethods(Showing):
             shift=shift,
             trusted=trusted,
         )
-        spelt = settings(shift=shift, variance=variance)
-        return replace(posterior, _critic=self._reviewer(order_by, groups, spelt))
+        code = settings(shift=shift, variance=variance)
+        return replace(posterior, _critic=self._reporter(order_by, groups, **code))

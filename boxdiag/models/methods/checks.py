@@ -1,4 +1,4 @@
-"""From the user's options to the layout that a fit's or a posterior's check reads."""
+"""The layout that a fit's or a posterior's predictive check reads."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -21,19 +21,19 @@ from boxdiag.criticism.table import PredictiveCheck
 from boxdiag.estimation.adjusted import Adjusted
 from boxdiag.models.reading.columns import Columns
 from boxdiag.models.reading.formulas import spelt
-from boxdiag.models.reading.frames import Watched
+from boxdiag.models.reading.frames import WeakFrame
 from boxdiag.wording import Note, listing, quoted
 
 # The rows of a predictive check that say nothing new, once each fault is fitted.
-_FITTED = {
+_REDUNDANT_CHECKS = {
     "outlier": ["outlier", "kurtosis"],
     "tails": ["outlier", "kurtosis"],
     "skew": ["skewness", "kurtosis", "boxcox"],
     "variance": ["heteroscedasticity", "variance", "nonadditivity"],
     "sign": ["outlier", "boxcox"],
 }
-_OF_THE_LAW = {row for rows in _FITTED.values() for row in rows}
-_OF_DEPENDENCE = ["ar1", "lags", "cluster"]
+_DISTRIBUTION_CHECKS = {row for rows in _REDUNDANT_CHECKS.values() for row in rows}
+_DEPENDENCE_CHECKS = ["ar1", "lags", "cluster"]
 _SEASONS = {"year", "season", "quarter", "month", "week", "weekday", "day", "hour"}
 
 
@@ -43,19 +43,19 @@ def layout_of(
     dependence: Dependence | None = None,
     **keys: Any,
 ) -> Layout:
-    """`keys` are ``order_by`` and ``groups``, as the user gave them."""
+    """Build a fit's layout. `keys` are the user's ``order_by`` and ``groups``."""
     clusters = None
     if dependence and dependence.groups is not None:
-        clusters = regression.as_given(dependence.groups)
+        clusters = regression.to_input_rows(dependence.groups)
     calendar = _calendar(columns.frame, regression.used)
     layout = Layout(
         regression, dependence=dependence, clusters=clusters, calendar=calendar
     )
-    return _with(layout, columns, keys)
+    return _with_options(layout, columns, keys)
 
 
 def _calendar(frame: pd.DataFrame | None, used: Array) -> dict[str, pd.Series]:
-    """The columns that hold dates, or are named as a part of one."""
+    """Return the columns that hold dates, or are named as a part of one."""
     if frame is None or len(frame) != len(used):
         return {}
     return {
@@ -67,30 +67,27 @@ def _calendar(frame: pd.DataFrame | None, used: Array) -> dict[str, pd.Series]:
     }
 
 
-def _with(layout: Layout, columns: Columns, keys: dict[str, Any]) -> Layout:
+def _with_options(layout: Layout, columns: Columns, keys: dict[str, Any]) -> Layout:
     given = {option: key for option, key in keys.items() if key is not None}
     names = {k: x for k, x in (layout.names | given).items() if isinstance(x, str)}
     variable = names.get("order_by", "")
     is_column = columns.frame is not None and variable in columns.frame
     variable = _as_numpy(variable, columns.frame) if is_column else ""
     has_formula = any(term.variables for term in layout.regression.terms)
-    found: dict[str, Any] = {
-        option: columns.get(option, key) for option, key in given.items()
-    }
-    return replace(
-        layout, **found, names=names, time_variable=variable if has_formula else ""
-    )
+    found: dict[str, Any] = {k: columns.get(k, x) for k, x in given.items()}
+    time_variable = variable if has_formula else ""
+    return replace(layout, **found, names=names, time_variable=time_variable)
 
 
 def _as_numpy(name: str, frame: pd.DataFrame) -> str:
-    """Spell a column so that statsmodels' own formulas can read it too."""
+    """Spell a column so that statsmodels' formulas can read it too."""
     plain = numpy_column(frame[name]).dtype
     is_read = plain in (frame[name].dtype, object) or plain == "str"
     return spelt(name) if is_read else f"{spelt(name)}.astype({quoted(str(plain))})"
 
 
 def mean_only_advice(layout: Layout) -> str:
-    """For someone whose robust errors show that they accept some faults."""
+    """Return advice for a user whose robust errors already accept some faults."""
     call = layout.call("robust_posterior")
     return (
         f"To accept those faults, and ask only whether the mean is right, call {call} "
@@ -100,33 +97,32 @@ def mean_only_advice(layout: Layout) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Critic:
-    """Checks a posterior's adjusted data, with the options that the posterior had.
+    """A checker of a posterior's adjusted data, with that posterior's options.
 
-    A fit with robust errors has accepted errors of any law and variance, and the
-    dependence that its kind allows for.
+    A fit with robust standard errors accepts any error distribution and variances, and
+    the dependence that its covariance type allows for.
     """
 
     layout: Layout
     columns: Columns
     prior: PriorRows | None
-    dependence: Dependence | None
 
     def __getstate__(self) -> dict[str, Any]:
-        """The user's frame stays behind."""
-        columns = replace(self.columns, frame=pd.DataFrame(), original=Watched())
+        """Leave the user's frame out of a pickle."""
+        columns = replace(self.columns, frame=pd.DataFrame(), original=WeakFrame())
         return vars(self) | {"columns": columns}
 
     def layout_after(self, adjusted: Adjusted, **keys: Any) -> tuple[Layout, list[str]]:
-        """Of those data; and the rows of a check that would say nothing new."""
-        before = _with(self.layout, self.columns, keys)
+        """Return the adjusted data's layout, and the checks that are now redundant."""
+        before = _with_options(self.layout, self.columns, keys)
         regression, faults, is_outlier, is_normal = adjusted
-        is_mean_only = bool(self.dependence) or not is_normal
-        blocks = self.dependence.blocks if self.dependence else ()
-        skipped = [row for fault in faults for row in _FITTED.get(fault, [fault])]
+        is_mean_only = bool(before.dependence) or not is_normal
+        blocks = before.dependence.blocks if before.dependence else ()
+        skipped = [row for x in faults for row in _REDUNDANT_CHECKS.get(x, [x])]
         if is_mean_only:
-            skipped += _OF_THE_LAW
+            skipped += _DISTRIBUTION_CHECKS
         if blocks:
-            skipped += _OF_DEPENDENCE
+            skipped += _DEPENDENCE_CHECKS
         if regression.response.min() <= 0 and not regression.logarithm:
             skipped.append("boxcox")
         dropped = before.regression.nobs - regression.nobs
@@ -136,14 +132,14 @@ class Critic:
             regression=replace(regression, about=regression.about.noting(*notes)),
             allowed=faults,
             is_mean_only=is_mean_only,
-            blocks=tuple(map(before.regression.as_given, blocks)),
-            no_order=_no_order(before),
+            blocks=tuple(map(before.regression.to_input_rows, blocks)),
+            no_order=_no_order_reason(before),
             outliers=(before, is_outlier) if is_outlier.sum() > 1 else None,
         )
         return layout, skipped
 
-    def shared_by(self, is_outlier: Array) -> list[Note]:
-        """Notes on what these rows have in common."""
+    def outlier_patterns(self, is_outlier: Array) -> list[Note]:
+        """Return notes on what these outliers have in common."""
         return patterns.notes(self.layout, is_outlier)
 
     def check(
@@ -168,8 +164,11 @@ def settings(shift: float | None, variance: Any) -> dict[str, str]:
     return code
 
 
-def _no_order(layout: Layout) -> Note | None:
-    """Only the response as it was can show that the rows were sorted by it."""
+def _no_order_reason(layout: Layout) -> Note | None:
+    """Say why the rows have no time order, if they have none.
+
+    Only the unadjusted response can show that the rows were sorted by it.
+    """
     try:
         layout.regression.require_df(2, "A check of the residuals")
         layout.neighbours.require_pairs()

@@ -12,11 +12,11 @@ from statsmodels.regression.quantile_regression import QuantReg
 from statsmodels.robust.robust_linear_model import RLM
 
 from boxdiag.core.covariance.cov_types import CLUSTERING, COV_TYPES, SERIAL, CovType
-from boxdiag.core.validation import number, whole_number
+from boxdiag.core.validation import boolean, number, whole_number
 from boxdiag.hypotheses.methods import HypothesisTests
-from boxdiag.models.reading.adapter import data_of
+from boxdiag.models.reading.adapter import fit_data
 from boxdiag.models.reading.covariance import cov_type_of
-from boxdiag.tables.comparison import Allowances, Column, Comparison
+from boxdiag.tables.comparison import Allowances, Comparison, FitColumn
 
 _ALLOWED = {RLM: "bad rows", MixedLM: CLUSTERING, GLSAR: SERIAL}
 # linearmodels' names for what statsmodels also has.
@@ -25,7 +25,7 @@ _SYNONYMS = {
     "clustered": "cluster",
     "driscoll-kraay": "hac-groupsum",
 }
-_MOST_DIGITS = 16
+_MAX_DIGITS = 16
 
 
 def compare(
@@ -42,7 +42,7 @@ def compare(
     Parameters
     ----------
     fits : dict
-        Maps a heading to any result with ``params`` and ``bse``: boxdiag's own, and
+        Maps a heading to any result with ``params`` and ``bse``: boxdiag's, and
         those of statsmodels and linearmodels. Rows are matched by name.
     keep, drop : str or list of str, optional
         Coefficients, or whole terms such as ``"C(state)"``, to show in this order; and
@@ -79,44 +79,40 @@ def compare(
         raise ValueError('Give a dict of fits, such as {"OLS": res, "robust": post}.')
     if digits is not None:
         digits = whole_number("digits", digits, 0)
-        number("digits", digits, 0, _MOST_DIGITS, f"Give {_MOST_DIGITS} or fewer.")
-    if not isinstance(intervals, bool | np.bool_):
-        raise ValueError(f"intervals cannot be {intervals!r}. Give True or False.")
+        number("digits", digits, 0, _MAX_DIGITS, f"Give {_MAX_DIGITS} or fewer.")
+    intervals = boolean("intervals", intervals)
     # They are read again for a plot, which a generator would not allow.
     keep, drop = (list(x) if isinstance(x, Iterator) else x for x in (keep, drop))
     columns = {str(heading): column_of(fit, heading) for heading, fit in fits.items()}
-    return Comparison.of(
-        columns, digits, intervals, keep=keep, drop=drop, labels=labels
-    )
+    options = {"keep": keep, "drop": drop, "labels": labels}
+    return Comparison.of(columns, digits, intervals, **options)
 
 
-def column_of(fit: Any, heading: object = "The fit") -> Column:
-    """Read a result's estimates, and what it says of itself."""
+def column_of(fit: Any, heading: object = "The fit") -> FitColumn:
+    """Read a result's estimates, and what its model allows for."""
     frame, model = _estimates(fit, heading), getattr(fit, "model", None)
     if isinstance(fit, HypothesisTests):
-        response, nobs = (
-            fit._about.subject["Dep. Variable"],
-            fit._about.size["No. Observations"],
-        )
-        return Column(frame, response, nobs, fit._allowances, tuple(fit._cautions))
+        response = fit._about.subject["Dep. Variable"]
+        nobs = fit._about.size["No. Observations"]
+        return FitColumn(frame, response, nobs, fit._allowances, tuple(fit._cautions))
 
     if isinstance(model, WLS) and (model.rank or 0) < len(frame):
         # Least squares splits an effect among redundant columns in an arbitrary way.
-        frame[~data_of(fit).regression.determines(np.eye(len(frame)))] = np.nan
+        frame[~fit_data(fit).regression.is_estimable(np.eye(len(frame)))] = np.nan
     allowed = tuple(x for kind, x in _ALLOWED.items() if isinstance(model, kind))
     effects = tuple(getattr(fit, "included_effects", ()))
-    says = Allowances("", allowed, (), effects, is_complete=isinstance(model, WLS))
+    is_complete = isinstance(model, WLS)
+    allowances = Allowances("", allowed, (), effects, is_complete=is_complete)
     response = getattr(model, "endog_names", "")
     if dependent := getattr(model, "dependent", None):  # linearmodels
         response = (getattr(dependent, "vars", None) or dependent.cols)[0]
     nobs = str(int(fit.nobs)) if hasattr(fit, "nobs") else ""
-    return Column(
-        frame, str(response), nobs, says.with_errors(*_cov_type(fit, model).claims)
-    )
+    allowances = allowances.with_errors(*_cov_type(fit, model).claims)
+    return FitColumn(frame, str(response), nobs, allowances)
 
 
 def _cov_type(fit: Any, model: Any) -> CovType:
-    """Another model's type that is not known keeps its name, and claims nothing."""
+    """Return any model's covariance type; an unknown one keeps only its name."""
     if isinstance(model, WLS):
         return cov_type_of(fit)
     name = str(getattr(fit, "cov_type", getattr(fit, "_cov_type", ""))).lower()
@@ -145,6 +141,5 @@ def _estimates(fit: Any, heading: object) -> pd.DataFrame:
     else:
         numbered = [f"x{j}" for j in range(1, len(rows) + 1)]
         names = getattr(getattr(fit, "model", None), "exog_names", numbered)
-    return pd.DataFrame(
-        rows, [*map(str, names)][: len(rows)], ["coef", "sd", "lower", "upper"]
-    )
+    index = [*map(str, names)][: len(rows)]
+    return pd.DataFrame(rows, index, ["coef", "sd", "lower", "upper"])

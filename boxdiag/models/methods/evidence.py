@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from boxdiag.evidence.ranking import Ranking, rank
-from boxdiag.evidence.weight import WeightOfEvidence, weigh
-from boxdiag.models.reading.adapter import source_of
+from boxdiag.evidence.weight import WeightOfEvidence, compare_pair
+from boxdiag.models.reading.adapter import read_fit
 
 
 def weight_of_evidence(
@@ -58,7 +58,7 @@ def weight_of_evidence(
         fits = {f"model {i}": fit for i, fit in enumerate(given, 1)}
     if len(fits) < 2:
         raise ValueError("Give two or more fits, or a dict of them by name.")
-    posteriors = {name: source_of(fit).posterior for name, fit in fits.items()}
+    posteriors = {name: read_fit(fit).posterior for name, fit in fits.items()}
     if b is not None and not others:
-        return weigh(*posteriors.values())
+        return compare_pair(*posteriors.values())
     return rank(posteriors)

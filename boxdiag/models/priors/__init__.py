@@ -1,1 +1,1 @@
-"""The ways in which a user can state a prior."""
+"""The public `Prior`, and the matching of its names to a design's columns."""

@@ -1,7 +1,7 @@
 """Priors that are stated by the names of columns."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,56 +11,44 @@ from boxdiag.core.linalg.regression import Regression
 from boxdiag.core.validation import LARGEST, SMALLEST, number
 from boxdiag.wording import listing, nearest
 
-_NEAR = 0.4  # the likeness of two names, for one to be suggested
+_SUGGESTION_CUTOFF = 0.4  # the similarity at which a name is suggested
 
 
-@dataclass(frozen=True, eq=False)
-class Named:
-    """Rows on named columns, to be found in a regression."""
-
-    names: pd.Index
-    stated: PriorRows
-
-    def __call__(self, regression: Regression) -> PriorRows:
-        columns, wanted = ([str(x) for x in a] for a in (regression.names, self.names))
-        for name in wanted:
-            if name not in columns:
-                raise ValueError(_unknown(name, columns, []))
-            if columns.count(name) + wanted.count(name) > 2:
-                raise ValueError(f"The name {name!r} is used twice. Rename one column.")
-        places = np.array([columns.index(name) for name in wanted], dtype=int)
-        return self.stated.placed(places, len(columns))
+def named_rows(names: pd.Index, stated: PriorRows, regression: Regression) -> PriorRows:
+    """Place a prior on the columns with these `names` in a regression."""
+    columns, wanted = [*map(str, regression.names)], [*map(str, names)]
+    for name in wanted:
+        if name not in columns:
+            raise ValueError(_unknown_name_message(name, columns, []))
+        if columns.count(name) + wanted.count(name) > 2:
+            raise ValueError(f"The name {name!r} is used twice. Rename one column.")
+    positions = np.array([columns.index(name) for name in wanted], dtype=int)
+    return stated.placed(positions, len(columns))
 
 
-@dataclass(frozen=True, eq=False)
-class Independent:
-    """A (mean, SD) for each of some columns, or for every column of a term."""
-
-    normals: pd.DataFrame
-
-    def __call__(self, regression: Regression) -> PriorRows:
-        columns, wanted = [*map(str, regression.names)], [*map(str, self.normals.index)]
-        terms = {x.name.replace(" ", ""): x for x in regression.terms}
-        names, rows = list[str](), list[int]()
-        for i, name in enumerate(wanted):
-            own = [name]
-            if name not in columns:
-                if not (term := terms.get(name.replace(" ", ""))):
-                    raise ValueError(
-                        _unknown(name, columns, [x.name for x in terms.values()])
-                    )
-                own = [columns[j] for j in term.columns if columns[j] not in wanted]
-            names, rows = names + own, rows + [i] * len(own)
-        mean, sd = self.normals.to_numpy()[rows].T
-        return Named(pd.Index(names), PriorRows(mean, np.diag(1 / sd), sd))(regression)
+def independent_rows(normals: pd.DataFrame, regression: Regression) -> PriorRows:
+    """Place independent (mean, SD) priors on columns, or on all of a term's."""
+    columns, wanted = [*map(str, regression.names)], [*map(str, normals.index)]
+    terms = {x.name.replace(" ", ""): x for x in regression.terms}
+    names, rows = list[str](), list[int]()
+    for i, name in enumerate(wanted):
+        if name in columns:
+            matched = [name]
+        elif term := terms.get(name.replace(" ", "")):
+            matched = [columns[j] for j in term.columns if columns[j] not in wanted]
+        else:
+            term_names = [x.name for x in terms.values()]
+            raise ValueError(_unknown_name_message(name, columns, term_names))
+        names, rows = names + matched, rows + [i] * len(matched)
+    mean, sd = normals.to_numpy()[rows].T
+    return named_rows(pd.Index(names), PriorRows(mean, np.diag(1 / sd), sd), regression)
 
 
-def _unknown(name: str, columns: list[str], terms: list[str]) -> str:
+def _unknown_name_message(name: str, columns: list[str], terms: list[str]) -> str:
     constants = [x for x in columns if x.casefold() in ("intercept", "const")]
-    guess = nearest(
-        name, [*columns, *terms, *["intercept", "const"] * bool(constants)], _NEAR
-    )
-    if guess in ("intercept", "const") and constants:
+    aliases = ["intercept", "const"] if constants else []
+    guess = nearest(name, [*columns, *terms, *aliases], _SUGGESTION_CUTOFF)
+    if guess in aliases:
         guess = constants[0]
     hint = f" Did you mean {guess!r}?" if guess else ""
     return (
@@ -75,11 +63,10 @@ def read_mean(name: object, value: object) -> float:
     return number(f"The mean of {name!r}", value, -LARGEST, LARGEST, remedy)
 
 
-def read_normals(option: str, given: object) -> pd.DataFrame:
+def read_normals(option: str, given: Any) -> pd.DataFrame:
     """Read a dict of (mean, SD), as a frame with those two columns."""
-    if not isinstance(given, Mapping) or any(
-        np.shape(x) != (2,) for x in given.values()
-    ):
+    is_mapping = isinstance(given, Mapping)
+    if not is_mapping or any(np.shape(x) != (2,) for x in given.values()):
         raise ValueError(
             f'{option} must map names to (mean, SD) pairs, as in {{"x1": (2, 0.5)}}.'
         )

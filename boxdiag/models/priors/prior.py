@@ -1,4 +1,4 @@
-"""The ways in which a user can state a prior."""
+"""The public `Prior` class, and its conversion to rows of a regression."""
 
 import copy
 import math
@@ -15,19 +15,24 @@ from boxdiag.core.conjugate.normal import Conjugate
 from boxdiag.core.conjugate.prior import PriorRows
 from boxdiag.core.conjugate.semiconjugate import SemiConjugate
 from boxdiag.core.linalg.regression import Regression
-from boxdiag.core.validation import LARGEST, SMALLEST, number, valid_scale
-from boxdiag.models.priors.named import Independent, Named, read_mean, read_normals
+from boxdiag.core.validation import LARGEST, SMALLEST, boolean, number, valid_scale
+from boxdiag.models.priors.named import (
+    independent_rows,
+    named_rows,
+    read_mean,
+    read_normals,
+)
 from boxdiag.models.reading import adapter
 from boxdiag.models.reading.coding import Coding
 from boxdiag.wording import listing
 
 Normals = Mapping[Any, tuple[float, float]]
 
-_AS_IF_KNOWN = 1e9  # a sigma_df at which the two kinds of prior are one
+_KNOWN_SIGMA_DF = 1e9  # a sigma_df at which the two kinds of prior are one
 
 
 @dataclass(frozen=True)
-class _Belief:
+class _CoefficientPrior:
     """A prior on the coefficients, with the SDs of `make` times `scale`."""
 
     label: str
@@ -38,15 +43,14 @@ class _Belief:
     coding: Coding | None = None
 
 
-def _by_name(
+def _named_prior(
     names: pd.Index, make: Callable[[Regression], PriorRows], conjugate: object
-) -> _Belief:
-    if not isinstance(conjugate, bool | np.bool_):
-        raise ValueError(f"conjugate cannot be {conjugate!r}. Give True or False.")
+) -> _CoefficientPrior:
+    conjugate = boolean("conjugate", conjugate)
     if not len(names):
-        return _Belief("flat", make)
+        return _CoefficientPrior("flat", make)
     label = f"{'conjugate normal' if conjugate else 'normal'} on {listing(names)}"
-    return _Belief(label, make, in_data_units=True, is_conjugate=bool(conjugate))
+    return _CoefficientPrior(label, make, in_data_units=True, is_conjugate=conjugate)
 
 
 class Prior:
@@ -56,9 +60,9 @@ class Prior:
     ----------
     coef : dict, optional
         Maps a column's name, as ``params`` prints it, to (mean, SD). A term's name,
-        such as ``"C(state)"``, gives that to each of its columns that has none of its
-        own, independently. Columns that are left out get a flat prior. The intercept is
-        the one printed, not a centred one.
+        such as ``"C(state)"``, gives that to each of its columns that is not named
+        itself, independently. Columns that are left out get a flat prior. The intercept
+        is the one printed, not a centred one.
     sigma : float, optional
         A guess at the errors' SD; in a weighted fit, that of a row with weight 1.
     sigma_df : float, optional
@@ -66,7 +70,7 @@ class Prior:
         it is no belief at all. Give it with `sigma`.
     conjugate : bool
         Whether the SDs are as stated only if the errors' SD is `sigma`, and grow with
-        it otherwise, as in Box's (3.1). Without `sigma`, the data's own s then stands
+        it otherwise, as in Box's (3.1). Without `sigma`, the data's estimate s stands
         in for it, which is approximate and gives Theil's mixed estimate.
 
     Notes
@@ -105,7 +109,8 @@ class Prior:
             remedy = "Give a number from 0, for no belief, to inf, for a known sigma."
             self._sigma_df = number("sigma_df", sigma_df, 0, math.inf, remedy)
         normals = read_normals("coef", {} if coef is None else coef)
-        self._belief = _by_name(normals.index, Independent(normals), conjugate)
+        make = partial(independent_rows, normals)
+        self._belief = _named_prior(normals.index, make, conjugate)
 
     @property
     def sigma(self) -> float | None:
@@ -125,7 +130,7 @@ class Prior:
         sigma_df: float | None = None,
         conjugate: bool = False,
     ) -> "Prior":
-        """A prior under which the coefficients are correlated.
+        """Make a prior under which the coefficients are correlated.
 
         Parameters
         ----------
@@ -162,15 +167,15 @@ class Prior:
                 f"cov must be a finite matrix with a row and a column for each of the "
                 f"{len(names)} means. To make a column's prior flat, leave it out."
             )
-        make = Named(names, rows.correlated_rows(means, cov))
-        belief = _by_name(names, make, conjugate)
+        make = partial(named_rows, names, rows.correlated_rows(means, cov))
+        belief = _named_prior(names, make, conjugate)
         return cls(sigma=sigma, sigma_df=sigma_df)._with(belief)
 
     @classmethod
     def ridge(
         cls, gamma: float, *, sigma: float | None = None, sigma_df: float | None = None
     ) -> "Prior":
-        """The prior behind ridge regression, which leaves the constant flat.
+        """Make the prior behind ridge regression, which leaves the constant flat.
 
         Parameters
         ----------
@@ -188,14 +193,15 @@ class Prior:
         """
         remedy = "Give a positive number such as 0.05. For no shrinkage, use no prior."
         gamma = number("gamma", gamma, 1e-200, 1e200, remedy)
-        belief = _Belief(f"ridge, gamma = {gamma:.4g}", rows.ridge_rows, gamma**-0.5)
+        label = f"ridge, gamma = {gamma:.4g}"
+        belief = _CoefficientPrior(label, rows.ridge_rows, gamma**-0.5)
         return cls(sigma=sigma, sigma_df=sigma_df)._with(belief)
 
     @classmethod
     def g(
         cls, g: float, *, sigma: float | None = None, sigma_df: float | None = None
     ) -> "Prior":
-        """Zellner's prior, which leaves the constant flat.
+        """Make Zellner's g-prior, which leaves the constant flat.
 
         Parameters
         ----------
@@ -213,12 +219,12 @@ class Prior:
         """
         remedy = "Give a positive number, such as the number of rows."
         g = number("g", g, 1e-200, 1e200, remedy)
-        belief = _Belief(f"Zellner's, g = {g:.4g}", rows.g_rows, g**0.5)
+        belief = _CoefficientPrior(f"Zellner's, g = {g:.4g}", rows.g_rows, g**0.5)
         return cls(sigma=sigma, sigma_df=sigma_df)._with(belief)
 
     @classmethod
     def from_results(cls, fit: Any) -> "Prior":
-        """An earlier fit's posterior, as the prior for a new batch of data.
+        """Use an earlier fit's posterior as the prior for a new batch of data.
 
         The check then asks whether the new batch agrees with the old.
 
@@ -242,18 +248,17 @@ class Prior:
         >>> bd.Prior.from_results(bd.ols("calls ~ year", phones[:12]).fit())
         <Prior: an earlier fit of 12 rows; sigma 0.8061 on 10 df>
         """
-        posterior = adapter.source_of(fit).posterior
+        posterior = adapter.read_fit(fit).posterior
         if posterior.sigma.df:  # with none, the fit still informs the coefficients
             posterior.require_df(0, "A prior")
         df = posterior.error_df
         prior = cls(sigma=posterior.error_sd, sigma_df=df) if df else cls()
         label = f"an earlier fit of {posterior.nobs:,} rows"
-        make: Callable[[Regression], PriorRows]
         if isinstance(posterior, SemiConjugate):
             make = partial(_at_pooled_sigma, posterior)
         else:
-            make = Named(posterior.regression.names, posterior.as_prior())
-        return prior._with(_Belief(label, make, coding=Coding.of(fit.model)))
+            make = partial(named_rows, posterior.regression.names, posterior.as_prior())
+        return prior._with(_CoefficientPrior(label, make, coding=Coding.of(fit.model)))
 
     @classmethod
     def from_imaginary(
@@ -313,7 +318,7 @@ class Prior:
         return cls(coef, sigma=sigma, sigma_df=sigma_df, conjugate=conjugate)
 
     def scaled(self, scale: float) -> "Prior":
-        """The same prior, with each coefficient's SD multiplied by `scale`.
+        """Return the same prior, with each coefficient's SD multiplied by `scale`.
 
         Examples
         --------
@@ -335,13 +340,13 @@ class Prior:
     def __repr__(self) -> str:
         return f"<Prior: {self}>"
 
-    def _with(self, belief: _Belief) -> "Prior":
+    def _with(self, belief: _CoefficientPrior) -> "Prior":
         prior = copy.copy(self)
         prior._belief = belief
         return prior
 
     def _for(self, model: Any, regression: Regression) -> PriorRows:
-        """The rows that this prior adds to a regression."""
+        """Return the rows that this prior adds to a regression."""
         belief = self._belief
         if belief.coding:
             belief.coding.require_same(model)
@@ -349,7 +354,7 @@ class Prior:
         made = replace(made, sigma=self.sigma or 0.0, sigma_df=self.sigma_df or 0)
         if not belief.in_data_units:
             return made
-        if made.sigma and (belief.is_conjugate or made.sigma_df > _AS_IF_KNOWN):
+        if made.sigma and (belief.is_conjugate or made.sigma_df > _KNOWN_SIGMA_DF):
             return made.scaled(1 / made.sigma)
         unit = _pooled_sd(regression, made)
         if belief.is_conjugate:
@@ -358,15 +363,17 @@ class Prior:
 
 
 def _at_pooled_sigma(earlier: SemiConjugate, regression: Regression) -> PriorRows:
-    """A small first batch can be far out in sigma, and would rescale a stated SD."""
-    flat = PriorRows.flat(len(regression.names))
-    belief = replace(flat, sigma=earlier.error_sd, sigma_df=earlier.error_df)
+    """Return an earlier posterior as a prior that holds at the pooled sigma.
+
+    A small first batch can misjudge sigma, and so would rescale a stated SD.
+    """
+    belief = PriorRows.flat(len(regression.names), earlier.error_sd, earlier.error_df)
     held = earlier.as_prior_at(_pooled_sd(regression, belief))
-    return Named(earlier.regression.names, held)(regression)
+    return named_rows(earlier.regression.names, held, regression)
 
 
 def _pooled_sd(regression: Regression, prior: PriorRows) -> float:
-    """The estimate of sigma that owes nothing to the coefficients' prior."""
+    """Estimate sigma without using the coefficients' prior."""
     if regression.defect and not prior.sigma_df:
         raise ValueError(
             "The data leave no residuals to estimate sigma from. Give the prior sigma, "
@@ -376,14 +383,14 @@ def _pooled_sd(regression: Regression, prior: PriorRows) -> float:
 
 
 def rows_for(
-    prior: object, model: Any, regression: Regression, own: PriorRows | None = None
+    prior: object, model: Any, regression: Regression, default: PriorRows | None = None
 ) -> PriorRows | None:
-    """Read the user's ``prior``, which keeps a fixed scale in the fit's `own`."""
+    """Convert the user's ``prior``, keeping a fixed scale from the `default` one."""
     if not (prior is None or isinstance(prior, Prior)):
         raise TypeError(
             f"prior cannot be a {type(prior).__name__}. Use boxdiag.Prior(...), or "
             "Prior.from_results(fit) for an earlier fit."
         )
-    if prior and own and own.is_fixed_scale and not prior.sigma_df:
-        prior = Prior(sigma=own.sigma, sigma_df=np.inf)._with(prior._belief)
+    if prior and default and default.is_fixed_scale and not prior.sigma_df:
+        prior = Prior(sigma=default.sigma, sigma_df=np.inf)._with(prior._belief)
     return None if prior is None else prior._for(model, regression)

@@ -1,1 +1,1 @@
-"""Reads other packages' fits, formulas and data frames."""
+"""Reading of other packages' fits, formulas and data frames."""

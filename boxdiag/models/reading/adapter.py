@@ -1,5 +1,6 @@
-"""The one place that validates a statsmodels fit and reads its data."""
+"""Validation of a statsmodels fit, and extraction of its data."""
 
+import re
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -19,14 +20,15 @@ from boxdiag.core.validation import warn
 from boxdiag.models.reading import formulas, frames, logarithm, misread, sort_key, terms
 from boxdiag.models.reading.columns import Columns
 from boxdiag.models.reading.covariance import known_sigma
-from boxdiag.models.reading.precision import stored_types
 from boxdiag.tables.result import Result
 from boxdiag.wording import About, Note, listing
 
+_MAX_EXACT_FLOAT32 = 2**24  # up to which single precision holds every whole number
+
 
 @dataclass(frozen=True)
-class Source:
-    """All that the four methods need from a fit, as it stood when it was read."""
+class FitData:
+    """A snapshot of all that the public methods need from a fit."""
 
     regression: Regression
     columns: Columns
@@ -37,14 +39,14 @@ class Source:
         return combine(self.regression, self.prior)
 
 
-def data_of(fit: object) -> Source:
+def fit_data(fit: object) -> FitData:
     """Read a least-squares or Bayesian fit, unless it has been read already."""
     return getattr(fit, "_source", None) or read(least_squares_results(fit).model)
 
 
-def source_of(fit: object) -> Source:
-    """The same, with any fixed scale that the fit has."""
-    source = data_of(fit)
+def read_fit(fit: object) -> FitData:
+    """Read a fit, with any fixed scale as its prior on sigma."""
+    source = fit_data(fit)
     known = known_sigma(fit, source.regression)
     return replace(source, prior=known) if known else source
 
@@ -71,7 +73,7 @@ def least_squares_results(fit: object) -> RegressionResults:
     return results
 
 
-def read(model: WLS, kind: str = "") -> Source:
+def read(model: WLS, kind: str = "") -> FitData:
     """Solve the model's regression afresh, from copies of its data."""
     design, response, weights = _arrays(model)
     dropped = np.asarray(getattr(model.data, "missing_row_idx", []), dtype=int)
@@ -83,15 +85,15 @@ def read(model: WLS, kind: str = "") -> Source:
     labels = model.data.row_labels
     labels = pd.Index(np.flatnonzero(kept)) if labels is None else labels
 
-    weighty, used = weights > 0, kept.copy()
-    used[kept] = weighty
-    if not weighty.all():
-        design, response, weights = design[weighty], response[weighty], weights[weighty]
-    solution = solve(design, response, weights, stored_types(model, frame))
+    has_weight, used = weights > 0, kept.copy()
+    used[kept] = has_weight
+    if not has_weight.all():
+        design, response, weights = (x[has_weight] for x in (design, response, weights))
+    solution = solve(design, response, weights, _stored_types(model, frame))
     names = pd.Index(model.exog_names, tupleize_cols=False)
     notes: list[Note | str] = []
-    if left_out := np.count_nonzero(~used):
-        notes.append(f"Rows left out for a missing value or no weight: {left_out:,}.")
+    if n_dropped := np.count_nonzero(~used):
+        notes.append(f"Rows left out for a missing value or no weight: {n_dropped:,}.")
     if solution.redundant.any():
         notes.append(redundancy(names, solution.redundant))
     nobs, rank = solution.basis.shape
@@ -116,14 +118,14 @@ def read(model: WLS, kind: str = "") -> Source:
         logarithm=logarithm.find(str(model.endog_names), response, frame, names),
         sort_key=sort_key.find(columns, used, response, names),
         names=names,
-        labels=labels[weighty],
+        labels=labels[has_weight],
         terms=terms.find(model, frame),
         used=used,
         about=about,
         defect=_defect(solution, factors),
         misread=str(factors) if nobs == rank else "",
     )
-    return Source(regression, columns)
+    return FitData(regression, columns)
 
 
 def _defect(solution: Solution, factors: Note) -> Note | None:
@@ -164,6 +166,34 @@ def _arrays(model: WLS) -> tuple[Array, Array, Array]:
     return model.exog, model.endog, valid_weights(weights)
 
 
+def _stored_types(model: Any, frame: pd.DataFrame | None) -> list[Any]:
+    """Return the stored types of the columns and, last, of the response."""
+    types = [*[model.exog.dtype] * model.exog.shape[1], model.endog.dtype]
+    if isinstance(model.data.orig_exog, pd.DataFrame):
+        types[:-1] = model.data.orig_exog.dtypes
+    if frame is not None and hasattr(model, "formula"):
+        terms = [*model.exog_names, model.endog_names]
+        for name, dtype in frame.dtypes.items():
+            if _is_low_precision(dtype):
+                used = re.compile(rf"(?<![\w.]){re.escape(str(name))}(?!\w)")
+                for j, term in enumerate(terms):
+                    types[j] = dtype if used.search(term) else types[j]
+    # Whole numbers, such as years, are exact in single precision too.
+    for j, column in enumerate([*model.exog.T, model.endog]):
+        if _is_low_precision(types[j]) and _is_whole(column):
+            types[j] = np.dtype(int)
+    return types
+
+
+def _is_low_precision(dtype: Any) -> bool:
+    return dtype.kind == "f" and dtype.itemsize < np.dtype(float).itemsize
+
+
+def _is_whole(column: Array) -> bool:
+    is_small = np.abs(column).max() < _MAX_EXACT_FLOAT32
+    return bool(is_small and np.all(column == column.round()))
+
+
 def valid_weights(weights: Any) -> Array:
     """Return the weights as floats; NaN is a missing one."""
     weights = np.asarray(weights, dtype=float)
@@ -182,14 +212,14 @@ def redundancy(names: pd.Index, redundant: Array) -> str:
 
 
 def _columns(model: WLS, frame: pd.DataFrame | None, kept: Array) -> Columns:
-    """The formula's data, or else the array form's regressors."""
+    """Return the formula's data, or else the array form's regressors."""
     labels = model.data.row_labels
     if frame is None:
-        return Columns(pd.DataFrame(), kept, labels, frames.Watched())
+        return Columns(pd.DataFrame(), kept, labels, frames.WeakFrame())
     if original := getattr(model, "_original", None):  # our formulas copy at once
         return Columns(frame, kept, labels, original)
     fitted = frames.as_fitted(model, formulas.snapshot(frame), kept)
-    return Columns(fitted, kept, labels, frames.Watched(frame))
+    return Columns(fitted, kept, labels, frames.WeakFrame(frame))
 
 
 def warn_unless_solved(results: RegressionResults, regression: Regression) -> None:

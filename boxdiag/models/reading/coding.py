@@ -1,4 +1,4 @@
-"""Whether a column's name means the same in two fits.
+"""A check that a formula codes its columns alike in two batches of data.
 
 A formula codes each batch afresh: ``center(x)`` takes off that batch's mean, and a
 factor's baseline is the first level in that batch. The names show neither. So the
@@ -27,7 +27,7 @@ class Coding:
 
     @classmethod
     def of(cls, model: Any) -> "Coding | None":
-        """None if there is no formula that can be run on new rows."""
+        """Record a model's coding; None if it has no formula to run on new rows."""
         if not formulas.can_transform(model):
             return None
         formula = str(model.formula)
@@ -55,18 +55,18 @@ class Coding:
         data[added] = data[added].bfill()
         try:
             together = formulas.design_rows(model, data)
-        except Exception as error:  # the user's own functions may raise anything
+        except Exception as error:  # the user's functions may raise anything
             raise _differs("the data") from error
 
         levels = [name for name in later.design if self._is_new_level(name)]
         earlier = self.design.assign(**dict.fromkeys(levels, 0.0))
-        apart = pd.concat([earlier, later.design], ignore_index=True)
-        for name, column in apart.items():
+        separate = pd.concat([earlier, later.design], ignore_index=True)
+        for name, column in separate.items():
             if np.any(abs(together[name] - column) > 1e-9 * column.abs().max()):
                 raise _differs(repr(name))
 
     def _is_new_level(self, name: str) -> bool:
-        """Whether the column is of a factor that was fitted, and so was zero then."""
+        """Return whether the column is a new level of a fitted factor, so was zero."""
         factors = re.sub(r"\[.*?\]", "", name).replace(" ", "").split(":")
         terms = re.split(r"[~+*:]", self.formula.replace(" ", ""))
         return "[" in name and name not in self.design and set(factors) <= set(terms)

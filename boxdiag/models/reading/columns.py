@@ -1,4 +1,4 @@
-"""The user's columns, lined up with the rows of a fit."""
+"""The user's columns, aligned with the rows of a fit."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +9,7 @@ import pandas as pd
 from boxdiag.core.arrays import Array
 from boxdiag.core.structure.dtypes import numpy_column
 from boxdiag.models.reading.formulas import from_polars
-from boxdiag.models.reading.frames import Watched
+from boxdiag.models.reading.frames import WeakFrame
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,28 +23,28 @@ class Columns:
     kept : boolean array
         One entry for each row that the user gave: False if statsmodels dropped it.
     labels : pandas.Index or None
-        Of the rows that it kept, if they had any.
-    original : Watched
-        The user's own frame, from which a Series may come later.
+        The labels of the rows that it kept, if they had any.
+    original : WeakFrame
+        The user's frame, from which a Series may come later.
     """
 
     frame: pd.DataFrame | None
     kept: Array
     labels: pd.Index | None
-    original: Watched
+    original: WeakFrame
 
     def get(self, option: str, key: Any) -> pd.Series | None:
-        """One value for each row that the user gave, from a name or an array."""
+        """Return one value for each input row, from a column's name or an array."""
         if key is None:
             return None
         if not pd.api.types.is_list_like(key):
             key = self._named(option, key)
         elif isinstance(key, pd.Series) and self._may_be_renumbered(key):
-            raise _changed(option)
+            raise _changed_error(option)
         if np.ndim(key) != 1 or isinstance(key, pd.MultiIndex):
             raise ValueError(f"{option} must be one column. Give a name or an array.")
         values = numpy_column(pd.Series(from_polars(key)))
-        if isinstance(key, pd.Series) and not self._lines_up(key.index):
+        if isinstance(key, pd.Series) and not self._is_aligned(key.index):
             values = self._by_label(option, values)
         values = values.reset_index(drop=True)
         if len(values) == len(self.kept):
@@ -59,7 +59,7 @@ class Columns:
 
     def _named(self, option: str, name: Any) -> pd.Series:
         if self.frame is None:
-            raise _changed(option)
+            raise _changed_error(option)
         if name in self.frame.columns:
             return self.frame[name]
         if name in self.frame.index.names:
@@ -79,7 +79,7 @@ class Columns:
         is_as_fitted = values.equals(fitted) or numpy_column(values).equals(fitted)
         return not is_as_fitted and self.original.was_renumbered(self.frame)
 
-    def _lines_up(self, index: pd.Index) -> bool:
+    def _is_aligned(self, index: pd.Index) -> bool:
         kept = index[self.kept] if len(index) == len(self.kept) else index
         return self.labels is None or kept.equals(self.labels)
 
@@ -87,9 +87,8 @@ class Columns:
         rows = self.labels
         if self.frame is not None and len(self.frame) == len(self.kept):
             rows = self.frame.index
-        if not (
-            values.index.is_unique and pd.Index(self.labels).isin(values.index).all()
-        ):
+        index = values.index
+        if not (index.is_unique and pd.Index(self.labels).isin(index).all()):
             raise ValueError(
                 f"The index of {option} does not match the fit's row labels. To go by "
                 "position, pass an array."
@@ -97,7 +96,7 @@ class Columns:
         return values.reindex(rows)
 
 
-def _changed(option: str) -> ValueError:
+def _changed_error(option: str) -> ValueError:
     return ValueError(
         f"The data were sorted or edited after the model was made, so {option} cannot "
         "be matched to the rows as they were fitted. Make the model again from the "

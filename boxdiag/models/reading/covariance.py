@@ -1,4 +1,4 @@
-"""Reads a fit's ``cov_type`` and ``cov_kwds``."""
+"""Reading of a fit's ``cov_type`` and ``cov_kwds``."""
 
 from dataclasses import replace
 from functools import partial
@@ -11,7 +11,7 @@ from statsmodels.regression.linear_model import OLS, RegressionResults
 from boxdiag.core.arrays import Array
 from boxdiag.core.conjugate.normal import Conjugate
 from boxdiag.core.conjugate.prior import PriorRows
-from boxdiag.core.covariance.cluster_robust import Clusters
+from boxdiag.core.covariance.cluster_robust import ClusterSandwich
 from boxdiag.core.covariance.cov_types import (
     FIXED_SCALE,
     CovType,
@@ -24,26 +24,26 @@ from boxdiag.wording import caution
 
 _SETTINGS = {"maxlags", "weights_func", "use_correction"}
 COLUMNS = ("groups", "time")  # the options that have a value for each row
-_FEWEST_BLOCKS = 8
+_MIN_BLOCKS = 8
 
 
 def cov_type_of(results: Any) -> CovType:
-    """A Bayesian fit has none, and counts as classical."""
+    """Return the fit's covariance type. A Bayesian fit counts as classical."""
     return cov_type_named(getattr(results, "cov_type", "nonrobust"))
 
 
 def known_sigma(results: Any, fit: Regression) -> PriorRows | None:
-    """A fixed scale, as a prior that is sure of sigma and flat on the coefficients."""
+    """Return a fixed scale as a prior: sigma known, and flat coefficients."""
     if cov_type_of(results) != FIXED_SCALE:
         return None
     remedy = "It is the errors' known variance, so give a positive number."
     scale = number("scale", results.cov_kwds["scale"], SMALLEST, LARGEST, remedy)
-    flat = PriorRows.flat(len(fit.names))
-    return replace(flat, sigma=scale**0.5, sigma_df=np.inf, is_fixed_scale=True)
+    known = PriorRows.flat(len(fit.names), scale**0.5, np.inf)
+    return replace(known, is_fixed_scale=True)
 
 
 def dependence_of(results: Any, fit: Regression) -> Dependence | None:
-    """None unless the fit's standard errors come from a sandwich."""
+    """Describe the fit's sandwich covariance, or return None if it has none."""
     kind = cov_type_of(results)
     if kind.rows in ("", "independent"):
         return Dependence(kind, None) if kind.rows else None
@@ -51,7 +51,7 @@ def dependence_of(results: Any, fit: Regression) -> Dependence | None:
     for name in COLUMNS:
         if (column := results.cov_kwds.get(name)) is not None:
             column = np.asarray(column)
-            # statsmodels' own fits keep the rows that have no weight.
+            # statsmodels' fits keep the rows that have no weight.
             is_whole = len(column) == fit.nobs
             options[name] = column if is_whole else column[results.model.weights > 0]
     order, arranged = arrange(kind, options)
@@ -68,12 +68,12 @@ def dependence_of(results: Any, fit: Regression) -> Dependence | None:
     if not kind.is_panel:
         return Dependence(kind, covariance, blocks=(blocks,))
     df = len(np.unique(arranged["time"] if kind.rows == "periods" else blocks)) - 1
-    panel = tuple(map(fit.as_given, _panel(*map(options.get, COLUMNS))))
+    panel = tuple(map(fit.to_input_rows, _panel(*map(options.get, COLUMNS))))
     return Dependence(kind, covariance, df, None, (blocks,), panel)
 
 
 def _panel(units: Any, times: Any) -> tuple[Array, ...]:
-    """The times and the units; or nothing, if times alone do not show the units."""
+    """Return the times and the units, or () if times alone do not show the units."""
     if times is None:
         times = pd.Series(units).groupby(units).cumcount()
     times = _codes("time", times, sort=True)
@@ -87,7 +87,7 @@ def _panel(units: Any, times: Any) -> tuple[Array, ...]:
 def arrange(
     kind: CovType, options: dict[str, Any]
 ) -> tuple[Array | slice, dict[str, Any]]:
-    """The order of the rows, and the options, in which statsmodels reads them rightly.
+    """Return the row order and the options that statsmodels reads correctly.
 
     It needs a panel's units stacked, and groups and times as small whole numbers.
     """
@@ -96,9 +96,8 @@ def arrange(
     groups, time = (options.get(name) for name in COLUMNS)
     if groups is not None:
         sets = np.reshape(groups, (len(groups), -1)).T
-        groups = options["groups"] = np.column_stack(
-            [_codes("groups", x, sort=False) for x in sets]
-        ).squeeze()
+        codes = [_codes("groups", x, sort=False) for x in sets]
+        groups = options["groups"] = np.column_stack(codes).squeeze()
     # It keeps the gaps in such times, and numbers any others as they first appear.
     if time is not None and not (
         time.dtype.kind in "iu" and 0 <= time.min() <= time.max() <= 2 * len(time)
@@ -128,12 +127,12 @@ def _codes(option: str, values: Array, sort: bool) -> Array:
 
 
 def _jackknife(codes: Array, basis: Array, influence: Array) -> Array:
-    """CR3, with no refitting."""
-    return Clusters(basis, codes, np.arange(len(basis))).covariance(influence, 1)
+    """Return the CR3 covariance, with no refitting."""
+    return ClusterSandwich(basis, codes, np.arange(len(basis))).covariance(influence, 1)
 
 
 def _blocks(kind: CovType, options: dict[str, Any], n: int) -> Array:
-    """Runs of one unit's times that are long beside the lags, and about as many."""
+    """Cut each series into about sqrt(n) blocks that are long beside the lags."""
     times = options["time"] if kind.rows == "periods" else np.arange(n)
     steps = np.unique(times, return_inverse=True)[1]
     # An automatic lag is never as long as half the root of the count.
@@ -144,7 +143,7 @@ def _blocks(kind: CovType, options: dict[str, Any], n: int) -> Array:
         parts = np.round(sizes / length).clip(1).astype(int)
         within = steps - (sizes.cumsum() - sizes)[units]
         return (parts.cumsum() - parts)[units] + within * parts[units] // sizes[units]
-    return steps * min(max(round(count / length), _FEWEST_BLOCKS), count) // count
+    return steps * min(max(round(count / length), _MIN_BLOCKS), count) // count
 
 
 def _covariance(
@@ -154,7 +153,7 @@ def _covariance(
     basis: Array,
     influence: Array,
 ) -> Array:
-    """That of the influences' sum, by statsmodels and with its corrections."""
+    """Return the covariance of the influences' sum, as statsmodels computes it."""
     n, rank = basis.shape
     # In this stand-in for a fit, each row's score is its influence.
     model = OLS(np.ones(n), influence[order], hasconst=False)
@@ -166,7 +165,7 @@ def _covariance(
 def classical(
     fit: Conjugate, dependence: Dependence | None, advice: str = ""
 ) -> Conjugate:
-    """The fit, with a note for the tables that take no account of robust errors."""
+    """Add a caution to the fit, for tables that ignore its robust standard errors."""
     if not dependence:
         return fit
     finding = (

@@ -1,4 +1,4 @@
-"""Where formulas need help: polars, pandas' newer types, new rows, and pickling."""
+"""Formula support for polars, pandas' newer types, new rows, and pickling."""
 
 import re
 from collections.abc import Callable
@@ -27,7 +27,7 @@ def from_polars(data: Any) -> Any:
 
 
 def snapshot(frame: pd.DataFrame) -> pd.DataFrame:
-    """A copy that no later edit can reach."""
+    """Return a copy that no later edit can reach."""
     return frame.copy(deep=pd.__version__.startswith("2."))  # later ones copy on write
 
 
@@ -64,7 +64,7 @@ def for_formula(data: Any, formula: object, fitted: Any = None) -> Any:
 
 
 def _is_raw(column: Any) -> bool:
-    """Whether it holds values that conversion would change, as it does Decimals."""
+    """Return whether conversion would change its values, as it does Decimals."""
     if not isinstance(column, pd.Series) or column.dtype.kind in "biuf":
         return False
     return isinstance(column.dtype, pd.ArrowDtype) or holds_decimals(column)
@@ -90,7 +90,7 @@ def _convert(
 
 
 def spelt(name: object) -> str:
-    """A column's name, as it must be written within a call in a formula."""
+    """Return a column's name as it must be written within a call in a formula."""
     text = str(name)
     if text.isidentifier() and not iskeyword(text):
         return text
@@ -104,7 +104,7 @@ def _is_patsy() -> bool:
 
 
 def one_frame_deeper(eval_env: Any) -> Any:
-    """Statsmodels counts frames to find the caller's names, and we are one more."""
+    """Add our stack frame to those that statsmodels skips to find the caller."""
     depth = 1 if eval_env is None else eval_env
     return depth + 1 if isinstance(depth, int) and depth >= 0 else depth
 
@@ -115,7 +115,7 @@ class _PortableData(PandasData):
     def __setstate__(self, state: dict[str, Any]) -> None:
         try:
             super().__setstate__(state)  # runs the formula, with the caller's names
-        except Exception:  # the user's own functions may raise anything
+        except Exception:  # the user's functions may raise anything
             self.__dict__.update(state)
 
 
@@ -126,7 +126,7 @@ def make_portable(model: Any) -> None:
 
 
 def can_transform(model: Any) -> bool:
-    """Whether the model has a formula that can still be applied to new rows."""
+    """Return whether the model has a formula that can still be run on new rows."""
     return hasattr(model.data, "design_info") or hasattr(model.data, "model_spec")
 
 

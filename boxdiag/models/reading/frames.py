@@ -1,4 +1,4 @@
-"""Whether the user's frame still holds the fitted rows, in their order.
+"""Detection of a data frame that was sorted in place after the fit.
 
 statsmodels keeps the frame itself, so sorting it in place and renumbering it leaves
 the fit's labels on other rows. Only the values can show that.
@@ -30,17 +30,17 @@ _PURE = {
 }
 
 
-class Watched:
-    """The user's own frame, which this neither keeps alive nor pickles."""
+class WeakFrame:
+    """A weak reference to the user's frame, which is dropped on pickling."""
 
     def __init__(self, frame: object = None) -> None:
         self._frame = weakref.ref(frame) if isinstance(frame, pd.DataFrame) else None
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
-        return Watched, ()
+        return WeakFrame, ()
 
     def was_renumbered(self, before: pd.DataFrame) -> bool:
-        """Whether its labels are now on other rows than they were `before`."""
+        """Return whether its labels are now on other rows than they were `before`."""
         now = self._frame() if self._frame else None
         if now is None:
             return False
@@ -52,7 +52,7 @@ class Watched:
             now = now.reindex(before.index)
         now, before = numeric_columns(now), numeric_columns(before)
         return any(
-            _is_shuffled(_floats(now[name]), _floats(before[name]))
+            _is_shuffled(as_floats(now[name]), as_floats(before[name]))
             for name in before.columns.intersection(now.columns)
         )
 
@@ -76,23 +76,23 @@ def as_fitted(model: Any, frame: pd.DataFrame, kept: Array) -> pd.DataFrame | No
 
 
 def _response_has_moved(model: Any, frame: pd.DataFrame, kept: Array) -> bool:
-    """A change of units is no sign of a sort, so only the order of values counts."""
+    """Return whether the response's ranks have changed, ignoring its units."""
     if not hasattr(model, "formula"):
         return False
     code, fitted = model.endog_names, model.endog
     if (now := _evaluate(code, frame)) is not None:
-        return not (_agree(now[kept], fitted).all() or _rises_with(now[kept], fitted))
-    # Of the user's own function, only the argument is run, if nothing else can tell.
+        now = now[kept]
+        return not (_agree(now, fitted).all() or _has_same_ranks(now, fitted))
+    # A user's function is never rerun. With no regressor to go by, use its argument.
     call = re.fullmatch(r"\w+\((.*)\)", code)
     if not call or np.ptp(model.exog, axis=0).any():
         return False
-    now = _evaluate(call[1], frame)
-    return now is not None and not any(
-        _rises_with(x * now[kept], fitted) for x in (1, -1)
-    )
+    if (now := _evaluate(call[1], frame)) is None:
+        return False
+    return not any(_has_same_ranks(sign * now[kept], fitted) for sign in (1, -1))
 
 
-def _rises_with(now: Array, fitted: Array) -> bool:
+def _has_same_ranks(now: Array, fitted: Array) -> bool:
     return np.array_equal(stats.rankdata(now), stats.rankdata(fitted))
 
 
@@ -103,7 +103,7 @@ def _is_pure(code: str) -> bool:
 def _evaluate(code: str, frame: pd.DataFrame) -> Array | None:
     with suppress(Exception):  # it may use the caller's names, or a column now gone
         if code in frame:
-            return _floats(frame[code])
+            return as_floats(frame[code])
         if _is_pure(code):
             names = {"np": np} | {name: getattr(np, name) for name in _NUMPY}
             data = formulas.for_formula(frame, code)
@@ -119,26 +119,23 @@ def _design_is_shuffled(model: Any, frame: pd.DataFrame, kept: Array) -> bool:
     if _is_pure(str(getattr(model, "formula", "")).rpartition("~")[2]):
         with suppress(Exception):  # a column may have gone since the fit
             step = max(len(model.exog) // _TRIAL_ROWS, 1)
-            trial = formulas.design_rows(
-                model, frame.iloc[np.flatnonzero(kept)[::step]]
-            )
+            rows = np.flatnonzero(kept)[::step]
+            trial = formulas.design_rows(model, frame.iloc[rows])
             if _agree(trial.to_numpy(), model.exog[::step]).all():
                 return False
             frame = formulas.design_rows(model, frame)
     numeric = numeric_columns(frame)
     return any(
-        _is_shuffled(_floats(numeric[name]), _spread(column, kept))
+        _is_shuffled(as_floats(numeric[name]), _with_dropped(column, kept))
         for name, column in zip(model.exog_names, model.exog.T, strict=True)
         if name in numeric
     )
 
 
 def _is_shuffled(now: Array, before: Array) -> bool:
-    """Whether some values have changed, and are now in other rows."""
+    """Return whether some values have changed, and are now in other rows."""
     changed = ~_agree(now, before)
-    old, new = (
-        pd.Series(x[changed]).value_counts() for x in map(_rounded, (before, now))
-    )
+    old, new = (pd.Series(_rounded(x[changed])).value_counts() for x in (before, now))
     found = np.minimum(old, new.reindex(old.index, fill_value=0)).sum()
     return bool(found > _MOVED_SHARE * old.sum())
 
@@ -153,23 +150,24 @@ def _rounded(values: Array) -> Array:
     return np.ldexp(fraction.round(12), exponent)
 
 
-def _spread(fitted: Array, kept: Array) -> Array:
-    """With NaN for each row that was dropped."""
+def _with_dropped(fitted: Array, kept: Array) -> Array:
+    """Insert NaN for each row that was dropped."""
     values = np.full(len(kept), np.nan)
     values[kept] = fitted
     return values
 
 
 def numeric_columns(frame: pd.DataFrame) -> pd.DataFrame:
-    """Those that hold real numbers, and the first of any that share a name."""
+    """Return the real-valued columns, keeping the first of any that share a name."""
     is_real = np.array([dtype.kind in "iuf" for dtype in frame.dtypes], dtype=bool)
     return frame.loc[:, is_real & ~frame.columns.duplicated()]
 
 
 def names_in(terms: pd.Index) -> set[str]:
-    """The words of the terms, among them the columns that they are made from."""
+    """Return the identifiers in the terms, which include the columns they use."""
     return set(re.findall(r"\w+", " ".join(map(str, terms))))
 
 
-def _floats(column: pd.Series) -> Array:
-    return column.to_numpy(float, na_value=np.nan)
+def as_floats(data: pd.Series | pd.DataFrame) -> Array:
+    """Convert numeric data to floats, with NaN for a missing value."""
+    return data.to_numpy(float, na_value=np.nan)

@@ -1,4 +1,4 @@
-"""Whether a fit's response is already a logarithm, and of what."""
+"""Detection of a response that is already a logarithm, and of its argument."""
 
 import ast
 import math
@@ -11,7 +11,7 @@ import pandas as pd
 from boxdiag.core.arrays import Array
 from boxdiag.core.linalg.regression import LARGEST_LOG, Logarithm
 from boxdiag.models.reading.formulas import spelt
-from boxdiag.models.reading.frames import names_in, numeric_columns
+from boxdiag.models.reading.frames import as_floats, names_in, numeric_columns
 
 # Each function's natural logarithm of its base, and what it adds to its argument.
 _FUNCTIONS = {
@@ -37,16 +37,16 @@ _TRIAL_ROWS = 64  # enough to rule out nearly every other column
 def find(
     name: str, response: Array, frame: pd.DataFrame | None, terms: pd.Index
 ) -> Logarithm | None:
-    """Go by the formula, or else by the frame's other columns, or else by the name."""
+    """Recognise a logarithm by the formula, the frame's columns, or its name."""
     column = re.sub(r"^Q\(.(.*).\)$", r"\1", name)
-    found = _written(column)
+    found = _from_code(column)
     if not found and frame is not None:
-        found = _stored(column, response, frame, terms)
-    return found or _named(column, response)
+        found = _from_columns(column, response, frame, terms)
+    return found or _from_name(column, response)
 
 
-def _named(name: str, response: Array) -> Logarithm | None:
-    """If the name gives no base, the response is still the logarithm of its exp()."""
+def _from_name(name: str, response: Array) -> Logarithm | None:
+    """Recognise a logarithm by its name, taking the base as e if none is given."""
     is_count = np.array_equal(response, response.round())  # as of logs of timber
     if is_count or np.abs(response).max() > LARGEST_LOG:
         return None
@@ -57,61 +57,58 @@ def _named(name: str, response: Array) -> Logarithm | None:
     return Logarithm(f"np.exp({spelt(name)})", 1.0)
 
 
-def _written(code: str) -> Logarithm | None:
+def _from_code(code: str) -> Logarithm | None:
     try:
-        return _of_expression(ast.parse(code, mode="eval").body)
+        return _from_expression(ast.parse(code, mode="eval").body)
     except SyntaxError:  # a Series may have any name
         return None
 
 
-def _of_expression(node: ast.expr) -> Logarithm | None:
-    """A call of a logarithm, a multiple of one, or a difference of two."""
+def _from_expression(node: ast.expr) -> Logarithm | None:
+    """Recognise a call of a logarithm, a multiple of one, or a difference of two."""
     match node:
         case ast.Call(ast.Name("I"), [inside]):
-            return _of_expression(inside)
-        case ast.Call(ast.Name(name) | ast.Attribute(_, name), [inside]) if (
-            name in _FUNCTIONS
-        ):
-            unit, added = _FUNCTIONS[name]
+            return _from_expression(inside)
+        case ast.Call(ast.Name(f) | ast.Attribute(_, f), [inside]) if f in _FUNCTIONS:
+            unit, added = _FUNCTIONS[f]
             return Logarithm(ast.unparse(inside) + (" + 1" if added else ""), unit)
-        case ast.BinOp(ast.Constant(int(k) | float(k)), ast.Mult(), inside) | ast.BinOp(
-            inside, ast.Mult(), ast.Constant(int(k) | float(k))
-        ) if found := _of_expression(inside):
-            return replace(found, unit=found.unit / k) if k else None
+        case ast.BinOp(ast.Constant(int(k) | float(k)), ast.Mult(), inside):
+            found = _from_expression(inside)
+            return replace(found, unit=found.unit / k) if found and k else None
+        case ast.BinOp(inside, ast.Mult(), ast.Constant(int() | float()) as number):
+            return _from_expression(ast.BinOp(number, ast.Mult(), inside))
         case ast.BinOp(inside, ast.Div(), ast.Constant(int(k) | float(k))):
-            found = _of_expression(inside)
+            found = _from_expression(inside)
             return found and replace(found, unit=found.unit * k)
         case ast.BinOp(left, ast.Sub(), right):
-            top, bottom = _of_expression(left), _of_expression(right)
+            top, bottom = _from_expression(left), _from_expression(right)
             if top and bottom and top.unit == bottom.unit:
                 return Logarithm(f"{top.factor} / {bottom.factor}", top.unit)
     return None
 
 
-def _stored(
+def _from_columns(
     name: str, response: Array, frame: pd.DataFrame, terms: pd.Index
 ) -> Logarithm | None:
     """Look for a column, not a regressor, of which the response is the logarithm."""
     numeric = numeric_columns(frame)
     if name not in numeric:
         return None
-    stored = numeric[name].to_numpy(float, na_value=np.nan)
+    stored = as_floats(numeric[name])
     rows = np.flatnonzero(np.isfinite(stored))
     regressors = names_in(terms)
     others = np.array([other != name and other not in regressors for other in numeric])
     if not (others.any() and len(rows)):
         return None
     trial = rows[:: max(len(rows) // _TRIAL_ROWS, 1)]
-    block = numeric.iloc[trial].to_numpy(float, na_value=np.nan)
+    block = as_floats(numeric.iloc[trial])
     for unit, added in dict.fromkeys(_FUNCTIONS.values()):
         likely = others & _is_logarithm(stored[trial] * unit, block + added)
         for other in numeric.columns[likely]:
-            values = numeric[[other]].to_numpy(float, na_value=np.nan)[rows] + added
+            values = as_floats(numeric[[other]])[rows] + added
+            is_logged = _is_logarithm(stored[rows] * unit, values)
             # The column may have been overwritten since the fit.
-            if (
-                _is_logarithm(stored[rows] * unit, values)
-                and np.isin(response, stored).all()
-            ):
+            if is_logged and np.isin(response, stored).all():
                 return Logarithm(spelt(other) + " + 1" * added, unit)
     return None
 

@@ -1,4 +1,4 @@
-"""Columns that a formula reads as something other than what they hold."""
+"""Warnings about dates, text and Decimals that a formula misreads."""
 
 import re
 from functools import reduce
@@ -37,19 +37,19 @@ def as_factors(frame: pd.DataFrame, names: pd.Index, nobs: int) -> Note:
     factors = [name for name in map(str, names) if "[" in name]
     text, times, certain, count = [], [], [], 0
     for name, column in frame.items():
-        level = re.compile(rf"(^|:){_written(name)}\[")
+        level = re.compile(rf"(^|:){_name_pattern(name)}\[")
         if not (levels := sum(bool(level.search(factor)) for factor in factors)):
             if _is_factor_as_slope(name, column.dtype, names):
-                certain.append(_refit(name, "text or categories", "one slope"))
+                certain.append(_refit_caution(name, "text or categories", "one slope"))
             continue
         if holds_decimals(column):
-            certain.append(_refit(name, "Decimals", "a factor"))
+            certain.append(_refit_caution(name, "Decimals", "a factor"))
             continue
         if _is_numbers_as_text(column):
             text.append(name)
         elif kind := _kind_of_time(column):
-            fate = "became a factor with a coefficient for each value"
-            times.append(_time_advice(name, kind, fate))
+            outcome = "became a factor with a coefficient for each value"
+            times.append(_time_advice(name, kind, outcome))
         else:
             continue
         count += levels
@@ -62,13 +62,13 @@ def as_factors(frame: pd.DataFrame, names: pd.Index, nobs: int) -> Note:
 
 
 def _is_factor_as_slope(name: object, dtype: Any, names: pd.Index) -> bool:
-    """Formulaic takes these types for numbers, if their values look like numbers."""
+    """Return whether formulaic took numeric-looking text or categories as a number."""
     return (dtype.type is str or dtype.name.startswith("dictionary")) and any(
-        re.search(rf"(^|:){_written(name)}($|:)", str(x)) for x in names
+        re.search(rf"(^|:){_name_pattern(name)}($|:)", str(x)) for x in names
     )
 
 
-def _refit(name: object, holds: str, became: str) -> Note:
+def _refit_caution(name: object, holds: str, became: str) -> Note:
     return caution(
         f"The column {name} holds {holds}, which statsmodels read as {became}.",
         "Refit with boxdiag.ols or boxdiag.wls.",
@@ -79,18 +79,18 @@ def unreadable(frame: pd.DataFrame, formula: str) -> str:
     """Name the columns of times that stand alone as terms of a formula that failed."""
     sentences = []
     for name, column in frame.items():
-        term = rf"([~+*:/]|\bC\()\s*{_written(name)}\s*($|[-+*:/,)])"
+        term = rf"([~+*:/]|\bC\()\s*{_name_pattern(name)}\s*($|[-+*:/,)])"
         is_term = re.search(term, formula)
         is_text = pd.api.types.is_string_dtype(column.dtype)
         if is_term and not is_text and (kind := _kind_of_time(column)):
             factor = f"C({spelt(name)}.astype(str))"
-            fate = f"a formula cannot read. For an effect of each value, write {factor}"
-            sentences.append(_time_advice(name, kind, fate))
+            why = f"a formula cannot read. For an effect of each value, write {factor}"
+            sentences.append(_time_advice(name, kind, why))
     return " ".join(map(str, sentences))
 
 
-def _written(name: object) -> str:
-    """A pattern for a column's name in a formula, bare or quoted."""
+def _name_pattern(name: object) -> str:
+    """Return a pattern for a column's name in a formula, bare or quoted."""
     bare = re.escape(str(name))
     return rf"({bare}|`{bare}`|Q\(.{bare}.\))"
 
@@ -110,9 +110,9 @@ def _kind_of_time(column: pd.Series) -> tuple[str, str] | None:
     return _TIMES.get(holds)
 
 
-def _time_advice(name: object, kind: tuple[str, str], fate: str) -> Note:
+def _time_advice(name: object, kind: tuple[str, str], outcome: str) -> Note:
     noun, code = kind
     return Note(
-        f"The column {name} holds {noun}, which {fate}.",
+        f"The column {name} holds {noun}, which {outcome}.",
         f"For a trend, replace it by the number {code.format(f'data[{name!r}]')}.",
     )

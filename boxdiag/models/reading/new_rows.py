@@ -16,7 +16,7 @@ from boxdiag.wording import listing
 
 @dataclass(frozen=True, eq=False)
 class NewRows:
-    """Reads new data for a fit of this model."""
+    """A reader of new data for a fit of this model."""
 
     model: Any
     fit: Conjugate
@@ -25,17 +25,16 @@ class NewRows:
         return NewRows, (None, self.fit)  # a formula does not pickle
 
     def design(self, exog: Any, transform: bool) -> pd.DataFrame:
-        """With no `exog`, the rows that were fitted."""
+        """Return the design at the new rows; with no `exog`, at the fitted rows."""
         regression = self.fit.regression
         if exog is None:
-            whitened = regression.basis @ regression.coordinates
-            rows = whitened / regression.root_weights[:, None]
+            rows = regression.raw_values(regression.coordinates)
             return pd.DataFrame(rows, regression.labels.copy())
         if self.model is None:
             rows = formulas.matrix_rows(regression.names, exog, needs_names=transform)
         else:
             rows = formulas.design_rows(self.model, exog, transform)
-        if len(unknown := rows.index[~self.fit.determines(rows.to_numpy())]):
+        if len(unknown := rows.index[~self.fit.is_estimable(rows.to_numpy())]):
             raise ValueError(
                 f"Neither the data nor a prior determine the mean at row "
                 f"{listing(unknown)}, as at a factor level that was never observed. "
@@ -46,7 +45,7 @@ class NewRows:
     def weighted(
         self, exog: Any, transform: bool, weights: Any
     ) -> tuple[pd.DataFrame, Array]:
-        """The design, and a weight for each of its rows."""
+        """Return the design, and a weight for each of its rows."""
         rows = self.design(exog, transform)
         if weights is None:
             weights = self.fit.regression.root_weights**2 if exog is None else 1.0
@@ -57,7 +56,7 @@ class NewRows:
         return rows, np.broadcast_to(weights, len(rows))
 
     def column(self, exog: Any, name: object) -> pd.Series | None:
-        """The new data's column or index level, if any; for None, their index."""
+        """Return the new data's column or index level, if any; for None, the index."""
         exog = formulas.from_polars(exog)
         is_frame = isinstance(exog, pd.DataFrame)
         if isinstance(exog, dict | pd.DataFrame) and name in exog:

@@ -17,7 +17,7 @@ _NAME = re.compile(r""""([^"]*)"|'([^']*)'|`([^`]*)`|(\w+)\b(?![.(])""")
 
 
 def find(model: Any, frame: pd.DataFrame | None) -> tuple[Term, ...]:
-    """The formula's terms in the design's order, or else one for each column."""
+    """Return the formula's terms in the design's order, or one for each column."""
     names = list(model.exog_names)
     spec = getattr(model.data, "model_spec", getattr(model.data, "design_info", None))
     if spec is None or len(spec.column_names) != len(names):  # as after drop_cols
@@ -29,14 +29,15 @@ def find(model: Any, frame: pd.DataFrame | None) -> tuple[Term, ...]:
 
 
 def _with_variables(term: Term, frame: pd.DataFrame, design: Array) -> Term:
-    """Those are the columns that it names; failing those, its parts."""
+    """Add the data columns that a term names; failing those, its factors."""
     # Formulaic takes a name such as Sepal.Length as a term, but not within a call.
     code = spelt(term.name) if term.name in frame else term.name
     names = {"".join(match) for match in _NAME.findall(code)} & {*frame.columns}
     bits = [8 * x.itemsize for x in frame.dtypes[[*names]] if x.kind in "iu"]
-    is_narrow = bool(bits) and bool(
-        np.abs(design[:, term.columns[0]]).max() >= 2 ** ((min(bits) - 1) / 3)
-    )
+    is_narrow = False
+    if bits:
+        largest = np.abs(design[:, term.columns[0]]).max()
+        is_narrow = bool(largest >= 2 ** ((min(bits) - 1) / 3))
     variables = frozenset(names or term.name.split(":"))
     return replace(term, variables=variables, is_narrow=is_narrow, code=code)
 

@@ -1,4 +1,4 @@
-"""The rows that the user vouches for, from labels or a mask."""
+"""The rows that cannot be outliers, read from labels or a mask."""
 
 from typing import Any
 
@@ -17,7 +17,7 @@ _NO_LABELS = bool, np.bool_, dict, slice
 def trusted_rows(
     trusted: Any, regression: Regression, columns: Columns
 ) -> Array | None:
-    """Mark them among the rows that count."""
+    """Mark the trusted rows among the fitted ones."""
     if trusted is None:
         return None
     if isinstance(trusted, str) and trusted == "all":
@@ -40,15 +40,14 @@ def trusted_rows(
     # A row that the fit dropped has a label too, and trusting it changes nothing.
     given = labels if columns.frame is None else columns.frame.index
     if len(given) != len(regression.used):
-        given = (
-            pd.RangeIndex(len(regression.used)) if columns.labels is None else labels
-        )
+        n = len(regression.used)
+        given = pd.RangeIndex(n) if columns.labels is None else labels
     distinct, wanted = given.append(labels).unique(), pd.Index(list(trusted))
-    places = distinct.get_indexer(wanted)
-    if len(unknown := wanted[places < 0]):
+    positions = distinct.get_indexer(wanted)
+    if len(unknown := wanted[positions < 0]):
         raise ValueError(
             f"trusted has labels that match no row: {listing([*map(repr, unknown)])}. "
             "Give labels as they stand in the data's index, a mask of the rows, or "
             '"all".'
         )
-    return labels.isin(distinct[places])
+    return labels.isin(distinct[positions])

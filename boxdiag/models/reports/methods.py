@@ -1,4 +1,4 @@
-"""What every fit can show: its residuals, its prior's predictions and its report."""
+"""The methods of every fit for residual plots, prior predictions and reports."""
 
 from dataclasses import replace
 from typing import Any
@@ -13,17 +13,17 @@ from boxdiag.criticism.prior_predictive import PriorPredictive, prior_predictive
 from boxdiag.models.methods.checks import layout_of
 from boxdiag.models.methods.comparison import column_of
 from boxdiag.models.priors.prior import Prior, rows_for
-from boxdiag.models.reading.adapter import Source, least_squares_results, source_of
+from boxdiag.models.reading.adapter import FitData, least_squares_results, read_fit
 from boxdiag.models.reading.covariance import classical, dependence_of
 from boxdiag.models.reports.report import Reporter
 from boxdiag.tables.report import Report
 
 
-class Showing:
-    """Pictures and a page, and the reading of a fit that they share with its checks."""
+class ReportMethods:
+    """Plots and reports, with the reading of a fit that its checks also use."""
 
     model: Any
-    _source: Source | None = None
+    _source: FitData | None = None
 
     def plot_residuals(
         self,
@@ -34,7 +34,7 @@ class Showing:
         groups: Any = None,
         rng: Seed = None,
     ) -> Any:
-        """Plot the residuals, with bands for what chance gives. It needs matplotlib.
+        """Plot the residuals, with simulation envelopes. It needs matplotlib.
 
         Parameters
         ----------
@@ -53,7 +53,7 @@ class Showing:
 
         Notes
         -----
-        The residuals are those of least squares, each over its own SD. A panel's line
+        The residuals are those of least squares, each divided by its SD. A panel's line
         is drawn again for errors that are simulated from the model. With m and s the
         mean and SD of those lines at each place, the band is ``m +- c s``, and c keeps
         95% of them inside throughout.
@@ -65,7 +65,7 @@ class Showing:
         >>> res.plot_residuals().axes[0].get_title("left")
         'A curve along the fit? Yes'
         """
-        return self._reviewer(order_by, groups, {}).plot(None, ax, panel, rng)
+        return self._reporter(order_by, groups).plot(None, ax, panel, rng)
 
     def prior_predictive(
         self, size: int | None = None, *, prior: Prior | None = None, rng: Seed = None
@@ -138,23 +138,24 @@ class Showing:
         'Regression of diff'
         """
         timing = {"order_by": order_by, "groups": groups}
-        reporter = self._reviewer(order_by, groups, {})
+        reporter = self._reporter(order_by, groups)
         if rows := self._rows_for(prior):
             reporter = replace(reporter, prior=rows)
         return reporter.report_on_fit(self, timing, n_resamples, rng)
 
-    def _reviewer(self, order_by: Any, groups: Any, spelt: dict[str, str]) -> Reporter:
-        source, layout = self._read(), self._layout(order_by, groups)
-        dependence = dependence_of(self, source.regression)
-        with np.errstate(all="ignore"):  # a wild value can overflow statsmodels' SDs
-            own = source.columns, source.prior, dependence, column_of(self)
-        return Reporter(replace(layout, settings=spelt), *own)
+    def _reporter(self, order_by: Any, groups: Any, **settings: str) -> Reporter:
+        """Return the fit's reporter, whose advice repeats the code in `settings`."""
+        source = self._read()
+        layout = replace(self._layout(order_by, groups), settings=settings)
+        with np.errstate(all="ignore"):  # an outlier can overflow statsmodels' SDs
+            fitted = column_of(self)
+        return Reporter(layout, source.columns, source.prior, fitted)
 
-    def _read(self) -> Source:
+    def _read(self) -> FitData:
         if self._source is None:
             least_squares_results(self)  # a regularised fit never had a source
             raise ValueError("The fit's data were removed by remove_data(). Refit it.")
-        return source_of(self)
+        return read_fit(self)
 
     def _rows_for(self, prior: Prior | None) -> PriorRows | None:
         source = self._read()
@@ -164,13 +165,10 @@ class Showing:
         source = self._read()
         if rows := self._rows_for(prior):
             source = replace(source, prior=rows)
-        return classical(
-            source.posterior, dependence_of(self, source.regression), advice
-        )
+        dependence = dependence_of(self, source.regression)
+        return classical(source.posterior, dependence, advice)
 
     def _layout(self, order_by: Any, groups: Any) -> Layout:
-        regression, columns = self._read().regression, self._read().columns
-        dependence = dependence_of(self, regression)
-        return layout_of(
-            regression, columns, dependence, order_by=order_by, groups=groups
-        )
+        source, keys = self._read(), {"order_by": order_by, "groups": groups}
+        dependence = dependence_of(self, source.regression)
+        return layout_of(source.regression, source.columns, dependence, **keys)

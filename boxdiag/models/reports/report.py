@@ -1,39 +1,97 @@
-"""Box's loop on one page: which results go in a report, and in what order."""
+"""A fit's residual plots and one-page report, before and after a posterior."""
 
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from boxdiag.core.conjugate.semiconjugate import combine
 from boxdiag.core.reference.sphere import Simulation
-from boxdiag.core.validation import NotApplicable, Refusal, Seed
+from boxdiag.core.validation import NotApplicable, Refusal, Seed, generator
 from boxdiag.criticism import boxcox, ridge
 from boxdiag.criticism.collinear import collinearity_notes
-from boxdiag.criticism.residual_plots import KEY
+from boxdiag.criticism.layout import Layout
+from boxdiag.criticism.residual_plots import ENVELOPE_CAPTION, ResidualPlots
 from boxdiag.criticism.residuals import residual_shape
+from boxdiag.criticism.table import PredictiveCheck
 from boxdiag.estimation.results.posterior import RobustPosterior
+from boxdiag.models.methods.checks import Critic
 from boxdiag.models.methods.comparison import column_of
-from boxdiag.models.reports.review import Reviewer, Stage
-from boxdiag.plots.figure import matplotlib
+from boxdiag.plots.figure import choose, draw, matplotlib
 from boxdiag.tables.cells import p_equals
-from boxdiag.tables.comparison import Comparison
-from boxdiag.tables.report import Page, Report
+from boxdiag.tables.comparison import Comparison, FitColumn
+from boxdiag.tables.report import Report, ReportBuilder
 from boxdiag.tables.result import Result
-from boxdiag.tables.verdict import LEVEL
-from boxdiag.wording import Note
+from boxdiag.tables.verdict import ALPHA
+from boxdiag.wording import Note, joined
 
 _PANELS_AFTER = 3
-_SOME_EVIDENCE = 1.0  # for a fault that the default leaves out, to have it weighed
+_MIN_LOG_BAYES_FACTOR = 1.0  # log Bayes factor at which a power or a curve is modelled
 _ALL_FAULTS = (
     "A second model, under all faults, also weighs a power of the response and curves."
 )
 _HEADINGS = "Which faults are real?", "And with a power and curves too?"
 
 
+class Stage(NamedTuple):
+    """A data set, its check if it has one, and the faults allowed for so far."""
+
+    layout: Layout
+    check: PredictiveCheck | None
+    allowed: str = ""
+
+    @property
+    def findings(self) -> list[Note]:
+        """The verdict and the culprit."""
+        notes = self.check._main_notes if self.check else []
+        return [note.without_advice() for note in notes]
+
+
 @dataclass(frozen=True, eq=False)
-class Reporter(Reviewer):
-    """Criticises a fit, allows for what was found, and checks again."""
+class Reporter(Critic):
+    """A critic that also plots and reports, and holds the `fitted` estimates."""
+
+    fitted: FitColumn
+
+    def stage(
+        self,
+        post: RobustPosterior | None,
+        n_resamples: int | None,
+        rng: Seed,
+        **keys: Any,
+    ) -> Stage:
+        """Check the data as adjusted by a posterior or, with none, as fitted."""
+        layout, skipped, allowed = self.layout, list[str](), ""
+        if post is not None:
+            layout, skipped = self.layout_after(post._adjusted(), **keys)
+            *others, last = post._allowances.allowed or ["no fault"]
+            allowed = f"{', '.join(others)} and {last}" if others else last
+        try:
+            check = self.check(layout, skipped, None, n_resamples, rng)
+        except NotApplicable:
+            check = None
+        return Stage(layout, check, allowed)
+
+    def plots(self, stage: Stage, rng: Seed) -> ResidualPlots:
+        frame = self.columns.frame
+        return ResidualPlots(stage.layout, stage.check, frame, generator(rng))
+
+    def plot(
+        self,
+        post: RobustPosterior | None,
+        ax: Any,
+        panel: str | None,
+        rng: Seed,
+        **keys: Any,
+    ) -> Any:
+        """Plot the residuals, under a heading with the verdict and the culprit."""
+        matplotlib("figure")  # before any long work
+        plots = self.plots(stage := self.stage(post, None, rng, **keys), rng)
+        if panel is not None:
+            return draw([choose(plots.panels, panel)], ax)
+        after = f"After allowing for {stage.allowed}." if stage.layout.allowed else ""
+        heading = joined(after, *map(str, stage.findings))
+        return draw([*plots.shown.values()], ax, heading, ENVELOPE_CAPTION)
 
     def report_on_fit(
         self, fit: Any, timing: dict[str, Any], n_resamples: int | None, rng: Seed
@@ -41,7 +99,7 @@ class Reporter(Reviewer):
         matplotlib("figure")  # before any long work
         before = self.stage(None, n_resamples, rng)
         evidence = before.check.evidence["log_bayes_factor"] if before.check else {}
-        suspects = {x for x, log in evidence.items() if log > _SOME_EVIDENCE}
+        suspects = {x for x, log in evidence.items() if log > _MIN_LOG_BAYES_FACTOR}
         post, fuller, refusal = None, None, ""
         try:
             post = fit.robust_posterior(**timing, rng=rng)
@@ -70,73 +128,67 @@ class Reporter(Reviewer):
         bayes: Result | None = None,
         refusal: str = "",
     ) -> Report:
-        """`fuller` also weighs a power and curves, and is the one checked again."""
+        """Build the page. `fuller` adds a power and curves, and is checked again."""
         verdict = [before.findings or [Note("The model cannot be checked.")]]
         columns, after = {"as fitted": self.fitted}, None
         if post:
             columns["robust"] = column_of(post)
-            verdict.append([x.without_advice() for x in post._gist])
+            verdict.append([x.without_advice() for x in post._main_notes])
             if fuller:
                 columns["all faults"] = column_of(fuller)
-                verdict.append(
-                    [Note(_ALL_FAULTS), *(x.without_advice() for x in fuller._gist)]
-                )
+                gist = [x.without_advice() for x in fuller._main_notes]
+                verdict.append([Note(_ALL_FAULTS), *gist])
             # A prior that was given only to be checked is checked again.
             again = replace((fuller or post)._critic, prior=self.prior)
             after = again.stage(fuller or post, n_resamples, rng)
             if not (after.layout.allowed or after.layout.is_mean_only):
                 after = None
-            verdict += filter(None, [_what_is_left(before, after)])
+            verdict += filter(None, [_second_check_notes(before, after)])
         elif before.check:
             verdict.append([Note(f"There is no robust estimate. {refusal}")])
 
-        page = Page(verdict)
+        page = ReportBuilder(verdict)
         page.add("What are the estimates?", _Estimates.of(columns))
         with suppress(NotApplicable):
             self._add_pictures(page, before, after, rng)
         if before.check:
             page.add("What was checked?", before.check)
-        for heading, own in zip(_HEADINGS, (post, fuller), strict=True):
-            if own and after:
-                page.omit(
-                    Note(own._beside()[1])
-                )  # it is of a column that the page lacks
-                page.add(heading, own)
-        if after and after.check and after.check.pvalue <= LEVEL:
-            page.omit(after.check._gist[0])
+        for heading, posterior in zip(_HEADINGS, (post, fuller), strict=True):
+            if posterior and after:
+                # This note refers to a column that the page lacks.
+                page.omit(Note(posterior._beside()[1]))
+                page.add(heading, posterior)
+        if after and after.check and after.check.pvalue <= ALPHA:
+            page.omit(after.check._main_notes[0])
             page.add("What is left?", after.check)
         if bayes:
             page.add("What does the prior say?", bayes)
-        faults = {
-            before.check and before.check.culprit,
-            *(after.layout.allowed if after else ()),
-        }
+        culprit = before.check and before.check.culprit
+        faults = {culprit, *(after.layout.allowed if after else ())}
         with suppress(ValueError):
-            for heading, result in self._asides(
-                faults, Simulation.of(n_resamples, rng)
-            ):
+            simulation = Simulation.of(n_resamples, rng)
+            for heading, result in self._optional_sections(faults, simulation):
                 page.add(heading, result, result._panels())
         fit = self.layout.regression
         subtitle = f"{fit.about.subject['Model']}, on {fit.nobs:,} rows."
         return page.report(f"Regression of {fit.response_name}", subtitle)
 
     def _add_pictures(
-        self, page: Page, before: Stage, after: Stage | None, rng: Seed
+        self, page: ReportBuilder, before: Stage, after: Stage | None, rng: Seed
     ) -> None:
         panels = self.plots(before, rng).shown
-        page.add_pictures("What do the residuals show?", panels, KEY)
+        page.add_pictures("What do the residuals show?", panels, ENVELOPE_CAPTION)
         if after and after.check and after.layout.allowed:
             again = self.plots(after, rng).panels
-            names = (
-                [*again] if after.check.culprit else [x for x in panels if x in again]
-            )
-            own = {name: again[name] for name in names[:_PANELS_AFTER]}
-            page.add_pictures(f"And after allowing for {after.allowed}?", own, "")
+            common = [x for x in panels if x in again]
+            names = [*again] if after.check.culprit else common
+            shown = {name: again[name] for name in names[:_PANELS_AFTER]}
+            page.add_pictures(f"And after allowing for {after.allowed}?", shown, "")
 
-    def _asides(
+    def _optional_sections(
         self, faults: set[Any], simulation: Simulation
     ) -> Iterator[tuple[str, Result]]:
-        """The sections that bear only on some data."""
+        """Yield the sections that apply only to some data."""
         regression = self.layout.regression
         fit = combine(regression, self.prior)
         if "boxcox" in faults:
@@ -150,27 +202,23 @@ class Reporter(Reviewer):
 
 
 class _Estimates(Comparison):
-    """The page's title and verdict say all else that a footer would."""
+    """A comparison with a short footer, since the page's verdict says the rest."""
 
     def _footer(self) -> list[list[str]]:
-        return [["Std. errors", *(x.says.errors for x in self._columns.values())]]
+        return [["Std. errors", *(x.allowances.errors for x in self._columns.values())]]
 
 
-def _what_is_left(before: Stage, after: Stage | None) -> list[Note]:
-    if not (left := after and after.check):
-        alarms = before.check and before.check.pvalue <= LEVEL
-        return (
-            [Note("So the robust estimates do not answer that alarm.")]
-            if alarms
-            else []
-        )
-    size = p_equals(left.pvalue, bool(left._rows["is_bound"].dropna().any()))
-    if left.pvalue > LEVEL:
-        return [
-            Note(f"With that allowed for, a second check finds nothing left ({size}).")
-        ]
+def _second_check_notes(before: Stage, after: Stage | None) -> list[Note]:
+    if not (check := after and after.check):
+        if before.check and before.check.pvalue <= ALPHA:
+            return [Note("So the robust estimates do not answer that alarm.")]
+        return []
+    p = p_equals(check.pvalue, bool(check._rows["is_bound"].dropna().any()))
+    if check.pvalue > ALPHA:
+        finding = f"With that allowed for, a second check finds nothing left ({p})."
+        return [Note(finding)]
     return [
-        Note(f"With that allowed for, something is still wrong ({size})."),
-        left._findings[1],
-        *left._provisos,
+        Note(f"With that allowed for, something is still wrong ({p})."),
+        check._findings[1],
+        *check._caveats,
     ]

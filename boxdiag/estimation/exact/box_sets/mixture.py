@@ -1,4 +1,4 @@
-"""Box's posterior (his 5.1) as a mixture over sets of bad rows, summed or sampled."""
+"""Box's posterior (his 5.1), as a mixture over enumerated or sampled outlier sets."""
 
 from dataclasses import dataclass, field
 
@@ -7,8 +7,11 @@ from scipy import sparse, special
 
 from boxdiag.core.arrays import Array
 from boxdiag.estimation.model.contaminated import Contamination, Sets
+from boxdiag.estimation.model.density import ErrorModel
+from boxdiag.estimation.model.outlier_prior import draw_share_scores
+from boxdiag.estimation.posterior.draws import Draws
 from boxdiag.estimation.posterior.estimates import Estimates, Scale
-from boxdiag.estimation.posterior.mixture import Members, member_count
+from boxdiag.estimation.posterior.mixture import GaussianMixture, component_count
 from boxdiag.estimation.posterior.monte_carlo import (
     MonteCarloError,
     midpoints,
@@ -20,7 +23,7 @@ _NEGLIGIBLE = 1e-16  # a set's weight
 
 
 @dataclass(frozen=True, eq=False)
-class Components:
+class SetMoments:
     """Each set's weight, and the mean and variance that it gives each coefficient."""
 
     sets: Sets
@@ -29,7 +32,7 @@ class Components:
     variances: Array
 
     @classmethod
-    def of(cls, model: Contamination, sets: Sets) -> "Components":
+    def of(cls, model: Contamination, sets: Sets) -> "SetMoments":
         log_weight, loadings = np.empty(sets.shape[0]), model.base.loadings
         means, variances = np.empty((2, sets.shape[0], model.base.rank))
         for batch, _, fits in model.in_batches(sets, progress="Weighing"):
@@ -39,8 +42,8 @@ class Components:
             variances[batch] = spread * model.base.sigma.mean(fits.ssr)[:, None]
         return cls(sets, log_weight, means, variances)
 
-    def __add__(self, other: "Components") -> "Components":
-        return Components(
+    def __add__(self, other: "SetMoments") -> "SetMoments":
+        return SetMoments(
             sparse.vstack([self.sets, other.sets], format="csr"),
             np.concatenate([self.log_weight, other.log_weight]),
             np.concatenate([self.means, other.means]),
@@ -54,10 +57,10 @@ class Components:
 
 
 @dataclass(frozen=True, eq=False)
-class Mixture:
+class SetMixture:
     """The posterior as weighted components, however they were found."""
 
-    components: Components
+    components: SetMoments
     weights: Array
     log_total: float  # of the weights of all sets, those not found too
     method: str
@@ -68,47 +71,56 @@ class Mixture:
     def is_sampled(self) -> bool:
         return isinstance(self.error.means, np.ndarray)
 
-    def posterior(self, model: Contamination, seed: int) -> Posterior:
-        """Average over the sets."""
+    def posterior(
+        self, model: Contamination, general: ErrorModel, rng: np.random.Generator
+    ) -> Posterior:
+        """Average over the sets. The `general` model is the same one, for its draws."""
         fit, parts = model.base, self.components
         some = np.flatnonzero(self.weights > _NEGLIGIBLE)
         weights, variances = self.weights[some], parts.variances[some]
-        within, chances = np.zeros((fit.rank, fit.rank)), np.zeros(fit.nobs)
+        within, probs = np.zeros((fit.rank, fit.rank)), np.zeros(fit.nobs)
         shifts = np.empty((len(some), fit.rank))
         rows = fit.nobs if self.is_sampled else 0
         for batch, sets, fits in model.in_batches(parts.sets[some], rows, "Averaging"):
             shifts[batch], scales = fits.shift, fit.sigma.mean(fits.ssr)
             within += np.tensordot(weights[batch] * scales, fits.inverse, 1)
-            if self.is_sampled:  # chances given the rest vary less than counts
+            if self.is_sampled:  # Rao-Blackwellised, which varies less than counts
                 log_odds = model.log_odds(sets.toarray(), fits)
-                chances += weights[batch] @ special.expit(log_odds)
+                probs += weights[batch] @ special.expit(log_odds)
         if not self.is_sampled:
-            chances = self.weights @ parts.sets
-        chances = chances.clip(max=1)
+            probs = self.weights @ parts.sets
+        probs = probs.clip(max=1)
 
         estimates = Estimates.of(
             Scale.of(fit), weights, shifts, variances, within, fit.sigma.df
         )
-        count, rng = member_count(fit), np.random.default_rng(seed)
+        count = component_count(fit)
         chosen, weights = resample(weights, parts.means[some], variances, count, rng)
+        sets = parts.sets[some[chosen]]
+        mixture = _normals(model, sets, weights, estimates.mean)
+        variables = np.empty((count, 0))
+        if model.share is None:
+            variables = draw_share_scores(np.diff(sets.indptr), fit.nobs, rng)
+        draws = Draws.from_mixture(general, mixture, estimates, variables)
         return Posterior(
             estimates=estimates,
-            parameters={},
-            members=_members(model, parts.sets[some[chosen]], weights, estimates.mean),
-            prob_bad=chances,
-            weights=1 - model.q * chances,
-            log_bayes_factor=float(self.log_total + fit.nobs * np.log1p(-model.alpha)),
+            mixture=mixture,
+            draws=draws,
+            prob_bad=probs,
+            weights=1 - model.q * probs,
             error=self.error,
             method=self.method,
             detail=self.detail,
+            log_bayes_factor=self.log_total,
         )
 
 
-def _members(model: Contamination, sets: Sets, weights: Array, mean: Array) -> Members:
+def _normals(
+    model: Contamination, sets: Sets, weights: Array, mean: Array
+) -> GaussianMixture:
+    """The coefficients' posterior given each of these sets, and a quantile of sigma."""
     parts = [(x.shift, x.inverse, x.ssr) for *_, x in model.in_batches(sets)]
     shifts, inverse, ssr = map(np.concatenate, zip(*parts, strict=True))
     sigmas = np.sqrt(model.base.sigma.quantile(ssr, midpoints(weights)))
-    roots, count = np.linalg.cholesky(inverse) * sigmas[:, None, None], len(weights)
-    held = {"share": model.alpha, "kappa": model.kappa, "direction": 0}
-    values = {name: np.full(count, value) for name, value in held.items()}
-    return Members(weights, sigmas, shifts - mean, roots, values)
+    roots = np.linalg.cholesky(inverse) * sigmas[:, None, None]
+    return GaussianMixture(weights, sigmas, shifts - mean, roots)

@@ -9,7 +9,7 @@ from boxdiag.core.conjugate.normal import Conjugate
 from boxdiag.core.conjugate.semiconjugate import SemiConjugate
 
 
-class Conditional(NamedTuple):
+class NodePosterior(NamedTuple):
     """A mixture over sigma, in the base fit's basis; one t if its prior is conjugate.
 
     Attributes
@@ -40,7 +40,7 @@ class Conditional(NamedTuple):
         ssr: float,
         prior_resid: Array,
     ) -> Self:
-        """From the conjugate fit there, whose covariance is sigma^2 root root'."""
+        """Build it from the conjugate fit, whose covariance is sigma^2 root root'."""
         log_weight = float(log_determinant + fit.sigma.log_kernel(ssr))
         if not isinstance(fit, SemiConjugate):
             sds = np.full((1, fit.rank), np.sqrt(fit.sigma.mean(ssr)))
@@ -53,7 +53,7 @@ class Conditional(NamedTuple):
         return cls(log_weight, rule.weights, sigmas, shift + steps @ axes.T, sds, axes)
 
     def variances(self, loadings: Array) -> Array:
-        """Of these combinations of the coefficients, one component a row."""
+        """The variances of these linear combinations, with a row for each component."""
         return self.sds**2 @ (loadings @ self.axes).T ** 2
 
     def moments(self, loadings: Array) -> tuple[Array, Array]:

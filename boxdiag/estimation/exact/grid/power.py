@@ -1,15 +1,16 @@
-"""The regression at each power of the response."""
+"""The regression at each Box-Cox power of the response."""
 
+from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
 
 from boxdiag.core.arrays import Array, norms
-from boxdiag.core.conjugate.box_cox import Powers
 from boxdiag.core.conjugate.normal import Conjugate
 from boxdiag.core.conjugate.quadrature import Parameter
 from boxdiag.core.validation import number
-from boxdiag.estimation.exact.grid.conditional import Conditional
+from boxdiag.estimation.exact.grid.conditional import NodePosterior
+from boxdiag.estimation.model.transform import BoxCox
 from boxdiag.estimation.posterior.estimates import Scale
 
 _LARGEST_LENGTH = 1e90  # whose square can still be integrated over sigma
@@ -27,19 +28,18 @@ class Transformation:
     """
 
     name: ClassVar = "lambda"
-    log_prior: ClassVar = np.nan
 
-    def __init__(self, fit: Conjugate, powers: Powers) -> None:
-        self._powers = powers
-        self.null = powers.null
+    def __init__(self, fit: Conjugate, transform: BoxCox) -> None:
+        self._powers, self.variable = transform.powers, transform.standard
+        self.null = transform.powers.null
         self.scale = Scale(fit, fit.origin, fit.radius)
 
     def valid(self, value: object) -> float:
         return number("lambda", value, -1e6, 1e6, "Give a power, such as 0 or 0.5.")
 
-    def at(self, value: float) -> Conditional:
+    def at(self, value: float) -> NodePosterior:
         fit, powers = self.scale.fit, self._powers
-        alone = fit.room == 0
+        alone = fit.one_minus_leverage == 0
         z = fit.from_origin(powers.centre) / fit.radius
         units = fit.regression.root_weights * (powers.slope / fit.radius)
         change = powers.at(value) * units
@@ -49,10 +49,11 @@ class Transformation:
         prior_resid = -fit.prior_basis @ shift
         resid = np.r_[z - fit.basis @ shift, prior_resid, _ROUNDING * shift]
         ssr = min(float(norms(resid)), _LARGEST_LENGTH) ** 2
-        return Conditional.of(fit, 0.0, shift, np.eye(fit.rank), ssr, prior_resid)
+        return NodePosterior.of(fit, 0.0, shift, np.eye(fit.rank), ssr, prior_resid)
 
+    @cached_property
     def posterior(self) -> Parameter:
         return self._powers.posterior(lambda power: self.at(power).log_weight, _STEP)
 
-    def lost(self, posterior: Parameter) -> Array:
+    def lost(self) -> Array:
         return np.empty((len(self.scale.origin), 0))

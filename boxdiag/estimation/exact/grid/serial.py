@@ -1,6 +1,7 @@
-"""The regression at each serial correlation."""
+"""The regression with AR(1) errors, at each value of phi."""
 
 import math
+from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
@@ -9,14 +10,15 @@ from scipy import linalg
 from boxdiag.core.arrays import TINY, Array, norms
 from boxdiag.core.conjugate.normal import Conjugate
 from boxdiag.core.conjugate.quadrature import Parameter, posterior_of
-from boxdiag.core.covariance.links import Links
+from boxdiag.core.covariance.links import LagPairs
 from boxdiag.core.validation import number
-from boxdiag.estimation.exact.grid.conditional import Conditional
+from boxdiag.estimation.exact.grid.conditional import NodePosterior
+from boxdiag.estimation.model.correlations.ar1 import score_of_phi
 from boxdiag.estimation.posterior.estimates import Scale
 
 _MOST_ARCTANH = 13  # of phi, where 1 - phi is 1e-11
 _SCAN, _STEP = 81, 0.1  # points at which to look for modes; SDs between nodes
-_NEAR_MINUS_ONE, _TAIL = -0.999, 1e-6  # phi gets there if it has this chance below
+_NEAR_MINUS_ONE, _TAIL = -0.999, 1e-6  # phi reaches -1 if this much lies below
 _LOST, _INVOLVED = 1e-9, 1e-6  # a singular value; a coefficient's part in its direction
 _RIDGE = 1e-10  # holds any direction that only outliers would have determined
 
@@ -30,10 +32,9 @@ class Autoregression:
 
     name: ClassVar = "phi"
     null: ClassVar = 0.0
-    log_prior: ClassVar = math.log(1 / 2)
 
     def __init__(
-        self, fit: Conjugate, links: Links, columns: Array, prior_resid: Array
+        self, fit: Conjugate, links: LagPairs, columns: Array, prior_resid: Array
     ) -> None:
         self.scale, self._prior_resid = Scale.of(fit), prior_resid
         later, earlier, lags, weights = links
@@ -61,7 +62,7 @@ class Autoregression:
             for lag, (now, before) in lagged
         ]
 
-    def at(self, value: float) -> Conditional:
+    def at(self, value: float) -> NodePosterior:
         # The share of a row's variance that is new since the row before.
         new = -np.expm1(2 * self._lags * np.log(max(abs(value), TINY)))
         rows = map(np.divide, self._differences(value), np.sqrt(new))
@@ -71,8 +72,19 @@ class Autoregression:
         log_det = np.log(np.abs(np.diag(root))).sum() - self._counts @ np.log(new) / 2
         fit, shift = self.scale.fit, root @ triangle[:-1, -1]
         prior_resid = self._prior_resid - fit.prior_basis @ shift
-        return Conditional.of(fit, log_det, shift, root, ssr, prior_resid)
+        return NodePosterior.of(fit, log_det, shift, root, ssr, prior_resid)
 
+    def variable(self, values: Array) -> Array:
+        return score_of_phi(values, self.scale.fit.nobs)
+
+    @property
+    def log_bayes_factor(self) -> float:
+        """The log Bayes factor against phi = 0, from the density at the mode."""
+        best = self.posterior.nodes[self.posterior.weights.argmax()]
+        log_ratio = self.at(best).log_weight - self.at(0).log_weight
+        return log_ratio - float(np.log(2 * self.posterior.density(best)))
+
+    @cached_property
     def posterior(self) -> Parameter:
         def log_density(u: float) -> float:
             return self.at(np.tanh(u)).log_weight - 2 * np.log(np.cosh(u))
@@ -81,17 +93,18 @@ class Autoregression:
         scan = np.sinh(np.linspace(-end, end, _SCAN))
         return posterior_of(log_density, scan, _STEP).mapped(np.tanh)
 
-    def lost(self, posterior: Parameter) -> Array:
-        """If each series has its own level, that level is lost as phi nears 1.
+    def lost(self) -> Array:
+        """The directions of infinite variance in the coefficients, as columns.
 
-        Its variance then grows as fast as the interval left for phi shrinks. The same
-        can happen at -1 to an alternating pattern, but only counts if phi gets there.
+        If each series has an intercept, that is unidentified as phi nears 1, and its
+        variance grows as fast as the interval left for phi shrinks. The same can happen
+        at -1 to an alternating pattern, but only counts if phi gets there.
         """
         fit = self.scale.fit
         found = np.empty((len(fit.params), 0))
-        if not fit.prior.is_silent_on_sigma:
+        if not fit.prior.is_flat_on_sigma:
             return found  # sigma grows as phi nears 1, so such a prior holds phi back
-        reaches_minus_one = posterior.quantile(_TAIL) < _NEAR_MINUS_ONE
+        reaches_minus_one = self.posterior.quantile(_TAIL) < _NEAR_MINUS_ONE
         for phi in (1.0, -1.0) if reaches_minus_one else (1.0,):
             rows = [x[:, :-1] for x in self._differences(phi)]
             singular, right = linalg.svd(np.vstack([*rows, fit.prior_basis]))[1:]

@@ -1,7 +1,7 @@
-"""The log posterior near a mode, and the normal posterior that it gives each model.
+"""The quadratic approximation at a mode, and each submodel's normal posterior.
 
 A nested discrepancy is absent at one value of its variables. So one quadratic serves
-every choice of those switches: the variables that are off are held at that value.
+every choice of those indicators: the variables that are off are held at that value.
 """
 
 from dataclasses import dataclass
@@ -14,28 +14,28 @@ from boxdiag.core.arrays import Array, covariance_root
 from boxdiag.estimation.model.density import ErrorModel
 from boxdiag.estimation.model.parameters import State
 
-_BEAM, _MOST_PASSES = 4, 30  # in the search for likely switches
+_BEAM, _MOST_PASSES = 4, 30  # in the search for likely indicators
 
 
 class Normal(NamedTuple):
-    """Normal laws of `theta`, one a row.
+    """Normal distributions of `theta`, one a row.
 
     Attributes
     ----------
-    log_det : (laws,) array
+    log_det : (k,) array
         Half the log determinant of the precision of all but the coefficients.
-    rise : (laws,) array
+    increase : (k,) array
         The log posterior at the mean, less that at the quadratic's centre.
     """
 
     mean: Array
     log_det: Array
-    rise: Array
+    increase: Array
 
 
 @dataclass(frozen=True, eq=False)
 class Quadratic:
-    """The log posterior's height, gradient and precision at one state.
+    """The log posterior's value, gradient and precision at one state.
 
     The last two count the prior of every variable, whether it is on or off. Unless it
     `is_exact`, the precision is only the scores' outer product.
@@ -43,65 +43,65 @@ class Quadratic:
 
     model: ErrorModel
     centre: State
-    height: float
+    log_posterior: float
     gradient: Array
     precision: Array
     is_exact: bool = False
 
     @cached_property
     def root(self) -> Array:
-        """Of the coefficients' covariance, given all else; upper triangular."""
+        """An upper triangular root of the coefficients' covariance, given all else."""
         rank = self.model.rank
         return covariance_root(self.precision[:rank, :rank])
 
     @cached_property
     def slopes(self) -> Array:
-        """Of the coefficients' mean on all else."""
+        """The regression of the coefficients on all other parameters."""
         rank = self.model.rank
         return -self.root @ (self.root.T @ self.precision[:rank, rank:])
 
     @cached_property
     def marginal_precision(self) -> Array:
-        """Of all but the coefficients, with those integrated out."""
+        """The other parameters' precision, with the coefficients integrated out."""
         rank = self.model.rank
         return self.precision[rank:, rank:] + self.precision[rank:, :rank] @ self.slopes
 
     @property
     def log_volume(self) -> float:
-        """Of the coefficients' posterior."""
+        """Half the log determinant of the coefficients' conditional covariance."""
         return float(np.log(np.diag(self.root)).sum())
 
     @cached_property
     def log_mass(self) -> float:
-        """The same as `log_evidence` for the centre, with no rise taken on trust."""
+        """The centre's `log_evidence`, without the predicted increase."""
         on = self.centre.on
-        logs = self.height - self.normal(on).log_det + self.model.log_chance(on)
+        logs = self.log_posterior - self.normal(on).log_det + self.model.log_prob(on)
         return float(logs[0]) + self.log_volume
 
     @property
-    def promise(self) -> float:
-        """The rise from the centre to the top, with the switches as they are."""
-        return float(self.normal(self.centre.on).rise[0])
+    def predicted_increase(self) -> float:
+        """The increase from the centre to the maximum, with the same indicators."""
+        return float(self.normal(self.centre.on).increase[0])
 
     def normal(self, on: Array) -> Normal:
-        """The posterior under each row of switches."""
+        """The posterior under each row of indicators."""
         model, rank, precision = self.model, self.model.rank, self.marginal_precision
-        centre, own = self.centre.theta[0], self.gradient[:rank]
-        gradient = self.gradient[rank:] + own @ self.slopes
+        centre, beta_gradient = self.centre.theta[0], self.gradient[:rank]
+        gradient = self.gradient[rank:] + beta_gradient @ self.slopes
         free = model.free(on)[:, rank:]
         steps = ~free * (model.null - centre)[rank:]
         restricted = restrict(precision, free)
         pull = free * (gradient - steps @ precision)
         steps += np.linalg.solve(restricted, pull[..., None])[..., 0]
-        rise = steps @ gradient - np.vecdot(steps @ precision, steps) / 2
-        rise += np.sum((own @ self.root) ** 2) / 2
-        rise += self._log_null_prior(self.centre.on) - self._log_null_prior(on)
-        shifts = self.root @ (own @ self.root) + steps @ self.slopes.T
+        increase = steps @ gradient - np.vecdot(steps @ precision, steps) / 2
+        increase += np.sum((beta_gradient @ self.root) ** 2) / 2
+        increase += self._log_null_prior(self.centre.on) - self._log_null_prior(on)
+        shifts = self.root @ (beta_gradient @ self.root) + steps @ self.slopes.T
         mean = np.where(model.free(on), centre + np.hstack([shifts, steps]), model.null)
-        return Normal(mean, np.linalg.slogdet(restricted)[1] / 2, rise)
+        return Normal(mean, np.linalg.slogdet(restricted)[1] / 2, increase)
 
     def spread(self, on: Array) -> Array:
-        """An upper triangular root of `theta`'s covariance, for each row of switches.
+        """An upper triangular root of `theta`'s covariance, for each row of indicators.
 
         It is the identity in the variables that are not free.
         """
@@ -114,14 +114,14 @@ class Quadratic:
         return spread
 
     def log_evidence(self, on: Array) -> Array:
-        """Laplace's approximation to the posterior chance of each row of switches."""
+        """Laplace's approximation to each submodel's log posterior probability."""
         normal = self.normal(on)
-        logs = self.height + normal.rise - normal.log_det + self.log_volume
-        return logs + self.model.log_chance(on)
+        logs = self.log_posterior + normal.increase - normal.log_det + self.log_volume
+        return logs + self.model.log_prob(on)
 
-    def likely_switches(self, most: int) -> Array:
-        """The likeliest choices of the nested switches, in order, by a beam search."""
-        flips = np.eye(len(self.model.switches), dtype=bool)[self.model.is_nested]
+    def likely_models(self, most: int) -> Array:
+        """List the likeliest submodels' indicators, in order, by a beam search."""
+        flips = np.eye(len(self.model.indicators), dtype=bool)[self.model.is_nested]
         found, logs = self.centre.on, self.log_evidence(self.centre.on)
         seen, expanded = {found.tobytes()}, set[int]()
         for _ in range(_MOST_PASSES):
@@ -139,7 +139,7 @@ class Quadratic:
         return found[best[np.isfinite(logs[best])]]
 
     def _log_null_prior(self, on: Array) -> Array:
-        """What the quadratic counts for the variables that are off."""
+        """The log prior that the quadratic includes for the variables that are off."""
         off = (~self.model.free(on) * self.model.null)[:, self.model.rank + 1 :]
         return -np.vecdot(off, off) / 2
 

@@ -1,194 +1,209 @@
-"""A Gibbs sweep: the rows' labels and mixing variables, then the linear unknowns.
+"""A Gibbs sweep: the rows' labels and mixing variables, then the linear parameters.
 
-Between the two, a small sample's other unknowns move with the linear ones integrated
-out. Those are then free to follow, along a ridge or to another mode.
+Between the two, in a small sample, the other parameters take collapsed Metropolis
+steps, with the linear ones integrated out. Those can then follow along a ridge or to
+another mode.
 """
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from boxdiag.core.arrays import Array, batches
+from boxdiag.core.arrays import Array, batches, group_dummies, group_sums
 from boxdiag.estimation.fit.conditional import Conditional, linear_places
-from boxdiag.estimation.model.correlations.ar1 import Serial
-from boxdiag.estimation.model.curves import Curvature
 from boxdiag.estimation.model.density import ErrorModel
-from boxdiag.estimation.model.errors import Normals
-from boxdiag.estimation.model.outliers import BadRows
-from boxdiag.estimation.model.parameters import State
-from boxdiag.estimation.model.signs import Sign
-from boxdiag.estimation.model.stacked import Stacked
+from boxdiag.estimation.model.discrepancy import Data
+from boxdiag.estimation.model.errors import MixingVariables
+from boxdiag.estimation.model.parameters import Stacked, State
+from boxdiag.estimation.model.signs import WrongSigns
 
-_TURNS = 3  # so that no two rows that change sign together are linked in a series
 _MOVE_ROWS, _MOST_MOVES = 100, 6  # a sweep has so many moves, over its rows
 _SHORTEST = 0.02  # move, of a prior SD or in log sigma; the longest is 1
-_SIGNS = 1, 1, 2, 4  # the mean numbers that a move changes, unless it changes all
-_SWAPPED = 0.7  # of the sweeps; in all of them, an even choice would merely alternate
-_SWITCHED = 0.3  # the share of moves that turn a switch over, if it can be
+_SIGNS = 1, 1, 2, 4, np.inf, np.inf, np.inf  # how many a move changes, on average
+_SIGN_MOVES = 0.6  # the share of moves that is set aside for any signs
+_SWAP_SHARE = 0.7  # of the sweeps; always swapping would make the chain periodic
+_FLIP_SHARE = 0.3  # the share of moves that flip an indicator, if it can be
 
 
 @dataclass(frozen=True, eq=False)
-class Drawn(Stacked):
-    """The linear unknowns' mean and covariance root; and the rows' labels."""
+class GibbsSweep(Stacked):
+    """One sweep's conditional mean and covariance root, and the rows' labels."""
 
     mean: Array
     root: Array
-    chance: Array
+    prob: Array
     weight: Array
-    is_bad: Array
+    is_outlier: Array
 
 
 def draw(
     model: ErrorModel,
     state: State,
     rng: np.random.Generator,
-    is_bad: Array | None = None,
-) -> tuple[State, Drawn]:
-    """One sweep from each state. Given its outliers, it keeps to any guards."""
-    states, drawn = zip(
-        *(
-            _draw(model, state[x], rng, None if is_bad is None else is_bad[x])
-            for x in batches(len(state), model.nobs * (model.rank + 2))
-        ),
-        strict=True,
-    )
-    return State.joined([*states]), Drawn.joined([*drawn])
+    is_outlier: Array | None = None,
+) -> tuple[State, GibbsSweep]:
+    """Run one sweep from each state. Given `is_outlier`, keep to the constraints."""
+    states, drawn = [], []
+    for batch in batches(len(state), model.nobs * (model.rank + 2)):
+        labels = None if is_outlier is None else is_outlier[batch]
+        new, result = _draw(model, state[batch], rng, labels)
+        states.append(new)
+        drawn.append(result)
+    return State.joined(states), GibbsSweep.joined(drawn)
 
 
 def _draw(
-    model: ErrorModel, state: State, rng: np.random.Generator, is_bad: Array | None
-) -> tuple[State, Drawn]:
-    data, errors, _ = model.standardised(state)
-    normals = model.normals(state, errors, data.phi, rng, is_bad)
-    chance = normals.chance
-    if sign := model.find(Sign):
-        chance = np.maximum(chance, state.flipped)
-        state = _draw_signs(
-            model, sign, state, errors, np.exp(-data.log_sd), normals, rng
-        )
+    model: ErrorModel, state: State, rng: np.random.Generator, is_outlier: Array | None
+) -> tuple[State, GibbsSweep]:
+    data = model.standardised(state)[0]
+    mixing = model.mixing(state, data.errors, rng, is_outlier)
+    prob = mixing.prob
+    if model.signs:
+        prob = np.maximum(prob, state.flipped)
+        state = _draw_signs(model, model.signs, state, data, mixing, rng)
 
-    fit = Conditional.of(model, state, normals)
-    if is_bad is not None and (guards := model.small_groups) and guards.groups:
-        normals, fit = _swap(model, state, normals, fit, rng)
+    fit = Conditional.of(model, state, mixing)
+    if is_outlier is not None and model.small_groups and model.small_groups.groups:
+        mixing, fit = _swap(model, state, mixing, fit, rng)
     # Outliers alone have no variable that could trade off against the coefficients.
     moves = 0 if model.has_outliers_alone else _MOVE_ROWS // model.nobs
     for _ in range(min(moves, _MOST_MOVES)):
-        new, ratio = _move(model, state, rng)
+        new, log_ratio = _move(model, state, rng)
         with np.errstate(all="ignore"):
-            other = Conditional.of(model, new, normals)
-            ratio += other.log_marginal - fit.log_marginal
-        is_taken = ratio > -rng.exponential(size=len(state))
-        state = state.updated(is_taken, new[is_taken])
-        fit = fit.updated(is_taken, other[is_taken])
+            other = Conditional.of(model, new, mixing)
+            log_ratio += other.log_marginal - fit.log_marginal
+        is_accepted = log_ratio > -rng.exponential(size=len(state))
+        state = state.updated(is_accepted, new[is_accepted])
+        fit = fit.updated(is_accepted, other[is_accepted])
     mean = state.theta[:, linear_places(model)] + fit.step
-    drawn = Drawn(mean, fit.root, chance, normals.weight, normals.is_bad)
+    drawn = GibbsSweep(mean, fit.root, prob, mixing.weight, mixing.is_outlier)
     return fit.draw(model, state, rng), drawn
 
 
 def _swap(
     model: ErrorModel,
     state: State,
-    normals: Normals,
+    mixing: MixingVariables,
     fit: Conditional,
     rng: np.random.Generator,
-) -> tuple[Normals, Conditional]:
+) -> tuple[MixingVariables, Conditional]:
     """Try reversing the labels in one small group that has an outlier.
 
     Of two replicates that disagree either may be the outlier, and no step that holds
-    their coefficient could cross from one to the other. The move undoes itself.
+    their coefficient could cross from one to the other. The move is symmetric.
     """
-    guards, bad = model.small_groups, model.find(BadRows)
-    assert guards
-    assert bad
-    has_bad = normals.is_bad @ guards.members > 0
-    chosen = np.argmax(has_bad * rng.random(has_bad.shape), axis=1)
-    is_tried = has_bad.any(axis=1) & (rng.random(len(state)) < _SWAPPED)
+    constraints, outliers = model.small_groups, model.outliers
+    assert constraints
+    assert outliers
+    has_outlier = mixing.is_outlier @ constraints.membership > 0
+    chosen = np.argmax(has_outlier * rng.random(has_outlier.shape), axis=1)
+    is_tried = has_outlier.any(axis=1) & (rng.random(len(state)) < _SWAP_SHARE)
     order = np.tile(np.arange(model.nobs), (len(state), 1))
     for j in np.unique(chosen[is_tried]):
-        rows = guards.groups[j]
-        if bad.are_exchangeable(rows):
+        rows = constraints.groups[j]
+        if outliers.are_exchangeable(rows):
             order[np.ix_(is_tried & (chosen == j), rows)] = rows[::-1]
 
-    def reordered(order: Array) -> Normals:
-        own = normals.mean, normals.sd, normals.is_bad
-        mean, sd, is_bad = (np.take_along_axis(x, order, 1) for x in own)
-        return normals._replace(mean=mean, sd=sd, is_bad=is_bad)
+    def reordered(order: Array) -> MixingVariables:
+        by_row = mixing.mean, mixing.sd, mixing.is_outlier
+        mean, sd, is_outlier = (np.take_along_axis(x, order, 1) for x in by_row)
+        return mixing._replace(mean=mean, sd=sd, is_outlier=is_outlier)
 
     new = reordered(order)
     with np.errstate(all="ignore"):
         other = Conditional.of(model, state, new)
-    is_taken = other.log_marginal - fit.log_marginal > -rng.exponential(size=len(state))
-    if model.guards:
-        is_taken &= guards.allow(new.is_bad)
-    order[~is_taken] = np.arange(model.nobs)
-    return reordered(order), fit.updated(is_taken, other[is_taken])
+    log_ratio = other.log_marginal - fit.log_marginal
+    is_accepted = log_ratio > -rng.exponential(size=len(state))
+    if model.constraints:
+        is_accepted &= constraints.allow(new.is_outlier)
+    order[~is_accepted] = np.arange(model.nobs)
+    return reordered(order), fit.updated(is_accepted, other[is_accepted])
 
 
 def _move(
     model: ErrorModel, state: State, rng: np.random.Generator
 ) -> tuple[State, Array]:
-    """Move sigma and one discrepancy, by a step that would leave its prior as it is.
+    """Propose new values of sigma and one discrepancy, by a prior-preserving step.
 
     Return the new states, and the log ratio of the proposal's densities.
     """
-    count, ratio = len(state), np.zeros(len(state))
-    new = replace(
-        state,
-        theta=state.theta.copy(),
-        on=state.on.copy(),
-        flipped=state.flipped.copy(),
-    )
-    of_sigma, stride = _SHORTEST ** rng.random((2, count)) ** 2
-    new.theta[:, model.rank] += of_sigma * rng.standard_normal(count)
-    parts = [
-        x for x in model.parts if x.discrepancy.is_nested or x.discrepancy.links_rows
+    count, log_ratio = len(state), np.zeros(len(state))
+    new = state[np.arange(count)]  # a copy
+    sigma_step, stride = _SHORTEST ** rng.random((2, count)) ** 2
+    new.theta[:, model.rank] += sigma_step * rng.standard_normal(count)
+    blocks = [
+        x for x in model.blocks if x.discrepancy.is_nested or x.discrepancy.links_rows
     ]
-    chosen = rng.integers(len(parts) + 1, size=count)
-    for i, (each, variables, switches) in enumerate(parts):
+    chosen = rng.integers(len(blocks) + 1, size=count)
+    if model.signs:  # which come first, and have the most modes
+        chosen[rng.random(count) < _SIGN_MOVES] = 0
+    for i, (discrepancy, variables, indicators) in enumerate(blocks):
         some = np.flatnonzero(chosen == i)
-        if isinstance(each, Sign):
-            shares = rng.choice([*np.divide(_SIGNS, model.nobs), 1], (len(some), 1))
+        if discrepancy is model.signs:
+            shares = rng.choice(_SIGNS, (len(some), 1)) / model.nobs
             new.flipped[some] ^= rng.random((len(some), model.nobs)) < shares
+            _differential_move(model, state, new, some[shares[:, 0] < 1], rng)
             continue
-        may_switch = each.chance < 1 or len(each.switches) > 1
-        turned = some[rng.random(len(some)) < _SWITCHED * may_switch]
-        which = rng.integers(len(each.switches), size=len(turned))
-        new.on[turned, switches.start + which] ^= True
-        if isinstance(each, Curvature):  # whose multiples are integrated out
+        may_select = discrepancy.prob < 1 or len(discrepancy.indicators) > 1
+        turned = some[rng.random(len(some)) < _FLIP_SHARE * may_select]
+        which = rng.integers(len(discrepancy.indicators), size=len(turned))
+        new.on[turned, indicators.start + which] ^= True
+        if discrepancy in model.smooths:  # whose coefficients are integrated out
             continue
         was, now = (model.free(x.on[some])[:, variables] for x in (state, new))
         old = state.theta[some, variables] * was
         length = np.where(was, stride[some, None], 1)
-        x = (
-            np.sqrt(1 - length**2) * old + length * rng.standard_normal(old.shape)
-        ) * now
+        noise = length * rng.standard_normal(old.shape)
+        x = (np.sqrt(1 - length**2) * old + noise) * now
         new.theta[some, variables] = x
-        ratio[some] = (np.vecdot(x, x) - np.vecdot(old, old)) / 2
-    return model.switched(new, new.on), ratio
+        log_ratio[some] = (np.vecdot(x, x) - np.vecdot(old, old)) / 2
+    return model.with_indicators(new, new.on), log_ratio
+
+
+def _differential_move(
+    model: ErrorModel, state: State, new: State, some: Array, rng: np.random.Generator
+) -> None:
+    """In half of these states, change the signs and sigma as two other chains differ.
+
+    A mode may need several signs to change together, which is seldom tried at random.
+    """
+    side, half = rng.integers(2), len(state) // 2
+    if half < 2:
+        return
+    some = some[some % 2 == side]
+    first, second = 2 * rng.integers(half, size=(2, len(some))) + 1 - side
+    log_sigma, flipped = state.theta[:, model.rank], state.flipped
+    new.flipped[some] = flipped[some] ^ flipped[first] ^ flipped[second]
+    new.theta[some, model.rank] += log_sigma[first] - log_sigma[second]
 
 
 def _draw_signs(
     model: ErrorModel,
-    sign: Sign,
+    sign: WrongSigns,
     state: State,
-    errors: Array,
-    scale: Array,
-    normals: Normals,
+    data: Data,
+    mixing: MixingVariables,
     rng: np.random.Generator,
 ) -> State:
-    """Draw which signs are wrong, and change `errors` to match."""
-    share = sign.share(model.own(sign, state)[0])[:, None]
-    step, serial, flipped = normals.step, model.find(Serial), state.flipped.copy()
-    turns = serial.places % _TURNS if serial else np.zeros(model.nobs)
+    """Draw which signs are wrong, in turns whose rows are independent."""
+    share = sign.share(model.variables(sign, state)[0])[:, None]
+    errors, scale, flipped = data.errors, np.exp(-data.log_sd), state.flipped.copy()
+    correlation = model.correlation
+    period = correlation.memory + 1 if correlation else 1
+    turns = correlation.places % period if correlation else np.zeros(model.nobs)
     for turn in np.unique(turns):
-        is_up, way = turns == turn, np.where(flipped, -1, 1)
-        change = way * sign.changes * is_up * scale
-        now, moved = (step.innovations(x) if step else x for x in (errors, change))
-        gains = -moved * (now - normals.mean + moved / 2) / normals.sd**2
-        if step:  # a row answers for the next good row's innovation too
-            np.add.at(gains, (np.c_[: len(gains)], step.earlier), gains * ~is_up)
-        gains += way * np.log(share / (1 - share))
-        changed = is_up & (gains > rng.logistic(size=gains.shape))
+        is_current, direction = turns == turn, np.where(flipped, -1, 1)
+        change = direction * sign.changes * is_current * scale
+        both = np.stack([errors, change])
+        now, moved = model.whiten(state, both, mixing.is_outlier).values
+        gains = -moved * (now - mixing.mean + moved / 2) / mixing.sd**2
+        if correlation:  # a row also affects the innovations that follow it
+            latest = (correlation.places - (turns - turn) % period).clip(0)
+            rows = correlation.order[latest]
+            owners = group_dummies(rows, np.ones(model.nobs), model.nobs)
+            gains = group_sums(owners, gains)
+        gains += direction * np.log(share / (1 - share))
+        changed = is_current & (gains > rng.logistic(size=gains.shape))
         errors += changed * change
         flipped ^= changed
     return replace(state, flipped=flipped)

@@ -1,8 +1,8 @@
-"""Importance sampling from the jumps' mixture, which spares the chains if it fits.
+"""Adaptive importance sampling from the mixture proposal, in place of MCMC.
 
-Each draw has the weight ``posterior / mixture``. Draws come in opposite pairs, which
+Each draw has the weight ``posterior / mixture``. Draws come in antithetic pairs, which
 cancel most of the error in the means. A Gibbs step from some of them gives the
-coefficients' conditional laws, and the rows' chances of being bad.
+coefficients' conditional distributions, and the rows' outlier probabilities.
 """
 
 from dataclasses import dataclass, replace
@@ -13,12 +13,10 @@ from scipy import special
 from boxdiag.core.arrays import Array
 from boxdiag.estimation.fit.modes.search import Mode
 from boxdiag.estimation.fit.sampling import gibbs
-from boxdiag.estimation.fit.sampling.mixture_proposal import Jumps
-from boxdiag.estimation.fit.sampling.trace import Record
+from boxdiag.estimation.fit.sampling.mixture_proposal import MixtureProposal
+from boxdiag.estimation.fit.sampling.trace import Trace
 from boxdiag.estimation.model.density import ErrorModel
 from boxdiag.estimation.model.parameters import State
-from boxdiag.estimation.model.signs import Sign
-from boxdiag.estimation.model.stacked import Stacked
 from boxdiag.estimation.posterior.monte_carlo import MonteCarloError, systematic
 from boxdiag.estimation.posterior.posterior import Posterior
 
@@ -28,25 +26,23 @@ _FEWEST_ROWS, _ROWS_A_COLUMN = 40, 8
 # that it buys: pairs in a round; and states for the Gibbs step.
 _PAIRS, _STEPPED = (3e5, 150, 1500), (1e5, 40, 400)
 _ALONE = 3  # times that work, for outliers alone, whose share and size are reported
-_MOST_PARTS = 400  # no step here reaches a model that has none
+_MOST_COMPONENTS = 400  # a submodel without a component is never drawn
 _NORMAL_ROWS = 1000  # from which the best mode shows each row's influence
-_UPKEEP = 50  # rows' worth, for each draw
+_OVERHEAD = 50  # rows' worth, for each draw
 _CHEAP_WORK, _MOST_ROUNDS = 9e5, 5  # in which the targets are sought; and the limits
 _LEAST_EFFECTIVE = 0.3  # share of the draws, below which the mixture does not fit
 _WELL_FITTED, _ADAPTATIONS = 0.4, 2  # the same, above which it is not adapted; times
 
 
 @dataclass(frozen=True, eq=False)
-class _Draws(Stacked):
-    theta: Array
-    on: Array
-    levels: Array
-    flipped: Array
+class _WeightedDraws(State):
+    """States, with their log importance weights."""
+
     log_weights: Array
 
     @property
     def states(self) -> State:
-        return State(self.theta, self.on, self.levels, self.flipped)
+        return State(self.theta, self.on, self.effects, self.flipped)
 
     @property
     def weights(self) -> Array:
@@ -68,92 +64,83 @@ def sample(
     limits: Array,
     rng: np.random.Generator,
 ) -> Posterior | None:
-    """None if the weights are too uneven. Errors are in a mean, an SD and a chance."""
-    if model.nobs < max(_FEWEST_ROWS, _ROWS_A_COLUMN * model.rank) or model.find(Sign):
+    """Sample until the errors are small; None if the weights are too uneven."""
+    if model.nobs < max(_FEWEST_ROWS, _ROWS_A_COLUMN * model.rank) or model.signs:
         return None
     best = max(modes, key=lambda mode: mode.log_evidence[0])
     if any(map(best.is_far_from, modes)):
         return None  # the tails between them set the SDs, and the mixture is thin there
-    cost = model.nobs + _UPKEEP
+    cost = model.nobs + _OVERHEAD
     pairs = int(np.clip(_PAIRS[0] / cost, *_PAIRS[1:]))
 
-    def drawn(jumps: Jumps) -> _Draws:
-        states, logs = jumps.draw(pairs, rng)
-        return _Draws(**vars(states), log_weights=model.log_posterior(states) - logs)
+    def drawn(proposal: MixtureProposal) -> _WeightedDraws:
+        states, logs = proposal.draw(pairs, rng)
+        log_weights = model.log_posterior(states) - logs
+        return _WeightedDraws(**vars(states), log_weights=log_weights)
 
-    draws = drawn(jumps := Jumps.of(model, modes, _MOST_PARTS))
+    draws = drawn(proposal := MixtureProposal.of(model, modes, _MOST_COMPONENTS))
     for _ in range(_ADAPTATIONS):
         if not draws.effective < _WELL_FITTED:
             break
         count = int(2 * pairs * draws.effective)
-        jumps = jumps.adapted(draws.resampled(count, rng), may_split=False)
-        draws = drawn(jumps)
+        proposal = proposal.adapted(draws.resampled(count, rng), may_split=False)
+        draws = drawn(proposal)
     for _ in range(_MOST_ROUNDS):
         if not draws.effective >= _LEAST_EFFECTIVE:
             break
         error = _error(model, draws, limits)
         sought = targets if len(draws.theta) * cost < _CHEAP_WORK else limits
-        if (
-            np.all([error.of_means, error.of_chances] <= sought[::2])
-            and error.excess <= 1
-        ):
+        is_precise = np.all([error.of_means, error.of_probs] <= sought[::2])
+        if is_precise and error.excess <= 1:
             return _posterior(model, best, draws, error, rng)
-        draws = _Draws.joined([draws, drawn(jumps)])
+        draws = _WeightedDraws.joined([draws, drawn(proposal)])
     return None
 
 
-def _error(model: ErrorModel, draws: _Draws, limits: Array) -> MonteCarloError:
+def _error(model: ErrorModel, draws: _WeightedDraws, limits: Array) -> MonteCarloError:
     weights = draws.weights
 
-    def of_mean(values: Array) -> Array:
+    def standard_error(values: Array) -> Array:
         terms = weights[:, None] * (values - weights @ values)
         return np.linalg.norm(terms[::2] + terms[1::2], axis=0)
 
     values = draws.theta[:, : model.rank] @ model.pilot.base.loadings.T
     squares = (values - weights @ values) ** 2
-    variance, of_means = weights @ squares, of_mean(values)
-    return MonteCarloError(
-        means=of_means,
-        of_means=float(np.max(of_means / np.sqrt(variance))),
-        of_sds=float(np.max(of_mean(squares) / variance) / 2),
-        of_chances=float(of_mean(model.faults_of(draws.on)).max(initial=0)),
-        limits=tuple(limits),
-    )
+    errors = map(standard_error, (values, squares, model.faults_of(draws.on)))
+    return MonteCarloError.from_standard_errors(weights @ squares, limits, *errors)
 
 
 def _posterior(
     model: ErrorModel,
     best: Mode,
-    draws: _Draws,
+    draws: _WeightedDraws,
     error: MonteCarloError,
     rng: np.random.Generator,
 ) -> Posterior:
-    """The draws' moments are pooled with the Gibbs steps', by their precisions."""
+    """Pool the draws' moments with those of the Gibbs steps, by their precisions."""
     work = _STEPPED[0] * (_ALONE if model.has_outliers_alone else 1)
     count = int(np.clip(work / model.nobs, *_STEPPED[1:])) // 2
-    record, states = Record(model, count), draws.resampled(2 * count, rng)
+    trace, states = Trace(model, count), draws.resampled(2 * count, rng)
     for half in states[:count], states[count:]:
-        record.add(*gibbs.draw(model, half, rng))
+        trace.add(half, *gibbs.draw(model, half, rng))
     weights, shifts = draws.weights, draws.theta[:, : model.rank]
     mean = weights @ shifts
     cov = (shifts - mean).T * weights @ (shifts - mean)
 
-    stepped = record.error(np.array(error.limits))
+    stepped = trace.error(np.array(error.limits))
     repeats = np.sqrt(1 + 2 * count * (weights @ weights))
     errors = np.array([[x.of_means, x.of_sds] for x in (error, stepped)])
     errors[1] *= repeats
-    of_mean, of_cov = errors[1] ** 2 / np.sum(errors**2, axis=0)
+    mean_weight, cov_weight = errors[1] ** 2 / np.sum(errors**2, axis=0)
     # They come from the same draws, so the pool is hardly better than the better one.
     of_means, of_sds = errors.min(axis=0)
-    means = error.means if of_mean > 1 / 2 else stepped.means * repeats
+    means = error.means if mean_weight > 1 / 2 else stepped.means * repeats
     error = replace(error, means=means, of_means=of_means, of_sds=of_sds)
-    posterior = record.posterior(error, rng)
+    posterior = trace.posterior(error, rng)
     posterior = posterior.moved(
-        of_mean * mean + (1 - of_mean) * posterior.estimates.mean,
-        of_cov * cov + (1 - of_cov) * posterior.estimates.cov,
+        mean_weight * mean + (1 - mean_weight) * posterior.estimates.mean,
+        cov_weight * cov + (1 - cov_weight) * posterior.estimates.cov,
     )
-    assert posterior.joint
     tangent = best.tangent if model.nobs >= _NORMAL_ROWS else None
-    joint = replace(posterior.joint, on=draws.on, chances=weights, tangent=tangent)
-    detail = f"{len(weights):,} draws"
-    return replace(posterior, joint=joint, method="sampled", detail=detail)
+    joint = replace(posterior.draws, on=draws.on, probs=weights, tangent=tangent)
+    return replace(posterior, draws=joint, detail=f"{len(weights):,} draws")

@@ -1,1 +1,3 @@
 """Correlation structures. Importing one here makes it available to ``against``."""
+
+from boxdiag.estimation.model.correlations import ar1 as ar1

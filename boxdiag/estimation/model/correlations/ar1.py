@@ -1,144 +1,138 @@
-"""Serial correlation (Box's 4.12)."""
+"""First-order autoregressive errors (Box's 4.12), with outliers summed out exactly.
 
-from dataclasses import dataclass, replace
+A valid row follows the last valid one, unless two outliers lie between: it then starts
+afresh. Let h1, h2 and h0 be its odds of being valid in those three cases. Given the
+rows so far, it is an outlier with probability p = 1 / (1 + G), where::
+
+    G[t] = (1 - p[t-1]) h1[t] + p[t-1] ((1 - p[t-2]) h2[t] + p[t-2] h0[t])
+
+"""
+
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import ClassVar, NamedTuple, Self
+from typing import ClassVar, Self
 
 import numpy as np
-import pandas as pd
 from scipy import special
 
 from boxdiag.core.arrays import Array, batches
 from boxdiag.core.covariance.links import correlation
-from boxdiag.core.linalg.regression import Regression
-from boxdiag.core.structure.dynamics import MORE_LAGS
-from boxdiag.core.structure.lagged_response import find_dynamics
-from boxdiag.core.structure.row_order import time_order
-from boxdiag.core.structure.time_order import Neighbours
-from boxdiag.core.validation import NotApplicable
-from boxdiag.estimation.model.discrepancy import Data, Discrepancy, Switch
-from boxdiag.estimation.model.pilot import Pilot
+from boxdiag.estimation.model.correlation import (
+    Correlation,
+    Odds,
+    Whitened,
+)
+from boxdiag.estimation.model.discrepancy import Fault
 
-# Over the rows: how near phi may come to 1, where a series' level would be lost.
+# Over the rows: how near phi may come to 1, where a series' mean would be lost.
 _MARGIN = 0.1
-# With a lagged response, each of these over the root of the rows biases its coefficient
-# by about half a posterior SD: levels beyond a line's two, and series beyond the first.
-_MOST_LEVELS, _MOST_SERIES = 0.2, 0.5
-
-
-class Step(NamedTuple):
-    """Each row's link to an earlier one: ``error = rho * earlier + sd * new``."""
-
-    earlier: Array
-    rho: Array
-    sd: Array
-
-    def innovations(self, errors: Array) -> Array:
-        if self.earlier.ndim == 1:
-            earlier = errors.take(self.earlier, axis=-1)
-        else:  # the links differ from state to state
-            flat = self.earlier + errors.shape[-1] * np.arange(len(self.rho))[:, None]
-            earlier = errors.reshape(*errors.shape[:-2], -1).take(flat, axis=-1)
-        return (errors - self.rho * earlier) / self.sd
+# The recursion is run in all rows at once, so this is how far back it looks. A row that
+# is plainly valid or plainly an outlier cuts off all before it.
+_PASSES = 6
 
 
 @dataclass(frozen=True, eq=False)
-class Serial(Discrepancy):
+class AR1(Correlation):
     """Errors k steps apart in a series have correlation phi^k, and phi is uniform.
 
     Attributes
     ----------
-    previous, lags : (n,) arrays
-        The row before each, and the time since. A series' first row has itself, and an
-        infinite time.
-    places : (n,) array
-        Each row's position, by series and then by time.
     smoothness : (rank,) array
         The lag-one correlations of the design's principal directions.
     """
 
-    neighbours: Neighbours
-    previous: Array
-    lags: Array
-    places: Array
-    smoothness: Array
-    limit: float
-    links_rows: ClassVar = True
-    per_row: ClassVar = ("places",)
+    smoothness: Array = field(default_factory=lambda: np.empty(0))
+    memory: ClassVar = 2  # since the last row may be an outlier
+    allows_outliers: ClassVar = True
+    is_markov: ClassVar = True
+    fault: ClassVar = Fault(
+        "ar1",
+        noun="serial correlation",
+        term="first-order serial correlation",
+        measure="phi",
+        parameter="phi",
+        size="phi {:.2f}",
+        prior=0.2,
+    )
 
-    @classmethod
-    def of(
-        cls,
-        pilot: Pilot,
-        chance: float,
-        order_by: pd.Series | None,
-        groups: pd.Series | None,
-    ) -> Self:
-        neighbours = series_of(pilot.base.regression, order_by, groups)
-        (previous, lags), limit = neighbours.previous, largest_phi(neighbours)
-        places = np.argsort(neighbours.order)
-        serial = cls(chance, neighbours, previous, lags, places, np.empty(0), limit)
-        return serial.in_basis(pilot.base.basis)
+    def whiten(self, x: Array, errors: Array) -> Whitened:
+        return self._after(x, errors, 1)
 
-    def in_basis(self, basis: Array) -> Self:
-        """For the design that has this basis."""
+    def autocorrelation(self, x: Array, lags: Array) -> Array:
+        return correlation(self._phi(x), lags)
+
+    def for_design(self, basis: Array) -> Self:
         later = np.flatnonzero(self.lags < np.inf)
-        products = sum(
-            basis[self.previous[later[x]]].T @ basis[later[x]]
-            for x in batches(len(later), basis.shape[1])
-        ) + np.zeros((basis.shape[1],) * 2)
+        products = np.zeros((basis.shape[1],) * 2)
+        for batch in batches(len(later), basis.shape[1]):
+            products += basis[self.previous[later[batch]]].T @ basis[later[batch]]
         return replace(self, smoothness=np.linalg.eigvalsh(products + products.T) / 2)
 
-    @property
-    def switches(self) -> list[Switch]:
-        return [Switch("ar1")]
-
-    def apply(self, data: Data, x: Array, on: Array) -> Data:
-        return data._replace(phi=self._phi(x))
-
-    def sizes(self, x: Array, on: Array, sigma: Array) -> dict[str, Array]:
-        return {"ar1": self._phi(x)}
-
     def log_volume(self, x: Array) -> Array:
-        """About what phi adds to -log|X'WX| / 2, for the errors' precision W."""
-        phi = self._phi(x)[:, None]
+        phi = self._phi(x)
         precision = (1 + phi**2 - 2 * phi * self.smoothness) / (1 - phi**2)
         return -np.log(precision).sum(axis=1) / 2
 
-    def standard(self, phi: Array) -> Array:
-        """The `x` of this phi."""
-        most = np.nextafter(1, 0)
-        return np.sqrt(2) * special.erfinv(np.clip(phi / self.limit, -most, most))
-
-    def take(self, rows: Array | slice) -> Self:
-        place = np.full(len(self.lags), -1)
-        place[rows] = own = np.arange(len(place[rows]))
-        previous = place[self.previous[rows]]
-        lags = np.where(previous < 0, np.inf, self.lags[rows])
-        previous = np.where(previous < 0, own, previous)
-        return replace(super().take(rows), previous=previous, lags=lags)
-
-    def step(self, phi: Array, back: int = 1) -> Step:
-        """The links to the rows that are so many places `back`: one or two."""
-        earlier, lags, which = self._links[back - 1]
-        rho = correlation(phi[:, None], lags)
-        sd = np.sqrt(1 - rho**2)
-        return Step(earlier, rho.take(which, axis=1), sd.take(which, axis=1))
-
-    def links(self, phi: Array, is_bad: Array) -> Step:
-        """Each good row's link to the last good one, across one bad row at most."""
-        if not is_bad.any():
-            return self.step(phi)
-        near, far = (self.step(phi, back) for back in (1, 2))
-        skips = is_bad.take(near.earlier, axis=1)
-        rho = np.where(skips, far.rho, near.rho)
-        rho[is_bad | (skips & is_bad.take(far.earlier, axis=1))] = 0
-        return Step(
-            np.where(skips, far.earlier, near.earlier), rho, np.sqrt(1 - rho**2)
+    def whiten_without(self, x: Array, errors: Array, is_outlier: Array) -> Whitened:
+        (near, near_rho), (far, far_rho) = (
+            (rows, self.autocorrelation(x, lags).take(which, axis=1))
+            for rows, lags, which in self._links
         )
+        skips = is_outlier.take(near, axis=1)
+        rho = np.where(skips, far_rho, near_rho)
+        rho[is_outlier | (skips & is_outlier.take(far, axis=1))] = 0
+        flat = np.where(skips, far, near) + len(near) * np.arange(len(x))[:, None]
+        earlier = errors.reshape(*errors.shape[:-2], -1).take(flat, axis=-1)
+        sd = np.sqrt(1 - rho**2)
+        return Whitened((errors - rho * earlier) / sd, np.log(sd))
+
+    def valid_odds(self, x: Array, errors: Array, odds_of: Odds) -> Array:
+        return self._forward(*self._three_odds(x, errors, odds_of))
+
+    def draw_outliers(
+        self, x: Array, errors: Array, odds_of: Odds, uniform: Array
+    ) -> tuple[Array, Array]:
+        """Sample backwards, so that each probability is given the later labels."""
+        h1, h2, h0 = self._three_odds(x, errors, odds_of)
+        odds, following = self._forward(h1, h2, h0), self._following
+        filtered, second = 1 / (1 + odds), following[following]
+        has_next, has_second = following != np.arange(len(second)), second != following
+        before = filtered.take(self.previous, axis=1)
+
+        skipped = (1 - before) * h2[:, following] + before * h0[:, following]
+        next_is_valid = skipped / (skipped + odds * h1[:, following])
+        second_is_valid = h0[:, second] / (h0[:, second] + odds * h2[:, second])
+        is_outlier = np.zeros(odds.shape, dtype=bool)
+        while True:  # each pass settles at least one more row, from the last one back
+            uses_second = has_second & ~is_outlier[:, second]
+            probs = np.where(uses_second, second_is_valid, filtered)
+            probs = np.where(has_next & ~is_outlier[:, following], next_is_valid, probs)
+            if np.array_equal(drawn := uniform < probs, is_outlier):
+                return probs, is_outlier
+            is_outlier = drawn
+
+    def _three_odds(self, x: Array, errors: Array, odds_of: Odds) -> list[Array]:
+        cases = self._after(x, errors, 1), self._after(x, errors, 2), Whitened(errors)
+        return [odds_of(case) for case in cases]
+
+    def _forward(self, h1: Array, h2: Array, h0: Array) -> Array:
+        odds = h1
+        for _ in range(_PASSES):
+            last = (1 / (1 + odds)).take(self.previous, axis=1)
+            before = last.take(self.previous, axis=1)
+            odds = (1 - last) * h1 + last * ((1 - before) * h2 + before * h0)
+        return odds
+
+    def _after(self, x: Array, errors: Array, back: int) -> Whitened:
+        """Predict each row from the one that is one or two places `back`."""
+        earlier, lags, which = self._links[back - 1]
+        rho = self.autocorrelation(x, lags)
+        sd = np.sqrt(1 - rho**2)
+        rho, sd, log_sd = (part.take(which, axis=1) for part in (rho, sd, np.log(sd)))
+        return Whitened((errors - rho * errors.take(earlier, axis=-1)) / sd, log_sd)
 
     @cached_property
-    def following(self) -> Array:
+    def _following(self) -> Array:
         """The row after each; a series' last row has itself."""
         following = np.arange(len(self.lags))
         later = np.flatnonzero(self.previous != following)
@@ -147,33 +141,21 @@ class Serial(Discrepancy):
 
     @cached_property
     def _links(self) -> list[tuple[Array, Array, Array]]:
+        """For one and two places back: the rows, the distinct lags, and each row's."""
         previous, lags = self.previous, self.lags
         pairs = (previous, lags), (previous[previous], lags + lags[previous])
         return [(rows, *np.unique(x, return_inverse=True)) for rows, x in pairs]
 
     def _phi(self, x: Array) -> Array:
-        return self.limit * special.erf(x[:, 0] / np.sqrt(2))
+        return largest_phi(len(self.time_order.order)) * special.erf(x / np.sqrt(2))
 
 
-def largest_phi(neighbours: Neighbours) -> float:
-    """The limit on its size."""
-    return 1 - _MARGIN / len(neighbours.order)
+def largest_phi(nobs: int) -> float:
+    """The limit on the size of phi."""
+    return 1 - _MARGIN / nobs
 
 
-def series_of(
-    regression: Regression, order_by: pd.Series | None, groups: pd.Series | None
-) -> Neighbours:
-    """The rows in time order, unless a lagged response would bias the estimates."""
-    neighbours = time_order(regression, order_by, groups)
-    if dynamics := find_dynamics(regression, neighbours):
-        root = np.sqrt(regression.nobs)
-        dynamics.require_levels(2 + _MOST_LEVELS * root)
-        breaks = np.count_nonzero(~dynamics.neighbours.linked)
-        if breaks > _MOST_SERIES * root:
-            raise NotApplicable(
-                f"{dynamics.description} In the first row of each of {breaks + 1:,} "
-                "series, it holds an error that was not seen, which would bias these "
-                "estimates.",
-                MORE_LAGS,
-            )
-    return neighbours
+def score_of_phi(phi: Array, nobs: int) -> Array:
+    """The standard normal variable that gives this phi."""
+    most = np.nextafter(1, 0)
+    return np.sqrt(2) * special.erfinv(np.clip(phi / largest_phi(nobs), -most, most))

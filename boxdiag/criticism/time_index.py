@@ -1,4 +1,4 @@
-"""The rows' times: counted in steps, and spelt in a formula."""
+"""The rows' times: their order, their spacing, and formula terms built from them."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,21 +13,26 @@ from boxdiag.core.structure.times import count_steps, read_times
 from boxdiag.wording import label, quoted
 
 _DAY = pd.Timedelta(days=1)
-_PARTS = {4: "quarter", 7: "day_of_week", 12: "month"}  # of a cycle, by their number
+SEASONS = 4, 7, 12, 24, 52  # the usual seasonal periods
+_DATE_PARTS = {
+    4: "quarter",
+    7: "day_of_week",
+    12: "month",
+}  # date attributes, by period
 _USUAL_SEASON = 12  # steps, which covers quarters and weekdays too
 _LONG_SEASONS = {_DAY / 24: 24, 7 * _DAY: 52}  # by the step
 
 
 @dataclass(frozen=True, eq=False)
-class Clock:
-    """Times that sort rightly, beside the values that the user has for them.
+class TimeIndex:
+    """The rows' times in a sortable form, beside the values that the user gave.
 
     Attributes
     ----------
     ranks : (n,) integer array
         Each row's position in `times`, which are distinct and in order.
     variable : str
-        How a formula spells them; empty if it cannot compare them.
+        Their code in a formula; empty if a formula cannot compare them.
     """
 
     ranks: Array
@@ -43,7 +48,7 @@ class Clock:
             variable = ""
         elif variable and parsed.dtype != given.dtype:
             if isinstance(parsed.dtype, pd.DatetimeTZDtype):
-                parsed = parsed.dt.tz_convert("UTC")  # which astype can spell
+                parsed = parsed.dt.tz_convert("UTC")  # which astype can name
             # Integers would refuse a missing value in a row that was not fitted.
             dtype = "float" if parsed.dtype.kind in "iu" else str(parsed.dtype)
             variable += f".astype({quoted(dtype)})"
@@ -52,12 +57,12 @@ class Clock:
 
     @cached_property
     def steps(self) -> Array:
-        """Each row's, from the first time. A gap counts as many as fit in it."""
+        """Each row's number of steps from the first time, counting the gaps."""
         return self._counted[0][self.ranks]
 
     @property
     def season(self) -> int:
-        """The most steps that a cycle is likely to have."""
+        """The longest seasonal period that is plausible, in steps."""
         return _LONG_SEASONS.get(self._counted[1], _USUAL_SEASON)
 
     def at(self, row: int) -> str:
@@ -65,7 +70,7 @@ class Clock:
         return f"{time:.10g}" if isinstance(time, float) else label(time)
 
     def dummy_from(self, row: int) -> str:
-        """For the rows from this one's time on, in a formula's terms; or empty."""
+        """Return the formula term for a step at this row's time, or else ""."""
         if not self.variable:
             return ""
         rank, kind = self.ranks[row], self.times.dtype.kind
@@ -77,16 +82,16 @@ class Clock:
         return f"I({self.variable} >= {time if kind in 'iu' else quoted(label(time))})"
 
     def factor(self, period: int) -> str:
-        """For the places in a cycle of so many steps, likewise."""
+        """Return the formula term for a seasonal factor of this period, or else ""."""
         steps = self._counted[0]
-        for code, places in self._cycles(period, steps[-1]) if self.variable else ():
+        for code, phases in self._cycles(period, steps[-1]) if self.variable else ():
             # Each must stand for the same rows, as months do not for 28-day steps.
-            if np.array_equal(pd.factorize(places)[0], pd.factorize(steps % period)[0]):
+            if np.array_equal(pd.factorize(phases)[0], pd.factorize(steps % period)[0]):
                 return f"C({code})"
         return ""
 
     def _cycles(self, period: int, count: int) -> Iterator[tuple[str, pd.Index]]:
-        """Code that may give the places in a cycle, with its value at each time."""
+        """Yield candidate code for a seasonal factor, with its value at each time."""
         times, name = self.times, self.variable
         if times.dtype.kind in "iuf":
             first = float(times[0])
@@ -94,8 +99,14 @@ class Clock:
             yield f"{name} % {period}", times % period
             code = f"round(({name} - {first}) / {step:.10g}) % {period}"
             yield code, np.round((times - first) / step) % period
-        elif isinstance(times, pd.DatetimeIndex | pd.PeriodIndex) and period in _PARTS:
-            yield f"{name}.dt.{_PARTS[period]}", getattr(times, _PARTS[period])
+        elif (
+            isinstance(times, pd.DatetimeIndex | pd.PeriodIndex)
+            and period in _DATE_PARTS
+        ):
+            yield (
+                f"{name}.dt.{_DATE_PARTS[period]}",
+                getattr(times, _DATE_PARTS[period]),
+            )
 
     @cached_property
     def _counted(self) -> tuple[Array, Any]:

@@ -1,0 +1,161 @@
+"""The interface of a serial correlation structure, as nlme's ``corStruct``.
+
+A structure whitens the errors, and gives their autocorrelations. That is enough for
+forecasts, and for any other fault but outliers.
+
+An outlier is an additive one: it replaces an observation, and the series goes on
+beneath it. A structure that `allows_outliers` can skip them, and sum over their labels.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import ClassVar, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from boxdiag.core.arrays import Array
+from boxdiag.core.linalg.regression import Regression
+from boxdiag.core.structure.dynamics import MORE_LAGS
+from boxdiag.core.structure.lagged_response import find_dynamics
+from boxdiag.core.structure.row_order import time_order
+from boxdiag.core.structure.time_order import TimeOrder
+from boxdiag.core.validation import NotApplicable
+from boxdiag.estimation.model.discrepancy import Discrepancy, Fault, Indicator
+from boxdiag.estimation.model.pilot import Pilot
+
+# With a lagged response, each of these over the root of the rows biases its coefficient
+# by about half a posterior SD: levels beyond a line's two, and series beyond the first.
+_MOST_LEVELS, _MOST_SERIES = 0.2, 0.5
+
+
+class Whitened(NamedTuple):
+    """Each row's prediction error over its SD; and the log of that SD.
+
+    Those logs sum to half the log determinant of the correlation matrix.
+    """
+
+    values: Array
+    log_sd: Array = np.zeros((1, 1))
+
+
+# Takes the errors, whitened in some way, to each row's odds of being valid.
+Odds = Callable[[Whitened], Array]
+
+
+@dataclass(frozen=True, eq=False)
+class Correlation(Discrepancy):
+    """Errors of variance one that are correlated along each series.
+
+    A subclass sets `fault` and `memory`, and defines `whiten` and `autocorrelation`.
+    Its `x` has `width` columns, and at zero it must make the errors independent.
+
+    Attributes
+    ----------
+    previous, lags : (n,) arrays
+        The row before each, and the steps since. A series' first row has itself, and
+        infinitely many steps.
+    places : (n,) array
+        Each row's position, by series and then by time.
+    memory : int
+        How many earlier rows are enough to predict a row.
+    """
+
+    time_order: TimeOrder
+    previous: Array
+    lags: Array
+    places: Array
+    fault: ClassVar[Fault]
+    memory: ClassVar[int]
+    width: ClassVar[int] = 1
+    allows_outliers: ClassVar[bool] = False
+    is_markov: ClassVar[bool] = False  # so that only the last valid row counts
+    options: ClassVar = ("order_by", "groups")
+    links_rows: ClassVar = True
+    per_row: ClassVar = ("places",)
+
+    @classmethod
+    def of(
+        cls,
+        pilot: Pilot,
+        prob: float,
+        order_by: pd.Series | None,
+        groups: pd.Series | None,
+    ) -> Self:
+        order = _series_of(pilot.base.regression, order_by, groups)
+        structure = cls(prob, order, *order.previous, np.argsort(order.order))
+        return structure.for_design(pilot.base.basis)
+
+    def whiten(self, x: Array, errors: Array) -> Whitened:
+        """Whiten errors whose last two axes are the states and the rows."""
+        raise NotImplementedError
+
+    def autocorrelation(self, x: Array, lags: Array) -> Array:
+        """Give a row for each state, and a column for each of these finite lags."""
+        raise NotImplementedError
+
+    @property
+    def indicators(self) -> list[Indicator]:
+        return [Indicator(self.fault.name, width=self.width)]
+
+    def size(self, x: Array) -> Array:
+        """The number that the diagnosis reports, in each state."""
+        return self.autocorrelation(x, np.ones(1))[:, 0]
+
+    def sizes(self, x: Array, on: Array, sigma: Array) -> dict[str, Array]:
+        return {self.fault.name: self.size(x)}
+
+    @cached_property
+    def order(self) -> Array:
+        """The rows, by series and then by time."""
+        return np.argsort(self.places)
+
+    def for_design(self, basis: Array) -> Self:
+        """Keep whatever `log_volume` needs to know of the design."""
+        return self
+
+    def log_volume(self, x: Array) -> Array:
+        """REML's term, -log|X'WX| / 2. It only helps to centre the proposals."""
+        return np.zeros(len(x))
+
+    def take(self, rows: Array | slice) -> Self:
+        place = np.full(len(self.lags), -1)
+        place[rows] = kept = np.arange(len(place[rows]))
+        previous = place[self.previous[rows]]
+        lags = np.where(previous < 0, np.inf, self.lags[rows])
+        previous = np.where(previous < 0, kept, previous)
+        return replace(super().take(rows), previous=previous, lags=lags)
+
+    def whiten_without(self, x: Array, errors: Array, is_outlier: Array) -> Whitened:
+        """Whiten the valid rows, and leave the outliers as they are."""
+        raise NotImplementedError
+
+    def valid_odds(self, x: Array, errors: Array, odds_of: Odds) -> Array:
+        """Each row's odds of being valid, given the rows up to it."""
+        raise NotImplementedError
+
+    def draw_outliers(
+        self, x: Array, errors: Array, odds_of: Odds, uniform: Array
+    ) -> tuple[Array, Array]:
+        """Give each row's probability of being an outlier, and mark a draw of them."""
+        raise NotImplementedError
+
+
+def _series_of(
+    regression: Regression, order_by: pd.Series | None, groups: pd.Series | None
+) -> TimeOrder:
+    """The rows in time order, unless a lagged response would bias the estimates."""
+    order = time_order(regression, order_by, groups)
+    if dynamics := find_dynamics(regression, order):
+        root = np.sqrt(regression.nobs)
+        dynamics.require_levels(2 + _MOST_LEVELS * root)
+        breaks = np.count_nonzero(~dynamics.neighbours.linked)
+        if breaks > _MOST_SERIES * root:
+            raise NotApplicable(
+                f"{dynamics.description} In the first row of each of {breaks + 1:,} "
+                "series, it holds an error that was not seen, which would bias these "
+                "estimates.",
+                MORE_LAGS,
+            )
+    return order
