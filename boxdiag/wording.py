@@ -86,6 +86,7 @@ class About:
     size: dict[str, str]
     notes: tuple[Note | str, ...] = ()
     variable_labels: dict[str, str] = field(default_factory=dict)
+    effects: tuple[str, ...] = ()  # the factors that were absorbed
 
     def noting(self, *notes: Note | str) -> "About":
         return replace(self, notes=(*self.notes, *notes))

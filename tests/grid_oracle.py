@@ -53,10 +53,8 @@ def posterior(y, X, betas, sigma, share, kappa, weights=1.0, prior=None, signs=N
         share_masses = share_axis.masses * 9 * (1 - shares) ** 8 / (1 - 0.5**9)
     kinds, wild = [(0, kappa, 1.0)], 0.0
     if kappa_axis:
-        wild, pairs = (
-            0.01 / len(y),
-            list(zip(kappas.tolist(), kappa_masses, strict=True)),
-        )
+        wild = 0.01 / len(y)
+        pairs = list(zip(kappas.tolist(), kappa_masses, strict=True))
         kinds = [
             (sign, size, SIGN_CHANCES[sign] * mass * 3.5 / size)
             for sign in signs or SIGN_CHANCES

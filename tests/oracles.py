@@ -69,10 +69,8 @@ def _mixture(fit, n, nu, eps, kappa, max_bad):
     cov = np.tensordot(weights, shapes, 1) / (1 - 2 / nu)
     cov += ((means - mean).T * weights) @ (means - mean)
     scales = np.sqrt(np.einsum("sjj->sj", shapes))
-    alpha, variance = (
-        eps * kappa / (1 + eps * kappa),
-        weights @ variances / (1 - 2 / nu),
-    )
+    alpha = eps * kappa / (1 + eps * kappa)
+    variance = weights @ variances / (1 - 2 / nu)
 
     def below(row, ratio, x):
         """For the mean at `row`, plus an error with `ratio` times sigma's variance."""

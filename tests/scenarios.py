@@ -71,11 +71,9 @@ TUNED = [
 
 def tuned(name, n, seed):
     """x1 is a series, and two thirds of x2's variance lies between groups of eight."""
-    rng, groups, parts = (
-        np.random.default_rng([seed, n]),
-        np.arange(n) // 8,
-        name.split(),
-    )
+    rng = np.random.default_rng([seed, n])
+    groups = np.arange(n) // 8
+    parts = name.split()
     x2 = (np.sqrt(2) * rng.standard_normal(n)[groups] + rng.standard_normal(n)) / 3**0.5
     x = np.column_stack([x1 := series(n, 0.7, rng), x2])
     e = series(n, 0.6 * ("ar1" in parts), rng)
@@ -115,11 +113,9 @@ def held_out(name, n, seed):
     """A uniform, a skewed and a 0/1 regressor, in groups of about six."""
     rng, parts = np.random.default_rng([seed, n, 1]), name.split()
     groups = np.sort(rng.integers(n // 6, size=n))
-    x1, x2, x3 = (
-        rng.uniform(-2, 2, n),
-        rng.gamma(3, 0.6, n),
-        1.0 * (rng.random(n) < 0.4),
-    )
+    x1 = rng.uniform(-2, 2, n)
+    x2 = rng.gamma(3, 0.6, n)
+    x3 = 1.0 * (rng.random(n) < 0.4)
     x = np.column_stack([x1, x2, x3])
     shocks = rng.exponential(size=n) - 1 if "skew" in parts else None
     e = series(n, -0.5 * ("ar1:negative" in parts), rng, shocks)

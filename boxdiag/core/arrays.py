@@ -15,6 +15,7 @@ from boxdiag.core.settings import SETTINGS
 Array = NDArray[Any]
 
 TINY = 1e-300  # stands for zero in a logarithm or a divisor
+_DENSE_SHARE = 0.05  # of the entries, beyond which a dense product is the quicker
 _QUIET_SECONDS = 2  # before a progress bar appears
 
 
@@ -100,6 +101,14 @@ def group_dummies(codes: Array, entries: Array, count: int = 0) -> sparse.csc_ar
     """Return sparse dummies that hold `entries`, for at least `count` groups."""
     shape = max(count, codes.max() + 1), len(codes)
     return sparse.csc_array((entries, codes, np.arange(len(codes) + 1)), shape)
+
+
+def sparse_gram(matrix: sparse.csr_array) -> Array:
+    """Return ``matrix.T @ matrix`` as a dense array."""
+    if matrix.nnz < _DENSE_SHARE * np.prod(matrix.shape):
+        return (matrix.T.tocsr() @ matrix).toarray()
+    dense = matrix.toarray()
+    return dense.T @ dense
 
 
 def group_sums(dummies: sparse.csc_array, values: Array) -> Array:

@@ -17,7 +17,7 @@ def can_fit_robust(regression: Regression) -> bool:
     """Return whether outliers are identifiable: not if most rows tie or fit exactly."""
     if regression.defect or regression.df_resid < MIN_ROBUST_DF:
         return False
-    step = 1 + regression.nobs // (_SUBSAMPLE + _ROWS_PER_COLUMN * regression.rank)
+    step = 1 + regression.nobs // (_SUBSAMPLE + _ROWS_PER_COLUMN * regression.full_rank)
     rows = np.arange(0, regression.nobs, step)
     response = regression.response[rows]
     if 2 * largest_tie(response) >= len(response):
@@ -34,11 +34,11 @@ def robust_clause(regression: Regression) -> str:
 
 def _has_exact_fit(fit: Regression, rows: Array, distance: Array) -> bool:
     """Return whether concentration steps reach an exact fit to half of the rows."""
-    half, previous = (len(rows) + fit.rank + 1) // 2, np.inf
-    y, basis = fit.response * fit.root_weights, fit.basis[rows]
+    half, previous = (len(rows) + fit.full_rank + 1) // 2, np.inf
+    y = fit.response * fit.root_weights
     for _ in range(_MAX_STEPS):
         closest = np.argsort(distance)[:half]
-        distance = np.abs(y[rows] - basis @ fit.refitted(rows[closest], y))
+        distance = np.abs(fit.refit_residuals(y, rows, closest))
         worst = distance[closest].max()
         if worst <= _ROUNDING * np.abs(y[rows[closest]]).max():
             return True

@@ -99,14 +99,15 @@ def _fit_power_of_mean(fit: Regression) -> tuple[float, Array] | None:
 
     The mean is refitted with weights, since the rows with large SDs dominate the fit.
     """
-    start = fit.coordinates @ fit.params / fit.radius
-    if not (
-        power := VariancePower.of(fit.basis, fit.root_weights, start, fit.direction)
-    ):
+    basis, fitted = fit.basis, fit.fitted * fit.root_weights / fit.radius
+    if fit.absorbed:  # the effects are refitted only up to a multiple and a constant
+        basis = np.linalg.qr(np.c_[basis, fit.root_weights, fitted])[0]
+    start = fitted @ basis
+    if not (power := VariancePower.of(basis, fit.root_weights, start, fit.direction)):
         return None
-    log_scales = power.log_sds(fit.basis, fit.root_weights)
+    log_scales = power.log_sds(basis, fit.root_weights)
     scales = np.exp(log_scales.mean() - log_scales)[:, None]
-    r = np.linalg.qr(np.c_[fit.basis, fit.direction] * scales, "r")
+    r = np.linalg.qr(np.c_[basis, fit.direction] * scales, "r")
     *log_diagonal, log_resid = np.log(np.abs(np.diag(r)) + TINY)
     gain = max(-sum(log_diagonal) - fit.df_resid * log_resid, 0)
     return bayes_factor.from_gain(gain, _POWER_PARAMETERS) + _LOG_ODDS, 2 * log_scales

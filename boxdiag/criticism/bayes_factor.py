@@ -26,15 +26,15 @@ class Explanation(NamedTuple):
         The log Bayes factor, penalised for the search over locations.
     describe : callable
         Gives the fault, its size and effect, to follow "The cause is"; and its repair.
-    displaces : str
-        Another fault, all of whose evidence comes from what this one explains.
+    displaces : tuple of str
+        Other faults, all of whose evidence comes from what this one explains.
     """
 
     fault: str | None
     where: str
     evidence: float
     describe: Callable[[], Note]
-    displaces: str = ""
+    displaces: tuple[str, ...] = ()
 
 
 def from_gain(gain: float, count: int = 1) -> float:

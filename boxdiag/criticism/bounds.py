@@ -10,6 +10,7 @@ from boxdiag.core.arrays import TINY, Array, norms
 from boxdiag.core.linalg.regression import Regression
 from boxdiag.core.structure.ties import find_censoring
 from boxdiag.criticism.bayes_factor import Explanation, from_gain
+from boxdiag.criticism.layout import Layout
 from boxdiag.tables.paragraph import and_list
 from boxdiag.wording import Note, percent
 
@@ -52,15 +53,21 @@ class ResponseBounds:
             "For a proportion, try a logit model (a binomial GLM) first.",
         )
 
-    def censoring(self, call: str) -> Note:
-        """Describe censoring as the cause. `call` is the default posterior's code."""
+    def censoring(self, layout: Layout) -> Note:
+        """Describe censoring as the cause."""
+        y = self.regression.response
+        low, high = (
+            float(y[self.sides == x][0]) if x in self.sides else None for x in (-1, 1)
+        )
+        censored = layout.posterior("censored", f"limits={low, high}")
         return Note(
             f"that many responses tie at {self._describe_limits()}. Least squares "
             "still estimates the effects on the recorded mean. If those rows stand for "
             "values beyond the limit, it understates the effects on the uncensored "
             "response, and no power or curve would repair that.",
-            f"Call {call} for intervals that hold on the recorded scale; its .modelled "
-            "has the effects on a latent, uncensored response.",
+            f"Estimate those with {censored}. Or call "
+            f"{layout.call('robust_posterior')} for intervals that hold on the "
+            "recorded scale.",
         )
 
     def uncensored(self) -> Regression:
@@ -92,7 +99,7 @@ class ResponseBounds:
         fit, y = self.regression, self.regression.response
         upper = self._upper
         is_inside = y.min() > 0 and y.max() < upper
-        if not (is_inside and fit.has_constant) or self._is_binary:
+        if not (is_inside and fit.fits_constant) or self._is_binary:
             return []
         slopes = upper / (y * (upper - y))
         z = special.logit(y / upper) / stats.gmean(slopes)  # which leaves no Jacobian

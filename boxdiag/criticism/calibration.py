@@ -24,7 +24,11 @@ def run_checks(
         return _simulated(regression, checks, simulation)
     count, rng, references = simulation.draws, simulation.rng, []
     sums = [check.sums() for check in checks if check.sums]
-    joint = iter(large_sample.draw(regression, sums, count, rng) if sums else [])
+    if (
+        drawn := large_sample.draw(regression, sums, count, rng) if sums else []
+    ) is None:
+        return _simulated(regression, checks, simulation)
+    joint = iter(drawn)
     for check in checks:
         values = check.draw_null(count, rng) if check.draw_null else next(joint)
         observed = check.observed
@@ -48,7 +52,7 @@ def _simulated(
     regression: Regression, checks: Sequence[Check], simulation: Simulation
 ) -> tuple[list[CheckResult | None], str]:
     """Simulate in two stages, drawing more only where a p-value is in doubt."""
-    simulation.require_feasible(regression.nobs)
+    simulation = simulation.affordable(regression.nobs)
     count = simulation.draws
     first = count if simulation.is_forced else min(count, SETTINGS.first_draws)
 

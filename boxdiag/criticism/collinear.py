@@ -29,7 +29,7 @@ def collinearity_notes(regression: Regression) -> list[Note]:
     lengths = norms(regression.centred[:, columns].T)
     vif = (lengths * norms(regression.to_params[columns])) ** 2
     order = [j for j in np.argsort(-vif) if vif[j] > _MAX_VIF]
-    has_ridge = regression.has_constant and regression.df_resid >= MIN_ROBUST_DF
+    has_ridge = regression.fits_constant and regression.df_resid >= MIN_ROBUST_DF
     if not (order and has_ridge):
         return []
     names = listing(regression.names[columns][order])

@@ -14,8 +14,9 @@ from boxdiag.criticism.layout import Layout
 from boxdiag.criticism.normality import NonNormality
 from boxdiag.wording import Note
 
-# Log prior odds. Without them, heavy tails in a row or two are taken for outliers.
-_LOG_ODDS: dict[str | None, float] = {"tails": 0.7}
+# Log prior odds. Without them, heavy tails in a row or two are taken for outliers,
+# and slopes that vary by the user's groups tie with an interaction.
+_LOG_ODDS: dict[str | None, float] = {"tails": 0.7, "slopes": 0.7}
 _SUSPECT = 0.1  # a check with a larger p-value needs strong evidence for its fault
 _STRONG = 3.0  # a log Bayes factor
 # These three are proposed together, so each counts only if its check was selected.
@@ -46,16 +47,17 @@ def find_culprit(rows: Mapping[str, CheckResult], layout: Layout) -> Culprit:
         and x.fault not in layout.allowed
         and (x.fault not in _DETECTED_BY or _DETECTED_BY[x.fault] in rows)
     ]
-    displaced = {x.displaces for x in faults if x.evidence > _STRONG}
+    displaced = {name for x in faults if x.evidence > _STRONG for name in x.displaces}
     faults = [x for x in faults if x.fault not in displaced]
     bounds = ResponseBounds(layout.regression)
     if not layout.allowed and any(x.fault in _MIMICKED_BY_BOUNDS for x in faults):
         faults += [x for x in bounds.logit() if x.evidence > 0]
     faults.sort(key=_log_odds, reverse=True)
     # A check of the mean alone follows a posterior that has accepted the ties.
-    if faults and not layout.is_mean_only and _is_due_to_censoring(faults[0], bounds):
+    is_recorded = not layout.is_mean_only and "censored" not in layout.allowed
+    if faults and is_recorded and _is_due_to_censoring(faults[0], bounds):
         # Censoring explains the leading fault, so it inherits that fault's evidence.
-        note = bounds.censoring(layout.call("robust_posterior"))
+        note = bounds.censoring(layout)
         where = layout.regression.response_name
         censoring = Explanation("censoring", where, faults[0].evidence, lambda: note)
         faults.insert(0, censoring)

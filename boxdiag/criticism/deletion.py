@@ -59,12 +59,12 @@ def _refitted(regression: Regression, deleted: OutlierSet) -> OutlierSet:
 
 def delete_rows(regression: Regression, rows: Array, log_bf: float) -> OutlierSet:
     """Return the effect of deleting these rows, whose log Bayes factor is `log_bf`."""
-    basis, resid = regression.basis[rows], regression.direction[rows]
-    if len(rows) < regression.rank:  # solve the smaller of two equivalent systems
+    basis, resid = _basis_at(regression, rows), regression.direction[rows]
+    if len(rows) < basis.shape[1]:  # solve the smaller of two equivalent systems
         gram = np.eye(len(rows)) - basis @ basis.T
         shift = -linalg.pinvh(gram, atol=_TOLERANCE) @ resid @ basis
     else:
-        gram = np.eye(regression.rank) - basis.T @ basis
+        gram = np.eye(basis.shape[1]) - basis.T @ basis
         shift = -np.linalg.lstsq(gram, resid @ basis, rcond=_TOLERANCE)[0]
     return OutlierSet(rows, log_bf, resid @ resid - shift @ (resid @ basis), shift)
 
@@ -77,13 +77,14 @@ def _leverage_clusters(regression: Regression) -> Iterator[OutlierSet]:
     fit, far = regression, np.flatnonzero(find_leverage_points(regression))
     if not 1 < len(far) < fit.df_resid - 1:
         return
-    errors = fit.direction[far] - fit.basis[far] @ delete_rows(fit, far, 0).shift
+    basis = _basis_at(fit, far)
+    errors = fit.direction[far] - basis @ delete_rows(fit, far, 0).shift
     counts = np.arange(1, len(far) + 1)
     log_priors = special.betaln(counts + 0.5, counts[::-1] - 0.5) - np.log(np.pi)
     for sign in 1, -1:
-        rows = far[np.argsort(-sign * errors)]
+        rows = far[order := np.argsort(-sign * errors)]
         roots = fit.root_weights[rows]
-        fitted = np.cumsum(roots[:, None] * fit.basis[rows], axis=0)
+        fitted = np.cumsum(roots[:, None] * basis[order], axis=0)
         total_ss = np.cumsum(roots**2)
         resid_ss = (total_ss - np.vecdot(fitted, fitted)).clip(_TOLERANCE * total_ss)
         shares = np.cumsum(roots * fit.direction[rows]) ** 2 / resid_ss
@@ -94,6 +95,13 @@ def _leverage_clusters(regression: Regression) -> Iterator[OutlierSet]:
         yield delete_rows(fit, rows[best::-1], log_bf - np.log(2))
 
 
+def _basis_at(regression: Regression, rows: Array) -> Array:
+    """Return these rows of the basis. If many, fixed effects count as known."""
+    if len(rows) > _MAX_NOBS:
+        return regression.basis[rows]
+    return regression.full_basis(rows)
+
+
 def _largest(values: Array, count: int) -> Array:
     indices = np.argpartition(values, -min(len(values), count))[-count:]
     return indices[np.argsort(-values[indices])]
@@ -101,15 +109,16 @@ def _largest(values: Array, count: int) -> Array:
 
 def _lts_residuals(regression: Regression) -> Iterator[Array]:
     """Yield the absolute residuals of least trimmed squares, from two starts."""
-    if regression.nobs > _MAX_NOBS or regression.df_resid < regression.rank:
+    if regression.nobs > _MAX_NOBS or regression.df_resid < regression.full_rank:
         return
-    basis, resid, y = regression.basis, regression.direction, regression.response
-    half = (regression.nobs + regression.rank + 1) // 2
+    rows = np.arange(regression.nobs)
+    resid = regression.direction
+    y = regression.response
+    half = (regression.nobs + regression.full_rank + 1) // 2
     for distances in np.abs(y - np.median(y)), regression.leverage:
         for _ in range(_STEPS):
             closest = np.lexsort([resid, distances.round(12)])[:half]
-            shift = regression.refitted(closest, resid)
-            distances = np.abs(resid - basis @ shift)
+            distances = np.abs(regression.refit_residuals(resid, rows, closest))
         yield distances
 
 
@@ -118,9 +127,9 @@ def _deletions(
 ) -> Iterator[OutlierSet]:
     """Delete one more row each time: the worst left if greedy, or else the next."""
     n, nu = regression.nobs, regression.df_resid
-    basis, resid = regression.basis[candidates], regression.direction[candidates]
-    one_minus_h, inverse = 1 - regression.leverage[candidates], np.eye(regression.rank)
-    rows, share, shift = [], 0.0, np.zeros(regression.rank)
+    basis, resid = _basis_at(regression, candidates), regression.direction[candidates]
+    one_minus_h, inverse = 1 - regression.leverage[candidates], np.eye(basis.shape[1])
+    rows, share, shift = [], 0.0, np.zeros(basis.shape[1])
     for count in range(1, max_rows + 1):
         one_minus_h[one_minus_h < _TOLERANCE] = np.inf
         i = int(np.argmax(resid**2 / one_minus_h)) if is_greedy else count - 1
@@ -130,10 +139,8 @@ def _deletions(
         share += resid[i] * deleted_resid
         shift = shift - influence * deleted_resid
         inverse += np.outer(influence, influence) / one_minus_h[i]
-        resid, one_minus_h = (
-            resid + hat * deleted_resid,
-            one_minus_h - hat**2 / one_minus_h[i],
-        )
+        resid = resid + hat * deleted_resid
+        one_minus_h = one_minus_h - hat**2 / one_minus_h[i]
         one_minus_h[i] = np.inf
         rows.append(candidates[i])
         log_sets = -np.log(n + 1) - special.betaln(n - count + 1, count + 1)

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
-from boxdiag.core.arrays import Array, group_dummies, norms
+from boxdiag.core.arrays import Array, group_dummies, matrix_power, norms
 from boxdiag.core.linalg.regression import Regression
 from boxdiag.core.structure.time_order import TimeOrder
 from boxdiag.tables.terms import MAX_LEVELS
@@ -70,7 +71,7 @@ def repair_effect(
         sizes = regression.params[parent] / regression.radius
         shares = (sizes / norms(regression.to_params[parent])) ** 2
         parent_share = shares.min(initial=1)
-    shifts = np.abs(_directions(regression, examined) @ shift)
+    shifts = np.abs(_directions(regression, examined) @ shift[: regression.rank])
     shifts *= regression.df_resid**0.5
     if (j := _largest(regression, examined, shifts, _MIN_SHIFT)) is not None:
         name, size = regression.names[examined[j]], rough(shifts[j])
@@ -97,6 +98,16 @@ def cluster_effect(regression: Regression, codes: Array) -> Effect:
     sums = group_dummies(codes, regression.direction) @ regression.basis
     meat = sums.T @ sums * (1 + 1 / (len(sums) - 1))
     return _compare_sandwich(regression, meat, "clustered")
+
+
+def spatial_effect(
+    regression: Regression, sites: Array, weights: sparse.csr_array
+) -> Effect:
+    """Compare Conley's standard errors, with these weights, with the classical ones."""
+    sums = group_dummies(sites, regression.direction) @ regression.basis
+    return _compare_sandwich(
+        regression, matrix_power(sums.T @ (weights @ sums), 1), "Conley"
+    )
 
 
 def hac_effect(

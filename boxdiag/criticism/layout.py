@@ -1,7 +1,7 @@
 """The time order and grouping of the rows, and the calls that advice quotes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -23,7 +23,14 @@ from boxdiag.core.validation import NotApplicable
 from boxdiag.criticism.time_index import TimeIndex
 from boxdiag.wording import Note, quoted
 
-_USED_BY = {"order_by": {"ar1"}, "groups": {"ar1", "cluster"}}
+_SERIAL = {"ar1", "lags"}
+_USED_BY = {
+    "order_by": _SERIAL,
+    "groups": {*_SERIAL, "cluster", "slopes"},
+    "coords": {"spatial"},
+}
+_INCLUDED = {"lags": {"ar1"}, "slopes": {"cluster"}}  # by a later fault
+_BARRED_BY_CENSORING = {*_SERIAL, "boxcox", "sign"}
 NO_TIME = Note(
     "It needs the rows' order in time.",
     "Give order_by=, or fit data that have an index of dates.",
@@ -37,9 +44,11 @@ class Layout:
     Attributes
     ----------
     order_by, groups : pandas.Series or None
-        With an entry for every row that was given.
+        The times and a panel's units, with an entry for every row that was given.
+    groupings, coords : dict
+        All the columns of ``groups`` and of ``coords``, likewise, by name.
     names : dict
-        The names by which the user gave any of those two.
+        The names by which the user gave any of those options.
     time_variable : str
         The formula code for `order_by`, if it is a column of the data.
     dependence : Dependence or None
@@ -65,7 +74,9 @@ class Layout:
     regression: Regression
     order_by: pd.Series | None = None
     groups: pd.Series | None = None
-    names: dict[str, str] = field(default_factory=dict)
+    groupings: dict[str, pd.Series] = field(default_factory=dict)
+    coords: dict[str, pd.Series] = field(default_factory=dict)
+    names: dict[str, str | list[str]] = field(default_factory=dict)
     time_variable: str = ""
     dependence: Dependence | None = None
     clusters: pd.Series | None = None
@@ -101,8 +112,14 @@ class Layout:
             return None
 
     @property
+    def assumed_serial(self) -> tuple[str, ...]:
+        """The faults that rest on row order, which groups or places can mimic."""
+        is_timed = self.order_by is not None or self._dates is not None
+        return () if is_timed else tuple(_SERIAL)
+
+    @property
     def time_name(self) -> str:
-        return self.names.get("order_by", "time")
+        return str(self.names.get("order_by", "time"))
 
     @property
     def is_heteroscedastic(self) -> bool:
@@ -160,20 +177,50 @@ class Layout:
         is_dependent = self.dependence and self.dependence.covariance
         return not (self.allowed or is_dependent) and self.groups is None
 
-    def posterior(self, fault: str) -> str:
-        """Return the call that allows for this fault and those already allowed for."""
-        faults = [*self.allowed, fault]
-        against = quoted(faults if self.allowed else fault)
-        settings = [self.settings[x] for x in faults if x in self.settings]
+    def posterior(self, fault: str, *settings: str) -> str:
+        """Return the call that allows for this fault and those already allowed for.
+
+        Censoring decides what is estimated, so any fault that conflicts with it gives
+        way. If others conflict, the call is that of the default posterior.
+        """
+        faults = [x for x in self.allowed if x not in _INCLUDED.get(fault, ())]
+        if fault in _SERIAL and len(self.groupings) > 1 and "slopes" not in faults:
+            faults.append("cluster")  # or only the finest grouping would count
+        faults, suffix = [*dict.fromkeys([*faults, fault])], ""
+        if "censored" in faults:
+            suffix = ' on a fit with cov_type="HAC"' * bool(_SERIAL & {*faults})
+            faults = [x for x in faults if x not in _BARRED_BY_CENSORING]
+        if {"sign", "lags"} <= {*faults}:
+            return self.call("robust_posterior")
+        against = quoted(faults if len(faults) > 1 else faults[0])
+        earlier = [
+            self.settings[x]
+            for x in faults[: len(faults) - bool(settings)]
+            if x in self.settings
+        ]
         options = [x for x, users in _USED_BY.items() if users & {*faults}]
-        arguments = f"against={against}", *settings
-        return self.call("robust_posterior", *arguments, options=options)
+        arguments = f"against={against}", *earlier, *settings
+        return self.call("robust_posterior", *arguments, options=options) + suffix
+
+    def led_by(self, grouping: str) -> "Layout":
+        """Put this grouping first in the calls, since slopes vary over the first."""
+        if not isinstance(names := self.names.get("groups"), list):
+            return self
+        ordered = sorted(names, key=lambda name: name != grouping)
+        return replace(self, names=self.names | {"groups": ordered})
 
     def call(
         self, method: str, *first: str, options: Sequence[str] = tuple(_USED_BY)
     ) -> str:
         """Return a call as code, with the user's ``order_by`` and ``groups``."""
-        given = [x for x in options if getattr(self, x) is not None]
+        stated = {
+            "order_by": self.order_by,
+            "groups": self.groups,
+            "coords": self.coords or None,
+        }
+        if self.groups is self.clusters:
+            stated["groups"] = None
+        given = [x for x in options if stated[x] is not None]
         named = [f"{x}={quoted(self.names[x])}" for x in given if x in self.names]
         same = " and ".join(x for x in given if x not in self.names)
         call = f"{method}({', '.join([*first, *named])})"

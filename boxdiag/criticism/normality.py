@@ -114,7 +114,7 @@ class NonNormality:
         effect = effects.repair_effect(self._fit, deleted.share, deleted.shift, leaving)
         look = "Look at how the data were recorded there."
         describe = partial(self._describe, f"bad {where}.", effect, "outlier", look)
-        displaces = "curvature" if self._mimics_curvature(deleted.rows) else ""
+        displaces = ("curvature",) if self._mimics_curvature(deleted.rows) else ()
         return Explanation("outlier", where, deleted.evidence, describe, displaces)
 
     def _mimics_curvature(self, rows: Array) -> bool:

@@ -136,7 +136,7 @@ def _observations(fit: Conjugate, deletion: Deletion) -> pd.DataFrame:
         "leverage": leverage,
         "bonferroni": bonferroni,
         "log_cpo": with_prior.log_cpo,
-        "cook": nu * regression.direction**2 * cook_factor / regression.rank,
+        "cook": nu * regression.direction**2 * cook_factor / regression.full_rank,
         "kl_influence": with_prior.kl,
     }
     return pd.DataFrame(columns, index=regression.labels.copy())
@@ -208,7 +208,9 @@ def _half_normal(regression: Regression, by_influence: bool, canvas: Canvas) -> 
     """Draw Atkinson's half-normal plot of studentised residuals or Cook statistics."""
     rows = np.flatnonzero(regression.leverage < 1)
     n, leverage, nu = len(rows), regression.leverage[rows], regression.df_resid
-    factor = nu / regression.rank * leverage / (1 - leverage) if by_influence else 1
+    factor = (
+        nu / regression.full_rank * leverage / (1 - leverage) if by_influence else 1
+    )
 
     def sizes(direction: Array) -> Array:
         share = np.minimum(direction[rows] ** 2 / (1 - leverage), 1 - 1e-16)

@@ -14,15 +14,14 @@ from scipy import stats
 
 from boxdiag.core.arrays import TINY, Array
 from boxdiag.core.linalg.columns import raw_column, varying_terms
-from boxdiag.core.linalg.factor import level_codes
+from boxdiag.core.linalg.dummies import level_codes
 from boxdiag.core.structure.dtypes import numpy_column
-from boxdiag.core.structure.times import dates_in
+from boxdiag.core.structure.times import SEASONS, dates_in
 from boxdiag.core.validation import NotApplicable
 from boxdiag.criticism import bayes_factor
 from boxdiag.criticism.bayes_factor import Explanation
 from boxdiag.criticism.check import Check
 from boxdiag.criticism.layout import Layout
-from boxdiag.criticism.time_index import SEASONS
 from boxdiag.tables.paragraph import and_list
 from boxdiag.tables.verdict import ALPHA
 from boxdiag.wording import Note, joined, label
@@ -150,7 +149,7 @@ def _factors(layout: Layout) -> Iterator[tuple[str, Array]]:
     fit = layout.regression
     for term in varying_terms(fit):
         if term.levels:
-            full_term = next(x for x in fit.terms if x.name == term.name)
+            full_term = next((x for x in fit.terms if x.name == term.name), term)
             codes = level_codes(fit, full_term, fit.root_weights)
             yield term.name, np.array(term.levels, dtype=object)[codes]
         elif len(term.columns) == 1:
@@ -158,9 +157,9 @@ def _factors(layout: Layout) -> Iterator[tuple[str, Array]]:
             column = column.round(_DIGITS - int(np.log10(np.ptp(column)))) + 0.0
             if np.isin(column, [column.min(), column.max()]).all():
                 yield term.name, pd.to_numeric(column, downcast="integer")
-    for option in "groups", "clusters":
-        if (groups := getattr(layout, option)) is not None:
-            yield layout.names.get(option, option[:-1]), groups[fit.used].to_numpy()
+    clusters = {} if layout.clusters is None else {"cluster": layout.clusters}
+    for name, groups in (layout.groupings | clusters).items():
+        yield name, groups[fit.used].to_numpy()
     seen = {term.name for term in fit.terms if term.levels}
     for name, values in _seasons(layout):
         if name not in seen and 1 < len(pd.unique(values)) < len(values):

@@ -18,10 +18,8 @@ from boxdiag.tables.summary import Summary
 from boxdiag.wording import Note, listing
 
 _MAX_NUMBERS = 10**8  # draws times rows, which is 800 MB
-_DRAWS, _USUAL_NUMBERS = (
-    1000,
-    2 * 10**7,
-)  # the default; and its limit on draws times rows
+_DRAWS = 1000  # by default
+_USUAL_NUMBERS = 2 * 10**7  # the limit of that default, in draws times rows
 _CURVES, _POINTS = 40, 200  # draws in the picture, and quantiles of each
 _STATISTICS: dict[str, Any] = {
     "mean": np.mean,
@@ -130,9 +128,14 @@ def prior_predictive(
     draws += sigmas * rng.standard_normal(draws.shape)
     flat = fit.flat_basis
     draws += (data.response * data.root_weights @ flat - draws @ flat) @ flat.T
+    if absorbed := data.absorbed:
+        draws += absorbed.expand(
+            absorbed.effects_of(data.response * data.root_weights - draws)
+        )
     draws /= data.root_weights
 
     held = [*data.names[np.isinf(prior.spread)]] if flat.size else []
+    held += ["the fixed effects"] if data.absorbed else []
     held += [] if prior.sigma_df else ["sigma"]
     note = f"With no prior, these are held where the data put them: {listing(held)}."
     return PriorPredictive(

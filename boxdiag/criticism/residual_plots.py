@@ -13,16 +13,18 @@ from scipy import special
 from boxdiag.core.arrays import Array
 from boxdiag.core.linalg.columns import (
     raw_column,
+    term_effect,
     term_strength,
-    values_at,
     varying_terms,
 )
-from boxdiag.core.linalg.factor import level_codes
+from boxdiag.core.linalg.dummies import level_codes
 from boxdiag.core.linalg.terms import Term
 from boxdiag.core.reference.envelope import Band, Replicates, residual_limits
 from boxdiag.core.structure.time_order import TimeOrder
 from boxdiag.core.validation import NotApplicable
 from boxdiag.criticism.deletion import likeliest_outliers
+from boxdiag.criticism.families.cluster import SlopeFamily
+from boxdiag.criticism.families.spatial import SpatialFamily
 from boxdiag.criticism.layout import Layout
 from boxdiag.criticism.table import PredictiveCheck
 from boxdiag.plots.canvas import ABSOLUTE_AXIS, GREY, RESIDUAL_AXIS, Canvas
@@ -51,6 +53,8 @@ _SHOWN_BY = {
     "lags": ["lags", "time"],
     "break": ["time"],
     "cluster": ["groups"],
+    "slopes": ["slopes"],
+    "spatial": ["map"],
 }
 
 
@@ -101,10 +105,8 @@ class ResidualPlots:
     def shown(self) -> dict[str, Panel]:
         """The panels to show, without any that duplicates another."""
         lead, *others = self.panels
-        terms, time_index = (
-            [x.name for x in varying_terms(self._fit)],
-            self._layout.time_index,
-        )
+        terms = [x.name for x in varying_terms(self._fit)]
+        time_index = self._layout.time_index
         repeats = set()
         if len(terms) == 1 and self.panels.get(self._keys[terms[0]]):
             repeats.add("fitted")
@@ -146,14 +148,24 @@ class ResidualPlots:
                 series = layout.series if layout.time_index else layout.neighbours
                 if not layout.blocks and (pairs := self._pairs(series)):
                     panels["lags"] = partial(self._lags, pairs)
-        groups = layout.clusters if layout.groups is None else layout.groups
-        if groups is not None and not layout.blocks:
-            codes, labels = pd.factorize(groups[self._fit.used].iloc[self._rows])
+        groupings = layout.groupings
+        if not groupings and layout.clusters is not None:
+            groupings = {"the groups": layout.clusters}
+        for name in sorted(() if layout.blocks else groupings, key=self._where.__ne__):
+            codes, labels = pd.factorize(
+                groupings[name][self._fit.used].iloc[self._rows]
+            )
             if len(labels) >= _MIN_POINTS and codes.min() >= 0:
                 scores = self._replicates.means(codes, self._replicates.values)
                 scores = scores * np.sqrt(np.bincount(codes))
                 if scores[1:].std() > _MIN_SPREAD:
-                    panels["groups"] = partial(self._groups, scores, labels)
+                    key = f"groups {name}" if "groups" in panels else "groups"
+                    panels[key] = partial(self._groups, name, scores, labels)
+        for key, kind in {"slopes": SlopeFamily, "map": SpatialFamily}.items():
+            if layout.coords if key == "map" else self._culprit == "slopes":
+                with suppress(NotApplicable):
+                    family = kind(layout)
+                    panels[key] = partial(family.plot, family.order[0])
         return panels
 
     def _variable(self, term: Term) -> str:
@@ -176,17 +188,12 @@ class ResidualPlots:
             return raw_column(fit, columns[0])
         if self._frame is not None and (name := self._variable(term)):
             return self._frame[name].to_numpy(float, na_value=np.nan)[fit.used]
-        return self._effect(term)
-
-    def _effect(self, term: Term) -> Array:
-        """Return the term's centred contribution to the fitted values."""
-        fit, columns = self._fit, term.columns
-        return values_at(fit, fit.centred[:, columns] @ fit.params[columns], np.s_[:])
+        return term_effect(fit, term)
 
     @cached_property
     def _cook(self) -> Array:
         leverage = self._fit.leverage[self._rows]
-        return self._z**2 * leverage / (1 - leverage) / self._fit.rank
+        return self._z**2 * leverage / (1 - leverage) / self._fit.full_rank
 
     @cached_property
     def _labelled(self) -> Array:
@@ -235,7 +242,7 @@ class ResidualPlots:
         canvas.finish(f"Unequal spread along {name}? {answer}", axis, ABSOLUTE_AXIS)
 
     def _interaction(self, a: Term, b: Term, canvas: Canvas) -> None:
-        x = self._effect(a) * self._effect(b)
+        x = term_effect(self._fit, a) * term_effect(self._fit, b)
         question = f"Do {a.name} and {b.name} interact?"
         axis = "product of their effects, in its SDs"
         self._smooth_mean(canvas, x / (x.std() or 1), question, axis)
@@ -296,14 +303,15 @@ class ResidualPlots:
         title = f"Errors that are not normal? {answer}"
         canvas.finish(title, "normal score", RESIDUAL_AXIS)
 
-    def _groups(self, means: Array, labels: pd.Index, canvas: Canvas) -> None:
+    def _groups(
+        self, name: str, means: Array, labels: pd.Index, canvas: Canvas
+    ) -> None:
         scores, answer = _normal_plot(canvas, means)
         canvas.points(scores, means[0], color=GREY)
         limit = np.quantile(np.abs(means[1:]).max(axis=1), 0.95)
         far = np.argsort(-np.abs(means[0]))[:_MAX_LABELS]
         far = far[np.abs(means[0, far]) > limit]
         canvas.label_points(scores[far], means[0, far], labels[far])
-        name = self._layout.names.get("groups", "the groups")
         title = f"A level for each of {name}? {answer}"
         canvas.finish(title, "normal score", "group's mean, in its SDs")
 
@@ -316,7 +324,7 @@ class ResidualPlots:
             canvas.band(x, -limits, limits)
         self._scatter(canvas, leverage, self._z)
         y_max = max(limits[0], np.abs(self._z).max())
-        cook = np.sqrt(_LARGE_COOK * self._fit.rank * (1 - x) / x)
+        cook = np.sqrt(_LARGE_COOK * self._fit.full_rank * (1 - x) / x)
         if np.any(shown := cook < y_max):
             for sign, name in {1: f"Cook's distance {_LARGE_COOK}", -1: ""}.items():
                 canvas.curve(x[shown], sign * cook[shown], name, GREY, ls=":", lw=1)

@@ -220,7 +220,9 @@ class RidgeCompatibility(HypothesisTests):
         path = self._path
         subject = "The median gamma" if self._is_estimated else "The same penalty"
         columns = "standardised columns"
-        if not path.has_constant:
+        if path.is_within:
+            columns = "standardised columns, once the fixed effects are taken off"
+        elif not path.has_constant:
             columns = "columns scaled to a mean square of 1, with no intercept"
         elif path.has_dummies_for_constant:
             columns += ", with an intercept added"
@@ -259,7 +261,9 @@ def ridge_compatibility(
     statistic, pvalue = spectrum.check(gamma)
     gamma_ml, penalty = spectrum.max_likelihood_gamma(), gamma * path.total_weight
     # MASS takes no weights, and centres only for an intercept.
-    suits_mass = not (path.is_weighted or path.has_dummies_for_constant)
+    suits_mass = not (
+        path.is_weighted or path.has_dummies_for_constant or path.is_within
+    )
     # The null lies on the boundary, so chi-square would not do.
     llr_pvalue, is_bound = spectrum.null_ratios(simulation).pvalue("greater")
     llr_note = (

@@ -108,7 +108,7 @@ def _normal_form(
     matrix = sparse.csr_array((np.full(pairs.size, 0.5), ends), (n, n))
     if squared:
         matrix = sparse.diags_array(2 * matrix.sum(axis=1)) - 2 * matrix
-    form = NormalApproximation.of(matrix.tocsr(), regression.basis)
+    form = NormalApproximation.of(matrix.tocsr(), regression)
     if form.sd**2 * regression.df_resid < 1e-11:
         raise NotApplicable(
             "The design fixes the serial correlation of the residuals, as when each "
@@ -123,20 +123,20 @@ def _forms(
 ) -> tuple[QuadraticForm | NormalApproximation, NormalApproximation]:
     """Return the null distribution, exact unless n is large; and its approximation."""
     normal = _normal_form(regression, neighbours, squared)
-    is_wide = regression.rank > _WIDE
+    is_wide = regression.full_rank > _WIDE
     max_pairs = _MAX_WIDE_PAIRS if is_wide else SETTINGS.exact_serial_pairs
-    if np.count_nonzero(neighbours.linked) - regression.rank > max_pairs:
+    if np.count_nonzero(neighbours.linked) - regression.full_rank > max_pairs:
         return normal, normal
     # A sine or cosine transform of each run makes the matrix diagonal.
-    eigenvalues, basis = np.empty(regression.nobs), np.empty_like(regression.basis)
+    eigenvalues, basis = np.empty(regression.nobs), regression.full_basis().copy()
     for runs in neighbours.runs():
         steps = np.pi * np.arange(m := runs.shape[1])
         if squared:
             eigenvalues[runs] = 2 - 2 * np.cos(steps / m)
-            basis[runs] = fft.dct(regression.basis[runs], 2, axis=1, norm="ortho")
+            basis[runs] = fft.dct(basis[runs], 2, axis=1, norm="ortho")
         else:
             eigenvalues[runs] = np.cos((steps + np.pi) / (m + 1))
-            basis[runs] = fft.dst(regression.basis[runs], 1, axis=1, norm="ortho")
+            basis[runs] = fft.dst(basis[runs], 1, axis=1, norm="ortho")
     return QuadraticForm(normal.mean, eigenvalues, basis), normal
 
 
@@ -192,10 +192,8 @@ def _time_structure(
 
 def check(layout: Layout, simulation: Simulation) -> Check | CheckResult:
     """Return the serial-correlation check, for a predictive check."""
-    regression, (neighbours, dynamics, notes) = (
-        layout.regression,
-        _time_structure(layout),
-    )
+    regression = layout.regression
+    (neighbours, dynamics, notes) = _time_structure(layout)
     if dynamics:
         durbin = DurbinTest.of(dynamics, simulation)
         m = durbin.m / layout.sd_inflation(*dynamics.neighbours.pairs)
@@ -212,10 +210,8 @@ def check(layout: Layout, simulation: Simulation) -> Check | CheckResult:
     def lag_one(directions: Array) -> Array:
         return np.vecdot(directions.take(earlier, -1), directions.take(later, -1))
 
-    correlation, inflation = (
-        lag_one(regression.direction),
-        layout.sd_inflation(earlier, later),
-    )
+    correlation = lag_one(regression.direction)
+    inflation = layout.sd_inflation(earlier, later)
     observed = float(normal.mean + (correlation - normal.mean) / inflation)
 
     def exact_pvalue() -> float:
@@ -243,10 +239,8 @@ def check(layout: Layout, simulation: Simulation) -> Check | CheckResult:
 
 def score_test(layout: Layout, alternative: str, simulation: Simulation) -> SerialTest:
     """Test independence against correlation between neighbours."""
-    regression, (neighbours, dynamics, notes) = (
-        layout.regression,
-        _time_structure(layout),
-    )
+    regression = layout.regression
+    (neighbours, dynamics, notes) = _time_structure(layout)
     pairs = (dynamics.neighbours if dynamics else neighbours).pairs
     earlier, later = (regression.direction[rows] for rows in pairs)
     lag_one, d = float(earlier @ later), float(np.sum((later - earlier) ** 2))

@@ -19,6 +19,7 @@ _DIRECT_CHECKS: dict[str | None, list[str]] = {
     "tails": ["kurtosis"],
     "skew": ["skewness"],
     "variance": ["variance", "heteroscedasticity"],
+    "slopes": ["cluster", "slopes"],
     "prior": ["prior_overall", "prior_coefficients", "prior_variance"],
 }
 
@@ -36,10 +37,10 @@ class PredictiveCheck(Result):
         The overall p-value: the probability of so small a harmonic mean.
     culprit : str or None
         The one fault that best explains the alarms: "outlier", "tails", "skew",
-        "variance", "ar1", "cluster", "boxcox", "curvature", "interaction", "lags",
-        "break", "intercept", "censoring" (a floor or a ceiling), "proportion" or
-        "prior"; or, after a posterior, "outlier_pattern". None
-        if the verdict is no alarm, or if it comes from a check of your own.
+        "variance", "ar1", "lags", "cluster", "slopes", "spatial", "boxcox",
+        "curvature", "interaction", "break", "intercept", "censoring" (a floor or a
+        ceiling), "proportion" or "prior"; or, after a posterior, "outlier_pattern".
+        None if the verdict is no alarm, or if it comes from a check of your own.
     evidence : pandas.DataFrame
         For the culprit and each of its rivals, ``where`` it would lie, and its rough
         ``log_bayes_factor`` as the only fault.

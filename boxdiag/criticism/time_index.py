@@ -13,7 +13,6 @@ from boxdiag.core.structure.times import count_steps, read_times
 from boxdiag.wording import label, quoted
 
 _DAY = pd.Timedelta(days=1)
-SEASONS = 4, 7, 12, 24, 52  # the usual seasonal periods
 _DATE_PARTS = {
     4: "quarter",
     7: "day_of_week",

@@ -12,6 +12,7 @@ import numpy as np
 from boxdiag.core.arrays import Array
 from boxdiag.core.linalg.regression import Regression
 from boxdiag.estimation.model.density import ErrorModel
+from boxdiag.estimation.model.faults import FAULTS
 from boxdiag.estimation.model.parameters import State
 from boxdiag.estimation.posterior.draws import LIKELY, Draws
 
@@ -40,12 +41,16 @@ def adjust(
         refitted = regression.refit(~_dropped(prob_bad, response), response, roots)
         return Adjusted(refitted, ("outlier",), prob_bad > LIKELY)
     model, state = draws.model, _centre(draws)
-    faults = tuple(dict.fromkeys(model.faults[state.on[0]].tolist()))
+    faults = tuple(
+        x for x in dict.fromkeys(model.faults[state.on[0]].tolist()) if x in FAULTS
+    )
     is_dropped = _dropped(prob_bad * bool({"outlier", "sign"} & {*faults}), response)
     plain = model.resid - model.basis @ state.theta[0, : model.rank]
     # Under skew, normal scores would turn any error in the variances into a curve.
     is_normal = not (is_mean_only or {"skew", "variance"} <= {*faults})
     scores, sds = _scores(model, state, is_dropped, is_normal)
+    if model.censoring:
+        response = response.clip(*model.censoring.limits)
     response = response + (scores * sds - plain) * model.pilot.unit / roots
     roots = roots / sds * model.sigma(state)[0]
     is_outlier = (prob_bad > LIKELY) & ("outlier" in faults)
@@ -83,21 +88,18 @@ def _dropped(probs: Array, keys: Array) -> Array:
 def _scores(
     model: ErrorModel, state: State, is_outlier: Array, is_normal: bool
 ) -> tuple[Array, Array]:
-    """Whiten the errors, and make them normal if asked; and give the SDs."""
-    data = model.data(state)
-    sds = np.broadcast_to(np.exp(data.log_sd), data.resid.shape)
+    """Whiten the errors, and make them normal if asked; and give the SDs.
 
-    def whiten(values: Array) -> Array:
-        whitened = model.whiten(state, values / sds, is_outlier[None])
-        return np.where(is_outlier, 0, whitened.values)
-
-    errors = whiten(data.resid)
-    if term := model.grouped:
-        # Taking off each group's whole mean would leave its rows correlated.
-        loadings = whiten(term.loadings) * model.effects_sd(state)
-        root = np.sqrt(1 + term.sums(loadings**2))
-        effects = term.sums(loadings * errors) / (root * (1 + root))
-        errors -= loadings * effects[:, term.groups]
+    The effects are one draw, since their means would leave a group's rows correlated.
+    """
+    data = model.standardised(state)[0]
+    sds, errors = np.broadcast_to(np.exp(data.log_sd), data.resid.shape), data.errors
+    if model.censoring:
+        ((_, density),) = model.errors(state)
+        errors = density.latent(errors, is_outlier[None], np.random.default_rng(0))
+    errors = np.where(
+        is_outlier, 0, model.whiten(state, errors, is_outlier[None]).values
+    )
     if is_normal:
         errors = model.valid_errors(state).normal_scores(errors)
     return errors[0], sds[0]

@@ -32,8 +32,12 @@ def fit(base: Conjugate, request: Request, seed: int) -> tuple[Composed, Posteri
         return composed, _solve(composed.model, rng)
     # Only for a stated share is the sum worth a prior that is matched, and so inexact.
     has_sets = request.share is not None or base.prior.is_conjugate
+    has_sets &= not base.regression.absorbed
     if SETTINGS.use_exact and request.kappa and has_sets:
         return _box(Contamination(base, request.share, request.kappa), request, rng)
+    if request.share == 0:
+        composed = compose(base, request.without("outlier"))
+        return composed, replace(normal.solve(composed.model), log_bayes_factor=0.0)
     composed = compose(base, request)
     return composed, _with_bayes_factor(_from_modes(composed.model, rng))
 
@@ -57,7 +61,7 @@ def _box(
 
 
 def _solve(model: ErrorModel, rng: np.random.Generator) -> Posterior:
-    if not model.discrepancies:
+    if {*model.faults} <= {"effects"}:
         return normal.solve(model)
     if SETTINGS.use_exact and (posterior := signs.exact_sum(model)):
         return posterior
@@ -104,7 +108,7 @@ def _is_a_group_in_doubt(model: ErrorModel, mode: Mode) -> bool:
         return False
     if outliers.kappa and len(unit_leverage_rows(model.pilot.base)):
         return True
-    errors = model.standardised(mode.quadratic.centre)[0].errors[0]
+    errors = model.excess(model.standardised(mode.quadratic.centre)[0].errors[0])
     is_far, groups = np.abs(errors) > _DOUBTFUL, model.small_groups.groups
     return any(is_far[rows].sum() >= max(len(rows) / 2 - 1, 1) for rows in groups)
 

@@ -30,22 +30,25 @@ class FittedModel:
         For each fault that was left out.
     imputation : Imputation or None
         The imputed response, if some values are tied.
+    screened : dict
+        The probability of each fault that was too unlikely to be fitted.
     """
 
     request: Request
     posterior: Posterior
     reasons: dict[str, Note]
     imputation: Imputation | None
+    screened: dict[str, float]
 
     @classmethod
     def of(cls, base: Conjugate, request: Request, seed: int) -> Self:
-        (_, reasons, imputation), posterior = choose.fit(base, request, seed)
+        (_, reasons, imputation, screened), posterior = choose.fit(base, request, seed)
         # The default does not report these estimates, and so warns of its own error.
         if posterior.method == "sampled" and not request.is_default:
             posterior.error.warn_if_poor()
         if imputation:
             posterior = posterior.rescaled(imputation.variance_ratio(base.basis))
-        return cls(request, posterior, reasons, imputation)
+        return cls(request, posterior, reasons, imputation, screened)
 
     @property
     def draws(self) -> Draws:
@@ -71,8 +74,8 @@ class FittedModel:
         sandwich, ratio = jackknife(posterior), np.eye(posterior.base.rank)
         if may_widen:
             ratio = sandwich.shrunk(None)
-        if may_widen and request.groups is not None:
-            groups = pd.factorize(request.groups[posterior.base.regression.used])[0]
+        for column in request.groupings.values() if may_widen else ():
+            groups = pd.factorize(column[posterior.base.regression.used])[0]
             ratio = max_covariance(ratio, sandwich.shrunk(groups))
         if dependence := request.dependence:
             ratio = max_covariance(ratio, sandwich.with_t_intervals(dependence))

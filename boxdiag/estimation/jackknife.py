@@ -30,9 +30,11 @@ def jackknife(posterior: Posterior) -> Sandwich:
     sigma = posterior.sigma / posterior.estimates.scale.unit
     rows, _, sd = model.prior_rows(np.array([sigma]))
     prior = rows @ cov @ inverse / sd
-    shrinking = np.sqrt(_MOST_LEVERAGE / model.leverage.clip(_MOST_LEVERAGE))
-    basis = model.basis * shrinking[:, None]
-    return Sandwich(basis, influence @ inverse, prior.T @ prior)
+    absorbed = posterior.base.regression.absorbed
+    of_effects = absorbed.leverage if absorbed else 0
+    shrinking = _MOST_LEVERAGE / (model.leverage + of_effects).clip(_MOST_LEVERAGE)
+    basis = model.basis * np.sqrt(shrinking)[:, None]
+    return Sandwich(basis, influence @ inverse, prior.T @ prior, of_effects * shrinking)
 
 
 def _influence(posterior: Posterior) -> tuple[Array, Array]:
@@ -48,7 +50,7 @@ def _influence(posterior: Posterior) -> tuple[Array, Array]:
         steps = _STEP * matrix_power(cov, -0.5) @ directions
         states = centre.at(centre.theta + np.vstack([steps, -steps]))
         loadings = np.vstack([root := matrix_power(cov, 0.5), -root]) / (2 * _STEP)
-    elif model.pilot.base.regression.factor and not model.links_rows:
+    elif model.pilot.base.regression.large_factors and not model.links_rows:
         # Too many for a regression on the draws; but this holds to the first order.
         cov = posterior.estimates.cov
         slopes = _mean_slopes(model, draws.states[:_FEWEST_DRAWS])
@@ -82,5 +84,5 @@ def _log_likelihoods(model: ErrorModel, states: State) -> Array:
     """Each row's log likelihood, with its share of its group's random effect."""
     rows, effects = np.split(model.log_terms(states)[:, :-1], [model.nobs], axis=1)
     if term := model.grouped:
-        rows += term.per_row_share(effects)
+        rows += term.per_row_share(term.totals(effects))
     return rows

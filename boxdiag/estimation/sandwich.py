@@ -22,11 +22,14 @@ class Sandwich(NamedTuple):
         The squares of the first sum to each row's leverage.
     added : (rank, rank) array
         What no row shows, such as a prior's share of the covariance.
+    absorbed : (n,) array or float
+        What fixed effects add to each row's leverage.
     """
 
     basis: Array
     influence: Array
     added: Array
+    absorbed: Array | float = 0.0
 
     def hc(self, power: int) -> Array:
         """HC2 for a `power` of 1, and HC3 for 2."""
@@ -62,7 +65,8 @@ class Sandwich(NamedTuple):
         return np.eye(len(values)) + (axes * excess) @ axes.T
 
     def _inflated(self, power: int) -> Array:
-        factors = leverage_inflation(np.vecdot(self.basis, self.basis)) ** (power / 2)
+        leverage = np.vecdot(self.basis, self.basis) + self.absorbed
+        factors = leverage_inflation(leverage) ** (power / 2)
         return self.influence * factors[:, None]
 
     def _outer(self, units: Array) -> Array:

@@ -118,10 +118,8 @@ def sensitivity(fit: Conjugate, scales: Iterable[float] | None) -> PriorSensitiv
     for scale in {*grid, *between}:
         refit = _scaled(fit, scale)
         marginals = refit.mixture.marginals
-        means[scale], sds[scale] = (
-            refit.by_name(marginals.mean),
-            refit.by_name(marginals.sd),
-        )
+        means[scale] = refit.by_name(marginals.mean)
+        sds[scale] = refit.by_name(marginals.sd)
         logs[scale] = refit.log_marginal_likelihood
         checks[scale] = {
             _CHECK: refit.check_prior_conflict()[1]

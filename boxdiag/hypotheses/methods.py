@@ -389,10 +389,8 @@ class HypothesisTests(Result):
             groups.append((text, columns))
         tests, deficient = [], []
         for name, columns in groups:
-            rows, joint = (
-                subject.estimable.within(columns),
-                JointTest(np.nan, np.nan, 0),
-            )
+            rows = subject.estimable.within(columns)
+            joint = JointTest(np.nan, np.nan, 0)
             if len(rows):
                 joint = subject.posterior.joint(rows, np.zeros(len(rows)))
             if len(rows) < len(columns):

@@ -16,6 +16,7 @@ LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 _ENVELOPE: dict[str, Any] = {"color": "#5b9be0", "alpha": 0.35, "lw": 0, "zorder": 1.5}
 _MAX_POINTS = 5000  # beyond this, a 2-D histogram shows more than markers do
 _BINS = 120
+_MAP_SDS, _MAP_AREA = 3, 12_000  # the ends of its colours; the area of all its points
 _MAX_NAMES = 6
 _TITLE_WIDTH = 46  # characters in a line
 _TICKS_WIDTH = 40  # characters of tick labels that fit side by side
@@ -68,6 +69,21 @@ class Canvas:
             colours = {"cmap": "Greys", "vmin": -1.5 * peak - 1, "vmax": 2.5 * peak + 1}
         self._ax.pcolormesh(x, y, shade, **colours, rasterized=True, zorder=0)
         self._ax.use_sticky_edges = False
+
+    def map(self, x: Any, y: Any, z: Any) -> None:
+        """Colour each site by its residual; or each cell by their sum over its SD."""
+        colours = {"cmap": "RdBu_r", "vmin": -_MAP_SDS, "vmax": _MAP_SDS}
+        if len(x) <= _MAX_POINTS:
+            size = np.clip(_MAP_AREA / len(x), 4, 60)
+            drawn = self._ax.scatter(
+                x, y, size, z, edgecolors=GREY, linewidths=size / 200, **colours
+            )
+        else:
+            drawn = self._ax.hexbin(
+                x, y, z, 40, reduce_C_function=_standardised_sum, **colours
+            )
+        self._ax.set_aspect("equal", adjustable="datalim")
+        self._ax.figure.colorbar(drawn, ax=self._ax, label=RESIDUAL_AXIS)
 
     def residuals(self, x: ArrayLike, y: ArrayLike) -> None:
         """Draw a scatter plot with a horizontal line at zero."""
@@ -249,6 +265,10 @@ class Canvas:
     def _add_legend(self, artist: Any, name: str) -> None:
         if name:
             self._legend.append((artist, name))
+
+
+def _standardised_sum(values: Any) -> float:
+    return float(np.sum(values) / np.sqrt(len(values)))
 
 
 def _by_magnitude(rows: Any) -> Any:

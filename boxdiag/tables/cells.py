@@ -24,11 +24,9 @@ def figure(value: float, within: float = math.inf, decimals: int = 4) -> str:
     if math.isinf(value) or value == 0:
         return f"{value + 0.0:.{decimals}f}"
     exponent = math.floor(math.log10(abs(value)))
-    places, digits, min_exponent = (
-        decimals if exponent < 3 else 1,
-        decimals,
-        1 - decimals,
-    )
+    places = decimals if exponent < 3 else 1
+    digits = decimals
+    min_exponent = 1 - decimals
     if 0 < within < math.inf:
         # The error alone sets the places, so that a row of estimates lines up.
         needed = 2 - math.floor(math.log10(within))

@@ -161,10 +161,8 @@ def beside_others(python):
     show(name, "2,000", "error against dense eigenvalues", error, "at most 1e-06")
 
     res = bundled("box_behnken")
-    post, fit = (
-        res.robust_posterior(0.01, 5),
-        sm.OLS(res.model.endog, res.model.exog).fit(),
-    )
+    post = res.robust_posterior(0.01, 5)
+    fit = sm.OLS(res.model.endog, res.model.exog).fit()
     time, effective = in_r(JAGS, fit.model.endog, fit.model.exog)
     ratio = time / effective / (post.mcse / post.bse).max() ** 2 / ours(FIXED, fit)
     show(

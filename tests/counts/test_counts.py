@@ -77,10 +77,8 @@ def goods_g(counts, q):
     [([9, 1, 0, 4, 2], [0.2] * 5), ([700, 2100, 7200], [0.1, 0.2, 0.7])],
 )
 def test_goods_g_against_scipy(counts, q):
-    test, (g, weight) = (
-        multinomial_test(counts, q, n_resamples=1),
-        goods_g(counts, np.array(q)),
-    )
+    test = multinomial_test(counts, q, n_resamples=1)
+    (g, weight) = goods_g(counts, np.array(q))
     assert [test.statistic, test.weight] == pytest.approx([g, weight], 1e-4)
     expected = (counts + weight * np.array(q)) / (sum(counts) + weight)
     assert_allclose(test.probabilities, expected, 1e-4)

@@ -84,7 +84,7 @@ def test_subjects_have_their_own_levels():
     model = bd.ols("distance ~ age + Sex", data)
     check = model.fit().predictive_check(groups="Subject")
     assert named(check) == ("cluster", "Subject")
-    assert check.details.loc["cluster", "pvalue"].item() == pytest.approx(3e-12, 0.1)
+    assert check.details["pvalue"]["cluster", "Subject"] == pytest.approx(3e-12, 0.1)
     # nlme's lme has variances of 3.267 between subjects and 2.049 within.
     assert number(check, "hold {}%") == pytest.approx(100 * 3.267 / 5.316, abs=1)
     options = {"groups": pd.factorize(data["Subject"])[0]}

@@ -91,7 +91,7 @@ def test_a_regrown_series_is_searched_as_the_data_are(kind):
     def family(frame):
         rows = frame[is_kept]
         res = bd.wls("y ~ lag1 + lag2 + x", rows, weights=rows["w"]).fit()
-        layout = res._layout("t", "unit")
+        layout = res._layout("t", "unit", None)
         return res, layout.dynamics, FAMILIES[kind](layout)
 
     res, dynamics, observed = family(data)

@@ -93,7 +93,7 @@ def conditional_alarms(model, draws, has_families=False):
     rng = np.random.default_rng(n := len(X))
     res = bd.WLS(mean + rng.standard_normal(n) / weights**0.5, X, weights).fit()
     time = np.arange(n)
-    layout = res._layout(time, time // 50) if has_families else res._layout(None, None)
+    layout = res._layout(*([time, time // 50] if has_families else [None, None]), None)
     regression = layout.regression
     makers = predictive._residual_checks(layout, Simulation(draws, rng))
     checks = predictive._attempt(

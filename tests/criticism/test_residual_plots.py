@@ -28,7 +28,7 @@ def answers(layout, rng):
 
 
 def answers_for(case, rng):
-    return answers(case.fit()._layout("t", "g"), rng)
+    return answers(case.fit()._layout("t", "g", None), rng)
 
 
 def test_the_points_are_statsmodels_studentised_residuals():
@@ -87,10 +87,8 @@ def test_units_change_no_answer(seed, unit):
 def test_names_stay_text_and_dates_are_dates():
     y, X = random_problem(0, 40, 4)
     y[0] += 50
-    names, days = (
-        ["one", "$a^2$", "$\\", NAMES[0]],
-        pd.date_range("2020", periods=40, tz="UTC"),
-    )
+    names = ["one", "$a^2$", "$\\", NAMES[0]]
+    days = pd.date_range("2020", periods=40, tz="UTC")
     res = bd.OLS(pd.Series(y, days), pd.DataFrame(X, days, names)).fit()
     with plt.rc_context({"svg.fonttype": "none"}):
         res.plot_residuals().savefig(file := io.StringIO(), format="svg")

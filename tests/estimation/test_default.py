@@ -142,10 +142,8 @@ def test_order_and_groups_bring_their_faults_in():
     st.floats(-6, 6),
 )
 def test_units_and_row_order_change_nothing(make, seed, power):
-    (y, X), order = (
-        draw(make, 100, seed)[:2],
-        np.random.default_rng(seed).permutation(100),
-    )
+    (y, X) = draw(make, 100, seed)[:2]
+    order = np.random.default_rng(seed).permutation(100)
     unit = 10**power
     own = bd.OLS(y, X).fit().robust_posterior()
     other = bd.OLS(unit * y[order], X[order] * [1, -unit]).fit().robust_posterior()

@@ -126,10 +126,8 @@ def test_with_kappa_alone_only_the_share_is_learnt():
 def test_a_wild_row_beside_others_against_a_grid(sigma_df):
     y = stats.norm.ppf((np.arange(30) + 0.5) / 30)
     y[:4] = -300, 5, 6, 7
-    mu, sigma = (
-        np.linspace(-1, 2, 40)[:, None, None],
-        np.geomspace(0.4, 2.5, 25)[:, None],
-    )
+    mu = np.linspace(-1, 2, 40)[:, None, None]
+    sigma = np.geomspace(0.4, 2.5, 25)[:, None]
     sigma = np.ones((1, 1)) if sigma_df == np.inf else sigma
     prior, density = None, 1 / sigma[:, 0] ** 30
     if sigma_df:
@@ -140,10 +138,8 @@ def test_a_wild_row_beside_others_against_a_grid(sigma_df):
     if sigma_df == 10:
         density *= stats.chi2.pdf(10 / sigma[:, 0] ** 2, 10) / sigma[:, 0] ** 2
     z, weights, shares = (y - mu) / sigma, 0, np.linspace(0.0125, 0.4875, 20)
-    good, wild = (
-        np.exp(-(z**2) / 2),
-        stats.t.pdf(z, 0.1, 0, 5 / 0.1**0.5) * 2.5066 / 2999,
-    )
+    good = np.exp(-(z**2) / 2)
+    wild = stats.t.pdf(z, 0.1, 0, 5 / 0.1**0.5) * 2.5066 / 2999
     for sign, kappa, chance in sizes(25):
         spread = 1 if sign else kappa
         bad = np.exp(-(((z - sign * kappa) / spread) ** 2) / 2) / spread
@@ -295,10 +291,8 @@ def test_the_three_row_cluster_is_found():
 def test_wild_values_are_as_if_left_out(values):
     (y, X), k = random_problem(2, 60), len(values)
     y[:k] = values
-    post, without = (
-        bd.OLS(y, X).fit().robust_posterior(against="outlier"),
-        sm.OLS(y[k:], X[k:]).fit(),
-    )
+    post = bd.OLS(y, X).fit().robust_posterior(against="outlier")
+    without = sm.OLS(y[k:], X[k:]).fit()
     assert_allclose((post.params - without.params) / without.bse, 0, atol=0.15)
     assert_allclose(post.bse, without.bse, 0.07)
     assert post.weights[:k].max() < 1e-3
@@ -308,10 +302,8 @@ def test_wild_values_are_as_if_left_out(values):
 def test_many_rows_hundreds_of_sigmas_away(is_code):
     y, X = random_problem(4, 100, 2)
     y[:25] = 333 if is_code else y[:25] + 333
-    post, without = (
-        bd.OLS(y, X).fit().robust_posterior(against="outlier"),
-        sm.OLS(y[25:], X[25:]).fit(),
-    )
+    post = bd.OLS(y, X).fit().robust_posterior(against="outlier")
+    without = sm.OLS(y[25:], X[25:]).fit()
     assert_allclose(
         (post.params - without.params) / without.bse, 0, atol=0.3 if is_code else 1
     )

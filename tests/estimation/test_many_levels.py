@@ -31,15 +31,14 @@ def panel(levels, seed=0, phi=0.0, spread=0.0):
 def test_residuals_and_weighted_fits_are_those_of_least_squares(seed, terms):
     data, rng = panel(55, seed), np.random.default_rng(seed)
     fit = bd.wls(f"y ~ {terms}", data, weights=data["w"]).fit()._read().regression
-    vectors, weights = rng.standard_normal((2, fit.nobs)), rng.random((2, fit.nobs))
+    vectors = rng.standard_normal((2, fit.nobs))
     left = vectors - vectors @ fit.basis @ fit.basis.T
-    np.testing.assert_allclose(fit.factor.residuals_of(vectors), left, atol=1e-10)
-    pulls = weights * vectors @ fit.basis
-    dense = np.linalg.solve(
-        fit.basis.T * weights[:, None] @ fit.basis, pulls[..., None]
-    )
+    np.testing.assert_allclose(fit.residuals_of(vectors), left, atol=1e-10)
+    chosen = np.flatnonzero(rng.random(fit.nobs) < 0.8)
+    dense = fit.basis @ np.linalg.lstsq(fit.basis[chosen], vectors[0, chosen])[0]
+    refitted = fit.refit_residuals(vectors[0], np.arange(fit.nobs), chosen)
     np.testing.assert_allclose(
-        fit.factor.solve(weights, pulls, 0), dense[..., 0], atol=1e-7
+        refitted[chosen], (vectors[0] - dense)[chosen], atol=1e-7
     )
 
 

@@ -99,10 +99,8 @@ def test_a_series_is_checked_by_its_innovations():
 def test_clusters_are_whitened_by_their_covariance():
     case = planted.panel(200, np.random.default_rng(0), cluster=1.0)
     post = case.fit().robust_posterior(against="cluster", groups="g")
-    share, mean = (
-        post.diagnosis.loc["cluster", "estimate"],
-        case.fit().model.exog @ post.params,
-    )
+    share = post.diagnosis.loc["cluster", "estimate"]
+    mean = case.fit().model.exog @ post.params
     root = linalg.sqrtm(np.eye(20) + share / (1 - share))
     new = np.linalg.solve(root, (case.data["y"] - mean).to_numpy().reshape(-1, 20).T)
     plain = case._replace(data=case.data.assign(y=mean + new.T.ravel()))

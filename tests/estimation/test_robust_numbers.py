@@ -152,11 +152,9 @@ def test_the_coefficients(case):
 @every_case
 def test_the_summary_frame(case):
     (y, X, weights), exact = case.data, case.exact
-    frame, precision, pull = (
-        case.post.summary_frame(),
-        X.T * weights @ X,
-        weights * y @ X,
-    )
+    frame = case.post.summary_frame()
+    precision = X.T * weights @ X
+    pull = weights * y @ X
     if case.has_prior:
         mean, cov, sigma, _ = case.prior[1]
         own = np.linalg.inv(cov) * sigma**2
@@ -225,10 +223,8 @@ def test_the_draws(case):
 @every_case
 @pytest.mark.parametrize("kind", ["good", "any"])
 def test_the_predictions(case, kind):
-    exact, new = (
-        case.exact,
-        case.post.get_prediction(NEW_ROWS, weights=NEW_WEIGHTS, row=kind),
-    )
+    exact = case.exact
+    new = case.post.get_prediction(NEW_ROWS, weights=NEW_WEIGHTS, row=kind)
     variance = np.vecdot(NEW_ROWS @ exact["cov"], NEW_ROWS)
     of_mean = {"mean": NEW_ROWS @ exact["mean"], "sd": np.sqrt(variance)}
     assert_moments(case, new.predicted_mean, new.se_mean, of_mean)

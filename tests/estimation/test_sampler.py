@@ -147,10 +147,8 @@ def test_the_general_engine_states_its_error_in_small_groups(y, eps, kappa):
             abs(post.params - exact["mean"]) / exact["sd"],
             abs(post.bse / exact["sd"] - 1),
         )
-        stated, real = (
-            np.array(stated.groups(), dtype=float) / 100,
-            np.max(real, axis=1),
-        )
+        stated = np.array(stated.groups(), dtype=float) / 100
+        real = np.max(real, axis=1)
         print(f"\nreal {real.round(3)}, stated {stated}")
         np.testing.assert_array_less(real, 4 * stated + 0.02)
 
@@ -158,10 +156,8 @@ def test_the_general_engine_states_its_error_in_small_groups(y, eps, kappa):
 @pytest.mark.study
 @every_layout
 def test_small_groups(y, eps, kappa):
-    post, exact = (
-        one_way(y).robust_posterior(eps, kappa),
-        oracles.one_way(y, eps, kappa),
-    )
+    post = one_way(y).robust_posterior(eps, kappa)
+    exact = oracles.one_way(y, eps, kappa)
     assert_close(post, exact)
     assert post.log_bayes_factor == pytest.approx(exact["log_bayes_factor"], abs=0.05)
 

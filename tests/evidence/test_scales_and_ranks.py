@@ -77,10 +77,8 @@ def test_proper_priors_give_a_bayes_factor_across_scales():
 
 
 def test_several_models_under_zellners_prior():
-    cement, formulas = (
-        bd.datasets.load("hald_cement"),
-        ["y ~ x4", "y ~ x1 + x2", "y ~ x1 + x2 + x4"],
-    )
+    cement = bd.datasets.load("hald_cement")
+    formulas = ["y ~ x4", "y ~ x1 + x2", "y ~ x1 + x2 + x4"]
     fits = [bd.bayes_lm(x, cement, bd.Prior.g(13)).fit() for x in formulas]
     plain = [smf.ols(x, cement).fit() for x in formulas]
     # Liang and others (2008), equation 5.

@@ -105,10 +105,8 @@ def test_nullable_columns():
 def test_a_boolean_with_a_gap():
     data = trend(odd=pd.array([True, False] * 5 + [None, False]))
     clean = data.dropna().astype({"odd": bool})
-    res, expected = (
-        bd.ols("y ~ t * odd", data).fit(),
-        smf.ols("y ~ t * odd", clean).fit(),
-    )
+    res = bd.ols("y ~ t * odd", data).fit()
+    expected = smf.ols("y ~ t * odd", clean).fit()
     pd.testing.assert_series_equal(res.params, expected.params)
     np.testing.assert_allclose(res.predict(data.head()), expected.fittedvalues.head())
     with pytest.raises(PatsyError):  # and not a factor with a level for each product

@@ -145,7 +145,7 @@ def test_other_packages_results():
     for text in (
         "bad rows | yes |  |",
         "clustering |  | yes |",
-        "Entity effects |  |  | yes",
+        "firm effects |  |  | yes",
     ):
         assert text in lines
     assert "| Dep. Variable | inv | inv | inv |" in lines

@@ -48,7 +48,7 @@ class BoxCoxFamily:
                 "fit.",
                 "Consider a model for binary data.",
             )
-        if not regression.has_constant:
+        if not regression.fits_constant:
             raise NotApplicable(
                 "A power of the response needs a constant term.", "Add an intercept."
             )
@@ -145,10 +145,10 @@ class BoxCoxFamily:
         # Rows of leverage one would add only rounding error.
         z = _box_cox(self._residual_logs, power)
         z *= self._roots
-        total, projection = z @ z, z @ fit.basis
+        total, projection = z @ z, fit.coordinates_of(z)
         ssr = total - projection @ projection
         if ssr < 1e-3 * total:  # the subtraction has lost too many digits
-            ssr = np.sum((z - fit.basis @ projection) ** 2) + 1e-30 * total
+            ssr = np.sum(fit.residuals_of(z) ** 2) + 1e-30 * total
         return -fit.df_resid / 2 * np.log(ssr)
 
 

@@ -136,6 +136,13 @@ class Conjugate(Coefficients):
         """The prior's rows in the same coordinates."""
         return self.rotation[self.regression.rank :, : self.rank]
 
+    @property
+    def raw_design(self) -> Array:
+        """The columns in those coordinates, followed by any fixed effects' fit."""
+        return np.vstack(
+            [self.coordinates, self.regression.raw_design[self.regression.rank :]]
+        )
+
     @cached_property
     def resid(self) -> Array:
         """The whitened residuals about the posterior mean."""

@@ -38,6 +38,7 @@ class RidgePath:
         if not (is_wide or fit.ssr) or sigma.df + k < 3:
             fit.require_df(3, "The ridge posterior's SD")
         self.has_constant = regression.has_constant
+        self.is_within = bool(regression.absorbed)
         self.total_weight = float(np.sum(regression.root_weights**2))
         self.is_weighted = bool(np.any(regression.root_weights != 1))
         self.nobs = regression.nobs

@@ -140,10 +140,8 @@ class SemiConjugate(Conjugate):
     @property
     def _precision_moments(self) -> tuple[float, float]:
         """The mean of 1 / sigma^2, and its variance over its squared mean."""
-        weights, logs = (
-            self.sigma_quadrature.weights,
-            self.sigma_quadrature.log_variances,
-        )
+        weights = self.sigma_quadrature.weights
+        logs = self.sigma_quadrature.log_variances
         mean = weights @ np.exp(-logs)
         return float(mean), float(weights @ (np.exp(-logs) / mean - 1) ** 2)
 

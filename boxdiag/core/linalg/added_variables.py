@@ -1,6 +1,6 @@
 """Added-variable F tests for sets of new columns, from their cross products."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -25,17 +25,19 @@ class CrossProducts(NamedTuple):
     along: Array
 
     @classmethod
-    def of(cls, columns: ColumnFunction, basis: Array, direction: Array) -> Self:
+    def of(
+        cls,
+        columns: ColumnFunction,
+        coordinates_of: Callable[[Array, slice], Array],
+        direction: Array,
+        parts: Iterable[slice],
+    ) -> Self:
         """Accumulate the products in batches, never holding the columns whole."""
-        width, rank = len(columns(np.s_[:1])), basis.shape[1]
-        gram = np.zeros((width, width))
-        fit = np.zeros((width, rank))
-        along = np.zeros(width)
-        for rows in batches(len(basis), 2 * (width + rank)):
+        gram = fit = along = np.zeros(())
+        for rows in parts:
             values = columns(rows)
-            gram += values @ values.T
-            fit += values @ basis[rows]
-            along += values @ direction[rows]
+            gram, along = gram + values @ values.T, along + values @ direction[rows]
+            fit = fit + coordinates_of(values, rows)
         return cls(gram, fit, along)
 
 

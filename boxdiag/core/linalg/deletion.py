@@ -9,7 +9,6 @@ from boxdiag.core.arrays import TINY, Array, batches, log_sum_exp
 from boxdiag.core.conjugate.normal import Conjugate
 from boxdiag.core.conjugate.semiconjugate import SemiConjugate
 from boxdiag.core.linalg.regression import Regression
-from boxdiag.core.linalg.solve import solve
 
 _MAX_EDGE_MASS = 1e-6  # mass at an end node that shows the quadrature is too narrow
 
@@ -47,7 +46,11 @@ class Deletion:
         # Recompute where the subtraction cancels.
         for i in np.flatnonzero(ssr < 1e-4 * fit.ssr):
             shift = fit.basis[i] * (-resid[i] / one_minus_h[i])
-            rest = np.delete(resid - fit.basis @ shift, i)
+            rest = resid - fit.basis @ shift
+            if absorbed := fit.regression.absorbed:
+                row = (np.arange(fit.nobs) == i) * resid[i] / one_minus_h[i]
+                rest += absorbed.expand(absorbed.effects_of(row))
+            rest = np.delete(rest, i)
             ssr[i] = max(rest @ rest + fit.prior_ssr(shift), 1e-32)
 
         variance = others.estimate(ssr)
@@ -70,10 +73,8 @@ def _densities_by_quadrature(fit: SemiConjugate) -> tuple[Array, Array]:
     if fit.sigma.df - len(fit.gaps) <= 1 and not fit.sigma.prior_df:
         return log_cpo, mean_loglike  # the other rows leave sigma's posterior improper
     rule, mixture = fit.sigma_quadrature, fit.mixture
-    variances, tested = (
-        np.exp(rule.log_variances),
-        np.flatnonzero(fit.one_minus_leverage > 0),
-    )
+    variances = np.exp(rule.log_variances)
+    tested = np.flatnonzero(fit.one_minus_leverage > 0)
     leverage_drop = 1 - mixture.scales**2 / variances[:, None]
     constant = np.log(2 * np.pi * variances)
     log_weights = np.log(rule.weights.clip(TINY))
@@ -108,13 +109,7 @@ def _log_cpo_by_refitting(fit: SemiConjugate, row: int) -> float:
 
 def _without(regression: Regression, row: int) -> Regression:
     """Refit the regression without one row."""
-    design = regression.basis @ regression.coordinates
-    design, response, root = (
-        np.delete(x, row, axis=0)
-        for x in (design, regression.response, regression.root_weights)
-    )
-    solution = solve(design / root[:, None], response, root**2)
+    others = regression.without(np.array([row]))
     # If the other rows fit exactly, their rounding error stands in for sigma.
-    radius = max(solution.radius, 1e-16 * regression.radius)
-    solution = replace(solution, radius=radius, is_exact=not radius)
-    return replace(regression, **vars(solution), response=response, root_weights=root)
+    radius = max(others.radius, 1e-16 * regression.radius)
+    return replace(others, radius=radius, is_exact=not radius, defect=regression.defect)

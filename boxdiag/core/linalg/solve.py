@@ -1,16 +1,18 @@
 """Least squares by a centred and scaled QR, with bounds on its rounding error."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
 from scipy import linalg
 
 from boxdiag.core.arrays import Array, norms
+from boxdiag.core.linalg.absorption import Absorption
 
 _EPS = float(np.finfo(float).eps)
 _MANY_COLUMNS = 30  # for which Gram-Schmidt is slow
+_PROJECTION_ERROR = 1e-13  # of a column, from taking off its fixed effects
 _DEPENDENCE_TOL = 1e-8  # a smaller part in a linear dependence is rounding error
 
 
@@ -134,12 +136,16 @@ class Solution(Coefficients):
 
 
 def solve(
-    design: Array, response: Array, weights: Array, types: Sequence[Any] | None = None
+    design: Array,
+    response: Array,
+    weights: Array,
+    types: Sequence[Any] | None = None,
+    inherited: Array | float = 0.0,
 ) -> Solution:
     """Fit finite data with positive weights, in any units and with any offsets.
 
     `types` are those in which the columns and, last, the response were stored; by
-    default, float64.
+    default, float64. `inherited` is the length of any further rounding error in each.
     """
     n, p = design.shape
     if types is None:
@@ -164,6 +170,7 @@ def solve(
     rounding = np.array([*map(_rounding, types)])
     spread = linalg.norm(centred, axis=0)
     noise = rounding * linalg.norm(uncentred, axis=0) + 8 * _EPS * np.sqrt(n) * spread
+    noise += inherited / units
 
     span = _Span(len(triangle))
     order = np.argsort(top[:p] != bottom[:p], kind="stable")  # a constant goes first
@@ -197,6 +204,42 @@ def solve(
         centred=span.basis.T @ centred * units,
         varies=(spread > 2 * noise)[:p],
     )
+
+
+def solve_within(
+    absorbed: Absorption,
+    design: Array,
+    response: Array,
+    types: Sequence[Any] | None = None,
+) -> tuple[Solution, Array]:
+    """Fit beside fixed effects, by the theorem of Frisch, Waugh and Lovell.
+
+    Also return the effects that were taken off each column and, last, off the response,
+    once their `means` had been.
+    """
+    roots = absorbed.root_weights
+    columns = np.vstack([design.T, response], dtype=float)
+    sizes = np.abs(columns).max(axis=1) * linalg.norm(roots)
+    means = columns @ (roots / linalg.norm(roots)) ** 2
+    columns -= means[:, None]
+    columns *= roots
+    types = types or [np.dtype(float)] * len(columns)
+    noise = sizes * [*map(_rounding, types)]
+    noise += _PROJECTION_ERROR * np.array([*map(linalg.norm, columns)])
+    effects = np.zeros((len(columns), len(absorbed.lengths)))
+    for _ in range(2):  # a second pass restores orthogonality
+        effects += (change := absorbed.effects_of(columns))
+        columns -= absorbed.expand(change)
+    is_absorbed = [*map(linalg.norm, columns)] <= noise
+    if is_absorbed[:-1].all():
+        raise ValueError(
+            "The fixed effects determine every column of the design, so no coefficient "
+            "is left to estimate. Add a regressor that varies within their levels."
+        )
+    columns[is_absorbed] = 0
+    columns /= roots
+    within = solve(columns[:-1].T, columns[-1], roots**2, inherited=noise)
+    return replace(within, means=means, constant=0 * within.constant), effects.T
 
 
 def redundant_columns(columns: Array, noise: Array) -> list[bool]:

@@ -27,6 +27,9 @@ class Term:
         Whether one of those has an integer type in which the term's cube overflows.
     code : str
         Its name, as it must be written inside ``I()``; empty if there is no formula.
+    codes : (n,) integer array or None
+        Each row's level, if it is an absorbed factor. Its `columns` are then positions
+        in `Regression.raw`.
     """
 
     name: str
@@ -37,6 +40,7 @@ class Term:
     variables: frozenset[str] = frozenset()
     is_narrow: bool = False
     code: str = ""
+    codes: Array | None = None
 
     @property
     def is_interaction(self) -> bool:

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from boxdiag.core.arrays import Array, batches, unit_rows
-from boxdiag.core.linalg.columns import column_sizes
+from boxdiag.core.linalg.columns import column_sizes, values_at
 from boxdiag.core.reference.sphere import Simulation
 from boxdiag.core.structure.dynamics import Dynamics
 
@@ -63,9 +63,10 @@ class BootstrapSeries:
     def values_at(self, coordinates: Array, rows: Array | slice) -> Array:
         """Return `columns.values_at` for each series."""
         fit, columns = self.dynamics.regression, self.dynamics.columns
-        loadings = coordinates @ fit.to_params[columns].T * column_sizes(fit)[columns]
+        loadings = coordinates[:, : fit.rank] @ fit.to_params[columns].T
+        loadings *= column_sizes(fit)[columns]
         values = np.einsum("ij,kjl->kil", loadings, self.changes[..., rows])
-        return (values + coordinates @ fit.basis[rows].T) / fit.root_weights[rows]
+        return values / fit.root_weights[rows] + values_at(fit, coordinates, rows)
 
     def _residuals_on_fixed(self, vectors: Array) -> Array:
         lags = self.dynamics.lag_basis

@@ -126,6 +126,6 @@ def residual_limits(regression: Regression, leverage: Array) -> Array:
     This is a weighted Bonferroni bound: half of alpha is shared equally, and half in
     proportion to the leverage.
     """
-    tails = _ALPHA / 2 * (1 / regression.nobs + leverage / regression.rank)
+    tails = _ALPHA / 2 * (1 / regression.nobs + leverage / regression.full_rank)
     nu = regression.df_resid
     return np.sqrt(nu * special.betainccinv(0.5, (nu - 1) / 2, tails))

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from boxdiag.core.arrays import TINY, Array, batches
+from boxdiag.core.arrays import TINY, Array
 from boxdiag.core.linalg.added_variables import (
     AddedVariables,
     ColumnFunction,
@@ -34,10 +34,12 @@ def robust_partial_r2(
     errors = fit.direction / np.sqrt((1 - fit.leverage).clip(_MIN_ONE_MINUS_H))
     coefficients = np.array([added.coefficients(i) for i in range(len(sets))])
     width = len(products.along)
-    parts = [*batches(fit.nobs, width + len(sets))]
+    parts, fitted_part = [*fit.row_batches(width + len(sets))], fit.as_raw(products.fit)
 
     def residualised(rows: Array | slice) -> Array:
-        return columns(rows) - products.fit @ fit.basis[rows].T
+        return (
+            columns(rows) - fit.raw_values(fitted_part, rows).T * fit.root_weights[rows]
+        )
 
     meat, cubes = np.zeros((width, width)), np.zeros(len(sets))
     for part in parts:

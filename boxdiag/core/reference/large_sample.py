@@ -22,6 +22,7 @@ Summand = Callable[[Array | slice, Array], Array]
 ROUNDING = 1e-9  # a standardised statistic that varies less is fixed by the design
 
 _INFLUENTIAL = 20  # rows that are drawn exactly, whatever their leverage
+_MOST_EXACT = 2000  # of those rows, beside fixed effects
 _IN_TAILS = 16  # other rows that a draw has in the tails, on average
 _SAMPLE_SIZE = 2000  # rows from which the remaining sum's moments are found
 _VARIANCE_ERROR = 0.055  # the share of a sum's variance that independence may miss
@@ -125,7 +126,7 @@ class ExactRows:
     """Rows that are simulated exactly, with their block of the hat matrix H."""
 
     def __init__(self, regression: Regression, rows: Array) -> None:
-        self._vectors, roots, _ = np.linalg.svd(regression.basis[rows], False)
+        self._vectors, roots, _ = np.linalg.svd(regression.full_basis(rows), False)
         self._eigenvalues = np.minimum(roots**2, 1)
         self._leverage, self._df = regression.leverage[rows], regression.df_resid
 
@@ -144,12 +145,14 @@ def draw(
     checks: Sequence[SumStatistic],
     count: int,
     rng: np.random.Generator,
-) -> list[Array]:
-    """Draw all these statistics jointly from their null distribution."""
+) -> list[Array] | None:
+    """Draw all these statistics jointly; None if too many rows have high leverage."""
     terms = _CentredTerms(regression, [f for check in checks for f in check.terms])
     order = np.argsort(terms.influence)
     is_exact = regression.leverage[order] > terms.leverage_cut
     is_exact[-_INFLUENTIAL:] = True
+    if is_exact.sum() > max(_MOST_EXACT, 20 * regression.rank):
+        return None
     bulk, exact_rows = order[~is_exact], order[is_exact]
     p_tail = _IN_TAILS / len(bulk)
     mean, root, growth = _bulk_moments(terms, bulk, -special.ndtri(p_tail / 2))

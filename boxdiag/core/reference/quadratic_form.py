@@ -8,7 +8,7 @@ within the residual space are never formed, because
     det(w - A, within the residual space) = det(w - A) det(Q'(w - A)^-1 Q).
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 from typing import Self
 
@@ -16,6 +16,7 @@ import numpy as np
 from scipy import optimize, sparse, special
 
 from boxdiag.core.arrays import Array
+from boxdiag.core.linalg.regression import Regression
 
 _STEP = 0.2  # of the trapezoid rule, whose error is near exp(-5 / step)
 _LOG_UNDERFLOW = -750
@@ -30,12 +31,27 @@ class NormalApproximation:
     kind = "large-sample"
 
     @classmethod
-    def of(cls, matrix: sparse.sparray, basis: Array) -> Self:
-        scaled, df = matrix @ basis, basis.shape[0] - basis.shape[1]
-        within = basis.T @ scaled
-        mean = (matrix.trace() - np.trace(within)) / df
+    def of(
+        cls,
+        matrix: sparse.csr_array,
+        fit: Regression,
+        sums: sparse.csc_array | None = None,
+    ) -> Self:
+        """Find the moments of u'Au; or of s'As, for s some orthonormal `sums` of u."""
+        basis, absorbed, df = fit.basis, fit.absorbed, fit.df_resid
+        if sums is not None:
+            basis = sums @ basis
+            absorbed = absorbed and replace(absorbed, dummies=absorbed.dummies @ sums.T)
+        within = basis.T @ (scaled := matrix @ basis)
+        trace = matrix.trace() - np.trace(within)
         squares = matrix.data @ matrix.data - 2 * np.vdot(scaled, scaled)
         squares += np.sum(within**2)
+        if absorbed:
+            fitted, fitted_squares, lengths = absorbed.traces(matrix)
+            trace -= fitted
+            squares += fitted_squares - 2 * lengths
+            squares += 2 * np.sum(absorbed.coordinates_of(scaled.T) ** 2)
+        mean = trace / df
         return cls(mean, np.sqrt(max(squares / df - mean**2, 0) * 2 / (df + 2)))
 
     def tails(self, observed: float) -> tuple[float, float]:

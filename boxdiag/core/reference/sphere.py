@@ -21,6 +21,7 @@ Statistic = Callable[[Array], Array]
 ALTERNATIVES = ("two-sided", "less", "greater")
 _MAX_ROWS = 1000  # that are simulated by default
 _TEMPORARIES = 4  # arrays of directions that a statistic has in use at once
+_USUAL_NUMBERS, _FEWEST_DRAWS = 10**8, 199  # the first is draws times rows
 MAX_DRAWS = 10**7
 
 
@@ -81,7 +82,16 @@ class Simulation:
 
     def is_needed(self, regression: Regression) -> bool:
         """Return whether draws were asked for, or n is too small for asymptotics."""
-        return self.is_forced or regression.nobs <= max(_MAX_ROWS, 20 * regression.rank)
+        return self.is_forced or regression.nobs <= max(
+            _MAX_ROWS, 20 * regression.full_rank
+        )
+
+    def affordable(self, rows: int) -> Self:
+        """Take fewer draws in a long table, unless their number was asked for."""
+        draws = min(self.draws, max(_USUAL_NUMBERS // rows, _FEWEST_DRAWS))
+        simulation = self if self.is_forced else replace(self, draws=draws)
+        simulation.require_feasible(rows)
+        return simulation
 
     def require_feasible(self, rows: int) -> None:
         """Refuse a simulation, of `rows` numbers per draw, that could not finish."""

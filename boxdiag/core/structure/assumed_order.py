@@ -7,6 +7,7 @@ import pandas as pd
 
 from boxdiag.core.arrays import TINY, Array
 from boxdiag.core.linalg.regression import Regression
+from boxdiag.core.settings import SETTINGS
 from boxdiag.core.structure.row_order import is_nearly_sorted, time_order
 from boxdiag.core.structure.time_order import TimeOrder, find_time_order
 from boxdiag.core.validation import NotApplicable
@@ -48,7 +49,9 @@ def correlated_row_order(
 
 def panel_units(regression: Regression) -> pd.Series | None:
     """Return the levels of a large factor, which stand for a panel's units."""
-    if not (factor := regression.factor):
+    if not (factors := regression.large_factors):
         return None
-    name = max(regression.terms, key=lambda term: len(term.levels)).name
-    return regression.to_input_rows(factor.codes - (factor.loadings == 0)).rename(name)
+    largest = factors.factors[0]
+    if largest.size < SETTINGS.absorbed_levels:
+        return None
+    return regression.to_input_rows(largest.codes).rename(largest.name)

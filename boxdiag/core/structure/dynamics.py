@@ -68,6 +68,8 @@ class Dynamics:
         basis = self.regression.basis
         earlier, later = self.neighbours.pairs
         total = sum(column[earlier] @ column[later] for column in basis.T)
+        if self.regression.absorbed:
+            total += self.regression.absorbed.hat(earlier, later).sum()
         lags = self.lag_basis
         return float(total - np.vdot(lags[earlier], lags[later]))
 
@@ -92,13 +94,15 @@ class Dynamics:
         """An orthonormal basis of the columns that are not lagged responses."""
         lags = self.regression.to_params[self.columns].T
         complement = np.linalg.qr(lags, "complete")[0][:, lags.shape[1] :]
-        return self.regression.basis @ complement
+        basis, effects = np.hsplit(self.regression.full_basis(), [len(lags)])
+        return np.hstack([basis @ complement, effects])
 
     @cached_property
     def observed(self) -> Array:
         """The lagged columns over their sizes, whitened and one per row."""
         fit = self.regression
-        return (fit.coordinates / column_sizes(fit))[:, self.columns].T @ fit.basis.T
+        coordinates = (fit.raw_design / column_sizes(fit))[:, self.columns]
+        return fit.raw_values(coordinates).T * fit.root_weights
 
     @cached_property
     def memory(self) -> float:

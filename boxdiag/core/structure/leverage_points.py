@@ -33,7 +33,7 @@ def find_leverage_points(regression: Regression) -> Array:
     is_candidate[np.concatenate([np.empty(0, int), *factors])] = False
     if not is_candidate.any():
         return np.zeros(n, dtype=bool)
-    coordinates = regression.coordinates[:, is_candidate]
+    coordinates = regression.raw_design[:, is_candidate]
     sample = regression.raw_values(coordinates, rows)
     lower, median, upper = np.quantile(sample, [0.25, 0.5, 0.75], axis=0)
     is_wide = upper - lower > _RIDGE * np.ptp(sample, axis=0)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from boxdiag.core.arrays import Array, stack_by_length
-from boxdiag.core.structure.times import modal_step, read_times
+from boxdiag.core.structure.times import modal_step, read_times, regular_steps
 from boxdiag.core.validation import NotApplicable
 from boxdiag.wording import Note, caution
 
@@ -87,6 +87,18 @@ class TimeOrder:
         """
         steps = np.where(self.lags > 0, self.lags.round().clip(1, widest), between)
         return np.r_[0, np.cumsum(steps)].astype(int)
+
+    def spaced(self, times: pd.Series | None) -> Self:
+        """Count the gaps in the fitted rows' dates or fractions, if regular."""
+        follows = self.lags > 0
+        if times is None or self.clock == "steps" or times.hasnans:
+            return self
+        steps = regular_steps(times, self.order[:-1][follows], self.order[1:][follows])
+        if steps is None:
+            return self
+        lags = np.zeros(len(follows))
+        lags[follows] = steps
+        return replace(self, lags=lags, linked=lags == 1, clock="index")
 
     def followed(self, steps: int) -> Array:
         """Return the positions in `order` from which a run continues for `steps`."""

@@ -12,8 +12,10 @@ from boxdiag.core.structure.dtypes import numpy_column
 
 DATES = {"datetime64", "datetime", "date", "period", "timedelta64", "timedelta"}
 _TIMES = {"integer", "floating", "string", *DATES}  # kinds of label that may be times
+SEASONS = 4, 7, 12, 24, 52  # the usual seasonal periods
 _SHORTEST_DAY = pd.Timedelta(hours=23)
 _WORKING_DAYS = 5
+_NEAR = 0.15  # of a step, by which those of a regular calendar may differ
 
 
 def dates_in(labels: pd.Index) -> pd.Index | None:
@@ -75,6 +77,24 @@ def modal_step(gaps: Array) -> int:
     return int(values[counts.argmax()])
 
 
+def _usual_step(gaps: Array) -> float:
+    """Return the mean of the gaps near the median, since months differ in length."""
+    median = np.quantile(gaps, 0.5, method="lower")
+    return float(gaps[np.abs(gaps - median) <= _NEAR * abs(median)].mean())
+
+
+def regular_steps(times: pd.Series, earlier: Array, later: Array) -> Array | None:
+    """Count the steps between these pairs of times, if they lie on a regular grid."""
+    times = read_times(times.reset_index(drop=True))[0]
+    if times.dtype == object:
+        return None
+    numbers = _as_numbers(times, len(times))
+    gaps = np.abs(numbers[later] - numbers[earlier])
+    steps = gaps / _usual_step(gaps)
+    is_regular = np.all(np.abs(steps - steps.round().clip(1)) <= _NEAR)
+    return steps.round() if is_regular else None
+
+
 def count_steps(times: pd.Index, max_gap: int) -> tuple[Array, Any]:
     """Count median steps from the first of these sorted times, and give that step.
 
@@ -122,7 +142,7 @@ def steps_ahead(
     is_renumbered = not kinds & DATES and (steps <= 0).any()
     if are_labels and ((gaps <= 0).any() or is_renumbered):
         return unknown
-    return np.where(steps > 0, np.round(steps / np.median(gaps)).clip(1), 0)
+    return np.where(steps > 0, np.round(steps / _usual_step(gaps)).clip(1), 0)
 
 
 def _joined(old: pd.Series, new: pd.Series) -> pd.Series:

@@ -229,7 +229,15 @@ class AddedVariableFamily(CheckFamily):
 
     def products(self) -> CrossProducts:
         fit = self.regression
-        return CrossProducts.of(self.columns, fit.basis, fit.direction)
+        return CrossProducts.of(
+            self.columns, fit.coordinates_of, fit.direction, self.parts
+        )
+
+    @property
+    def parts(self) -> Iterator[slice]:
+        """Batches of rows, in which the new columns take little memory."""
+        width = len(self.columns(np.s_[:1])) + self.regression.rank
+        return self.regression.row_batches(2 * width)
 
     @property
     def df_resid(self) -> int:

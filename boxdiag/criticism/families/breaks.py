@@ -48,7 +48,9 @@ class BreakFamily(ProductFamily):
         self._order = np.argsort(self._time_index.ranks, kind="stable")
         self._changes = np.flatnonzero(np.diff(self._time_index.ranks[self._order])) + 1
 
-        terms = [x for x in varying_terms(fit) if len(x.columns) == 1]
+        terms = [
+            x for x in varying_terms(fit) if len(x.columns) == 1 and x.codes is None
+        ]
         terms = sorted(terms, key=lambda x: -term_strength(fit, x))[:_MAX_SLOPES]
         self._terms = {term.name: term for term in terms}
         self.coordinates = standard_coordinates(fit, [x.columns[0] for x in terms])
@@ -158,14 +160,13 @@ class BreakFamily(ProductFamily):
         """Return each break point's cross products, summed over the rows after it."""
         fit, blocks = self.regression, []
         for rows in np.split(self._order, starts)[1:]:
-            basis = fit.basis.take(rows, axis=0)
-            values = np.vstack([fit.root_weights[rows], self.coordinates @ basis.T])
+            values = self._changing(rows)
             along = values @ fit.direction[rows]
-            blocks.append((values @ values.T, values @ basis, along))
+            blocks.append((values @ values.T, fit.coordinates_of(values, rows), along))
         grams, fitted, along = map(_reverse_cumsum, zip(*blocks, strict=True))
         later = np.maximum.outer(np.arange(len(starts)), np.arange(len(starts)))
         gram = np.block([[grams[k] for k in row] for row in later])
-        return CrossProducts(gram, fitted.reshape(-1, fit.rank), along.ravel())
+        return CrossProducts(gram, fitted.reshape(-1, fit.full_rank), along.ravel())
 
     def _refine(self, i: int) -> None:
         """Move a member to the likeliest break date near its present one."""

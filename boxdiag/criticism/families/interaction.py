@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 from scipy import linalg, stats
 
-from boxdiag.core.arrays import Array, batches
-from boxdiag.core.linalg.columns import raw_column, standard_coordinates, term_strength
+from boxdiag.core.arrays import Array
+from boxdiag.core.linalg.columns import standard_coordinates, term_strength
+from boxdiag.core.linalg.dummies import level_codes
 from boxdiag.core.linalg.regression import Regression
 from boxdiag.core.linalg.terms import Term
 from boxdiag.criticism.families.base import Addition, Member, ProductFamily
@@ -17,7 +18,6 @@ from boxdiag.tables.cells import p_equals
 from boxdiag.wording import Note, quoted
 
 _MIN_CELLS = 6  # cells, from which their variation could be estimated
-_DIGITS = 6  # to which the rows of one level agree, once their columns are rebuilt
 _MAX_TERMS = 12  # whose pairs are tried; strong terms are the likeliest to interact
 _MAX_COLUMNS = 120  # in all the products
 
@@ -75,8 +75,7 @@ class InteractionFamily(ProductFamily):
 
     def plot(self, i: int, canvas: Canvas) -> None:
         fit, coefficients = self.regression, self.added.coefficients(i)
-        blocks = batches(fit.nobs, len(coefficients))
-        x = np.concatenate([coefficients @ self.columns(rows) for rows in blocks])
+        x = np.concatenate([coefficients @ self.columns(rows) for rows in self.parts])
         x = fit.residuals_of(x) * fit.df_resid**0.5
         canvas.residuals(x, fit.standardised_resid)
         canvas.slope(x, 1, color=RED)
@@ -110,8 +109,9 @@ def _split_plot_note(fit: Regression, a: Term, b: Term, interaction: Member) -> 
     """Suggest the cells as groups; return an empty note unless both are factors."""
     if not all(term.levels and len(term.variables) == 1 for term in (a, b)):
         return Note("")
-    columns = {j: raw_column(fit, j).round(_DIGITS) for j in [*a.columns, *b.columns]}
-    sizes = pd.DataFrame(columns).value_counts()
+    whole = {x.name: x for x in (*fit.terms, *fit.absorbed_terms)}
+    codes = {x.name: level_codes(fit, whole[x.name], fit.root_weights) for x in (a, b)}
+    sizes = pd.DataFrame(codes).value_counts()
     if len(sizes) < _MIN_CELLS or sizes.median() < 2:
         return Note("")
     names = [*a.variables, *b.variables]
@@ -121,7 +121,7 @@ def _split_plot_note(fit: Regression, a: Term, b: Term, interaction: Member) -> 
     )
     # Only in a balanced design is the interaction's mean square their error term.
     is_balanced = sizes.nunique() == 1 and len(sizes) == len(a.levels) * len(b.levels)
-    if is_balanced and not np.ptp(fit.root_weights):
+    if is_balanced and not (np.ptp(fit.root_weights) or fit.absorbed):
         first, second = (
             f"{term.name} has {p_equals(_split_plot_pvalue(fit, term, interaction))}"
             for term in (a, b)

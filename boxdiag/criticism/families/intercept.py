@@ -23,7 +23,7 @@ class InterceptFamily(AddedVariableFamily):
 
     @staticmethod
     def is_default(layout: Layout) -> bool:
-        return not layout.regression.has_constant
+        return not layout.regression.fits_constant
 
     def columns(self, rows: Array | slice) -> Array:
         return self.regression.root_weights[None, rows]

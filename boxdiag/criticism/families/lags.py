@@ -3,17 +3,18 @@
 from functools import partial
 
 import numpy as np
-import pandas as pd
 from scipy import special
 
 from boxdiag.core.arrays import TINY, Array
+from boxdiag.core.linalg.absorption import Factor
 from boxdiag.core.linalg.group_test import GroupTest
+from boxdiag.core.structure.times import SEASONS
 from boxdiag.core.validation import NotApplicable
 from boxdiag.criticism import bayes_factor, effects
+from boxdiag.criticism.advice import MIN_ROBUST_DF
 from boxdiag.criticism.bayes_factor import Explanation
 from boxdiag.criticism.families.base import CheckFamily, Member
 from boxdiag.criticism.layout import Layout
-from boxdiag.criticism.time_index import SEASONS
 from boxdiag.plots.canvas import Canvas
 from boxdiag.tables.verdict import ALPHA
 from boxdiag.wording import Note, percent
@@ -95,7 +96,7 @@ class LagFamily(CheckFamily):
         for period, member in zip(self._lags, self.members, strict=True):
             if member.statistic < 0 or member.pvalue > ALPHA:
                 continue
-            groups = GroupTest.of(fit, pd.factorize(self._time_index.steps % period)[0])
+            groups = GroupTest.of(fit, Factor.of("", self._time_index.steps % period))
             if 0 < groups.df < fit.df_resid:
                 share = float(groups.shares(fit.direction))
                 log_bf = bayes_factor.from_share(share, groups.df, fit.df_resid)
@@ -107,9 +108,12 @@ class LagFamily(CheckFamily):
     def describe(self, i: int) -> Note:
         lag, rho, layout = self._lags[i], self.members[i].statistic, self.layout
         effect = effects.hac_effect(self.regression, layout.series, rho, lag)
-        repair = f"Add the response {lag} steps earlier as a regressor"
+        stated = [] if lag in _USUAL_LAGS else [f"lags={[1, lag]}"]
+        repair = f"Allow for it with {layout.posterior('lags', *stated)}"
+        if layout.dynamics or self.regression.df_resid < MIN_ROBUST_DF:
+            repair = f"Add the response {lag} steps earlier as a regressor"
         if rho > 0 and lag in SEASONS:
-            repair += f" or, if that is a season, {self._factor(lag)}"
+            repair += f". If that is a fixed season, add {self._factor(lag)}"
         if layout.allows_new_cov_type:
             repair += (
                 ". Or keep the estimates, with the rows in time order and "
@@ -152,9 +156,12 @@ class LagFamily(CheckFamily):
 
     def _mean(self, rows: Array, lag: int) -> float:
         """Return the null mean of the product of two unit residuals at this lag."""
-        step, basis = 1 + len(rows) // _SUBSAMPLE, self.regression.basis
-        earlier, later = _pairs(rows, lag, step)
-        hat = np.vdot(basis[earlier], basis[later]) / max(len(later), 1)
+        fit = self.regression
+        earlier, later = _pairs(rows, lag, 1 + len(rows) // _SUBSAMPLE)
+        hat = np.vdot(fit.basis[earlier], fit.basis[later])
+        if fit.absorbed:
+            hat += fit.absorbed.hat(earlier, later).sum()
+        hat /= max(len(later), 1)
         return -hat / self.regression.df_resid
 
     def _z(self, directions: Array) -> Array:

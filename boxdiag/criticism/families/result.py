@@ -12,11 +12,12 @@ from boxdiag.criticism.check import CheckResult, ScoreTest
 from boxdiag.criticism.families import bootstrap
 from boxdiag.criticism.families.base import CheckFamily
 from boxdiag.criticism.families.breaks import BreakFamily
-from boxdiag.criticism.families.cluster import ClusterFamily
+from boxdiag.criticism.families.cluster import ClusterFamily, SlopeFamily
 from boxdiag.criticism.families.curvature import CurvatureFamily
 from boxdiag.criticism.families.interaction import InteractionFamily
 from boxdiag.criticism.families.intercept import InterceptFamily
 from boxdiag.criticism.families.lags import LagFamily
+from boxdiag.criticism.families.spatial import SpatialFamily
 from boxdiag.criticism.families.variance import VarianceFamily
 from boxdiag.criticism.layout import Layout
 from boxdiag.plots.figure import Panel
@@ -34,6 +35,8 @@ FAMILIES: dict[str, type[CheckFamily]] = {
         LagFamily,
         BreakFamily,
         ClusterFamily,
+        SlopeFamily,
+        SpatialFamily,
         InterceptFamily,
     )
 }
@@ -47,7 +50,7 @@ class FamilyTest(ScoreTest):
     Attributes
     ----------
     statistic : float
-        The leading member's F; for "lags", its correlation.
+        The leading member's F; for "lags", its correlation; for "spatial", Moran's I.
     pvalue : float
         The probability that any member has so small an unadjusted p-value.
     where : str

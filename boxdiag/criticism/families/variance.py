@@ -9,7 +9,7 @@ from scipy import optimize
 from boxdiag.core.arrays import TINY, Array, batches, log_sum_exp
 from boxdiag.core.linalg.added_variables import CrossProducts
 from boxdiag.core.linalg.columns import raw_column, standard_coordinates, values_at
-from boxdiag.core.linalg.factor import level_codes
+from boxdiag.core.linalg.dummies import level_codes
 from boxdiag.core.linalg.regression import Regression
 from boxdiag.core.linalg.terms import Term
 from boxdiag.core.reference.large_sample import ExactRows
@@ -70,7 +70,7 @@ class VarianceFamily(AddedVariableFamily):
             if term.is_numeric:
                 absolute = np.array([width + j])
                 yield Addition(term.name, "V", absolute, weight=_V_WEIGHT / count)
-        if count > 1 and min(width, self.regression.rank - 1) < max_levels:
+        if count > 1 and min(width, self.regression.full_rank - 1) < max_levels:
             yield Addition(ALL_TERMS, "slopes", np.arange(width))
 
     def columns(self, rows: Array | slice) -> Array:
@@ -88,9 +88,11 @@ class VarianceFamily(AddedVariableFamily):
         return int(self._testable.sum()) - 1
 
     def products(self) -> CrossProducts:
-        constant = self._testable[:, None] / np.sqrt(self.df_resid + 1)
+        def on_constant(values: Array, rows: slice) -> Array:
+            return values.sum(axis=1, keepdims=True) / np.sqrt(self.df_resid + 1)
+
         squares = self._squares(self.regression.direction)
-        return CrossProducts.of(self.columns, constant, squares)
+        return CrossProducts.of(self.columns, on_constant, squares, self.parts)
 
     def along(self, directions: Array) -> Array:
         return super().along(self._squares(directions))
@@ -140,17 +142,17 @@ class VarianceFamily(AddedVariableFamily):
 
     def plot(self, i: int, canvas: Canvas) -> None:
         fit, (where, _, columns, *_) = self.regression, self.additions[i]
-        term = next((x for x in fit.terms if x.name == where), None)
+        term = next(
+            (x for x in (*fit.terms, *fit.absorbed_terms) if x.name == where), None
+        )
         if where == WEIGHTS:
             x, name = fit.root_weights**2, "weight"
-        elif term and term.coding is not None:
+        elif term and term.levels:
             x, name = level_codes(fit, term, fit.root_weights), where
             canvas.name_columns(term.levels)
         elif len(columns) == 1:
-            x, name = (
-                raw_column(fit, self._sources[columns[0] % len(self._sources)]),
-                where,
-            )
+            x = raw_column(fit, self._sources[columns[0] % len(self._sources)])
+            name = where
         else:
             x, name = self._fit(i)[1] / 2, f"log SD, as estimated from {where}"
         sizes = np.abs(fit.direction) * np.sqrt(self._scales * fit.df_resid)
@@ -175,8 +177,7 @@ class VarianceFamily(AddedVariableFamily):
     def _fit(self, i: int) -> tuple[float, Array]:
         """Fit the ith member's variance function, once."""
         if i not in self._fits:
-            blocks = batches(self.regression.nobs, len(self.added.products.along))
-            columns = [self.columns(x)[self.additions[i].columns] for x in blocks]
+            columns = [self.columns(x)[self.additions[i].columns] for x in self.parts]
             self._fits[i] = fit_variance(self.regression, np.hstack(columns))
         return self._fits[i]
 

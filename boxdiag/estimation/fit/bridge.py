@@ -8,6 +8,7 @@ the mixture's, and any c, the marginal likelihood is (Meng and Wong, 1996)::
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 from scipy import special, stats
@@ -68,7 +69,9 @@ def log_bayes_factor(draws: Draws, is_sampled: bool) -> tuple[float, float]:
         return np.nan, np.nan
     log_evidence = middle + np.log(ratio) - _log_prior_mass(model, rng)
     error = np.hypot(*(stats.sem(x) / x.mean() for x in sides))
-    return float(log_evidence - _log_evidence_of_normal(model)), float(error)
+    return float(
+        log_evidence - _log_evidence_of_normal(model, draws.states[:1])
+    ), float(error)
 
 
 def _are_allowed(model: ErrorModel, states: State, rng: np.random.Generator) -> Array:
@@ -105,6 +108,7 @@ class _BridgeProposal:
         self._free = model.free(self._first.on)[0]
         theta = states.theta[:, self._free]
         self._mean, self._sd = theta.mean(axis=0), theta.std(axis=0)
+        self._effects = states.effects.mean(axis=0), states.effects.std(axis=0)
         correlation = np.atleast_2d(np.corrcoef(theta.T))
         self._root = matrix_power(correlation, 0.5)
         # The outliers' share and size can be far from normal in any number of rows.
@@ -115,13 +119,16 @@ class _BridgeProposal:
         scores = self._t.rvs((size, len(self._root)), rng)
         theta = self._first.theta.repeat(size, axis=0)
         theta[:, self._free] = self._mean + self._sd * (scores @ self._root)
-        return self._first.at(theta)
+        effects = rng.normal(*self._effects, (size, self._model.n_effects))
+        return replace(self._first.at(theta), effects=effects)
 
     def log_ratios(self, states: State) -> Array:
         """The log ratio of the posterior density to the proposal's, with constants."""
         deviations = (states.theta[:, self._free] - self._mean) / self._sd
         logs = self._t.logpdf(np.linalg.solve(self._root, deviations.T).T).sum(axis=1)
         logs -= np.log(self._sd).sum() + np.linalg.slogdet(self._root)[1]
+        mean, sd = self._effects
+        logs -= np.sum(((states.effects - mean) / sd) ** 2 / 2 + np.log(sd), axis=1)
         variables = self._free[self._model.rank + 1 :].sum()
         return self._model.log_posterior(states) - variables * LOG_ROOT_2PI - logs
 
@@ -132,7 +139,8 @@ def _log_prior_mass(model: ErrorModel, rng: np.random.Generator) -> float:
     assert outliers
     priors = [kind.prob for kind in outliers.kinds]
     on = rng.choice(np.eye(len(priors), dtype=bool), _PRIOR_DRAWS, p=priors)
-    free = model.free(on)[:, model.rank + 1 :]
+    _, variables, indicators = model.block(outliers)
+    free = on @ model.owners[variables, indicators].T
     shares = outliers.given(rng.standard_normal(free.shape) * free, on).mean_share[:, 0]
     probs = (1 - shares) ** outliers.trusted.sum()
     if model.constraints:
@@ -140,7 +148,7 @@ def _log_prior_mass(model: ErrorModel, rng: np.random.Generator) -> float:
     return float(np.log(probs.mean()))
 
 
-def _log_evidence_of_normal(model: ErrorModel) -> float:
+def _log_evidence_of_normal(model: ErrorModel, state: State) -> float:
     """The log marginal likelihood with no outliers, in closed form."""
     base = model.pilot.base
     sigma, half = base.sigma, base.sigma.prior_df / 2
@@ -149,6 +157,11 @@ def _log_evidence_of_normal(model: ErrorModel) -> float:
     if not sigma.is_known:  # that density leaves out its prior on sigma's constant
         log -= np.log(2)
         log += half * (1 - np.log(half)) + special.gammaln(half) if half else 0
+    if model.terms:  # the fixed effects' prior is wide, and not flat
+        whole = replace(model, is_bulk=np.ones(model.nobs, dtype=bool))
+        state = state.at(0 * state.theta)
+        log += whole.effects(state, whole.data(state)).log_volume[0]
+        log -= base.regression.absorbed_rank * LOG_ROOT_2PI
     if isinstance(base, SemiConjugate):
         log += base.sigma_quadrature.log_ratio
     return float(log)

@@ -1,13 +1,13 @@
 """The block solver: the posterior of the linear parameters, given all the others.
 
 Those are the coefficients of the design and of every `GaussianTerm`. For whitened
-columns X of the smooth terms and the design, the groups' whitened dummies Z, and the
-priors' rows P, they are jointly normal with the precision::
+columns X of the smooth terms and the design, and Z of the sparse terms, with penalties
+P and Q, they are jointly normal with the precision::
 
-    [X'X + P'P    X'Z          ]
-    [Z'X          Z'Z + I/tau^2]
+    [X'X + P    X'Z    ]
+    [Z'X        Z'Z + Q]
 
-Z'Z is diagonal, so the effects are eliminated at a cost that is linear in their number.
+The sparse terms' coefficients, or effects, are eliminated first, by `BlockSolver`.
 """
 
 from dataclasses import dataclass, replace
@@ -33,8 +33,8 @@ class Conditional(Stacked):
         The log posterior of all else, with those and the effects integrated out.
     step, root : arrays
         From their values in the state to their mean; and a root of their covariance.
-    effects, slopes, variances : arrays
-        The effects' means without that step, their slopes on it, and their variances.
+    effects, slopes, noise : arrays
+        The effects' means without that step; their slopes on it; and a draw about them.
     """
 
     log_marginal: Array
@@ -42,31 +42,35 @@ class Conditional(Stacked):
     root: Array
     effects: Array
     slopes: Array
-    variances: Array
+    noise: Array
 
     @classmethod
-    def of(cls, model: ErrorModel, state: State, mixing: MixingVariables) -> Self:
-        data, term, sigma = model.data(state), model.grouped, model.sigma(state)
+    def of(
+        cls,
+        model: ErrorModel,
+        state: State,
+        mixing: MixingVariables,
+        rng: np.random.Generator,
+    ) -> Self:
+        data, sigma = model.data(state), model.sigma(state)
         smooth, scale = _smooth_places(model), np.exp(-data.log_sd)
         k, size = len(smooth), len(smooth) + model.rank
-        columns, start = np.empty((size + 1 + bool(term), *data.resid.shape)), 0
+        columns, start = np.empty((size + 1, *data.resid.shape)), 0
         for smooth_term in model.smooths:
             x, on = model.variables(smooth_term, state)
             sd = smooth_term.prior_sd(x, on, sigma).T[..., None]
             out = columns[start : start + len(sd)]
-            np.multiply(smooth_term.basis[:, None], scale * sd, out=out)
+            np.multiply(smooth_term.columns[:, None], scale * sd, out=out)
             start += len(sd)
         np.multiply(model.basis.T[:, None], scale, out=columns[k:size])
         np.multiply(data.resid, scale, out=columns[size])
-        if term:
-            columns[-1] = term.loadings * scale
         columns, log_sd = model.whiten(state, columns, mixing.is_outlier)
         logs = model.log_prob(state.on) + model.log_prior(state)
         logs += model.log_base_prior(state.theta)
         logs += model.log_factors(state, data, 0.0).sum(axis=1) - log_sd.sum(axis=1)
         columns[size] -= mixing.mean
         columns /= mixing.sd
-        dense = columns[: size + 1].transpose(1, 0, 2)
+        dense = columns.transpose(1, 0, 2)
         gram = dense @ dense.mT
         gram *= 1 + _RIDGE * np.eye(size + 1)
 
@@ -77,22 +81,23 @@ class Conditional(Stacked):
         gram[:, :k, :k] += np.eye(k)
         gram[:, :k, size] -= state.theta[:, smooth]
 
-        sums = np.zeros((len(state), size + 2, 0))
-        if term:
-            sums = term.sums(columns * columns[-1]).transpose(1, 0, 2)
-        # A variance of zero holds the effects there, in a state that has none.
-        between = model.effects_sd(state) ** 2
-        variances = between / (1 + between * sums[:, -1])
-        slopes = sums[:, :-1] * variances[:, None]
-        gram -= slopes @ sums[:, :-1].mT
-        logs -= np.log1p(between * sums[:, -1]).sum(axis=1) / 2
+        solved = np.zeros((size + 2, *state.effects.shape))
+        solved[-1] = rng.standard_normal(state.effects.shape)
+        if model.has_effects(state).any():
+            effects = model.effects(state, data, mixing)
+            solved[:-1] = effects.solver.forward(columns)
+            gram -= (fitted := solved[:-1].transpose(1, 0, 2)) @ fitted.mT
+            logs += effects.log_volume
+            solved = effects.solver.backward(solved)
 
         root = _root(gram[:, :size, :size])
         scores = (gram[:, None, :size, size] @ root)[:, 0]
         logs += (np.vecdot(scores, scores) - gram[:, size, size]) / 2
         logs += np.log(np.diagonal(root, axis1=1, axis2=2)).sum(axis=1)
         step = np.vecdot(root, scores[:, None])
-        return cls(logs, step, root, slopes[:, size], slopes[:, :size], variances)
+        return cls(
+            logs, step, root, solved[size], solved[:size].swapaxes(0, 1), solved[-1]
+        )
 
     def mean_effects(self, step: Array) -> Array:
         """The effects' means, after this step in the other linear parameters."""
@@ -105,12 +110,13 @@ class Conditional(Stacked):
         theta = state.theta.copy()
         theta[:, linear_places(model)] += step
         state = model.with_indicators(replace(state, theta=theta), state.on)
-        noise = rng.standard_normal(self.effects.shape)
-        if self.variances.any():
-            effects = self.mean_effects(step) + np.sqrt(self.variances) * noise
-            some, centre, spread = model.effect_scales(state, model.data(state))
-            noise[some] = (effects[some] - centre) / spread
-        return replace(state, effects=noise)
+        values = self.mean_effects(step) + self.noise
+        if model.has_effects(state).any():
+            effects = model.effects(state, data := model.data(state))
+            values = effects.solver.scores_of(values) - model.centres(
+                state, data, effects
+            )
+        return replace(state, effects=values)
 
 
 def linear_places(model: ErrorModel) -> Array:

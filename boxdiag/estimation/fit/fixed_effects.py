@@ -1,7 +1,7 @@
-"""Absorbs a factor of many levels, so that its coefficients become fixed effects.
+"""Eliminates the dummies of large factors, as if they had been absorbed.
 
-The effects have a flat prior, and every algorithm eliminates them at a cost that is
-linear in their number. They are restored as coefficients at the end.
+Every algorithm then costs little more for their number. They are restored as
+coefficients at the end.
 """
 
 from dataclasses import dataclass, replace
@@ -10,42 +10,31 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from boxdiag.core.arrays import Array, batches, matrix_power
+from boxdiag.core.arrays import Array, group_dummies, matrix_power
 from boxdiag.core.conjugate.normal import Conjugate
 from boxdiag.core.conjugate.prior import PriorRows
-from boxdiag.core.linalg.factor import Factor
-from boxdiag.core.linalg.solve import solve
+from boxdiag.core.linalg.absorption import Absorption
+from boxdiag.core.linalg.solve import solve_within
 from boxdiag.estimation.fit.conditional import Conditional, linear_places
+from boxdiag.estimation.model.block_solver import BlockSolver
 from boxdiag.estimation.model.density import ErrorModel
-from boxdiag.estimation.model.discrepancy import Indicator
+from boxdiag.estimation.model.fixed_effects import (
+    FLAT_SD,
+    FixedEffects,
+    with_every_level,
+)
 from boxdiag.estimation.model.parameters import Stacked, State
-from boxdiag.estimation.model.terms import GroupedTerm
+from boxdiag.estimation.model.terms import arranged
 from boxdiag.estimation.posterior.draws import Draws, paired_count
 from boxdiag.estimation.posterior.estimates import Estimates
 from boxdiag.estimation.posterior.mixture import GaussianMixture
 from boxdiag.estimation.posterior.monte_carlo import antithetic
 from boxdiag.estimation.posterior.posterior import Posterior
 
-_FLAT = 1e5  # the effects' prior SD, in the pilot's sigmas
 _STATES = 2.5e6, 100, 1000  # states times rows; the fewest and the most states
 _BURN_IN, _SWEEPS = 12, 4  # Gibbs sweeps that are discarded, and that are kept
 _SIGMAS = 10  # quantiles of sigma, one for each mixture component
 _SEED = 0
-
-
-@dataclass(frozen=True, eq=False)
-class FixedEffects(GroupedTerm):
-    """A factor's coefficients, as a term that is always on and has no penalty."""
-
-    @property
-    def indicators(self) -> list[Indicator]:
-        return [Indicator("effects", width=0)]
-
-    def prior_sd(self, x: Array, on: Array, sigma: Array) -> Array:
-        return np.full((len(x), 1), _FLAT)
-
-    def sizes(self, x: Array, on: Array, sigma: Array) -> dict[str, Array]:
-        return {}
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,12 +46,21 @@ class _LinearPosterior(Stacked):
     variances: Array
 
     @classmethod
-    def of(cls, model: ErrorModel, state: State, fit: Conditional) -> Self:
+    def of(
+        cls, model: ErrorModel, state: State, fit: Conditional, solver: BlockSolver
+    ) -> Self:
         mean = state.theta[:, linear_places(model)] + fit.step
-        beta = np.s_[-model.rank :]
+        beta, first, size = np.s_[-model.rank :], solver.first_size, model.n_effects
         effects = fit.mean_effects(fit.step)
         root = np.concatenate([fit.root[:, beta], -fit.slopes.mT @ fit.root], axis=1)
-        return cls(np.hstack([mean[:, beta], effects]), root, fit.variances)
+        # The first factor's effects are independent, given the other factors'.
+        scores = np.vstack([np.arange(size) < first, np.eye(size - first, size, first)])
+        columns = solver.backward(scores[:, None].repeat(len(state), axis=1))
+        others = np.pad(
+            columns[1:].transpose(1, 2, 0), ((0, 0), (model.rank, 0), (0, 0))
+        )
+        root = np.concatenate([root, others], axis=2)
+        return cls(np.hstack([mean[:, beta], effects]), root, columns[0] ** 2)
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,33 +73,33 @@ class Absorbed:
 
     @classmethod
     def of(cls, model: ErrorModel) -> Self | None:
-        """Absorb the factor; None if it has none, or its effects would be dependent."""
-        base, correlation = model.pilot.base, model.correlation
-        factor = base.regression.factor
-        if not factor or len(base.prior_basis) or model.grouped or model.signs:
+        """Absorb the factors; None if there are none, or they have a prior."""
+        pilot, correlation = model.pilot, model.correlation
+        base, factors = pilot.base, pilot.base.regression.large_factors
+        if not factors or len(base.prior_basis) or model.terms or model.signs:
             return None
-        places = factor.codes - (factor.loadings == 0)
-        if correlation and np.any(places != places[correlation.previous]):
-            return None
-        k = factor.within.shape[1]
-        within = _within(base, factor)
-        rotation = np.hstack([base.basis.T @ within.basis, factor.rotation[:, k:]])
-        starts = [(shift @ rotation[:, :k], x) for shift, x in model.pilot.starts]
-        origin = np.zeros(k)
-        pilot = replace(model.pilot, base=within, coefficients=origin, starts=starts)
-
-        trusted = model.pilot.trusts(model.resid)
-        trusted_weights = np.bincount(factor.codes, trusted * factor.loadings)
-        trusted |= trusted_weights[factor.codes] == 0
-        labels = pd.RangeIndex(model.rank - k)
+        within = _within(base, factors)
+        terms = FixedEffects.each_of(factors, pilot.root_weight)
+        grouped, crossed = arranged(
+            [*terms], correlation.previous if correlation else None
+        )
+        axes, origin = base.basis.T @ within.basis, np.zeros(within.rank)
+        starts = [(shift @ axes, sigma) for shift, sigma in pilot.starts]
         small = replace(
             model,
-            pilot=pilot,
+            pilot=replace(pilot, base=within, coefficients=origin, starts=starts),
             basis=within.basis,
-            grouped=FixedEffects(1.0, labels, factor.codes, factor.loadings, trusted),
+            is_bulk=with_every_level(pilot.trusts(pilot.resid), terms),
+            grouped=grouped,
+            crossed=crossed,
             correlation=correlation and correlation.for_design(within.basis),
         )
-        return cls(model, small, rotation)
+        dummies = (
+            group_dummies(x.codes[0], x.loadings[0] * FLAT_SD) for x in small.terms
+        )
+        return cls(
+            model, small, np.hstack([axes, *((x @ base.basis).T for x in dummies)])
+        )
 
     def restored(self, posterior: Posterior) -> Posterior:
         """Recover the whole model's posterior from the small one's."""
@@ -118,7 +116,7 @@ class Absorbed:
         effect_axes = self.rotation[:, k:]
         loadings = self.whole.pilot.base.loadings @ self.rotation
         variances = linear.variances @ loadings[:, k:].T ** 2
-        roots = linear.root.mT.reshape(-1, len(self.rotation))
+        roots = linear.root.mT.reshape(-1, self.rotation.shape[1])
         projected = (roots @ loadings.T).reshape(len(states), -1, len(loadings))
         variances += np.sum(projected**2, axis=1)
         within = self.rotation @ (roots.T @ roots / len(states)) @ self.rotation.T
@@ -142,13 +140,14 @@ class Absorbed:
         self, states: State, burn_in: int, rng: np.random.Generator
     ) -> tuple[State, _LinearPosterior]:
         model, parts, ends = self.small, [], []
-        for batch in batches(len(states), model.nobs * (model.rank + 2)):
+        for batch in model.batches(len(states), model.rank + 2):
             state = states[batch]
             for sweep in range(-burn_in, _SWEEPS):
                 mixing = model.mixing(state, model.standardised(state)[0].errors, rng)
-                fit = Conditional.of(model, state, mixing)
+                fit = Conditional.of(model, state, mixing, rng)
                 if sweep >= 0:
-                    parts.append(_LinearPosterior.of(model, state, fit))
+                    solver = model.effects(state, model.data(state), mixing).solver
+                    parts.append(_LinearPosterior.of(model, state, fit, solver))
                     ends.append(state)
                 state = fit.draw(model, state, rng)
         order = rng.permutation(len(states) * _SWEEPS)
@@ -187,12 +186,18 @@ class Absorbed:
         return replace(whole, tangent=(centre, directions))
 
 
-def _within(base: Conjugate, factor: Factor) -> Conjugate:
-    """Build the within regression, whose design is orthogonal to the dummies."""
-    fit, k = base.regression, factor.within.shape[1]
-    design = factor.within / fit.root_weights[:, None]
-    solution = solve(design, fit.response, fit.root_weights**2)
-    regression = replace(fit, **vars(solution), names=pd.RangeIndex(k), terms=())
+def _within(base: Conjugate, factors: Absorption) -> Conjugate:
+    """Build the regression in which these factors are absorbed."""
+    fit, k = base.regression, base.regression.within_basis.shape[1]
+    design = fit.within_basis / fit.root_weights[:, None]
+    solution, effects = solve_within(factors, design, fit.response)
+    fields = {
+        "names": pd.RangeIndex(k),
+        "terms": (),
+        "absorbed": factors,
+        "effects": effects,
+    }
+    regression = replace(fit, **vars(solution), **fields)
     flat = PriorRows.flat(k)
     prior = replace(flat, sigma=base.prior.sigma, sigma_df=base.prior.sigma_df)
     return Conjugate.of(regression, prior)

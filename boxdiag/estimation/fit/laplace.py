@@ -9,10 +9,10 @@ from scipy import special
 
 from boxdiag.core.arrays import Array, covariance_root, norms
 from boxdiag.core.settings import SETTINGS
-from boxdiag.estimation.fit.modes import derivatives
 from boxdiag.estimation.fit.modes.search import Mode, held_at
 from boxdiag.estimation.model.density import ErrorModel
 from boxdiag.estimation.model.parameters import State
+from boxdiag.estimation.model.terms import SparseTerm
 from boxdiag.estimation.posterior.draws import Draws, paired_count
 from boxdiag.estimation.posterior.estimates import Estimates
 from boxdiag.estimation.posterior.mixture import (
@@ -38,6 +38,7 @@ _FEWEST_STATES, _ROW_WORK = 2, 2e5  # for the rows' averages: states; states tim
 _SEED = 0  # fixed, so that nothing here depends on the user's seed
 # With fewer groups, their variance is summed over these steps, of so many of its SDs.
 _MANY_GROUPS, _NODES, _SPACING = 300, range(-1, 4), 1.5
+_FEW_GROUPS = 30  # for which a variance is far from normal
 _NEGLIGIBLE = 4  # fall in the log evidence, beyond which a mode is not worth that
 
 
@@ -76,7 +77,16 @@ class _Component(NamedTuple):
 def applies(model: ErrorModel) -> bool:
     """Whether the sample is large enough for the approximation."""
     is_large = model.nobs >= max(SETTINGS.laplace_rows, _ROWS_A_COLUMN * model.rank)
-    return is_large and not model.signs
+    # Only one uncertain variance is summed over, and sampling is slow in a long table.
+    few = [x for x in _random_terms(model) if x.size < _FEW_GROUPS * len(x.codes)]
+    is_sharp = sum(len(x.codes) for x in few) <= 1 or model.nobs > _SLOW_ROWS
+    return is_large and is_sharp and not model.signs
+
+
+def _random_terms(model: ErrorModel) -> list[SparseTerm]:
+    """The sparse terms that have a variance, the smallest first."""
+    terms = (term for term in model.terms if term.indicators[0].width)
+    return sorted(terms, key=lambda term: term.size)
 
 
 def approximate(model: ErrorModel, modes: list[Mode]) -> Posterior:
@@ -141,9 +151,8 @@ def _distinct(model: ErrorModel, modes: list[Mode]) -> list[Mode]:
 
 def _by_variance(model: ErrorModel, mode: Mode, best: Mode) -> list[Mode]:
     """Split a mode by the variance between its groups, if they are few."""
-    term, centre = model.grouped, mode.quadratic.centre
-    has_variance = term and term.indicators[0].width
-    if not (term and has_variance and len(term.labels) < _MANY_GROUPS):
+    term, centre = next(iter(_random_terms(model)), None), mode.quadratic.centre
+    if not (term and term.size < _MANY_GROUPS):
         return [mode]
     is_minor = mode.log_evidence.max() < best.log_evidence.max() - _NEGLIGIBLE
     if is_minor or not model.has(term, centre).all():
@@ -161,10 +170,15 @@ def _error(model: ErrorModel, mode: Mode, rng: np.random.Generator) -> MonteCarl
     the coefficients estimates twice that in their SDs.
     """
     quadratic, loadings = mode.quadratic, model.pilot.base.loadings
-    if derivatives.applies(model, quadratic.centre) and model.leverage.max() < _SLIGHT:
+    is_linked = model.has(model.correlation, quadratic.centre).any() or any(
+        model.has(x, quadratic.centre).any()
+        for x in _random_terms(model)
+        if not model.is_normal
+    )
+    if not is_linked and model.leverage.max() < _SLIGHT:
         return MonteCarloError()
     centre, free = quadratic.centre, model.free(quadratic.centre.on)[0]
-    if term := model.grouped:  # its variance is summed over, or else is sharp
+    for term in model.terms:  # its variance is summed over, or else is sharp
         free[model.block(term).variables] = False
     root = covariance_root(quadratic.precision[np.ix_(free, free)])
     corner, step, misses = rng.choice([-1, 1], len(root)), np.zeros(len(free)), []

@@ -90,7 +90,9 @@ def _small_groups(fit: Conjugate) -> list[Array]:
     """Find the small sets of rows that determine a coefficient, by the hat matrix."""
     # Any data_df + 1 rows decide a coefficient, which makes them no group.
     largest, found = min(_LARGEST_GROUP, fit.data_df, fit.nobs - 1), set()
-    leverage = fit.leverage
+    leverage = (
+        np.vecdot(fit.basis, fit.basis) if fit.regression.absorbed else fit.leverage
+    )
     influential = (leverage <= _FULL_LEVERAGE) & (leverage > 0.99 / _LARGEST_GROUP)
     for i in np.flatnonzero(influential):
         hat_row = np.abs(fit.basis @ fit.basis[i]).round(9)

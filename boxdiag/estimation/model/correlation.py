@@ -22,6 +22,7 @@ from boxdiag.core.structure.lagged_response import find_dynamics
 from boxdiag.core.structure.row_order import time_order
 from boxdiag.core.structure.time_order import TimeOrder
 from boxdiag.core.validation import NotApplicable
+from boxdiag.estimation.model.block_solver import Entries
 from boxdiag.estimation.model.discrepancy import Discrepancy, Fault, Indicator
 from boxdiag.estimation.model.pilot import Pilot
 
@@ -38,6 +39,15 @@ class Whitened(NamedTuple):
 
     values: Array
     log_sd: Array = np.zeros((1, 1))
+
+
+class Options(NamedTuple):
+    """What else a structure may need to know of the request."""
+
+    lags: list[int] | None
+    ar1_prob: float
+    has_outliers: bool
+    times: pd.Series | None
 
 
 # Takes the errors, whitened in some way, to each row's odds of being valid.
@@ -71,19 +81,12 @@ class Correlation(Discrepancy):
     width: ClassVar[int] = 1
     allows_outliers: ClassVar[bool] = False
     is_markov: ClassVar[bool] = False  # so that only the last valid row counts
-    options: ClassVar = ("order_by", "groups")
+    options: ClassVar[tuple[str, ...]] = ("order_by", "groups")
     links_rows: ClassVar = True
-    per_row: ClassVar = ("places",)
+    per_row: ClassVar[tuple[str, ...]] = ("places",)
 
     @classmethod
-    def of(
-        cls,
-        pilot: Pilot,
-        prob: float,
-        order_by: pd.Series | None,
-        groups: pd.Series | None,
-    ) -> Self:
-        order = _series_of(pilot.base.regression, order_by, groups)
+    def of(cls, pilot: Pilot, prob: float, order: TimeOrder, options: Options) -> Self:
         structure = cls(prob, order, *order.previous, np.argsort(order.order))
         return structure.for_design(pilot.base.basis)
 
@@ -127,6 +130,26 @@ class Correlation(Discrepancy):
         previous = np.where(previous < 0, kept, previous)
         return replace(super().take(rows), previous=previous, lags=lags)
 
+    @property
+    def start(self) -> Array | None:
+        """A first estimate of `x`, if zero would be a poor start."""
+        return None
+
+    def whitener(self, x: Array, is_outlier: Array | None) -> Entries:
+        """The whitening as a sparse matrix, found from rows that are `memory` apart."""
+        period, rows = self.memory + 1, [np.arange(len(self.places))]
+        while len(rows) < period:
+            rows.append(self.previous[rows[-1]])
+        turns = (self.places - np.arange(period)[:, None, None]) % period
+        probes = 1.0 * (turns == 0).repeat(len(x), axis=1)
+        if is_outlier is None or not is_outlier.any():
+            values = self.whiten(x, probes).values
+        else:
+            values = self.whiten_without(x, probes, is_outlier).values
+        return Entries(
+            np.array(rows), np.take_along_axis(values, turns, 0), len(rows[0])
+        )
+
     def whiten_without(self, x: Array, errors: Array, is_outlier: Array) -> Whitened:
         """Whiten the valid rows, and leave the outliers as they are."""
         raise NotImplementedError
@@ -142,7 +165,7 @@ class Correlation(Discrepancy):
         raise NotImplementedError
 
 
-def _series_of(
+def series_of(
     regression: Regression, order_by: pd.Series | None, groups: pd.Series | None
 ) -> TimeOrder:
     """The rows in time order, unless a lagged response would bias the estimates."""

@@ -43,9 +43,11 @@ class Curve(NamedTuple):
         span = values[inside].min(), values[inside].max()
         centre = values[inside].mean()
         shared = name, column, pilot.base.to_params[column], ends, span, centre
-        raw = cls(*shared, np.zeros((2, rows.basis.shape[1])), np.eye(2)).at(rows)
+        raw = cls(*shared, np.zeros((2, len(rows.coordinates))), np.eye(2)).at(rows)
         basis = rows.basis if inside.all() else rows.basis[inside]
         fit = raw @ rows.basis @ linalg.pinvh(basis.T @ basis, _IN_DESIGN**2)
+        if absorbed := pilot.base.regression.absorbed:
+            fit = np.hstack([fit, absorbed.effects_of(raw)])
         square, cube = cls(*shared, fit, np.eye(2)).at(rows)
         least, kept = _IN_DESIGN * linalg.norm(raw), []
         if (size := linalg.norm(square)) > least:
@@ -60,8 +62,10 @@ class Curve(NamedTuple):
         clipped, (low, high) = values.clip(*self.span), self.ends
         z = (clipped - self.centre) / (self.span[1] - self.span[0])
         powers = np.array([z * z, z * z * z])
-        powers -= np.outer(self.fit @ self.direction, clipped - values)
-        powers = powers * rows.root_weights - self.fit @ rows.basis.T
+        powers -= np.outer(
+            self.fit[:, : len(self.direction)] @ self.direction, clipped - values
+        )
+        powers = powers * rows.root_weights - rows.values(self.fit)
         return self.rotation @ powers * ((low < values) & (values < high))
 
 

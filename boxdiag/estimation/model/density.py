@@ -1,6 +1,6 @@
 """The error model: a regression with several discrepancies, and its log posterior."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -8,13 +8,16 @@ from typing import Self
 import numpy as np
 
 from boxdiag.core.arrays import Array, batches
+from boxdiag.estimation.model.censoring import CensoredErrors
 from boxdiag.estimation.model.constraints import OutlierConstraints
 from boxdiag.estimation.model.correlation import Whitened
 from boxdiag.estimation.model.discrepancy import Data
 from boxdiag.estimation.model.distributions import Distributions
+from boxdiag.estimation.model.effects import Effects
 from boxdiag.estimation.model.errors import Errors, MixingVariables
 from boxdiag.estimation.model.parameters import Parameters, State
 
+_BAND_ENTRIES_A_ROW = 8  # of the crossed effects' Cholesky factor, that cost as much
 _TEMPORARIES = 6  # arrays with one number a row, that a density has in use at once
 
 
@@ -31,6 +34,8 @@ class ErrorModel(Parameters):
 
     basis: Array
     resid: Array
+    root_weights: Array
+    is_bulk: Array  # the rows that are not far out, from which effects are first fitted
     rounding: Array  # each row's variance from that; see `Pilot.rounding`
 
     def take(self, rows: Array | slice, links: bool = True) -> Self:
@@ -40,8 +45,11 @@ class ErrorModel(Parameters):
         """
         taken = self.mapped(lambda x: x.take(rows) if links or not x.links_rows else x)
         rounding = self.rounding[rows] if len(self.rounding) else self.rounding
-        basis, resid = self.basis[rows], self.resid[rows]
-        return replace(taken, basis=basis, resid=resid, rounding=rounding)
+        by_row = {
+            x: getattr(self, x)[rows]
+            for x in ("basis", "resid", "root_weights", "is_bulk")
+        }
+        return replace(taken, **by_row, rounding=rounding)
 
     @property
     def nobs(self) -> int:
@@ -49,15 +57,36 @@ class ErrorModel(Parameters):
 
     @property
     def has_outliers_alone(self) -> bool:
-        return self.discrepancies == [self.outliers]
+        return bool(self.outliers) and {*self.faults} <= {"outlier", "effects"}
+
+    @property
+    def is_normal(self) -> bool:
+        """Whether the likelihood is normal, so that the effects' posterior is too."""
+        return not (self.outliers or self.distribution or self.censoring or self.signs)
+
+    @cached_property
+    def is_observed(self) -> Array | float:
+        """One for each row that is not censored."""
+        return 1.0 * (self.censoring.sides == 0) if self.censoring else 1.0
 
     @cached_property
     def leverage(self) -> Array:
         return np.vecdot(self.basis, self.basis)
 
-    def batches(self, count: int) -> Iterator[slice]:
+    def batches(self, count: int, arrays: int = _TEMPORARIES) -> Iterator[slice]:
         """Split so many states into batches that stay in the processor's cache."""
-        return batches(count, _TEMPORARIES * self.nobs)
+        return batches(count, arrays * self.nobs + self._band_size)
+
+    @property
+    def work(self) -> float:
+        """The cost of evaluating one state, in rows."""
+        return self.nobs + self._band_size / _BAND_ENTRIES_A_ROW
+
+    @cached_property
+    def _band_size(self) -> int:
+        return sum(x.size for x in self.crossed) * sum(
+            x.bandwidth for x in self.crossed
+        )
 
     def data(self, state: State) -> Data:
         """The residuals and their SDs, before any group's effect is taken off."""
@@ -99,36 +128,59 @@ class ErrorModel(Parameters):
             if self.outliers and kind:
                 outliers = self.outliers.given(*self.variables(self.outliers, states))
             correlation = self.correlation if x[some].any() else None
-            valid = self.valid_errors(states)
-            yield some, Errors(valid, outliers, correlation, x[some])
+            fields = self.valid_errors(states), outliers, correlation, x[some]
+            if self.censoring:
+                yield some, CensoredErrors(*fields, self.censoring.sides)
+            else:
+                yield some, Errors(*fields)
 
-    def effect_scales(self, state: State, data: Data) -> tuple[Array, Array, Array]:
-        """The states that have effects, and their means and SDs if errors are normal.
+    def effects(
+        self, state: State, data: Data, mixing: MixingVariables | None = None
+    ) -> Effects:
+        """The effects' posterior, given the `mixing` variables or else for the bulk.
 
-        Standardised by these, the effects hardly depend on the other parameters.
+        Standardised by the second, they hardly depend on the other parameters.
         """
-        term, some = self.grouped, np.flatnonzero(self.has(self.grouped, state))
-        if not (term and len(some)):
-            return some, np.empty(0), np.empty(0)
-        state, scale, trusted = state[some], np.exp(-data.log_sd[some]), term.trusted
-        errors, loadings = (
-            self.whiten(state, x * scale).values
-            for x in (data.resid[some], term.loadings)
+        x, correlation = self._of_correlation(state), self.correlation
+        is_outlier = mixing.is_outlier if mixing else None
+        return Effects(
+            self,
+            state,
+            np.exp(-data.log_sd),
+            1 / mixing.sd if mixing else self._bulk(state),
+            lambda values: self.whiten(state, values, is_outlier).values,
+            lambda: (
+                correlation.whitener(x, is_outlier) if correlation and x.any() else None
+            ),
         )
-        if self.correlation and self._of_correlation(state).any():
-            trusted = trusted & trusted[self.correlation.previous]
-        loadings = loadings * trusted
-        variances = 1 / (term.sums(loadings**2) + self.effects_sd(state) ** -2)
-        return some, term.sums(loadings * errors) * variances, np.sqrt(variances)
+
+    def centres(self, state: State, data: Data, effects: Effects) -> Array:
+        """The scores of the effects' means, by the bulk of the rows."""
+        resid = data.resid + self.censoring.beyond if self.censoring else data.resid
+        return effects.solver.forward(self.bulk_errors(state, resid, data))
+
+    def bulk_errors(self, state: State, resid: Array, data: Data) -> Array:
+        """Whiten these residuals, and put zero in the rows that are far out."""
+        return self.whiten(state, resid * np.exp(-data.log_sd)).values * self._bulk(
+            state
+        )
 
     def standardised(self, state: State) -> tuple[Data, Array]:
-        """The data with the groups' effects taken off, and those effects."""
-        data, effects = self.data(state), np.zeros(state.effects.shape)
-        some, centre, spread = self.effect_scales(state, data)
-        if self.grouped and len(some):
-            effects[some] = centre + spread * state.effects[some]
-            data.resid[:] -= self.grouped.expand(effects)
-        return data, effects
+        """The data with the effects taken off, and those effects."""
+        data = self.data(state)
+        if not self.has_effects(state).any():
+            return data, state.effects
+        effects = self.effects(state, data)
+        values = effects.solver.backward(
+            self.centres(state, data, effects) + state.effects
+        )
+        return data._replace(resid=data.resid - effects.expand(values)), values
+
+    def excess(self, errors: Array) -> Array:
+        """The errors, with zero for a censored row that is fitted beyond its limit."""
+        if not self.censoring:
+            return errors
+        return np.where(self.censoring.sides * errors < 0, 0, errors)
 
     @cached_property
     def small_groups(self) -> OutlierConstraints | None:
@@ -184,32 +236,41 @@ class ErrorModel(Parameters):
             drawn[:, some] = density.draw(*labelled, rng)
         return MixingVariables(drawn[0], drawn[1], probs, drawn[2], is_outlier)
 
-    def log_terms(self, state: State, leverage: Array | float = 0.0) -> Array:
+    def log_terms(
+        self,
+        state: State,
+        leverage: Array | float = 0.0,
+        offsets: Sequence[Array | float] = (0.0,),
+        factorise: Callable[[State, Data], Effects] | None = None,
+    ) -> Array:
         """The log posterior, less the discrepancies' priors, as a sum over columns.
 
-        Those are the rows, the groups, and the prior on the coefficients and sigma.
+        Those are the rows, the effects, and the prior on the coefficients and sigma.
         With the rows' `leverage`, its mode is nearly that of the restricted likelihood.
+        It is averaged over these `offsets` to the effects' scores.
         """
-        data = self.data(state)
-        terms = np.empty((len(state), self.nobs + state.effects.shape[1] + 1))
-        rows, groups = terms[:, : self.nobs], terms[:, self.nobs : -1]
-        groups[:] = -0.5 * state.effects**2  # which they keep to while they do nothing
-        some, centre, spread = self.effect_scales(state, data)
-        if self.grouped and len(some):
-            effects = centre + spread * state.effects[some]
-            data.resid[some] -= self.grouped.expand(effects)
-            sd = self.effects_sd(state)[some]
-            groups[some] = np.log(spread / sd) - 0.5 * (effects / sd) ** 2
-        errors = np.multiply(data.resid, np.exp(-data.log_sd), out=data.resid)
-        for states, density in self.errors(state):
-            rows[states] = density.log_densities(errors[states])
-        rows += self.log_factors(state, data, leverage)
+        data, n = self.data(state), self.nobs
+        terms = np.zeros((len(state), n + state.effects.shape[1] + 1))
+        if self.has_effects(state).any():
+            effects = (factorise or self.effects)(state, data)
+            scores = self.centres(state, data, effects) + state.effects
+            for offset in offsets:
+                values = effects.solver.backward(scores + offset)
+                terms[:, n:-1] += effects.log_densities(values)
+                self._add_densities(
+                    terms, state, data.resid - effects.expand(values), data
+                )
+            terms /= len(offsets)
+        else:
+            terms[:, n:-1] = -0.5 * state.effects**2  # which they keep to while off
+            self._add_densities(terms, state, data.resid, data)
+        terms[:, :n] += self.log_factors(state, data, leverage)
         terms[:, -1] = self.log_base_prior(state.theta)
         return terms
 
     def log_factors(self, state: State, data: Data, leverage: Array | float) -> Array:
         """All that each row adds to the log posterior, but for its error's density."""
-        logs = data.log_sd * (leverage - 1)
+        logs = data.log_sd * (leverage - self.is_observed)
         if len(self.rounding):  # or tied rows could have an SD of zero
             logs = logs - self.rounding * np.exp(-2 * data.log_sd) / 2
         if self.signs:
@@ -224,6 +285,20 @@ class ErrorModel(Parameters):
             for batch in self.batches(len(state)):
                 logs[batch] += self.log_terms(state[batch]).sum(axis=1)
         return np.where(np.isfinite(logs), logs, -np.inf)
+
+    def _add_densities(
+        self, terms: Array, state: State, resid: Array, data: Data
+    ) -> None:
+        errors = np.multiply(resid, np.exp(-data.log_sd), out=resid)
+        for states, density in self.errors(state):
+            terms[states, : self.nobs] += density.log_densities(errors[states])
+
+    def _bulk(self, state: State) -> Array:
+        is_bulk = self.is_bulk[None]
+        if not self.correlation:
+            return is_bulk
+        is_serial = self._of_correlation(state).any(axis=1, keepdims=True)
+        return is_bulk & (self.is_bulk[self.correlation.previous] | ~is_serial)
 
     def _of_correlation(self, state: State) -> Array:
         if not self.correlation:

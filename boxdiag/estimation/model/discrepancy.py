@@ -121,6 +121,10 @@ class Discrepancy:
         """How large each of its faults is, in the terms that a table reports."""
         raise NotImplementedError
 
+    def parameters(self, x: Array, on: Array, sigma: Array) -> dict[str, Array]:
+        """Any parameters beyond its size, by name. `sigma` is in the data's units."""
+        return {}
+
     def at(self, rows: Rows) -> Self:
         """The same discrepancy at new rows, for prediction."""
         return self

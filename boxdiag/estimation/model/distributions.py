@@ -185,10 +185,23 @@ class Distributions(NamedTuple):
         """Map errors to the standard normal values at the same quantiles."""
         scores = z.copy()
         for states, distribution in self.parts:
-            pairs = zip(np.arcsinh(z[states]), tabulated_cdf(distribution), strict=True)
-            below = np.array([np.interp(x, GRID, cdf) for x, cdf in pairs])
-            scores[states] = special.ndtri(below.clip(_LEAST_TAIL, 1 - _LEAST_TAIL))
+            pairs = zip(
+                np.arcsinh(z[states]), _tabulated_scores(distribution), strict=True
+            )
+            scores[states] = [np.interp(x, GRID, table) for x, table in pairs]
         return scores
+
+    def from_scores(self, scores: Array) -> Array:
+        """Undo `normal_scores`."""
+        z = scores.copy()
+        for states, distribution in self.parts:
+            pairs = zip(scores[states], _tabulated_scores(distribution), strict=True)
+            z[states] = np.sinh([np.interp(*pair, GRID) for pair in pairs])
+        return z
+
+
+def _tabulated_scores(distribution: Distribution) -> Array:
+    return special.ndtri(tabulated_cdf(distribution).clip(_LEAST_TAIL, 1 - _LEAST_TAIL))
 
 
 def tabulated_cdf(distribution: Distribution) -> Array:

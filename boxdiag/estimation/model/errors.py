@@ -83,6 +83,12 @@ class Errors:
             weight += prob * (np.where(shift, 0, spread**-2.0) - weight)
         return mean, sd, weight
 
+    def latent(
+        self, errors: Array, is_outlier: Array, rng: np.random.Generator
+    ) -> Array:
+        """Draw any errors that were not observed."""
+        return errors
+
     def _log_valid(self, whitened: Whitened) -> Array:
         return self.valid.log_density(whitened.values) - whitened.log_sd
 

@@ -62,6 +62,36 @@ _TABLE = (
         options=("groups",),
     ),
     Fault(
+        "slopes",
+        noun="varying slopes",
+        term="random slopes",
+        measure="variance share",
+        parameter="slope_share",
+        size=_SHARE,
+        place=" of {}",
+        options=("groups", "slopes"),
+    ),
+    Fault(
+        "spatial",
+        noun="spatial correlation",
+        term="a Gaussian random field with a Matérn covariance",
+        measure="variance share",
+        parameter="spatial_share",
+        size=_SHARE,
+        prior=0.2,
+        options=("coords",),
+    ),
+    Fault(
+        "censored",
+        noun="censoring",
+        term="censoring of the response",
+        measure="share of rows",
+        parameter="censored_share",
+        size="{:.0%} of the rows",
+        place=" at {}",
+        options=("limits",),
+    ),
+    Fault(
         "boxcox",
         noun="a wrong scale",
         term="a Box-Cox transformation of the response",
@@ -94,7 +124,7 @@ _TABLE = (
 )
 FAULTS = {fault.name: fault for fault in _TABLE}
 DISTRIBUTIONS = ("outlier", "tails", "skew")  # which can pass for each other
-DEFAULT = (*DISTRIBUTIONS, "variance", "ar1", "cluster")
+DEFAULT = (*DISTRIBUTIONS, "variance", "ar1", "lags", "cluster", "spatial")
 
 
 def faults_taking(option: str) -> list[str]:

@@ -13,6 +13,7 @@ import numpy as np
 from scipy import interpolate, optimize, stats
 
 from boxdiag.core.arrays import Array
+from boxdiag.core.linalg.absorption import weighted_fit
 from boxdiag.core.linalg.regression import Regression
 from boxdiag.core.structure.leverage_points import bulk_limits
 from boxdiag.core.structure.ties import Ties
@@ -112,14 +113,18 @@ def _fit(
     regression: Regression, ties: Ties, weights: Array
 ) -> tuple[Array, float, Skewed]:
     """The fitted values, sigma and the error distribution, at the posterior mode."""
-    basis, roots, n = regression.basis, regression.root_weights, regression.nobs
+    basis, roots, n = regression.within_basis, regression.root_weights, regression.nobs
     start, unit = _first_fit(regression, weights)
-    shares = _FITTED_ROWS / n + _ROWS_A_COLUMN * regression.leverage
+    if (
+        regression.large_factors
+    ):  # whose effects change only by a multiple and a constant
+        basis = np.linalg.qr(np.c_[basis, roots, start * roots])[0]
+    shares = _FITTED_ROWS / n + _ROWS_A_COLUMN * np.vecdot(basis, basis)
     rows = (np.random.default_rng(_SEED).random(n) < shares) & (weights > 0)
     limits = (np.array([ties.lower, ties.upper]) - start) * roots / unit
     limits = limits[:, rows] + np.c_[[-_EXACT_WIDTH, _EXACT_WIDTH]]
     x, weights = basis[rows] * np.sqrt(n), weights[rows]
-    sds = np.r_[_PRIOR_SDS, np.full(regression.rank, _COEFFICIENT_SD)]
+    sds = np.r_[_PRIOR_SDS, np.full(basis.shape[1], _COEFFICIENT_SD)]
 
     def log_likelihoods(fitted: Array, deviations: Array) -> Array:
         log_sigma, *shape = _PRIOR_MEANS + deviations
@@ -153,13 +158,18 @@ def _fit(
 
 def _first_fit(regression: Regression, weights: Array) -> tuple[Array, float]:
     """Give starting fitted values and an SD, from the winsorised response."""
-    y, basis, roots = regression.response, regression.basis, regression.root_weights
+    y = regression.response
+    basis = regression.within_basis
+    roots = regression.root_weights
     middle = np.median(y[weights > 0])
     others = y[(weights > 0) & (y != middle)]
     ends = np.quantile(others, [_TRIMMED, 1 - _TRIMMED], method="nearest")
     winsorised = y.clip(min(ends[0], middle), max(ends[1], middle)) * roots
-    root = np.sqrt(weights)
-    fitted = basis @ np.linalg.lstsq(basis * root[:, None], winsorised * root)[0]
+    if factors := regression.large_factors:
+        fitted = weighted_fit(factors, basis, winsorised, weights)
+    else:
+        root = np.sqrt(weights)
+        fitted = basis @ np.linalg.lstsq(basis * root[:, None], winsorised * root)[0]
     spread = np.ptp(winsorised / roots) * roots.mean()
     sd = np.sqrt(np.average(((winsorised - fitted) / spread) ** 2, weights=weights))
     return fitted / roots, float(spread * max(sd, _EXACT_WIDTH))

@@ -15,6 +15,7 @@ from scipy import special
 from boxdiag.core.arrays import TINY, Array
 from boxdiag.core.conjugate.normal import Conjugate
 from boxdiag.core.conjugate.sigma import Sigma
+from boxdiag.estimation.model.robust_effects import robust_effects
 
 LARGEST = 1e60  # response, over a typical one, so that products of squares stay finite
 LEAST_KAPPA = 3.5  # above which its density is in proportion to 1 / kappa^2
@@ -52,18 +53,38 @@ class OutlierSettings:
 
     @property
     def can_shift(self) -> bool:
-        return not self.kappa and self.base.nobs >= _ROWS_TO_SHIFT * self.base.rank
+        return not self.kappa and self.base.nobs >= _ROWS_TO_SHIFT * (
+            self.base.rank + self.base.regression.absorbed_rank
+        )
+
+    @cached_property
+    def effects(self) -> Array:
+        """A robust fit of the dummies of any large factors."""
+        regression = self.base.regression
+        assert regression.large_factors
+        response = self.base.from_origin(regression.response)
+        return robust_effects(
+            regression.large_factors, regression.within_basis, response
+        )
 
     @cached_property
     def unit(self) -> float:
         """A typical size of the response, which a wild value does not affect."""
-        sizes = np.abs(self.base.from_origin(self.base.regression.response))
+        sizes = np.abs(self._response)
         return float(np.median(sizes[sizes > 0])) if sizes.any() else self.base.radius
 
     @cached_property
     def y(self) -> Array:
-        y = self.base.from_origin(self.base.regression.response)
-        return y.clip(-LARGEST * self.unit, LARGEST * self.unit) / self.unit
+        """The response, less any absorbed effects."""
+        return (
+            self._response.clip(-LARGEST * self.unit, LARGEST * self.unit) / self.unit
+        )
+
+    @property
+    def _response(self) -> Array:
+        response = self.base.from_origin(self.base.regression.response)
+        absorbed = self.base.regression.absorbed
+        return response - absorbed.expand(self.effects) if absorbed else response
 
     @cached_property
     def sigma(self) -> Sigma:

@@ -8,13 +8,14 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from boxdiag.core.arrays import Array
+from boxdiag.estimation.model.censoring import Censoring
 from boxdiag.estimation.model.correlation import Correlation
 from boxdiag.estimation.model.discrepancy import Discrepancy, Indicator
 from boxdiag.estimation.model.distributions import NonNormal
 from boxdiag.estimation.model.outliers import Outliers
 from boxdiag.estimation.model.pilot import Pilot
 from boxdiag.estimation.model.signs import WrongSigns
-from boxdiag.estimation.model.terms import GroupedTerm, SmoothTerm
+from boxdiag.estimation.model.terms import GroupedTerm, SmoothTerm, SparseTerm
 from boxdiag.estimation.model.transform import BoxCox
 from boxdiag.estimation.model.variance import VarianceFunction
 
@@ -49,8 +50,8 @@ class State(Stacked):
         The coefficients' shift from the pilot's, log sigma, and then the standard
         normal variables of each discrepancy.
     on : (states, indicators) boolean array
-    effects : (states, groups) array
-        Those of a `GroupedTerm`, standardised as in `ErrorModel.effect_scales`.
+    effects : (states, effects) array
+        The coefficients of the sparse terms, as scores under `Effects`.
     flipped : (states, n) boolean array
         The rows whose signs are wrong; it has no columns if none can be.
     """
@@ -84,6 +85,7 @@ class Block(NamedTuple):
 class Parameters:
     """A slot for each kind of discrepancy, in the order in which they are applied.
 
+    `grouped` is the sparse term that is eliminated first, and `crossed` has the others.
     A sampler may add `log_tilt` to the log density, and then weight its draws back.
     """
 
@@ -93,16 +95,32 @@ class Parameters:
     smooths: tuple[SmoothTerm, ...] = ()
     variance: VarianceFunction | None = None
     grouped: GroupedTerm | None = None
+    crossed: tuple[SparseTerm, ...] = ()
     correlation: Correlation | None = None
     outliers: Outliers | None = None
     distribution: NonNormal | None = None
+    censoring: Censoring | None = None
     tilt: float = 0.0
+
+    @cached_property
+    def terms(self) -> list[SparseTerm]:
+        return [*filter(None, [self.grouped]), *self.crossed]
+
+    @property
+    def n_effects(self) -> int:
+        return sum(term.size for term in self.terms)
 
     @cached_property
     def discrepancies(self) -> list[Discrepancy]:
         of_mean = self.signs, self.transform, *self.smooths
-        of_covariance = self.variance, self.grouped, self.correlation
-        slots = *of_mean, *of_covariance, self.outliers, self.distribution
+        of_covariance = self.variance, *self.terms, self.correlation
+        slots = (
+            *of_mean,
+            *of_covariance,
+            self.outliers,
+            self.distribution,
+            self.censoring,
+        )
         return [discrepancy for discrepancy in slots if discrepancy]
 
     @property
@@ -116,7 +134,8 @@ class Parameters:
         changed = {
             name: change(x) for name, x in slots.items() if isinstance(x, Discrepancy)
         }
-        return replace(self, smooths=tuple(map(change, self.smooths)), **changed)
+        smooths, crossed = (tuple(map(change, x)) for x in (self.smooths, self.crossed))
+        return replace(self, smooths=smooths, crossed=crossed, **changed)
 
     @cached_property
     def rank(self) -> int:
@@ -150,11 +169,15 @@ class Parameters:
     def sigma(self, state: State) -> Array:
         return np.exp(state.theta[:, self.rank])
 
+    def has_effects(self, state: State) -> Array:
+        """Mark the states in which some sparse term is on."""
+        return np.any([self.has(x, state) for x in (None, *self.terms)], axis=0)
+
     def effects_sd(self, state: State) -> Array:
-        """The prior SD of the groups' effects, as a column; zero if there are none."""
-        if not (term := self.grouped):
-            return np.zeros((len(state), 1))
-        return term.prior_sd(*self.variables(term, state), self.sigma(state))
+        """The prior SD of what the sparse terms add to a typical row."""
+        sigma = self.sigma(state)
+        sds = [x.prior_sd(*self.variables(x, state), sigma)[:, 0] for x in self.terms]
+        return np.hypot.reduce([0 * sigma, *sds])
 
     @cached_property
     def indicators(self) -> list[Indicator]:
@@ -197,10 +220,21 @@ class Parameters:
         return self.owners @ ~self.is_nested
 
     @cached_property
-    def is_of_links(self) -> Array:
-        """Mark the entries of `theta` whose discrepancies link rows."""
+    def links(self) -> Array:
+        """Mark the indicators of discrepancies that link rows."""
         links = [x.links_rows for x in self.discrepancies for _ in x.indicators]
-        return self.owners @ np.array(links, dtype=bool)
+        return np.array(links, dtype=bool)
+
+    @cached_property
+    def is_of_links(self) -> Array:
+        """Mark their entries of `theta`."""
+        return self.owners @ self.links
+
+    @cached_property
+    def is_of_covariance(self) -> Array:
+        """Mark those, and the entries for sigma and the variance function."""
+        is_sigma = np.arange(len(self.null)) == self.rank
+        return is_sigma | self.owners @ (self.links | (self.faults == "variance"))
 
     def free(self, on: Array) -> Array:
         """Mark the entries of `theta` that vary, under each row of indicators."""
@@ -221,8 +255,16 @@ class Parameters:
     def sizes(self, state: State) -> dict[str, Array]:
         """Each fault's size, in each state."""
         sigma = self.sigma(state)
-        found = (x.discrepancy.sizes(*x.of(state), sigma) for x in self.blocks)
-        return {fault: size for sizes in found for fault, size in sizes.items()}
+        found: dict[str, Array] = {}
+        for block in self.blocks:
+            for fault, size in block.discrepancy.sizes(*block.of(state), sigma).items():
+                other = found.get(fault)  # shares of the variance, whose odds add
+                found[fault] = (
+                    size
+                    if other is None
+                    else 1 - 1 / (1 / (1 - size) + other / (1 - other))
+                )
+        return found
 
     def log_prior(self, state: State) -> Array:
         """The log prior density of the variables that are on, up to a constant each."""
@@ -233,7 +275,7 @@ class Parameters:
         """The log of the errors' total SD to the power `tilt`."""
         if not self.tilt:
             return np.zeros(len(state))
-        total_sd = np.hypot(self.sigma(state), self.effects_sd(state)[:, 0])
+        total_sd = np.hypot(self.sigma(state), self.effects_sd(state))
         return self.tilt * np.log(total_sd)
 
     def log_prob(self, on: Array) -> Array:

@@ -1,10 +1,11 @@
 """The pilot fit, which sets the origin and the unit of an error model's parameters."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
 import numpy as np
+from scipy import sparse
 
 from boxdiag.core.arrays import Array
 from boxdiag.core.conjugate.normal import Conjugate
@@ -28,26 +29,32 @@ class Rows:
     ----------
     basis : (n, rank) array
         Weighted, in the base fit's coordinates.
-    coordinates : (rank, p) array
-        The design's columns in those.
-    groups : integer array
-        For new rows, the place of each among the fitted groups, or -1 if it has none.
+    coordinates : array
+        The design's columns, as in `Regression.raw`.
+    dummies : sparse array or None
+        Those of any absorbed factors.
     """
 
     basis: Array
     root_weights: Array
     coordinates: Array
     others: dict[str, Array]
-    groups: Array = field(default_factory=lambda: np.empty(0, dtype=int))
+    dummies: sparse.csc_array | None
+
+    def values(self, coordinates: Array) -> Array:
+        """The weighted vectors that have these coordinates, along the last axis."""
+        within, effects = np.split(coordinates, [self.basis.shape[1]], axis=-1)
+        values = within @ self.basis.T
+        return values if self.dummies is None else values + effects @ self.dummies
 
     def column(self, j: int) -> Array:
-        return self.basis @ self.coordinates[:, j] / self.root_weights
+        return self.values(self.coordinates[:, j]) / self.root_weights
 
     def take(self, rows: Array | slice) -> Self:
         others = {name: values[rows] for name, values in self.others.items()}
-        groups = self.groups[rows] if len(self.groups) else self.groups
+        dummies = None if self.dummies is None else self.dummies[:, rows]
         basis, root_weights = self.basis[rows], self.root_weights[rows]
-        return type(self)(basis, root_weights, self.coordinates, others, groups)
+        return type(self)(basis, root_weights, self.coordinates, others, dummies)
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +67,8 @@ class Pilot:
         Its sigma, which is the unit of all else here.
     coefficients : (rank,) array
         In the base fit's basis, from the prior mean.
+    effects : array
+        The coefficients of any absorbed dummies, in the data's units.
     resid : (n,) array
         Weighted.
     starts : list of (shift, sigma)
@@ -74,6 +83,7 @@ class Pilot:
     rows: Rows
     unit: float
     coefficients: Array
+    effects: Array
     resid: Array
     starts: list[tuple[Array, float]]
     learnt: OutlierSettings | None
@@ -87,7 +97,14 @@ class Pilot:
         settings: OutlierSettings | None,
     ) -> Self:
         response = base.from_origin(base.regression.response)
-        far = np.zeros(base.nobs, dtype=bool)
+        far, regression = np.zeros(base.nobs, dtype=bool), base.regression
+        effects, dummies = np.empty(0), None
+        if absorbed := regression.absorbed:
+            effects = settings.effects if settings else absorbed.effects_of(response)
+            response, dummies = response - absorbed.expand(effects), absorbed.dummies
+            others = others | {
+                x.name: np.asarray(x.labels)[x.codes] for x in absorbed.factors
+            }
         if settings:
             fits, sigmas = best_fits(settings, _ROBUST_FITS, np.random.default_rng(0))
             if not settings.kappa and (apart := _outlying_leverage_points(settings)):
@@ -99,12 +116,15 @@ class Pilot:
             fits, sigmas = (response @ base.basis)[None], np.array([base.error_sd])
         unit = float(sigmas[0])
         most = LARGEST * unit if settings else np.inf  # so that no square overflows
-        rows = Rows(base.basis, base.regression.root_weights, base.coordinates, others)
+        rows = Rows(
+            base.basis, regression.root_weights, base.raw_design, others, dummies
+        )
         return cls(
             base=base,
             rows=rows,
             unit=unit,
             coefficients=fits[0] / unit,
+            effects=effects,
             resid=(response - base.basis @ fits[0]).clip(-most, most) / unit,
             starts=list(zip((fits - fits[0]) / unit, sigmas / unit, strict=True)),
             learnt=settings,
@@ -113,8 +133,11 @@ class Pilot:
 
     @property
     def origin(self) -> Array:
-        """The pilot's coefficients in the basis, from zero and in the data's units."""
-        return self.base.coordinates @ self.base.origin + self.unit * self.coefficients
+        """Its coefficients in the basis, and its effects, in the data's units."""
+        within = (
+            self.base.coordinates @ self.base.origin + self.unit * self.coefficients
+        )
+        return np.r_[within, self.effects]
 
     @property
     def scale(self) -> Scale:
@@ -127,6 +150,7 @@ class Pilot:
     def observed_resid(self) -> Array:
         """The residuals of the recorded responses, before any imputation."""
         response = self.base.from_origin(self.base.regression.response)
+        response -= self.rows.values(np.r_[0 * self.coefficients, self.effects])
         return response / self.unit - self.base.basis @ self.coefficients
 
     @property

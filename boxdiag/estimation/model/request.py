@@ -18,8 +18,14 @@ class Request:
     ----------
     probs : dict
         Each fault's prior probability; 1 for one that was named, and 0 if ruled out.
-    order_by, groups, variance
-        The user's columns, each with an entry for every row that was given.
+    order_by, groups : pandas.Series or None
+        The times and the units of the series, for every row that was given.
+    variance, groupings, coords : dict
+        The user's other columns, likewise, by name.
+    slopes : list of int
+        The columns whose slopes vary over the first grouping; empty for all that can.
+    lags : list of int or None
+    limits : (float, float) or None
     share, kappa : float or None
         Of the outliers; or the share of wrong signs, if no row can be an outlier.
     trusted : (n,) boolean array or None
@@ -43,6 +49,11 @@ class Request:
     max_bad: int | None = None
     is_default: bool = False
     dependence: Dependence | None = None
+    groupings: dict[str, pd.Series] = field(default_factory=dict)
+    coords: dict[str, pd.Series] = field(default_factory=dict)
+    slopes: list[int] = field(default_factory=list)
+    lags: list[int] | None = None
+    limits: tuple[float, float] | None = None
 
     @property
     def is_open(self) -> bool:
@@ -63,7 +74,11 @@ class Request:
     def without(self, fault: str) -> Self:
         """Rule out this fault, and any unnamed distribution that could replace it."""
         rivals = DISTRIBUTIONS if fault in DISTRIBUTIONS else ()
-        left_out = [fault, *(x for x in rivals if not self.is_named(x))]
+        left_out = [
+            fault,
+            *["slopes"] * (fault == "cluster" and "slopes" in self.probs),
+        ]
+        left_out += [x for x in rivals if not self.is_named(x)]
         probs = self.probs | dict.fromkeys(left_out, 0.0)
         share = None if fault == "outlier" else self.share
         return replace(self, probs=probs, share=share)

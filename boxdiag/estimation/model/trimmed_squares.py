@@ -25,7 +25,6 @@ _WORK, _STARTS = 2e7, (20, 400)  # the starts' cost in all, and the range of the
 # The probability that no start is clean, at this share of valid rows, sets their count.
 _MISSED, _VALID_SHARE, _ENOUGH_STARTS = 1e-3, 0.6, 60
 _PIVOT_SPREAD = 8  # of the rows' random log scales; so wide that leverage hardly counts
-_UNEVEN = 8  # a power of uniform weights, so that one row leads each level
 _RIDGE = 1e-12  # leaves as it is any direction that the rows miss
 _LEAST_SIGMA = 1e-13  # rounding error, for rows that fit exactly
 # Steps of concentration: for all starts, and for the best. With many coefficients, it
@@ -84,7 +83,7 @@ def box_modes(
     fit, sigma = model.base, model.base.sigma
     n = min(fit.nobs, max(_BOX_ROWS[0], _BOX_ROWS[1] * fit.rank))
     chosen = rng.choice(fit.nobs, n, replace=False)
-    rows = _Subsample(fit, chosen, fit.resid, fit.prior_resid)
+    rows = _Subsample(fit, fit.basis, chosen, fit.resid, fit.prior_resid)
 
     # With few rows to spare, a mode may have barely more valid rows than coefficients.
     half = max(n // 2, rows.flat)
@@ -120,22 +119,32 @@ def trimmed_fits(
     settings: OutlierSettings, most: int, among: Array | bool = True
 ) -> tuple[Array, Array]:
     """Fit by least trimmed squares and reweighting, and list the best fits first."""
-    fit, rng = settings.base, np.random.default_rng(_SEED)
+    fit, regression = settings.base, settings.base.regression
+    if regression.absorbed or len(fit.prior_basis) or not regression.large_factors:
+        return _trimmed_fits(fit, fit.basis, settings.y, most, among)
+    fitted = regression.large_factors.expand(settings.effects) / settings.unit
+    betas, sigmas = _trimmed_fits(
+        fit, regression.within_basis, settings.y - fitted, most, among
+    )
+    return (betas @ regression.within_basis.T + fitted) @ fit.basis, sigmas
+
+
+def _trimmed_fits(
+    fit: Conjugate, basis: Array, y: Array, most: int, among: Array | bool
+) -> tuple[Array, Array]:
+    """Fit these columns, which are the fit's own unless large factors are left out."""
     # Weighting by leverage keeps some rows of every factor level.
-    probs = _LTS_ROWS[0] / fit.nobs + _LTS_ROWS[1] * fit.leverage
+    probs = _LTS_ROWS[0] / fit.nobs + _LTS_ROWS[1] * np.vecdot(basis, basis)
+    rng = np.random.default_rng(_SEED)
     chosen = np.flatnonzero(among & (rng.random(fit.nobs) < probs))
-    rows = _Subsample(fit, chosen, settings.y, np.zeros(len(fit.prior_basis)))
+    rows = _Subsample(fit, basis, chosen, y, np.zeros(len(fit.prior_basis)))
     n, rank = rows.x.shape
     half = (n + rows.flat + 1) // 2
 
     def median(beta: Array) -> Array:
         return _ranked(np.abs(rows.residuals(beta)), half) + _LEAST_SIGMA
 
-    if rows.factor:  # no exact fit would be clean
-        weights = rng.random((_STARTS[0], n)) ** _UNEVEN
-        beta = rows.refit(np.zeros((len(weights), rank)), weights)
-    else:
-        beta = rows.elemental(np.full((_start_count(n, rank), 1), rank), rng)
+    beta = rows.elemental(np.full((_start_count(n, rank), 1), rank), rng)
     beta = rows.concentrate(beta, _FIRST_STEPS, half)
     best = beta[np.argsort(median(beta)[:, 0])[:_FINALISTS]]
     least_squares = rows.refit(np.zeros((1, rank)), np.ones((1, n)))
@@ -215,13 +224,17 @@ def _ranked(values: Array, rank: Array | int) -> Array:
 class _Subsample:
     """A subsample of rows, with its share of the prior. Methods take one fit a row."""
 
-    def __init__(self, fit: Conjugate, rows: Array, y: Array, prior_y: Array) -> None:
-        self.x, self.y, self.share = fit.basis[rows], y[rows], len(rows) / fit.nobs
-        self.flat = fit.nobs - fit.data_df  # coefficients with no prior
-        self.prior = self.share * fit.prior_basis.T @ fit.prior_basis
-        self._grams, factor = Grams(self.x), fit.regression.factor
-        self.factor = factor.take(rows) if factor and not len(fit.prior_basis) else None
-        self._prior_gradient = self.share * prior_y @ fit.prior_basis
+    def __init__(
+        self, fit: Conjugate, basis: Array, rows: Array, y: Array, prior_y: Array
+    ) -> None:
+        self.x, self.y, self.share = basis[rows], y[rows], len(rows) / fit.nobs
+        # The coefficients with no prior, and these rows' share of any left out.
+        left_out = fit.rank + fit.regression.absorbed_rank - basis.shape[1]
+        self.flat = fit.nobs - fit.data_df - round(left_out * (1 - self.share))
+        prior_basis = fit.prior_basis[:, : basis.shape[1]]
+        self.prior = self.share * prior_basis.T @ prior_basis
+        self._grams = Grams(self.x)
+        self._prior_gradient = self.share * prior_y @ prior_basis
 
     def residuals(self, beta: Array) -> Array:
         return self.y - beta @ self.x.T
@@ -231,8 +244,6 @@ class _Subsample:
         x, beta = self.x, beta.copy()
         gradient = (weights * self.residuals(beta)) @ x - beta @ self.prior
         gradient += self._prior_gradient
-        if self.factor:
-            return beta + self.factor.solve(weights, gradient, _RIDGE)
         fixed = self.prior + _RIDGE * np.eye(x.shape[1])
         for batch in batches(len(beta), len(x) + fixed.size):
             gram = self._grams(weights[batch]) + fixed

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import linalg
 
 from boxdiag.core.arrays import Array, sample_rows
-from boxdiag.core.linalg.terms import Term
+from boxdiag.core.linalg.dummies import with_dummies_joined
 from boxdiag.core.structure.variance_power import VariancePower
 from boxdiag.core.structure.variance_scores import VarianceScores, distinct
 from boxdiag.core.validation import NotApplicable
@@ -18,7 +18,6 @@ from boxdiag.estimation.model.pilot import Pilot, Rows
 _MOST_LEVELS, _MOST_STATED_LEVELS = 20, 100  # of a term, and of a column in variance=
 _ROWS_A_LEVEL = 3  # on average, below which a factor cannot show its variances
 _AVERAGED = 50_000  # rows, that centre a column
-_ROUNDING = 1e-9  # of a dummy's value
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +29,7 @@ class Covariate:
 
     def at(self, rows: Rows) -> Array:
         if self.combination is not None:
-            return rows.basis @ self.combination / rows.root_weights
+            return rows.values(self.combination) / rows.root_weights
         if self.name in rows.others:
             return rows.others[self.name]
         return np.log(rows.root_weights)
@@ -87,8 +86,15 @@ def columns_at(predictors: list[Predictor], rows: Rows) -> Iterator[Array]:
 def model_predictors(pilot: Pilot) -> Iterator[Predictor]:
     """Build predictors from each term, the fitted values and the weights."""
     base, rows = pilot.base, pilot.rows
-    for term in _with_dummies_joined(pilot):
-        columns = base.coordinates[:, term.columns]
+    regression = base.regression
+    for factor in regression.absorbed.factors[::-1] if regression.absorbed else ():
+        if 1 < factor.size <= min(_MOST_LEVELS, base.nobs / _ROWS_A_LEVEL):
+            ordinates = _contrasts(np.bincount(factor.codes))
+            yield Predictor(
+                Covariate(factor.name), np.empty(0), ordinates, labels=factor.labels
+            )
+    for term in with_dummies_joined(regression, regression.terms, rows.root_weights):
+        columns = rows.coordinates[:, term.columns]
         if not base.regression.varies[term.columns].any():
             continue
         if len(term.columns) == 1:
@@ -97,33 +103,22 @@ def model_predictors(pilot: Pilot) -> Iterator[Predictor]:
             # A sum of irrational multiples tells every level from every other.
             multiples = np.log(np.arange(len(columns.T)) + 2.5)
             yield from _levels(Covariate(term.name, columns @ multiples), rows)
-    origin = pilot.origin / pilot.unit
-    if power := VariancePower.of(rows.basis, rows.root_weights, origin, pilot.resid):
-        source = Covariate("the level", power.coefficients)
-        yield _centred(source, source.at(rows), power.knots, power.heights)
+    yield from _powers(pilot)
     yield from _scores(Covariate("the weights"), rows)[:1]
 
 
-def _with_dummies_joined(pilot: Pilot) -> Iterator[Term]:
-    """The terms, with each run of 0/1 columns that exclude each other as one factor."""
-    runs: list[list[Term]] = []
-    taken = None  # the rows of the last run, if that is of dummies
-    for term in pilot.base.regression.terms:
-        column = pilot.rows.column(term.columns[0])
-        is_one = column > 1 / 2
-        is_dummy = term.is_numeric and np.allclose(column, is_one, atol=_ROUNDING)
-        if is_dummy and taken is not None and not np.any(taken & is_one):
-            runs[-1].append(term)
-            taken |= is_one
-        else:
-            runs.append([term])
-            taken = is_one if is_dummy else None
-    for first, *others in runs:
-        if not others:
-            yield first
-            continue
-        columns = np.concatenate([term.columns for term in (first, *others)])
-        yield Term(f"{first.name} to {others[-1].name}", columns, is_factor=True)
+def _powers(pilot: Pilot) -> Iterator[Predictor]:
+    """A power of the fitted value. Fixed effects are refitted only up to a multiple."""
+    rows, origin, axes = pilot.rows, pilot.origin / pilot.unit, None
+    basis, absorbed = rows.basis, pilot.base.regression.absorbed
+    if absorbed:
+        within, effects = np.split(origin, [basis.shape[1]])
+        axes = linalg.block_diag(np.eye(len(within)), [effects, absorbed.constant])
+        basis, origin = rows.values(axes).T, np.r_[within, 1, 0]
+    if power := VariancePower.of(basis, rows.root_weights, origin, pilot.resid):
+        combination = power.coefficients if axes is None else power.coefficients @ axes
+        source = Covariate("the level", combination)
+        yield _centred(source, source.at(rows), power.knots, power.heights)
 
 
 def named_predictors(rows: Rows, stated: dict[str, pd.Series]) -> Iterator[Predictor]:

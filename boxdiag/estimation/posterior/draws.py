@@ -55,7 +55,9 @@ class Draws:
     ) -> Self:
         """Draw from an exact posterior, whose components have these `variables`."""
         rng, pilot = np.random.default_rng(_SEED), model.pilot
-        chosen = rng.permutation(systematic(mixture.weights, paired_count(0), rng))
+        chosen = rng.permutation(
+            systematic(mixture.weights, paired_count(model.n_effects), rng)
+        )
         noise = antithetic(normal_noise(mixture.roots, chosen, rng))
         chosen, (mean, ratio) = chosen.repeat(2), estimates.measured_from(pilot.scale)
         shifts = mean + ratio * (mixture.shifts[chosen] + noise)
@@ -63,7 +65,8 @@ class Draws:
         theta = np.column_stack([shifts, log_sigmas, variables[chosen]])
         on, none = np.ones((len(theta), len(model.indicators)), bool), theta[:, :0]
         flipped = none > 0 if flipped is None else flipped[chosen]
-        states = State(theta, on, none, flipped)
+        effects = antithetic(rng.standard_normal((len(theta) // 2, model.n_effects)))
+        states = State(theta, on, effects, flipped)
         return cls(model, states, mean, on[:1], np.ones(1))
 
     @property

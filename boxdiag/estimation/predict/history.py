@@ -15,6 +15,7 @@ from boxdiag.core.arrays import Array
 from boxdiag.estimation.model.correlation import Correlation
 from boxdiag.estimation.model.density import ErrorModel
 from boxdiag.estimation.model.parameters import State
+from boxdiag.estimation.model.pilot import Rows
 from boxdiag.estimation.predict.new_data import NewData
 
 _CONTEXT = 7  # earlier rows, which show whether the last ones are outliers
@@ -34,20 +35,21 @@ class History:
 
     def __init__(self, model: ErrorModel, states: State, new: NewData) -> None:
         self._model, self._states, self._new = model, states, new
-        groups = np.unique(new.rows.groups[new.rows.groups >= 0])
         self._lasts = np.unique(new.last[new.lags < np.inf])
         recent, self._ages = _recent_rows(model.correlation, self._lasts)
         self.effects = np.zeros(states.effects.shape)
         self._errors = np.zeros((len(states), *recent.shape))
         self._is_valid = np.zeros(self._errors.shape, dtype=bool)
-        if not len(rows := _needed(model, groups, recent)):
+        rows, known = _needed(model, new.rows, recent)
+        if not len(rows):
             return
-        small, rng = model.take(rows), np.random.default_rng(_SEED)
+        small = model.take(rows) if len(rows) < model.nobs else model
         flipped = states.flipped[:, rows if states.flipped.size else slice(None)]
-        states = replace(states, effects=states.effects[:, groups], flipped=flipped)
+        states = replace(states, effects=states.effects[:, known], flipped=flipped)
+        rng = np.random.default_rng(_SEED)
         places = rows.searchsorted(recent)
         for batch in small.batches(len(states)):
-            data, self.effects[batch, groups] = small.standardised(states[batch])
+            data, self.effects[batch, known] = small.standardised(states[batch])
             if recent.size:
                 is_outlier = small.labels(states[batch], data.errors, rng)[1]
                 is_valid = ~is_outlier[:, places] & (self._ages < np.inf)
@@ -64,12 +66,15 @@ class History:
             series = self._lasts.searchsorted(self._new.last[rows][ahead])
             r = self.correlations(self._ages[series] + lags[ahead, None])
             r *= self._is_valid[:, series]
-            weights = np.vecdot(self._inverse[:, series], r[..., None, :])
+            inverse = (
+                self._inverse if len(self._lasts) == 1 else self._inverse[:, series]
+            )
+            weights = np.vecdot(inverse, r[..., None, :])
             mean[:, ahead] = np.vecdot(weights, self._errors[:, series])
             explained[:, ahead] = np.vecdot(weights, r)
             nearest = np.abs(r).argmax(axis=2, keepdims=True)
             rho[:, ahead] = np.take_along_axis(r, nearest, axis=2)[..., 0]
-        return Forecast(mean, np.sqrt(1 - explained), rho)
+        return Forecast(mean, np.sqrt(np.clip(1 - explained, 0, 1)), rho)
 
     def correlations(self, lags: Array) -> Array:
         """The autocorrelations in each state, at an array of lags."""
@@ -97,11 +102,15 @@ def _recent_rows(correlation: Correlation | None, lasts: Array) -> tuple[Array, 
     return np.transpose(rows), np.transpose(ages)
 
 
-def _needed(model: ErrorModel, groups: Array, recent: Array) -> Array:
-    """These groups' rows; or, with no groups, the rows that lead up to these."""
-    if model.grouped:
-        return np.flatnonzero(np.isin(model.grouped.groups, groups))
+def _needed(model: ErrorModel, new: Rows, recent: Array) -> tuple[Array, Array]:
+    """The fitted rows that bear on the new ones, and the effects that those have."""
+    if model.crossed:
+        return np.arange(model.nobs), np.arange(model.n_effects)
+    if term := model.grouped:
+        codes = term.at(new).codes
+        known = np.union1d(codes[codes >= 0], term.codes[:, recent.ravel()])
+        return np.flatnonzero(np.isin(term.codes[0], known)), known
     for _ in range(_CONTEXT):
         if model.correlation:
             recent = np.union1d(recent, model.correlation.previous[recent])
-    return recent.ravel()
+    return recent.ravel(), np.arange(0)

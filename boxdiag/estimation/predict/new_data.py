@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from boxdiag.core.arrays import Array
 from boxdiag.core.linalg.regression import Regression
@@ -39,9 +40,14 @@ def fitted_data(model: ErrorModel, weights: Array | None = None) -> NewData:
     """The fitted rows, each in its own group, and none of them a forecast."""
     rows, nowhere = model.pilot.rows, np.full(model.nobs, -1)
     if weights is not None:
-        basis = rows.basis * (np.sqrt(weights) / rows.root_weights)[:, None]
-        rows = replace(rows, basis=basis, root_weights=np.sqrt(weights))
-    rows = replace(rows, groups=model.grouped.groups if model.grouped else nowhere)
+        ratios = np.sqrt(weights) / rows.root_weights
+        dummies = (
+            None if rows.dummies is None else sparse.csc_array(rows.dummies * ratios)
+        )
+        basis = rows.basis * ratios[:, None]
+        rows = replace(
+            rows, basis=basis, root_weights=np.sqrt(weights), dummies=dummies
+        )
     return NewData(rows, nowhere, np.full(model.nobs, np.inf))
 
 
@@ -50,20 +56,24 @@ def new_data(
     request: Request,
     design: Array,
     weights: Array,
+    dummies: sparse.csc_array | None,
     lookup: Lookup,
     steps: Array | None,
 ) -> NewData:
     """Locate new rows. `steps` may say how far ahead each is, in place of its time."""
     base, others, count = model.pilot.base, {}, len(design)
-    for name in request.variance if model.variance else ():
-        if (column := lookup(name)) is None:
+    for name in model.pilot.rows.others:
+        column = lookup(name)
+        if column is None and model.variance and name in request.variance:
             raise ValueError(
                 f"The variance depends on {name!r}, so the new rows need that column. "
                 "To predict, give variance= as a column's name."
             )
-        others[name] = column.to_numpy()
+        others[name] = np.broadcast_to(np.nan if column is None else column, count)
     root_weights = np.sqrt(weights)
-    basis = design @ base.to_params * root_weights[:, None]
+    design = design * root_weights[:, None]
+    if dummies is not None:
+        design = base.regression.within_rows(design, dummies)
 
     codes, groups = np.zeros(model.nobs, dtype=int), np.zeros(count, dtype=int)
     if request.groups is not None:
@@ -85,8 +95,7 @@ def new_data(
         elif (groups < 0).any():
             raise ValueError("A forecast in a panel needs each new row's fitted group.")
         lags = np.where((steps > 0) & (groups >= 0), steps, np.inf)
-    groups = groups if model.grouped else np.full(count, -1)
-    rows = Rows(basis, root_weights, base.coordinates, others, groups)
+    rows = Rows(design @ base.to_params, root_weights, base.raw_design, others, dummies)
     return NewData(rows, last, lags)
 
 

@@ -40,7 +40,7 @@ class _RowDistribution(NamedTuple):
     location: Array
     scale: Array
     marginal_scale: Array  # as if nothing were carried forward
-    between: Array  # the SD of a new group's random intercept
+    between: Array  # the SD of the effects of a new group or place
     forecast: Array
     shape: Array  # the share of the innovations' skewness that their sum keeps
 
@@ -55,7 +55,8 @@ class Predictive:
 
     def centres(self) -> Array:
         """Each row's predictive mean and median, whichever other rows are predicted."""
-        count = np.clip(_CENTRE_WORK / self.draws.model.nobs, *_CENTRE_DRAWS)
+        work = max(self.draws.model.nobs, self._work)
+        count = np.clip(_CENTRE_WORK / work, *_CENTRE_DRAWS)
         fewer = replace(self, draws=self.draws.first(count))
         return np.hstack([np.mean(x, axis=1) for x in fewer._centres()])
 
@@ -83,12 +84,30 @@ class Predictive:
     ) -> Array:
         """Apply a summary to the draws of the rows' means, or of new responses."""
         count = max(_SPREAD_WORK / max(len(self.new.lags), 1), _FEWEST_DRAWS, fewest)
-        kept = self.draws.first(count)
-        if len(kept.states) < len(self.draws.states):
-            kept = kept.with_covariance(self.draws.cov)
-        fewer = replace(self, draws=kept)
+        count = min(count, max(_SPREAD_WORK / max(self._work, 1), _FEWEST_DRAWS))
+        if (fewer := self._thinned.get(count)) is None:
+            kept = self.draws.first(count)
+            if len(kept.states) < len(self.draws.states):
+                kept = kept.with_covariance(self.draws.cov)
+            fewer = self._thinned[count] = replace(self, draws=kept)
         values = fewer._responses() if obs else fewer._means()
         return np.concatenate([*map(summary, values)], axis=-1)
+
+    @cached_property
+    def _thinned(self) -> dict[float, "Predictive"]:
+        """Copies with fewer draws, which keep their `_history` between summaries."""
+        return {}
+
+    @cached_property
+    def _history(self) -> History:
+        return History(self.draws.model, self.draws.states, self.new)
+
+    @property
+    def _work(self) -> int:
+        """Of each draw: crossed effects need a factorisation, and forecasts a solve."""
+        model = self.draws.model
+        effects = sum(model.nobs + x.size * x.bandwidth for x in model.crossed)
+        return effects + (model.correlation.memory**2 if model.correlation else 0)
 
     def _means(self) -> Iterator[Array]:
         if self.draws.model.transform:
@@ -141,23 +160,29 @@ class Predictive:
         model, states, new = self.draws.model, self.draws.states, self.new
         needs_scale = has_scale or model.links_rows
         skipped = model.transform, None if needs_scale else model.variance
-        pilot, history = model.pilot, History(model, states, new)
-        coefficients = states.theta[:, : model.rank] + pilot.origin / pilot.unit
+        pilot, history = model.pilot, self._history
+        origin, sigma = pilot.origin / pilot.unit, model.sigma(states)
+        effects = np.split(
+            history.effects, np.cumsum([x.size for x in model.terms]), axis=1
+        )
         width = _TEMPORARIES * len(states)
         for batch in batches(max(len(new.lags), 1), width, progress="Predicting"):
             rows = new.rows.take(batch)
-            data = Data(-coefficients @ rows.basis.T, states.theta[:, [model.rank]])
+            fitted = states.theta[:, : model.rank] @ rows.basis.T + rows.values(origin)
+            data = Data(-fitted, states.theta[:, [model.rank]])
             for block in model.blocks:
-                if block.discrepancy not in skipped:
+                if block.discrepancy not in (*skipped, *model.terms):
                     data = block.discrepancy.at(rows).apply(data, *block.of(states))
             unit = pilot.unit / rows.root_weights
             location, sd = -data.resid * unit, np.exp(data.log_sd) * unit
 
             between, forecast, scale, shape = _NONE, _NONE, sd, 1 + _NONE
-            if model.grouped:
-                term, is_new = model.grouped.at(rows), rows.groups < 0
-                location += term.expand(history.effects) * ~is_new * unit
-                between = model.effects_sd(states) * term.loadings * is_new * unit
+            for term, values in zip(model.terms, effects, strict=False):
+                columns = term.at(rows).columns(*model.variables(term, states), sigma)
+                is_new = columns.codes[0] < 0
+                location += columns.times(values) * ~is_new * unit
+                unseen = np.linalg.norm(columns.values, axis=0) * is_new * unit
+                between = np.hypot(between, unseen)
             if model.correlation:
                 ahead, phi = history.forecast(batch), history.correlations(np.ones(1))
                 forecast, scale = sd * ahead.mean, sd * ahead.sd

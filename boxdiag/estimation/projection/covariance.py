@@ -10,7 +10,8 @@ from functools import cached_property, partial, reduce
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy import special
+import pandas as pd
+from scipy import linalg, special
 
 from boxdiag.core.arrays import (
     TINY,
@@ -24,11 +25,14 @@ from boxdiag.core.covariance.cluster_robust import ClusterSandwich
 from boxdiag.core.covariance.cov_types import Dependence
 from boxdiag.core.covariance.links import LagPairs
 from boxdiag.core.covariance.long_run import LongRunCovariance
+from boxdiag.core.linalg.absorption import Absorption
 from boxdiag.core.structure.time_order import TimeOrder
+from boxdiag.estimation.posterior.draws import Draws
 from boxdiag.estimation.projection.structure import Structure
 from boxdiag.estimation.sandwich import Sandwich
 
 _LEAST_SHARE = 1e-6  # of a variance, that is left to the data
+_SPATIAL_STATES = 200
 _LEVEL = 0.975  # the quantile at which intervals are compared
 
 
@@ -47,6 +51,9 @@ class WhitenedRows:
         Takes those coordinates to the fit's.
     is_known : bool
         Whether `sigma` was given, and not estimated.
+    absorbed : Absorption or None
+        Any fixed effects with these weights, unless the rows are whitened.
+    effects_leverage : (n,) array or float
     """
 
     basis: Array
@@ -55,6 +62,8 @@ class WhitenedRows:
     root: Array
     sigma: float
     is_known: bool
+    absorbed: Absorption | None
+    effects_leverage: Array | float
 
     @property
     def weights(self) -> Array:
@@ -63,7 +72,7 @@ class WhitenedRows:
 
     @cached_property
     def leverage(self) -> Array:
-        return np.vecdot(self.basis, self.basis)
+        return np.vecdot(self.basis, self.basis) + self.effects_leverage
 
     @cached_property
     def prior(self) -> Array:
@@ -95,9 +104,11 @@ class WhitenedRows:
     def hc(self, power: int) -> Array:
         """HC2 for a `power` of 1, and HC3 for 2."""
         influence = self.basis * self.errors[:, None]
-        return Sandwich(self.basis, influence, self.prior).hc(power)
+        return Sandwich(self.basis, influence, self.prior, self.effects_leverage).hc(
+            power
+        )
 
-    def long_run(self, series: TimeOrder) -> "_Estimate":
+    def long_run(self, series: TimeOrder) -> "Estimate":
         """Estimate the long-run covariance, for errors correlated along this series."""
         root_weights = np.sqrt(self.weights)
         merged = group_dummies(self.links.later, root_weights, len(series.order))
@@ -112,7 +123,7 @@ class WhitenedRows:
         basis = rows[:, :-1] + missing[:, None] * rows[nearest, :-1]
         resid = rows[:, -1] / np.sqrt(totals.clip(TINY))
         estimate = LongRunCovariance.of(basis, resid, self.prior, self.df)
-        return _Estimate(estimate.cov + self.prior, estimate.df)
+        return Estimate(estimate.cov + self.prior, estimate.df)
 
     def label_sensitivity(self, contrasts: Array) -> Array:
         """How far each contrast moves with the uncertain rows, together and singly."""
@@ -129,7 +140,7 @@ class WhitenedRows:
         return counts.clip(1)
 
 
-class _Estimate(NamedTuple):
+class Estimate(NamedTuple):
     """One covariance, and a function from contrasts to their degrees of freedom."""
 
     cov: Array
@@ -153,30 +164,36 @@ class RobustCovariance:
     rows: WhitenedRows
     widest: Array
     most_df: float
-    estimates: list[_Estimate]
+    estimates: list[Estimate]
     clusters: dict[str, ClusterSandwich]
 
     @classmethod
     def by_row(
-        cls, rows: WhitenedRows, series: TimeOrder | None, dependence: Dependence | None
+        cls,
+        rows: WhitenedRows,
+        series: TimeOrder | None,
+        dependence: Dependence | None,
+        spatial: list[Estimate],
     ) -> Self:
         """Use HC3, unless the variances are known; and any long-run covariance."""
-        if rows.is_known and not series:
+        if rows.is_known and not (series or spatial):
             known = np.eye(len(rows.root)) + rows.added - rows.prior
             return cls(rows, known, np.inf, [], {})
-        estimates = [_Estimate(rows.hc(1), rows.effective_rows)]
+        estimates = [Estimate(rows.hc(1), rows.effective_rows), *spatial]
         if series:
             estimates.append(rows.long_run(series))
         return cls._widest(rows, [rows.hc(2)], rows.df, estimates, {}, dependence)
 
     @classmethod
-    def whitened(cls, rows: WhitenedRows, series: TimeOrder, cov: Array) -> Self:
+    def whitened(
+        cls, rows: WhitenedRows, series: TimeOrder, cov: Array, spatial: list[Estimate]
+    ) -> Self:
         """Use the posterior's `cov`, in the fit's basis, and the innovations' HC2.
 
         HC3 would overstate a step in a wandering series, which rests on one innovation.
         """
         implied = np.linalg.solve(rows.root, np.linalg.solve(rows.root, cov).T)
-        estimates = [rows.long_run(series)]
+        estimates = [rows.long_run(series), *spatial]
         return cls._widest(rows, [implied, rows.hc(1)], rows.df, estimates, {}, None)
 
     @classmethod
@@ -186,20 +203,27 @@ class RobustCovariance:
         structure: Structure,
         dependence: Dependence | None,
         sds: Array,
+        spatial: list[Estimate],
     ) -> Self:
         """Use CR2, and the covariance pooled over clusters, for rows with these SDs."""
         order = structure.order
         loadings = structure.root_weights * np.sqrt(rows.weights)
         loadings /= loadings.max()
-        covs, dfs, estimates, found = [], [], [], {}
+        covs, dfs, found = [], [], {}
+        cr2s: list[Estimate] = []
         for name, codes in structure.groupings.items():
             in_order = np.arange(len(codes)) if order is None else order
-            clusters = found[name] = ClusterSandwich(rows.basis, codes, in_order)
-            cr2 = clusters.covariance(rows.influence, 1 / 2) + rows.added
+            clusters = found[name] = ClusterSandwich(
+                rows.basis, codes, in_order, rows.absorbed
+            )
+            cr2 = clusters.covariance(rows.influence, 1 / 2, rows.resid) + rows.added
             errors = rows.errors / sds, rows.weights, sds, loadings
             covs.append(clusters.pooled(*errors, order is not None) + rows.added)
             dfs.append(clusters.between_df(loadings))
-            estimates.append(_Estimate(cr2, clusters.satterthwaite))
+            cr2s.append(Estimate(cr2, clusters.satterthwaite))
+        estimates = [*spatial, *cr2s]
+        if len(cr2s) > 1:
+            estimates.append(_multiway(rows, cr2s, [*structure.groupings.values()]))
         return cls._widest(rows, covs, min(dfs), estimates, found, dependence)
 
     @classmethod
@@ -208,7 +232,7 @@ class RobustCovariance:
         rows: WhitenedRows,
         covs: list[Array],
         df: float,
-        estimates: list[_Estimate],
+        estimates: list[Estimate],
         clusters: dict[str, ClusterSandwich],
         dependence: Dependence | None,
     ) -> Self:
@@ -256,6 +280,56 @@ class RobustCovariance:
     def _contrasts(self, loadings: Array) -> Array:
         contrasts = loadings / norms(loadings)[:, None] @ self.rows.root
         return contrasts / norms(contrasts)[:, None]
+
+
+def _multiway(
+    rows: WhitenedRows, each: list[Estimate], groupings: list[Array]
+) -> Estimate:
+    """Add crossed groupings' covariances, less that of their common cells.
+
+    This is Cameron, Gelbach and Miller's (2011), with Satterthwaite's rule for the sum.
+    """
+    cells = groupings[0]
+    for codes in groupings[1:]:
+        cells = pd.factorize(cells * (codes.max() + 1) + codes)[0]
+    sums = group_dummies(cells, np.ones(len(cells))) @ rows.influence
+    cov = sum(x.cov for x in each) - (len(each) - 1) * (sums.T @ sums + rows.added)
+    return Estimate(cov, partial(_satterthwaite, each))
+
+
+def _satterthwaite(parts: list[Estimate], contrasts: Array) -> Array:
+    variances = np.array([_variances(contrasts, x.cov) for x in parts])
+    dfs = np.array([x.df(contrasts) for x in parts])
+    return variances.sum(axis=0) ** 2 / (np.sum(variances**2 / dfs, axis=0) + TINY)
+
+
+def spatial_estimates(rows: WhitenedRows, draws: Draws, ratio: float) -> list[Estimate]:
+    """Add to HC2 what the model's field makes of pairs of different rows.
+
+    `ratio` is the unit of `rows`, over the model's. The df match the uncertainty in
+    each log variance.
+    """
+    model, states = draws.model, draws.states[:_SPATIAL_STATES]
+    terms = [x for x in model.terms if x.indicators[0].fault == "spatial"]
+    if not terms:
+        return []
+    merged = group_dummies(rows.links.later, np.sqrt(rows.weights), model.nobs)
+    values, covs = merged @ rows.basis / (ratio * rows.sigma), rows.hc(1)
+    for term in terms:
+        variables = *model.variables(term, states), model.sigma(states)
+        alone = values * term.loadings.sum(axis=0)[:, None]
+        covs = covs + term.covariances(values, *variables)
+        covs = covs - term.prior_sd(*variables)[..., None] ** 2 * (alone.T @ alone)
+    # Improbable fields would dominate the arithmetic mean, and the df allow for them.
+    least = max_covariance(rows.covariance(rows.leverage) + rows.prior, rows.hc(1))
+    covs = np.array([max_covariance(least, x) for x in covs])
+    values, axes = np.linalg.eigh(covs)
+    logs = np.mean(axes * np.log(values)[:, None] @ axes.mT, axis=0)
+    return [Estimate(linalg.expm(logs), partial(_matched_df, covs))]
+
+
+def _matched_df(covs: Array, contrasts: Array) -> Array:
+    return 1 + 2 / np.log(_variances(contrasts, covs)).var(axis=0).clip(_LEAST_SHARE)
 
 
 def _variances(contrasts: Array, cov: Array) -> Array:

@@ -1,37 +1,52 @@
 """The default's estimator: the user's own fit, over the rows that are not outliers.
 
 Each row is weighted by its probability of not being an outlier. Nothing else in the
-error model moves the estimates, but a single series is whitened for AR(1) errors.
+error model moves the estimates, but a single series is whitened for its correlation.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
 import pandas as pd
-from scipy import optimize, special
+from scipy import linalg, optimize, special, stats
 
 from boxdiag.core.arrays import Array, norms
 from boxdiag.core.covariance.cov_types import t_ratio
 from boxdiag.core.covariance.links import LagPairs
 from boxdiag.core.structure.time_order import TimeOrder
 from boxdiag.core.validation import interval_tails
-from boxdiag.estimation.exact.grid.serial import Autoregression
+from boxdiag.estimation.exact.grid.conditional import NodePosterior
+from boxdiag.estimation.exact.grid.serial import Autoregression, with_effects
+from boxdiag.estimation.fit.modes.derivatives import differences
 from boxdiag.estimation.fitted import FittedModel
 from boxdiag.estimation.model.correlations.ar1 import largest_phi
+from boxdiag.estimation.model.correlations.lags import Lags
 from boxdiag.estimation.model.density import ErrorModel
 from boxdiag.estimation.model.faults import FAULTS
 from boxdiag.estimation.model.request import Request
 from boxdiag.estimation.posterior.draws import Draws
 from boxdiag.estimation.posterior.estimates import Estimates, Scale
 from boxdiag.estimation.posterior.mixture import GaussianMixture
-from boxdiag.estimation.posterior.monte_carlo import MonteCarloError, even_midpoints
+from boxdiag.estimation.posterior.monte_carlo import (
+    MonteCarloError,
+    antithetic,
+    even_midpoints,
+)
 from boxdiag.estimation.posterior.posterior import Posterior
-from boxdiag.estimation.projection.covariance import RobustCovariance, WhitenedRows
+from boxdiag.estimation.projection.covariance import (
+    RobustCovariance,
+    WhitenedRows,
+    spatial_estimates,
+)
 from boxdiag.estimation.projection.structure import Structure
 
 _NODES = 32  # quantiles that stand for the posterior of phi
+_LAG_NODES, _LAG_DF = 64, 6  # quasi-random draws of an autoregression, from this t
+_LAG_WORK = 10**5  # numbers in the data, beyond which its first estimate serves
+_STEP = 0.01  # for second differences
 _MIXING_NODES = 1000  # quantiles of the chi-square that makes a normal draw a t
 _AS_IF_NORMAL = 1e12  # degrees of freedom
 _STATES = 16  # of the error model, over which each row's log SD is averaged
@@ -71,13 +86,23 @@ class Projection:
         structure = structure or Structure.of(draws.model, request, fit.errors, kept)
         mean, rows, dependence = fit.mean, fit.rows, request.dependence
         sigma = rows.sigma
+        spatial = partial(spatial_estimates, draws=draws, ratio=fit.ratio)
         if structure.groupings:
             sds = _relative_sds(draws, fit.errors, kept)
-            covariance = RobustCovariance.clustered(rows, structure, dependence, sds)
-        elif structure.series and structure.is_whitened:
-            mean, sigma, covariance = fit.generalised(structure.series)
+            covariance = RobustCovariance.clustered(
+                rows, structure, dependence, sds, spatial(rows)
+            )
+        elif (series := structure.series) and structure.is_whitened:
+            lags = draws.model.correlation
+            found = (
+                fit.with_lags(lags) if isinstance(lags, Lags) else fit.with_ar1(series)
+            )
+            mean, sigma, cov, rows = found
+            covariance = RobustCovariance.whitened(rows, series, cov, spatial(rows))
         else:
-            covariance = RobustCovariance.by_row(rows, structure.series, dependence)
+            covariance = RobustCovariance.by_row(
+                rows, series, dependence, spatial(rows)
+            )
         return cls(fit.scale, mean, covariance, structure, sigma)
 
     @cached_property
@@ -164,46 +189,103 @@ class _WeightedFit:
         pilot = draws.model.pilot
         base, resid = pilot.base, np.where(kept > 0, pilot.observed_resid, 0)
         ratio = float(np.hypot(norms(resid * np.sqrt(kept / len(kept))), 1))
-        self.scale = replace(pilot.scale, unit=ratio * pilot.unit)
+        self.ratio, self.scale = ratio, replace(pilot.scale, unit=ratio * pilot.unit)
         lost = min(np.sum(1 - kept), base.sigma.df - _LEAST_DF)
         prior = replace(base.prior, extra_df=base.prior.extra_df - lost)
         self._fit = replace(base, radius=self.scale.unit, prior=prior)
         self._columns = np.column_stack([base.basis, resid / ratio])
         self._prior_resid = -base.prior_basis @ pilot.coefficients / ratio
 
-        self._kept, links = kept, LagPairs.independent(kept)
-        self.mean, self.rows = self._whitened(self._family(links), links, 0)
-        self.errors = self._columns @ np.r_[-self.mean, 1]
+        self._kept = kept
+        self._links = LagPairs.independent(kept)
+        columns = self._columns
+        absorbed = base.regression.absorbed
+        if absorbed:
+            absorbed, roots = absorbed.reweighted(kept)
+            columns = absorbed.residuals_of(columns.T * roots).T / roots[:, None]
+        self.mean, rows = self._whitened(columns, self._links, 0)
+        self.rows = (
+            replace(rows, absorbed=absorbed, effects_leverage=absorbed.leverage)
+            if absorbed
+            else rows
+        )
+        self.errors = columns @ np.r_[-self.mean, 1]
 
-    def generalised(self, series: TimeOrder) -> tuple[Array, float, RobustCovariance]:
-        """The estimates, sigma and the covariance, averaged over AR(1) errors."""
+    def with_ar1(self, series: TimeOrder) -> tuple[Array, float, Array, WhitenedRows]:
+        """The estimates, sigma, the covariance and the rows, averaged over phi."""
         links = LagPairs.in_series(series, self._kept)
-        phis, weights = _posterior_of_phi(family := self._family(links), series)
-        fits = [family.at(phi) for phi in phis]
-        means = np.array([x.weights @ x.shifts for x in fits])
-        mean, variances = weights @ means, [x.weights @ x.sigmas**2 for x in fits]
-        cov = np.tensordot(weights, [x.within for x in fits], 1)
-        cov += (means - mean).T * weights @ (means - mean)
-        rows = self._whitened(family, links, float(weights @ phis))[1]
-        covariance = RobustCovariance.whitened(rows, series, cov)
-        return mean, float(np.sqrt(weights @ variances)), covariance
+        columns = with_effects(self._fit, self._columns)
+        phis, weights = _posterior_of_phi(
+            family := self._family(columns, links), series
+        )
+        averages = _averaged([family.at(phi) for phi in phis], weights)
+        return *averages, self._whitened(columns, links, float(weights @ phis), family)[
+            1
+        ]
 
-    def _family(self, links: LagPairs) -> Autoregression:
-        return Autoregression(self._fit, links, self._columns, self._prior_resid)
+    def with_lags(self, lags: Lags) -> tuple[Array, float, Array, WhitenedRows]:
+        """The same, averaged over an autoregression of higher order."""
+        columns = with_effects(self._fit, self._columns)
+
+        def whitened(x: Array) -> tuple[Array, float]:
+            values, log_sd = lags.whiten(x[None], columns.T[:, None])
+            return values[:, 0].T, self._kept @ log_sd[0]
+
+        def fitted(x: Array) -> NodePosterior:
+            values, log_det = whitened(x)
+            node = self._family(values, self._links).at(0)
+            return node._replace(log_weight=node.log_weight - log_det - x @ x / 2)
+
+        nodes, logs = lags.start[None], np.zeros(1)
+        if columns.size < _LAG_WORK:
+            nodes, logs = _importance_nodes(lambda x: fitted(x).log_weight, lags.start)
+        fits = [*map(fitted, nodes)]
+        weights = special.softmax([x.log_weight for x in fits] - logs)
+        rows = self._whitened(whitened(weights @ nodes)[0], self._links, 0)[1]
+        return *_averaged(fits, weights), rows
+
+    def _family(self, columns: Array, links: LagPairs) -> Autoregression:
+        return Autoregression(self._fit, links, columns, self._prior_resid)
 
     def _whitened(
-        self, family: Autoregression, links: LagPairs, phi: float
+        self,
+        columns: Array,
+        links: LagPairs,
+        phi: float,
+        family: Autoregression | None = None,
     ) -> tuple[Array, WhitenedRows]:
-        node, rows = family.at(phi), links.whiten(self._columns, phi)
+        node = (family or self._family(columns, links)).at(phi)
+        effects, rows = np.hsplit(links.whiten(columns, phi), [-self._fit.rank - 1])
+        if effects.size:
+            effects = linalg.orth(effects)
+            rows -= effects @ (effects.T @ rows)
         mean, sigma = node.weights @ node.shifts, np.sqrt(node.weights @ node.sigmas**2)
         root, rows = node.axes * np.sqrt(node.weights @ node.sds**2), rows / sigma
         resid = rows @ np.r_[-mean, 1]
-        scale = float(sigma), self._fit.sigma.is_known
-        return mean, WhitenedRows(rows[:, :-1] @ root, resid, links, root, *scale)
+        others = (
+            float(sigma),
+            self._fit.sigma.is_known,
+            None,
+            np.vecdot(effects, effects),
+        )
+        return mean, WhitenedRows(rows[:, :-1] @ root, resid, links, root, *others)
+
+
+def _averaged(fits: list[NodePosterior], weights: Array) -> tuple[Array, float, Array]:
+    """Pool the estimates, sigma and the covariance of several fits."""
+    means = np.array([x.weights @ x.shifts for x in fits])
+    mean, variances = weights @ means, [x.weights @ x.sigmas**2 for x in fits]
+    cov = np.tensordot(weights, [x.within for x in fits], 1)
+    cov += (means - mean).T * weights @ (means - mean)
+    return mean, float(np.sqrt(weights @ variances)), cov
 
 
 def _rms_residual(model: ErrorModel, mean: Array, weights: Array) -> Array:
-    return norms(np.sqrt(weights / weights.sum()) * (model.resid - model.basis @ mean))
+    resid, roots = model.resid - model.basis @ mean, np.sqrt(weights)
+    if absorbed := model.pilot.base.regression.absorbed:
+        absorbed, roots = absorbed.reweighted(weights)
+        return norms(absorbed.residuals_of(resid * roots)) / np.sqrt(weights.sum())
+    return norms(resid * roots) / np.sqrt(weights.sum())
 
 
 def _posterior_of_phi(family: Autoregression, series: TimeOrder) -> tuple[Array, Array]:
@@ -213,6 +295,22 @@ def _posterior_of_phi(family: Autoregression, series: TimeOrder) -> tuple[Array,
     limit, present = largest_phi(len(series.order)), special.expit(log_odds)
     phis = family.posterior.quantiles(even_midpoints(_NODES)).clip(-limit, limit)
     return np.r_[0, phis], np.r_[1 - present, present * shares]
+
+
+def _importance_nodes(
+    log_density: Callable[[Array], float], start: Array
+) -> tuple[Array, Array]:
+    """Draw from a t about the mode, and give each draw's log density under that."""
+    mode = optimize.minimize(lambda x: -log_density(x), start, tol=0.1).x
+    steps = _STEP * np.eye(len(mode))
+    second = differences(
+        lambda xs: np.array([log_density(mode + x) for x in xs]), steps
+    )[1]
+    precisions, axes = np.linalg.eigh(-second / _STEP**2)
+    cube = stats.qmc.Sobol(len(mode), rng=0).random(_LAG_NODES // 2)
+    scores = antithetic(special.stdtrit(_LAG_DF, cube))
+    nodes = mode + scores / np.sqrt(precisions.clip(1)) @ axes.T
+    return nodes, stats.t.logpdf(scores, _LAG_DF).sum(axis=1)
 
 
 def _relative_sds(draws: Draws, errors: Array, kept: Array) -> Array:

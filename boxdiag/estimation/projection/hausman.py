@@ -21,10 +21,8 @@ def significant_differences(
     the difference of the two variances.
     """
     least_squares = projection.estimates
-    larger, ratio = (
-        np.fmax(least_squares.bse, modelled.bse),
-        least_squares.bse / modelled.bse,
-    )
+    larger = np.fmax(least_squares.bse, modelled.bse)
+    ratio = least_squares.bse / modelled.bse
     gain = np.maximum(1 - np.minimum(ratio, 1 / ratio) ** 2, _LEAST_GAIN)
     z = ((modelled.params - least_squares.params) / larger / np.sqrt(gain)).abs()
     # A large factor's levels would swamp the few coefficients that the table is about.

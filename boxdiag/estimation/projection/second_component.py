@@ -39,7 +39,7 @@ class SecondComponent(NamedTuple):
         x, on = model.variables(outliers, states)
         some = np.flatnonzero(on.any(axis=1))[:_STATES]
         states, on, x = states[some], on[some], x[some]
-        component, data = outliers.given(x, on), model.data(states)
+        component = outliers.given(x, on)
         direction, is_far = outliers.kind_of(on)
         distance = component.kappa[:, 0]
         mode, shoulder, wide = (
@@ -47,8 +47,9 @@ class SecondComponent(NamedTuple):
             for shares, distances in (_MODE, _SHOULDER, _WIDE)
         )
         valid = (1 - is_far) * np.where(direction, np.maximum(mode, shoulder), wide)
-        is_ordinary = 1 - component.prob_wild(data.errors)
         half = (1 - is_far) * (direction == 0) * np.interp(share, _HALF, [0, 1])
+        if not (probability := float(np.maximum(valid, half).mean())):
+            return cls(0.0, prob_bad)
+        is_ordinary = 1 - component.prob_wild(model.standardised(states)[0].errors)
         kept = np.maximum(valid[:, None] * is_ordinary, half[:, None]).mean(axis=0)
-        probability = float(np.maximum(valid, half).mean())
         return cls(probability, prob_bad * (1 - kept).clip(0))

@@ -7,12 +7,14 @@ import numpy as np
 import pandas as pd
 
 from boxdiag.core.arrays import Array
+from boxdiag.core.linalg.absorption import Factor
 from boxdiag.core.linalg.regression import Regression
 from boxdiag.core.structure.assumed_order import correlated_row_order, panel_units
 from boxdiag.core.structure.row_order import time_order
 from boxdiag.core.structure.time_order import TimeOrder
 from boxdiag.core.structure.times import dates_in
 from boxdiag.core.validation import NotApplicable
+from boxdiag.estimation.model.correlations.lags import Lags
 from boxdiag.estimation.model.density import ErrorModel
 from boxdiag.estimation.model.request import Request
 
@@ -25,7 +27,7 @@ class Structure(NamedTuple):
     Attributes
     ----------
     groupings : dict
-        Maps the name of each way of clustering to the rows' codes.
+        Maps the name of each way of clustering to the rows' codes. They are crossed.
     order : (n,) integer array or None
         The rows in time order, unless they are sorted by the response.
     series : TimeOrder or None
@@ -33,6 +35,8 @@ class Structure(NamedTuple):
         Whether the user gave that series, which then moves the estimates.
     root_weights : (n,) array
         The fit's own.
+    process : str
+        What to call the errors, if they are whitened.
     """
 
     groupings: dict[str, Array]
@@ -40,6 +44,7 @@ class Structure(NamedTuple):
     series: TimeOrder | None
     is_whitened: bool
     root_weights: Array
+    process: str
 
     @classmethod
     def of(cls, model: ErrorModel, request: Request, resid: Array, kept: Array) -> Self:
@@ -66,16 +71,28 @@ class Structure(NamedTuple):
         has_sandwich = dependence and dependence.covariance
         is_whitened = bool(correlation and series and has_order and not has_sandwich)
         order = neighbours.order if neighbours else None
-        return cls(groupings, order, series, is_whitened, regression.root_weights)
+        process = "autoregressive" if isinstance(correlation, Lags) else "AR(1)"
+        return cls(
+            groupings, order, series, is_whitened, regression.root_weights, process
+        )
 
 
 def _groupings(regression: Regression, request: Request) -> dict[str, Array]:
-    """The user's groups and the fit's clusters, less any that repeat another."""
+    """The user's groups and the fit's clusters, less any that lie within another.
+
+    The outer clusters allow for all that the inner ones would.
+    """
     found, dependence = {}, request.dependence
-    if (groups := request.groups) is not None:
-        name = "group" if groups.name is None else str(groups.name)
+    for name, groups in request.groupings.items():
         found[name] = pd.factorize(groups[regression.used])[0]
     for i, codes in enumerate(dependence.clusters if dependence else ()):
         if not any(np.array_equal(codes, other) for other in found.values()):
             found[f"the fit's {'second ' * i}clusters"] = codes
-    return {name: codes for name, codes in found.items() if codes.any()}
+    factors = [
+        Factor(k, pd.RangeIndex(x.max() + 1), x) for k, x in found.items() if x.any()
+    ]
+    return {
+        x.name: x.codes
+        for x in factors
+        if not any(x.is_within(y.codes) for y in factors if y is not x)
+    }

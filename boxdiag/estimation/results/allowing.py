@@ -9,11 +9,13 @@ from boxdiag.core.covariance.cov_types import (
     UNEQUAL,
     CovType,
 )
+from boxdiag.estimation.model.faults import FAULTS
 from boxdiag.estimation.model.request import Request
 from boxdiag.estimation.projection.estimator import Projection
 from boxdiag.tables.paragraph import Citation, Paragraph, and_list
 from boxdiag.wording import Note
 
+_SPATIAL = CovType("spatial", (UNEQUAL, FAULTS["spatial"].noun))
 _SERIAL = CovType("serial", (UNEQUAL, SERIAL), "series")
 
 
@@ -24,7 +26,7 @@ def estimator(projection: Projection) -> str:
         "weighted least squares" if np.ptp(structure.root_weights) else "least squares"
     )
     if structure.is_whitened:
-        name = "generalised least squares for AR(1) errors"
+        name = f"generalised least squares for {projection.structure.process} errors"
     return f"{name} under the fit's prior" if fit.prior.is_stated else name
 
 
@@ -42,6 +44,7 @@ def cov_type(projection: Projection, request: Request) -> CovType:
     kinds = [COV_TYPES["cluster"]] if structure.groupings else []
     kinds += [asked.kind] if asked and asked.covariance else []
     kinds += [_SERIAL] if structure.series else []
+    kinds += [_SPATIAL] if request.coords else []
     if not kinds:
         return FIXED_SCALE if projection.covariance.rows.is_known else COV_TYPES["hc3"]
     return kinds[0]._replace(allows=tuple(x for kind in kinds for x in kind.allows))
@@ -73,6 +76,10 @@ def intervals(
         kinds = [f"heteroscedasticity-consistent {cited(name, Citation.HC3)}"]
         if structure.series:
             kinds.append("those of errors that are an AR(1) process plus white noise")
+    if len(structure.groupings) > 1:
+        kinds.append("those of multiway clustering")
+    if request.coords:
+        kinds.append("those of errors with a fitted spatial correlation")
     if asked and asked.covariance:
         kinds.append(f"the fit's {asked.kind.label} errors")
     first, *others = kinds

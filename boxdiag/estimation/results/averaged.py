@@ -16,7 +16,7 @@ from boxdiag.core.covariance.links import LagPairs
 from boxdiag.core.validation import grid_of
 from boxdiag.estimation.exact.grid.averaging import GridFamily, integrate
 from boxdiag.estimation.exact.grid.power import Transformation
-from boxdiag.estimation.exact.grid.serial import Autoregression
+from boxdiag.estimation.exact.grid.serial import Autoregression, with_effects
 from boxdiag.estimation.model.compose import compose
 from boxdiag.estimation.model.request import Request
 from boxdiag.estimation.results import cautions, faults
@@ -185,7 +185,7 @@ def average(base: Conjugate, request: Request, rows: RowReader) -> AveragedPoste
     family: GridFamily
     if model.correlation:
         links = LagPairs.in_series(model.correlation.time_order, np.ones(base.nobs))
-        columns = np.column_stack([base.basis, base.resid])
+        columns = with_effects(base, np.column_stack([base.basis, base.resid]))
         family = Autoregression(base, links, columns, base.prior_resid)
         notes = faults.serial_notes(model.correlation.time_order)
         title = "serial correlation"

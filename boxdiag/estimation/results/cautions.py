@@ -120,12 +120,15 @@ def _is_kappa_on_its_floor(draws: Draws) -> bool:
 def _suits_a_power(posterior: Posterior, is_valid: Array) -> bool:
     """Whether the valid rows plainly fit better after a Box-Cox transformation."""
     regression = posterior.base.regression
-    y, basis = regression.response[is_valid], regression.basis[is_valid]
-    if regression.logarithm or len(y) <= regression.rank or y.min() <= 0:
+    y, basis = regression.response[is_valid], regression.within_basis[is_valid]
+    if regression.logarithm or len(y) <= regression.full_rank or y.min() <= 0:
         return False
     ratios = y / np.exp(np.log(y).mean())
     powers = np.array([1, *_POWERS])
     z = special.boxcox(ratios[:, None], powers) + 1
     z *= regression.root_weights[is_valid, None]
+    if factors := regression.large_factors:
+        factors = factors.take(is_valid, regression.root_weights[is_valid])
+        z, basis = factors.residuals_of(z.T).T, factors.residuals_of(basis.T).T
     plain, *others = norms((z - basis @ np.linalg.lstsq(basis, z)[0]).T)
     return bool(min(others) < plain * min(_CLOSER, np.exp(-_LEAST_GAIN / len(y))))

@@ -11,7 +11,7 @@ from boxdiag.core.covariance.cov_types import CovType
 from boxdiag.estimation.adjusted import Adjusted, adjust
 from boxdiag.estimation.fitted import FittedModel
 from boxdiag.estimation.model.request import Request
-from boxdiag.estimation.posterior.draws import LIKELY
+from boxdiag.estimation.posterior.draws import LIKELY, Draws
 from boxdiag.estimation.results import cautions, describing, faults
 from boxdiag.estimation.results.by_row import Body
 from boxdiag.estimation.results.faults import DOUBTFUL, Finding
@@ -25,7 +25,7 @@ from boxdiag.tables.paragraph import Paragraph
 from boxdiag.tables.summary import Summary
 from boxdiag.wording import Note, by_reason, listing
 
-_FEWEST_DRAWS = 20  # with a fault, from which to give its size
+_WITH_PARAMETERS = {"cluster", "slopes", "lags", "spatial", "censored"}
 _FAINT = 0.05  # a row's weight
 _LATENT = (
     "those of a latent response, for which each tied value stands for an interval that "
@@ -88,11 +88,17 @@ class ComposedPosterior(RobustPosterior):
         """What the data show, as a sentence or two that can be quoted."""
         return faults.sentence(self.diagnosis, self._named, self._fitted.is_discrete)
 
+    @property
+    def _model_draws(self) -> Draws:
+        return self._fitted.draws
+
     def summary(self) -> Summary:
         frame, named = self.diagnosis, self._named
         bodies = [faults.body(frame, named), *self._estimate_bodies()]
         if self.fits:
             bodies.append(self._both_fits())
+        if {*named} & _WITH_PARAMETERS:
+            bodies.append(faults.parameter_body(self.parameters))
         if frame["prob"].get("outlier", 0) > 0 or "sign" in frame.index:
             bodies += self._suspects()[0]
         notes = self._notes(self._difference_notes())
@@ -133,8 +139,11 @@ class ComposedPosterior(RobustPosterior):
         return [self._beside()[0]]
 
     def _estimand_notes(self) -> list[Note | str]:
-        imputation = [f"The coefficients are {_LATENT}."] * self._fitted.is_discrete
-        return [*imputation, *cautions.interval_notes(self._fitted)]
+        meanings = [_LATENT] * self._fitted.is_discrete
+        if self._fitted.draws.model.censoring:
+            meanings = [faults.MEANINGS["censored"]]
+        latent = [f"The coefficients and predictions are {x}." for x in meanings]
+        return [*latent, *cautions.interval_notes(self._fitted)]
 
     @property
     def _cov_type(self) -> CovType:
@@ -155,10 +164,9 @@ class ComposedPosterior(RobustPosterior):
     def _adjusted(self) -> Adjusted:
         fitted = self._fitted
         model = fitted.draws.model
+        is_recorded = fitted.imputation and not model.censoring
         recorded = replace(model, resid=model.pilot.observed_resid)
-        draws = (
-            replace(fitted.draws, model=recorded) if fitted.imputation else fitted.draws
-        )
+        draws = replace(fitted.draws, model=recorded) if is_recorded else fitted.draws
         prob_bad = fitted.posterior.prob_bad
         return adjust(self._base.regression, prob_bad, draws, fitted.is_discrete)
 
@@ -209,8 +217,9 @@ def findings(fitted: FittedModel) -> dict[str, Any]:
     """The fields of a result that come from its error model."""
     posterior, request, draws = fitted.posterior, fitted.request, fitted.draws
     found = {fault: Finding(note=str(why)) for fault, why in fitted.reasons.items()}
+    found |= {fault: Finding(prob) for fault, prob in fitted.screened.items()}
     for fault, sizes in draws.sizes().items():
-        is_known = len(sizes) >= _FEWEST_DRAWS
+        is_known = len(sizes) >= faults.FEWEST_DRAWS
         median, lower, upper = np.quantile(
             sizes if is_known else [np.nan], faults.QUANTILES
         )

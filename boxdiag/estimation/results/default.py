@@ -125,10 +125,8 @@ class DefaultPosterior(ComposedPosterior):
 
     @property
     def _allowances(self) -> Allowances:
-        allowances, is_weighed = (
-            super()._allowances,
-            self.diagnosis["prob"].notna()["outlier"],
-        )
+        allowances = super()._allowances
+        is_weighed = self.diagnosis["prob"].notna()["outlier"]
         outliers = [faults.WORDS["outlier"].noun] if is_weighed else []
         allowed = dict.fromkeys([*allowances.allowed, *outliers])
         return allowances._replace(allowed=tuple(allowed), meanings=())
@@ -219,7 +217,7 @@ class DefaultPosterior(ComposedPosterior):
         projection, regression = self._projection, self._base.regression
         estimand = "the least-squares regression"
         if projection.structure.is_whitened:
-            estimand = "the regression, with AR(1) errors,"
+            estimand = f"the regression, with {projection.structure.process} errors,"
         text.add(
             f"The estimand is {estimand} of {regression.response_name} on the model's "
             "terms, among the rows that are not outliers. It was estimated by "

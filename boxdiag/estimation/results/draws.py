@@ -141,10 +141,8 @@ def with_parameters(
     if not draws.model.indicators:
         return posterior.sample(size, rng)
     chosen, others = model_parameters(draws, size, rng)
-    shifts, sigmas = (
-        draws.shifts - draws.shifts.mean(axis=0),
-        draws.model.sigma(draws.states),
-    )
+    shifts = draws.shifts - draws.shifts.mean(axis=0)
+    sigmas = draws.model.sigma(draws.states)
     return *posterior.in_units(
         shifts[chosen], sigmas[chosen], draws.model.pilot.unit
     ), *others
@@ -174,9 +172,20 @@ def parameter_draws(draws: Draws) -> dict[str, Array]:
         given = outliers.given(*model.variables(outliers, states))
         found["kappa"] = np.where(draws.has("outlier"), given.kappa[:, 0], 1)
         found["direction"] = np.sign(given.shift[:, 0])
-    if model.grouped:  # in a row with the typical weight
-        unit = model.pilot.unit / model.pilot.root_weight
-        found["group_sd"] = model.effects_sd(states)[:, 0] * unit
+    found.pop("censored", None)
+    return found | named_parameters(draws)
+
+
+def named_parameters(draws: Draws, where_present: bool = False) -> dict[str, Array]:
+    """The variances, correlations and the like, which a fault's size only sums up."""
+    model, found = draws.model, dict[str, Array]()
+    sigma = model.sigma(draws.states) * model.pilot.unit
+    for block in model.blocks:
+        x, on = block.of(draws.states)
+        some = on[:, -1] if where_present else np.s_[:]
+        found |= block.discrepancy.parameters(x[some], on[some], sigma[some])
+    if len(sds := [name for name in found if name.startswith("group_sd[")]) == 1:
+        found = {"group_sd" if name in sds else name: x for name, x in found.items()}
     return found
 
 

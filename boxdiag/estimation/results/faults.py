@@ -37,8 +37,10 @@ _MIXTURE = Fault(
 # The default's diagnosis can also have that row, which comes after the outliers'.
 WORDS = ChainMap(FAULTS, {"outlier": FAULTS["outlier"], "mixture": _MIXTURE})
 # What the coefficients are, once these are allowed for.
+FEWEST_DRAWS = 20  # with a fault, from which to give its size
 MEANINGS = {
     "boxcox": "in the response's own units, as they act at its geometric mean",
+    "censored": "those of the latent response, which goes on beyond the limits",
     "curvature": "those of the straight fit, to which the curve is orthogonal",
 }
 
@@ -86,12 +88,10 @@ def place(fault: str, request: Request, posterior: Posterior) -> str:
         return _outliers(posterior)
     if fault == "boxcox":
         return regression.response_name
-    if fault in CORRELATIONS and request.order_by is None:
-        return "row order"
-    if fault in (*CORRELATIONS, "cluster"):
-        column = request.groups if fault == "cluster" else request.order_by
-        name = getattr(column, "name", None)
-        return "" if name is None else str(name)
+    if fault in CORRELATIONS and fault != "lags":
+        if request.order_by is None:
+            return "row order"
+        return "" if request.order_by.name is None else str(request.order_by.name)
     return _likely_places(posterior.draws, fault)
 
 
@@ -152,6 +152,12 @@ def body(frame: pd.DataFrame, named: list[str]) -> list[list[str]]:
     return lines
 
 
+def parameter_body(frame: pd.DataFrame) -> list[list[str]]:
+    """Format the table of the variances and correlations."""
+    rows = [[str(name), *map(_size, values)] for name, *values in frame.itertuples()]
+    return [["parameter", "median", "[0.025", "0.975]"], *rows]
+
+
 def _size(value: float) -> str:
     return "" if np.isnan(value) else f"{value:z#.3g}".rstrip(".")
 
@@ -163,10 +169,8 @@ def draw_probs(frame: pd.DataFrame, canvas: Canvas) -> None:
     )
     names = []
     for fault, row in frame.iterrows():
-        words, where = (
-            WORDS[fault],
-            shorten(row["where"], _PLACE_WIDTH, placeholder="..."),
-        )
+        words = WORDS[fault]
+        where = shorten(row["where"], _PLACE_WIDTH, placeholder="...")
         is_placed = where and words.size and row["prob"] >= DOUBTFUL
         names.append(words.noun + (words.place.format(where) if is_placed else ""))
     canvas.intervals(frame["prob"], np.outer(frame["prob"], [0, 1]), names)

@@ -12,13 +12,18 @@ from boxdiag.core.conjugate.normal import Conjugate
 from boxdiag.core.validation import Seed, interval_tails
 from boxdiag.estimation.adjusted import Adjusted, adjust
 from boxdiag.estimation.posterior.contrasts import MixtureTests
-from boxdiag.estimation.posterior.draws import LIKELY
+from boxdiag.estimation.posterior.draws import LIKELY, Draws
 from boxdiag.estimation.posterior.posterior import Posterior
 from boxdiag.estimation.projection.estimator import Projection
 from boxdiag.estimation.projection.hausman import significant_differences
 from boxdiag.estimation.results import cautions, describing, faults
 from boxdiag.estimation.results.by_row import ByRow
-from boxdiag.estimation.results.draws import DrawnColumns, Sampled, with_parameters
+from boxdiag.estimation.results.draws import (
+    DrawnColumns,
+    Sampled,
+    named_parameters,
+    with_parameters,
+)
 from boxdiag.estimation.results.fit import fits_of
 from boxdiag.hypotheses.methods import HypothesisTests, TestedPosterior
 from boxdiag.plots.canvas import Canvas
@@ -92,6 +97,35 @@ class RobustPosterior(ByRow, HypothesisTests, Sampled):
         """What the data show, as a sentence or two that can be quoted."""
         return faults.sentence(self.diagnosis, self._named)
 
+    @cached_property
+    def parameters(self) -> pd.DataFrame:
+        """The ``median`` and 95% ``lower`` and ``upper`` limits of each parameter.
+
+        They are sigma, and those of any random effects, lags and spatial field, given
+        that these are present.
+
+        Examples
+        --------
+        >>> import boxdiag as bd
+        >>> res = bd.ols("time ~ C(poison)", bd.datasets.load("poisons")).fit()
+        >>> post = res.robust_posterior(against="cluster", groups="treat")
+        >>> list(post.parameters.index)
+        ['group_sd', 'sigma']
+        """
+        draws = self._model_draws
+        found = named_parameters(draws, where_present=True)
+        found["sigma"] = draws.model.sigma(draws.states) * draws.model.pilot.unit
+        rows = {
+            k: np.quantile(x, faults.QUANTILES)
+            for k, x in found.items()
+            if len(x) >= faults.FEWEST_DRAWS
+        }
+        return pd.DataFrame(rows.values(), [*rows], ["median", "lower", "upper"])
+
+    @property
+    def _model_draws(self) -> Draws:
+        return self._posterior.draws
+
     @property
     def _named(self) -> list[str]:
         probs = self.diagnosis["prob"].dropna()
@@ -103,6 +137,7 @@ class RobustPosterior(ByRow, HypothesisTests, Sampled):
         checks: Any = None,
         order_by: Any = None,
         groups: Any = None,
+        coords: Any = None,
         n_resamples: int | None = None,
         rng: Seed = None,
     ) -> Any:
@@ -113,7 +148,7 @@ class RobustPosterior(ByRow, HypothesisTests, Sampled):
         checks, n_resamples, rng : optional
             As in a fit's ``predictive_check``. By default the rows that would only
             check a fitted fault again are left out.
-        order_by, groups : str or array_like, optional
+        order_by, groups, coords : optional
             By default those that the posterior was given.
 
         Returns
@@ -137,7 +172,7 @@ class RobustPosterior(ByRow, HypothesisTests, Sampled):
         >>> res.robust_posterior(against="boxcox").predictive_check().pvalue > 0.05
         True
         """
-        keys = {"order_by": order_by, "groups": groups}
+        keys = {"order_by": order_by, "groups": groups, "coords": coords}
         after = self._critic.layout_after(self._adjusted(), **keys)
         return self._critic.check(*after, checks, n_resamples, rng)
 
@@ -148,6 +183,7 @@ class RobustPosterior(ByRow, HypothesisTests, Sampled):
         panel: str | None = None,
         order_by: Any = None,
         groups: Any = None,
+        coords: Any = None,
         rng: Seed = None,
     ) -> Any:
         """Plot what is left of the residuals, as `predictive_check` sees them.
@@ -163,7 +199,9 @@ class RobustPosterior(ByRow, HypothesisTests, Sampled):
         >>> post.plot_residuals(panel="fitted").axes[0].get_title("left")
         'A curve along the fit? No sign'
         """
-        return self._critic.plot(self, ax, panel, rng, order_by=order_by, groups=groups)
+        return self._critic.plot(
+            self, ax, panel, rng, order_by=order_by, groups=groups, coords=coords
+        )
 
     def report(self, *, n_resamples: int | None = None, rng: Seed = None) -> Report:
         """The page of a fit's ``report``, with this posterior as the answer.
@@ -236,6 +274,8 @@ class RobustPosterior(ByRow, HypothesisTests, Sampled):
     @cached_property
     def _without_outliers(self) -> Projection | None:
         """The default's estimator, with this model's outliers."""
+        if self._draws.model.censoring:
+            return None
         return Projection.of(self._draws, self._request, 1 - self._posterior.prob_bad)
 
     @cached_property

@@ -64,7 +64,7 @@ class Predicts(Result):
         """
         is_median = one_of("which", which, ("mean", "median")) == "median"
         new, labels = self._new_data(exog, transform, weights, steps)
-        if self._request.is_only("outlier"):  # which leaves the mean linear in beta
+        if self._has_outliers_alone:  # which leaves the mean linear in beta
             params = self._posterior.estimates.params.fillna(0).to_numpy()
             coefficients = self._posterior.base.coordinates @ params
             return pd.Series(
@@ -83,10 +83,10 @@ class Predicts(Result):
     ) -> Prediction:
         """Predict the response, with intervals for its mean and for a new value.
 
-        Each row has its own variance and curve. If `exog` has the column that was given
-        as ``groups``, a row of a fitted group gets that group's effect. A row that is
-        later than its series' last, by the ``order_by`` column or else by its label, is
-        a forecast.
+        Each row has its own variance and curve. If `exog` has the columns of ``groups``
+        or ``coords``, a row gets the effects of its fitted groups or of its place. A
+        row that is later than its series' last, by the ``order_by`` column or else by
+        its label, is a forecast. After censoring, the response is the latent one.
 
         Parameters
         ----------
@@ -111,9 +111,9 @@ class Predicts(Result):
 
         Notes
         -----
-        With e the last valid row's error over its own SD, and s the new row's SD, a
-        forecast k steps after that row has this mean and variance, before any power is
-        undone::
+        With e the last valid row's error over its own SD, and s the new row's SD, an
+        AR(1) forecast k steps after that row has this mean and variance, before any
+        power is undone::
 
             x'beta + phi^k s e,    s^2 (1 - phi^(2 k))
 
@@ -127,12 +127,16 @@ class Predicts(Result):
         """
         is_any = one_of("row", row, ("good", "any")) == "any"
         kappa = self._request.kappa
-        if kappa and self._request.is_only("outlier") and steps is None:
+        if kappa and self._has_outliers_alone and steps is None:
             share = self._draws.sizes().get("outlier", np.zeros(1)).mean() * is_any
             rows = self._rows.weighted(exog, transform, weights)
             return box_prediction(self._posterior, *rows, share, kappa)
         new, labels = self._new_data(exog, transform, weights, steps)
         return drawn_prediction(Predictive(self._draws, new, is_any), labels)
+
+    @property
+    def _has_outliers_alone(self) -> bool:
+        return self._request.is_only("outlier") and not self._draws.model.terms
 
     @property
     def _draws(self) -> Draws:
@@ -153,7 +157,14 @@ class Predicts(Result):
             return fitted_data(self._draws.model, weights), labels
         rows, weights = self._rows.weighted(exog, transform, weights)
         lookup = partial(self._rows.column, exog)
-        arguments = rows.to_numpy(), weights, lookup, _valid_steps(steps, len(rows))
+        dummies = self._rows.dummies(exog, np.sqrt(weights))
+        arguments = (
+            rows.to_numpy(),
+            weights,
+            dummies,
+            lookup,
+            _valid_steps(steps, len(rows)),
+        )
         return new_data(self._draws.model, self._request, *arguments), rows.index
 
 

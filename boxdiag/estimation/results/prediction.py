@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from boxdiag.core.arrays import Array, batches, norms
 from boxdiag.core.conjugate import t_mixture
@@ -24,6 +25,9 @@ class RowReader(Protocol):
     def weighted(
         self, exog: Any, transform: bool, weights: Any
     ) -> tuple[pd.DataFrame, Array]: ...
+
+    def dummies(self, exog: Any, root_weights: Array) -> sparse.csc_array | None:
+        """Those of any absorbed factors."""
 
     def column(self, exog: Any, name: object) -> pd.Series | None:
         """The new data's column or index level, if any; for None, their index."""

@@ -8,7 +8,7 @@ from statsmodels.stats import outliers_influence
 
 from boxdiag.core.arrays import Array
 from boxdiag.core.linalg.regression import Regression
-from boxdiag.core.linalg.solve import solve
+from boxdiag.core.linalg.solve import Solution, solve
 
 # A deletion formula that leaves less than this share has lost too many digits.
 _CANCELLATION_TOL = 1e-6
@@ -25,6 +25,9 @@ class OLSInfluence(outliers_influence.OLSInfluence):
     def __init__(self, results: Any, regression: Regression) -> None:
         super().__init__(results)
         self._regression = regression
+        self.k_vars += regression.full_rank - regression.rank
+        if regression.absorbed:
+            self._cache = {"hat_matrix_diag": regression.leverage}
 
     @property
     def params_not_obsi(self) -> Array:
@@ -51,12 +54,20 @@ class OLSInfluence(outliers_influence.OLSInfluence):
         ssr, df = fit.radius**2 * share, np.full(fit.nobs, fit.df_resid - 1.0)
         full_log_det = np.linalg.slogdet(results.normalized_cov_params)[1]
         log_det = full_log_det - np.log(one_minus_h)
-        types = [*[self.exog.dtype] * self.k_vars, self.endog.dtype]
-        for row in np.flatnonzero(np.minimum(one_minus_h, share) <= _CANCELLATION_TOL):
+        types = [*[self.exog.dtype] * len(fit.params), self.endog.dtype]
+        is_imprecise = np.minimum(one_minus_h, share) <= _CANCELLATION_TOL
+        if fit.absorbed:  # a level's only row changes nothing else
+            is_lone = fit.absorbed.leverage > 1 - _CANCELLATION_TOL
+            is_imprecise[is_lone], df[is_lone] = False, fit.df_resid
+        for row in np.flatnonzero(is_imprecise):
             others = np.arange(fit.nobs) != row
             ones = np.ones(fit.nobs - 1)
-            refit = solve(self.exog[others], self.endog[others], ones, types)
-            params[row], to_params = refit.minimum_norm()
-            ssr[row], df[row] = refit.radius**2, fit.nobs - 1 - refit.rank
+            if fit.absorbed:
+                refit: Solution = (rest := fit.without(np.array([row])))
+                df[row] = rest.df_resid
+            else:
+                refit = solve(self.exog[others], self.endog[others], ones, types)
+                df[row] = fit.nobs - 1 - refit.rank
+            (params[row], to_params), ssr[row] = refit.minimum_norm(), refit.radius**2
             log_det[row] = np.linalg.slogdet(to_params @ to_params.T)[1]
         return params, ssr / df, log_det

@@ -11,8 +11,11 @@ from statsmodels.regression import linear_model
 
 from boxdiag.core.arrays import Array
 from boxdiag.core.validation import one_of, warn
-from boxdiag.models.fits.results import OLSResults, WLSResults, adopt
+from boxdiag.models.fits.absorbed import AbsorbedOLSResults, AbsorbedWLSResults
+from boxdiag.models.fits.results import OLSResults, WLSResults
 from boxdiag.models.reading import adapter, formulas, frames, misread
+from boxdiag.models.reading.absorb import Absorb, without_constant
+from boxdiag.models.reading.foreign import ForeignFormula
 
 # Below this condition number, statsmodels' solver keeps ten digits.
 _WELL_CONDITIONED = 1e6
@@ -21,7 +24,9 @@ _WELL_CONDITIONED = 1e6
 class _Model:
     """A mixin that replaces statsmodels' solver, which can lose an unscaled column."""
 
-    _results_class: type
+    _results_classes: tuple[type, type]  # without fixed effects, and with them
+    _absorb: Absorb | None = None
+    _foreign: ForeignFormula | None = None  # if another package made the fit
     _original: frames.WeakFrame | None = None  # the user's frame, if it was copied
     _has_weight: Array | None = None  # if some rows were dropped for having none
 
@@ -43,6 +48,8 @@ class _Model:
             The rows to use, as if the data were ``data.loc[subset]``.
         *args, **kwargs
             As in statsmodels. For WLS, ``weights`` may also be a column's name.
+            ``absorb`` names one or more factors to fit as fixed effects, as in `OLS`;
+            "a:b" stands for the combinations of two.
 
         Examples
         --------
@@ -58,6 +65,14 @@ class _Model:
             data = formulas.snapshot(data)
             if "weights" in kwargs:
                 kwargs["weights"] = _weights(kwargs["weights"], data, subset)
+        if kwargs.get("absorb") is not None:
+            absorb = Absorb.of(kwargs["absorb"], pd.DataFrame(data))
+            if subset is not None:
+                rows = pd.Series(range(len(data)), data.index).loc[subset].to_numpy()
+                absorb = Absorb(
+                    [x._replace(codes=x.codes[rows]) for x in absorb.factors]
+                )
+            kwargs["absorb"] = absorb
         try:
             model = super().from_formula(  # type: ignore[misc]
                 formula, data, subset, *args, eval_env=depth, **kwargs
@@ -70,6 +85,28 @@ class _Model:
         formulas.make_portable(model)
         model._original = original
         return model
+
+    def _inputs(
+        self, endog: Any, exog: Any, absorb: Any, missing: str
+    ) -> tuple[Any, Any, dict[str, Any]]:
+        """Return the response, the design and further options for statsmodels."""
+        if exog is None:
+            raise ValueError(
+                "There is no design. For a mean alone, pass a column of ones."
+            )
+        if not len(endog):
+            raise ValueError(
+                "No rows are left to fit. Look for a column that is all NaN."
+            )
+        endog, exog = formulas.with_numpy_types(endog), formulas.with_numpy_types(exog)
+        if absorb is None:
+            return endog, exog, {}
+        if not isinstance(absorb, Absorb):
+            absorb = Absorb.of(
+                absorb, endog if np.ndim(endog) == 1 else np.asarray(endog)
+            )
+        self._absorb = absorb
+        return endog, without_constant(exog), absorb.as_arrays(missing)
 
     def fit(
         self: Any,
@@ -101,13 +138,20 @@ class _Model:
         # Its diagnostics may do so for every row, and need none of our methods.
         caller = sys._getframe(1).f_globals.get("__name__", "")
         is_diagnostic = caller.startswith("statsmodels.stats.")
-        if is_diagnostic and np.linalg.cond(self.wexog) < _WELL_CONDITIONED:
+        if (
+            is_diagnostic
+            and not self._absorb
+            and np.linalg.cond(self.wexog) < _WELL_CONDITIONED
+        ):
             return super().fit(method, cov_type, cov_kwds, use_t, **kwargs)  # type: ignore[misc]
         source = adapter.read(self)
         regression = source.regression
         if regression.redundant.any() and not caller.startswith("statsmodels."):
+            finding = adapter.redundancy(
+                regression.names, regression.redundant, bool(self._absorb)
+            )
             warn(
-                f"{adapter.redundancy(regression.names, regression.redundant)} Of the "
+                f"{finding} Of the "
                 "many sets of coefficients that fit equally well, this is the shortest."
             )
         params, to_params = regression.minimum_norm()
@@ -116,12 +160,18 @@ class _Model:
         self.normalized_cov_params = to_params @ to_params.T
         singular = linalg.svdvals(regression.coordinates)
         self.wexog_singular_values = np.pad(singular, (0, len(params) - len(singular)))
-        if self.rank is not None:
+        if regression.absorbed:
+            self.wexog = regression.basis @ regression.coordinates
+            self.wendog = self.wexog @ params + regression.radius * regression.direction
+            self.df_model = regression.full_rank - 1.0
+            self.df_resid = float(regression.df_resid)
+            self.k_constant, self.data.k_constant = 1, 0
+        elif self.rank is not None:
             # These were counted from statsmodels' rank, and may hold a user's change.
             self.df_model = self.df_model + regression.rank - self.rank
             self.df_resid = self.df_resid - regression.rank + self.rank
         self.rank = regression.rank
-        results = self._results_class(
+        results = self._results_classes[bool(self._absorb)](
             self,
             params,
             normalized_cov_params=self.normalized_cov_params,
@@ -151,14 +201,6 @@ def _weights(weights: Any, data: pd.DataFrame, subset: Any) -> Any:
     return weights
 
 
-def _numpy_inputs(endog: Any, exog: Any) -> tuple[Any, Any]:
-    if exog is None:
-        raise ValueError("There is no design. For a mean alone, pass a column of ones.")
-    if not len(endog):
-        raise ValueError("No rows are left to fit. Look for a column that is all NaN.")
-    return formulas.with_numpy_types(endog), formulas.with_numpy_types(exog)
-
-
 class OLS(_Model, linear_model.OLS):
     """Ordinary least squares on arrays, with boxdiag's four methods on its fit.
 
@@ -168,12 +210,17 @@ class OLS(_Model, linear_model.OLS):
         The response.
     exog : array_like
         The design. No intercept is added.
-    **kwargs
-        ``missing`` and ``hasconst``, as in statsmodels.
+    missing, hasconst
+        As in statsmodels.
+    absorb : array_like, DataFrame or list of array_like, optional
+        Factors to fit as fixed effects, with no dummy columns. They take the place of
+        any column of ones. Beside the largest, they may have 5,000 levels in all.
 
     Notes
     -----
-    The fit minimises ``sum((y - X b)**2)`` by a centred and scaled QR.
+    The fit minimises ``sum((y - X b)**2)`` by a centred and scaled QR. With `absorb`,
+    y and X are first replaced by their residuals on the factors. The standard errors,
+    leverages and degrees of freedom are those of the fit with dummies.
 
     Examples
     --------
@@ -184,13 +231,25 @@ class OLS(_Model, linear_model.OLS):
     0.589
     """
 
-    _results_class = OLSResults
+    _results_classes = OLSResults, AbsorbedOLSResults
 
-    def __init__(self, endog: Any, exog: Any = None, *args: Any, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        endog: Any,
+        exog: Any = None,
+        missing: str = "none",
+        hasconst: bool | None = None,
+        *,
+        absorb: Any = None,
+        **kwargs: Any,
+    ) -> None:
         if kwargs.get("weights") is not None:
             raise ValueError("OLS takes no weights. Use boxdiag.wls or boxdiag.WLS.")
         self._check_kwargs(kwargs, ["offset"])  # statsmodels skips this for a subclass
-        super().__init__(*_numpy_inputs(endog, exog), *args, **kwargs)
+        endog, exog, codes = self._inputs(endog, exog, absorb, missing)
+        super().__init__(
+            endog, exog, missing, False if codes else hasconst, **kwargs, **codes
+        )
 
 
 class WLS(_Model, linear_model.WLS):
@@ -205,8 +264,8 @@ class WLS(_Model, linear_model.WLS):
     weights : array_like
         Proportional to 1 / variance. A row with no weight is dropped, as if its
         response were missing.
-    missing, hasconst
-        As in statsmodels.
+    missing, hasconst, absorb
+        As in `OLS`.
 
     Notes
     -----
@@ -221,7 +280,7 @@ class WLS(_Model, linear_model.WLS):
     23
     """
 
-    _results_class = WLSResults
+    _results_classes = WLSResults, AbsorbedWLSResults
 
     def __init__(
         self,
@@ -230,10 +289,14 @@ class WLS(_Model, linear_model.WLS):
         weights: Any = 1.0,
         missing: str = "none",
         hasconst: bool | None = None,
+        *,
+        absorb: Any = None,
         **kwargs: Any,
     ) -> None:
         self._check_kwargs(kwargs)
-        endog, exog = _numpy_inputs(endog, exog)
+        endog, exog, codes = self._inputs(endog, exog, absorb, missing)
+        if codes:
+            kwargs, hasconst = kwargs | codes, False
         weights = adapter.valid_weights(formulas.with_numpy_types(weights))
         if not weights.all():
             # Dropping these rows must not hide a NaN in the user's data. The mask is
@@ -249,41 +312,3 @@ class WLS(_Model, linear_model.WLS):
 
 ols = OLS.from_formula
 wls = WLS.from_formula
-
-
-def diagnose(fit: Any) -> linear_model.RegressionResultsWrapper:
-    """Add boxdiag's four methods to a least-squares fit from statsmodels.
-
-    Parameters
-    ----------
-    fit : RegressionResults
-        A fit of ``OLS`` or ``WLS``, with any covariance type. It is left as it was.
-
-    Returns
-    -------
-    RegressionResultsWrapper
-        The same fit, which also has `predictive_check`, `score_test`,
-        `ridge_compatibility` and `robust_posterior`.
-
-    Raises
-    ------
-    TypeError
-        For any other kind of fit.
-
-    Warns
-    -----
-    BoxdiagWarning
-        If the fit's coefficients are not the least-squares solution.
-
-    Examples
-    --------
-    >>> import statsmodels.formula.api as smf
-    >>> import boxdiag as bd
-    >>> fit = smf.ols("diff ~ 1", bd.datasets.load("darwin")).fit()
-    >>> print(round(bd.diagnose(fit).score_test("outlier").D, 2))
-    59.05
-    """
-    original = adapter.least_squares_results(fit)
-    source = adapter.fit_data(original)
-    adapter.warn_unless_solved(original, source.regression)
-    return linear_model.RegressionResultsWrapper(adopt(original, source))

@@ -38,7 +38,7 @@ _COVARIANCE_ATTRIBUTES = (
 )
 
 
-class _Results(BoxMethods, linear_model.RegressionResults):
+class LeastSquaresResults(BoxMethods, linear_model.RegressionResults):
     """A statsmodels result that keeps the solved regression along with its data.
 
     statsmodels multiplies the design by the covariance, which leaves no digits if a
@@ -87,7 +87,10 @@ class _Results(BoxMethods, linear_model.RegressionResults):
             fit = self.model, self.params, self.normalized_cov_params
             results = type(self)(*fit, to_params=to_params, source=source)
         kwargs["use_t"] = self.use_t if use_t is None else use_t
-        orthonormal = OrthonormalResults(self, to_params, cov_type, kind, **kwargs)
+        absorbed = source.regression.absorbed if source else None
+        orthonormal = OrthonormalResults(
+            self, to_params, absorbed, cov_type, kind, **kwargs
+        )
         for name in _COVARIANCE_ATTRIBUTES:
             if hasattr(orthonormal, name):
                 setattr(results, name, getattr(orthonormal, name))
@@ -176,12 +179,16 @@ class _Results(BoxMethods, linear_model.RegressionResults):
             # rows in the basis, however the user gave them.
             mapping = copy.copy(self)
             mapping.params = self._to_params
-            rows = super(_Results, mapping).get_prediction(*args, **kwargs).predicted
+            rows = (
+                super(LeastSquaresResults, mapping)
+                .get_prediction(*args, **kwargs)
+                .predicted
+            )
             prediction.var_pred = np.vecdot(self._times_cov(rows), rows)
         return prediction
 
 
-class OLSResults(_Results, linear_model.OLSResults):
+class OLSResults(LeastSquaresResults, linear_model.OLSResults):
     """statsmodels' OLS results, with boxdiag's four methods."""
 
     def get_influence(self) -> Any:
@@ -191,7 +198,7 @@ class OLSResults(_Results, linear_model.OLSResults):
         return OLSInfluence(self, self._source.regression)
 
 
-class WLSResults(_Results):
+class WLSResults(LeastSquaresResults):
     """statsmodels' WLS results, with boxdiag's four methods."""
 
 
@@ -208,10 +215,12 @@ def _well_conditioned(constraint: Any, to_params: Array) -> tuple[Array, ...]:
     return tuple(linalg.solve_triangular(root, x / lengths, lower=True) for x in parts)
 
 
-def adopt(original: linear_model.RegressionResults, source: FitData) -> _Results:
+def adopt(
+    original: linear_model.RegressionResults, source: FitData
+) -> LeastSquaresResults:
     """Copy a fit as one of ours, so that even remove_data() leaves the original."""
     kind = OLSResults if isinstance(original.model, linear_model.OLS) else WLSResults
-    results = _copy_as(kind, original)
+    results = _copy_as(type(original) if source.regression.absorbed else kind, original)
     results.model = copy.copy(original.model)
     results.model.data = _copy_as(type(original.model.data), original.model.data)
     formulas.make_portable(results.model)

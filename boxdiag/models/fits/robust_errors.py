@@ -8,10 +8,11 @@ from statsmodels.regression.linear_model import OLS, RegressionResults
 
 from boxdiag.core.arrays import Array
 from boxdiag.core.covariance.cov_types import CovType
+from boxdiag.core.linalg.absorption import Absorption
 from boxdiag.models.reading.adapter import FitData
 from boxdiag.models.reading.covariance import COLUMNS, arrange
 
-_ROUNDING = 1e-13  # in a leverage of 1
+_ROUNDING, _ABSORBED_ROUNDING = 1e-13, 1e-10  # in a leverage of 1
 _MAX_SETS = 2  # of clusters
 
 
@@ -25,7 +26,13 @@ class OrthonormalResults(RegressionResults):
     """
 
     def __init__(
-        self, fit: Any, to_params: Array, name: str, kind: CovType, **options: Any
+        self,
+        fit: Any,
+        to_params: Array,
+        absorbed: Absorption | None,
+        name: str,
+        kind: CovType,
+        **options: Any,
     ) -> None:
         order, arranged = arrange(kind, options)
         size, rank = to_params.shape
@@ -37,8 +44,14 @@ class OrthonormalResults(RegressionResults):
         model.pinv_wexog = np.linalg.pinv(basis)
         super().__init__(model, model.pinv_wexog @ model.wendog, np.eye(size))
         self.full_leverage_rows, self._rank = np.empty((0, rank)), rank
+        self._absorbed = absorbed
 
         self.get_robustcov_results(name, use_self=True, **arranged)
+        if absorbed and kind.is_jackknife:
+            _require_nested(absorbed, arranged["groups"], name)
+        elif absorbed and self.cov_kwds.get("use_correction"):
+            df = len(basis) - size
+            self.cov_params_default *= df / max(df - absorbed.rank, 1)
         self.cov_kwds |= {x: options.get(x) for x in COLUMNS if x in self.cov_kwds}
         if kind.rows == "periods" and self.cov_kwds["adjust_df"]:
             # statsmodels counts the units by the falls in time, if they are stacked.
@@ -48,9 +61,22 @@ class OrthonormalResults(RegressionResults):
     def _abat_diagonal(self, a: Array, b: Array) -> Array:
         """Return the leverages for HC2 and HC3, with zero in place of one."""
         leverage = np.vecdot(a, a)
-        is_full = leverage > 1 - _ROUNDING
+        if self._absorbed:
+            leverage += self._absorbed.leverage
+        is_full = leverage > 1 - (_ABSORBED_ROUNDING if self._absorbed else _ROUNDING)
         self.full_leverage_rows = a[is_full, : self._rank]
         return np.where(is_full, 0, leverage)
+
+
+def _require_nested(absorbed: Absorption, groups: Array, name: str) -> None:
+    """Refuse a jackknife that would have to estimate the fixed effects again."""
+    sets = groups.reshape(len(groups), -1).T
+    for factor in absorbed.factors:
+        if not all(map(factor.is_within, sets)):
+            raise ValueError(
+                f"cov_type={name!r} needs each absorbed level to lie in one cluster, "
+                f"and those of {factor.name} do not. Put that factor in the formula."
+            )
 
 
 def for_fitted_rows(option: str, given: Any, source: FitData, model: Any) -> Array:

@@ -31,6 +31,8 @@ _TEST_OPTIONS = {
     "lags": _TIMING,
     "break": _TIMING,
     "cluster": _TIMING,
+    "slopes": _TIMING,
+    "spatial": ["coords"],
     "intercept": [],
 }
 
@@ -64,6 +66,7 @@ class BoxMethods(ReportMethods):
         checks: Selection = None,
         order_by: Any = None,
         groups: Any = None,
+        coords: Any = None,
         ordering: str = "tails",
         n_resamples: int | None = None,
         rng: Seed = None,
@@ -77,14 +80,15 @@ class BoxMethods(ReportMethods):
         checks : str, dict or list of these, optional
             The rows to use. Names are "boxcox", "ar1", "outlier", "nonadditivity",
             "heteroscedasticity", "skewness" and "kurtosis"; the families "curvature",
-            "interaction", "variance", "lags", "break", "cluster" and "intercept"; with
-            a prior, "prior_overall", "prior_coefficients" and "prior_variance"; or
-            "all", which is the default. A dict maps new names to your functions of
-            the least-squares ``(resid, fitted)``, each returning one number, tested
-            on both sides. In a weighted fit, ``resid`` is multiplied by the root of
-            the weights.
-        order_by, groups : str or array_like, optional
-            For the rows "ar1", "lags", "break" and "cluster", as in `score_test`.
+            "interaction", "variance", "lags", "break", "cluster", "slopes", "spatial"
+            and "intercept"; with a prior, "prior_overall", "prior_coefficients" and
+            "prior_variance"; or "all", which is the default. A dict maps new names to
+            your functions of the least-squares ``(resid, fitted)``, each returning one
+            number, tested on both sides. In a weighted fit, ``resid`` is multiplied by
+            the root of the weights.
+        order_by, groups, coords : optional
+            For the rows "ar1", "lags", "break", "cluster" and "spatial", as in
+            `score_test`.
         ordering : {"tails", "density"}
             For the "prior_variance" row: twice the smaller tail, or Box's (2.12),
             the probability of a value with a lower density.
@@ -132,7 +136,7 @@ class BoxMethods(ReportMethods):
         >>> len(res.predictive_check(checks=["all", custom]).summary_frame())
         11
         """
-        layout = self._layout(order_by, groups)
+        layout = self._layout(order_by, groups, coords)
         fit = self._conjugate(prior, mean_only_advice(layout))
         simulation = Simulation.of(n_resamples, rng)
         return predictive.predictive_check(fit, checks, simulation, ordering, layout)
@@ -145,6 +149,7 @@ class BoxMethods(ReportMethods):
         shift: float | None = None,
         order_by: Any = None,
         groups: Any = None,
+        coords: Any = None,
         kappa: float | None = None,
         n_resamples: int | None = None,
         rng: Seed = None,
@@ -156,8 +161,8 @@ class BoxMethods(ReportMethods):
         kind : str
             "boxcox" for a power of the response, "ar1" for serial correlation, or
             "outlier" for one outlier. Or a family, which looks in many places:
-            "curvature", "interaction", "variance", "lags", "break", "cluster" or
-            "intercept".
+            "curvature", "interaction", "variance", "lags", "break", "cluster",
+            "slopes", "spatial" or "intercept".
         alternative : {"two-sided", "less", "greater"}
             "less" means a power below 1, or negative correlation. The outlier test
             always uses its upper tail, and a family looks in every direction.
@@ -171,10 +176,14 @@ class BoxMethods(ReportMethods):
             step longer than the commonest in whole numbers or periods. Dates and other
             numbers only set the order. "curvature", "interaction" and "cluster" use it
             to recognise a lagged response.
-        groups : str or array_like, optional
+        groups : str, array_like or list of these, optional
             For all of those, the unit of a panel that each row belongs to. For
-            "cluster", the rows that may share a random intercept; by default the groups
-            of a fit with clustered errors.
+            "cluster", the rows that may share a level or a slope; by default the groups
+            of a fit with clustered errors. Several groupings may be nested or crossed,
+            and "a:b" stands for the combinations of two columns. "slopes" is the part
+            of that family which holds even if the levels vary.
+        coords : two names or columns, optional
+            For "spatial": each row's place on a flat map, in one unit of length.
         kappa : float, optional
             For "outlier": an outlier's SD over the other rows'; 5 by default.
         n_resamples : int, optional
@@ -212,13 +221,17 @@ class BoxMethods(ReportMethods):
         takes = _TEST_OPTIONS[one_of("test", kind, _TEST_OPTIONS)]
         one_of("alternative", alternative, ALTERNATIVES)
         every = {"shift": shift, "kappa": kappa, "order_by": order_by, "groups": groups}
-        options = _given_options(every, takes, f"the {kind!r} test")
+        options = _given_options(
+            every | {"coords": coords}, takes, f"the {kind!r} test"
+        )
         fit, simulation = self._conjugate(), Simulation.of(n_resamples, rng)
         if kind == "boxcox":
             return boxcox.score_test(fit, alternative, simulation, **options)
         if kind == "outlier":
             return outlier.score_test(fit, alternative, simulation, **options)
-        layout = replace(self._layout(order_by, groups), regression=fit.regression)
+        layout = replace(
+            self._layout(order_by, groups, coords), regression=fit.regression
+        )
         if kind == "ar1":
             return serial.score_test(layout, alternative, simulation)
         return families.score_test(kind, layout, alternative, simulation)
@@ -284,6 +297,10 @@ class BoxMethods(ReportMethods):
         against: str | Iterable[str] | None = None,
         order_by: Any = None,
         groups: Any = None,
+        slopes: Any = None,
+        lags: Iterable[int] | None = None,
+        coords: Any = None,
+        limits: tuple[float | None, float | None] | None = None,
         variance: Any = None,
         shift: float | None = None,
         trusted: Any = None,
@@ -312,16 +329,30 @@ class BoxMethods(ReportMethods):
             With `eps`, sum exactly over sets of at most this many outliers, as Box
             did. By default all sets count: summed where that is quick, else sampled.
         against : str or list of str, optional
-            What to allow for: "outlier", "tails", "skew", "variance", "ar1", "cluster",
-            "boxcox", "curvature" or "sign". What is named is taken to be present.
-            With "all", each of the first eight may be absent, and the data decide. With
-            `eps`, `kappa` or `contamination` it is "outlier".
+            What to allow for: "outlier", "tails", "skew", "variance", "ar1", "lags",
+            "cluster", "spatial", "boxcox", "curvature", "slopes", "censored" or "sign".
+            What is named is taken to be present. With "all", each of the first ten may
+            be absent, and the data decide. With `eps`, `kappa` or `contamination` it is
+            "outlier".
         order_by : str or array_like, optional
-            For "ar1", as in `score_test`. The default and "all" need it, or an index of
-            dates, to weigh serial correlation.
-        groups : str or array_like, optional
+            For "ar1" and "lags", as in `score_test`. The default and "all" need it, or
+            an index of dates, to weigh serial correlation.
+        groups : str, array_like or list of these, optional
             The rows that share a random intercept, for "cluster"; and a panel's units,
-            for "ar1". By default the clusters of a fit with clustered errors.
+            for "ar1". By default the clusters of a fit with clustered errors. Whether
+            several are nested or crossed is read from their values.
+        slopes : str or list of str, optional
+            For "slopes": up to four coefficients that vary over the first of `groups`,
+            correlated with its intercept. By default, every numeric regressor's.
+        lags : list of int, optional
+            For "lags": those of the autoregression, such as [1, 2]. Each run of
+            multiples is a factor, so [1, 12] is AR(1) times a seasonal AR(1). By
+            default the order and the season are learnt.
+        coords : two names or columns, optional
+            For "spatial", as in `score_test`. The default's intervals allow for it.
+        limits : (float or None, float or None), optional
+            For "censored": the floor and the ceiling, at which a response stands for
+            anything beyond. By default the least and the greatest value, if they tie.
         variance : str, list of str or array_like, optional
             The columns on which the variance depends. By default the data choose among
             the model's terms, the fitted values and the weights.
@@ -387,9 +418,15 @@ class BoxMethods(ReportMethods):
             max_bad=max_bad,
             order_by=order_by,
             groups=groups,
+            slopes=slopes,
+            lags=lags,
+            coords=coords,
+            limits=limits,
             variance=variance,
             shift=shift,
             trusted=trusted,
         )
-        code = settings(shift=shift, variance=variance)
-        return replace(posterior, _critic=self._reporter(order_by, groups, **code))
+        code = settings(shift, variance, slopes, posterior._request.lags, limits)
+        return replace(
+            posterior, _critic=self._reporter(order_by, groups, coords, **code)
+        )

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from boxdiag.core.arrays import Array
@@ -12,14 +13,21 @@ from boxdiag.core.covariance.cov_types import Dependence
 from boxdiag.core.linalg.regression import Regression
 from boxdiag.core.reference.sphere import Simulation
 from boxdiag.core.structure.dtypes import numpy_column
+from boxdiag.core.structure.row_order import is_nearly_sorted
 from boxdiag.core.validation import NotApplicable, Seed
 from boxdiag.criticism import patterns
-from boxdiag.criticism.layout import Layout
+from boxdiag.criticism.layout import NO_TIME, Layout
 from boxdiag.criticism.predictive import predictive_check
 from boxdiag.criticism.selection import Selection
 from boxdiag.criticism.table import PredictiveCheck
 from boxdiag.estimation.adjusted import Adjusted
 from boxdiag.models.reading.columns import Columns
+from boxdiag.models.reading.dependence import (
+    read_coords,
+    read_groupings,
+    read_limits,
+    series_units,
+)
 from boxdiag.models.reading.formulas import spelt
 from boxdiag.models.reading.frames import WeakFrame
 from boxdiag.wording import Note, listing, quoted
@@ -33,7 +41,12 @@ _REDUNDANT_CHECKS = {
     "sign": ["outlier", "boxcox"],
 }
 _DISTRIBUTION_CHECKS = {row for rows in _REDUNDANT_CHECKS.values() for row in rows}
-_DEPENDENCE_CHECKS = ["ar1", "lags", "cluster"]
+_REDUNDANT_CHECKS |= {
+    "lags": ["ar1", "lags"],
+    "slopes": ["cluster", "slopes"],
+    "censored": ["boxcox"],
+}
+_DEPENDENCE_CHECKS = ["ar1", "lags", "cluster", "slopes", "spatial"]
 _SEASONS = {"year", "season", "quarter", "month", "week", "weekday", "day", "hour"}
 
 
@@ -43,7 +56,7 @@ def layout_of(
     dependence: Dependence | None = None,
     **keys: Any,
 ) -> Layout:
-    """Build a fit's layout. `keys` are the user's ``order_by`` and ``groups``."""
+    """Build a fit's layout. `keys` are ``order_by``, ``groups`` and ``coords``."""
     clusters = None
     if dependence and dependence.groups is not None:
         clusters = regression.to_input_rows(dependence.groups)
@@ -69,14 +82,37 @@ def _calendar(frame: pd.DataFrame | None, used: Array) -> dict[str, pd.Series]:
 
 def _with_options(layout: Layout, columns: Columns, keys: dict[str, Any]) -> Layout:
     given = {option: key for option, key in keys.items() if key is not None}
-    names = {k: x for k, x in (layout.names | given).items() if isinstance(x, str)}
-    variable = names.get("order_by", "")
+    names = {k: x for k, x in (layout.names | given).items() if _is_named(x, columns)}
+    names = {k: x if isinstance(x, str) else [*x] for k, x in names.items()}
+    variable = str(names.get("order_by", ""))
     is_column = columns.frame is not None and variable in columns.frame
     variable = _as_numpy(variable, columns.frame) if is_column else ""
     has_formula = any(term.variables for term in layout.regression.terms)
-    found: dict[str, Any] = {k: columns.get(k, x) for k, x in given.items()}
-    time_variable = variable if has_formula else ""
-    return replace(layout, **found, names=names, time_variable=time_variable)
+    used = layout.regression.used
+    order_by = columns.get("order_by", given.get("order_by"))
+    order_by = layout.order_by if order_by is None else order_by
+    groupings = (
+        read_groupings(columns, given.get("groups"), used, "the groups")
+        or layout.groupings
+    )
+    units = series_units(groupings, order_by, used)
+    if units is None and order_by is not None and not order_by[used].is_unique:
+        units = layout.clusters
+    return replace(
+        layout,
+        order_by=order_by,
+        groups=units,
+        groupings=groupings,
+        coords=read_coords(columns, given.get("coords"), used) or layout.coords,
+        names=names,
+        time_variable=variable if has_formula else "",
+    )
+
+
+def _is_named(key: Any, columns: Columns) -> bool:
+    """Whether it is a name or a list of them, and not the values themselves."""
+    is_list = isinstance(key, list | tuple) and len(key) < columns.kept.sum()
+    return all(isinstance(name, str) for name in (key if is_list else [key]))
 
 
 def _as_numpy(name: str, frame: pd.DataFrame) -> str:
@@ -155,12 +191,20 @@ class Critic:
         return predictive_check(fit, checks, simulation, "tails", layout, skipped)
 
 
-def settings(shift: float | None, variance: Any) -> dict[str, str]:
+def settings(
+    shift: float | None, variance: Any, slopes: Any, lags: Any, limits: Any
+) -> dict[str, str]:
     """Spell these options, where they are numbers or names, for advice to repeat."""
     code = {"boxcox": f"shift={shift:.15g}"} if shift else {}
-    names = variance if isinstance(variance, list) else [variance]
-    if all(isinstance(name, str) for name in names):
-        code["variance"] = f"variance={quoted(variance)}"
+    for option, key in {"variance": variance, "slopes": slopes}.items():
+        names = key if isinstance(key, list) else [key]
+        if all(isinstance(name, str) for name in names):
+            code[option] = f"{option}={quoted(key)}"
+    if lags is not None:
+        code["lags"] = f"lags={np.ravel(lags).tolist()}"
+    if limits is not None:
+        ends = (x if np.isfinite(x) else None for x in read_limits(limits))
+        code["censored"] = f"limits={tuple(ends)}"
     return code
 
 
@@ -174,6 +218,8 @@ def _no_order_reason(layout: Layout) -> Note | None:
         layout.neighbours.require_pairs()
     except NotApplicable as reason:
         return reason.note
+    if is_nearly_sorted(layout.regression, layout.neighbours):
+        return Note("The rows are nearly sorted by the response.", NO_TIME.advice)
     return None
 
 

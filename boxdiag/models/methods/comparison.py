@@ -16,6 +16,12 @@ from boxdiag.core.validation import boolean, number, whole_number
 from boxdiag.hypotheses.methods import HypothesisTests
 from boxdiag.models.reading.adapter import fit_data
 from boxdiag.models.reading.covariance import cov_type_of
+from boxdiag.models.reading.foreign import (
+    absorbed_columns,
+    fixest_cov_type,
+    package_of,
+    require_one_model,
+)
 from boxdiag.tables.comparison import Allowances, Comparison, FitColumn
 
 _ALLOWED = {RLM: "bad rows", MixedLM: CLUSTERING, GLSAR: SERIAL}
@@ -25,6 +31,7 @@ _SYNONYMS = {
     "clustered": "cluster",
     "driscoll-kraay": "hac-groupsum",
 }
+_COLUMNS = ["coef", "sd", "lower", "upper"]
 _MAX_DIGITS = 16
 
 
@@ -43,7 +50,7 @@ def compare(
     ----------
     fits : dict
         Maps a heading to any result with ``params`` and ``bse``: boxdiag's, and
-        those of statsmodels and linearmodels. Rows are matched by name.
+        those of statsmodels, pyfixest and linearmodels. Rows are matched by name.
     keep, drop : str or list of str, optional
         Coefficients, or whole terms such as ``"C(state)"``, to show in this order; and
         to leave out. A term of over ten columns is one line, but for any levels that
@@ -90,17 +97,20 @@ def compare(
 
 def column_of(fit: Any, heading: object = "The fit") -> FitColumn:
     """Read a result's estimates, and what its model allows for."""
+    if package_of(fit) == "pyfixest":
+        return _fixest_column(fit)
     frame, model = _estimates(fit, heading), getattr(fit, "model", None)
     if isinstance(fit, HypothesisTests):
         response = fit._about.subject["Dep. Variable"]
         nobs = fit._about.size["No. Observations"]
-        return FitColumn(frame, response, nobs, fit._allowances, tuple(fit._cautions))
+        allowances = fit._allowances._replace(effects=fit._about.effects)
+        return FitColumn(frame, response, nobs, allowances, tuple(fit._cautions))
 
     if isinstance(model, WLS) and (model.rank or 0) < len(frame):
         # Least squares splits an effect among redundant columns in an arbitrary way.
         frame[~fit_data(fit).regression.is_estimable(np.eye(len(frame)))] = np.nan
     allowed = tuple(x for kind, x in _ALLOWED.items() if isinstance(model, kind))
-    effects = tuple(getattr(fit, "included_effects", ()))
+    effects = _absorbed_names(fit, model)
     is_complete = isinstance(model, WLS)
     allowances = Allowances("", allowed, (), effects, is_complete=is_complete)
     response = getattr(model, "endog_names", "")
@@ -109,6 +119,24 @@ def column_of(fit: Any, heading: object = "The fit") -> FitColumn:
     nobs = str(int(fit.nobs)) if hasattr(fit, "nobs") else ""
     allowances = allowances.with_errors(*_cov_type(fit, model).claims)
     return FitColumn(frame, str(response), nobs, allowances)
+
+
+def _fixest_column(fit: Any) -> FitColumn:
+    require_one_model(fit)
+    frame = pd.concat([fit.coef(), fit.se(), fit.confint()], axis=1).rename(str)
+    kind = COV_TYPES[fixest_cov_type(fit).lower()]
+    effects = tuple(name.strip() for name in (fit._fixef or "").split("+") if name)
+    allowances = Allowances("", effects=effects).with_errors(*kind.claims)
+    frame = frame.set_axis(_COLUMNS, axis=1).rename_axis(None)
+    return FitColumn(frame, fit._depvar, str(int(fit._N)), allowances)
+
+
+def _absorbed_names(fit: Any, model: Any) -> tuple[str, ...]:
+    """Name the fixed effects by their columns, so that packages share a line."""
+    if package_of(fit) == "linearmodels":
+        return tuple(str(column.name) for column in absorbed_columns(model))
+    source = getattr(fit, "_source", None)
+    return source.regression.about.effects if source else ()
 
 
 def _cov_type(fit: Any, model: Any) -> CovType:
@@ -142,4 +170,4 @@ def _estimates(fit: Any, heading: object) -> pd.DataFrame:
         numbered = [f"x{j}" for j in range(1, len(rows) + 1)]
         names = getattr(getattr(fit, "model", None), "exog_names", numbered)
     index = [*map(str, names)][: len(rows)]
-    return pd.DataFrame(rows, index, ["coef", "sd", "lower", "upper"])
+    return pd.DataFrame(rows, index, _COLUMNS)

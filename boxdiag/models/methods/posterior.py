@@ -33,10 +33,19 @@ from boxdiag.estimation.results.posterior import RobustPosterior
 from boxdiag.estimation.results.prediction import RowReader
 from boxdiag.models.reading.columns import Columns
 from boxdiag.models.reading.covariance import classical
+from boxdiag.models.reading.dependence import (
+    read_coords,
+    read_groupings,
+    read_lags,
+    read_limits,
+    read_slopes,
+    series_units,
+)
 from boxdiag.models.reading.trusted import trusted_rows
 
 _SIZES = {"eps", "kappa", "contamination"}  # the options that state a fault's size
 _MOST_NAMES = 100
+_MOST_GRID_EFFECTS = 100  # absorbed ones, which the grid over phi makes dense
 _KEEPS = "robust_posterior() with no arguments keeps such errors."
 
 
@@ -51,17 +60,22 @@ def robust_posterior(
 ) -> RobustPosterior:
     """Check the options, and hand them to the model that takes them."""
     given = {name: value for name, value in options.items() if value is not None}
-    for name in given.keys() & {"order_by", "groups"}:
-        given[name] = columns.get(name, given[name])
+    if "order_by" in given:
+        given["order_by"] = columns.get("order_by", given["order_by"])
     fit.require_df(3, "The robust posterior's SD")
     clusters = {}
     if dependence and dependence.groups is not None:
-        clusters["groups"] = fit.regression.to_input_rows(dependence.groups)
+        clusters["groups"] = fit.regression.to_input_rows(dependence.groups).to_numpy()
+    if "max_bad" in given and fit.regression.absorbed:
+        raise ValueError("max_bad needs the dummies. Put the factors in the formula.")
     probs = _prior_probs(against, fit, clusters | given)
     _check_options(given, probs, against, bool(clusters))
     seed = int(generator(rng).integers(2**63))
     is_box = list(probs) == ["outlier"] and "trusted" not in given
-    if is_box or (SETTINGS.use_exact and list(probs) in (["ar1"], ["boxcox"])):
+    has_grid = list(probs) == ["boxcox"] or (
+        list(probs) == ["ar1"] and fit.regression.absorbed_rank <= _MOST_GRID_EFFECTS
+    )
+    if is_box or (SETTINGS.use_exact and has_grid):
         fit = classical(fit, dependence, _KEEPS)
         request = _request(fit, columns, probs, given)
         if is_box:
@@ -83,8 +97,11 @@ def _prior_probs(
     is_sized = given.keys() & _SIZES
     if against is None and (is_sized or "max_bad" in given):
         return {"outlier": 1.0}
+    with_slopes = {"cluster": 1.0, "slopes": 1.0}
     if against is None:
-        return _default_priors(DEFAULT, fit, given)
+        return _default_priors(DEFAULT, fit, given) | (
+            with_slopes if "slopes" in given else {}
+        )
     is_one = isinstance(against, str)
     listed = [against] if is_one else several("against", against, _MOST_NAMES)
     names = [one_of("discrepancy", name, [*FAULTS, "all"]) for name in listed]
@@ -95,7 +112,9 @@ def _prior_probs(
         probs = _default_priors(SETTINGS.weighed or FAULTS, fit, given)
         if is_sized and "sign" not in names:
             probs["outlier"] = 1.0
-    return probs | {name: 1.0 for name in names if name != "all"}
+    probs |= {name: 1.0 for name in names if name != "all"}
+    has_slopes = "slopes" in names or ("all" in names and "slopes" in given)
+    return probs | with_slopes if has_slopes else probs
 
 
 def _default_priors(
@@ -103,7 +122,9 @@ def _default_priors(
 ) -> dict[str, float]:
     """Give the faults their priors, but for those that lack an order or groups."""
     is_timed = "order_by" in given or dates_in(fit.regression.labels) is not None
-    is_possible = dict.fromkeys(CORRELATIONS, is_timed) | {"cluster": "groups" in given}
+    is_possible = dict.fromkeys(CORRELATIONS, is_timed)
+    is_possible["lags"] &= "groups" not in given or "lags" in given
+    is_possible |= {"cluster": "groups" in given, "spatial": "coords" in given}
     priors = {
         name: FAULTS[name].prior for name in faults if is_possible.get(name, True)
     }
@@ -132,8 +153,11 @@ def _check_options(
         raise ValueError("max_bad needs eps or contamination. Give one, or omit it.")
     if "cluster" in probs and not ("groups" in given or is_clustered):
         raise ValueError(
-            "against='cluster' needs groups=, to say which rows share a level."
+            f"against={'slopes' if 'slopes' in probs else 'cluster'!r} needs groups=, "
+            "to say which rows share a level."
         )
+    if "spatial" in probs and "coords" not in given:
+        raise ValueError("against='spatial' needs coords=, to say where the rows are.")
     if "contamination" in given and {"outlier", "sign"} <= probs.keys():
         raise ValueError(
             "contamination could be the share of bad rows or of wrong signs. Give eps "
@@ -157,20 +181,37 @@ def _request(
         remedy = "It is the chance that a sign is wrong, so give one from 1e-9 to 0.5."
         share = number("contamination", given["contamination"], 1e-9, 0.5, remedy)
 
+    used, order_by = fit.regression.used, given.get("order_by")
     variance = _variance(columns, given.get("variance"))
-    needed = {f"variance={name!r}": column for name, column in variance.items()}
-    for name, column in (needed | {"groups": given.get("groups")}).items():
-        if column is not None:
-            require_values(name, column, fit.regression.used)
-    order_by = given.get("order_by")
-    if order_by is None and probs.get("ar1", 1) < 1:
+    groupings = read_groupings(columns, given.get("groups"), used, "group")
+    for name, column in variance.items():
+        require_values(f"variance={name!r}", column, used)
+    for column in groupings.values():
+        require_values("groups", column, used)
+    if order_by is None and (probs.get("ar1", 1) < 1 or "lags" in probs):
         order_by = _shuffled_dates(fit.regression)
-    timing = order_by, given.get("groups")
+    timing = order_by, series_units(groupings, order_by, used)
     trusted = trusted_rows(given.get("trusted"), fit.regression, columns)
     shift = given.get("shift", 0.0)
     if (most := given.get("max_bad")) is not None:
         most = whole_number("max_bad", most, 0)
-    return Request(probs, *timing, variance, shift, share, kappa, trusted, most)
+    return Request(
+        probs,
+        *timing,
+        variance,
+        shift,
+        share,
+        kappa,
+        trusted,
+        most,
+        groupings=groupings,
+        coords=read_coords(columns, given.get("coords"), used),
+        slopes=read_slopes(fit.regression, given["slopes"])
+        if "slopes" in given
+        else [],
+        lags=read_lags(given["lags"]) if "lags" in given else None,
+        limits=read_limits(given["limits"]) if "limits" in given else None,
+    )
 
 
 def _shuffled_dates(regression: Regression) -> pd.Series | None:
@@ -185,15 +226,7 @@ def _variance(columns: Columns, keys: Any) -> dict[Any, pd.Series]:
     """Read ``variance=``, which is a name, a list of names, or one column's values."""
     if keys is None:
         return {}
-    is_names = isinstance(keys, list | tuple) and len(keys) < columns.kept.sum()
-    found = [columns.get("variance", key) for key in (keys if is_names else [keys])]
-    if not found:
-        raise ValueError("variance is empty. Name a column, or leave it out.")
-    named = {
-        x.name if x.name is not None else "the given values": x
-        for x in found
-        if x is not None
-    }
+    named = columns.several("variance", keys, "the given values")
     for name, column in named.items():
         if column.dtype.kind in "mM":
             raise ValueError(

@@ -15,7 +15,7 @@ from boxdiag.core.conjugate.normal import Conjugate
 from boxdiag.core.conjugate.prior import PriorRows
 from boxdiag.core.conjugate.semiconjugate import combine
 from boxdiag.core.linalg.regression import Regression
-from boxdiag.core.linalg.solve import Solution, solve
+from boxdiag.core.linalg.solve import Solution, solve, solve_within
 from boxdiag.core.validation import warn
 from boxdiag.models.reading import formulas, frames, logarithm, misread, sort_key, terms
 from boxdiag.models.reading.columns import Columns
@@ -61,7 +61,8 @@ def least_squares_results(fit: object) -> RegressionResults:
         raise TypeError(
             "boxdiag checks least squares with independent errors, and cannot take "
             f"{type(fit if model is None else model).__name__}. Pass a fit of "
-            "statsmodels' OLS or WLS."
+            "statsmodels' OLS or WLS, pyfixest's feols, or linearmodels' PanelOLS or "
+            "AbsorbingLS."
         )
     if isinstance(results, Result):
         raise TypeError("A Bayesian fit has the four methods already. Call them on it.")
@@ -89,14 +90,22 @@ def read(model: WLS, kind: str = "") -> FitData:
     used[kept] = has_weight
     if not has_weight.all():
         design, response, weights = (x[has_weight] for x in (design, response, weights))
-    solution = solve(design, response, weights, _stored_types(model, frame))
+    types, absorb = _stored_types(model, frame), getattr(model, "_absorb", None)
+    if absorbed := absorb and absorb.at(used, np.sqrt(weights)):
+        solution, effects = solve_within(absorbed, design, response, types)
+    else:
+        solution, effects = solve(design, response, weights, types), np.empty((0, 0))
     names = pd.Index(model.exog_names, tupleize_cols=False)
     notes: list[Note | str] = []
     if n_dropped := np.count_nonzero(~used):
         notes.append(f"Rows left out for a missing value or no weight: {n_dropped:,}.")
     if solution.redundant.any():
-        notes.append(redundancy(names, solution.redundant))
+        notes.append(redundancy(names, solution.redundant, bool(absorbed)))
     nobs, rank = solution.basis.shape
+    if absorbed:
+        rank += absorbed.rank
+        sizes = [f"{x.name} ({x.size:,} levels)" for x in absorbed.factors]
+        notes.append(f"Absorbed fixed effects: {', '.join(sizes)}.")
     factors = Note("") if frame is None else misread.as_factors(frame, names, nobs)
     if factors and nobs > rank:
         notes.append(factors)
@@ -106,6 +115,7 @@ def read(model: WLS, kind: str = "") -> FitData:
         {"No. Observations": str(nobs), "Df Residuals": str(nobs - rank)},
         tuple(notes),
         {} if frame is None else dict(frame.attrs.get("variable_labels") or {}),
+        tuple(factor.name for factor in absorbed.factors) if absorbed else (),
     )
     response_name = str(model.endog_names)
     if hasattr(model, "formula") and frame is not None and response_name in frame:
@@ -122,18 +132,20 @@ def read(model: WLS, kind: str = "") -> FitData:
         terms=terms.find(model, frame),
         used=used,
         about=about,
-        defect=_defect(solution, factors),
+        defect=_defect(solution, rank, factors),
         misread=str(factors) if nobs == rank else "",
+        absorbed=absorbed,
+        effects=effects,
     )
     return FitData(regression, columns)
 
 
-def _defect(solution: Solution, factors: Note) -> Note | None:
+def _defect(solution: Solution, rank: int, factors: Note) -> Note | None:
     """Say why there are no residuals to learn from, if there are none."""
-    if len(solution.basis) == solution.rank:
+    if len(solution.basis) == rank:
         return Note(
-            f"The fit has no residual degrees of freedom: {solution.rank} rows and "
-            f"{len(solution.params)} coefficients."
+            f"The fit has no residual degrees of freedom: {rank} rows and "
+            f"{len(solution.params) + rank - solution.rank} coefficients."
         ).then(factors or Note("", "Add rows or drop terms."))
     if solution.is_exact:
         return Note(
@@ -205,10 +217,11 @@ def valid_weights(weights: Any) -> Array:
     return weights
 
 
-def redundancy(names: pd.Index, redundant: Array) -> str:
+def redundancy(names: pd.Index, redundant: Array, has_effects: bool = False) -> str:
     """Name the redundant columns."""
+    others = "fixed effects and the other columns" if has_effects else "other columns"
     listed = listing(names[redundant])
-    return f"Redundant in the data, as the other columns determine it: {listed}."
+    return f"Redundant in the data, as the {others} determine it: {listed}."
 
 
 def _columns(model: WLS, frame: pd.DataFrame | None, kept: Array) -> Columns:

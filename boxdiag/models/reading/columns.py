@@ -57,6 +57,28 @@ class Columns:
             "rows. Give one column's name, or one value for each row."
         )
 
+    def several(self, option: str, keys: Any, noun: str) -> dict[str, pd.Series]:
+        """Return one or more columns by name. Any that has none is called a `noun`."""
+        keys = from_polars(keys)
+        if isinstance(keys, pd.DataFrame):
+            keys = [column for _, column in keys.items()]
+        elif isinstance(keys, np.ndarray) and keys.ndim == 2:
+            keys = [*keys.T]
+        elif not (isinstance(keys, list | tuple) and len(keys) < self.kept.sum()):
+            keys = [keys]
+        if not keys or any(key is None for key in keys):
+            raise ValueError(f"{option} is empty. Name a column, or leave it out.")
+        found: dict[str, pd.Series] = {}
+        for i, key in enumerate(keys, 1):
+            column = self.get(option, key)
+            assert column is not None
+            name = str(column.name)
+            is_repeated = name in found and not column.equals(found[name])
+            if column.name is None or is_repeated:
+                name = f"{noun} {i}" if len(keys) > 1 else noun
+            found[name] = column
+        return found
+
     def _named(self, option: str, name: Any) -> pd.Series:
         if self.frame is None:
             raise _changed_error(option)
@@ -64,9 +86,8 @@ class Columns:
             return self.frame[name]
         if name in self.frame.index.names:
             return self.frame.index.to_frame()[name]
-        if option == "groups" and len(names := str(name).split(":")) > 1:
-            first, *others = (self._named(option, x).astype("string") for x in names)
-            return first.str.cat(others, sep=":").rename(name)
+        if option in ("groups", "absorb") and len(names := str(name).split(":")) > 1:
+            return combined([self._named(option, x) for x in names])
         raise ValueError(
             f"{option}={name!r} names no column or index level of the data as they "
             "were fitted. Check the spelling, or pass the values themselves."
@@ -94,6 +115,29 @@ class Columns:
                 "position, pass an array."
             )
         return values.reindex(rows)
+
+
+def combined(columns: list[pd.Series]) -> pd.Series:
+    """Return the combinations of several columns' values, named as in "block:plot"."""
+    first, *others = (column.astype("string") for column in columns)
+    name = ":".join(str(column.name) for column in columns)
+    return first.str.cat(others, sep=":").rename(name)
+
+
+def new_column(exog: Any, name: object) -> pd.Series | None:
+    """Return the new data's column or index level, if any; for None, the index."""
+    exog = from_polars(exog)
+    is_frame = isinstance(exog, pd.DataFrame)
+    if isinstance(exog, dict | pd.DataFrame) and name in exog:
+        values = exog[name]
+    elif is_frame and (name is None or name in exog.index.names):
+        values = exog.index.get_level_values(-1 if name is None else name)
+    elif len(names := str(name).split(":")) > 1:
+        parts = [x for part in names if (x := new_column(exog, part)) is not None]
+        return combined(parts) if len(parts) == len(names) else None
+    else:
+        return None
+    return numpy_column(pd.Series(values)).reset_index(drop=True)
 
 
 def _changed_error(option: str) -> ValueError:

@@ -115,6 +115,7 @@ class _PortableData(PandasData):
     def __setstate__(self, state: dict[str, Any]) -> None:
         try:
             super().__setstate__(state)  # runs the formula, with the caller's names
+            _drop_absorbed_intercept(self)
         except Exception:  # the user's functions may raise anything
             self.__dict__.update(state)
 
@@ -123,6 +124,19 @@ def make_portable(model: Any) -> None:
     """Let a model that is ours to change be unpickled anywhere."""
     if hasattr(model, "formula") and isinstance(model.data, PandasData):
         model.data.__class__ = _PortableData
+        _drop_absorbed_intercept(model.data)
+
+
+def _drop_absorbed_intercept(data: Any) -> None:
+    """Keep the formula's terms in step with the design, as statsmodels assumes."""
+    name = "model_spec" if hasattr(data, "model_spec") else "design_info"
+    spec = getattr(data, name, None)
+    if spec is not None and len(spec.column_names) > len(data.xnames):
+        is_patsy = hasattr(spec, "term_slices") and not hasattr(spec, "term_indices")
+        terms = spec.term_slices if is_patsy else spec.term_indices
+        names = np.array(spec.column_names)
+        kept = [x for x, at in terms.items() if np.isin(names[at], data.xnames).all()]
+        setattr(data, name, spec.subset(kept))
 
 
 def can_transform(model: Any) -> bool:
@@ -135,8 +149,7 @@ def design_rows(model: Any, exog: Any, transform: bool = True) -> pd.DataFrame:
     exog, transform = new_rows(model, exog, transform)
     names = pd.Index(model.exog_names, tupleize_cols=False)
     if transform and can_transform(model) and not isinstance(exog, np.ndarray):
-        if isinstance(exog, dict):
-            exog = pd.DataFrame({k: np.atleast_1d(v) for k, v in exog.items()})
+        exog = _as_frame(exog)
         labels = exog.index if isinstance(exog, pd.DataFrame) else None
         if labels is not None:  # statsmodels trips on repeated ones
             exog = exog.reset_index(drop=True)
@@ -144,6 +157,12 @@ def design_rows(model: Any, exog: Any, transform: bool = True) -> pd.DataFrame:
         rows = Results(model, np.eye(len(names))).predict(exog)
         return pd.DataFrame(np.asarray(rows), labels, names)
     return matrix_rows(names, exog, needs_names=False)
+
+
+def _as_frame(exog: Any) -> Any:
+    if not isinstance(exog, dict):
+        return exog
+    return pd.DataFrame({name: np.atleast_1d(x) for name, x in exog.items()})
 
 
 def matrix_rows(names: pd.Index, exog: Any, needs_names: bool) -> pd.DataFrame:
@@ -171,6 +190,9 @@ def matrix_rows(names: pd.Index, exog: Any, needs_names: bool) -> pd.DataFrame:
 
 def new_rows(model: Any, exog: Any, transform: bool) -> tuple[Any, bool]:
     """Return `exog` and `transform` as statsmodels' predictions need them."""
+    foreign, exog = getattr(model, "_foreign", None), from_polars(exog)
+    if foreign and transform and isinstance(exog, pd.DataFrame | dict):
+        return foreign.rows(_as_frame(exog), model.exog_names), False
     if exog is None or not (transform and hasattr(model, "formula")):
         return with_numpy_types(exog), transform
     if can_transform(model):

@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from boxdiag.core.arrays import Array
 from boxdiag.core.conjugate.normal import Conjugate
-from boxdiag.core.structure.dtypes import numpy_column
 from boxdiag.core.validation import LARGEST, SMALLEST, numbers
 from boxdiag.models.reading import formulas
+from boxdiag.models.reading.absorb import new_dummies
+from boxdiag.models.reading.columns import new_column
 from boxdiag.wording import listing
 
 
@@ -28,13 +30,16 @@ class NewRows:
         """Return the design at the new rows; with no `exog`, at the fitted rows."""
         regression = self.fit.regression
         if exog is None:
-            rows = regression.raw_values(regression.coordinates)
+            rows = regression.raw_values(regression.raw_design)
             return pd.DataFrame(rows, regression.labels.copy())
         if self.model is None:
             rows = formulas.matrix_rows(regression.names, exog, needs_names=transform)
         else:
             rows = formulas.design_rows(self.model, exog, transform)
-        if len(unknown := rows.index[~self.fit.is_estimable(rows.to_numpy())]):
+        within = rows.to_numpy()
+        if (dummies := self.dummies(exog, np.ones(len(rows)))) is not None:
+            within = regression.within_rows(within, dummies)
+        if len(unknown := rows.index[~self.fit.is_estimable(within)]):
             raise ValueError(
                 f"Neither the data nor a prior determine the mean at row "
                 f"{listing(unknown)}, as at a factor level that was never observed. "
@@ -57,12 +62,9 @@ class NewRows:
 
     def column(self, exog: Any, name: object) -> pd.Series | None:
         """Return the new data's column or index level, if any; for None, the index."""
-        exog = formulas.from_polars(exog)
-        is_frame = isinstance(exog, pd.DataFrame)
-        if isinstance(exog, dict | pd.DataFrame) and name in exog:
-            values = exog[name]
-        elif is_frame and (name is None or name in exog.index.names):
-            values = exog.index.get_level_values(-1 if name is None else name)
-        else:
-            return None
-        return numpy_column(pd.Series(values))
+        return new_column(exog, name)
+
+    def dummies(self, exog: Any, root_weights: Array) -> sparse.csc_array | None:
+        """Return the dummies of any absorbed factors."""
+        regression = self.fit.regression
+        return regression.absorbed and new_dummies(regression, exog, root_weights)

@@ -18,14 +18,31 @@ _NAME = re.compile(r""""([^"]*)"|'([^']*)'|`([^`]*)`|(\w+)\b(?![.(])""")
 
 def find(model: Any, frame: pd.DataFrame | None) -> tuple[Term, ...]:
     """Return the formula's terms in the design's order, or one for each column."""
-    names = list(model.exog_names)
     spec = getattr(model.data, "model_spec", getattr(model.data, "design_info", None))
-    if spec is None or len(spec.column_names) != len(names):  # as after drop_cols
+    return of_spec(spec, model, frame)
+
+
+def of_spec(spec: Any, model: Any, frame: pd.DataFrame | None) -> tuple[Term, ...]:
+    """Return the terms that have columns in the design, which may lack an intercept."""
+    names = pd.Index(model.exog_names, tupleize_cols=False)
+    stated = pd.Index([] if spec is None else spec.column_names)
+    if len(stated) == len(names):
+        places = np.arange(len(names))
+    elif names.is_unique and names.isin(stated).all():
+        places = names.get_indexer(stated)
+    else:
         return tuple(Term(str(name), np.array([j])) for j, name in enumerate(names))
     read = _from_patsy if isinstance(spec, patsy.DesignInfo) else _from_formulaic
-    frame = pd.DataFrame() if frame is None else frame
-    terms = (term for term in read(spec) if len(term.columns))
-    return tuple(_with_variables(term, frame, model.exog) for term in terms)
+    frame, terms = pd.DataFrame() if frame is None else frame, []
+    for term in read(spec):
+        columns = places[term.columns]
+        if columns.min(initial=0) < 0:
+            term, columns = replace(term, levels=(), coding=None), columns[columns >= 0]
+        if len(columns):
+            terms.append(
+                _with_variables(replace(term, columns=columns), frame, model.exog)
+            )
+    return tuple(terms)
 
 
 def _with_variables(term: Term, frame: pd.DataFrame, design: Array) -> Term:

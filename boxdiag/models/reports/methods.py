@@ -32,6 +32,7 @@ class ReportMethods:
         panel: str | None = None,
         order_by: Any = None,
         groups: Any = None,
+        coords: Any = None,
         rng: Seed = None,
     ) -> Any:
         """Plot the residuals, with simulation envelopes. It needs matplotlib.
@@ -43,8 +44,8 @@ class ReportMethods:
             point to. By default a new figure holds up to twelve, with that one first.
         panel : str, optional
             "fitted", "spread", "normal", "influence", a term's name and, where they are
-            known, "time", "lags" or "groups".
-        order_by, groups, rng : optional
+            known, "time", "lags", "groups", "slopes" or "map".
+        order_by, groups, coords, rng : optional
             As in ``predictive_check``.
 
         Returns
@@ -65,7 +66,7 @@ class ReportMethods:
         >>> res.plot_residuals().axes[0].get_title("left")
         'A curve along the fit? Yes'
         """
-        return self._reporter(order_by, groups).plot(None, ax, panel, rng)
+        return self._reporter(order_by, groups, coords).plot(None, ax, panel, rng)
 
     def prior_predictive(
         self, size: int | None = None, *, prior: Prior | None = None, rng: Seed = None
@@ -109,6 +110,7 @@ class ReportMethods:
         prior: Prior | None = None,
         order_by: Any = None,
         groups: Any = None,
+        coords: Any = None,
         n_resamples: int | None = None,
         rng: Seed = None,
     ) -> Report:
@@ -121,7 +123,7 @@ class ReportMethods:
 
         Parameters
         ----------
-        prior, order_by, groups, n_resamples, rng : optional
+        prior, order_by, groups, coords, n_resamples, rng : optional
             As in ``predictive_check``.
 
         Returns
@@ -137,16 +139,18 @@ class ReportMethods:
         >>> page.title
         'Regression of diff'
         """
-        timing = {"order_by": order_by, "groups": groups}
-        reporter = self._reporter(order_by, groups)
+        timing = {"order_by": order_by, "groups": groups, "coords": coords}
+        reporter = self._reporter(order_by, groups, coords)
         if rows := self._rows_for(prior):
             reporter = replace(reporter, prior=rows)
         return reporter.report_on_fit(self, timing, n_resamples, rng)
 
-    def _reporter(self, order_by: Any, groups: Any, **settings: str) -> Reporter:
+    def _reporter(
+        self, order_by: Any, groups: Any, coords: Any, **settings: str
+    ) -> Reporter:
         """Return the fit's reporter, whose advice repeats the code in `settings`."""
         source = self._read()
-        layout = replace(self._layout(order_by, groups), settings=settings)
+        layout = replace(self._layout(order_by, groups, coords), settings=settings)
         with np.errstate(all="ignore"):  # an outlier can overflow statsmodels' SDs
             fitted = column_of(self)
         return Reporter(layout, source.columns, source.prior, fitted)
@@ -168,7 +172,8 @@ class ReportMethods:
         dependence = dependence_of(self, source.regression)
         return classical(source.posterior, dependence, advice)
 
-    def _layout(self, order_by: Any, groups: Any) -> Layout:
-        source, keys = self._read(), {"order_by": order_by, "groups": groups}
+    def _layout(self, order_by: Any, groups: Any, coords: Any) -> Layout:
+        source = self._read()
+        keys = {"order_by": order_by, "groups": groups, "coords": coords}
         dependence = dependence_of(self, source.regression)
         return layout_of(source.regression, source.columns, dependence, **keys)

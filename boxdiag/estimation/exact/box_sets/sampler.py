@@ -148,10 +148,8 @@ def _rivals_of(model: Contamination, is_outlier: Array) -> Array:
     steps = model.residuals(fits.shift[0], rows) / np.vecdot(
         directions, fit.basis[rows]
     )
-    shifts, variance = (
-        fits.shift + steps[:, None] * directions,
-        fit.sigma.estimate(fits.ssr),
-    )
+    shifts = fits.shift + steps[:, None] * directions
+    variance = fit.sigma.estimate(fits.ssr)
     size = is_outlier.sum(keepdims=True)
     log_posteriors = -fit.prior_ssr(shifts) / (2 * variance)
     for batch in batches(len(rows), fit.nobs):

@@ -45,6 +45,8 @@ class Transformation:
         change = powers.at(value) * units
         most = _MOST_RATIO * np.abs(change[~alone]).max(initial=0)
         z += np.where(alone, change.clip(-most, most), change)
+        if absorbed := fit.regression.absorbed:
+            z = absorbed.residuals_of(z)
         shift = z @ fit.basis
         prior_resid = -fit.prior_basis @ shift
         resid = np.r_[z - fit.basis @ shift, prior_resid, _ROUNDING * shift]

@@ -27,7 +27,8 @@ class Autoregression:
     """Errors k steps apart in a group have correlation phi^k (Box's 4.12).
 
     The rows at each lag are reduced once by QR, so that no phi costs n rows.
-    `columns` are the fit's basis and residuals, and `prior_resid` are its prior's.
+    `columns` are any absorbed effects' basis, the fit's basis and its residuals.
+    `prior_resid` are its prior's.
     """
 
     name: ClassVar = "phi"
@@ -45,8 +46,10 @@ class Autoregression:
         for at in (lags == lag for lag in self._lags):
             both = np.hstack([columns[later[at]], columns[earlier[at]]]) * roots[at]
             self._pairs.append(np.split(np.linalg.qr(both, "r"), 2, axis=1))
-        prior = np.column_stack([fit.prior_basis, prior_resid])
-        ridge = np.diag(np.r_[np.full(fit.rank, _RIDGE), 0])
+        self._effects = columns.shape[1] - fit.rank - 1
+        self._prior_basis = np.pad(fit.prior_basis, ((0, 0), (self._effects, 0)))
+        prior = np.column_stack([self._prior_basis, prior_resid])
+        ridge = np.diag(np.r_[np.full(columns.shape[1] - 1, _RIDGE), 0])
         alone = columns[later[is_fresh]] * roots[is_fresh]
         self._independent = np.linalg.qr(np.vstack([alone, prior, ridge]), "r")
         self._n_groups = np.count_nonzero(is_fresh)
@@ -70,7 +73,8 @@ class Autoregression:
         root = linalg.solve_triangular(triangle[:-1, :-1], np.eye(len(triangle) - 1))
         ssr = max(triangle[-1, -1] ** 2, 1e-40)
         log_det = np.log(np.abs(np.diag(root))).sum() - self._counts @ np.log(new) / 2
-        fit, shift = self.scale.fit, root @ triangle[:-1, -1]
+        root = root[self._effects :, self._effects :]
+        fit, shift = self.scale.fit, root @ triangle[self._effects : -1, -1]
         prior_resid = self._prior_resid - fit.prior_basis @ shift
         return NodePosterior.of(fit, log_det, shift, root, ssr, prior_resid)
 
@@ -107,10 +111,15 @@ class Autoregression:
         reaches_minus_one = self.posterior.quantile(_TAIL) < _NEAR_MINUS_ONE
         for phi in (1.0, -1.0) if reaches_minus_one else (1.0,):
             rows = [x[:, :-1] for x in self._differences(phi)]
-            singular, right = linalg.svd(np.vstack([*rows, fit.prior_basis]))[1:]
+            singular, right = linalg.svd(np.vstack([*rows, self._prior_basis]))[1:]
             lost = right[np.count_nonzero(singular > _LOST) :]
             if len(lost) == self._n_groups:
-                changes = fit.to_params @ lost.T
+                changes = fit.to_params @ lost.T[self._effects :]
                 is_moved = norms(changes) * norms(fit.coordinates.T) > _INVOLVED
                 found = np.hstack([found, changes * is_moved[:, None]])
         return found
+
+
+def with_effects(fit: Conjugate, columns: Array) -> Array:
+    """Put the basis of any absorbed effects before these columns."""
+    return np.hstack([fit.regression.full_basis()[:, fit.regression.rank :], columns])

@@ -65,7 +65,9 @@ def block_scores(model: ErrorModel, state: State, free: Array) -> Iterator[Array
         logs = block.log_densities(state, shapes, steps)
         slopes = (logs[1:] - logs[0]) / _FIRST_STEP
         row_scores = slopes[0] * block.slopes
-        row_scores -= (1 - block.model.leverage - block.rounding) * block.log_sd_slopes
+        row_scores -= (
+            block.model.is_observed - block.model.leverage - block.rounding
+        ) * block.log_sd_slopes
         row_scores[model.is_of_distribution[free]] += slopes[1:]
         yield row_scores
 

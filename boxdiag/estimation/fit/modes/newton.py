@@ -21,7 +21,7 @@ class Optimiser:
     """A quasi-Newton optimiser, with its current `state` and `log_posterior`."""
 
     def __init__(self, model: ErrorModel, state: State) -> None:
-        self.model, self.objective = model, Objective(model, state.effects.shape[1])
+        self.model, self.objective = model, Objective(model)
         self.state = self.objective.fit_effects(state)
         self.log_posterior = -np.inf
         self._tolerance = _TOLERANCE * max(model.nobs / _MANY_ROWS, 1)

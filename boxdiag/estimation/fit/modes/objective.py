@@ -1,6 +1,7 @@
 """The restricted log posterior of an error model, and its derivatives."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy import linalg
@@ -9,6 +10,8 @@ from boxdiag.core.arrays import Array
 from boxdiag.estimation.fit.modes import derivatives
 from boxdiag.estimation.fit.modes.quadratic import Quadratic
 from boxdiag.estimation.model.density import ErrorModel
+from boxdiag.estimation.model.discrepancy import Data
+from boxdiag.estimation.model.effects import Effects
 from boxdiag.estimation.model.parameters import State
 
 _FIRST_STEP = 1e-6  # of a variable, for a first derivative
@@ -19,6 +22,8 @@ _RIDGE = 1e-10  # of the diagonal, since one wild row's score can swamp all the 
 # direction, and as a working model their scores can vary far more than they should.
 _FLATTEST, _FLATTEST_IF_NORMAL, _SHARPEST = 0.1, 1e-4, 1e9
 _CHEAP_WORK = 1e5  # rows times variables squared
+_ROWS_AN_EFFECT = 50  # from which their means serve in place of the two points
+_REMEMBERED = 4  # factorisations
 _MOST_DIFFERENCED = 80  # variables, whose second differences cost their number squared
 # Limits on a group's curvature and on its step, in one refit of its effect.
 _EFFECT_CURVATURES, _EFFECT_STEP = (0.5, 4), 3
@@ -29,12 +34,18 @@ class Objective:
 
     That volume has the leverages' share of the log SDs, and a term in phi.
 
-    Each group's effect is integrated out under its best normal approximation, by
-    quadrature at two points that lie `spreads` either side of the state's `effects`.
+    The effects are integrated out under a normal approximation, by quadrature at two
+    points that lie `spreads` either side of the state's. Their signs are mixed, so that
+    the products of different effects cancel.
     """
 
-    def __init__(self, model: ErrorModel, n_groups: int) -> None:
-        self.model, self.spreads = model, np.ones(n_groups)
+    def __init__(self, model: ErrorModel) -> None:
+        self.model = model
+        self.spreads = np.random.default_rng(0).choice([-1.0, 1.0], model.n_effects)
+        self._factorised: dict[bytes, Effects] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_factorised": {}}
 
     def log_posteriors(self, states: State) -> Array:
         """Evaluate it without the indicators' prior; minus infinity if not finite."""
@@ -49,19 +60,29 @@ class Objective:
         return float(of_sds + self._log_volume(state.theta)[0])
 
     def fit_effects(self, state: State) -> State:
-        """Update each effect's normal approximation, by fitting a parabola."""
+        """Update the approximation for each of the first term's effects, by a parabola.
+
+        The other terms' effects each have many rows, so the bulk fits them well enough.
+        """
         model, term = self.model, self.model.grouped
-        if not (term and self._has_effects(state)):
+        if not (term and model.has(term, state).all()):
             return replace(state, effects=np.zeros(state.effects.shape))
-        effects = state.effects + np.outer([-1, 0, 1], self.spreads)
-        three = replace(state.at(state.theta.repeat(3, axis=0)), effects=effects)
-        terms = np.vstack([model.log_terms(three[x]) for x in model.batches(3)])
-        sums = term.sums(terms[:, : model.nobs]) + terms[:, model.nobs : -1]
-        low, middle, high = np.nan_to_num(sums)
-        curvature = np.clip(2 * middle - low - high, *_EFFECT_CURVATURES)
-        steps = np.clip((high - low) / 2 / curvature, -_EFFECT_STEP, _EFFECT_STEP)
-        state = replace(state, effects=state.effects + steps * self.spreads)
-        self.spreads = self.spreads / np.sqrt(curvature)
+        for j in range(width := len(term.codes)):
+            places, spreads = np.s_[j : term.size : width], self.spreads.copy()
+            three = state.at(state.theta.repeat(3, axis=0))
+            three.effects[:, places] += np.outer([-1, 0, 1], spreads[places])
+            parts = (
+                model.log_terms(three[x], factorise=self._effects)
+                for x in model.batches(3)
+            )
+            rows, effects = np.hsplit(np.vstack([*parts]), [model.nobs])
+            low, middle, high = np.nan_to_num(term.sums(rows) + term.totals(effects))
+            curvature = np.clip(2 * middle - low - high, *_EFFECT_CURVATURES)
+            steps = np.clip((high - low) / 2 / curvature, -_EFFECT_STEP, _EFFECT_STEP)
+            state = replace(state, effects=state.effects.copy())
+            state.effects[:, places] += steps * spreads[places]
+            spreads[places] /= np.sqrt(curvature)
+            self.spreads = spreads
         return state
 
     def scores(self, state: State, free: Array) -> tuple[float, Array, Array]:
@@ -168,9 +189,13 @@ class Objective:
         """About n times the variance of the errors' mean, which dependence enlarges."""
         model = self.model
         precision = np.mean(model.whiten(state, np.ones((1, model.nobs))).values ** 2)
-        rows = model.nobs / max(len(self.spreads), 1)
-        of_rows = max(precision, 1 / precision) * model.sigma(state)[0] ** 2
-        return float(of_rows + rows * model.effects_sd(state)[0, 0] ** 2)
+        variance = max(precision, 1 / precision) * model.sigma(state)[0] ** 2
+        if not self._has_effects(state):
+            return float(variance)
+        data = model.data(state)
+        ones = model.bulk_errors(state, model.root_weights[None], data)
+        fitted = self._effects(state, data).solver.forward(ones)
+        return float(variance / max(1 - np.sum(fitted**2) / np.sum(ones**2), _RIDGE))
 
     def _prior_precision(self, state: State) -> Array:
         model, rank = self.model, self.model.rank
@@ -185,28 +210,43 @@ class Objective:
 
         The second part sums to zero, and keeps the precision's rank if groups are few.
         """
-        term = self.model.grouped
-        assert term
-        rows, groups = np.split(changes, [self.model.nobs], axis=1)
+        if not (term := self.model.grouped):
+            return _in_blocks(changes)
+        rows, effects = np.split(changes, [self.model.nobs], axis=1)
         sums = term.sums(rows)
         rows -= term.per_row_share(sums)
         share = min(len(self.model.null) / len(term.labels), 1)
-        return np.hstack([_in_blocks(sums + groups), np.sqrt(share) * _in_blocks(rows)])
+        parts = (
+            sums + term.totals(effects),
+            np.sqrt(share) * rows,
+            effects[:, term.size :],
+        )
+        return np.hstack([*map(_in_blocks, parts)])
 
     def _has_effects(self, states: State) -> bool:
-        return bool(self.model.has(self.model.grouped, states).all())
+        return bool(self.model.has_effects(states).all())
 
     def _terms(self, states: State) -> Array:
         model = self.model
         if not self._has_effects(states):
             return model.log_terms(states, model.leverage)
-        sides = (
-            model.log_terms(replace(states, effects=states.effects + x), model.leverage)
-            for x in (self.spreads, -self.spreads)
-        )
-        terms = np.add(*sides) / 2
-        terms[:, model.nobs : -1] += np.log(self.spreads) + 0.5
+        is_sharp = model.is_normal or model.nobs >= _ROWS_AN_EFFECT * model.n_effects
+        offsets = [0 * self.spreads] if is_sharp else [self.spreads, -self.spreads]
+        terms = model.log_terms(states, model.leverage, offsets, self._effects)
+        terms[:, model.nobs : -1] += np.log(np.abs(self.spreads)) + 0.5 * (not is_sharp)
         return terms
+
+    def _effects(self, states: State, data: Data) -> Effects:
+        """Reuse a recent factorisation, if only the mean or the shape differs."""
+        model, known = self.model, self._factorised
+        if len(states) > 1:
+            return model.effects(states, data)
+        key = states.theta[0, model.is_of_covariance].tobytes()
+        key += states.on[0, ~model.is_nested & model.links].tobytes()
+        known[key] = known.pop(key) if key in known else model.effects(states, data)
+        if len(known) > _REMEMBERED:
+            del known[next(iter(known))]
+        return known[key]
 
 
 def _in_blocks(terms: Array) -> Array:

@@ -84,7 +84,8 @@ def _local_modes(model: ErrorModel) -> list[_LocalMode]:
     local_modes = first.run(starts.starts(small))
     if small is model:
         return local_modes
-    large = sample(_LARGE)
+    # A subsample has nearly as many crossed effects, and so saves little.
+    large = model if model.crossed and model.is_normal else sample(_LARGE)
     local_modes = _Search(large, True, guide=first).run(best(local_modes, large))
     if large is model:
         return local_modes

@@ -10,12 +10,14 @@ from boxdiag.core.arrays import Array
 from boxdiag.estimation.fit.modes.quadratic import Quadratic
 from boxdiag.estimation.model.density import ErrorModel
 from boxdiag.estimation.model.discrepancy import Discrepancy
+from boxdiag.estimation.model.faults import CORRELATIONS
 from boxdiag.estimation.model.parameters import State
 from boxdiag.estimation.model.trimmed_squares import CUT
 
 _SEED = 0
 _MOST_SAMPLED = 0.5  # of the rows, beyond which a sample saves too little
 _STRETCH = 25  # rows of a series that a sample keeps together
+_MEMORIES = 8  # or so many times its memory
 _ROWS_A_LEVEL = 10  # a level that would have fewer in a sample is kept whole
 _RARE = 0.05  # the number of normal errors expected beyond a row that may be an outlier
 _ONE_SIDED = 3  # more far rows on one side than on the other, for a shift to be tried
@@ -33,7 +35,7 @@ def sampled_rows(model: ErrorModel, count: int) -> Array:
     if term and model.nobs < _STRETCH * len(term.labels):
         units = term.groups
     elif correlation := model.correlation:
-        units = correlation.places // _STRETCH
+        units = correlation.places // max(_STRETCH, _MEMORIES * correlation.memory)
     # Keeping the rows of most leverage keeps some of every factor level.
     is_influential = model.leverage > share / _ROWS_A_LEVEL
     return rows[is_influential | (rng.random(model.nobs)[units] < share)]
@@ -41,10 +43,10 @@ def sampled_rows(model: ErrorModel, count: int) -> Array:
 
 def state_at(model: ErrorModel, theta: Array, on: Array) -> State:
     """Build a state, with the sign corrected in any row that plainly gains by it."""
-    term, flipped = model.grouped, np.zeros(0, dtype=bool)
+    flipped = np.zeros(0, dtype=bool)
     if sign := model.signs:
         flipped = np.abs(model.resid + sign.changes) < np.abs(model.resid) - CUT
-    effects = np.zeros((1, len(term.labels) if term else 0))
+    effects = np.zeros((1, model.n_effects))
     state = State(theta[None], on[None], effects, flipped[None])
     return model.with_indicators(state, state.on)
 
@@ -82,6 +84,14 @@ def starts(model: ErrorModel) -> Iterator[State]:
             if kind.is_far and kind.direction in (0, direction):
                 yield _with_indicator(model, robust[-1], outliers, i)
     yield base
+    if (correlation := model.correlation) and correlation.start is not None:
+        serial = model.with_indicators(
+            base, base.on | np.isin(model.faults, [*CORRELATIONS])
+        )
+        model.variables(correlation, serial)[0][:] = correlation.start
+        yield serial
+        if outliers:
+            yield _with_indicator(model, serial, outliers, 0)
     # Faults that hide each other are found by dropping the rest from a full model.
     if (on := base.on | model.is_nested).sum() > base.on.sum() + 1:
         yield model.with_indicators(base, on)
@@ -143,7 +153,7 @@ def _logged(model: ErrorModel, state: State) -> list[State]:
 
 
 def _errors(model: ErrorModel, state: State) -> Array:
-    return model.data(state).errors[0]
+    return model.excess(model.standardised(state)[0].errors[0])
 
 
 def _with_indicator(

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from boxdiag.core.arrays import Array, batches, group_dummies, group_sums
+from boxdiag.core.arrays import Array, group_dummies, group_sums
 from boxdiag.estimation.fit.conditional import Conditional, linear_places
 from boxdiag.estimation.model.density import ErrorModel
 from boxdiag.estimation.model.discrepancy import Data
@@ -44,7 +44,7 @@ def draw(
 ) -> tuple[State, GibbsSweep]:
     """Run one sweep from each state. Given `is_outlier`, keep to the constraints."""
     states, drawn = [], []
-    for batch in batches(len(state), model.nobs * (model.rank + 2)):
+    for batch in model.batches(len(state), model.rank + 2):
         labels = None if is_outlier is None else is_outlier[batch]
         new, result = _draw(model, state[batch], rng, labels)
         states.append(new)
@@ -62,7 +62,7 @@ def _draw(
         prob = np.maximum(prob, state.flipped)
         state = _draw_signs(model, model.signs, state, data, mixing, rng)
 
-    fit = Conditional.of(model, state, mixing)
+    fit = Conditional.of(model, state, mixing, rng)
     if is_outlier is not None and model.small_groups and model.small_groups.groups:
         mixing, fit = _swap(model, state, mixing, fit, rng)
     # Outliers alone have no variable that could trade off against the coefficients.
@@ -70,7 +70,7 @@ def _draw(
     for _ in range(min(moves, _MOST_MOVES)):
         new, log_ratio = _move(model, state, rng)
         with np.errstate(all="ignore"):
-            other = Conditional.of(model, new, mixing)
+            other = Conditional.of(model, new, mixing, rng)
             log_ratio += other.log_marginal - fit.log_marginal
         is_accepted = log_ratio > -rng.exponential(size=len(state))
         state = state.updated(is_accepted, new[is_accepted])
@@ -111,7 +111,7 @@ def _swap(
 
     new = reordered(order)
     with np.errstate(all="ignore"):
-        other = Conditional.of(model, state, new)
+        other = Conditional.of(model, state, new, rng)
     log_ratio = other.log_marginal - fit.log_marginal
     is_accepted = log_ratio > -rng.exponential(size=len(state))
     if model.constraints:

@@ -70,7 +70,7 @@ def sample(
     best = max(modes, key=lambda mode: mode.log_evidence[0])
     if any(map(best.is_far_from, modes)):
         return None  # the tails between them set the SDs, and the mixture is thin there
-    cost = model.nobs + _OVERHEAD
+    cost = model.work + _OVERHEAD
     pairs = int(np.clip(_PAIRS[0] / cost, *_PAIRS[1:]))
 
     def drawn(proposal: MixtureProposal) -> _WeightedDraws:

@@ -76,7 +76,7 @@ def by_mcmc(
     """Run the chains until the error is small, or the effort is spent."""
     if model.nobs <= _FEW_ROWS and model.links_rows:
         model = replace(model, tilt=_TILT)
-    cost = model.nobs * (1 + (model.rank / _COSTLY_RANK) ** 2) + _OVERHEAD
+    cost = model.work + model.nobs * (model.rank / _COSTLY_RANK) ** 2 + _OVERHEAD
     count = int(np.clip(_SWEEP_WORK / cost, *_CHAINS))
     proposal = MixtureProposal.of(model, modes, _MOST_COMPONENTS)
     steps = LocalProposals(model, modes)

@@ -93,11 +93,9 @@ class MixtureProposal:
 
     def propose(self, state: State, rng: np.random.Generator) -> tuple[State, Array]:
         """Propose new states, and give their log Hastings ratios."""
-        rank, components, reverse = (
-            self._model.rank,
-            self._components,
-            self._log_densities(state),
-        )
+        rank = self._model.rank
+        components = self._components
+        reverse = self._log_densities(state)
         source = np.argmax(reverse + rng.gumbel(size=reverse.shape), axis=1)
         target = rng.choice(len(self._weights), len(state), p=self._weights)
         scores = self._noise(target, rng)
