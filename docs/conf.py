@@ -1,4 +1,4 @@
-"""Sphinx's settings. Building the manual also redraws the tutorial's plots."""
+"""Sphinx's settings. Building the manual also redraws its plots."""
 
 import contextlib
 import io
@@ -24,5 +24,6 @@ with (
     contextlib.chdir(Path(__file__).parent / "images"),
     contextlib.redirect_stdout(io.StringIO()),
 ):
-    page = Path("../tutorial.md").read_text("utf-8")
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})
+    for name in "tutorial", "effects":
+        page = Path(f"../{name}.md").read_text("utf-8")
+        exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})

@@ -9,10 +9,19 @@ from problems import ROOT
 # and hypotheses know statsmodels.
 METHODS = {"counts", "criticism", "estimation", "evidence"}
 ABOVE = {
-    "plots": {"core", "hypotheses", *METHODS, "models", "statsmodels"},
-    "tables": {"core", "hypotheses", *METHODS, "models"},
-    "core": {"hypotheses", *METHODS, "models", "statsmodels", "tables", "plots"},
+    "plots": {"core", "hypotheses", "marginal", *METHODS, "models", "statsmodels"},
+    "tables": {"core", "hypotheses", "marginal", *METHODS, "models"},
+    "core": {
+        "hypotheses",
+        "marginal",
+        *METHODS,
+        "models",
+        "statsmodels",
+        "tables",
+        "plots",
+    },
     "hypotheses": {*METHODS, "models"},
+    "marginal": {"hypotheses", *METHODS, "models"},
 } | {layer: METHODS - {layer} | {"models", "statsmodels"} for layer in sorted(METHODS)}
 ENGINES = "boxdiag.estimation.fit", "boxdiag.estimation.exact"
 RESULTS = "boxdiag.estimation.results"

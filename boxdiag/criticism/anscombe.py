@@ -56,6 +56,9 @@ def nonadditivity(layout: Layout) -> Check:
         explained = np.sum((regression.level * regression.root_weights) ** 2)
         text = f"That is {percent(partial_r2)} of the residual variance."
         effect = effects.share_effect(text, partial_r2, explained)
+        if layout.focus:
+            square = effects.Repair("", [[len(regression.params)] * 2])
+            effect = effects.refit_effect(layout.focus, square)
         repair = "Add the squares and products that lead in .details."
         note = effect.note(f"a curve in {_FITTED}.", repair)
         log_bf = bayes_factor.from_share(partial_r2, 1, regression.df_resid) + _LOG_ODDS

@@ -12,6 +12,7 @@ from scipy import special
 
 from boxdiag.core.arrays import TINY
 from boxdiag.core.linalg.added_variables import f_test
+from boxdiag.criticism.effects import Repair
 from boxdiag.wording import Note
 
 
@@ -28,6 +29,8 @@ class Explanation(NamedTuple):
         Gives the fault, its size and effect, to follow "The cause is"; and its repair.
     displaces : tuple of str
         Other faults, all of whose evidence comes from what this one explains.
+    repair : Repair or None
+        The change to the mean that would mend it, if that can be refitted.
     """
 
     fault: str | None
@@ -35,6 +38,7 @@ class Explanation(NamedTuple):
     evidence: float
     describe: Callable[[], Note]
     displaces: tuple[str, ...] = ()
+    repair: Repair | None = None
 
 
 def from_gain(gain: float, count: int = 1) -> float:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from boxdiag.core.linalg.regression import Regression
 from boxdiag.core.validation import NotApplicable
 from boxdiag.criticism.bayes_factor import Explanation
 from boxdiag.criticism.bounds import MEAN_FAULTS, ResponseBounds
@@ -25,6 +26,8 @@ _DETECTED_BY: dict[str | None, str] = {
     "tails": "kurtosis",
     "skew": "skewness",
 }
+_SHAPES = {"skew", "tails"}  # of the errors, which leave a least-squares estimate valid
+_SYMPTOMS = {"outlier", "variance"}  # that a missing term can cause
 _MIMICKED_BY_BOUNDS = {*MEAN_FAULTS, "skew", "tails", "variance"}
 
 
@@ -34,6 +37,7 @@ class Culprit(NamedTuple):
     fault: str | None
     note: Note
     evidence: pd.DataFrame
+    for_focus: Note = Note("")  # another fault that moves it, or else that none does
 
 
 def find_culprit(rows: Mapping[str, CheckResult], layout: Layout) -> Culprit:
@@ -65,11 +69,34 @@ def find_culprit(rows: Mapping[str, CheckResult], layout: Layout) -> Culprit:
     frame = pd.DataFrame([x[:3] for x in faults if x.fault], columns=columns)
     frame = frame.drop_duplicates("fault").set_index("fault")
     if not faults:
-        return Culprit(None, Note(""), frame)
+        return Culprit(None, Note(""), frame, _for_focus([], layout))
     fault, note = faults[0].fault, faults[0].describe().after("The likeliest cause is")
     if fault in MEAN_FAULTS:
         note = bounds.note.then(note)
-    return Culprit(fault, note, frame)
+    if not layout.focus or (note.advice and fault not in _SHAPES):
+        return Culprit(fault, note, frame)
+    rivals = [x for x in faults[1:] if x.evidence > _STRONG and x.fault not in _SHAPES]
+    if (repair := faults[0].repair) and repair.products and rivals:
+        rest = layout.focus.straightened(repair)
+        rivals = [
+            x for x in rivals if x.fault not in _SYMPTOMS or _remains(x.fault, rest)
+        ]
+    return Culprit(fault, note.without_advice(), frame, _for_focus(rivals, layout))
+
+
+def _for_focus(rivals: list[Explanation], layout: Layout) -> Note:
+    """Describe the likeliest of these faults that moves the focus, or say to stop."""
+    if not layout.focus:
+        return Note("")
+    for note in (x.describe() for x in rivals):
+        if note.advice:
+            return note.after(f"What matters more for {layout.focus.name} is")
+    return Note(
+        f"No fault that was found moves the estimate of {layout.focus.name}, or the "
+        "ends of its interval, by a quarter of its standard error.",
+        "For that question you can stop repairing the model. robustness() shows what "
+        "single rows and other models would change.",
+    )
 
 
 def _is_due_to_censoring(explanation: Explanation, bounds: ResponseBounds) -> bool:
@@ -77,15 +104,18 @@ def _is_due_to_censoring(explanation: Explanation, bounds: ResponseBounds) -> bo
     fault = explanation.fault
     if fault not in _MIMICKED_BY_BOUNDS or not bounds.sides.any():
         return False
-    layout = Layout(bounds.uncensored())
-    try:
-        layout.regression.require_df(2, "A check")
-        remaining = FAMILIES.get(str(fault), NonNormality)(layout).explain()
-    except NotApplicable:
-        return True
     # Imputed responses may be negative, so look for skew in place of a power.
-    symptom = "skew" if fault == "boxcox" else fault
-    return not any(x.fault == symptom and x.evidence > _STRONG for x in remaining)
+    return not _remains("skew" if fault == "boxcox" else fault, bounds.uncensored())
+
+
+def _remains(fault: str | None, regression: Regression) -> bool:
+    """Return whether these adjusted data still give strong evidence of the fault."""
+    try:
+        regression.require_df(2, "A check")
+        found = FAMILIES.get(str(fault), NonNormality)(Layout(regression)).explain()
+    except NotApplicable:
+        return False
+    return any(x.fault == fault and x.evidence > _STRONG for x in found)
 
 
 def _log_odds(explanation: Explanation) -> float:

@@ -1,12 +1,13 @@
 """The effect of a fault on the estimates and their standard errors, in a sentence."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from scipy import sparse
 
 from boxdiag.core.arrays import Array, group_dummies, matrix_power, norms
+from boxdiag.core.conjugate.box_cox import BoxCoxFamily
 from boxdiag.core.linalg.regression import Regression
 from boxdiag.core.structure.time_order import TimeOrder
 from boxdiag.tables.terms import MAX_LEVELS
@@ -17,6 +18,48 @@ _MAX_CORRELATION = 0.97
 # The smallest changes that matter: in an estimate, in standard errors; in a standard
 # error, as a proportion; and in the residual variance, as a proportion.
 _MIN_SHIFT, _MIN_SE_CHANGE, _MIN_SHARE = 0.1, 0.05, 0.01
+FOCUS_SHIFT = 0.25  # of its SD, by which a fault must move a focus or its interval
+_SMALLEST_SHIFT, _ROUNDING, _Z = 0.01, 1e-9, 1.96
+
+
+class Repair(NamedTuple):
+    """A change to the mean: `products` of columns of `Regression.raw`, or a power."""
+
+    name: str
+    products: Sequence[Sequence[int]] = ()
+    powers: BoxCoxFamily | None = None
+    power: float = 1.0
+
+    @property
+    def parents(self) -> list[int]:
+        return sorted({int(j) for product in self.products for j in product})
+
+
+class Focus(Protocol):
+    """The one effect by which the user wants faults judged."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def direction(self) -> Array:
+        """Its contrast, in the fit's basis."""
+
+    @property
+    def sd(self) -> float:
+        """By the fit's own covariance, which `is_robust` if it is a sandwich."""
+
+    @property
+    def is_robust(self) -> bool: ...
+
+    def shift(self, repair: Repair) -> float:
+        """How far the repair moves it, in its SDs."""
+
+    def straightened(self, repair: Repair) -> Regression:
+        """The fit, with what the repair's new terms explain taken off the response."""
+
+    def reinterpretation(self, parents: Sequence[int]) -> Note:
+        """Say so, if a new term made from these columns changes what it means."""
 
 
 class Effect(NamedTuple):
@@ -24,21 +67,48 @@ class Effect(NamedTuple):
 
     text: str
     is_noticeable: bool
+    focus: str = ""
+    proviso: str = ""  # on the repair
 
     def note(self, fault: str, repair: str) -> Note:
         """Describe the fault, and advise the repair only if the effect matters."""
         if self.is_noticeable:
-            return Note(joined(fault, self.text), repair)
-        verdict = "So it does not matter for the estimates or their standard errors."
+            return Note(joined(fault, self.text), joined(repair, self.proviso))
+        subject = self.focus or "the estimates or their standard errors"
+        verdict = f"So it does not matter for {subject}."
         return Note(joined(fault, self.text, verdict))
 
     def with_gain(self, share: float) -> "Effect":
         """Mention the gain in efficiency, if modelling removes this much variance."""
         gain = 1 - np.sqrt(1 - share)
-        if self.is_noticeable or gain < _MIN_SE_CHANGE:
+        if self.is_noticeable or self.focus or gain < _MIN_SE_CHANGE:
             return self
         text = f"Allowing for it could take about {gain:.0%} off the standard errors."
         return Effect(joined(self.text, text), True)
+
+
+def focus_effect(focus: Focus, shift: float, action: str, proviso: str = "") -> Effect:
+    """Return the effect of an `action` that moves the focus by so many of its SDs."""
+    size = (
+        f"{rough(abs(shift))}"
+        if abs(shift) >= _SMALLEST_SHIFT
+        else f"under {_SMALLEST_SHIFT}"
+    )
+    text = f"{action} moves the estimate of {focus.name} by {size} standard errors."
+    if np.isnan(shift):
+        text = f"{action} would leave no estimate of {focus.name}."
+    return Effect(text, abs(shift) >= FOCUS_SHIFT, focus.name, proviso)
+
+
+def refit_effect(focus: Focus, repair: Repair) -> Effect:
+    """Return the effect on the focus of a repair to the mean."""
+    proviso = focus.reinterpretation(repair.parents).advice
+    if repair.powers:
+        proviso = (
+            "The coefficients will then be on that scale; marginal_effects(), with "
+            'scale="response" after a refit, gives effects in the original units.'
+        )
+    return focus_effect(focus, focus.shift(repair), "Fitting it", proviso)
 
 
 def share_effect(text: str, share: float, parent_share: float = 1.0) -> Effect:
@@ -56,12 +126,20 @@ def repair_effect(
     shift: Array,
     repair: str,
     parents: Sequence[int] | None = None,
+    focus: Focus | None = None,
 ) -> Effect:
     """Return the effect of a `repair` that explains a `share` of the variance.
 
     The `shift` is in the basis, in units of the residuals' length. If the repair adds
     columns, their `parents` and the constant change their meaning, and do not move.
     """
+    if focus:
+        moved = (
+            focus.direction @ shift[: regression.rank] * regression.radius / focus.sd
+        )
+        proviso = focus.reinterpretation(parents or ()).advice
+        effect = focus_effect(focus, moved, repair.capitalize(), proviso)
+        return effect._replace(is_noticeable=effect.is_noticeable or bool(proviso))
     explained = f"That is {percent(share)} of the residual variance"
     examined, parent_share = np.flatnonzero(~regression.redundant), 1.0
     if parents is not None:
@@ -85,33 +163,37 @@ def repair_effect(
     return Effect(f"{explained}. {text}", True)
 
 
-def hc3_effect(regression: Regression) -> Effect:
+def hc3_effect(regression: Regression, focus: Focus | None) -> Effect:
     """Compare HC3 with the classical standard errors."""
     influence = (
         regression.basis * (regression.direction / regression.leverage_divisor)[:, None]
     )
-    return _compare_sandwich(regression, influence.T @ influence, "HC3")
+    return _compare_sandwich(regression, influence.T @ influence, "HC3", focus)
 
 
-def cluster_effect(regression: Regression, codes: Array) -> Effect:
+def cluster_effect(regression: Regression, codes: Array, focus: Focus | None) -> Effect:
     """Compare cluster-robust with the classical standard errors."""
     sums = group_dummies(codes, regression.direction) @ regression.basis
     meat = sums.T @ sums * (1 + 1 / (len(sums) - 1))
-    return _compare_sandwich(regression, meat, "clustered")
+    return _compare_sandwich(regression, meat, "clustered", focus)
 
 
 def spatial_effect(
-    regression: Regression, sites: Array, weights: sparse.csr_array
+    regression: Regression, sites: Array, weights: sparse.csr_array, focus: Focus | None
 ) -> Effect:
     """Compare Conley's standard errors, with these weights, with the classical ones."""
     sums = group_dummies(sites, regression.direction) @ regression.basis
     return _compare_sandwich(
-        regression, matrix_power(sums.T @ (weights @ sums), 1), "Conley"
+        regression, matrix_power(sums.T @ (weights @ sums), 1), "Conley", focus
     )
 
 
 def hac_effect(
-    regression: Regression, neighbours: TimeOrder, rho: float, lag: int
+    regression: Regression,
+    neighbours: TimeOrder,
+    rho: float,
+    lag: int,
+    focus: Focus | None,
 ) -> Effect:
     """Compare Newey-West with classical errors, given a correlation at this `lag`."""
     rho, order = min(abs(rho), _MAX_CORRELATION), neighbours.order
@@ -124,11 +206,26 @@ def hac_effect(
     totals[positions] = (regression.basis * regression.direction[:, None])[order]
     np.cumsum(totals, axis=0, out=totals)
     sums = totals[width:] - totals[:-width]
-    effect = _compare_sandwich(regression, sums.T @ sums / width, "Newey-West")
+    effect = _compare_sandwich(regression, sums.T @ sums / width, "Newey-West", focus)
     return effect.with_gain(2 * rho**2 / (1 + rho**2))  # by GLS, for a noisy regressor
 
 
-def _compare_sandwich(regression: Regression, meat: Array, kind: str) -> Effect:
+def _compare_sandwich(
+    regression: Regression, meat: Array, kind: str, focus: Focus | None
+) -> Effect:
+    if focus:
+        variance = max(focus.direction @ meat @ focus.direction, 0)
+        ratio = np.sqrt(variance) * regression.radius / focus.sd
+        text = (
+            f"The {kind} standard error of {focus.name} is {ratio:.2f} times the fit's."
+        )
+        if focus.is_robust and ratio <= 1 + _ROUNDING:
+            text = (
+                f"The fit's standard error of {focus.name} is no less than the {kind} "
+                "one."
+            )
+            return Effect(text, False, focus.name)
+        return Effect(text, _Z * abs(ratio - 1) >= FOCUS_SHIFT, focus.name)
     examined = np.flatnonzero(~regression.redundant)
     directions = _directions(regression, examined)
     ratios = np.sqrt(np.vecdot(directions @ meat, directions) * regression.df_resid)

@@ -20,6 +20,7 @@ from boxdiag.core.structure.time_order import TimeOrder, find_time_order
 from boxdiag.core.structure.times import dates_in
 from boxdiag.core.structure.trends import time_counter
 from boxdiag.core.validation import NotApplicable
+from boxdiag.criticism.effects import Focus
 from boxdiag.criticism.time_index import TimeIndex
 from boxdiag.wording import Note, quoted
 
@@ -69,6 +70,8 @@ class Layout:
         The data's columns of dates or seasons, in the rows that count.
     outliers : (Layout, boolean array) or None
         The data as they were before a posterior dropped its outliers, and those rows.
+    focus : Focus or None
+        The effect by which faults are judged, if the user has named one.
     """
 
     regression: Regression
@@ -87,6 +90,7 @@ class Layout:
     no_order: Note | None = None
     calendar: dict[str, pd.Series] = field(default_factory=dict)
     outliers: "tuple[Layout, Array] | None" = None
+    focus: Focus | None = None
 
     @cached_property
     def neighbours(self) -> TimeOrder:

@@ -111,7 +111,9 @@ class NonNormality:
         noun, them = ("rows", "them") if len(rows) > 1 else ("row", "it")
         where = f"{noun} {listing(rows, _ROWS_NAMED)}"
         leaving = f"leaving {them} out"
-        effect = effects.repair_effect(self._fit, deleted.share, deleted.shift, leaving)
+        effect = effects.repair_effect(
+            self._fit, deleted.share, deleted.shift, leaving, None, self._layout.focus
+        )
         look = "Look at how the data were recorded there."
         describe = partial(self._describe, f"bad {where}.", effect, "outlier", look)
         displaces = ("curvature",) if self._mimics_curvature(deleted.rows) else ()

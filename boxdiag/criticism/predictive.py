@@ -132,6 +132,7 @@ def predictive_check(
         coefficients=prior.table,
         _rows=frame.reindex(list(builders)),
         _cause=culprit.note,
+        _for_focus=culprit.for_focus,
         _next=next_calls,
     )
 

@@ -1,6 +1,6 @@
 """Residual plots, each with a simulated envelope."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from itertools import product
@@ -61,7 +61,8 @@ _SHOWN_BY = {
 class ResidualPlots:
     """The panels for a fit, or for the data that a posterior has adjusted.
 
-    The `frame` has the user's variables, along which a spline is plotted.
+    The `frame` has the user's variables, along which a spline is plotted. No title
+    denies the check's culprit, or a fault that is `stated` beside the plots.
     """
 
     def __init__(
@@ -70,10 +71,12 @@ class ResidualPlots:
         check: PredictiveCheck | None,
         frame: pd.DataFrame | None,
         rng: np.random.Generator,
+        stated: Sequence[str] = (),
     ) -> None:
         fit = self._fit = layout.regression
         fit.require_df(2, "A plot of the residuals")
         self._layout, self._culprit = layout, check.culprit if check else None
+        self._stated = {self._culprit, *stated}
         self._where = check.evidence["where"].iloc[0] if check and check.culprit else ""
         self._frame, self._keys = frame, dict[str, str]()  # of each term's panel
         blocks = layout.block_codes if layout.is_mean_only else None
@@ -222,22 +225,39 @@ class ResidualPlots:
         named = self._labelled
         canvas.label_points(x[named], y[named], self._fit.labels[self._rows[named]])
 
-    def _smooth(self, canvas: Canvas, x: Array, values: Array) -> str:
+    def _answer(self, is_flagged: ArrayLike, *faults: str) -> str:
+        """Answer a title's question, about a panel that would show these faults."""
+        if np.any(is_flagged):
+            return "Yes"
+        return "Yes, but too slight to see" if self._stated & {*faults} else "No sign"
+
+    def _smooth(self, canvas: Canvas, x: Array, values: Array, *faults: str) -> str:
         """Draw the points, a smoother and its envelope. Return the title's answer."""
         positions, band = self._replicates.smooth(x[self._rows], values)
         self._scatter(canvas, x[self._rows], values[:, 0])
-        return _draw_envelope(canvas, positions, band)
+        canvas.envelope(positions, *band, band.is_outside)
+        return self._answer(band.is_outside, *faults)
 
     def _trend(self, name: str, values: Callable[[], Array], canvas: Canvas) -> None:
-        self._smooth_mean(canvas, values(), f"A curve along {name}?", _x_label(name))
+        faults = ["curvature"] * self._is_blamed("curvature", name)
+        question = f"A curve along {name}?"
+        self._smooth_mean(canvas, values(), question, _x_label(name), *faults)
 
-    def _smooth_mean(self, canvas: Canvas, x: Array, question: str, axis: str) -> None:
+    def _is_blamed(self, fault: str, name: str) -> bool:
+        return self._culprit == fault and self._where == name
+
+    def _smooth_mean(
+        self, canvas: Canvas, x: Array, question: str, axis: str, *faults: str
+    ) -> None:
         canvas.zero()
-        answer = self._smooth(canvas, x, self._replicates.values)
+        answer = self._smooth(canvas, x, self._replicates.values, *faults)
         canvas.finish(f"{question} {answer}", axis, RESIDUAL_AXIS)
 
     def _spread(self, name: str, values: Callable[[], Array], canvas: Canvas) -> None:
-        answer = self._smooth(canvas, values(), np.abs(self._replicates.values))
+        faults = ["variance"] * self._is_blamed("variance", name)
+        answer = self._smooth(
+            canvas, values(), np.abs(self._replicates.values), *faults
+        )
         axis = _x_label(name)
         canvas.finish(f"Unequal spread along {name}? {answer}", axis, ABSOLUTE_AXIS)
 
@@ -245,7 +265,7 @@ class ResidualPlots:
         x = term_effect(self._fit, a) * term_effect(self._fit, b)
         question = f"Do {a.name} and {b.name} interact?"
         axis = "product of their effects, in its SDs"
-        self._smooth_mean(canvas, x / (x.std() or 1), question, axis)
+        self._smooth_mean(canvas, x / (x.std() or 1), question, axis, "interaction")
 
     def _by_level(self, term: Term, canvas: Canvas) -> None:
         codes = level_codes(self._fit, term, self._fit.root_weights)[self._rows]
@@ -255,7 +275,10 @@ class ResidualPlots:
         self._scatter(canvas, codes + jitter, np.abs(self._z))
         canvas.steps(np.arange(len(present)), *band, band.is_outside)
         canvas.name_columns([term.levels[i] for i in present])
-        title = f"Unequal spread by {term.name}? {_answer(band.is_outside)}"
+        faults = ["variance"] * self._is_blamed("variance", term.name)
+        title = (
+            f"Unequal spread by {term.name}? {self._answer(band.is_outside, *faults)}"
+        )
         canvas.finish(title, term.name, ABSOLUTE_AXIS)
 
     def _time(self, canvas: Canvas) -> None:
@@ -269,7 +292,7 @@ class ResidualPlots:
                 x = times.to_numpy(float)[time_index.ranks]
             else:
                 x, name = time_index.steps + 1.0, f"steps of {name}"
-        self._smooth_mean(canvas, x, f"A drift over {name}?", _x_label(name))
+        self._smooth_mean(canvas, x, f"A drift over {name}?", _x_label(name), "break")
 
     def _pairs(self, series: TimeOrder) -> list[Array]:
         """Return the pairs of plotted points at each lag, starting from one."""
@@ -293,12 +316,12 @@ class ResidualPlots:
         band = Band.of(np.transpose(correlations))
         canvas.zero()
         canvas.steps(np.arange(1, len(pairs) + 1), *band, band.is_outside)
-        canvas.finish(
-            f"Serial correlation? {_answer(band.is_outside)}", "lag", "correlation"
-        )
+        answer = self._answer(band.is_outside, "ar1", "lags")
+        canvas.finish(f"Serial correlation? {answer}", "lag", "correlation")
 
     def _normal(self, canvas: Canvas) -> None:
-        scores, answer = _normal_plot(canvas, self._replicates.values.T)
+        scores, is_outside = _normal_plot(canvas, self._replicates.values.T)
+        answer = self._answer(is_outside, "tails", "skew")
         self._scatter(canvas, scores, self._z)
         title = f"Errors that are not normal? {answer}"
         canvas.finish(title, "normal score", RESIDUAL_AXIS)
@@ -306,13 +329,13 @@ class ResidualPlots:
     def _groups(
         self, name: str, means: Array, labels: pd.Index, canvas: Canvas
     ) -> None:
-        scores, answer = _normal_plot(canvas, means)
+        scores, is_outside = _normal_plot(canvas, means)
         canvas.points(scores, means[0], color=GREY)
         limit = np.quantile(np.abs(means[1:]).max(axis=1), 0.95)
         far = np.argsort(-np.abs(means[0]))[:_MAX_LABELS]
         far = far[np.abs(means[0, far]) > limit]
         canvas.label_points(scores[far], means[0, far], labels[far])
-        title = f"A level for each of {name}? {answer}"
+        title = f"A level for each of {name}? {self._answer(is_outside, 'cluster')}"
         canvas.finish(title, "normal score", "group's mean, in its SDs")
 
     def _influence(self, canvas: Canvas) -> None:
@@ -329,14 +352,15 @@ class ResidualPlots:
             for sign, name in {1: f"Cook's distance {_LARGE_COOK}", -1: ""}.items():
                 canvas.curve(x[shown], sign * cook[shown], name, GREY, ls=":", lw=1)
         is_influential = self._cook.max() > _LARGE_COOK
-        title = f"A row that moves the fit? {_answer(is_influential)}"
+        title = f"A row that moves the fit? {self._answer(is_influential)}"
         if is_normal and (len(self._extreme) or not is_influential):
-            title = f"A row that stands out? {_answer(len(self._extreme) > 0)}"
+            answer = self._answer(len(self._extreme) > 0, "outlier")
+            title = f"A row that stands out? {answer}"
         canvas.finish(title, "leverage", RESIDUAL_AXIS)
 
 
-def _normal_plot(canvas: Canvas, values: Array) -> tuple[Array, str]:
-    """Draw a normal Q-Q envelope. Return the data's normal scores and the answer."""
+def _normal_plot(canvas: Canvas, values: Array) -> tuple[Array, Array]:
+    """Draw a normal Q-Q envelope. Return the normal scores, and where it is left."""
     n = values.shape[1]
     scores = special.ndtri((np.arange(n) + 0.625) / (n + 0.25))
     ranks = np.unique(scores.searchsorted(np.linspace(scores[0], scores[-1], _POINTS)))
@@ -344,17 +368,9 @@ def _normal_plot(canvas: Canvas, values: Array) -> tuple[Array, str]:
     band = Band.of(np.array([np.sort(sample)[ranks] for sample in values]))
     placed = np.empty(n)
     placed[np.argsort(values[0])] = scores
-    return placed, _draw_envelope(canvas, scores[ranks], band)
-
-
-def _draw_envelope(canvas: Canvas, x: Array, band: Band) -> str:
-    canvas.envelope(x, *band, band.is_outside)
-    return _answer(band.is_outside)
+    canvas.envelope(scores[ranks], *band, band.is_outside)
+    return placed, band.is_outside
 
 
 def _x_label(name: str) -> str:
     return "fitted value" if name == _FITTED else name.removeprefix("the ")
-
-
-def _answer(is_flagged: ArrayLike) -> str:
-    return "Yes" if np.any(is_flagged) else "No sign"

@@ -1,7 +1,8 @@
 """Ridge regression, and the check that the data are compatible with it (Box's 3.10)."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,7 @@ from boxdiag.core.linalg.terms import Term
 from boxdiag.core.reference.sphere import Simulation
 from boxdiag.core.validation import interval_tails, number, several
 from boxdiag.hypotheses.methods import HypothesisTests, TestedPosterior
+from boxdiag.marginal.formula import Formula
 from boxdiag.plots.canvas import GREY, Canvas
 from boxdiag.plots.figure import Panel
 from boxdiag.tables.cells import (
@@ -81,6 +83,10 @@ class RidgeCompatibility(HypothesisTests):
     _terms: tuple[Term, ...]
     _estimable: Coefficients
     _llr_note: str
+    _rows: Any = field(default=None, kw_only=True)  # which reads the formula
+
+    def _formula(self) -> Formula:
+        return self._rows.formula()
 
     def _conf_int(self, alpha: float) -> pd.DataFrame:
         """Equal-tailed 1 - `alpha` posterior intervals, in columns 0 and 1."""

@@ -166,7 +166,9 @@ def _repair(layout: Layout) -> str:
 
 
 def _describe(layout: Layout, rho: float) -> Note:
-    effect = effects.hac_effect(layout.regression, layout.neighbours, rho, 1)
+    effect = effects.hac_effect(
+        layout.regression, layout.neighbours, rho, 1, layout.focus
+    )
     finding = f"serial correlation, of about {rho:.2f} between neighbours."
     return effect.note(finding, _repair(layout))
 

@@ -64,6 +64,7 @@ class PredictiveCheck(Result):
     _rows: pd.DataFrame
     _subject: str  # of the verdict
     _cause: Note
+    _for_focus: Note
     _reasons: dict[str, Note]
     _next: tuple[str, str] | None  # the calls of the default posterior, and of "all"
     _most_panels: ClassVar[int] = 18
@@ -78,10 +79,19 @@ class PredictiveCheck(Result):
 
     @property
     def _findings(self) -> list[Note]:
+        found = self._general_findings
+        return [*found[:2], *filter(None, [self._for_focus]), *found[2:]]
+
+    @property
+    def _general_findings(self) -> list[Note]:
         rows = self._rows.dropna()
         first = verdict(self._subject, self.pvalue, bool(rows["is_bound"].any()))
         if self.pvalue > ALPHA:
-            robust = self._next and f"{self._next[0]} shows what bad rows would change."
+            robust = (
+                self._next
+                and not self._for_focus
+                and f"{self._next[0]} shows what bad rows would change."
+            )
             caveat = Note("A check can miss a fault that matters.", robust or "")
             return [first.then(caveat)]
         direct = _DIRECT_CHECKS.get(self.culprit, [self.culprit])

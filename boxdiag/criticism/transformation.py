@@ -50,17 +50,28 @@ def explain(layout: Layout, powers: BoxCoxFamily) -> list[Explanation]:
     gain = -best.fun - powers.log_density(powers.null)
     describe = partial(_describe, layout, powers, best.x, gain)
     where = layout.regression.response_name
-    return [Explanation("boxcox", where, bayes_factor.from_gain(gain), describe)]
+    evidence, repair = bayes_factor.from_gain(gain), _repair(powers, best.x, gain)
+    return [Explanation("boxcox", where, evidence, describe, (), repair)]
+
+
+def _repair(powers: BoxCoxFamily, power: float, gain: float) -> effects.Repair:
+    """Choose a convenient power if it is nearly as likely, and else round this one."""
+    rounded = convenient(power)
+    if powers.log_density(rounded) - powers.log_density(powers.null) < gain - _MAX_LOSS:
+        rounded = round(float(power), 2)
+    name = f"with the power {rounded:g}" if rounded else "with a logarithm"
+    variable = powers.variable or "the response"
+    return effects.Repair(f"{name} of {variable}", (), powers, rounded)
 
 
 def _describe(layout: Layout, powers: BoxCoxFamily, power: float, gain: float) -> Note:
-    fit, rounded = layout.regression, convenient(power)
+    fit, change = layout.regression, _repair(powers, power, gain)
     name = powers.logarithm.factor if powers.logarithm else fit.response_name
-    if powers.log_density(rounded) - powers.log_density(powers.null) < gain - _MAX_LOSS:
-        rounded = round(float(power), 2)
-    repairs = []
+    rounded, repairs = change.power, []
     if rounded != powers.null and not layout.allowed:
         code = _FORMULAS.get(rounded, f"I({{}} ** {rounded})").format(name)
+        if layout.focus and rounded < 0:  # so that its sign is kept
+            code = f"I(-{code[2:]}"
         repairs.append(f"refit with {code} as the response")
     if fit.df_resid >= MIN_ROBUST_DF:
         repairs.append(f"estimate with {layout.posterior('boxcox')}")
@@ -69,6 +80,9 @@ def _describe(layout: Layout, powers: BoxCoxFamily, power: float, gain: float) -
     percentage = percent(shrinkage)
     text = f"The power {power:z.2f} of {name} shrinks the residuals by {percentage}."
     effect = effects.share_effect(text, 1 - (1 - shrinkage) ** 2)
+    if layout.focus:
+        effect = effects.refit_effect(layout.focus, change)
+        effect = effect._replace(text=f"{text} {effect.text}")
     repair = f"{repair[0].upper()}{repair[1:]}."
     return effect.note("the scale of the response.", repair)
 

@@ -13,12 +13,15 @@ from statsmodels.base.model import LikelihoodModelResults
 from statsmodels.stats.multitest import multipletests, multitest_alias
 
 from boxdiag.core.conjugate.contrasts import JointTest, LinearPosterior
+from boxdiag.core.linalg.regression import Regression
 from boxdiag.core.linalg.solve import Coefficients
 from boxdiag.core.linalg.terms import Term
 from boxdiag.core.validation import number, one_of
 from boxdiag.hypotheses import constraints
 from boxdiag.hypotheses.constraints import Constraints
 from boxdiag.hypotheses.results import FTest, PairwiseTests, TermTests, TTest
+from boxdiag.marginal.linear_mean import LinearMean
+from boxdiag.marginal.methods import MarginalMethods, Subject
 from boxdiag.tables.comparison import Allowances
 from boxdiag.tables.paragraph import Paragraph
 from boxdiag.tables.result import Result
@@ -94,7 +97,7 @@ class TestedPosterior:
         ]
 
 
-class HypothesisTests(Result):
+class HypothesisTests(Result, MarginalMethods):
     """statsmodels' tests of coefficients, answered from the posterior."""
 
     @property
@@ -126,6 +129,20 @@ class HypothesisTests(Result):
         """The header for a derived table, which carries those warnings."""
         plain = (note for note in as_notes(self._about.notes) if not note.is_caution)
         return replace(self._about, notes=(*self._cautions, *plain))
+
+    def _linear_mean(self, regression: Regression) -> LinearMean:
+        subject = self._subject
+        posterior = subject.posterior
+        fields = subject.estimable, posterior.contrasts, np.ones(regression.nobs)
+        return LinearMean(regression, posterior.mean, *fields, posterior.resolution)
+
+    def _marginal_subject(self, regression: Regression) -> Subject:
+        linear = self._linear_mean(regression)
+        return Subject(
+            linear,
+            self._about_with_cautions,
+            self._allowances._replace(effects=self._about.effects),
+        )
 
     @abstractmethod
     def _describe(self, text: Paragraph) -> None:

@@ -139,9 +139,14 @@ class Canvas:
         self._ax.plot(x, rows[order[_MAX_NAMES:]].T, color=GREY, lw=0.5, zorder=0)
 
     def band(
-        self, x: ArrayLike, low: ArrayLike, high: ArrayLike, name: str = ""
+        self,
+        x: ArrayLike,
+        low: ArrayLike,
+        high: ArrayLike,
+        name: str = "",
+        color: str = MAIN,
     ) -> None:
-        band = self._ax.fill_between(x, low, high, color=MAIN, alpha=0.18, linewidth=0)
+        band = self._ax.fill_between(x, low, high, color=color, alpha=0.18, linewidth=0)
         self._add_legend(band, name)
 
     def envelope(

@@ -268,6 +268,7 @@ def test_a_large_second_mode_is_kept(package, name, formula):
     )
 
 
+@pytest.mark.study
 def test_rows_off_an_accounting_identity_are_no_outliers():
     """In nearly half of the plans, all who are eligible take part."""
     formula = "totpart ~ ltotemp + totemp + mrate + prate + totelg"

@@ -85,6 +85,7 @@ def test_two_groupings_against_quadrature(tune, data, names, use_importance_samp
     assert_agrees(post, on_grid(data, covariance, 2))
 
 
+@pytest.mark.study
 def test_crossed_groups_and_outliers_against_a_sum_over_all_sets():
     data = dependent.crossed(np.random.default_rng(1), 4, 3).reset_index(drop=True)
     data.loc[0, "y"] += 7
@@ -109,6 +110,7 @@ def test_crossed_groups_and_outliers_against_a_sum_over_all_sets():
     assert post.bse["x"] == pytest.approx(expected[1][1], 0.08)
 
 
+@pytest.mark.study
 def test_crossed_groups_beside_serial_correlation_against_quadrature():
     data = dependent.crossed(np.random.default_rng(2), 8, 8)
     subject, item = same(data["subject"]), same(data["item"])
@@ -161,6 +163,7 @@ def test_an_outlier_in_a_series_counts_as_a_gap():
     options = {"lags": [1, 12], "order_by": "t"}
     gaps = fit(data.drop(rows)).robust_posterior(against="lags", **options)
     data.loc[rows, "y"] += [14, 12, -15, 13]
+    options["trusted"] = data.index.drop(rows)
     post = fit(data).robust_posterior(against=["lags", "outlier"], **options)
     assert post.prob_bad[rows].min() > 0.99
     assert_agrees(post, (gaps.params, gaps.bse), 0.15)
@@ -258,6 +261,7 @@ def test_censoring_against_quadrature(share):
         ("censored", dependent.latent(np.random.default_rng(0), 4500)),
     ],
 )
+@pytest.mark.study
 def test_the_large_sample_posterior_agrees_with_sampling(tune, name, data):
     _, fault, options = SCENARIOS[name]
     data = data.assign(
@@ -361,6 +365,7 @@ def sampled(name):
 
 
 @pytest.mark.parametrize("name", SCENARIOS)
+@pytest.mark.study
 def test_each_composes_with_outliers_and_unequal_variances(name):
     data, post = sampled(name)
     assert post.params["x"] == pytest.approx(1, abs=3 * post.bse["x"])
@@ -425,6 +430,7 @@ def test_units_and_row_order_change_nothing(name, seed, log_unit):
     assert after.bse["x"] / unit == pytest.approx(before.bse["x"], 0.08)
 
 
+@pytest.mark.study
 def test_repeated_coordinates_get_a_level_for_each_site():
     rng = np.random.default_rng(0)
     sites = dependent.mapped(rng, 30)
@@ -517,6 +523,7 @@ def test_strong_groups_are_no_outliers(name, formula, fault, groups, estimate, s
     assert post.bse.iloc[-1] == pytest.approx(se, rel=0.25)
 
 
+@pytest.mark.study
 def test_gaps_in_dates_and_decimal_years_do_not_shift_the_season():
     data = real("datasets", "USAccDeaths").reindex(range(105))
     data = data.assign(t=data.index, year=1973 + data.index / 12)
@@ -550,3 +557,12 @@ def test_a_pile_at_the_floor_is_no_cluster_of_outliers():
     assert post.params["educ"] == pytest.approx(111, abs=9)
     assert "latent response" in " ".join(post.notes)
     assert "ar1" in post.predictive_check().not_applicable
+
+
+@pytest.mark.study
+def test_skewed_independent_errors_keep_their_interval_when_lags_are_weighed():
+    y, x = np.random.default_rng(1).lognormal(size=(2, 40_000))
+    data = pd.DataFrame({"y": y, "x": np.log(x)})
+    post = fit(data).robust_posterior(order_by=data.index)
+    assert post.diagnosis.loc["lags", "where"]  # so a chance pattern was fitted
+    assert_allclose(post.bse, fit(data).HC3_se, 0.3)

@@ -196,6 +196,7 @@ def contaminated():
     [TIMING, {"eps": 0.01}, {"against": ["tails", "variance"]}],
     ids=["default", "Box", "tails and variance"],
 )
+@pytest.mark.study
 def test_sampled_posteriors_agree_with_the_fit_with_dummies(options):
     data, *fits = contaminated()
     ours, theirs = (x.robust_posterior(**options) for x in fits)

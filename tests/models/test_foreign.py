@@ -86,6 +86,7 @@ def test_it_is_the_same_fit_with_the_dummies_degrees_of_freedom(
         assert ours.statistic == pytest.approx(theirs.statistic, 1e-6)
 
 
+@pytest.mark.study
 def test_the_posterior_keeps_the_fits_clusters():
     ours = bd.diagnose(feols(vcov={"CRV1": "state"})).robust_posterior(trusted="all")
     res = bd.ols("rate ~ beertax + unemp", DATA, absorb=["state", "year"]).fit()

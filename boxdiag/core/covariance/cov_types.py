@@ -39,6 +39,11 @@ class CovType(NamedTuple):
         return self.label, self.allows, (SERIAL,) if self.rows == "clusters" else ()
 
     @property
+    def leverage_power(self) -> float:
+        """The power of one minus the leverage, by which it divides each residual."""
+        return {"HC2": 0.5, "HC3": 1.0}.get(self.label, 0.0)
+
+    @property
     def is_panel(self) -> bool:
         """Whether its options, and not the rows' order, say which rows are related."""
         return self.rows in ("units", "periods")

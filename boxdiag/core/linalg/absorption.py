@@ -253,6 +253,13 @@ class Absorption(SparseBasis):
         return dummies
 
 
+def combined(columns: list[pd.Series]) -> pd.Series:
+    """Return the combinations of several columns' values, named as in "block:plot"."""
+    first, *others = (column.astype("string") for column in columns)
+    name = ":".join(str(column.name) for column in columns)
+    return first.str.cat(others, sep=":").rename(name)
+
+
 def weighted_fit(
     absorbed: Absorption, basis: Array, values: Array, weights: Array
 ) -> Array:

@@ -272,6 +272,14 @@ class Regression(Solution):
         shift = self.coordinates @ (params.fillna(0).to_numpy() - self.params)
         return self.fitted + self.basis @ shift / self.root_weights
 
+    def effects_at(self, params: Array) -> Array:
+        """Return the absorbed dummies' coefficients that fit best beside these."""
+        assert self.absorbed
+        contrast = np.r_[-params, 1]
+        return self.effects @ contrast + self.absorbed.constant * (
+            self.means @ contrast
+        )
+
     def to_input_rows(self, values: Array | pd.Index) -> pd.Series:
         """Expand values for the fitted rows to all input rows, with NaN between."""
         fitted_rows = pd.Series(values, np.flatnonzero(self.used))

@@ -56,11 +56,12 @@ class Coefficients:
         identity = np.eye(len(self.params))[:, self.redundant]
         return identity - self.to_params @ self.coordinates[:, self.redundant]
 
-    def is_estimable(self, rows: Array) -> Array:
-        """Mark the linear combinations of the coefficients that are estimable."""
+    def is_estimable(self, rows: Array, error: float = 0.0) -> Array:
+        """Mark the estimable combinations, if the rows have this relative `error`."""
         null = self._null_space
         tolerance = np.outer(norms(rows @ self.to_params), self.noise @ np.abs(null))
-        return ~np.any(np.abs(rows @ null) > 10 * tolerance, axis=1)
+        tolerance = 10 * tolerance + error * np.abs(rows) @ np.abs(null)
+        return ~np.any(np.abs(rows @ null) > tolerance, axis=1)
 
     def within(self, columns: Array) -> Array:
         """Return rows that span the estimable combinations of these coefficients."""

@@ -17,7 +17,7 @@ MOST_DEGREE = 200
 _MOST_ORDER, _MOST_SEASONAL_ORDER = 5, 2  # that are learnt
 _OTHER_SEASONS, _OTHER_ODDS = (5, 6, 8, 9, 10, 11, 13, 48), 0.1
 _FEWEST_PAIRS, _LEAST_CYCLES = 8, 2.5  # that are needed to learn a lag
-_GENEROUS_PENALTY = 1  # of a coefficient, in the log likelihood, as in the AIC
+_GENEROUS_PENALTY = 1.6  # of a coefficient; Hannan and Quinn's, for 150 rows
 _WINSOR_LIMIT = 3.5  # median absolute values
 _MOST_PARTIAL = 0.995
 _LEAST_INNOVATION = 1e-8  # share of the variance, below which the answer is NaN
@@ -137,7 +137,7 @@ def fit_stages(
 ) -> LagPolynomial:
     """Fit a series that has NaN in its gaps, and choose any stages that are not stated.
 
-    They are chosen by the BIC; or, if it `is_generous`, by the AIC.
+    They are chosen by the BIC; or, if it `is_generous`, with a smaller penalty.
     """
     count = np.count_nonzero(~np.isnan(series))
     strict = np.log(count) / 2

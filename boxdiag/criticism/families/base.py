@@ -173,7 +173,12 @@ class CheckFamily(ABC):
         logs += [member.evidence for member in self.members]
         best, mean = int(logs.round(6).argmax()), np.logaddexp.reduce(logs)
         describe = partial(self.describe, best)
-        return [Explanation(self.fault, self.place(best), mean, describe)]
+        repair = self.repair(best)
+        return [Explanation(self.fault, self.place(best), mean, describe, (), repair)]
+
+    def repair(self, i: int) -> effects.Repair | None:
+        """The ith member's new terms, if they are products of the design's columns."""
+        return None
 
 
 class Addition(NamedTuple):
@@ -264,10 +269,12 @@ class AddedVariableFamily(CheckFamily):
 
     def effect(self, i: int) -> effects.Effect:
         """Return the ith member's partial R^2 and its effect on the estimates."""
+        if (focus := self.layout.focus) and (repair := self.repair(i)):
+            return effects.refit_effect(focus, repair)
         shift = self.added.coefficients(i) @ self.added.products.fit
         fit, parents = self.regression, self.additions[i].parents
         share = self.members[i].share
-        return effects.repair_effect(fit, share, shift, "fitting it", parents)
+        return effects.repair_effect(fit, share, shift, "fitting it", parents, focus)
 
 
 class ProductFamily(AddedVariableFamily):

@@ -165,7 +165,9 @@ class ClusterFamily(CheckFamily):
                 "The fit's clustered errors allow for that. To model it, give "
                 f"groups= to {self.layout.posterior('cluster')}"
             )
-        effect = effects.cluster_effect(fit, test.factor.codes).with_gain(share)
+        effect = effects.cluster_effect(
+            fit, test.factor.codes, self.layout.focus
+        ).with_gain(share)
         return effect.note(finding, f"{repair}.")
 
     def plot(self, i: int, canvas: Canvas) -> None:

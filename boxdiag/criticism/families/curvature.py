@@ -7,6 +7,7 @@ import numpy as np
 from boxdiag.core.arrays import Array
 from boxdiag.core.linalg.columns import raw_column, standard_coordinates
 from boxdiag.core.linalg.terms import Term
+from boxdiag.criticism.effects import Repair
 from boxdiag.criticism.families.base import ABSORBED_WEIGHT, Addition, ProductFamily
 from boxdiag.criticism.layout import Layout
 from boxdiag.plots.canvas import RED, RESIDUAL_AXIS, Canvas
@@ -50,14 +51,21 @@ class CurvatureFamily(ProductFamily):
         return np.concatenate([squares, squares * x], axis=-2)
 
     def describe(self, i: int) -> Note:
-        term, (where, form, _, df, *_) = self._term(i), self.members[i]
-        powers = [2, 3][-df:] if form == "cubic" else [2]
+        term, where = self._term(i), self.members[i].where
+        powers = [*map(len, self.repair(i).products)]
         repair = f"Add its {' and '.join(['square', 'cube'][x - 2] for x in powers)}"
         if term.variables:
             point = ".0" if term.is_narrow else ""
             code = " + ".join(f"I({term.code} ** {x}{point})" for x in powers)
             repair = f"Add {code} to the formula"
         return self.effect(i).note(f"a curve in {where}.", f"{repair}.")
+
+    def repair(self, i: int) -> Repair:
+        term, member = self._term(i), self.members[i]
+        powers = [2, 3][-member.df :] if member.form == "cubic" else [2]
+        return Repair(
+            f"with a curve in {term.name}", [[term.columns[0]] * k for k in powers]
+        )
 
     def plot(self, i: int, canvas: Canvas) -> None:
         fit, name = self.regression, self.members[i].where

@@ -1,6 +1,6 @@
 """F tests for two-way interactions, and their reading as whole-plot error."""
 
-from itertools import chain, combinations
+from itertools import chain, combinations, product
 
 import numpy as np
 import pandas as pd
@@ -11,6 +11,7 @@ from boxdiag.core.linalg.columns import standard_coordinates, term_strength
 from boxdiag.core.linalg.dummies import level_codes
 from boxdiag.core.linalg.regression import Regression
 from boxdiag.core.linalg.terms import Term
+from boxdiag.criticism.effects import Repair
 from boxdiag.criticism.families.base import Addition, Member, ProductFamily
 from boxdiag.criticism.layout import Layout
 from boxdiag.plots.canvas import RED, RESIDUAL_AXIS, Canvas
@@ -72,6 +73,10 @@ class InteractionFamily(ProductFamily):
         if not note.advice or self.layout.allowed:
             return note
         return note.then(_split_plot_note(self.regression, a, b, self.members[i]))
+
+    def repair(self, i: int) -> Repair:
+        a, b = self._pairs[self.added.kept[i]]
+        return Repair(f"with {a.name}:{b.name}", [*product(a.columns, b.columns)])
 
     def plot(self, i: int, canvas: Canvas) -> None:
         fit, coefficients = self.regression, self.added.coefficients(i)

@@ -107,7 +107,9 @@ class LagFamily(CheckFamily):
 
     def describe(self, i: int) -> Note:
         lag, rho, layout = self._lags[i], self.members[i].statistic, self.layout
-        effect = effects.hac_effect(self.regression, layout.series, rho, lag)
+        effect = effects.hac_effect(
+            self.regression, layout.series, rho, lag, layout.focus
+        )
         stated = [] if lag in _USUAL_LAGS else [f"lags={[1, lag]}"]
         repair = f"Allow for it with {layout.posterior('lags', *stated)}"
         if layout.dynamics or self.regression.df_resid < MIN_ROBUST_DF:

@@ -86,7 +86,7 @@ class SpatialFamily(CheckFamily):
         member = self.members[i]
         finding = f"spatial correlation, with a Moran's I of {member.statistic:.2f}."
         effect = effects.spatial_effect(
-            self.regression, self._sites.codes, self._weights
+            self.regression, self._sites.codes, self._weights, self.layout.focus
         )
         repair = f"Allow for it with {self.layout.posterior('spatial')}."
         return effect.with_gain(member.share).note(finding, repair)

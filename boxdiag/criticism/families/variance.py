@@ -236,7 +236,7 @@ def describe(layout: Layout, where: str, log_variances: Array) -> Note:
             "Weights here are 1 / variance, not sampling or frequency weights."
         )
     call = layout.posterior("variance")
-    effect = effects.hc3_effect(layout.regression)
+    effect = effects.hc3_effect(layout.regression, layout.focus)
     repair = f"Estimate with {call}."
     if layout.allows_new_cov_type and effect.is_noticeable:
         keep = 'Keep the estimates with fit(cov_type="HC3")'

@@ -14,6 +14,7 @@ import numpy as np
 from scipy import special, stats
 
 from boxdiag.core.arrays import Array, batches
+from boxdiag.core.structure.retransformation import Inverse
 from boxdiag.estimation.model.discrepancy import Data
 from boxdiag.estimation.model.transform import BoxCox
 from boxdiag.estimation.posterior.draws import Draws
@@ -52,6 +53,7 @@ class Predictive:
     draws: Draws
     new: NewData
     any_row: bool = False
+    inverse: Inverse | None = None  # of a transformation in the formula
 
     def centres(self) -> Array:
         """Each row's predictive mean and median, whichever other rows are predicted."""
@@ -90,7 +92,7 @@ class Predictive:
             if len(kept.states) < len(self.draws.states):
                 kept = kept.with_covariance(self.draws.cov)
             fewer = self._thinned[count] = replace(self, draws=kept)
-        values = fewer._responses() if obs else fewer._means()
+        values = fewer._responses() if obs else fewer.means()
         return np.concatenate([*map(summary, values)], axis=-1)
 
     @cached_property
@@ -109,30 +111,34 @@ class Predictive:
         effects = sum(model.nobs + x.size * x.bandwidth for x in model.crossed)
         return effects + (model.correlation.memory**2 if model.correlation else 0)
 
-    def _means(self) -> Iterator[Array]:
-        if self.draws.model.transform:
+    def means(self) -> Iterator[Array]:
+        """Yield each draw's mean, for some rows at a time."""
+        if self.draws.model.transform or self.inverse:
             return (mean for mean, _ in self._centres())
         return (given.location for given in self._given(has_scale=False))
 
     def _centres(self) -> Iterator[tuple[Array, Array]]:
         """Yield each draw's mean and median, for some rows at a time."""
         transform, (nodes, normal) = self.draws.model.transform, self._error_nodes
+        is_curved = transform or self.inverse
         middle = nodes[:, [_MIDDLE]].round(9)  # so that it is zero under symmetry
-        for given in self._given(has_scale=bool(transform or middle.any())):
+        for given in self._given(has_scale=bool(is_curved or middle.any())):
             errors = (
                 given.shape * nodes[:, [i]] + (1 - given.shape) * normal[:, [i]]
                 for i in range(len(_NODES))
             )
             median = self._response(given.location + given.shape * middle * given.scale)
-            if not transform:
+            if not is_curved:
                 yield given.location, median
                 continue
             scale, mean = np.hypot(given.scale, given.between), np.zeros(median.shape)
-            most = transform.ceiling(self._lambdas(transform), median)
+            most = np.full(1, np.inf)
+            if transform:
+                most = transform.ceiling(self._lambdas(transform), median)
             for error, weight in zip(errors, _WEIGHTS / _WEIGHTS.sum(), strict=True):
                 values = self._response(given.location + scale * error)
-                mean += weight * np.minimum(values, most)
-            yield mean, np.minimum(median, most)
+                mean += weight * self._undone(np.minimum(values, most))
+            yield mean, self._undone(np.minimum(median, most))
 
     def _responses(self) -> Iterator[Array]:
         """Yield one response from each draw, for some rows at a time."""
@@ -154,7 +160,8 @@ class Predictive:
             if self.any_row:
                 outlier_error = given.marginal_scale * outlier_errors - given.forecast
                 error = np.where(np.isnan(outlier_errors), error, outlier_error)
-            yield self._response(error + given.location + given.between * effect)
+            values = error + given.location + given.between * effect
+            yield self._undone(self._response(values))
 
     def _given(self, has_scale: bool = True) -> Iterator[_RowDistribution]:
         model, states, new = self.draws.model, self.draws.states, self.new
@@ -213,6 +220,9 @@ class Predictive:
     def _lambdas(self, transform: BoxCox) -> Array:
         x, on = self.draws.model.variables(transform, self.draws.states)
         return transform.values(x, on)[:, None]
+
+    def _undone(self, values: Array) -> Array:
+        return self.inverse(values) if self.inverse else values
 
     def _response(self, values: Array) -> Array:
         transform = self.draws.model.transform

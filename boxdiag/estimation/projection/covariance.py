@@ -119,8 +119,7 @@ class WhitenedRows:
         valid = np.flatnonzero(totals >= totals.max() / 2)
         places = valid.searchsorted(np.arange(len(totals)))
         nearest = valid[places.clip(max=len(valid) - 1)]
-        missing = (1 - totals) / totals[nearest]
-        basis = rows[:, :-1] + missing[:, None] * rows[nearest, :-1]
+        basis = rows[nearest, :-1] / totals[nearest, None]
         resid = rows[:, -1] / np.sqrt(totals.clip(TINY))
         estimate = LongRunCovariance.of(basis, resid, self.prior, self.df)
         return Estimate(estimate.cov + self.prior, estimate.df)

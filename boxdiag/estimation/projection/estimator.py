@@ -27,7 +27,7 @@ from boxdiag.estimation.model.correlations.lags import Lags
 from boxdiag.estimation.model.density import ErrorModel
 from boxdiag.estimation.model.faults import FAULTS
 from boxdiag.estimation.model.request import Request
-from boxdiag.estimation.posterior.draws import Draws
+from boxdiag.estimation.posterior.draws import LIKELY, Draws
 from boxdiag.estimation.posterior.estimates import Estimates, Scale
 from boxdiag.estimation.posterior.mixture import GaussianMixture
 from boxdiag.estimation.posterior.monte_carlo import (
@@ -226,6 +226,8 @@ class _WeightedFit:
     def with_lags(self, lags: Lags) -> tuple[Array, float, Array, WhitenedRows]:
         """The same, averaged over an autoregression of higher order."""
         columns = with_effects(self._fit, self._columns)
+        # Valid rows that were set apart for their size would bias least squares.
+        lags = replace(lags, is_suspect=lags.is_suspect & (self._kept < LIKELY))
 
         def whitened(x: Array) -> tuple[Array, float]:
             values, log_sd = lags.whiten(x[None], columns.T[:, None])

@@ -146,6 +146,10 @@ class ComposedPosterior(RobustPosterior):
         return [*latent, *cautions.interval_notes(self._fitted)]
 
     @property
+    def _is_latent(self) -> bool:
+        return self._fitted.is_discrete or "censored" in self._request.probs
+
+    @property
     def _cov_type(self) -> CovType:
         asked = self._request.dependence
         return asked.sandwich if asked else CovType("posterior")

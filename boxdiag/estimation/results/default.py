@@ -9,6 +9,7 @@ import pandas as pd
 
 from boxdiag.core.conjugate.normal import Conjugate
 from boxdiag.core.covariance.cov_types import CovType
+from boxdiag.core.linalg.regression import Regression
 from boxdiag.estimation.adjusted import Adjusted, adjust
 from boxdiag.estimation.fitted import FittedModel
 from boxdiag.estimation.model.request import Request
@@ -21,6 +22,7 @@ from boxdiag.estimation.results.composed import ComposedPosterior, findings
 from boxdiag.estimation.results.draws import DrawnColumns, model_parameters
 from boxdiag.estimation.results.prediction import RowReader
 from boxdiag.hypotheses.methods import TestedPosterior
+from boxdiag.marginal.methods import Subject
 from boxdiag.tables.cells import estimate_rows, estimates
 from boxdiag.tables.comparison import Allowances
 from boxdiag.tables.paragraph import Paragraph
@@ -118,6 +120,17 @@ class DefaultPosterior(ComposedPosterior):
             "Each contrast has its own effective degrees of freedom, up to those shown."
         )
         return super()._header(subject, *notes, note)
+
+    def _marginal_subject(self, regression: Regression) -> Subject:
+        subject = super()._marginal_subject(regression)
+        notes = (
+            x for x in allowing.order_notes(self._projection) if x not in self._cautions
+        )
+        return subject._replace(about=subject.about.noting(*notes))
+
+    @property
+    def _is_latent(self) -> bool:
+        return False
 
     @property
     def _cov_type(self) -> CovType:

@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from boxdiag.core.arrays import Array
+from boxdiag.core.structure.retransformation import Inverse
 from boxdiag.core.validation import LARGEST, numbers, one_of
 from boxdiag.estimation.model.request import Request
 from boxdiag.estimation.posterior.draws import Draws
@@ -20,6 +22,9 @@ from boxdiag.estimation.results.prediction import (
     box_prediction,
     drawn_prediction,
 )
+from boxdiag.marginal.formula import Formula
+from boxdiag.marginal.methods import read_scale
+from boxdiag.marginal.population import Scenario, rows_of
 from boxdiag.tables.result import Result
 
 
@@ -80,6 +85,7 @@ class Predicts(Result):
         *,
         row: str = "good",
         steps: Any = None,
+        scale: str = "fitted",
     ) -> Prediction:
         """Predict the response, with intervals for its mean and for a new value.
 
@@ -102,6 +108,9 @@ class Predicts(Result):
         steps : array_like, optional
             How far each row lies beyond its series' last, in place of its time. Zero
             means that it is no forecast.
+        scale : {"fitted", "response"}
+            "response" undoes a logarithm, a logit or a power in the formula. A mean is
+            then taken over the model's errors.
 
         Returns
         -------
@@ -126,13 +135,38 @@ class Predicts(Result):
         [29.0]
         """
         is_any = one_of("row", row, ("good", "any")) == "any"
-        kappa = self._request.kappa
-        if kappa and self._has_outliers_alone and steps is None:
+        kappa, inverse = self._request.kappa, read_scale(scale, self._rows.formula)
+        if kappa and self._has_outliers_alone and steps is None and not inverse:
             share = self._draws.sizes().get("outlier", np.zeros(1)).mean() * is_any
             rows = self._rows.weighted(exog, transform, weights)
             return box_prediction(self._posterior, *rows, share, kappa)
         new, labels = self._new_data(exog, transform, weights, steps)
-        return drawn_prediction(Predictive(self._draws, new, is_any), labels)
+        return drawn_prediction(Predictive(self._draws, new, is_any, inverse), labels)
+
+    def _mean_draws(
+        self,
+        formula: Formula,
+        inverse: Inverse | None,
+        scenario: Scenario,
+        rows: Array,
+        count: int,
+    ) -> Array:
+        """Draw the means at some rows, as those of new groups and no forecasts."""
+        fit, variance = self._posterior.base.regression, self._request.variance
+        data = {name: x for name, x in scenario.data.items() if name in variance}
+        roots = np.full(len(rows), np.median(fit.root_weights))
+        if scenario.base is not None:  # so that the rows are the fitted ones
+            data = {name: x[fit.used] for name, x in variance.items()} | data
+            roots = fit.root_weights[rows]
+        dummies = scenario.dummies
+        dummies = (
+            None if dummies is None else sparse.csc_array(dummies[:, rows] * roots)
+        )
+        lookup = rows_of(data, rows, formula).get
+        located = scenario.dense(rows), roots**2, dummies, lookup, None
+        new = new_data(self._draws.model, self._request, *located)
+        draws = self._draws.first(count)
+        return np.hstack([*Predictive(draws, new, inverse=inverse).means()])
 
     @property
     def _has_outliers_alone(self) -> bool:

@@ -12,10 +12,14 @@ from scipy import sparse
 from boxdiag.core.arrays import Array, batches, norms
 from boxdiag.core.conjugate import t_mixture
 from boxdiag.core.conjugate.scale_mixture import Marginals, ScaleMixture
+from boxdiag.core.structure.retransformation import Inverse
 from boxdiag.core.validation import interval_tails
 from boxdiag.estimation.posterior.mixture import GaussianMixture
 from boxdiag.estimation.posterior.posterior import Posterior
 from boxdiag.estimation.predict.predictive import Predictive
+from boxdiag.marginal.formula import Formula
+from boxdiag.marginal.linear_mean import LinearMean
+from boxdiag.marginal.prediction import smeared_prediction
 from boxdiag.tables.cells import INFINITE
 
 
@@ -25,6 +29,9 @@ class RowReader(Protocol):
     def weighted(
         self, exog: Any, transform: bool, weights: Any
     ) -> tuple[pd.DataFrame, Array]: ...
+
+    def formula(self) -> Formula:
+        """The fit's formula, with its data."""
 
     def dummies(self, exog: Any, root_weights: Array) -> sparse.csc_array | None:
         """Those of any absorbed factors."""
@@ -41,7 +48,7 @@ class Prediction:
     ----------
     predicted_mean, predicted_median : arrays
         The posterior means of each row's mean and median, which differ only after a
-        power or with skewed errors.
+        transformation or with skewed errors.
     se_mean, se_obs : arrays
         The posterior SDs of each row's mean, and of a new response there.
     row_labels : pandas.Index
@@ -83,6 +90,17 @@ def normal_prediction(
     mean, response = mixture.at(rows.to_numpy()), mixture.at(rows.to_numpy(), weights)
     quantiles = partial(_exact_quantiles, (mean, response))
     return Prediction(mean.mean, mean.mean, mean.sd, response.sd, rows.index, quantiles)
+
+
+def response_prediction(
+    model: LinearMean, inverse: Inverse, reader: RowReader, exog: Any, transform: bool
+) -> Prediction:
+    """Predict the variable that the formula transforms, by smearing."""
+    rows = reader.weighted(exog, transform, None)[0]
+    dummies = reader.dummies(exog, np.ones(len(rows)))
+    moments, quantiles = smeared_prediction(model, inverse, rows.to_numpy(), dummies)
+    mean, median, se_mean, se_obs = moments
+    return Prediction(mean, median, se_mean, se_obs, rows.index, quantiles)
 
 
 def box_prediction(

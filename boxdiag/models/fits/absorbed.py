@@ -69,9 +69,7 @@ class _Absorbed(LeastSquaresResults):
 
     @property
     def _effects(self) -> Array:
-        fit, contrast = self._regression, np.r_[-self.params, 1]
-        assert fit.absorbed
-        return fit.effects @ contrast + fit.absorbed.constant * (fit.means @ contrast)
+        return self._regression.effects_at(self.params)
 
     def predict(
         self, exog: Any = None, transform: bool = True, *args: Any, **kwargs: Any
@@ -83,17 +81,14 @@ class _Absorbed(LeastSquaresResults):
         dummies = new_dummies(self._regression, exog, np.ones(len(rows)))
         return rows @ self.params + self._effects @ dummies
 
-    def get_prediction(
+    def _fitted_prediction(
         self,
         exog: Any = None,
         transform: bool = True,
         weights: Any = None,
         row_labels: Any = None,
     ) -> Any:
-        """Return predictions with their intervals, as in statsmodels.
-
-        The fixed effects' part of a mean's variance is classical, for any ``cov_type``.
-        """
+        """The fixed effects' part of a variance is classical, for any ``cov_type``."""
         fit = self._regression
         assert fit.absorbed
         rows = pd.DataFrame(self.model.exog, fit.labels)

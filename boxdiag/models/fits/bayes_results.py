@@ -10,14 +10,19 @@ import pandas as pd
 from boxdiag.core.conjugate.contrasts import ExactPosterior
 from boxdiag.core.validation import warn
 from boxdiag.estimation.results.normal import NormalPosterior
-from boxdiag.estimation.results.prediction import Prediction, normal_prediction
+from boxdiag.estimation.results.prediction import (
+    Prediction,
+    normal_prediction,
+    response_prediction,
+)
 from boxdiag.evidence import scale as scales
 from boxdiag.hypotheses.methods import HypothesisTests, TestedPosterior
+from boxdiag.marginal.formula import Formula
+from boxdiag.marginal.methods import read_scale
 from boxdiag.models.methods.box_methods import BoxMethods
 from boxdiag.models.priors.prior import Prior
 from boxdiag.models.reading import adapter
 from boxdiag.models.reading.adapter import FitData
-from boxdiag.models.reading.new_rows import NewRows
 from boxdiag.tables.comparison import Allowances
 from boxdiag.tables.paragraph import Paragraph
 from boxdiag.wording import Note, listing
@@ -118,13 +123,21 @@ class BayesResults(NormalPosterior, HypothesisTests, BoxMethods):
         names, terms = regression.names, regression.terms
         return TestedPosterior("normal errors", names, terms, fit, posterior)
 
+    def _formula(self) -> Formula:
+        return BoxMethods._formula(self)
+
     def predict(self, exog: Any = None, transform: bool = True) -> pd.Series:
         """Return the posterior mean of the response; see `get_prediction`."""
-        rows = NewRows(self.model, self._fit).design(exog, transform)
+        rows = self._new_rows().design(exog, transform)
         return pd.Series(rows.to_numpy() @ self._fit.mixture.mean, rows.index)
 
     def get_prediction(
-        self, exog: Any = None, transform: bool = True, weights: Any = None
+        self,
+        exog: Any = None,
+        transform: bool = True,
+        weights: Any = None,
+        *,
+        scale: str = "fitted",
     ) -> Prediction:
         """Predict the response, with intervals for its mean and for a new value.
 
@@ -136,6 +149,9 @@ class BayesResults(NormalPosterior, HypothesisTests, BoxMethods):
             Whether to pass them through the formula, if there is one.
         weights : array_like, optional
             Of the new rows; 1 by default.
+        scale : {"fitted", "response"}
+            "response" undoes a transformation in the formula, as in a least-squares
+            fit's ``get_prediction``.
 
         Returns
         -------
@@ -155,7 +171,12 @@ class BayesResults(NormalPosterior, HypothesisTests, BoxMethods):
         >>> res.get_prediction({"year": [62]}).conf_int(obs=True).round(1).tolist()
         [[12.6, 16.9]]
         """
-        rows = NewRows(self.model, self._fit).weighted(exog, transform, weights)
+        if inverse := read_scale(scale, self._formula):
+            linear = self._linear_mean(self._fit.regression)
+            return response_prediction(
+                linear, inverse, self._new_rows(), exog, transform
+            )
+        rows = self._new_rows().weighted(exog, transform, weights)
         return normal_prediction(self._fit.mixture, *rows)
 
     def sensitivity(

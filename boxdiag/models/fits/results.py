@@ -11,15 +11,22 @@ from patsy.constraint import linear_constraint
 from scipy import linalg
 from statsmodels.regression import linear_model
 
-from boxdiag.core.arrays import Array, norms
+from boxdiag.core.arrays import Array, batches, group_dummies, norms
+from boxdiag.core.conjugate.contrasts import Contrasts
+from boxdiag.core.conjugate.scale_mixture import Marginals
 from boxdiag.core.covariance.cov_types import FIXED_SCALE, cov_type_named
+from boxdiag.core.linalg.regression import Regression
 from boxdiag.core.validation import warn
+from boxdiag.estimation.results.prediction import response_prediction
+from boxdiag.marginal.linear_mean import LinearMean
+from boxdiag.marginal.methods import MarginalMethods, Subject, read_scale
 from boxdiag.models.fits.influence import OLSInfluence
 from boxdiag.models.fits.robust_errors import OrthonormalResults, for_fitted_rows
 from boxdiag.models.methods.box_methods import BoxMethods
 from boxdiag.models.reading import formulas
 from boxdiag.models.reading.adapter import FitData
-from boxdiag.models.reading.covariance import COLUMNS
+from boxdiag.models.reading.covariance import COLUMNS, cov_type_of, dependence_of
+from boxdiag.tables.comparison import Allowances
 from boxdiag.wording import listing
 
 _COV_OPTIONS = ("cov_p", "invcov")  # the options by which a caller gives a covariance
@@ -38,7 +45,7 @@ _COVARIANCE_ATTRIBUTES = (
 )
 
 
-class LeastSquaresResults(BoxMethods, linear_model.RegressionResults):
+class LeastSquaresResults(BoxMethods, MarginalMethods, linear_model.RegressionResults):
     """A statsmodels result that keeps the solved regression along with its data.
 
     statsmodels multiplies the design by the covariance, which leaves no digits if a
@@ -168,10 +175,89 @@ class LeastSquaresResults(BoxMethods, linear_model.RegressionResults):
         rows = formulas.new_rows(self.model, exog, transform)
         return super().predict(*rows, *args, **kwargs)
 
+    def _linear_mean(self) -> LinearMean:
+        regression = self._read().regression
+        valid = np.ones(regression.nobs)
+        sandwich = self._sandwich if cov_type_of(self).rows else None
+        fields = regression, self._contrasts, valid, 0.0, sandwich
+        return LinearMean(regression, regression.params, *fields)
+
+    def _sandwich(self, model: LinearMean, loadings: Array) -> Array:
+        """The variances of estimates that have these loadings on the responses.
+
+        The first column of the basis goes along, to find the small-sample factor.
+        """
+        fit = model.regression
+        dependence = dependence_of(self, fit)
+        assert dependence
+        resid = fit.direction / fit.leverage_divisor**dependence.kind.leverage_power
+        influence = np.column_stack([fit.basis[:, 0], loadings]) * resid[:, None]
+        if dependence.kind.is_jackknife:
+            influence = (
+                group_dummies(dependence.blocks[0], np.ones(fit.nobs)) @ influence
+            )
+        if dependence.covariance and not dependence.kind.is_jackknife:
+            variances = np.diag(dependence.covariance(influence, influence))
+        else:
+            variances = np.sum(influence**2, axis=0)
+        own = self.cov_params(fit.coordinates[:1]).item()
+        return variances[1:] * own / variances[0]
+
+    def _contrasts(self, rows: Array, values: Array) -> Contrasts:
+        """Test each row by itself, as ``t_test`` does."""
+        parts = batches(len(rows), len(rows))
+        variances = np.concatenate([np.diag(self.cov_params(rows[x])) for x in parts])
+        se = np.sqrt(np.where(variances < 0, np.nan, variances))
+        mean, one = rows @ self.params, np.ones((len(rows), 1))
+        df: Any = getattr(self, "df_resid_inference", self.df_resid)
+        df = df if self.use_t else np.inf
+        each = Marginals(mean, se, one[0], 0 * one, one, df, one[:, 0] < 0)
+        with np.errstate(divide="ignore", invalid="ignore"):  # in an exact fit
+            return Contrasts(
+                [each], mean, se, (mean - values) / se, each.tail_area(values)
+            )
+
+    def _marginal_subject(self, regression: Regression) -> Subject:
+        allowances = Allowances("", effects=regression.about.effects)
+        allowances = allowances.with_errors(*cov_type_of(self).claims)
+        return Subject(self._linear_mean(), regression.about, allowances)
+
     def get_prediction(
-        self, exog: Any = None, transform: bool = True, *args: Any, **kwargs: Any
+        self,
+        exog: Any = None,
+        transform: bool = True,
+        *args: Any,
+        scale: str = "fitted",
+        **kwargs: Any,
     ) -> Any:
-        """Return predictions with their intervals, as in statsmodels."""
+        """Return predictions with their intervals, as in statsmodels.
+
+        With ``scale="response"``, they are of the variable inside a logarithm, a logit
+        or a power in the formula. A mean is then Duan's smearing estimate, as in
+        `marginal_effects`, and a new row's interval has the residuals' quantiles. The
+        result is a `Prediction`.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import boxdiag as bd
+        >>> res = bd.ols("np.log(ozone) ~ temp", bd.datasets.load("ozone")).fit()
+        >>> hot = res.get_prediction({"temp": [90]}, scale="response").summary_frame()
+        >>> hot[["median", "mean"]].round().values.tolist()
+        [[71.0, 81.0]]
+        """
+        if not (inverse := read_scale(scale, self._formula)):
+            return self._fitted_prediction(exog, transform, *args, **kwargs)
+        if args or kwargs:
+            raise ValueError('scale="response" takes no weights or row_labels.')
+        reader = self._new_rows()
+        return response_prediction(
+            self._linear_mean(), inverse, reader, exog, transform
+        )
+
+    def _fitted_prediction(
+        self, exog: Any, transform: bool, *args: Any, **kwargs: Any
+    ) -> Any:
         args = (*formulas.new_rows(self.model, exog, transform), *args)
         prediction = super().get_prediction(*args, **kwargs)
         if self._to_params is not None:

@@ -16,7 +16,6 @@ from boxdiag.models.methods.checks import mean_only_advice, settings
 from boxdiag.models.methods.posterior import robust_posterior
 from boxdiag.models.priors.prior import Prior
 from boxdiag.models.reading.covariance import dependence_of
-from boxdiag.models.reading.new_rows import NewRows
 from boxdiag.models.reports.methods import ReportMethods
 
 _TIMING = ["order_by", "groups"]
@@ -62,6 +61,7 @@ class BoxMethods(ReportMethods):
     def predictive_check(
         self,
         *,
+        focus: Any = None,
         prior: Prior | None = None,
         checks: Selection = None,
         order_by: Any = None,
@@ -75,6 +75,10 @@ class BoxMethods(ReportMethods):
 
         Parameters
         ----------
+        focus : str or array_like, optional
+            The effect that you care about, as in `robustness`. A fault's size is then
+            how far it moves that effect, and the advice is to stop if none moves it by
+            a quarter of its standard error. The p-values are as without it.
         prior : Prior, optional
             A prior to check too; by default that of a Bayesian fit.
         checks : str, dict or list of these, optional
@@ -136,7 +140,7 @@ class BoxMethods(ReportMethods):
         >>> len(res.predictive_check(checks=["all", custom]).summary_frame())
         11
         """
-        layout = self._layout(order_by, groups, coords)
+        layout = self._layout(order_by, groups, coords, focus)
         fit = self._conjugate(prior, mean_only_advice(layout))
         simulation = Simulation.of(n_resamples, rng)
         return predictive.predictive_check(fit, checks, simulation, ordering, layout)
@@ -285,7 +289,8 @@ class BoxMethods(ReportMethods):
         (0.098, 0.069)
         """
         simulation = Simulation.of(n_resamples, rng)
-        return ridge.ridge_compatibility(self._conjugate(), gamma, simulation)
+        result = ridge.ridge_compatibility(self._conjugate(), gamma, simulation)
+        return replace(result, _rows=self._new_rows())
 
     def robust_posterior(
         self,
@@ -408,7 +413,7 @@ class BoxMethods(ReportMethods):
         posterior = robust_posterior(
             fit,
             source.columns,
-            NewRows(self.model, fit),
+            self._new_rows(),
             against,
             rng,
             dependence,

@@ -14,6 +14,7 @@ from statsmodels.robust.robust_linear_model import RLM
 from boxdiag.core.covariance.cov_types import CLUSTERING, COV_TYPES, SERIAL, CovType
 from boxdiag.core.validation import boolean, number, whole_number
 from boxdiag.hypotheses.methods import HypothesisTests
+from boxdiag.marginal.results import Marginal
 from boxdiag.models.reading.adapter import fit_data
 from boxdiag.models.reading.covariance import cov_type_of
 from boxdiag.models.reading.foreign import (
@@ -97,6 +98,8 @@ def compare(
 
 def column_of(fit: Any, heading: object = "The fit") -> FitColumn:
     """Read a result's estimates, and what its model allows for."""
+    if isinstance(fit, Marginal):
+        return fit._column
     if package_of(fit) == "pyfixest":
         return _fixest_column(fit)
     frame, model = _estimates(fit, heading), getattr(fit, "model", None)

@@ -28,7 +28,7 @@ class Coding:
     @classmethod
     def of(cls, model: Any) -> "Coding | None":
         """Record a model's coding; None if it has no formula to run on new rows."""
-        if not formulas.can_transform(model):
+        if not formulas.spec_of(model):
             return None
         formula = str(model.formula)
         data = pd.DataFrame(formulas.from_polars(model.data.frame))

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from boxdiag.core.arrays import Array
+from boxdiag.core.linalg.absorption import combined
 from boxdiag.core.structure.dtypes import numpy_column
 from boxdiag.models.reading.formulas import from_polars
 from boxdiag.models.reading.frames import WeakFrame
@@ -79,14 +80,22 @@ class Columns:
             found[name] = column
         return found
 
-    def _named(self, option: str, name: Any) -> pd.Series:
+    def require_frame(self, option: str) -> pd.DataFrame:
+        """Return the frame, unless its order was lost."""
         if self.frame is None:
             raise _changed_error(option)
-        if name in self.frame.columns:
-            return self.frame[name]
-        if name in self.frame.index.names:
-            return self.frame.index.to_frame()[name]
-        if option in ("groups", "absorb") and len(names := str(name).split(":")) > 1:
+        return self.frame
+
+    def _named(self, option: str, name: Any) -> pd.Series:
+        frame = self.require_frame(option)
+        if name in frame.columns:
+            return frame[name]
+        if name in frame.index.names:
+            return frame.index.to_frame()[name]
+        if (
+            option in ("groups", "absorb", "by")
+            and len(names := str(name).split(":")) > 1
+        ):
             return combined([self._named(option, x) for x in names])
         raise ValueError(
             f"{option}={name!r} names no column or index level of the data as they "
@@ -115,13 +124,6 @@ class Columns:
                 "position, pass an array."
             )
         return values.reindex(rows)
-
-
-def combined(columns: list[pd.Series]) -> pd.Series:
-    """Return the combinations of several columns' values, named as in "block:plot"."""
-    first, *others = (column.astype("string") for column in columns)
-    name = ":".join(str(column.name) for column in columns)
-    return first.str.cat(others, sep=":").rename(name)
 
 
 def new_column(exog: Any, name: object) -> pd.Series | None:

@@ -47,13 +47,7 @@ def dependence_of(results: Any, fit: Regression) -> Dependence | None:
     kind = cov_type_of(results)
     if kind.rows in ("", "independent"):
         return Dependence(kind, None) if kind.rows else None
-    options = {name: x for name, x in results.cov_kwds.items() if name in _SETTINGS}
-    for name in COLUMNS:
-        if (column := results.cov_kwds.get(name)) is not None:
-            column = np.asarray(column)
-            # statsmodels' fits keep the rows that have no weight.
-            is_whole = len(column) == fit.nobs
-            options[name] = column if is_whole else column[results.model.weights > 0]
+    options = _options(results, fit)
     order, arranged = arrange(kind, options)
     covariance = partial(_covariance, results.cov_type, arranged, order)
     if kind.rows == "clusters":
@@ -70,6 +64,28 @@ def dependence_of(results: Any, fit: Regression) -> Dependence | None:
     df = len(np.unique(arranged["time"] if kind.rows == "periods" else blocks)) - 1
     panel = tuple(map(fit.to_input_rows, _panel(*map(options.get, COLUMNS))))
     return Dependence(kind, covariance, df, None, (blocks,), panel)
+
+
+def _options(results: Any, fit: Regression) -> dict[str, Any]:
+    options = {name: x for name, x in results.cov_kwds.items() if name in _SETTINGS}
+    for name in COLUMNS:
+        if (column := results.cov_kwds.get(name)) is not None:
+            column = np.asarray(column)
+            # statsmodels' fits keep the rows that have no weight.
+            is_whole = len(column) == fit.nobs
+            options[name] = column if is_whole else column[results.model.weights > 0]
+    return options
+
+
+def cov_options(results: Any, fit: Regression, rows: Array | slice) -> dict[str, Any]:
+    """Return the arguments of ``fit`` that give some rows the same covariance type."""
+    kind, options = cov_type_of(results), _options(results, fit)
+    options |= {name: options[name][rows] for name in COLUMNS if name in options}
+    if kind == FIXED_SCALE:
+        options["scale"] = results.cov_kwds["scale"]
+    elif kind.rows == "clusters" or kind.is_panel:
+        options["df_correction"] = results.cov_kwds["adjust_df"]
+    return {"cov_type": results.cov_type, "cov_kwds": options, "use_t": results.use_t}
 
 
 def _panel(units: Any, times: Any) -> tuple[Array, ...]:

@@ -12,7 +12,8 @@ import numpy as np
 import pandas as pd
 
 from boxdiag.core.arrays import Array
-from boxdiag.models.reading.columns import combined
+from boxdiag.core.linalg.absorption import combined
+from boxdiag.models.reading.terms import names_in_code
 from boxdiag.wording import listing
 
 _FIXEST_TYPES = {
@@ -21,23 +22,37 @@ _FIXEST_TYPES = {
     "NW": "hac-panel",
     "DK": "hac-groupsum",
 }
+_MOST_LEVELS = 2000  # of a variable that may be a factor
 _INSTRUMENTS = (
     "boxdiag checks least squares, and cannot take a fit with instrumental variables."
 )
 
 
 class ForeignFormula(NamedTuple):
-    """Any formulaic ``ModelSpec`` of the design, with the functions that it calls."""
+    """Any formulaic ``ModelSpec`` of the design, with the functions that it calls.
+
+    pyfixest's ``i()`` cannot reuse its coding. So it is coded afresh, and the `anchors`
+    go along with any new rows. They are fitted rows that have every level.
+    """
 
     spec: Any = None
     context: dict[str, Any] | None = None
+    anchors: pd.DataFrame | None = None
+
+    def matrix(self, spec: Any, frame: pd.DataFrame) -> pd.DataFrame:
+        """Evaluate all or part of the formula, with NaN where a value is missing."""
+        both = frame.reset_index(drop=True)
+        if self.anchors is not None:
+            anchors = self.anchors.filter(frame.columns)
+            both = pd.concat([both[anchors.columns], anchors], ignore_index=True)
+            states = spec.encoder_state.items()
+            spec = spec.update(encoder_state={k: x for k, x in states if k[:2] != "i("})
+        found = spec.get_model_matrix(both, context=self.context)
+        return pd.DataFrame(found).reindex(range(len(frame)))
 
     def rows(self, exog: pd.DataFrame, names: list[str]) -> pd.DataFrame:
         """Return the design at new rows. With no formula, they need its columns."""
-        design = exog.reset_index(drop=True)
-        if self.spec:
-            found = self.spec.get_model_matrix(design, context=self.context)
-            design = pd.DataFrame(found).reindex(design.index)
+        design = self.matrix(self.spec, exog) if self.spec else exog
         if absent := [name for name in names if name not in design]:
             raise ValueError(
                 f"The new rows need a column for each coefficient, and lack "
@@ -153,8 +168,16 @@ def _feols(fit: Any) -> ForeignFit:
         resid=fit.resid(),
         options=_fixest_covariance(fit),
         df=fit._df_t,
-        formula=ForeignFormula(design.model_spec, context),
+        formula=ForeignFormula(design.model_spec, context, _anchors(data, spec)),
     )
+
+
+def _anchors(data: pd.DataFrame, spec: Any) -> pd.DataFrame:
+    """Return the formula's variables, in a row of each level of any that has few."""
+    data = data[sorted(names_in_code(" ".join(map(str, spec.formula)), data))]
+    firsts = (~column.duplicated() for _, column in data.items())
+    few = [x for x in firsts if x.sum() <= _MOST_LEVELS]
+    return data[np.any(few, axis=0)] if few else data[:1]
 
 
 def _fixest_factor(data: pd.DataFrame, term: str) -> pd.Series:

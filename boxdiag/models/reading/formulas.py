@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import patsy
 import statsmodels.formula
 from statsmodels.base.data import PandasData
 from statsmodels.base.model import Results
@@ -132,23 +133,29 @@ def _drop_absorbed_intercept(data: Any) -> None:
     name = "model_spec" if hasattr(data, "model_spec") else "design_info"
     spec = getattr(data, name, None)
     if spec is not None and len(spec.column_names) > len(data.xnames):
-        is_patsy = hasattr(spec, "term_slices") and not hasattr(spec, "term_indices")
-        terms = spec.term_slices if is_patsy else spec.term_indices
-        names = np.array(spec.column_names)
-        kept = [x for x, at in terms.items() if np.isin(names[at], data.xnames).all()]
-        setattr(data, name, spec.subset(kept))
+        setattr(data, name, with_columns(spec, data.xnames))
 
 
-def can_transform(model: Any) -> bool:
-    """Return whether the model has a formula that can still be run on new rows."""
-    return hasattr(model.data, "design_info") or hasattr(model.data, "model_spec")
+def with_columns(spec: Any, names: list[str]) -> Any:
+    """Keep the terms that have any of these columns, coded as they are."""
+    terms = (
+        spec.term_slices if isinstance(spec, patsy.DesignInfo) else spec.term_indices
+    )
+    is_wanted = pd.Index(spec.column_names).isin(names)
+    return spec.subset([term for term, at in terms.items() if is_wanted[at].any()])
+
+
+def spec_of(model: Any) -> Any:
+    """Return patsy's or formulaic's description of the design, if it can still run."""
+    data = getattr(model, "data", None)
+    return getattr(data, "model_spec", None) or getattr(data, "design_info", None)
 
 
 def design_rows(model: Any, exog: Any, transform: bool = True) -> pd.DataFrame:
     """Return the design at new rows, with their labels."""
     exog, transform = new_rows(model, exog, transform)
     names = pd.Index(model.exog_names, tupleize_cols=False)
-    if transform and can_transform(model) and not isinstance(exog, np.ndarray):
+    if transform and spec_of(model) and not isinstance(exog, np.ndarray):
         exog = _as_frame(exog)
         labels = exog.index if isinstance(exog, pd.DataFrame) else None
         if labels is not None:  # statsmodels trips on repeated ones
@@ -195,7 +202,7 @@ def new_rows(model: Any, exog: Any, transform: bool) -> tuple[Any, bool]:
         return foreign.rows(_as_frame(exog), model.exog_names), False
     if exog is None or not (transform and hasattr(model, "formula")):
         return with_numpy_types(exog), transform
-    if can_transform(model):
+    if spec_of(model):
         return for_formula(exog, model.formula, model.data.frame), True
     if isinstance(exog, np.ndarray):
         return exog, False

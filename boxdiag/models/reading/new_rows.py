@@ -10,9 +10,11 @@ from scipy import sparse
 from boxdiag.core.arrays import Array
 from boxdiag.core.conjugate.normal import Conjugate
 from boxdiag.core.validation import LARGEST, SMALLEST, numbers
+from boxdiag.marginal.formula import Formula
 from boxdiag.models.reading import formulas
 from boxdiag.models.reading.absorb import new_dummies
-from boxdiag.models.reading.columns import new_column
+from boxdiag.models.reading.columns import Columns, new_column
+from boxdiag.models.reading.design import formula_of
 from boxdiag.wording import listing
 
 
@@ -22,9 +24,14 @@ class NewRows:
 
     model: Any
     fit: Conjugate
+    columns: Columns | None
 
-    def __reduce__(self) -> tuple[type, tuple[None, Conjugate]]:
-        return NewRows, (None, self.fit)  # a formula does not pickle
+    def __reduce__(self) -> tuple[type, tuple[None, Conjugate, None]]:
+        return NewRows, (None, self.fit, None)  # a formula does not pickle
+
+    def formula(self) -> Formula:
+        """Return the formula with its data, or say why there is none."""
+        return formula_of(self.model, self.fit.regression, self.columns)
 
     def design(self, exog: Any, transform: bool) -> pd.DataFrame:
         """Return the design at the new rows; with no `exog`, at the fitted rows."""

@@ -11,15 +11,15 @@ import patsy
 
 from boxdiag.core.arrays import Array
 from boxdiag.core.linalg.terms import Term
-from boxdiag.models.reading.formulas import spelt
+from boxdiag.models.reading.formulas import spec_of, spelt
 
 _NAME = re.compile(r""""([^"]*)"|'([^']*)'|`([^`]*)`|(\w+)\b(?![.(])""")
+_DOTTED = re.compile(r"\w+(?:\.\w+)+")  # formulaic takes such names as they are
 
 
 def find(model: Any, frame: pd.DataFrame | None) -> tuple[Term, ...]:
     """Return the formula's terms in the design's order, or one for each column."""
-    spec = getattr(model.data, "model_spec", getattr(model.data, "design_info", None))
-    return of_spec(spec, model, frame)
+    return of_spec(spec_of(model), model, frame)
 
 
 def of_spec(spec: Any, model: Any, frame: pd.DataFrame | None) -> tuple[Term, ...]:
@@ -49,7 +49,7 @@ def _with_variables(term: Term, frame: pd.DataFrame, design: Array) -> Term:
     """Add the data columns that a term names; failing those, its factors."""
     # Formulaic takes a name such as Sepal.Length as a term, but not within a call.
     code = spelt(term.name) if term.name in frame else term.name
-    names = {"".join(match) for match in _NAME.findall(code)} & {*frame.columns}
+    names = names_in_code(term.name, frame)
     bits = [8 * x.itemsize for x in frame.dtypes[[*names]] if x.kind in "iu"]
     is_narrow = False
     if bits:
@@ -57,6 +57,14 @@ def _with_variables(term: Term, frame: pd.DataFrame, design: Array) -> Term:
         is_narrow = bool(largest >= 2 ** ((min(bits) - 1) / 3))
     variables = frozenset(names or term.name.split(":"))
     return replace(term, variables=variables, is_narrow=is_narrow, code=code)
+
+
+def names_in_code(code: str, frame: pd.DataFrame) -> set[str]:
+    """Return the frame's columns that a term or a factor names."""
+    if code in frame:
+        return {code}
+    found = {"".join(match) for match in _NAME.findall(code)}
+    return {*found, *code.split(":"), *_DOTTED.findall(code)} & {*frame.columns}
 
 
 def _from_patsy(spec: patsy.DesignInfo) -> Iterator[Term]:

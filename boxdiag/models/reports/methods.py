@@ -10,12 +10,18 @@ from boxdiag.core.conjugate.prior import PriorRows
 from boxdiag.core.validation import Seed, generator
 from boxdiag.criticism.layout import Layout
 from boxdiag.criticism.prior_predictive import PriorPredictive, prior_predictive
+from boxdiag.marginal.formula import Formula
 from boxdiag.models.methods.checks import layout_of
 from boxdiag.models.methods.comparison import column_of
 from boxdiag.models.priors.prior import Prior, rows_for
 from boxdiag.models.reading.adapter import FitData, least_squares_results, read_fit
 from boxdiag.models.reading.covariance import classical, dependence_of
+from boxdiag.models.reading.design import formula_of
+from boxdiag.models.reading.new_rows import NewRows
 from boxdiag.models.reports.report import Reporter
+from boxdiag.models.robustness.analyses import robustness
+from boxdiag.models.robustness.reading import read_focus
+from boxdiag.models.robustness.result import Robustness
 from boxdiag.tables.report import Report
 
 
@@ -104,9 +110,68 @@ class ReportMethods:
         """
         return prior_predictive(self._conjugate(prior), size, generator(rng))
 
+    def robustness(
+        self,
+        focus: Any,
+        *,
+        order_by: Any = None,
+        groups: Any = None,
+        coords: Any = None,
+        rng: Seed = None,
+    ) -> Robustness:
+        """Ask whether the conclusion about one effect survives other analyses.
+
+        The analyses are the default robust posterior; a model of each fault that it
+        finds likely; any curve, interaction or power that the data ask for; and the fit
+        without its most influential row and group. All estimate the same effect.
+
+        Parameters
+        ----------
+        focus : str or array_like
+            A variable, which means its marginal effect; for a factor of three or more
+            levels, a label of `marginal_effects`, such as "treat: B - A". Or a
+            coefficient, or one contrast as for ``t_test``.
+        order_by, groups, coords, rng
+            As in ``robust_posterior``. The refits keep the fit's own covariance type.
+
+        Returns
+        -------
+        Robustness
+            With `finding`, `survives`, `summary_frame()`, `rows_to_overturn`,
+            `groups_to_overturn` and `robustness_value`.
+
+        Notes
+        -----
+        The conclusion is that the 95% interval lies above zero, below it, or across it.
+        With the classical t on df degrees of freedom, the robustness value is::
+
+            (sqrt(f^4 + 4 f^2) - f^2) / 2,    f = |t| / sqrt(df)
+
+        References
+        ----------
+        Broderick, T., Giordano, R. and Meager, R. (2020). An automatic finite-sample
+        robustness metric: when can dropping a little data make a big difference?
+        arXiv:2011.14999.
+
+        Cinelli, C. and Hazlett, C. (2020). Making sense of sensitivity: extending
+        omitted variable bias. Journal of the Royal Statistical Society B, 82, 39-67.
+
+        Examples
+        --------
+        >>> import boxdiag as bd
+        >>> res = bd.ols("ozone ~ temp + wind", bd.datasets.load("ozone")).fit()
+        >>> found = res.robustness("wind")
+        >>> found.survives, round(found.robustness_value, 2)
+        (True, 0.35)
+        """
+        options = {"order_by": order_by, "groups": groups, "coords": coords}
+        layout = self._layout(order_by, groups, coords)
+        return robustness(read_focus(self, focus), layout, options, rng)
+
     def report(
         self,
         *,
+        focus: Any = None,
         prior: Prior | None = None,
         order_by: Any = None,
         groups: Any = None,
@@ -123,6 +188,8 @@ class ReportMethods:
 
         Parameters
         ----------
+        focus : str or array_like, optional
+            As in `robustness`, whose sentence, table and plot then lead the page.
         prior, order_by, groups, coords, n_resamples, rng : optional
             As in ``predictive_check``.
 
@@ -143,6 +210,9 @@ class ReportMethods:
         reporter = self._reporter(order_by, groups, coords)
         if rows := self._rows_for(prior):
             reporter = replace(reporter, prior=rows)
+        if focus is not None:
+            layout = self._layout(order_by, groups, coords, focus)
+            reporter = replace(reporter, layout=layout)
         return reporter.report_on_fit(self, timing, n_resamples, rng)
 
     def _reporter(
@@ -153,7 +223,16 @@ class ReportMethods:
         layout = replace(self._layout(order_by, groups, coords), settings=settings)
         with np.errstate(all="ignore"):  # an outlier can overflow statsmodels' SDs
             fitted = column_of(self)
-        return Reporter(layout, source.columns, source.prior, fitted)
+        formula = str(getattr(self.model, "formula", ""))
+        return Reporter(layout, source.columns, source.prior, fitted, formula)
+
+    def _new_rows(self) -> NewRows:
+        source = self._read()
+        return NewRows(self.model, source.posterior, source.columns)
+
+    def _formula(self) -> Formula:
+        source = self._read()
+        return formula_of(self.model, source.regression, source.columns)
 
     def _read(self) -> FitData:
         if self._source is None:
@@ -172,8 +251,13 @@ class ReportMethods:
         dependence = dependence_of(self, source.regression)
         return classical(source.posterior, dependence, advice)
 
-    def _layout(self, order_by: Any, groups: Any, coords: Any) -> Layout:
+    def _layout(
+        self, order_by: Any, groups: Any, coords: Any, focus: Any = None
+    ) -> Layout:
         source = self._read()
         keys = {"order_by": order_by, "groups": groups, "coords": coords}
         dependence = dependence_of(self, source.regression)
-        return layout_of(source.regression, source.columns, dependence, **keys)
+        layout = layout_of(source.regression, source.columns, dependence, **keys)
+        return (
+            layout if focus is None else replace(layout, focus=read_focus(self, focus))
+        )

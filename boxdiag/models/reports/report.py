@@ -1,6 +1,6 @@
 """A fit's residual plots and one-page report, before and after a posterior."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -17,8 +17,11 @@ from boxdiag.criticism.table import PredictiveCheck
 from boxdiag.estimation.results.posterior import RobustPosterior
 from boxdiag.models.methods.checks import Critic
 from boxdiag.models.methods.comparison import column_of
+from boxdiag.models.reports import statements
+from boxdiag.models.robustness.analyses import robustness
+from boxdiag.models.robustness.focus import Focus
+from boxdiag.models.robustness.result import Robustness
 from boxdiag.plots.figure import choose, draw, matplotlib
-from boxdiag.tables.cells import p_equals
 from boxdiag.tables.comparison import Comparison, FitColumn
 from boxdiag.tables.report import Report, ReportBuilder
 from boxdiag.tables.result import Result
@@ -27,9 +30,6 @@ from boxdiag.wording import Note, joined
 
 _PANELS_AFTER = 3
 _MIN_LOG_BAYES_FACTOR = 1.0  # log Bayes factor at which a power or a curve is modelled
-_ALL_FAULTS = (
-    "A second model, under all faults, also weighs a power of the response and curves."
-)
 _HEADINGS = "Which faults are real?", "And with a power and curves too?"
 
 
@@ -40,18 +40,13 @@ class Stage(NamedTuple):
     check: PredictiveCheck | None
     allowed: str = ""
 
-    @property
-    def findings(self) -> list[Note]:
-        """The verdict and the culprit."""
-        notes = self.check._main_notes if self.check else []
-        return [note.without_advice() for note in notes]
-
 
 @dataclass(frozen=True, eq=False)
 class Reporter(Critic):
     """A critic that also plots and reports, and holds the `fitted` estimates."""
 
     fitted: FitColumn
+    formula: str
 
     def stage(
         self,
@@ -72,9 +67,11 @@ class Reporter(Critic):
             check = None
         return Stage(layout, check, allowed)
 
-    def plots(self, stage: Stage, rng: Seed) -> ResidualPlots:
+    def plots(
+        self, stage: Stage, rng: Seed, stated: Sequence[str] = ()
+    ) -> ResidualPlots:
         frame = self.columns.frame
-        return ResidualPlots(stage.layout, stage.check, frame, generator(rng))
+        return ResidualPlots(stage.layout, stage.check, frame, generator(rng), stated)
 
     def plot(
         self,
@@ -90,7 +87,8 @@ class Reporter(Critic):
         if panel is not None:
             return draw([choose(plots.panels, panel)], ax)
         after = f"After allowing for {stage.allowed}." if stage.layout.allowed else ""
-        heading = joined(after, *map(str, stage.findings))
+        notes = statements.of_check(stage.check, []) if stage.check else []
+        heading = joined(after, *map(str, notes))
         return draw([*plots.shown.values()], ax, heading, ENVELOPE_CAPTION)
 
     def report_on_fit(
@@ -110,7 +108,12 @@ class Reporter(Critic):
         except ValueError as reason:  # the options were all accepted above
             refusal = str(reason)
         bayes = fit if isinstance(fit, Result) and self.prior else None
-        return self._report(before, post, n_resamples, rng, fuller, bayes, refusal)
+        focus, found = self.layout.focus, None
+        if isinstance(focus, Focus):
+            found = robustness(focus, self.layout, timing, rng, post)
+        return self._report(
+            before, post, n_resamples, rng, fuller, bayes, refusal, found
+        )
 
     def report(
         self, post: RobustPosterior, n_resamples: int | None, rng: Seed
@@ -127,31 +130,36 @@ class Reporter(Critic):
         fuller: RobustPosterior | None = None,
         bayes: Result | None = None,
         refusal: str = "",
+        found: Robustness | None = None,
     ) -> Report:
         """Build the page. `fuller` adds a power and curves, and is checked again."""
-        verdict = [before.findings or [Note("The model cannot be checked.")]]
+        stated = [*statements.likely_faults(post), *statements.likely_faults(fuller)]
+        verdict = [statements.of_check(before.check, stated)]
         columns, after = {"as fitted": self.fitted}, None
         if post:
             columns["robust"] = column_of(post)
-            verdict.append([x.without_advice() for x in post._main_notes])
+            verdict.append(statements.of_posterior(post, before.check))
             if fuller:
                 columns["all faults"] = column_of(fuller)
-                gist = [x.without_advice() for x in fuller._main_notes]
-                verdict.append([Note(_ALL_FAULTS), *gist])
+                verdict.append(statements.of_fuller(fuller, post))
             # A prior that was given only to be checked is checked again.
             again = replace((fuller or post)._critic, prior=self.prior)
             after = again.stage(fuller or post, n_resamples, rng)
             if not (after.layout.allowed or after.layout.is_mean_only):
                 after = None
-            verdict += filter(None, [_second_check_notes(before, after)])
+            left = statements.of_second_check(before.check, after and after.check)
+            verdict += [left] if left else []
         elif before.check:
             verdict.append([Note(f"There is no robust estimate. {refusal}")])
 
-        page = ReportBuilder(verdict)
+        page = ReportBuilder([[Note(found.finding)], *verdict] if found else verdict)
+        if found:
+            page.add("Does the conclusion survive?", found, found._panels())
         page.add("What are the estimates?", _Estimates.of(columns))
         with suppress(NotApplicable):
-            self._add_pictures(page, before, after, rng)
+            self._add_pictures(page, before, after, stated, rng)
         if before.check:
+            page.omit(before.check._main_notes[0])
             page.add("What was checked?", before.check)
         for heading, posterior in zip(_HEADINGS, (post, fuller), strict=True):
             if posterior and after:
@@ -171,12 +179,19 @@ class Reporter(Critic):
                 page.add(heading, result, result._panels())
         fit = self.layout.regression
         subtitle = f"{fit.about.subject['Model']}, on {fit.nobs:,} rows."
+        if self.formula:
+            subtitle = f"{self.formula}; {subtitle}"
         return page.report(f"Regression of {fit.response_name}", subtitle)
 
     def _add_pictures(
-        self, page: ReportBuilder, before: Stage, after: Stage | None, rng: Seed
+        self,
+        page: ReportBuilder,
+        before: Stage,
+        after: Stage | None,
+        stated: list[str],
+        rng: Seed,
     ) -> None:
-        panels = self.plots(before, rng).shown
+        panels = self.plots(before, rng, stated).shown
         page.add_pictures("What do the residuals show?", panels, ENVELOPE_CAPTION)
         if after and after.check and after.layout.allowed:
             again = self.plots(after, rng).panels
@@ -206,19 +221,3 @@ class _Estimates(Comparison):
 
     def _footer(self) -> list[list[str]]:
         return [["Std. errors", *(x.allowances.errors for x in self._columns.values())]]
-
-
-def _second_check_notes(before: Stage, after: Stage | None) -> list[Note]:
-    if not (check := after and after.check):
-        if before.check and before.check.pvalue <= ALPHA:
-            return [Note("So the robust estimates do not answer that alarm.")]
-        return []
-    p = p_equals(check.pvalue, bool(check._rows["is_bound"].dropna().any()))
-    if check.pvalue > ALPHA:
-        finding = f"With that allowed for, a second check finds nothing left ({p})."
-        return [Note(finding)]
-    return [
-        Note(f"With that allowed for, something is still wrong ({p})."),
-        check._findings[1],
-        *check._caveats,
-    ]

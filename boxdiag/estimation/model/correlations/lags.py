@@ -33,7 +33,10 @@ _FEWEST_PAIRS = 3  # at a stated lag
 _FIRST_SD, _LATER_SD = 0.8, 0.6
 _LEAST_PROB = 0.1  # by the first estimate, below which it is not fitted
 _AR1_GIVEN_LAGS = 0.8  # the prior probability of a correlation at lag one too
-_SUSPECT, _PASSES = 2.7, 8  # SDs from its neighbours' prediction; rounds of the search
+# SDs from its neighbours' prediction, beyond which a row may be an outlier. Many such
+# rows bias the first estimate, which decides whether unnamed lags are fitted.
+_SUSPECT, _SUSPECT_IF_NAMED = 2.7, 2.0
+_PASSES = 8  # of the search for them
 _SD_PER_MEDIAN = 1.4826
 _RESTRICTED_ROWS = 2000  # beyond which REML's term makes no difference
 _REMEMBERED = 2 * 10**6  # numbers, in the predictors of recent states
@@ -308,7 +311,7 @@ class Lags(Correlation):
 
     def _with_suspects(self, resid: Array) -> Self:
         """Add the rows furthest from their neighbours' prediction, in turns."""
-        lags, scale = self, 0.0
+        lags, limit = self, _SUSPECT_IF_NAMED if self.prob == 1 else _SUSPECT
         for _ in range(_PASSES):
             rows, _, which = lags._neighbours
             weights = (
@@ -327,7 +330,7 @@ class Lags(Correlation):
                 rows[is_used],
                 (sizes[rows] * is_used).max(axis=0)[np.nonzero(is_used)[1]],
             )
-            if not (is_new := (sizes > _SUSPECT * scale) & (sizes >= rivals)).any():
+            if not (is_new := (sizes > limit * scale) & (sizes >= rivals)).any():
                 break
             lags = replace(lags, is_suspect=lags.is_suspect | is_new)
         return lags

@@ -1,0 +1,1 @@
+"""Marginal effects and means: averages of what a model predicts at changed rows."""

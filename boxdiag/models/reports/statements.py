@@ -1,0 +1,73 @@
+"""The statements on a report's first screen, which give each fault's size only once."""
+
+from boxdiag.criticism.table import PredictiveCheck
+from boxdiag.estimation.posterior.draws import LIKELY
+from boxdiag.estimation.results import faults
+from boxdiag.estimation.results.posterior import RobustPosterior
+from boxdiag.tables.cells import p_equals
+from boxdiag.tables.verdict import ALPHA
+from boxdiag.wording import Note, listing
+
+_ALL_FAULTS = "A second model also weighs a power of the response and curves."
+
+
+def likely_faults(post: RobustPosterior | None) -> list[str]:
+    """Name the faults that a posterior finds more likely present than absent."""
+    return (
+        [] if post is None else [*post.diagnosis.index[post.diagnosis["prob"] > LIKELY]]
+    )
+
+
+def of_check(check: PredictiveCheck | None, sized: list[str]) -> list[Note]:
+    """The verdict and the culprit. The size of a fault in `sized` is stated later."""
+    if not check:
+        return [Note("The model cannot be checked.")]
+    notes = [*check._main_notes, check._for_focus]
+    if check.culprit in sized and check.culprit != "curvature":  # which keeps its place
+        cause = Note(f"The likeliest cause is {faults.WORDS[check.culprit].noun}.")
+        notes[0] = check._findings[0].then(cause)
+    return [note.without_advice() for note in notes if note]
+
+
+def of_posterior(post: RobustPosterior, check: PredictiveCheck | None) -> list[Note]:
+    """What it finds; and what it weighs, if that leaves out the check's culprit."""
+    notes = [x.without_advice() for x in post._main_notes]
+    weighed = post.diagnosis["prob"].dropna().index
+    if check and check.culprit and check.culprit not in weighed and not post._named:
+        nouns = listing([faults.WORDS[x].noun for x in weighed])
+        notes.insert(
+            0, Note(f"The robust posterior weighs only these faults: {nouns}.")
+        )
+    return notes
+
+
+def of_fuller(fuller: RobustPosterior, post: RobustPosterior) -> list[Note]:
+    """How the model of all the faults differs from the default's."""
+    before, after = likely_faults(post), likely_faults(fuller)
+    notes = [Note(_ALL_FAULTS), Note("It finds no further fault.")]
+    if new := [x for x in after if x not in before]:
+        notes[1] = Note(faults.sentence(fuller.diagnosis.loc[new], []))
+    if gone := [faults.WORDS[x].noun for x in before if x not in after]:
+        notes.append(
+            Note(f"In that model, these are no longer likely: {listing(gone)}.")
+        )
+    return [*notes, *(x.without_advice() for x in fuller._two_fits_notes())]
+
+
+def of_second_check(
+    before: PredictiveCheck | None, after: PredictiveCheck | None
+) -> list[Note]:
+    """Whether anything is left."""
+    if not after:
+        if before and before.pvalue <= ALPHA:
+            return [Note("So the robust estimates do not answer that alarm.")]
+        return []
+    p = p_equals(after.pvalue, bool(after._rows["is_bound"].dropna().any()))
+    if after.pvalue > ALPHA:
+        finding = f"With that allowed for, a second check finds nothing left ({p})."
+        return [Note(finding)]
+    return [
+        Note(f"With that allowed for, something is still wrong ({p})."),
+        after._findings[1],
+        *after._caveats,
+    ]

@@ -1,0 +1,1 @@
+"""Whether one conclusion survives other analyses, deletions and confounding."""
