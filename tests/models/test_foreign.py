@@ -147,7 +147,8 @@ def test_refusals(message, make):
 
 
 @pytest.mark.parametrize(
-    "formula", ["np.log(income) + I(income ** 2) | year", "law + np.log(income)"]
+    "formula",
+    ["np.log(income) + I((income / 1e4) ** 2) | year", "law + np.log(income)"],
 )
 def test_new_rows_go_through_pyfixests_formula(formula):
     guns = rdataset("AER", "Guns")

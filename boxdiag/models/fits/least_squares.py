@@ -2,12 +2,14 @@
 
 import copy
 import sys
+import warnings
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import linalg
 from statsmodels.regression import linear_model
+from statsmodels.tools.sm_exceptions import ValueWarning
 
 from boxdiag.core.arrays import Array
 from boxdiag.core.validation import one_of, warn
@@ -303,7 +305,8 @@ class WLS(_Model, linear_model.WLS):
             # copied since statsmodels writes to it.
             options = kwargs | {"missing_idx": copy.copy(kwargs.get("missing_idx"))}
             policy = "drop" if missing == "drop" else "raise"
-            all_rows = linear_model.WLS(endog, exog, weights, policy, **options)
+            with warnings.catch_warnings(action="ignore", category=ValueWarning):
+                all_rows = linear_model.WLS(endog, exog, weights, policy, **options)
             self._has_weight = all_rows.weights > 0
             # statsmodels would count these rows in the degrees of freedom.
             weights, missing = np.where(weights == 0, np.nan, weights), "drop"
