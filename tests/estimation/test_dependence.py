@@ -560,6 +560,7 @@ def test_a_pile_at_the_floor_is_no_cluster_of_outliers():
 
 
 @pytest.mark.study
+@pytest.mark.filterwarnings("ignore:The sampler stopped")  # in the error model
 def test_skewed_independent_errors_keep_their_interval_when_lags_are_weighed():
     y, x = np.random.default_rng(1).lognormal(size=(2, 40_000))
     data = pd.DataFrame({"y": y, "x": np.log(x)})
