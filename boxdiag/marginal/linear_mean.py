@@ -12,8 +12,9 @@ from boxdiag.core.conjugate.contrasts import Contrasts
 from boxdiag.core.linalg.regression import Regression
 from boxdiag.core.linalg.solve import Coefficients
 from boxdiag.core.structure.retransformation import Inverse, Smearing
-from boxdiag.marginal.population import Scenario, fitted_dummies
+from boxdiag.marginal.population import Scenario
 
+_LIKELY_VALID = 0.5  # the probability above which a residual is smeared
 _NEGLIGIBLE = 1e-5  # times the SD of a mean, in the fixed effects' part of a contrast
 
 
@@ -88,10 +89,7 @@ class LinearMean:
         (involved,) = np.nonzero(added > (_NEGLIGIBLE * self.sigma) ** 2 / fit.nobs)
         for part in (involved[x] for x in batches(len(involved), fit.nobs)):
             within = fit.basis @ (rows[part] @ fit.to_params).T
-            sums = dummies[:, part].T.toarray()
-            coordinates = np.hstack(
-                [sums[:, : fit.absorbed.count], sums @ fit.absorbed.rest]
-            )
+            coordinates = fit.absorbed.coordinates_from(dummies[:, part].T.toarray())
             levels = fit.absorbed.expand(fit.absorbed.effects(coordinates)).T
             added[part] = self.sandwich(self, within + levels) - self.sandwich(
                 self, within
@@ -113,7 +111,11 @@ class LinearMean:
 
     def smearing(self, inverse: Inverse) -> Smearing:
         # A row of leverage one has no residual, and a likely outlier would dominate.
-        weights = self.validity * (self.validity > 0.5) * (self.regression.leverage < 1)
+        weights = (
+            self.validity
+            * (self.validity > _LIKELY_VALID)
+            * (self.regression.leverage < 1)
+        )
         self.regression.require_df(2, 'scale="response"')
         return Smearing.of(inverse, self.resid, weights)
 
@@ -123,9 +125,10 @@ class LinearMean:
         fit, shares = self.regression, self.validity / self.validity.sum()
         weights = shares / fit.root_weights
         row = weights @ fit.basis @ fit.raw_design[: fit.rank]
-        if (dummies := fitted_dummies(fit)) is None:
+        if not fit.absorbed:
             return row, np.empty(0)
-        return row + dummies @ shares @ fit.raw_design[fit.rank :], dummies @ shares
+        dummies = fit.absorbed.dummies_with() @ shares
+        return row + dummies @ fit.raw_design[fit.rank :], dummies
 
 
 def cluster_variances(codes: Array, model: LinearMean, loadings: Array) -> Array:

@@ -12,7 +12,6 @@ from scipy import sparse
 
 from boxdiag.core.arrays import Array
 from boxdiag.core.linalg.absorption import combined
-from boxdiag.core.linalg.regression import Regression
 from boxdiag.core.linalg.terms import Term
 from boxdiag.core.structure.time_order import require_values
 from boxdiag.marginal.formula import Formula
@@ -196,13 +195,8 @@ class Population:
 
     @cached_property
     def _fitted_dummies(self) -> sparse.csc_array | None:
-        return fitted_dummies(self.formula.regression)
-
-
-def fitted_dummies(regression: Regression) -> sparse.csc_array | None:
-    """Return any absorbed factors' dummies at the fitted rows, unweighted."""
-    absorbed = regression.absorbed
-    return absorbed and sparse.csc_array(absorbed.dummies / absorbed.root_weights)
+        absorbed = self.formula.regression.absorbed
+        return absorbed and absorbed.dummies_with()
 
 
 def rows_of(data: Mapping[str, Any], rows: Array, formula: Formula) -> pd.DataFrame:

@@ -111,7 +111,10 @@ class SparseBasis:
 
     def coordinates_of(self, vectors: Array, rows: Array | slice = np.s_[:]) -> Array:
         """Return the products of the basis, in these rows, with one vector a row."""
-        sums = vectors @ self._at(rows).T
+        return self.coordinates_from(vectors @ self._at(rows).T)
+
+    def coordinates_from(self, sums: Array) -> Array:
+        """Take vectors' products with the dummies to their products with the basis."""
         return np.concatenate([sums[..., : self.count], sums @ self.rest], axis=-1)
 
     def effects(self, coordinates: Array) -> Array:
@@ -122,8 +125,7 @@ class SparseBasis:
 
     def coordinates(self, effects: Array) -> Array:
         """Take coefficients of the dummies to coordinates in the basis."""
-        sums = effects @ self._gram
-        return np.concatenate([sums[..., : self.count], sums @ self.rest], axis=-1)
+        return self.coordinates_from(effects @ self._gram)
 
     def effects_of(self, vectors: Array) -> Array:
         """Fit the dummies to each vector, by least squares."""
@@ -223,6 +225,10 @@ class Absorption(SparseBasis):
     def constant(self) -> Array:
         """The coefficients that add one to every row."""
         return self.lengths * (np.arange(len(self.lengths)) < self.count)
+
+    def dummies_with(self, root_weights: Array | float = 1.0) -> sparse.csc_array:
+        """Return the fitted rows' dummies with other weights; by default, with none."""
+        return sparse.csc_array(self.dummies * (root_weights / self.root_weights))
 
     def dummies_at(
         self, levels: Sequence[pd.Series], root_weights: Array

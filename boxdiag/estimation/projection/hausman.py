@@ -1,5 +1,7 @@
 """Hausman's test of whether a model estimates what least squares does."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from scipy import special
@@ -12,19 +14,24 @@ _LEVEL = 0.05  # for all the coefficients together
 _LEAST_GAIN = 0.25  # in a variance, that the test assumes, since both are estimates
 
 
-def significant_differences(
-    modelled: Estimates, projection: Projection, is_shown: Array
-) -> pd.Series:
-    """The significant differences, in their SDs, with the largest first.
+def standardised_gap(gap: Any, first_sd: Any, second_sd: Any) -> Any:
+    """Hausman's statistic, for the gap between two estimates that have these SDs.
 
     If the model is right its estimate is efficient, and the variance of the gap is then
     the difference of the two variances.
     """
-    least_squares = projection.estimates
-    larger = np.fmax(least_squares.bse, modelled.bse)
-    ratio = least_squares.bse / modelled.bse
+    ratio = first_sd / second_sd
     gain = np.maximum(1 - np.minimum(ratio, 1 / ratio) ** 2, _LEAST_GAIN)
-    z = ((modelled.params - least_squares.params) / larger / np.sqrt(gain)).abs()
+    return np.abs(gap / np.fmax(first_sd, second_sd) / np.sqrt(gain))
+
+
+def significant_differences(
+    modelled: Estimates, projection: Projection, is_shown: Array
+) -> pd.Series:
+    """The significant differences, in their SDs, with the largest first."""
+    least_squares = projection.estimates
+    gaps = modelled.params - least_squares.params
+    z = standardised_gap(gaps, least_squares.bse, modelled.bse)
     # A large factor's levels would swamp the few coefficients that the table is about.
     count = np.sum(is_shown & projection.scale.fit.regression.varies) or 1
     counts = np.where(is_shown, count, z.count())

@@ -72,9 +72,7 @@ def new_dummies(
     absorbed, levels = regression.absorbed, []
     assert absorbed
     if exog is None:
-        return sparse.csc_array(
-            absorbed.dummies * (root_weights / absorbed.root_weights)
-        )
+        return absorbed.dummies_with(root_weights)
     for factor in absorbed.factors:
         if (column := new_column(formulas.from_polars(exog), factor.name)) is None:
             raise ValueError(

@@ -207,20 +207,24 @@ class ReportMethods:
         'Regression of diff'
         """
         timing = {"order_by": order_by, "groups": groups, "coords": coords}
-        reporter = self._reporter(order_by, groups, coords)
+        reporter = self._reporter(order_by, groups, coords, focus)
         if rows := self._rows_for(prior):
             reporter = replace(reporter, prior=rows)
-        if focus is not None:
-            layout = self._layout(order_by, groups, coords, focus)
-            reporter = replace(reporter, layout=layout)
         return reporter.report_on_fit(self, timing, n_resamples, rng)
 
     def _reporter(
-        self, order_by: Any, groups: Any, coords: Any, **settings: str
+        self,
+        order_by: Any,
+        groups: Any,
+        coords: Any,
+        focus: Any = None,
+        **settings: str,
     ) -> Reporter:
         """Return the fit's reporter, whose advice repeats the code in `settings`."""
         source = self._read()
-        layout = replace(self._layout(order_by, groups, coords), settings=settings)
+        layout = replace(
+            self._layout(order_by, groups, coords, focus), settings=settings
+        )
         with np.errstate(all="ignore"):  # an outlier can overflow statsmodels' SDs
             fitted = column_of(self)
         formula = str(getattr(self.model, "formula", ""))

@@ -18,6 +18,7 @@ from boxdiag.criticism.families.interaction import InteractionFamily
 from boxdiag.criticism.layout import Layout
 from boxdiag.estimation.model.faults import FAULTS
 from boxdiag.estimation.posterior.draws import LIKELY
+from boxdiag.estimation.projection.hausman import standardised_gap
 from boxdiag.estimation.results.posterior import RobustPosterior
 from boxdiag.models.reading.covariance import cov_type_of
 from boxdiag.models.robustness.focus import Estimate, Focus
@@ -27,6 +28,7 @@ from boxdiag.models.robustness.result import Analysis, Overturning, Robustness
 from boxdiag.wording import Note, label
 
 _LEAST_EVIDENCE = 1.0  # the log Bayes factor from which a repair to the mean gets a row
+_CRITICAL_Z = 1.96  # of Hausman's test for the one focus
 _LATENT = "is of a latent response"
 _REWEIGHTED = "weights the rows in its own way, which moves the estimate beyond chance"
 _CONDITIONAL = "changes the point at which this coefficient holds"
@@ -105,16 +107,10 @@ def _posteriors(
             )
             found = focus.estimate_in(post._linear_mean(fit))
             differs = _LATENT if post._is_latent else ""
-            if name != "outlier" and _are_far_apart(found, plain):
+            gap = standardised_gap(found.coef - plain.coef, found.sd, plain.sd)
+            if name != "outlier" and gap > _CRITICAL_Z:
                 differs = differs or _REWEIGHTED
             yield Analysis(f"allowing for {fault.noun}", found, differs)
-
-
-def _are_far_apart(first: Estimate, second: Estimate) -> bool:
-    """Hausman's test, with a floor on the variance of the gap as in a posterior's."""
-    variances = np.square([first.sd, second.sd])
-    variance = max(np.ptp(variances), variances.max() / 4)
-    return bool(abs(first.coef - second.coef) > 1.96 * np.sqrt(variance))
 
 
 def _repairs(focus: Focus, layout: Layout) -> Iterator[Analysis]:

@@ -9,7 +9,7 @@ import numpy as np
 from boxdiag.hypotheses import constraints
 from boxdiag.marginal.formula import Formula
 from boxdiag.marginal.plan import STEP, plan_effects
-from boxdiag.marginal.population import Block, Scenario, fitted_dummies
+from boxdiag.marginal.population import Block, Scenario
 from boxdiag.models.robustness.focus import Focus
 from boxdiag.models.robustness.refit import Refitter
 from boxdiag.wording import label, listing, nearest, quoted
@@ -92,7 +92,7 @@ def _of_contrast(refit: Refitter, given: Any, variables: list[str]) -> Focus:
         step = STEP * np.min(np.where(sds > 0, sds, 1) / np.abs(along))
         ends = [part + sign * step / 2 * along for sign in (1, -1)]
         codes = np.arange(fit.nobs)
-    dummies = fitted_dummies(fit)
+    dummies = fit.absorbed and fit.absorbed.dummies_with()
     above, below = (
         Scenario(len(contrast), design, [Block(columns, x, codes)], dummies)
         for x in ends
