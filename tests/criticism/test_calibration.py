@@ -31,10 +31,13 @@ def true_model(n, kind):
 
 
 def pvalues(res, rng, draws=DRAWS):
-    check = res.predictive_check(checks=SEVEN, n_resamples=draws, rng=rng)
+    times = np.arange(res.nobs)  # since a few small samples are sorted by chance
+    check = res.predictive_check(
+        checks=SEVEN, order_by=times, n_resamples=draws, rng=rng
+    )
     rows = check.summary_frame()
     return rows["pvalue"].to_dict() | {
-        "Durbin-Watson": res.score_test("ar1").durbin_watson_pvalue,
+        "Durbin-Watson": res.score_test("ar1", order_by=times).durbin_watson_pvalue,
         "overall": check.pvalue,
         "any adjusted": rows["pvalue_adjusted"].min(),
     }
