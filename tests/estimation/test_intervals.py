@@ -167,6 +167,30 @@ def test_a_file_nearly_sorted_by_its_response_is_no_series(package, name, formul
     assert res.robust_posterior().bse.to_numpy() == pytest.approx(res.HC3_se, rel=0.05)
 
 
+@pytest.mark.parametrize("interface", ["formula", "absorb", "arrays"])
+def test_a_stacked_panel_of_few_units_is_clustered_by_them(interface):
+    data = real("plm", "Grunfeld")
+    formula = "np.log(inv) ~ np.log(value) + np.log(capital)"
+    model = bd.ols(f"{formula} + C(firm)", data)
+    se, _ = cr2(model.endog, model.exog, data["firm"].to_numpy())
+    if interface == "absorb":
+        model = bd.ols(formula, data, absorb="firm")
+    elif interface == "arrays":
+        model = bd.OLS(model.endog, model.exog)
+    post = model.fit().robust_posterior(trusted="all")
+    assert "(10 clusters)" in " ".join(str(post).split())
+    assert (post.std_err[-2:] / se[-2:]).between(0.99, 1.5).all()
+    assert post.bse.max() < 1.5  # read as one series, a firm's effect has an SD of 4
+
+
+@pytest.mark.parametrize("seasons", ["", " + C(month)"])
+def test_the_years_of_one_series_are_no_panel(seasons):
+    data = real("datasets", "AirPassengers")
+    data = data.assign(year=data.index // 12, month=data.index % 12)
+    post = bd.ols(f"np.log(value) ~ C(year){seasons}", data).fit().robust_posterior()
+    assert "long-run covariance" in " ".join(str(post).split())
+
+
 def test_a_few_outliers_do_not_make_a_long_table_a_random_walk():
     data = real("COUNT", "rwm5yr")
     model = bd.ols("docvis ~ age + female", data)

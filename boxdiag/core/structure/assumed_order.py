@@ -1,21 +1,29 @@
 """Screening for serial correlation in row order, when no time order is given."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
-from boxdiag.core.arrays import TINY, Array
+from boxdiag.core.arrays import TINY, Array, sample_rows
+from boxdiag.core.linalg.dummies import level_codes, with_dummies_joined
 from boxdiag.core.linalg.regression import Regression
 from boxdiag.core.settings import SETTINGS
 from boxdiag.core.structure.row_order import is_nearly_sorted, time_order
 from boxdiag.core.structure.time_order import TimeOrder, find_time_order
+from boxdiag.core.structure.trends import column_steps
 from boxdiag.core.validation import NotApplicable
 
 # Standard errors from zero at which a correlation is modelled. A smaller one would have
 # a low posterior probability, and would change little.
 _MIN_Z = 2.5
 _WINSOR_LIMIT = 3  # median absolute residuals, at which residuals are winsorised
+# A stacked panel has at least so many units, and jumps between them that are so many
+# times the size of the steps within them.
+_FEWEST_UNITS, _JUMP = 5, 3
+_COMPARED_STEPS = 2000
 
 
 def correlated_row_order(
@@ -48,10 +56,49 @@ def correlated_row_order(
 
 
 def panel_units(regression: Regression) -> pd.Series | None:
-    """Return the levels of a large factor, which stand for a panel's units."""
-    if not (factors := regression.large_factors):
-        return None
-    largest = factors.factors[0]
-    if largest.size < SETTINGS.absorbed_levels:
-        return None
-    return regression.to_input_rows(largest.codes).rename(largest.name)
+    """Return the levels of a factor that is large or stacked, as a panel's units."""
+    factors = regression.large_factors
+    if factors and (largest := factors.factors[0]).size >= SETTINGS.absorbed_levels:
+        return regression.to_input_rows(largest.codes).rename(largest.name)
+    for name, codes, effects in _factor_effects(regression):
+        if _is_stacked(regression, codes, effects):
+            return regression.to_input_rows(codes).rename(name)
+    return None
+
+
+def _factor_effects(regression: Regression) -> Iterator[tuple[str, Array, Array]]:
+    """Yield each factor's name and codes, and its levels' effects."""
+    roots, params = regression.root_weights, regression.params
+    if absorbed := regression.absorbed:
+        effects = regression.effects_at(params) / absorbed.lengths
+        for factor, place in zip(absorbed.factors, absorbed.places, strict=True):
+            yield factor.name, factor.codes, effects[place]
+    if regression.rank >= _FEWEST_UNITS:
+        for term in with_dummies_joined(regression, regression.terms, roots):
+            if term.coding is not None and len(term.coding) >= _FEWEST_UNITS:
+                codes = level_codes(regression, term, roots)
+                yield term.name, codes, term.coding @ params[term.columns]
+
+
+def _is_stacked(regression: Regression, codes: Array, effects: Array) -> bool:
+    """Whether each level is one run of rows, which does not continue the one before.
+
+    In a single series, such as months within years, the steps between levels are like
+    any others. In a panel, the errors or some continuous regressor jump there.
+    """
+    is_boundary = np.diff(codes) != 0
+    count = np.count_nonzero(is_boundary) + 1
+    if count < _FEWEST_UNITS or count != np.count_nonzero(np.bincount(codes)):
+        return False
+    # Seasonal effects put a series' drift into the step between years, so centre it.
+    steps = np.diff(regression.response - regression.fitted + effects[codes])
+    between, within = map(
+        stats.median_abs_deviation, (steps[is_boundary], steps[~is_boundary])
+    )
+    boundaries, others = np.flatnonzero(is_boundary), np.flatnonzero(~is_boundary)
+    jumps, usual = (
+        np.median(np.abs(column_steps(regression, np.array([x, x + 1]))[:, :-1]), 0)
+        for x in (boundaries, others[sample_rows(len(others), _COMPARED_STEPS)])
+    )
+    has_jumps = np.any((usual > 0) & (jumps > _JUMP * usual))
+    return bool(has_jumps or between > _JUMP * within)
