@@ -1,14 +1,14 @@
-"""Averages from posterior draws, for a mean that has a power or a curve."""
+"""Averages from posterior draws, where a linear contrast cannot give them."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
 from scipy import sparse
 
-from boxdiag.core.arrays import Array, batches, sample_rows
+from boxdiag.core.arrays import Array, batches, fixed_rng, sample_rows
 from boxdiag.marginal.estimates import Linearised, Quantities
 from boxdiag.marginal.linear_mean import LinearMean
 from boxdiag.marginal.plan import Average
@@ -22,7 +22,7 @@ MeanDraws = Callable[[Scenario, Array, int], Array]
 
 @dataclass(frozen=True, eq=False)
 class Drawn:
-    """Posterior draws of the averages, for a mean that has a power or a curve."""
+    """Posterior draws of the averages, as for a mean that has a power or a curve."""
 
     linear: Linearised
     draws: Array
@@ -62,6 +62,36 @@ class Drawn:
             partial(np.quantile, draws, axis=1),
             2 / draws.shape[1],
         )
+
+
+@dataclass(frozen=True, eq=False)
+class WithDrawnEffects:
+    """Linear averages, drawn wherever absorbed effects do not cancel from them.
+
+    Under serial correlation, an effect's own residuals do not show its error.
+
+    Attributes
+    ----------
+    coordinates : callable
+        Gives draws of the fitted mean, a row for each, as in `Regression.raw`.
+    """
+
+    linear: Linearised
+    coordinates: Callable[[], Array]
+
+    def combine(self, matrix: Array) -> Quantities:
+        dummies = sparse.csc_array((matrix @ self.linear.dummies).T)
+        is_involved = self.linear.model.involves_effects(dummies).any()
+        return (self._drawn if is_involved else self.linear).combine(matrix)
+
+    @cached_property
+    def _drawn(self) -> Drawn:
+        linear, fit = self.linear, self.linear.model.regression
+        rows = fit.within_rows(linear.rows, sparse.csc_array(linear.dummies.T))
+        gradients = np.hstack([rows @ fit.to_params, linear.dummies])
+        draws = gradients @ self.coordinates().T + linear.excess[:, None]
+        noise = fixed_rng().standard_normal((linear.roots.shape[1], draws.shape[1]))
+        return Drawn(linear, draws + linear.roots @ noise)
 
 
 def _sample(weights: sparse.csc_array) -> tuple[Array, sparse.csc_array]:

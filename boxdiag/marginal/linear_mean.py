@@ -33,9 +33,6 @@ class LinearMean:
     sandwich : callable or None
         Gives the variances of the estimates that have these columns of loadings on the
         whitened responses. It serves only for the part of absorbed effects.
-    level_sd : float
-        What serial correlation adds to the SD of their common level, which a
-        `sandwich` sees only in part.
     """
 
     regression: Regression
@@ -45,7 +42,6 @@ class LinearMean:
     validity: Array
     resolution: float = 0.0
     sandwich: Callable[["LinearMean", Array], Array] | None = None
-    level_sd: float = 0.0
 
     @cached_property
     def _within(self) -> Array:
@@ -83,6 +79,12 @@ class LinearMean:
         whitened = self.resid * fit.root_weights * np.sqrt(self.validity / df)
         return float(norms(whitened))
 
+    def involves_effects(self, dummies: sparse.csc_array) -> Array:
+        """Mark the contrasts from which the fixed effects do not cancel."""
+        fit = self.regression
+        assert fit.absorbed
+        return fit.absorbed.leverage_at(dummies) > _NEGLIGIBLE**2 / fit.nobs
+
     def added_variance(self, rows: Array, dummies: sparse.csc_array) -> Array:
         """What the fixed effects add to these contrasts' variances within them."""
         fit = self.regression
@@ -90,7 +92,7 @@ class LinearMean:
         added = self.sigma**2 * fit.absorbed.leverage_at(dummies)
         if not self.sandwich:
             return added
-        (involved,) = np.nonzero(added > (_NEGLIGIBLE * self.sigma) ** 2 / fit.nobs)
+        (involved,) = np.nonzero(self.involves_effects(dummies))
         for part in (involved[x] for x in batches(len(involved), fit.nobs)):
             within = fit.basis @ (rows[part] @ fit.to_params).T
             coordinates = fit.absorbed.coordinates_from(dummies[:, part].T.toarray())
@@ -98,17 +100,7 @@ class LinearMean:
             added[part] = self.sandwich(self, within + levels) - self.sandwich(
                 self, within
             )
-        return added + self._unseen_variance * (fit.absorbed.constant @ dummies) ** 2
-
-    @cached_property
-    def _unseen_variance(self) -> float:
-        """The part of the common level's variance that the sandwich leaves out."""
-        if not (self.level_sd and self.sandwich):
-            return 0.0
-        roots = self.regression.root_weights
-        level = roots[:, None] / norms(roots) ** 2
-        seen = self.sandwich(self, level).item() - (self.sigma / norms(roots)) ** 2
-        return float(max(self.level_sd**2 - seen, 0))
+        return added
 
     def locations(self, scenario: Scenario) -> Array:
         """Each row's mean, on the scale of the fit."""

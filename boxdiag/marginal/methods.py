@@ -5,10 +5,11 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
+from boxdiag.core.arrays import Array
 from boxdiag.core.linalg.regression import Regression
 from boxdiag.core.structure.retransformation import Inverse
 from boxdiag.core.validation import one_of
-from boxdiag.marginal.drawn import Drawn
+from boxdiag.marginal.drawn import Drawn, WithDrawnEffects
 from boxdiag.marginal.estimates import Estimates, Linearised
 from boxdiag.marginal.formula import Formula
 from boxdiag.marginal.linear_mean import LinearMean
@@ -30,6 +31,8 @@ class Subject(NamedTuple):
         inverse.
     meaning : str
         What the response is, if it is not the recorded one.
+    coordinates : callable or None
+        If absorbed effects have to be drawn; see `WithDrawnEffects`.
     """
 
     linear: LinearMean
@@ -37,6 +40,7 @@ class Subject(NamedTuple):
     allowances: Allowances
     draw: Callable[..., Any] | None = None
     meaning: str = ""
+    coordinates: Callable[[], Array] | None = None
 
 
 class MarginalMethods:
@@ -193,7 +197,9 @@ def _estimate(
         estimates: Estimates = Drawn.of(subject.linear, plan.averages(), draw)
         method = "posterior draws"
     else:
-        estimates = Linearised.of(subject.linear, plan.averages(), inverse)
+        estimates = linear = Linearised.of(subject.linear, plan.averages(), inverse)
+        if subject.coordinates:
+            estimates = WithDrawnEffects(linear, subject.coordinates)
         method = "smearing" if inverse else "linear contrast"
     if inverse:
         notes.append(_retransformation_note(inverse, about, bool(subject.draw)))

@@ -7,6 +7,7 @@ import scenarios
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 from problems import real
+from studies import sized
 
 import boxdiag as bd
 
@@ -107,6 +108,57 @@ def test_a_slope_in_a_series_is_as_uncertain_with_absorbed_years_as_with_dummies
         for terms, options in [("", {"absorb": "year"}), (" + C(year)", {})]
     )
     assert 0.85 < np.ptp(absorbed) / np.ptp(dummies) < 1.25
+
+
+@pytest.mark.parametrize("by", [None, "unit"])
+def test_marginal_means_under_ar1_errors_are_those_of_the_dummies(by):
+    data = wandering_panel(6, 60, 0.6, 4).eval("w = 1 + unit / 5")
+    absorbed, dummies = (
+        bd.wls(f"y ~ x{terms}", data, weights="w", **options)
+        .fit()
+        .robust_posterior(against="ar1", groups="unit", order_by="t")
+        for terms, options in [("", {"absorb": "unit"}), (" + C(unit)", {})]
+    )
+    found, expected = (
+        x.marginal_means("x", at={"x": [1]}, by=by).summary_frame()
+        for x in (absorbed, dummies)
+    )
+    ends = ["[0.025", "0.975]"]  # since the SD is infinite, if phi may be 1
+    widths = np.diff(expected[ends])
+    assert np.all(abs(found[ends] - expected[ends]) < 0.05 * widths)
+    slope = absorbed.marginal_effects("x").summary_frame()
+    assert_allclose(slope["sd"], absorbed.bse["x"])
+
+
+def test_absorbed_months_are_as_uncertain_as_seasonal_errors_make_them():
+    rng, t = np.random.default_rng(5), np.arange(240)
+    errors = np.column_stack([scenarios.series(20, 0.7, rng) for _ in range(12)])
+    data = pd.DataFrame({"t": t, "month": t % 12, "x": rng.standard_normal(240)})
+    data["y"] = data["x"] + errors.ravel()
+    absorbed, dummies = (
+        bd.ols(f"y ~ x{terms}", data, **options)
+        .fit()
+        .robust_posterior(order_by="t")
+        .marginal_means("x", at={"x": [0]}, by="month")
+        .summary_frame()["sd"]
+        for terms, options in [("", {"absorb": "month"}), (" + C(month)", {})]
+    )
+    assert absorbed.min() > 1.5 * errors.std() / np.sqrt(20)
+    assert_allclose(absorbed, dummies.median(), rtol=0.15)
+
+
+@pytest.mark.study
+def test_a_prediction_with_absorbed_years_covers_in_a_persistent_series():
+    count, covered = sized(100, 20), []
+    for seed in range(count):
+        data = wandering_panel(1, 144, 0.97, seed).eval("year = t // 12")
+        errors = scenarios.series(144, 0.97, np.random.default_rng([seed, 1]))
+        fit = bd.ols("y ~ x", data.assign(y=data["x"] + errors), absorb="year").fit(
+            cov_type="HAC", cov_kwds={"maxlags": 12}
+        )
+        found = fit.robust_posterior(order_by="t").get_prediction(data[::12])
+        covered.append(data["x"][::12].between(*found.conf_int().T).mean())
+    assert np.mean(covered) > 0.95 - 2 * np.sqrt(0.95 * 0.05 / count)
 
 
 def test_a_bayesian_fit_predicts_with_its_fixed_effects():

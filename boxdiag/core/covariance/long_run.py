@@ -12,6 +12,7 @@ import numpy as np
 from scipy import fft, linalg, special
 
 from boxdiag.core.arrays import TINY, Array, fixed_rng
+from boxdiag.core.covariance.cov_types import t_ratio
 
 _BANDS = 40  # of frequencies, in each of which the spectrum is taken as constant
 # The prior is uniform on a grid of correlation lengths and of ratios of the spectrum's
@@ -19,6 +20,7 @@ _BANDS = 40  # of frequencies, in each of which the spectrum is taken as constan
 _MEMORIES, _RATIOS, _MIN_RATIO = 8, 14, 1.5
 _MAX_MEMORY, _MAX_ROOT_RATIO = 3, 30
 _PRIOR_PROBABILITY = 0.4  # that the errors are not white noise
+_ROUNDING = 1e-9  # of the power left in a band that is wholly absorbed
 
 
 class LongRunCovariance(NamedTuple):
@@ -49,7 +51,7 @@ class LongRunCovariance(NamedTuple):
         """Fit to rows in time order, given the coefficients' `prior` precision.
 
         Each spectrum refits the coefficients, apart from the contrasts in `held`.
-        `absorbed` gives a series' coordinates in the span of any fixed effects.
+        `absorbed` takes any fixed effects off a series.
         """
         n = len(basis)
         grams, bands = _grams(np.column_stack([basis, resid])), _bands(n)
@@ -57,13 +59,16 @@ class LongRunCovariance(NamedTuple):
         middles = np.array([band.start for band in bands]) + (counts - 1) / 2
         # An intercept hides the spectrum at zero, so use the next frequency's.
         spectra = _spectra(np.pi * middles.clip(1) / n, n)
+        seen = spectra
         if absorbed:
-            counts = (counts - _dimensions_taken(absorbed, n)).clip(0)
+            leakage = _leakage(absorbed, n)
+            counts = leakage.sum(axis=0)
+            seen = spectra @ (leakage / counts)
 
         prior = np.pad(prior, (0, 1))
         free = linalg.block_diag(linalg.null_space(held), 1)
         logs, variances = np.empty((2, len(spectra)))
-        for i, spectrum in enumerate(spectra):
+        for i, spectrum in enumerate(seen):
             gram = np.tensordot(1 / spectrum, grams, 1) + prior / spectrum.min()
             if len(held):
                 gram = free.T @ gram @ free
@@ -75,22 +80,34 @@ class LongRunCovariance(NamedTuple):
         spectra *= variances[:, None]
         return cls(grams[:, :-1, :-1], spectra, special.softmax(logs))
 
-    def for_basis(self, basis: Array) -> Self:
-        """Return the same spectra, with other regressors in time order."""
-        return self._replace(grams=_grams(basis))
-
     @property
-    def cov(self) -> Array:
-        """The covariance of ``basis.T @ errors``, at the geometric mean spectrum.
+    def spectrum(self) -> Array:
+        """The geometric mean of the spectra.
 
         Improbable spectra would dominate the arithmetic mean, and `df` allows for them.
         """
-        spectrum = np.exp(self.probabilities @ np.log(self.spectra))
-        return np.tensordot(spectrum, self.grams, 1)
+        return np.exp(self.probabilities @ np.log(self.spectra))
+
+    @property
+    def cov(self) -> Array:
+        """The covariance of ``basis.T @ errors``."""
+        return np.tensordot(self.spectrum, self.grams, 1)
 
     def df(self, contrasts: Array) -> Array:
         """Return the chi-square df that match each log variance's uncertainty."""
         variances = self.spectra @ np.vecdot(contrasts @ self.grams, contrasts)
+        return self._matched_df(variances)
+
+    def excess_amplitudes(self, n: int) -> Array:
+        """Return the SD at each of n frequencies, beyond that of unit white noise.
+
+        Each is widened to give the 95% interval of its t distribution.
+        """
+        widened = self.spectrum * t_ratio(self._matched_df(self.spectra)) ** 2
+        counts = [band.stop - band.start for band in _bands(n)]
+        return np.sqrt(np.maximum(widened - 1, 0)).repeat(counts)
+
+    def _matched_df(self, variances: Array) -> Array:
         logs = np.log(variances.clip(TINY))
         spread = self.probabilities @ (logs - self.probabilities @ logs) ** 2
         return 1 + 2 / spread.clip(TINY)
@@ -106,14 +123,18 @@ def _grams(columns: Array) -> Array:
     return np.array([transformed[x].T @ transformed[x] for x in _bands(len(columns))])
 
 
-def _dimensions_taken(absorbed: Callable[[Array], Array], n: int) -> Array:
-    """Estimate the trace of the effects' hat matrix in each band, from random signs."""
-    signs, taken = fixed_rng().choice([-1.0, 1.0], n), []
-    for band in _bands(n):
+def _leakage(absorbed: Callable[[Array], Array], n: int) -> Array:
+    """Estimate the power that each band (row) leaves in each band of the residuals.
+
+    Absorbing the years of a slow wave, for example, leaves a sawtooth.
+    """
+    signs, bands, rows = fixed_rng().choice([-1.0, 1.0], n), _bands(n), []
+    for band in bands:
         amplitudes = np.zeros(n)
         amplitudes[band] = signs[band]
-        taken.append(np.sum(absorbed(fft.idct(amplitudes, norm="ortho")) ** 2))
-    return np.array(taken)
+        left = fft.dct(absorbed(fft.idct(amplitudes, norm="ortho")), norm="ortho")
+        rows.append([left[x] @ left[x] for x in bands])
+    return np.array(rows) + _ROUNDING * np.eye(len(bands))
 
 
 def _spectra(frequencies: Array, n: int) -> Array:

@@ -48,6 +48,10 @@ class FixedEffects(GroupedTerm):
     def sizes(self, x: Array, on: Array, sigma: Array) -> dict[str, Array]:
         return {}
 
+    def levels(self, effects: Array) -> Array:
+        """What these standardised effects add to an unweighted row of each level."""
+        return effects * self.is_kept * FLAT_SD / self.root_weight
+
     def _covariates(self, rows: Rows, groups: Array) -> Array:
         return 1.0 * self.is_kept[None, groups]
 

@@ -22,7 +22,7 @@ from boxdiag.core.arrays import (
     norms,
 )
 from boxdiag.core.covariance.cluster_robust import ClusterSandwich
-from boxdiag.core.covariance.cov_types import Dependence, t_ratio
+from boxdiag.core.covariance.cov_types import Dependence
 from boxdiag.core.covariance.links import LagPairs
 from boxdiag.core.covariance.long_run import LongRunCovariance
 from boxdiag.core.linalg.absorption import Absorption
@@ -109,23 +109,11 @@ class WhitenedRows:
 
     def long_run(self, structure: Structure) -> "Estimate":
         """Estimate the long-run covariance, for errors correlated along the series."""
-        spectrum = self._spectrum(structure)
+        spectrum = self.spectrum(structure)
         return Estimate(spectrum.cov + self.prior, spectrum.df)
 
-    def level_sd(self, structure: Structure) -> float:
-        """The SD that serial correlation adds to the absorbed effects' common level.
-
-        It is an intercept's under the fitted spectrum, widened for that spectrum's df.
-        """
-        if not (self.absorbed and structure.series):
-            return 0.0
-        ones = structure.root_weights[structure.series.order]
-        level = self._spectrum(structure).for_basis(ones[:, None] / norms(ones))
-        ratio = level.cov.item() * t_ratio(level.df(np.ones((1, 1)))).item() ** 2
-        length = norms(structure.root_weights * np.sqrt(self.weights))
-        return float(self.sigma * np.sqrt(max(ratio - 1, 0)) / length)
-
-    def _spectrum(self, structure: Structure) -> LongRunCovariance:
+    def spectrum(self, structure: Structure) -> LongRunCovariance:
+        """Fit the errors' spectrum along the series."""
         series = structure.series
         assert series
         root_weights = np.sqrt(self.weights)
@@ -143,9 +131,12 @@ class WhitenedRows:
         # to the errors, and their spectrum would be that of another regression.
         held = structure.lagged @ self.root
         positions, absorbed = np.argsort(series.order), self.absorbed
-        effects = (
-            (lambda x: absorbed.coordinates_of(x[positions])) if absorbed else None
-        )
+
+        def within(x: Array) -> Array:
+            assert absorbed
+            return absorbed.residuals_of(x[positions])[series.order]
+
+        effects = within if absorbed else None
         return LongRunCovariance.of(basis, resid, self.prior, self.df, held, effects)
 
     def label_sensitivity(self, contrasts: Array) -> Array:

@@ -63,8 +63,6 @@ class Projection:
     mean : (rank,) array
     sigma : float
         The SD of the errors.
-    level_sd : float
-        What serial correlation adds to the SD of any absorbed effects' common level.
     """
 
     scale: Scale
@@ -72,7 +70,6 @@ class Projection:
     covariance: RobustCovariance
     structure: Structure
     sigma: float
-    level_sd: float
 
     @classmethod
     def of(
@@ -86,7 +83,7 @@ class Projection:
         fit = _WeightedFit(draws, kept)
         structure = structure or Structure.of(draws.model, request, fit.errors, kept)
         mean, rows, dependence = fit.mean, fit.rows, request.dependence
-        sigma, level_sd = rows.sigma, rows.level_sd(structure)
+        sigma = rows.sigma
         spatial = partial(spatial_estimates, draws=draws, ratio=fit.ratio)
         if structure.groupings:
             sds = _relative_sds(draws, fit.errors, kept)
@@ -104,7 +101,7 @@ class Projection:
             covariance = RobustCovariance.by_row(
                 rows, structure, dependence, spatial(rows)
             )
-        return cls(fit.scale, mean, covariance, structure, sigma, level_sd)
+        return cls(fit.scale, mean, covariance, structure, sigma)
 
     @cached_property
     def estimates(self) -> Estimates:

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+from scipy import fft
 
 from boxdiag.core.arrays import Array, fixed_rng, norms
 from boxdiag.core.covariance.cov_types import t_ratio
@@ -53,10 +54,9 @@ class LeastSquaresEffects(ErrorModel):
         random = effects.solver.backward(scores) * ~self._is_fixed
         return data._replace(resid=data.resid - effects.expand(random)), values + random
 
-    def level_scores(self, state: State) -> Array:
-        """The change in the effects' scores that adds one to every row."""
-        ones = self.root_weights * np.sqrt(self.precisions)
-        return self._least_squares(state).solver.forward(ones[None])
+    def scores_of(self, state: State, errors: Array) -> Array:
+        """The change in the effects' scores from adding these standardised errors."""
+        return self._least_squares(state).solver.forward(errors)
 
     @cached_property
     def _is_fixed(self) -> Array:
@@ -104,20 +104,42 @@ def predictive_draws(projection: Projection, centred: Draws, kept: Array) -> Dra
     states = centred.states[np.arange(2 * pairs) % len(centred.states)]
     noise = antithetic(rng.standard_normal((pairs, model.rank)))
     states.theta[:, : model.rank] = centred.mean + noise @ root.T
-    if model.pilot.base.regression.absorbed:
+    structure = projection.structure
+    # After GLS the model's own effects serve, since they are whitened likewise.
+    if model.pilot.base.regression.absorbed and not structure.is_whitened:
         shared = {field.name: getattr(model, field.name) for field in fields(model)}
         precisions = kept.clip(_LEAST_WEIGHT) / sigma**2
         model = LeastSquaresEffects(**shared, precisions=precisions)
         sds = _score_sds(model, _residuals(model, centred.mean, kept) / sigma, kept)
         noise = rng.standard_normal((pairs, model.n_effects)) * sds
-        level = ratio * projection.level_sd * rng.standard_normal((pairs, 1))
-        states.effects[:] = antithetic(noise + level * model.level_scores(states[:1]))
+        if structure.series:
+            noise += _serial_scores(projection, model, states[::2], rng)
+        states.effects[:] = antithetic(noise)
     draws = replace(centred, model=model, states=states).with_covariance(root @ root.T)
-    if not projection.structure.groupings:
+    if not structure.groupings:
         return draws
     # Near a random walk, most of the model's variance is in the level of each series,
     # and the regression has fitted that already.
     return replace(draws, most_sigma=sigma / _rms_relative_sd(centred, kept))
+
+
+def _serial_scores(
+    projection: Projection,
+    model: LeastSquaresEffects,
+    states: State,
+    rng: np.random.Generator,
+) -> Array:
+    """Draw what serial correlation adds to the effects' scores, from its spectrum."""
+    rows, series = projection.covariance.rows, projection.structure.series
+    assert series
+    amplitudes = rows.spectrum(projection.structure).excess_amplitudes(model.nobs)
+    positions, scores = np.argsort(series.order), []
+    for some in (states[batch] for batch in model.batches(len(states))):
+        waves = rng.standard_normal((len(some), model.nobs)) * amplitudes
+        scores.append(
+            model.scores_of(some, fft.idct(waves, norm="ortho")[:, positions])
+        )
+    return np.vstack(scores)
 
 
 def _score_sds(model: ErrorModel, resid: Array, kept: Array) -> Array:

@@ -156,9 +156,11 @@ class DefaultPosterior(ComposedPosterior):
         notes = (
             x for x in allowing.order_notes(self._projection) if x not in self._cautions
         )
-        level_sd = self._projection.scale.unit * self._projection.level_sd
-        linear = replace(subject.linear, level_sd=level_sd)
-        return subject._replace(linear=linear, about=subject.about.noting(*notes))
+        return subject._replace(about=subject.about.noting(*notes))
+
+    @property
+    def _has_serial_effects(self) -> bool:
+        return self._projection.structure.series is not None
 
     @property
     def _is_latent(self) -> bool:

@@ -1,6 +1,6 @@
 """The result class of ``robust_posterior``, whose subclasses add their tables."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any, Self
 
@@ -9,7 +9,6 @@ import pandas as pd
 
 from boxdiag.core.arrays import Array
 from boxdiag.core.conjugate.normal import Conjugate
-from boxdiag.core.linalg.regression import Regression
 from boxdiag.core.validation import Seed, interval_tails
 from boxdiag.estimation.adjusted import Adjusted, adjust
 from boxdiag.estimation.posterior.contrasts import MixtureTests
@@ -26,10 +25,8 @@ from boxdiag.estimation.results.draws import (
     with_parameters,
 )
 from boxdiag.estimation.results.fit import fits_of
-from boxdiag.hypotheses.methods import HypothesisTests, TestedPosterior
-from boxdiag.marginal.formula import Formula
-from boxdiag.marginal.linear_mean import cluster_variances
-from boxdiag.marginal.methods import Subject
+from boxdiag.estimation.results.marginal import Marginal
+from boxdiag.hypotheses.methods import TestedPosterior
 from boxdiag.plots.canvas import Canvas
 from boxdiag.plots.figure import Panel
 from boxdiag.tables.cells import estimate_rows, estimates, figure
@@ -46,7 +43,7 @@ _ANOTHER_ESTIMAND = (
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class RobustPosterior(ByRow, HypothesisTests, Sampled):
+class RobustPosterior(ByRow, Marginal, Sampled):
     """The result of ``robust_posterior()``, whatever it allows for.
 
     Attributes
@@ -392,43 +389,6 @@ class RobustPosterior(ByRow, HypothesisTests, Sampled):
         fit, posterior = self._base, MixtureTests.of(self._posterior, self._lost)
         names, terms = fit.regression.names, fit.regression.terms
         return TestedPosterior("robust", names, terms, fit, posterior)
-
-    def _formula(self) -> Formula:
-        return self._rows.formula()
-
-    def _marginal_subject(self, regression: Regression) -> Subject:
-        subject = super()._marginal_subject(regression)
-        linear = replace(subject.linear, validity=1 - self._posterior.prob_bad)
-        if regression.absorbed:
-            linear = replace(linear, sandwich=partial(cluster_variances, self._blocks))
-        is_curved = self._request.probs.keys() & {"boxcox", "curvature"}
-        meaning = (
-            "The results refer to the latent response, and not to the recorded values."
-            if self._is_latent
-            else ""
-        )
-        draw = self._mean_draws if is_curved else None
-        return subject._replace(linear=linear, draw=draw, meaning=meaning)
-
-    @property
-    def _blocks(self) -> Array:
-        """Codes for the groups, or runs of time, within which rows may be related."""
-        request, fit = self._request, self._base.regression
-        if request.groupings:
-            groupings = (
-                pd.factorize(x[fit.used])[0] for x in request.groupings.values()
-            )
-            return min(groupings, key=np.max)
-        if request.dependence and request.dependence.blocks:
-            return request.dependence.blocks[0]
-        if serial := self._model_draws.model.correlation:
-            return serial.places // int(np.sqrt(fit.nobs))
-        return np.arange(fit.nobs)
-
-    @property
-    def _is_latent(self) -> bool:
-        """Whether it is of a response that was recorded only in part."""
-        return False
 
     def _beside(self) -> tuple[list[list[str]], str]:
         """The body of the table, and a note that explains its columns."""

@@ -6,10 +6,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from boxdiag.core.arrays import Array
-from boxdiag.core.structure.retransformation import Inverse
 from boxdiag.core.validation import LARGEST, numbers, one_of
 from boxdiag.estimation.model.request import Request
 from boxdiag.estimation.posterior.draws import Draws
@@ -22,9 +20,7 @@ from boxdiag.estimation.results.prediction import (
     box_prediction,
     drawn_prediction,
 )
-from boxdiag.marginal.formula import Formula
 from boxdiag.marginal.methods import read_scale
-from boxdiag.marginal.population import Scenario, rows_of
 from boxdiag.tables.result import Result
 
 
@@ -145,30 +141,6 @@ class Predicts(Result):
         new, labels = self._new_data(exog, transform, weights, steps)
         predictive = Predictive(self._predictive_draws, new, is_any, inverse)
         return drawn_prediction(predictive, labels)
-
-    def _mean_draws(
-        self,
-        formula: Formula,
-        inverse: Inverse | None,
-        scenario: Scenario,
-        rows: Array,
-        count: int,
-    ) -> Array:
-        """Draw the means at some rows, as those of new groups and no forecasts."""
-        fit, variance = self._posterior.base.regression, self._request.variance
-        data = {name: x for name, x in scenario.data.items() if name in variance}
-        roots = np.full(len(rows), np.median(fit.root_weights))
-        if scenario.base is not None:  # so that the rows are the fitted ones
-            data = {name: x[fit.used] for name, x in variance.items()} | data
-            roots = fit.root_weights[rows]
-        columns, dummies = dict(rows_of(data, rows, formula).items()), None
-        if fit.absorbed and scenario.dummies is not None:
-            dummies = sparse.csc_array(scenario.dummies[:, rows] * roots)
-            columns |= fit.absorbed.levels_at(dummies)
-        located = scenario.dense(rows), roots**2, dummies, columns.get, None
-        new = new_data(self._draws.model, self._request, *located)
-        draws = self._predictive_draws.first(count)
-        return np.hstack([*Predictive(draws, new, inverse=inverse).means()])
 
     @property
     def _has_outliers_alone(self) -> bool:
