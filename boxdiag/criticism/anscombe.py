@@ -10,6 +10,7 @@ from scipy import linalg, stats
 
 from boxdiag.core.arrays import TINY, Array, qr_triangle
 from boxdiag.core.linalg.regression import Regression
+from boxdiag.core.linalg.subsample import subsample
 from boxdiag.core.reference.large_sample import SumStatistic
 from boxdiag.core.structure.variance_power import VariancePower
 from boxdiag.core.validation import NotApplicable
@@ -107,7 +108,8 @@ def _fit_power_of_mean(fit: Regression) -> tuple[float, Array] | None:
     if fit.absorbed:  # the effects are refitted only up to a multiple and a constant
         basis = np.linalg.qr(np.c_[basis, fit.root_weights, fitted])[0]
     start = fitted @ basis
-    power = VariancePower.of(basis, fit.root_weights, start, fit.direction, _POWER_ROWS)
+    rows = subsample(fit, _POWER_ROWS / fit.nobs)
+    power = VariancePower.of(basis, fit.root_weights, start, fit.direction, rows)
     if not power:
         return None
     log_scales = power.log_sds(basis, fit.root_weights)

@@ -6,6 +6,7 @@ A move is the largest over the coefficients, in the default's SDs. After roundin
 deleting, it is what exceeds the move of least squares. The exceptions are listed.
 """
 
+import re
 import sys
 import warnings
 
@@ -16,7 +17,7 @@ from benchmarks.real_data import regressions
 import boxdiag as bd
 
 # On the move, and on the change in an interval's width.
-LIMITS = dict.fromkeys(["seed", "arrays", "reference"], (0.15, 0.1))
+LIMITS = dict.fromkeys(["seed", "arrays", "shuffled", "reference"], (0.15, 0.1))
 LIMITS |= dict.fromkeys(["rounded", "row deleted"], (0.25, np.inf))
 
 
@@ -25,6 +26,9 @@ def changed_fits(formula, data, res, post):
     X, same = res.model.exog, np.eye(len(res.params))
     yield "seed", res, {"rng": 1}, same
     yield "arrays", bd.OLS(res.model.endog, X).fit(), {}, same
+    if re.search(r"Covariance Type: +HC3", str(post)):  # so the rows are independent
+        shuffled = data.sample(frac=1, random_state=0)
+        yield "shuffled", bd.ols(formula, shuffled).fit(), {}, same
     if len(factors := data.select_dtypes(exclude="number").columns):
         levels = {x: sorted(data[x].unique(), reverse=True) for x in factors}
         other = data.assign(**{x: pd.Categorical(data[x], levels[x]) for x in factors})

@@ -19,6 +19,7 @@ from boxdiag.wording import About, Note, joined
 
 _RCOND = 1e-13  # sets to zero any direction that a subset of rows does not identify
 _ROUNDING, _ABSORBED_ROUNDING = 1e-13, 1e-10  # in a leverage of one
+_TIED_DIGITS = 11  # of unit residuals, so that rounding error breaks no tie
 _MOST_DUMMIES = 250  # of absorbed factors; the checks use none from a larger factor
 _MOST_DENSE = 5 * 10**7  # numbers in the rows of the fixed effects' basis
 _ROWS_A_LEVEL = 2
@@ -146,6 +147,11 @@ class Regression(Solution):
     def standardised_resid(self) -> Array:
         """The whitened residuals divided by the estimate of sigma."""
         return self.direction * self.df_resid**0.5
+
+    @cached_property
+    def residual_order(self) -> Array:
+        """The rows, from the lowest residual to the highest."""
+        return np.argsort(self.direction.round(_TIED_DIGITS), kind="stable")
 
     @cached_property
     def level(self) -> Array:

@@ -10,8 +10,9 @@ from functools import cache
 import numpy as np
 from scipy import special, stats
 
-from boxdiag.core.arrays import Array, batches, norms, sample_rows
+from boxdiag.core.arrays import Array, batches, norms
 from boxdiag.core.linalg.regression import Regression
+from boxdiag.core.linalg.subsample import subsample
 
 _SAMPLE_SIZE, _STARTS = 1000, 30  # rows that are searched, and starts of the search
 _LEFT_OUT, _MAX_SHARE = 0.25, 0.4  # shares of the rows: at a start, and in all clusters
@@ -28,7 +29,7 @@ _ROUNDING = 1e-12  # of a column's root mean square
 def find_leverage_points(regression: Regression) -> Array:
     """Mark the rows in clusters of leverage points, whatever their responses."""
     n = regression.nobs
-    rows = np.sort(sample_rows(n, _SAMPLE_SIZE))
+    rows = subsample(regression, _SAMPLE_SIZE / n)
     factors = [x.columns for x in regression.joined_terms if x.coding is not None]
     is_candidate = regression.is_slope
     is_candidate[np.concatenate([np.empty(0, int), *factors])] = False

@@ -8,10 +8,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from boxdiag.core.arrays import Array, sample_rows
+from boxdiag.core.arrays import Array
 from boxdiag.core.structure.variance_scores import VarianceScores, log_abs_resid
 
-_SAMPLE_SIZE = 3000
 _REFITS, _MAX_COLUMNS = 3, 50  # with more columns, refits cost too much
 _CAUCHY_SCALE = 3.5  # median absolute errors, at which a row's weight is halved
 
@@ -34,10 +33,9 @@ class VariancePower(NamedTuple):
         root_weights: Array,
         coefficients: Array,
         resid: Array,
-        most_rows: int = _SAMPLE_SIZE,
+        rows: Array,
     ) -> Self | None:
-        """Estimate it from a fit's weighted residuals; None for a constant fit."""
-        rows = sample_rows(len(resid), most_rows)
+        """Estimate it from some `rows` of a weighted fit; None for a constant fit."""
         basis, roots, resid = basis[rows], root_weights[rows], resid[rows]
         refits = _REFITS if len(coefficients) <= _MAX_COLUMNS else 0
         for remaining in range(refits, -1, -1):

@@ -15,6 +15,7 @@ from scipy import interpolate, optimize, stats
 from boxdiag.core.arrays import Array, fixed_rng
 from boxdiag.core.linalg.absorption import weighted_fit
 from boxdiag.core.linalg.regression import Regression
+from boxdiag.core.linalg.subsample import subsample
 from boxdiag.core.structure.leverage_points import bulk_limits
 from boxdiag.core.structure.ties import Ties
 from boxdiag.estimation.model.distributions import (
@@ -119,7 +120,7 @@ def _fit(
     ):  # whose effects change only by a multiple and a constant
         basis = np.linalg.qr(np.c_[basis, roots, start * roots])[0]
     shares = _FITTED_ROWS / n + _ROWS_A_COLUMN * np.vecdot(basis, basis)
-    rows = (fixed_rng().random(n) < shares) & (weights > 0)
+    rows = subsample(regression, shares * (weights > 0))
     limits = (np.array([ties.lower, ties.upper]) - start) * roots / unit
     limits = limits[:, rows] + np.c_[[-_EXACT_WIDTH, _EXACT_WIDTH]]
     x, weights = basis[rows] * np.sqrt(n), weights[rows]

@@ -11,6 +11,7 @@ from scipy import linalg, special
 from boxdiag.core.arrays import TINY, Array, batches, fixed_rng
 from boxdiag.core.conjugate.normal import Conjugate
 from boxdiag.core.linalg.grams import Grams
+from boxdiag.core.linalg.subsample import subsample
 from boxdiag.core.validation import Refusal
 from boxdiag.estimation.model.contaminated import Contamination
 from boxdiag.estimation.model.exact_fit import exact_plane
@@ -85,7 +86,7 @@ def box_modes(
     """The highest modes of Box's model, by EM: shifts, sigmas and outlier counts."""
     fit, sigma = model.base, model.base.sigma
     n = min(fit.nobs, max(_BOX_ROWS[0], _BOX_ROWS[1] * fit.rank))
-    chosen = rng.choice(fit.nobs, n, replace=False)
+    chosen = fit.regression.residual_order[rng.choice(fit.nobs, n, replace=False)]
     rows = _Subsample(fit, fit.basis, chosen, fit.resid, fit.prior_resid)
 
     # With few rows to spare, a mode may have barely more valid rows than coefficients.
@@ -138,8 +139,7 @@ def _trimmed_fits(
     """Fit these columns, which are the fit's own unless large factors are left out."""
     # Weighting by leverage keeps some rows of every factor level.
     probs = _LTS_ROWS[0] / fit.nobs + _LTS_ROWS[1] * np.vecdot(basis, basis)
-    rng = fixed_rng()
-    chosen = np.flatnonzero(among & (rng.random(fit.nobs) < probs))
+    chosen, rng = subsample(fit.regression, among * probs), fixed_rng()
     rows = _Subsample(fit, basis, chosen, y, np.zeros(len(fit.prior_basis)))
     n, rank = rows.x.shape
     half = int(n + rows.flat + 1) // 2

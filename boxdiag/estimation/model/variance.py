@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from boxdiag.core.arrays import Array, sample_rows
+from boxdiag.core.linalg.subsample import subsample
 from boxdiag.core.structure.variance_scores import log_abs_resid
 from boxdiag.core.validation import NotApplicable
 from boxdiag.estimation.model.discrepancy import (
@@ -53,7 +54,7 @@ class VarianceFunction(Discrepancy):
     @classmethod
     def of(cls, pilot: Pilot, prob: float, stated: dict[str, pd.Series]) -> Self:
         rows = pilot.rows
-        some = sample_rows(len(rows.basis), _COMPARED)
+        some = subsample(pilot.base.regression, _COMPARED / pilot.base.nobs)
         found = [
             *(named_predictors(rows, stated) if stated else model_predictors(pilot))
         ]

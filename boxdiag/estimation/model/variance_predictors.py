@@ -10,6 +10,7 @@ from scipy import linalg
 
 from boxdiag.core.arrays import Array
 from boxdiag.core.linalg.dummies import with_dummies_joined
+from boxdiag.core.linalg.subsample import subsample
 from boxdiag.core.structure.variance_power import VariancePower
 from boxdiag.core.structure.variance_scores import VarianceScores, distinct
 from boxdiag.core.validation import NotApplicable
@@ -17,6 +18,7 @@ from boxdiag.estimation.model.pilot import Pilot, Rows
 
 _MOST_LEVELS, _MOST_STATED_LEVELS = 20, 100  # of a term, and of a column in variance=
 _ROWS_A_LEVEL = 3  # on average, below which a factor cannot show its variances
+_POWER_ROWS = 3000  # from which the power of the fitted values is estimated
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,7 +118,8 @@ def _powers(pilot: Pilot) -> Iterator[Predictor]:
         within, effects = np.split(origin, [basis.shape[1]])
         axes = linalg.block_diag(np.eye(len(within)), [effects, absorbed.constant])
         basis, origin = rows.values(axes).T, np.r_[within, 1, 0]
-    if power := VariancePower.of(basis, rows.root_weights, origin, pilot.resid):
+    some = subsample(pilot.base.regression, _POWER_ROWS / pilot.base.nobs)
+    if power := VariancePower.of(basis, rows.root_weights, origin, pilot.resid, some):
         combination = power.coefficients if axes is None else power.coefficients @ axes
         source = Covariate("the fitted values", combination)
         yield _centred(source, np.sort(source.at(rows)), power.knots, power.heights)

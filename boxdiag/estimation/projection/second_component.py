@@ -71,8 +71,8 @@ class SecondComponent(NamedTuple):
     def of(cls, draws: Draws, prob_bad: Array) -> Self:
         """Split each row's probability of being in the second component."""
         model, states = draws.model, draws.states
-        share, outliers = prob_bad.mean(), model.outliers
-        is_sizeable = share > _SHOULDER[0][0] or prob_bad.sum() > _TAIL_ROWS[0]
+        outliers = model.outliers
+        is_sizeable = prob_bad.sum() > min(_SHOULDER[0][0] * model.nobs, _TAIL_ROWS[0])
         if not (outliers and outliers.is_default and is_sizeable):
             return cls(0.0, 0.0, prob_bad)
         x, on = model.variables(outliers, states)
@@ -80,18 +80,22 @@ class SecondComponent(NamedTuple):
         states, on, x = states[some], on[some], x[some]
         component = outliers.given(x, on)
         direction, is_far = outliers.kind_of(on)
+        # Leverage points with a share of their own cannot make it valid by number.
+        near = prob_bad[~outliers.far]
+        count = np.where(is_far, near.sum(), prob_bad.sum())
+        share = np.where(is_far, near.mean(), prob_bad.mean())
         distance = component.kappa[:, 0]
         mode, shoulder, wide = (
             np.interp(share, shares, [0, 1]) * np.interp(distance, distances, [1, 0])
             for shares, distances in (_MODE, _SHOULDER, _WIDE)
         )
-        valid = (1 - is_far) * np.where(direction, np.maximum(mode, shoulder), wide)
-        half = (1 - is_far) * (direction == 0) * np.interp(share, _HALF, [0, 1])
+        valid = np.where(direction, np.maximum(mode, shoulder), wide)
+        half = (direction == 0) * np.interp(share, _HALF, [0, 1])
         prob_mixture = float(np.maximum(valid, half).mean())
         is_skewed = states.on @ (model.departures == "skew")
-        if (may_be_tail := is_skewed & (direction != 0) & (is_far == 0)).any():
-            in_tail = _prob_in_tail(model, states[may_be_tail])
-            in_tail *= np.interp(prob_bad.sum(), _TAIL_ROWS, [0, 1])
+        if (may_be_tail := is_skewed & (direction != 0)).any():
+            in_tail = np.interp(count, _TAIL_ROWS, [0, 1])
+            in_tail *= _prob_in_tail(model, states[may_be_tail])
             valid = np.maximum(valid, may_be_tail * in_tail)
         counted = np.maximum(valid, half)
         if not (probability := float(counted.mean())):
@@ -112,7 +116,7 @@ def _prob_in_tail(model: ErrorModel, states: State) -> float:
     states = states[:: 1 + len(states) // _TAIL_STATES]
     component = model.outliers.given(*model.variables(model.outliers, states))
     scores = model.valid_errors(states).normal_scores(component.shift)
-    ratios = special.ndtr(-np.abs(scores)) / component.share
+    ratios = special.ndtr(-np.abs(scores)) / component.mean_share
     return float(np.interp(ratios, _TAIL_RATIOS, [0, 1]).mean())
 
 

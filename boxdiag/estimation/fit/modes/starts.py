@@ -7,7 +7,8 @@ from itertools import product
 import numpy as np
 from scipy import special
 
-from boxdiag.core.arrays import TINY, Array, fixed_rng
+from boxdiag.core.arrays import TINY, Array
+from boxdiag.core.linalg.subsample import in_sampled_groups
 from boxdiag.estimation.fit.modes.quadratic import Quadratic
 from boxdiag.estimation.model.density import ErrorModel
 from boxdiag.estimation.model.departures import CORRELATIONS
@@ -33,7 +34,7 @@ _MATCHED = np.array([0.02, 0.8])
 def sampled_rows(model: ErrorModel, count: int) -> Array:
     """Subsample about so many rows: whole groups, runs of a series, or single rows."""
     share = count / model.nobs
-    rows, rng = np.arange(model.nobs), fixed_rng()
+    rows, regression = np.arange(model.nobs), model.pilot.base.regression
     if share > _MOST_SAMPLED:
         return rows
     units, term = rows, model.grouped
@@ -43,7 +44,7 @@ def sampled_rows(model: ErrorModel, count: int) -> Array:
         units = correlation.places // max(_STRETCH, _MEMORIES * correlation.memory)
     # Keeping the rows of most leverage keeps some of every factor level.
     is_influential = model.leverage > share / _ROWS_A_LEVEL
-    return rows[is_influential | (rng.random(model.nobs)[units] < share)]
+    return rows[is_influential | in_sampled_groups(regression, units, share)]
 
 
 def state_at(model: ErrorModel, theta: Array, on: Array) -> State:
