@@ -33,6 +33,8 @@ class LinearMean:
     sandwich : callable or None
         Gives the variances of the estimates that have these columns of loadings on the
         whitened responses. It serves only for the part of absorbed effects.
+    coordinates : array or None
+        The mean as in `Regression.raw`, if absorbed effects are not least squares'.
     """
 
     regression: Regression
@@ -42,6 +44,7 @@ class LinearMean:
     validity: Array
     resolution: float = 0.0
     sandwich: Callable[["LinearMean", Array], Array] | None = None
+    coordinates: Array | None = None
 
     @cached_property
     def _within(self) -> Array:
@@ -52,9 +55,12 @@ class LinearMean:
 
     @cached_property
     def _correction(self) -> Array:
-        """The change in the fixed effects, from fitting them to the valid rows."""
-        absorbed = self.regression.absorbed
+        """The change in the fixed effects; by default, from fitting the valid rows."""
+        fit, absorbed = self.regression, self.regression.absorbed
         assert absorbed
+        if self.coordinates is not None:
+            effects = (self.coordinates - fit.raw_design @ self.params)[fit.rank :]
+            return effects - fit.effects_at(self.params)
         if self.validity.min() == 1:
             return 0 * absorbed.lengths
         valid, roots = absorbed.reweighted(self.validity)

@@ -197,7 +197,10 @@ def _estimate(
         estimates: Estimates = Drawn.of(subject.linear, plan.averages(), draw)
         method = "posterior draws"
     else:
-        estimates = linear = Linearised.of(subject.linear, plan.averages(), inverse)
+        model = subject.linear
+        if inverse and subject.coordinates:  # the delta method needs the right centre
+            model = replace(model, coordinates=subject.coordinates().mean(axis=0))
+        estimates = linear = Linearised.of(model, plan.averages(), inverse)
         if subject.coordinates:
             estimates = WithDrawnEffects(linear, subject.coordinates)
         method = "smearing" if inverse else "linear contrast"

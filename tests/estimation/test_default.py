@@ -345,13 +345,30 @@ def test_outliers_are_found_whatever_seed_chose_them(seed):
 
 def test_a_shoulder_of_the_errors_is_not_passed_off_as_bad_rows():
     days = real("ISLR", "Smarket").sample(frac=1, random_state=0)
-    # Two rows of the shoulder are also leverage points.
     res = bd.ols("Volume ~ Lag2", days).fit()
     post = res.robust_posterior()
-    assert post.prob_bad.max() < 0.05
-    assert np.max(np.abs(post.params - res.params) / res.bse) < 0.25
+    # Two rows of the shoulder are also far out in Lag2, and may be outliers for that.
+    is_near = days["Lag2"] < 5
+    assert post.prob_bad[is_near].max() < 0.05
+    near = bd.ols("Volume ~ Lag2", days[is_near]).fit()
+    assert np.max(np.abs(post.params - near.params) / near.bse) < 0.25
     post = res.robust_posterior(against=["outlier", "tails"])
     assert "as close to the other observations as it allows" in first_note(post)
+
+
+@pytest.mark.parametrize("distance", [4, 6])
+def test_leverage_points_are_outliers_beside_a_valid_shoulder(distance):
+    rng = np.random.default_rng(1)
+    x, errors = rng.standard_normal((2, 1000))
+    errors -= 3.5 * (rng.random(1000) < 0.1)
+    x[:30], errors[:30] = rng.normal([[8], [-distance]], [[0.2], [0.3]], (2, 30))
+    data = pd.DataFrame({"x": x, "y": x + errors})
+    post, clean = (
+        bd.ols("y ~ x", data).fit().robust_posterior(),
+        bd.ols("y ~ x", data[30:]).fit(),
+    )
+    assert post.prob_bad[:30].min() > 0.95
+    assert np.max(np.abs(post.params - clean.params) / clean.bse) < 1
 
 
 def test_a_model_that_fits_has_no_such_note():

@@ -183,7 +183,14 @@ def test_a_stacked_panel_of_few_units_is_clustered_by_them(interface):
     assert post.bse.max() < 1.5  # read as one series, a firm's effect has an SD of 4
 
 
-@pytest.mark.parametrize("seasons", ["", " + C(month)"])
+def test_a_stacked_panel_needs_no_regressor_to_be_recognised():
+    data = real("plm", "Produc")[: 12 * 17]
+    fit = bd.ols("unemp ~ C(state) + C(year)", data).fit()
+    found, expected = fit.robust_posterior(), fit.robust_posterior(groups="state")
+    assert found.bse.to_numpy() == pytest.approx(expected.bse, rel=0.1)
+
+
+@pytest.mark.parametrize("seasons", ["", " + C(month)", " + month"])
 def test_the_years_of_one_series_are_no_panel(seasons):
     data = real("datasets", "AirPassengers")
     data = data.assign(year=data.index // 12, month=data.index % 12)

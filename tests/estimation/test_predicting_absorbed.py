@@ -130,6 +130,22 @@ def test_marginal_means_under_ar1_errors_are_those_of_the_dummies(by):
     assert_allclose(slope["sd"], absorbed.bse["x"])
 
 
+def test_absorbed_years_are_fitted_by_the_same_gls_as_dummies():
+    data = real("datasets", "Seatbelts").assign(t=range(192)).eval("year = t // 12")
+    data["w"] = np.random.default_rng(0).uniform(0.3, 3, 192)
+    absorbed, dummies = (
+        bd.wls(f"np.log(drivers) ~ PetrolPrice{terms}", data, weights="w", **options)
+        .fit()
+        .robust_posterior(order_by="t")
+        for terms, options in [("", {"absorb": "year"}), (" + C(year)", {})]
+    )
+    found, expected = absorbed.get_prediction(data), dummies.get_prediction(data)
+    gaps = (found.predicted_mean - expected.predicted_mean) / expected.se_mean
+    assert np.abs(gaps).max() < 0.1
+    # Only the dummies' covariance is widened to a sandwich's.
+    assert pd.Series(found.se_mean / expected.se_mean).between(0.6, 1.1).all()
+
+
 def test_absorbed_months_are_as_uncertain_as_seasonal_errors_make_them():
     rng, t = np.random.default_rng(5), np.arange(240)
     errors = np.column_stack([scenarios.series(20, 0.7, rng) for _ in range(12)])
@@ -145,6 +161,19 @@ def test_absorbed_months_are_as_uncertain_as_seasonal_errors_make_them():
     )
     assert absorbed.min() > 1.5 * errors.std() / np.sqrt(20)
     assert_allclose(absorbed, dummies.median(), rtol=0.15)
+
+
+def test_means_on_the_response_scale_are_centred_on_the_posteriors_effects():
+    data = real("datasets", "Seatbelts").assign(t=range(192)).eval("year = t // 12")
+    absorbed, dummies = (
+        bd.ols(f"np.log(drivers) ~ PetrolPrice{terms}", data, **options)
+        .fit()
+        .robust_posterior(against="ar1", order_by="t")
+        .marginal_means("year", at={"year": [0, 15]}, scale="response")
+        .summary_frame()["coef"]
+        for terms, options in [("", {"absorb": "year"}), (" + C(year)", {})]
+    )
+    assert_allclose(absorbed, dummies, rtol=0.05)
 
 
 @pytest.mark.study

@@ -5,9 +5,9 @@ from contextlib import suppress
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+from scipy import special
 
-from boxdiag.core.arrays import TINY, Array, sample_rows
+from boxdiag.core.arrays import TINY, Array
 from boxdiag.core.linalg.dummies import level_codes, with_dummies_joined
 from boxdiag.core.linalg.regression import Regression
 from boxdiag.core.settings import SETTINGS
@@ -20,10 +20,10 @@ from boxdiag.core.validation import NotApplicable
 # a low posterior probability, and would change little.
 _MIN_Z = 2.5
 _WINSOR_LIMIT = 3  # median absolute residuals, at which residuals are winsorised
-# A stacked panel has at least so many units, and jumps between them that are so many
-# times the size of the steps within them.
-_FEWEST_UNITS, _JUMP = 5, 3
-_COMPARED_STEPS = 2000
+# A stacked panel has at least so many units. The jumps between them are compared with
+# the steps at these distances: by an F test at this level, and by their medians' ratio.
+_FEWEST_UNITS, _BESIDE, _JUMP_ALPHA, _JUMP = 5, (-2, -1, 1, 2), 0.001, 2
+_ROUNDING = 1e-8
 
 
 def correlated_row_order(
@@ -83,22 +83,24 @@ def _factor_effects(regression: Regression) -> Iterator[tuple[str, Array, Array]
 def _is_stacked(regression: Regression, codes: Array, effects: Array) -> bool:
     """Whether each level is one run of rows, which does not continue the one before.
 
-    In a single series, such as months within years, the steps between levels are like
-    any others. In a panel, the errors or some continuous regressor jump there.
+    In a single series, such as months within years, the steps between levels vary as
+    their neighbours do. In a panel, those of the errors or of a regressor vary more.
     """
-    is_boundary = np.diff(codes) != 0
-    count = np.count_nonzero(is_boundary) + 1
-    if count < _FEWEST_UNITS or count != np.count_nonzero(np.bincount(codes)):
+    (ends,) = np.nonzero(np.diff(codes))
+    if not _FEWEST_UNITS <= len(ends) + 1 == np.count_nonzero(np.bincount(codes)):
         return False
-    # Seasonal effects put a series' drift into the step between years, so centre it.
-    steps = np.diff(regression.response - regression.fitted + effects[codes])
-    between, within = map(
-        stats.median_abs_deviation, (steps[is_boundary], steps[~is_boundary])
-    )
-    boundaries, others = np.flatnonzero(is_boundary), np.flatnonzero(~is_boundary)
-    jumps, usual = (
-        np.median(np.abs(column_steps(regression, np.array([x, x + 1]))[:, :-1]), 0)
-        for x in (boundaries, others[sample_rows(len(others), _COMPARED_STEPS)])
-    )
-    has_jumps = np.any((usual > 0) & (jumps > _JUMP * usual))
-    return bool(has_jumps or between > _JUMP * within)
+    errors = regression.response - regression.fitted + effects[codes]
+
+    def deviations(rows: Array) -> Array:
+        """From their median, since each year's end may have the same step."""
+        steps = column_steps(regression, np.array([rows, rows + 1]))
+        steps[:, -1] = (errors[rows + 1] - errors[rows]) / regression.radius
+        return np.abs(steps - np.median(steps, axis=0))
+
+    beside = (np.clip(ends + step, 0, len(codes) - 2) for step in _BESIDE)
+    usual = np.vstack([*map(deviations, beside)])
+    jumps = deviations(ends)
+    critical = special.fdtri(len(jumps) - 1, len(usual) - len(_BESIDE), 1 - _JUMP_ALPHA)
+    is_significant = np.mean(jumps**2, axis=0) > critical * np.mean(usual**2, axis=0)
+    is_typical = np.median(jumps, axis=0) > _JUMP * np.median(usual, axis=0) + _ROUNDING
+    return bool(np.any(is_significant & is_typical))

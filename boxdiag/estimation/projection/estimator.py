@@ -4,10 +4,10 @@ Each row is weighted by its probability of not being an outlier. Nothing else in
 error model moves the estimates, but a single series is whitened for its correlation.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -39,6 +39,7 @@ from boxdiag.estimation.projection.covariance import (
     WhitenedRows,
     spatial_estimates,
 )
+from boxdiag.estimation.projection.gls_effects import GLSEffects
 from boxdiag.estimation.projection.second_component import SecondComponent
 from boxdiag.estimation.projection.structure import Structure
 
@@ -63,6 +64,8 @@ class Projection:
     mean : (rank,) array
     sigma : float
         The SD of the errors.
+    effects : GLSEffects or None
+        Any absorbed effects, if the series is whitened.
     """
 
     scale: Scale
@@ -70,6 +73,7 @@ class Projection:
     covariance: RobustCovariance
     structure: Structure
     sigma: float
+    effects: GLSEffects | None
 
     @classmethod
     def of(
@@ -83,7 +87,7 @@ class Projection:
         fit = _WeightedFit(draws, kept)
         structure = structure or Structure.of(draws.model, request, fit.errors, kept)
         mean, rows, dependence = fit.mean, fit.rows, request.dependence
-        sigma = rows.sigma
+        sigma, effects = rows.sigma, None
         spatial = partial(spatial_estimates, draws=draws, ratio=fit.ratio)
         if structure.groupings:
             sds = _relative_sds(draws, fit.errors, kept)
@@ -95,13 +99,13 @@ class Projection:
             found = (
                 fit.with_lags(lags) if isinstance(lags, Lags) else fit.with_ar1(series)
             )
-            mean, sigma, cov, rows = found
+            mean, sigma, cov, effects, rows = found
             covariance = RobustCovariance.whitened(rows, structure, cov, spatial(rows))
         else:
             covariance = RobustCovariance.by_row(
                 rows, structure, dependence, spatial(rows)
             )
-        return cls(fit.scale, mean, covariance, structure, sigma)
+        return cls(fit.scale, mean, covariance, structure, sigma, effects)
 
     @cached_property
     def estimates(self) -> Estimates:
@@ -164,6 +168,16 @@ class Projection:
         return draws, self.scale.unit * self.sigma * ratios[:, -1]
 
 
+class _GLS(NamedTuple):
+    """A fit that is averaged over the autoregression's posterior."""
+
+    mean: Array
+    sigma: float
+    cov: Array
+    effects: GLSEffects | None
+    rows: WhitenedRows
+
+
 class _WeightedFit:
     """Least squares with the fit's prior, measured from the error model's first fit.
 
@@ -178,16 +192,16 @@ class _WeightedFit:
         lost = min(np.sum(1 - kept), base.sigma.df - _LEAST_DF)
         prior = replace(base.prior, extra_df=base.prior.extra_df - lost)
         self._fit = replace(base, radius=self.scale.unit, prior=prior)
-        self._columns = np.column_stack([base.basis, resid / ratio])
+        columns = np.column_stack([base.basis, resid / ratio])
         self._prior_resid = -base.prior_basis @ pilot.coefficients / ratio
 
         self._kept = kept
         self._links = LagPairs.independent(kept)
-        columns = self._columns
         absorbed = base.regression.absorbed
         if absorbed:
             absorbed, roots = absorbed.reweighted(kept)
             columns = absorbed.residuals_of(columns.T * roots).T / roots[:, None]
+        self._columns = columns
         self.mean, rows = self._whitened(columns, self._links, 0)
         self.rows = (
             replace(rows, absorbed=absorbed, effects_leverage=absorbed.leverage)
@@ -196,18 +210,18 @@ class _WeightedFit:
         )
         self.errors = columns @ np.r_[-self.mean, 1]
 
-    def with_ar1(self, series: TimeOrder) -> tuple[Array, float, Array, WhitenedRows]:
-        """The estimates, sigma, the covariance and the rows, averaged over phi."""
+    def with_ar1(self, series: TimeOrder) -> _GLS:
+        """Fit by GLS, for AR(1) errors."""
         links = LagPairs.in_series(series, self._kept)
         columns = with_effects(self._fit, self._columns)
         family = self._family(columns, links)
         phis, weights = _posterior_of_phi(family, series)
-        averages = _averaged([family.at(phi) for phi in phis], weights)
+        fits = [*map(family.at, phis)]
         _, rows = self._whitened(columns, links, float(weights @ phis), family)
-        return *averages, rows
+        return self._averaged(fits, map(family.effects_at, phis), weights, rows)
 
-    def with_lags(self, lags: Lags) -> tuple[Array, float, Array, WhitenedRows]:
-        """The same, averaged over an autoregression of higher order."""
+    def with_lags(self, lags: Lags) -> _GLS:
+        """Fit by GLS, for an autoregression of higher order."""
         columns = with_effects(self._fit, self._columns)
         # Valid rows that were set apart for their size would bias least squares.
         lags = replace(lags, is_suspect=lags.is_suspect & (self._kept < LIKELY))
@@ -227,7 +241,27 @@ class _WeightedFit:
         fits = [*map(fitted, nodes)]
         weights = special.softmax([x.log_weight for x in fits] - logs)
         rows = self._whitened(whitened(weights @ nodes)[0], self._links, 0)[1]
-        return *_averaged(fits, weights), rows
+        effects = (
+            self._family(whitened(x)[0], self._links).effects_at(0) for x in nodes
+        )
+        return self._averaged(fits, effects, weights, rows)
+
+    def _averaged(
+        self,
+        fits: list[NodePosterior],
+        conditionals: Iterable[tuple[Array, Array]],
+        weights: Array,
+        rows: WhitenedRows,
+    ) -> _GLS:
+        """Pool the fits at several nodes. Only absorbed effects need `conditionals`."""
+        means = np.array([x.weights @ x.shifts for x in fits])
+        mean, variances = weights @ means, [x.weights @ x.sigmas**2 for x in fits]
+        cov = np.tensordot(weights, [x.within for x in fits], 1)
+        cov += (means - mean).T * weights @ (means - mean)
+        effects = None
+        if self.rows.absorbed:
+            effects = GLSEffects.averaged(conditionals, fits, weights)
+        return _GLS(mean, float(np.sqrt(weights @ variances)), cov, effects, rows)
 
     def _family(self, columns: Array, links: LagPairs) -> Autoregression:
         return Autoregression(self._fit, links, columns, self._prior_resid)
@@ -254,15 +288,6 @@ class _WeightedFit:
             np.vecdot(effects, effects),
         )
         return mean, WhitenedRows(rows[:, :-1] @ root, resid, links, root, *others)
-
-
-def _averaged(fits: list[NodePosterior], weights: Array) -> tuple[Array, float, Array]:
-    """Pool the estimates, sigma and the covariance of several fits."""
-    means = np.array([x.weights @ x.shifts for x in fits])
-    mean, variances = weights @ means, [x.weights @ x.sigmas**2 for x in fits]
-    cov = np.tensordot(weights, [x.within for x in fits], 1)
-    cov += (means - mean).T * weights @ (means - mean)
-    return mean, float(np.sqrt(weights @ variances)), cov
 
 
 def _posterior_of_phi(family: Autoregression, series: TimeOrder) -> tuple[Array, Array]:

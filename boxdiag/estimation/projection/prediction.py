@@ -104,23 +104,46 @@ def predictive_draws(projection: Projection, centred: Draws, kept: Array) -> Dra
     states = centred.states[np.arange(2 * pairs) % len(centred.states)]
     noise = antithetic(rng.standard_normal((pairs, model.rank)))
     states.theta[:, : model.rank] = centred.mean + noise @ root.T
-    structure = projection.structure
-    # After GLS the model's own effects serve, since they are whitened likewise.
-    if model.pilot.base.regression.absorbed and not structure.is_whitened:
+    if model.pilot.base.regression.absorbed:
         shared = {field.name: getattr(model, field.name) for field in fields(model)}
         precisions = kept.clip(_LEAST_WEIGHT) / sigma**2
         model = LeastSquaresEffects(**shared, precisions=precisions)
-        sds = _score_sds(model, _residuals(model, centred.mean, kept) / sigma, kept)
-        noise = rng.standard_normal((pairs, model.n_effects)) * sds
-        if structure.series:
-            noise += _serial_scores(projection, model, states[::2], rng)
-        states.effects[:] = antithetic(noise)
+        if projection.effects:
+            coefficients = projection.mean + noise @ root.T / ratio
+            drawn = projection.effects.draw(coefficients, rng) / projection.sigma
+            states.effects[:] = _scores_of_effects(model, states, drawn, kept)
+        else:
+            resid = _residuals(model, centred.mean, kept) / sigma
+            noise = rng.standard_normal((pairs, model.n_effects))
+            noise *= _score_sds(model, resid, kept)
+            if projection.structure.series:
+                noise += _serial_scores(projection, model, states[::2], rng)
+            states.effects[:] = antithetic(noise)
     draws = replace(centred, model=model, states=states).with_covariance(root @ root.T)
-    if not structure.groupings:
+    if not projection.structure.groupings:
         return draws
     # Near a random walk, most of the model's variance is in the level of each series,
     # and the regression has fitted that already.
     return replace(draws, most_sigma=sigma / _rms_relative_sd(centred, kept))
+
+
+def _scores_of_effects(
+    model: LeastSquaresEffects, states: State, effects: Array, kept: Array
+) -> Array:
+    """The scores that add these effects, which are over sigma and in their basis."""
+    absorbed, roots = (
+        model.pilot.base.regression.absorbed,
+        kept.clip(_LEAST_WEIGHT) ** 0.5,
+    )
+    assert absorbed
+    return np.vstack(
+        [
+            model.scores_of(
+                states[x], absorbed.expand(absorbed.effects(effects[x])) * roots
+            )
+            for x in model.batches(len(states))
+        ]
+    )
 
 
 def _serial_scores(

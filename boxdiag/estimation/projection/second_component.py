@@ -80,7 +80,7 @@ class SecondComponent(NamedTuple):
         states, on, x = states[some], on[some], x[some]
         component = outliers.given(x, on)
         direction, is_far = outliers.kind_of(on)
-        # Leverage points with a share of their own cannot make it valid by number.
+        # Leverage points with a share of their own are outliers under any reading.
         near = prob_bad[~outliers.far]
         count = np.where(is_far, near.sum(), prob_bad.sum())
         share = np.where(is_far, near.mean(), prob_bad.mean())
@@ -106,6 +106,7 @@ class SecondComponent(NamedTuple):
         is_ordinary = 1 - outliers.given(x[few], on[few]).prob_gross(errors)
         # A gross error stays an outlier, unless it is the other rows that are special.
         shares = np.maximum(valid[few, None] * is_ordinary, half[few, None])
+        shares *= 1 - np.outer(is_far[few], outliers.far)
         kept = probability * np.mean(shares / counted[few, None], axis=0)
         return cls(probability, prob_mixture, prob_bad * (1 - kept).clip(0))
 
@@ -116,7 +117,7 @@ def _prob_in_tail(model: ErrorModel, states: State) -> float:
     states = states[:: 1 + len(states) // _TAIL_STATES]
     component = model.outliers.given(*model.variables(model.outliers, states))
     scores = model.valid_errors(states).normal_scores(component.shift)
-    ratios = special.ndtr(-np.abs(scores)) / component.mean_share
+    ratios = special.ndtr(-np.abs(scores)) / component.share
     return float(np.interp(ratios, _TAIL_RATIOS, [0, 1]).mean())
 
 

@@ -1,7 +1,7 @@
 """What marginal means and effects need from a robust posterior."""
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
@@ -39,7 +39,9 @@ class Marginal(Predicts, HypothesisTests):
         if regression.absorbed:
             linear = replace(linear, sandwich=partial(cluster_variances, self._blocks))
             if self._has_serial_effects:
-                subject = subject._replace(coordinates=self._drawn_coordinates)
+                subject = subject._replace(
+                    coordinates=partial(getattr, self, "_coordinates")
+                )
         if self._request.probs.keys() & {"boxcox", "curvature"}:
             subject = subject._replace(draw=self._mean_draws)
         return subject._replace(linear=linear, meaning=_LATENT * self._is_latent)
@@ -67,7 +69,8 @@ class Marginal(Predicts, HypothesisTests):
             return request.dependence.blocks[0]
         return np.arange(fit.nobs)
 
-    def _drawn_coordinates(self) -> Array:
+    @cached_property
+    def _coordinates(self) -> Array:
         """Draw the mean without any random effects, as in `Regression.raw`."""
         model = self._predictive_draws.model
         pilot, absorbed = model.pilot, model.pilot.base.regression.absorbed

@@ -65,11 +65,24 @@ class Autoregression:
             for lag, (now, before) in lagged
         ]
 
+    def _new_shares(self, phi: float) -> Array:
+        """At each lag, the share of a row's variance that is new since the last row."""
+        return -np.expm1(2 * self._lags * np.log(max(abs(phi), TINY)))
+
+    def _triangle(self, phi: float) -> Array:
+        rows = map(np.divide, self._differences(phi), np.sqrt(self._new_shares(phi)))
+        return np.asarray(np.linalg.qr(np.vstack([*rows, self._independent]), "r"))
+
+    def effects_at(self, phi: float) -> tuple[Array, Array]:
+        """Regress the other columns on the effects D, and give a root of (D'D)^-1."""
+        effects, others = np.hsplit(
+            self._triangle(phi)[: self._effects], [self._effects]
+        )
+        root = linalg.solve_triangular(effects, np.eye(self._effects))
+        return root @ others, root
+
     def at(self, value: float) -> NodePosterior:
-        # The share of a row's variance that is new since the row before.
-        new = -np.expm1(2 * self._lags * np.log(max(abs(value), TINY)))
-        rows = map(np.divide, self._differences(value), np.sqrt(new))
-        triangle = np.asarray(np.linalg.qr(np.vstack([*rows, self._independent]), "r"))
+        triangle, new = self._triangle(value), self._new_shares(value)
         root = linalg.solve_triangular(triangle[:-1, :-1], np.eye(len(triangle) - 1))
         ssr = max(triangle[-1, -1] ** 2, 1e-40)
         log_det = np.log(np.abs(np.diag(root))).sum() - self._counts @ np.log(new) / 2
