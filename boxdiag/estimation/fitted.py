@@ -1,6 +1,6 @@
 """From a request to the posterior of its model, with sandwich-corrected intervals."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -11,6 +11,7 @@ from boxdiag.core.arrays import max_covariance
 from boxdiag.core.conjugate.normal import Conjugate
 from boxdiag.estimation import choose
 from boxdiag.estimation.jackknife import jackknife
+from boxdiag.estimation.model.departures import DEPARTURES
 from boxdiag.estimation.model.imputation import Imputation
 from boxdiag.estimation.model.request import Request
 from boxdiag.estimation.posterior.bimodality import split_modes
@@ -34,7 +35,9 @@ class FittedModel:
         The probability of each departure that was too unlikely to be fitted.
     """
 
+    base: Conjugate
     request: Request
+    seed: int
     posterior: Posterior
     reasons: dict[str, Note]
     imputation: Imputation | None
@@ -48,7 +51,7 @@ class FittedModel:
             posterior.warn_if_poor()
         if imputation:
             posterior = posterior.rescaled(imputation.variance_ratio(base.basis))
-        return cls(request, posterior, reasons, imputation, screened)
+        return cls(base, request, seed, posterior, reasons, imputation, screened)
 
     @property
     def draws(self) -> Draws:
@@ -61,7 +64,16 @@ class FittedModel:
 
     @cached_property
     def second_component(self) -> SecondComponent:
-        return SecondComponent.of(self.draws, self.posterior.prob_bad)
+        """Which of the model's outliers the default leaves out."""
+        second = SecondComponent.of(self.draws, self.posterior.prob_bad)
+        is_positive = self.base.regression.response.min() > 0
+        if not (is_positive and (weight := second.prob_wrong_scale(self.draws))):
+            return second
+        probs = self.request.probs | {"boxcox": DEPARTURES["boxcox"].prior}
+        request = replace(self.request, probs=probs, needs_estimates=False)
+        powered = self.of(self.base, request, self.seed)
+        weight *= powered.draws.prob("boxcox")
+        return second.limited(powered.posterior.prob_bad, weight)
 
     @cached_property
     def widened(self) -> Posterior:

@@ -460,3 +460,24 @@ def test_row_order_does_not_choose_between_modes(package, name, formula):
         for seed in range(3)
     )
     assert max((abs(x.params - first.params) / first.bse).max() for x in others) < 0.05
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_a_tail_that_a_logarithm_removes_has_no_outliers(seed):
+    towns = real("MASS", "Boston").sample(frac=1, random_state=0)
+    res = bd.ols("crim ~ lstat + rm + dis", towns).fit(cov_type="HC3")
+    post = res.robust_posterior(rng=seed)
+    assert np.max(np.abs(post.params - res.params) / res.bse) < 0.1
+    assert "outlier" not in likely(post)
+
+
+def test_wrong_units_are_found_among_very_long_tailed_responses():
+    rng = np.random.default_rng(0)
+    arm = np.arange(10_000) % 2
+    y = rng.lognormal(arm / 2, 1.5)
+    y[y.argsort()[-2000::200]] *= 1e5
+    is_valid = y < 1e5
+    X = np.column_stack([np.ones(len(y)), arm])
+    post = bd.OLS(y, X).fit().robust_posterior()
+    clean = bd.OLS(y[is_valid], X[is_valid]).fit(cov_type="HC3")
+    assert np.max(np.abs(post.params - clean.params) / clean.bse) < 0.5

@@ -7,6 +7,8 @@ priors decide, by the component's share of the rows and its distance.
 
 Beside skew, a shifted component is also valid if many valid errors lie beyond it. It
 then only corrects the shape of the long tail, as it will in any large enough sample.
+And uneven errors may come from the response's scale, so a row among them is an outlier
+only if it stays one when the model may transform the response.
 """
 
 from typing import NamedTuple, Self
@@ -31,6 +33,7 @@ _HALF = 0.4, 0.45
 # over these ratios of the valid errors beyond its centre to its own rows.
 _TAIL_ROWS, _TAIL_RATIOS = (3, 6), (0.12, 0.25)
 _FADED = 0.05, 0.1  # probabilities of being valid, over which a weight rises from zero
+_UNEVEN = 0.5, 0.9  # probabilities of uneven errors, over which a power comes to count
 _STATES = 8  # from which to see which rows are gross errors
 _TAIL_STATES = 40  # from which to measure the tail
 
@@ -66,6 +69,21 @@ class SecondComponent(NamedTuple):
         step = np.minimum(error, np.minimum(valid, 1 - valid) / 2)
         change = _faded(valid + step) - _faded(valid - step)
         return change / 2 / self.weights.clip(TINY)
+
+    def prob_wrong_scale(self, draws: Draws) -> float:
+        """The probability of several outliers beside what a power would also remove."""
+        several = np.interp(self.prob_outlier.sum(), _TAIL_ROWS, [0, 1])
+        uneven = max(map(draws.prob, ("skew", "tails", "variance")))
+        return float(several * np.interp(uneven, _UNEVEN, [0, 1]))
+
+    def limited(self, prob_bad: Array, weight: float) -> Self:
+        """With this weight, limit each row's probability to that in another model."""
+        excess = weight * (self.prob_outlier - prob_bad).clip(0)
+        share = excess.sum() / self.prob_outlier.sum()
+        return self._replace(
+            probability=self.probability + (1 - self.probability) * share,
+            prob_outlier=self.prob_outlier - excess,
+        )
 
     @classmethod
     def of(cls, draws: Draws, prob_bad: Array) -> Self:
