@@ -73,7 +73,7 @@ class FittedModel:
         request = replace(self.request, probs=probs, needs_estimates=False)
         powered = self.of(self.base, request, self.seed)
         weight *= powered.draws.prob("boxcox")
-        return second.limited(powered.posterior.prob_bad, weight)
+        return second.after_power(powered.posterior.prob_bad, weight)
 
     @cached_property
     def widened(self) -> Posterior:

@@ -7,8 +7,8 @@ priors decide, by the component's share of the rows and its distance.
 
 Beside skew, a shifted component is also valid if many valid errors lie beyond it. It
 then only corrects the shape of the long tail, as it will in any large enough sample.
-And uneven errors may come from the response's scale, so a row among them is an outlier
-only if it stays one when the model may transform the response.
+Many outliers among uneven errors may also come from the response's scale. They are
+valid if nearly all of them vanish when the model may transform the response.
 """
 
 from typing import NamedTuple, Self
@@ -33,7 +33,9 @@ _HALF = 0.4, 0.45
 # over these ratios of the valid errors beyond its centre to its own rows.
 _TAIL_ROWS, _TAIL_RATIOS = (3, 6), (0.12, 0.25)
 _FADED = 0.05, 0.1  # probabilities of being valid, over which a weight rises from zero
-_UNEVEN = 0.5, 0.9  # probabilities of uneven errors, over which a power comes to count
+# The probability that the scale is to blame rises over these numbers of outliers, these
+# probabilities of uneven errors, and these shares of outliers that a power removes.
+_MANY, _UNEVEN, _REMOVED = (10, 25), (0.5, 0.9), (0.7, 0.9)
 _STATES = 8  # from which to see which rows are gross errors
 _TAIL_STATES = 40  # from which to measure the tail
 
@@ -71,15 +73,16 @@ class SecondComponent(NamedTuple):
         return change / 2 / self.weights.clip(TINY)
 
     def prob_wrong_scale(self, draws: Draws) -> float:
-        """The probability of several outliers beside what a power would also remove."""
-        several = np.interp(self.prob_outlier.sum(), _TAIL_ROWS, [0, 1])
+        """The probability of many outliers, beside what a power would also remove."""
+        many = np.interp(self.prob_outlier.sum(), _MANY, [0, 1])
         uneven = max(map(draws.prob, ("skew", "tails", "variance")))
-        return float(several * np.interp(uneven, _UNEVEN, [0, 1]))
+        return float(many * np.interp(uneven, _UNEVEN, [0, 1]))
 
-    def limited(self, prob_bad: Array, weight: float) -> Self:
-        """With this weight, limit each row's probability to that in another model."""
-        excess = weight * (self.prob_outlier - prob_bad).clip(0)
-        share = excess.sum() / self.prob_outlier.sum()
+    def after_power(self, prob_bad: Array, weight: float) -> Self:
+        """With this weight, keep only the outliers that remain after a power."""
+        excess, count = (self.prob_outlier - prob_bad).clip(0), self.prob_outlier.sum()
+        excess *= weight * np.interp(excess.sum() / count, _REMOVED, [0, 1])
+        share = excess.sum() / count
         return self._replace(
             probability=self.probability + (1 - self.probability) * share,
             prob_outlier=self.prob_outlier - excess,
