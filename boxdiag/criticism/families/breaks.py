@@ -117,7 +117,9 @@ class BreakFamily(ProductFamily):
 
     def describe(self, i: int) -> Note:
         where, (has_step, changed) = self.members[i].where, self._new_terms(i)
-        if where != ALL_TERMS:
+        if where == ALL_TERMS:  # apart from any with several columns
+            where = "several coefficients"
+        else:
             where = f"the slope of {where}" if changed else _INTERCEPT
         step = self._time_index.dummy_from(self._order[self._breaks[i]])
         finding = f"a structural break in {where}, from {self._date(i)} on."

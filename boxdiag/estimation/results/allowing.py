@@ -75,7 +75,7 @@ def intervals(
         kind = cited("CR2 with Satterthwaite degrees of freedom", Citation.CR2)
         kinds = [
             f"cluster-robust standard errors by {and_list(units)}, using {kind}",
-            "a covariance pooled over the clusters",
+            "a covariance pooled over clusters",
         ]
     else:
         name = "HC2" if structure.is_whitened else "HC3"
@@ -91,8 +91,7 @@ def intervals(
         kinds.append(f"the fit's {asked.kind.label} covariance")
     first, *others = kinds
     widened = (
-        f" As a safeguard, they are widened wherever {' or '.join(others)} implies "
-        "a larger variance."
+        f" They are widened wherever {' or '.join(others)} would be larger."
         if others
         else ""
     )
@@ -108,7 +107,8 @@ def order_notes(projection: Projection) -> list[Note]:
         Note(
             "Neighbouring observations are serially correlated, and the intervals "
             "allow for that.",
-            "If the data are one time series, order_by= gives more precise estimates; "
-            "if they are sorted by some unit, give groups=.",
+            "They can then be far too wide. If the data are one time series, give "
+            "order_by=; if they are sorted by some unit, give groups=; and if they are "
+            "merely sorted by a regressor, shuffle them.",
         )
     ]

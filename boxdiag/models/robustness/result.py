@@ -186,7 +186,11 @@ class Robustness(Result):
         usual = f"about {typical:,}" if typical else "over half"
         usual = f"For normal data with the same t statistic, it would take {usual}"
         is_few = 0 < len(labels) < _FEW * (typical or count / 2)
-        usual += f", so a few {kind} drive this result." if is_few else "."
+        if is_few:
+            usual += f", so a few {kind} drive this result"
+        elif typical and len(labels) >= typical:
+            usual += ", so this result is no more fragile than usual"
+        usual += "."
         if not len(labels):
             return (
                 f"No set of up to half the {kind} was found whose removal changes the "
