@@ -69,7 +69,9 @@ class FittedModel:
         is_positive = self.base.regression.response.min() > 0
         if not (is_positive and (weight := second.prob_wrong_scale(self.draws))):
             return second
-        probs = self.request.probs | {"boxcox": DEPARTURES["boxcox"].prior}
+        # Skew on top of a power could absorb even responses that are ten times too big.
+        probs = {"boxcox": DEPARTURES["boxcox"].prior, "skew": 0.0, "tails": 0.0}
+        probs = self.request.probs | probs
         request = replace(self.request, probs=probs, needs_estimates=False)
         powered = self.of(self.base, request, self.seed)
         weight *= powered.draws.prob("boxcox")

@@ -469,6 +469,7 @@ def test_a_tail_that_a_logarithm_removes_has_no_outliers(seed):
     post = res.robust_posterior(rng=seed)
     assert np.max(np.abs(post.params - res.params) / res.bse) < 0.1
     assert "outlier" not in likely(post)
+    assert "but not after a Box-Cox transformation" in post.describe()
 
 
 def test_wrong_units_are_found_among_very_long_tailed_responses():
@@ -494,3 +495,18 @@ def test_a_power_does_not_excuse_some_of_a_set_of_raised_responses(seed):
         .robust_posterior()
     )
     assert post.prob_bad[:30].mean() > 0.95
+
+
+@pytest.mark.parametrize("count", [20, 30])
+def test_a_power_does_not_excuse_misplaced_decimal_points(count):
+    data = real("AER", "CreditCard").sample(600, random_state=0)
+    data["income"] *= np.where(np.arange(600) < count, 10, 1)
+    post = bd.ols("income ~ age", data).fit().robust_posterior()
+    assert post.prob_bad[:count].mean() > 0.9
+
+
+def test_prediction_intervals_cover_though_the_formula_is_far_from_the_mean():
+    data = real("gapminder", "gapminder").sample(600, random_state=0)
+    post = bd.ols("gdpPercap ~ lifeExp", data).fit().robust_posterior()
+    lower, upper = post.get_prediction(data).conf_int(obs=True).T
+    assert 0.9 < data["gdpPercap"].between(lower, upper).mean() < 0.995

@@ -36,6 +36,8 @@ class Draws:
         with all of `theta`.
     most_sigma : float
         The limit on sigma for a new row of a series that is not a forecast.
+    displacement : (rank,) array or None
+        How far the coefficients were moved from those that the errors were fitted to.
     """
 
     model: ErrorModel
@@ -45,6 +47,7 @@ class Draws:
     probs: Array
     tangent: tuple[State, Array] | None = None
     most_sigma: float = np.inf
+    displacement: Array | None = None
 
     @classmethod
     def from_mixture(

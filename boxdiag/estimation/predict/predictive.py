@@ -29,6 +29,7 @@ _TAIL = 0.025  # beyond which a distribution's width is not measured
 # Draws times rows, and the limits on the draws: for means, and for their intervals.
 _CENTRE_WORK, _CENTRE_DRAWS = 4e6, (16, 2000)
 _SPREAD_WORK, _FEWEST_DRAWS = 4e6, 200
+_SIGNIFICANT = 2  # SDs
 _TAIL_DRAWS = 5  # beyond a quantile, if there are so many
 # The probability of a t on 2 df or fewer, beyond which an SD is infinite.
 _NO_VARIANCE = 0.01
@@ -40,7 +41,7 @@ class _RowDistribution(NamedTuple):
     location: Array
     scale: Array
     marginal_scale: Array  # as if nothing were carried forward
-    between: Array  # the SD of the effects of a new group or place
+    between: Array  # the SD of a new group's or place's effects, and of any misfit
     forecast: Array
     shape: Array  # the share of the innovations' skewness that their sum keeps
 
@@ -183,6 +184,8 @@ class Predictive:
             location, sd = -data.resid * unit, np.exp(data.log_sd) * unit
 
             between, forecast, scale, shape = _NONE, _NONE, sd, 1 + _NONE
+            if has_scale:
+                between = self._misfit(rows.basis)[None] * unit
             for term, values in zip(model.terms, effects, strict=False):
                 columns = term.at(rows).columns(*model.variables(term, states), sigma)
                 is_new = columns.codes[0] < 0
@@ -197,6 +200,17 @@ class Predictive:
                 shape = np.minimum(_skewness(ahead.rho) / _skewness(phi), 1)
                 location += forecast
             yield _RowDistribution(location, scale, sd, between, forecast, shape)
+
+    def _misfit(self, basis: Array) -> Array:
+        """The significant part of each mean's distance from the error model's own.
+
+        If the formula is wrong, that is part of a new error, however small its SD.
+        """
+        if self.draws.displacement is None:
+            return np.zeros(len(basis))
+        variances = np.vecdot(basis @ self.draws.cov, basis)
+        squares = (basis @ self.draws.displacement) ** 2
+        return np.sqrt(np.maximum(squares - _SIGNIFICANT**2 * variances, 0))
 
     def _quantiles(self, probs: Array) -> tuple[Array, Array]:
         """The quantiles of an innovation, and of a normal distribution as wide.

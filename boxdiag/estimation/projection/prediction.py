@@ -84,6 +84,7 @@ def centred_draws(projection: Projection, fitted: FittedModel, kept: Array) -> D
     model, prob_valid = fitted.draws.model, 1 - fitted.posterior.prob_bad
     mean, _ = projection.estimates.measured_from(model.pilot.scale)
     draws = fitted.draws.moved(mean, np.eye(model.rank))
+    draws = replace(draws, displacement=mean - fitted.draws.mean)
     if not fitted.imputation and np.allclose(kept, prob_valid, atol=PROBABILITY_ERROR):
         return draws
     # The model's sigma may be that of a latent response, or count the outliers.

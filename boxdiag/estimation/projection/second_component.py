@@ -8,7 +8,7 @@ priors decide, by the component's share of the rows and its distance.
 Beside skew, a shifted component is also valid if many valid errors lie beyond it. It
 then only corrects the shape of the long tail, as it will in any large enough sample.
 Many outliers among uneven errors may also come from the response's scale. They are
-valid if nearly all of them vanish when the model may transform the response.
+valid if nearly all of them vanish in a model of normal errors after a Box-Cox power.
 """
 
 from typing import NamedTuple, Self
@@ -50,11 +50,14 @@ class SecondComponent(NamedTuple):
     prob_mixture : float
         That it is valid, and more than a part of the tail.
     prob_outlier : (n,) array
+    restored : float
+        The expected number of rows that are valid only because a power explains them.
     """
 
     probability: float
     prob_mixture: float
     prob_outlier: Array
+    restored: float = 0.0
 
     @property
     def weights(self) -> Array:
@@ -86,6 +89,7 @@ class SecondComponent(NamedTuple):
         return self._replace(
             probability=self.probability + (1 - self.probability) * share,
             prob_outlier=self.prob_outlier - excess,
+            restored=float(excess.sum()),
         )
 
     @classmethod
