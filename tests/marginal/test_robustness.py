@@ -1,6 +1,7 @@
 """The table of robustness, and a focus in the check and the report."""
 
 import pickle
+import re
 from functools import cache
 from itertools import combinations
 
@@ -176,7 +177,7 @@ def test_well_behaved_data_need_about_the_typical_number():
     found = (
         bd.ols("y ~ x", pd.DataFrame({"x": x, "y": 0.1 * x + e})).fit().robustness("x")
     )
-    typical = int(found.notes[1].split()[-1].rstrip("."))
+    typical = int(re.search(r"about (\d+)", found.notes[1])[1])
     assert len(found.rows_to_overturn) == pytest.approx(typical, rel=0.15)
 
 
