@@ -7,8 +7,9 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from boxdiag.core.arrays import max_covariance
+from boxdiag.core.arrays import Array, max_covariance
 from boxdiag.core.conjugate.normal import Conjugate
+from boxdiag.core.validation import NotApplicable
 from boxdiag.estimation import choose
 from boxdiag.estimation.jackknife import jackknife
 from boxdiag.estimation.model.departures import DEPARTURES
@@ -19,6 +20,8 @@ from boxdiag.estimation.posterior.draws import Draws
 from boxdiag.estimation.posterior.posterior import Posterior
 from boxdiag.estimation.projection.second_component import SecondComponent
 from boxdiag.wording import Note
+
+_FEWEST_DF = 10  # among the positive responses, from which to learn a power
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,16 +69,31 @@ class FittedModel:
     def second_component(self) -> SecondComponent:
         """Which of the model's outliers the default leaves out."""
         second = SecondComponent.of(self.draws, self.posterior.prob_bad)
-        is_positive = self.base.regression.response.min() > 0
-        if not (is_positive and (weight := second.prob_wrong_scale(self.draws))):
+        response = self.base.regression.response
+        if not (weight := second.prob_wrong_scale(self.draws, response)):
             return second
+        try:
+            powered = self._with_power(is_positive := response > 0)
+        except NotApplicable:
+            return second
+        prob_bad = second.prob_outlier.copy()
+        prob_bad[is_positive] = powered.posterior.prob_bad
+        return second.after_power(prob_bad, weight * powered.draws.prob("boxcox"))
+
+    def _with_power(self, is_positive: Array) -> Self:
+        """Fit the positive responses, with a Box-Cox power for skew and tails."""
         # Skew on top of a power could absorb even responses that are ten times too big.
         probs = {"boxcox": DEPARTURES["boxcox"].prior, "skew": 0.0, "tails": 0.0}
-        probs = self.request.probs | probs
-        request = replace(self.request, probs=probs, needs_estimates=False)
-        powered = self.of(self.base, request, self.seed)
-        weight *= powered.draws.prob("boxcox")
-        return second.after_power(powered.posterior.prob_bad, weight)
+        trusted = self.request.trusted
+        request = replace(
+            self.request,
+            probs=self.request.probs | probs,
+            trusted=None if trusted is None else trusted[is_positive],
+            needs_estimates=False,
+        )
+        positive = self.base.regression.without(np.flatnonzero(~is_positive))
+        positive.require_df(_FEWEST_DF, "A Box-Cox power")
+        return self.of(Conjugate.of(positive), request, self.seed)
 
     @cached_property
     def widened(self) -> Posterior:

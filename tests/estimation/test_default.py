@@ -510,3 +510,15 @@ def test_prediction_intervals_cover_though_the_formula_is_far_from_the_mean():
     post = bd.ols("gdpPercap ~ lifeExp", data).fit().robust_posterior()
     lower, upper = post.get_prediction(data).conf_int(obs=True).T
     assert 0.9 < data["gdpPercap"].between(lower, upper).mean() < 0.995
+
+
+@pytest.mark.parametrize(("share", "value"), [(5e-5, 0), (0.4, 0), (0.001, -1)])
+def test_zeros_and_refunds_do_not_cost_a_lognormal_its_tail(share, value):
+    rng = np.random.default_rng(1)
+    arm = np.arange(20_000) % 2
+    y = rng.lognormal(arm / 2, 1.5)
+    y[rng.choice(len(y), round(share * len(y)), replace=False)] = value
+    res = bd.OLS(y, np.column_stack([np.ones(len(y)), arm])).fit(cov_type="HC3")
+    post = res.robust_posterior(trusted=[0, 1])
+    assert post.modelled.prob_bad.sum() > 25
+    assert np.max(np.abs(post.params - res.params) / res.bse) < 0.2

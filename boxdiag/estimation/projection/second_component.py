@@ -36,6 +36,7 @@ _FADED = 0.05, 0.1  # probabilities of being valid, over which a weight rises fr
 # The probability that the scale is to blame rises over these numbers of outliers, these
 # probabilities of uneven errors, and these shares of outliers that a power removes.
 _MANY, _UNEVEN, _REMOVED = (10, 25), (0.5, 0.9), (0.7, 0.9)
+_NEGATIVE = 0.05, 0.1  # shares of negative responses, over which it falls to zero
 _STATES = 8  # from which to see which rows are gross errors
 _TAIL_STATES = 40  # from which to measure the tail
 
@@ -75,11 +76,12 @@ class SecondComponent(NamedTuple):
         change = _faded(valid + step) - _faded(valid - step)
         return change / 2 / self.weights.clip(TINY)
 
-    def prob_wrong_scale(self, draws: Draws) -> float:
+    def prob_wrong_scale(self, draws: Draws, response: Array) -> float:
         """The probability of many outliers, beside what a power would also remove."""
         many = np.interp(self.prob_outlier.sum(), _MANY, [0, 1])
         uneven = max(map(draws.prob, ("skew", "tails", "variance")))
-        return float(many * np.interp(uneven, _UNEVEN, [0, 1]))
+        is_amount = np.interp(np.mean(response < 0), _NEGATIVE, [1, 0])
+        return float(many * is_amount * np.interp(uneven, _UNEVEN, [0, 1]))
 
     def after_power(self, prob_bad: Array, weight: float) -> Self:
         """With this weight, keep only the outliers that remain after a power."""
