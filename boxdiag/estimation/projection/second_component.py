@@ -29,6 +29,7 @@ _WIDE = (0.2, 0.3), (6, 9)  # if it is scattered, so that its distance is its SD
 # Over these shares, scattered rows cease to be outliers however far out they are. It is
 # then the other rows that are special, as when they obey an accounting identity.
 _HALF = 0.4, 0.45
+_INEXACT = 1e6  # times the lower quartile of the absolute residuals
 # The probability that it is part of the tail rises over these numbers of its rows, and
 # over these ratios of the valid errors beyond its centre to its own rows.
 _TAIL_ROWS, _TAIL_RATIOS = (3, 6), (0.12, 0.25)
@@ -117,7 +118,8 @@ class SecondComponent(NamedTuple):
             for shares, distances in (_MODE, _SHOULDER, _WIDE)
         )
         valid = np.where(direction, np.maximum(mode, shoulder), wide)
-        half = (direction == 0) * np.interp(share, _HALF, [0, 1])
+        inexact = np.maximum((direction == 0) * share, _share_inexact(model, states))
+        half = np.interp(inexact, _HALF, [0, 1])
         prob_mixture = float(np.maximum(valid, half).mean())
         is_skewed = states.on @ (model.departures == "skew")
         if (may_be_tail := is_skewed & (direction != 0)).any():
@@ -136,6 +138,15 @@ class SecondComponent(NamedTuple):
         shares *= 1 - np.outer(is_far[few], outliers.far)
         kept = probability * np.mean(shares / counted[few, None], axis=0)
         return cls(probability, prob_mixture, prob_bad * (1 - kept).clip(0))
+
+
+def _share_inexact(model: ErrorModel, states: State) -> float:
+    """The share of rows off an identity that a quarter or more obey; otherwise 0.
+
+    A variance function may explain some, so the outliers' share can understate it.
+    """
+    sizes = np.abs(model.data(states[:1]).resid[0])
+    return float(np.mean(sizes > _INEXACT * np.quantile(sizes, 0.25)))
 
 
 def _prob_in_tail(model: ErrorModel, states: State) -> float:
