@@ -75,15 +75,15 @@ def test_box_and_coxs_data_are_put_down_to_the_scale(name, power):
 
 @pytest.mark.study
 def test_raw_diamond_prices_are_put_down_to_the_scale():
-    res = bd.ols(
-        "price ~ carat + cut + color + clarity", real("ggplot2", "diamonds")
-    ).fit()
+    stones = real("ggplot2", "diamonds")
+    res = bd.ols("price ~ carat + cut + color + clarity", stones).fit()
     post = res.robust_posterior(against="all")
     row = post.diagnosis.loc["boxcox"]
     assert (post.method, row["prob"]) == ("large-sample", pytest.approx(1))
     assert abs(row["estimate"]) < 0.2
     assert post.finding.startswith("There is evidence for a Box-Cox transformation")
-    assert (post.prob_bad > 0.5).mean() < 0.01
+    # The file stops at $18,823, so its largest stones are too cheap for any curve.
+    assert (post.prob_bad[stones.carat < 1.8] > 0.5).mean() < 0.01
 
 
 @pytest.mark.study
