@@ -1,5 +1,6 @@
 """From a request to the posterior of its model, with sandwich-corrected intervals."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -9,10 +10,9 @@ import pandas as pd
 
 from boxdiag.core.arrays import Array, max_covariance
 from boxdiag.core.conjugate.normal import Conjugate
-from boxdiag.core.validation import NotApplicable
+from boxdiag.core.validation import Refusal
 from boxdiag.estimation import choose
 from boxdiag.estimation.jackknife import jackknife
-from boxdiag.estimation.model.departures import DEPARTURES
 from boxdiag.estimation.model.imputation import Imputation
 from boxdiag.estimation.model.request import Request
 from boxdiag.estimation.posterior.bimodality import split_modes
@@ -21,7 +21,7 @@ from boxdiag.estimation.posterior.posterior import Posterior
 from boxdiag.estimation.projection.second_component import SecondComponent
 from boxdiag.wording import Note
 
-_FEWEST_DF = 10  # among the positive responses, from which to learn a power
+_FEWEST_DF = 10  # in a second component, for it to be searched for outliers
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +38,6 @@ class FittedModel:
         The probability of each departure that was too unlikely to be fitted.
     """
 
-    base: Conjugate
     request: Request
     seed: int
     posterior: Posterior
@@ -54,7 +53,7 @@ class FittedModel:
             posterior.warn_if_poor()
         if imputation:
             posterior = posterior.rescaled(imputation.variance_ratio(base.basis))
-        return cls(base, request, seed, posterior, reasons, imputation, screened)
+        return cls(request, seed, posterior, reasons, imputation, screened)
 
     @property
     def draws(self) -> Draws:
@@ -69,31 +68,21 @@ class FittedModel:
     def second_component(self) -> SecondComponent:
         """Which of the model's outliers the default leaves out."""
         second = SecondComponent.of(self.draws, self.posterior.prob_bad)
-        response = self.base.regression.response
-        if not (weight := second.prob_wrong_scale(self.draws, response)):
+        if not second.is_unscreened:
             return second
-        try:
-            powered = self._with_power(is_positive := response > 0)
-        except NotApplicable:
-            return second
-        prob_bad = second.prob_outlier.copy()
-        prob_bad[is_positive] = powered.posterior.prob_bad
-        return second.after_power(prob_bad, weight * powered.draws.prob("boxcox"))
+        # So large a component is a population, and may have outliers of its own.
+        rows, own = self.posterior.prob_bad > 0.5, np.zeros_like(second.prob_outlier)
+        with suppress(Refusal):
+            own[rows] = self._among(rows).second_component.prob_outlier
+        return second._replace(prob_outlier=np.maximum(second.prob_outlier, own))
 
-    def _with_power(self, is_positive: Array) -> Self:
-        """Fit the positive responses, with a Box-Cox power for skew and tails."""
-        # Skew on top of a power could absorb even responses that are ten times too big.
-        probs = {"boxcox": DEPARTURES["boxcox"].prior, "skew": 0.0, "tails": 0.0}
-        trusted = self.request.trusted
-        request = replace(
-            self.request,
-            probs=self.request.probs | probs,
-            trusted=None if trusted is None else trusted[is_positive],
-            needs_estimates=False,
-        )
-        positive = self.base.regression.without(np.flatnonzero(~is_positive))
-        positive.require_df(_FEWEST_DF, "A Box-Cox power")
-        return self.of(Conjugate.of(positive), request, self.seed)
+    def _among(self, rows: Array) -> Self:
+        """Fit the same model to the marked rows, of which none is trusted."""
+        regression = self.draws.model.pilot.base.regression
+        regression = regression.without(np.flatnonzero(~rows))
+        regression.require_df(_FEWEST_DF, "A search for outliers")
+        request = replace(self.request, trusted=None, needs_estimates=False)
+        return self.of(Conjugate.of(regression), request, self.seed)
 
     @cached_property
     def widened(self) -> Posterior:

@@ -36,6 +36,7 @@ _FITTED_ROWS, _ROWS_A_COLUMN = 4000, 50  # of a long table
 # shift; and for log sigma and the two shape variables, which start near the normal.
 _COEFFICIENT_SD, _PRIOR_MEANS, _PRIOR_SDS = 10, (0, 2, 0), (1, 1.5, 1)
 _MOST_DEVIATIONS = 5  # of those three
+_DIGITS = 6  # of the inputs, so that the rows' order cannot choose between two optima
 _STEP, _TOLERANCE = 1e-6, 1e-4  # for derivatives; and on the mean gradient
 _EXPECTED = 0.2  # an interval's probability, above which its row cannot be an outlier
 _FEW_VALUES = 7  # on a scale so short that none of them can be an outlier either
@@ -122,8 +123,8 @@ def _fit(
     shares = _FITTED_ROWS / n + _ROWS_A_COLUMN * np.vecdot(basis, basis)
     rows = subsample(regression, shares * (weights > 0))
     limits = (np.array([ties.lower, ties.upper]) - start) * roots / unit
-    limits = limits[:, rows] + np.c_[[-_EXACT_WIDTH, _EXACT_WIDTH]]
-    x, weights = basis[rows] * np.sqrt(n), weights[rows]
+    limits = limits[:, rows].round(_DIGITS) + np.c_[[-_EXACT_WIDTH, _EXACT_WIDTH]]
+    x, weights = (basis[rows] * np.sqrt(n)).round(_DIGITS), weights[rows].round(_DIGITS)
     sds = np.r_[_PRIOR_SDS, np.full(basis.shape[1], _COEFFICIENT_SD)]
 
     def log_likelihoods(fitted: Array, deviations: Array) -> Array:

@@ -7,8 +7,6 @@ priors decide, by the component's share of the rows and its distance.
 
 Beside skew, a shifted component is also valid if many valid errors lie beyond it. It
 then only corrects the shape of the long tail, as it will in any large enough sample.
-Many outliers among uneven errors may also come from the response's scale. They are
-valid if nearly all of them vanish in a model of normal errors after a Box-Cox power.
 """
 
 from typing import NamedTuple, Self
@@ -27,17 +25,13 @@ from boxdiag.estimation.posterior.monte_carlo import systematic
 _MODE, _SHOULDER = ((0.2, 0.3), (10, 15)), ((0.03, 0.05), (4, 4.5))
 _WIDE = (0.2, 0.3), (6, 9)  # if it is scattered, so that its distance is its SD
 # Over these shares, scattered rows cease to be outliers however far out they are. It is
-# then the other rows that are special, as when they obey an accounting identity.
-_HALF = 0.4, 0.45
-_INEXACT = 1e6  # times the lower quartile of the absolute residuals
+# then the other rows that are special, as when they obey an accounting identity. The
+# shares of `_WIDE` suffice if the other rows are skewed, with these probabilities.
+_HALF, _SURELY_SKEWED = (0.4, 0.45), (0.9, 0.99)
 # The probability that it is part of the tail rises over these numbers of its rows, and
 # over these ratios of the valid errors beyond its centre to its own rows.
 _TAIL_ROWS, _TAIL_RATIOS = (3, 6), (0.12, 0.25)
 _FADED = 0.05, 0.1  # probabilities of being valid, over which a weight rises from zero
-# The probability that the scale is to blame rises over these numbers of outliers, these
-# probabilities of uneven errors, and these shares of outliers that a power removes.
-_MANY, _UNEVEN, _REMOVED = (10, 25), (0.5, 0.9), (0.7, 0.9)
-_NEGATIVE = 0.05, 0.1  # shares of negative responses, over which it falls to zero
 _STATES = 8  # from which to see which rows are gross errors
 _TAIL_STATES = 40  # from which to measure the tail
 
@@ -52,14 +46,14 @@ class SecondComponent(NamedTuple):
     prob_mixture : float
         That it is valid, and more than a part of the tail.
     prob_outlier : (n,) array
-    restored : float
-        The expected number of rows that are valid only because a power explains them.
+    is_unscreened : bool
+        Whether rows count as valid however far out they are.
     """
 
     probability: float
     prob_mixture: float
     prob_outlier: Array
-    restored: float = 0.0
+    is_unscreened: bool = False
 
     @property
     def weights(self) -> Array:
@@ -76,24 +70,6 @@ class SecondComponent(NamedTuple):
         step = np.minimum(error, np.minimum(valid, 1 - valid) / 2)
         change = _faded(valid + step) - _faded(valid - step)
         return change / 2 / self.weights.clip(TINY)
-
-    def prob_wrong_scale(self, draws: Draws, response: Array) -> float:
-        """The probability of many outliers, beside what a power would also remove."""
-        many = np.interp(self.prob_outlier.sum(), _MANY, [0, 1])
-        uneven = max(map(draws.prob, ("skew", "tails", "variance")))
-        is_amount = np.interp(np.mean(response < 0), _NEGATIVE, [1, 0])
-        return float(many * is_amount * np.interp(uneven, _UNEVEN, [0, 1]))
-
-    def after_power(self, prob_bad: Array, weight: float) -> Self:
-        """With this weight, keep only the outliers that remain after a power."""
-        excess, count = (self.prob_outlier - prob_bad).clip(0), self.prob_outlier.sum()
-        excess *= weight * np.interp(excess.sum() / count, _REMOVED, [0, 1])
-        share = excess.sum() / count
-        return self._replace(
-            probability=self.probability + (1 - self.probability) * share,
-            prob_outlier=self.prob_outlier - excess,
-            restored=float(excess.sum()),
-        )
 
     @classmethod
     def of(cls, draws: Draws, prob_bad: Array) -> Self:
@@ -118,10 +94,12 @@ class SecondComponent(NamedTuple):
             for shares, distances in (_MODE, _SHOULDER, _WIDE)
         )
         valid = np.where(direction, np.maximum(mode, shoulder), wide)
-        inexact = np.maximum((direction == 0) * share, _share_inexact(model, states))
-        half = np.interp(inexact, _HALF, [0, 1])
-        prob_mixture = float(np.maximum(valid, half).mean())
         is_skewed = states.on @ (model.departures == "skew")
+        beside_skew = np.interp(share, _WIDE[0], [0, 1])
+        beside_skew *= np.interp(is_skewed.mean(), _SURELY_SKEWED, [0, 1])
+        half = np.maximum(np.interp(share, _HALF, [0, 1]), beside_skew)
+        half *= direction == 0
+        prob_mixture = float(np.maximum(valid, half).mean())
         if (may_be_tail := is_skewed & (direction != 0)).any():
             in_tail = np.interp(count, _TAIL_ROWS, [0, 1])
             in_tail *= _prob_in_tail(model, states[may_be_tail])
@@ -134,19 +112,11 @@ class SecondComponent(NamedTuple):
         errors = model.standardised(states[few])[0].errors
         is_ordinary = 1 - outliers.given(x[few], on[few]).prob_gross(errors)
         # A gross error stays an outlier, unless it is the other rows that are special.
+        is_ordinary *= 1 - np.outer(is_far[few], outliers.far)
         shares = np.maximum(valid[few, None] * is_ordinary, half[few, None])
-        shares *= 1 - np.outer(is_far[few], outliers.far)
         kept = probability * np.mean(shares / counted[few, None], axis=0)
-        return cls(probability, prob_mixture, prob_bad * (1 - kept).clip(0))
-
-
-def _share_inexact(model: ErrorModel, states: State) -> float:
-    """The share of rows off an identity that a quarter or more obey; otherwise 0.
-
-    A variance function may explain some, so the outliers' share can understate it.
-    """
-    sizes = np.abs(model.data(states[:1]).resid[0])
-    return float(np.mean(sizes > _INEXACT * np.quantile(sizes, 0.25)))
+        prob_outlier = prob_bad * (1 - kept).clip(0)
+        return cls(probability, prob_mixture, prob_outlier, bool(half.any()))
 
 
 def _prob_in_tail(model: ErrorModel, states: State) -> float:

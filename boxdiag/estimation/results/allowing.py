@@ -91,7 +91,7 @@ def intervals(
         kinds.append(f"the fit's {asked.kind.label} covariance")
     first, *others = kinds
     widened = (
-        f" They are widened wherever {' or '.join(others)} would be larger."
+        f" They are widened wherever {' or '.join(others)} gives a wider interval."
         if others
         else ""
     )
@@ -107,8 +107,8 @@ def order_notes(projection: Projection) -> list[Note]:
         Note(
             "Neighbouring observations are serially correlated, and the intervals "
             "allow for that.",
-            "They can then be far too wide. If the data are one time series, give "
-            "order_by=; if they are sorted by some unit, give groups=; and if they are "
-            "merely sorted by a regressor, shuffle them.",
+            "For narrower intervals, give order_by= if the data are one time series, "
+            "or groups= if they are sorted by some unit. If they are merely sorted by "
+            "a regressor, shuffle them.",
         )
     ]

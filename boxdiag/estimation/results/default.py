@@ -253,15 +253,6 @@ class DefaultPosterior(ComposedPosterior):
                     'If they are valid, list them in trusted=, or give trusted="all".',
                 )
             )
-        if (restored := round(self._fitted.second_component.restored)) > 1:
-            notes.append(
-                caution(
-                    f"About {restored:,} observations are outliers on this scale, "
-                    "but not after a Box-Cox transformation of the response, so they "
-                    "were not downweighted.",
-                    ".modelled.prob_bad shows which they are.",
-                )
-            )
         return [*notes, *self._one_cluster_notes(), *allowing.order_notes(projection)]
 
     def _difference_notes(self) -> list[Note]:
