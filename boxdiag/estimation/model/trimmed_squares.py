@@ -29,6 +29,7 @@ _PIVOT_ROWS = 100, 15  # from which starts are picked: in all, and for each coef
 _PIVOT_SPREAD = 8  # of the rows' random log scales; so wide that leverage hardly counts
 _RIDGE = 1e-12  # leaves as it is any direction that the rows miss
 _LEAST_SIGMA = 1e-13  # rounding error, for rows that fit exactly
+_COLLAPSED = 100 * _LEAST_SIGMA
 # Steps of concentration: for all starts, and for the best. With many coefficients, it
 # can take dozens to close in on a plane.
 _FIRST_STEPS, _MOST_STEPS, _FINALISTS = 4, 50, 4
@@ -62,6 +63,7 @@ def best_fits(
             plane = find_exact_fit(base)
         if plane:
             raise Refusal(plane)
+        sigmas = _uncollapsed(settings, betas, sigmas)
     fits = list(zip(betas, sigmas, strict=True))
     if settings.kappa:
         fits[1:1] = _minority_fits(settings, settings.kappa, rng)
@@ -70,6 +72,16 @@ def best_fits(
     least_squares = settings.y @ base.basis, min(base.error_sd / settings.unit, LARGEST)
     beta, sigma = zip(*fits[:most], least_squares, strict=True)
     return np.array(beta), np.array(sigma)
+
+
+def _uncollapsed(settings: OutlierSettings, betas: Array, sigmas: Array) -> Array:
+    """Where half of a subsample lay on a plane, take sigma from the rows off it."""
+    sigmas = sigmas.copy()
+    for i in np.flatnonzero(sigmas < _COLLAPSED):
+        sizes = np.abs(settings.residuals(betas[i]))
+        if (is_off := sizes > _COLLAPSED).mean() > _MINORITY_SHARE:
+            sigmas[i] = _SIGMA_PER_MEDIAN * np.median(sizes[is_off])
+    return sigmas
 
 
 def find_exact_fit(base: Conjugate) -> Note | None:

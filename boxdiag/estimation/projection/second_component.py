@@ -25,9 +25,10 @@ from boxdiag.estimation.posterior.monte_carlo import systematic
 _MODE, _SHOULDER = ((0.2, 0.3), (10, 15)), ((0.03, 0.05), (4, 4.5))
 _WIDE = (0.2, 0.3), (6, 9)  # if it is scattered, so that its distance is its SD
 # Over these shares, scattered rows cease to be outliers however far out they are. It is
-# then the other rows that are special, as when they obey an accounting identity. The
-# shares of `_WIDE` suffice if the other rows are skewed, with these probabilities.
-_HALF, _SURELY_SKEWED = (0.4, 0.45), (0.9, 0.99)
+# then the other rows that are special, as when they obey an accounting identity.
+_HALF = 0.4, 0.45
+# Smaller shares suffice if the other rows are skewed, with these probabilities.
+_THIRD, _SURELY_SKEWED = (0.32, 0.35), (0.9, 0.99)
 # The probability that it is part of the tail rises over these numbers of its rows, and
 # over these ratios of the valid errors beyond its centre to its own rows.
 _TAIL_ROWS, _TAIL_RATIOS = (3, 6), (0.12, 0.25)
@@ -95,7 +96,7 @@ class SecondComponent(NamedTuple):
         )
         valid = np.where(direction, np.maximum(mode, shoulder), wide)
         is_skewed = states.on @ (model.departures == "skew")
-        beside_skew = np.interp(share, _WIDE[0], [0, 1])
+        beside_skew = np.interp(share, _THIRD, [0, 1])
         beside_skew *= np.interp(is_skewed.mean(), _SURELY_SKEWED, [0, 1])
         half = np.maximum(np.interp(share, _HALF, [0, 1]), beside_skew)
         half *= direction == 0

@@ -38,8 +38,9 @@ def misfit(fitted: FittedModel, diagnosis: pd.DataFrame, share: float) -> Note:
 
     if "mixture" in sizes:
         return Note(
-            "Neither component is treated as outliers, so both have full weight.",
-            "Look for a missing term that separates them.",
+            "The estimates describe both components together.",
+            "Check that both are in the same units, and look for a missing term that "
+            "separates them.",
         )
     if share > MANY_BAD and "sign" not in request.probs:
         return caution(
