@@ -83,7 +83,7 @@ def starts(model: ErrorModel) -> Iterator[State]:
                 >= _ONE_SIDED
             ):
                 yield _with_indicator(model, start, outliers, 1 if imbalance > 0 else 2)
-    if outliers and outliers.far_fraction:
+    if outliers and outliers.far.any():
         # The last robust fit is that of the rows that are not far out.
         direction = np.sign(np.median(_errors(model, robust[-1])[outliers.far]))
         for i, kind in enumerate(outliers.kinds):
