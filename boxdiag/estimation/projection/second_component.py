@@ -27,8 +27,8 @@ _WIDE = (0.2, 0.3), (6, 9)  # if it is scattered, so that its distance is its SD
 # Over these shares, scattered rows cease to be outliers however far out they are. It is
 # then the other rows that are special, as when they obey an accounting identity.
 _HALF = 0.4, 0.45
-# Smaller shares suffice if the other rows are skewed, with these probabilities.
-_THIRD, _SURELY_SKEWED = (0.32, 0.35), (0.9, 0.99)
+# Smaller shares suffice if the other rows are not normal, with these probabilities.
+_THIRD, _SURE = (0.32, 0.35), (0.9, 0.99)
 # The probability that it is part of the tail rises over these numbers of its rows, and
 # over these ratios of the valid errors beyond its centre to its own rows.
 _TAIL_ROWS, _TAIL_RATIOS = (3, 6), (0.12, 0.25)
@@ -95,12 +95,12 @@ class SecondComponent(NamedTuple):
             for shares, distances in (_MODE, _SHOULDER, _WIDE)
         )
         valid = np.where(direction, np.maximum(mode, shoulder), wide)
-        is_skewed = states.on @ (model.departures == "skew")
-        beside_skew = np.interp(share, _THIRD, [0, 1])
-        beside_skew *= np.interp(is_skewed.mean(), _SURELY_SKEWED, [0, 1])
-        half = np.maximum(np.interp(share, _HALF, [0, 1]), beside_skew)
+        non_normal = np.mean(states.on @ np.isin(model.departures, ["skew", "tails"]))
+        third = np.interp(share, _THIRD, [0, 1]) * np.interp(non_normal, _SURE, [0, 1])
+        half = np.maximum(np.interp(share, _HALF, [0, 1]), third)
         half *= direction == 0
         prob_mixture = float(np.maximum(valid, half).mean())
+        is_skewed = states.on @ (model.departures == "skew")
         if (may_be_tail := is_skewed & (direction != 0)).any():
             in_tail = np.interp(count, _TAIL_ROWS, [0, 1])
             in_tail *= _prob_in_tail(model, states[may_be_tail])
