@@ -16,7 +16,7 @@ from boxdiag.estimation.jackknife import jackknife
 from boxdiag.estimation.model.imputation import Imputation
 from boxdiag.estimation.model.request import Request
 from boxdiag.estimation.posterior.bimodality import split_modes
-from boxdiag.estimation.posterior.draws import Draws
+from boxdiag.estimation.posterior.draws import LIKELY, Draws
 from boxdiag.estimation.posterior.posterior import Posterior
 from boxdiag.estimation.projection.second_component import SecondComponent
 from boxdiag.wording import Note
@@ -68,10 +68,11 @@ class FittedModel:
     def second_component(self) -> SecondComponent:
         """Which of the model's outliers the default leaves out."""
         second = SecondComponent.of(self.draws, self.posterior.prob_bad)
-        if not second.is_unscreened:
+        rows = self.posterior.prob_bad > LIKELY
+        if not (second.is_unscreened and rows.any()):
             return second
         # So large a component is a population, and may have outliers of its own.
-        rows, own = self.posterior.prob_bad > 0.5, np.zeros_like(second.prob_outlier)
+        own = np.zeros_like(second.prob_outlier)
         with suppress(Refusal):
             own[rows] = self._among(rows).second_component.prob_outlier
         return second._replace(prob_outlier=np.maximum(second.prob_outlier, own))

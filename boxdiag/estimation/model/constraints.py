@@ -17,6 +17,7 @@ from boxdiag.core.linalg.grams import weighted_gram
 _FULL_LEVERAGE = 1 - 1e-11  # about where `allow` sees rank lost
 _WHOLE = 1 - 1e-9  # the leverage of one coefficient, less rounding error
 _RIDGES = 1e-11, 1e-12  # so small that only a zero eigenvalue feels their difference
+_LEAST_LOADING = 1e-6  # of a row on a direction, that is more than rounding error
 _LARGEST_GROUP = 10  # in a larger one, a majority of outliers is too rare to sample
 
 
@@ -67,6 +68,22 @@ class OutlierConstraints:
         allowed[risky] = np.prod(wide / narrow, axis=1) < 2
         return allowed
 
+    def cut_down(self, is_outlier: Array, sizes: Array) -> Array:
+        """Make each set an allowed one, by dropping its rows of the least `sizes`."""
+        is_outlier, basis = is_outlier.copy(), self.fit.basis
+        for rows in self.groups:
+            ranks = (-sizes[:, rows]).argsort().argsort()
+            is_outlier[:, rows] &= ranks < len(rows) // 2
+        while len(refused := np.flatnonzero(~self.allow(is_outlier))):
+            for i in refused:
+                # Drop half of those that the other rows' weakest direction rests on.
+                (gram,) = weighted_gram(basis, ~is_outlier[[i]])
+                weakest = np.linalg.eigh(gram)[1][:, 0]
+                among = is_outlier[i] & (np.abs(basis @ weakest) > _LEAST_LOADING)
+                among = among if among.any() else is_outlier[i].copy()
+                is_outlier[i, among] = sizes[i, among] > np.median(sizes[i, among])
+        return is_outlier
+
     def prob_allowed(self, shares: Array) -> Array:
         """The prior probability of an allowed set, taking the limits as independent."""
         probs = special.bdtr(self.most, self.fit.nobs, shares)
@@ -104,7 +121,7 @@ def _small_groups(fit: Conjugate) -> list[Array]:
             rows = nearest[hat_row[nearest] > descending[size:][:1]]
             values, vectors = np.linalg.eigh(fit.basis[rows] @ fit.basis[rows].T)
             if len(rows) and values[-1] > _WHOLE:
-                found.add(tuple(np.sort(rows[np.abs(vectors[:, -1]) > 1e-6])))
+                found.add(tuple(np.sort(rows[np.abs(vectors[:, -1]) > _LEAST_LOADING])))
                 break
     groups: list[Array] = []
     for group in sorted(found, key=lambda rows: (len(rows), fit.resid[[*rows]].sum())):

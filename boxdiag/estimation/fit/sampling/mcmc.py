@@ -89,12 +89,12 @@ def by_mcmc(
 
 
 def _with_outliers(model: ErrorModel, state: State) -> tuple[State, Array]:
-    """Mark the likely outliers at each start; none, if the constraints refuse them."""
+    """Mark the likely outliers at each start, as far as the constraints allow."""
     is_outlier = np.zeros((len(state), model.nobs), dtype=bool)
     if model.constraints:
         errors = model.standardised(state)[0].errors
         is_outlier = model.labels(state, errors, fixed_rng())[0] > LIKELY
-        is_outlier[~model.constraints.allow(is_outlier)] = False
+        is_outlier = model.constraints.cut_down(is_outlier, np.abs(errors))
     return state, is_outlier
 
 
