@@ -69,16 +69,16 @@ class FittedModel:
         """Which of the model's outliers the default leaves out."""
         second = SecondComponent.of(self.draws, self.posterior.prob_bad)
         rows = self.posterior.prob_bad > LIKELY
-        if not (second.is_unscreened and rows.any()):
+        if not (second.is_population and rows.any()):
             return second
-        # So large a component is a population, and may have outliers of its own.
+        # A population may have outliers of its own, if it has enough rows to show them.
         own = np.zeros_like(second.prob_outlier)
         with suppress(Refusal):
             own[rows] = self._among(rows).second_component.prob_outlier
         return second._replace(prob_outlier=np.maximum(second.prob_outlier, own))
 
     def _among(self, rows: Array) -> Self:
-        """Fit the same model to the marked rows, of which none is trusted."""
+        """Fit the same error model to the marked rows, with a flat prior."""
         regression = self.draws.model.pilot.base.regression
         regression = regression.without(np.flatnonzero(~rows))
         regression.require_df(_FEWEST_DF, "A search for outliers")

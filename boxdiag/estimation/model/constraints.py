@@ -69,7 +69,7 @@ class OutlierConstraints:
         return allowed
 
     def cut_down(self, is_outlier: Array, sizes: Array) -> Array:
-        """Make each set an allowed one, by dropping its rows of the least `sizes`."""
+        """Make each set of outliers allowed, by dropping those of the least `sizes`."""
         is_outlier, basis = is_outlier.copy(), self.fit.basis
         for rows in self.groups:
             ranks = (-sizes[:, rows]).argsort().argsort()

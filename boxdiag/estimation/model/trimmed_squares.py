@@ -29,7 +29,8 @@ _PIVOT_ROWS = 100, 15  # from which starts are picked: in all, and for each coef
 _PIVOT_SPREAD = 8  # of the rows' random log scales; so wide that leverage hardly counts
 _RIDGE = 1e-12  # leaves as it is any direction that the rows miss
 _LEAST_SIGMA = 1e-13  # rounding error, for rows that fit exactly
-_COLLAPSED = 100 * _LEAST_SIGMA
+# Below this, sigma has collapsed on a plane. It is reset if this share of rows is off.
+_COLLAPSED, _OFF_PLANE = 100 * _LEAST_SIGMA, 1 / 3
 # Steps of concentration: for all starts, and for the best. With many coefficients, it
 # can take dozens to close in on a plane.
 _FIRST_STEPS, _MOST_STEPS, _FINALISTS = 4, 50, 4
@@ -63,7 +64,7 @@ def best_fits(
             plane = find_exact_fit(base)
         if plane:
             raise Refusal(plane)
-        sigmas = _uncollapsed(settings, betas, sigmas)
+        sigmas = _sigmas_off_plane(settings, betas, sigmas)
     fits = list(zip(betas, sigmas, strict=True))
     if settings.kappa:
         fits[1:1] = _minority_fits(settings, settings.kappa, rng)
@@ -74,12 +75,12 @@ def best_fits(
     return np.array(beta), np.array(sigma)
 
 
-def _uncollapsed(settings: OutlierSettings, betas: Array, sigmas: Array) -> Array:
+def _sigmas_off_plane(settings: OutlierSettings, betas: Array, sigmas: Array) -> Array:
     """Where half of a subsample lay on a plane, take sigma from the rows off it."""
     sigmas = sigmas.copy()
     for i in np.flatnonzero(sigmas < _COLLAPSED):
         sizes = np.abs(settings.residuals(betas[i]))
-        if (is_off := sizes > _COLLAPSED).mean() > _MINORITY_SHARE:
+        if (is_off := sizes > _COLLAPSED).mean() > _OFF_PLANE:
             sigmas[i] = _SIGMA_PER_MEDIAN * np.median(sizes[is_off])
     return sigmas
 

@@ -47,14 +47,14 @@ class SecondComponent(NamedTuple):
     prob_mixture : float
         That it is valid, and more than a part of the tail.
     prob_outlier : (n,) array
-    is_unscreened : bool
-        Whether rows count as valid however far out they are.
+    is_population : bool
+        Whether it may be so large that its rows are valid however far out they are.
     """
 
     probability: float
     prob_mixture: float
     prob_outlier: Array
-    is_unscreened: bool = False
+    is_population: bool = False
 
     @property
     def weights(self) -> Array:
@@ -85,7 +85,7 @@ class SecondComponent(NamedTuple):
         states, on, x = states[some], on[some], x[some]
         component = outliers.given(x, on)
         direction, is_far = outliers.kind_of(on)
-        # Leverage points with a share of their own are outliers under any reading.
+        # Leverage points with a share of their own cannot make it valid by number.
         near = prob_bad[~outliers.far]
         count = np.where(is_far, near.sum(), prob_bad.sum())
         share = np.where(is_far, near.mean(), prob_bad.mean())
@@ -96,28 +96,30 @@ class SecondComponent(NamedTuple):
         )
         valid = np.where(direction, np.maximum(mode, shoulder), wide)
         non_normal = np.mean(states.on @ np.isin(model.departures, ["skew", "tails"]))
-        third = np.interp(share, _THIRD, [0, 1]) * np.interp(non_normal, _SURE, [0, 1])
-        half = np.maximum(np.interp(share, _HALF, [0, 1]), third)
-        half *= direction == 0
-        prob_mixture = float(np.maximum(valid, half).mean())
+        population = np.maximum(
+            np.interp(share, _HALF, [0, 1]),
+            np.interp(share, _THIRD, [0, 1]) * np.interp(non_normal, _SURE, [0, 1]),
+        )
+        population *= direction == 0
+        prob_mixture = float(np.maximum(valid, population).mean())
         is_skewed = states.on @ (model.departures == "skew")
         if (may_be_tail := is_skewed & (direction != 0)).any():
             in_tail = np.interp(count, _TAIL_ROWS, [0, 1])
             in_tail *= _prob_in_tail(model, states[may_be_tail])
             valid = np.maximum(valid, may_be_tail * in_tail)
-        counted = np.maximum(valid, half)
+        counted = np.maximum(valid, population)
         if not (probability := float(counted.mean())):
             return cls(0.0, 0.0, prob_bad)
         # A row may be a gross error in just those states where the component is valid.
         few = systematic(counted, _STATES, fixed_rng())
         errors = model.standardised(states[few])[0].errors
         is_ordinary = 1 - outliers.given(x[few], on[few]).prob_gross(errors)
-        # A gross error stays an outlier, unless it is the other rows that are special.
+        # Gross errors and leverage points stay outliers, except in a population.
         is_ordinary *= 1 - np.outer(is_far[few], outliers.far)
-        shares = np.maximum(valid[few, None] * is_ordinary, half[few, None])
+        shares = np.maximum(valid[few, None] * is_ordinary, population[few, None])
         kept = probability * np.mean(shares / counted[few, None], axis=0)
         prob_outlier = prob_bad * (1 - kept).clip(0)
-        return cls(probability, prob_mixture, prob_outlier, bool(half.any()))
+        return cls(probability, prob_mixture, prob_outlier, bool(population.any()))
 
 
 def _prob_in_tail(model: ErrorModel, states: State) -> float:
