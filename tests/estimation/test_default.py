@@ -581,3 +581,20 @@ def test_a_rare_level_of_outliers_does_not_hide_gross_errors_elsewhere():
     data.loc[is_rare, "mag"] += rng.normal(0, 12, is_rare.sum())
     post = bd.ols("mag ~ stations + C(level)", data).fit().robust_posterior(rng=0)
     assert post.prob_bad[rows].min() > 0.99
+
+
+@pytest.mark.parametrize(
+    ("package", "name", "formula"),
+    [
+        ("AER", "NMES1988", "ovisits ~ health + chronic + gender"),
+        ("modeldata", "ames", "Mas_Vnr_Area ~ Gr_Liv_Area + Year_Built"),
+    ],
+)
+def test_wrong_units_are_found_where_most_responses_are_zero(package, name, formula):
+    data = real(package, name).sample(2000, random_state=0)
+    response = formula.split()[0]
+    rows = data[data[response] > 0].sample(frac=0.12, random_state=0).index
+    clean = bd.ols(formula, data.drop(rows)).fit(cov_type="HC3")
+    data.loc[rows, response] *= 100
+    post = bd.ols(formula, data).fit().robust_posterior()
+    assert np.max(np.abs(post.params - clean.params) / clean.bse) < 2

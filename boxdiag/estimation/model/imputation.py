@@ -2,15 +2,20 @@
 
 A tied row says only that its exact response lies between two limits. Its likelihood is
 ``F((upper - x'b) / sigma) - F((lower - x'b) / sigma)``, where F is the skewed error
-distribution with a small share of outliers. At the maximum, each such row gets one
+distribution mixed with two kinds of outlier. At the maximum, each such row gets one
 draw from within its interval. The imputed response is continuous, so that the error
 model can take it as it takes any other.
+
+The share and scale of remote outliers are learnt. Otherwise a long tail would have to
+explain them, and draws from below a floor would be wide enough to hide them.
 """
 
+from collections.abc import Callable, Sequence
+from functools import cache
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy import interpolate, optimize, stats
+from scipy import interpolate, optimize, special, stats
 
 from boxdiag.core.arrays import Array, fixed_rng
 from boxdiag.core.linalg.absorption import weighted_fit
@@ -26,16 +31,19 @@ from boxdiag.estimation.model.distributions import (
     tabulated_cdf,
 )
 
-_OUTLIER_SHARE, _OUTLIER_SCALE = 0.02, 5  # of the Cauchy component
+_NEAR_SHARE, _NEAR_SCALE = 0.02, 5  # of the first Cauchy component
+_MOST_REMOTE_SHARE, _LEAST_REMOTE_SCALE = 0.5, 20  # of the second
 _EXACT_WIDTH = 1e-3  # of an untied row's interval, in the first fit's SDs
 _LEAST_PROBABILITY = 1e-12
-_TRIMMED = 0.1  # of the responses at each end, that are winsorised for the first fit
+_TRIMMED = 0.25  # of the responses at each end, that are winsorised for the first fit
 _HIGH_LEVERAGE = 5  # times the median, beyond which a row is given less weight
 _FITTED_ROWS, _ROWS_A_COLUMN = 4000, 50  # of a long table
-# Normal priors, which decide what two or three values cannot: for the coefficients'
-# shift; and for log sigma and the two shape variables, which start near the normal.
-_COEFFICIENT_SD, _PRIOR_MEANS, _PRIOR_SDS = 10, (0, 2, 0), (1, 1.5, 1)
-_MOST_DEVIATIONS = 5  # of those three
+# Normal priors, which decide what two or three values cannot. They are for log sigma;
+# two shape variables, which start near the normal; and the remote outliers' log odds
+# and log excess scale.
+_PRIOR_MEANS, _PRIOR_SDS = (0, 2, 0, -5, 0), (1, 1.5, 1, 2, 2)
+_COEFFICIENT_SD = 10  # of each one's shift from the first fit
+_MOST_DEVIATIONS = 5  # from any prior mean, in SDs
 _DIGITS = 6  # of the inputs, so that the rows' order cannot choose between two optima
 _STEP, _TOLERANCE = 1e-6, 1e-4  # for derivatives; and on the mean gradient
 _EXPECTED = 0.2  # an interval's probability, above which its row cannot be an outlier
@@ -75,7 +83,7 @@ class Imputation(NamedTuple):
         fitted = np.where(ties.is_censored, fitted.clip(bulk.min(), bulk.max()), fitted)
         limits = np.array([ties.lower, ties.upper])
         distribution = Distributions([(np.arange(1), skewed)])
-        below, above = _cdf(skewed, (limits - fitted) * roots / sigma)
+        below, above = _cdf_of(skewed)((limits - fitted) * roots / sigma)
 
         def quantiles(shares: Array) -> Array:
             probabilities = below + shares * (above - below)
@@ -116,9 +124,8 @@ def _fit(
     """The fitted values, sigma and the error distribution, at the posterior mode."""
     basis, roots, n = regression.within_basis, regression.root_weights, regression.nobs
     start, unit = _first_fit(regression, weights)
-    if (
-        regression.large_factors
-    ):  # whose effects change only by a multiple and a constant
+    if regression.large_factors:
+        # Their effects change only by a multiple and a constant.
         basis = np.linalg.qr(np.c_[basis, roots, start * roots])[0]
     shares = _FITTED_ROWS / n + _ROWS_A_COLUMN * np.vecdot(basis, basis)
     rows = subsample(regression, shares * (weights > 0))
@@ -126,20 +133,25 @@ def _fit(
     limits = limits[:, rows].round(_DIGITS) + np.c_[[-_EXACT_WIDTH, _EXACT_WIDTH]]
     x, weights = (basis[rows] * np.sqrt(n)).round(_DIGITS), weights[rows].round(_DIGITS)
     sds = np.r_[_PRIOR_SDS, np.full(basis.shape[1], _COEFFICIENT_SD)]
+    is_censored = ties.is_censored[rows]
+    k, valid_cdf = len(_PRIOR_SDS), cache(lambda *shape: _cdf_of(_skewed(shape)))
 
     def log_likelihoods(fitted: Array, deviations: Array) -> Array:
-        log_sigma, *shape = _PRIOR_MEANS + deviations
+        log_sigma, *shape, log_odds, log_excess = _PRIOR_MEANS + deviations
         z = (limits - fitted) * np.exp(-log_sigma)
-        cdf = (1 - _OUTLIER_SHARE) * _cdf(_skewed(shape), z)
-        cdf += _OUTLIER_SHARE * np.arctan(z / _OUTLIER_SCALE) / np.pi
+        cdf = _with_cauchy(valid_cdf(*shape)(z), _NEAR_SHARE, z / _NEAR_SCALE)
+        share = _MOST_REMOTE_SHARE * special.expit(log_odds)
+        scale = _LEAST_REMOTE_SCALE * (1 + np.exp(log_excess))
+        # A pile at a floor or a ceiling is part of the scale, so it is never remote.
+        cdf = _with_cauchy(cdf, share, np.where(is_censored, 0, z / scale))
         return weights * np.log(cdf[1] - cdf[0] + _LEAST_PROBABILITY)
 
     def loss(theta: Array) -> tuple[float, Array]:
-        deviations, fitted = theta[:3], x @ theta[3:]
+        deviations, fitted = theta[:k], x @ theta[k:]
         logs = log_likelihoods(fitted, deviations)
         changes = [
             np.sum(log_likelihoods(fitted, deviations + step) - logs)
-            for step in _STEP * np.eye(3)
+            for step in _STEP * np.eye(k)
         ]
         fitted_changes = log_likelihoods(fitted + _STEP, deviations) - logs
         gradient = np.r_[changes, fitted_changes @ x] / _STEP - theta / sds**2
@@ -148,12 +160,12 @@ def _fit(
 
     bounds = np.c_[-sds, sds] * _MOST_DEVIATIONS
     if np.all(ties.is_censored | ties.is_off_scale):
-        bounds[:3] = 0  # two values show neither a scale nor a shape, as in a probit
+        bounds[:k] = 0  # two values show neither a scale nor a shape, as in a probit
     theta = optimize.minimize(
         loss, 0 * sds, jac=True, bounds=bounds, options={"gtol": _TOLERANCE}
     ).x
-    log_sigma, *shape = _PRIOR_MEANS + theta[:3]
-    fitted = start + basis @ theta[3:] * np.sqrt(n) * unit / roots
+    log_sigma, *shape, _, _ = _PRIOR_MEANS + theta[:k]
+    fitted = start + basis @ theta[k:] * np.sqrt(n) * unit / roots
     return fitted, unit * np.exp(log_sigma), _skewed(shape)
 
 
@@ -176,15 +188,20 @@ def _first_fit(regression: Regression, weights: Array) -> tuple[Array, float]:
     return fitted / roots, float(spread * max(sd, _EXACT_WIDTH))
 
 
-def _skewed(shape: list[float]) -> Skewed:
+def _skewed(shape: Sequence[float]) -> Skewed:
     """The default's skewed distribution, which must fit the imputed response."""
     return Skewed.of(np.array([shape]), LEAST_SYMMETRIC_ZETA)
 
 
-def _cdf(skewed: Skewed, z: Array) -> Array:
+def _cdf_of(skewed: Skewed) -> Callable[[Array], Array]:
     with np.errstate(over="ignore"):  # in the slopes of tails that have underflowed
         curve = interpolate.PchipInterpolator(GRID, tabulated_cdf(skewed)[0])
-    return curve(np.arcsinh(z).clip(GRID[0], GRID[-1]))
+    return lambda z: curve(np.arcsinh(z).clip(GRID[0], GRID[-1]))
+
+
+def _with_cauchy(cdf: Array, share: float, z: Array) -> Array:
+    """Mix a standard Cauchy into a distribution function, up to a constant."""
+    return (1 - share) * cdf + share * np.arctan(z) / np.pi
 
 
 def _stratified(regression: Regression) -> Array:
