@@ -10,6 +10,7 @@ import pandas as pd
 
 from boxdiag.core.arrays import Array, max_covariance
 from boxdiag.core.conjugate.normal import Conjugate
+from boxdiag.core.linalg.subsample import subsample
 from boxdiag.core.validation import Refusal
 from boxdiag.estimation import choose
 from boxdiag.estimation.jackknife import jackknife
@@ -22,6 +23,7 @@ from boxdiag.estimation.projection.second_component import SecondComponent
 from boxdiag.wording import Note
 
 _FEWEST_DF = 10  # in a second component, for it to be searched for outliers
+_JOINED_ROWS = 5  # for each coefficient, that are fitted beside a second component
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,10 +74,14 @@ class FittedModel:
         if not (second.is_population and rows.any()):
             return second
         # A population may have outliers of its own, if it has enough rows to show them.
+        # A few other rows join it, or one that is alone in its level would fit exactly.
+        regression, joined = self.posterior.base.regression, rows.copy()
+        joined[subsample(regression, _JOINED_ROWS * regression.leverage)] = True
         own = np.zeros_like(second.prob_outlier)
-        with suppress(Refusal):
-            own[rows] = self._among(rows).second_component.prob_outlier
-        return second._replace(prob_outlier=np.maximum(second.prob_outlier, own))
+        if not joined.all():
+            with suppress(Refusal):
+                own[joined] = self._among(joined).second_component.prob_outlier
+        return second._replace(prob_outlier=np.maximum(second.prob_outlier, own * rows))
 
     def _among(self, rows: Array) -> Self:
         """Fit the same error model to the marked rows, with a flat prior."""

@@ -68,6 +68,23 @@ class OutlierConstraints:
         allowed[risky] = np.prod(wide / narrow, axis=1) < 2
         return allowed
 
+    def steps_to_medians(self, is_outlier: Array, resid: Array) -> Array:
+        """Coefficient changes that fit the median of each group of mostly outliers."""
+        steps = np.zeros((len(resid), self.fit.rank))
+        for rows in self.groups:
+            loadings, direction = self.determined_by(rows)
+            moves = np.abs(loadings) > _LEAST_LOADING
+            exact_fits = np.sort(resid[:, rows[moves]] / loadings[moves])
+            is_over = is_outlier[:, rows].sum(axis=1) > len(rows) / 2
+            steps += np.outer(exact_fits[:, moves.sum() // 2] * is_over, direction)
+        return steps
+
+    def determined_by(self, rows: Array) -> tuple[Array, Array]:
+        """A group's loadings on the direction that it determines, and that vector."""
+        basis = self.fit.basis[rows]
+        loadings = np.linalg.eigh(basis @ basis.T)[1][:, -1]
+        return loadings, loadings @ basis
+
     def cut_down(self, is_outlier: Array, sizes: Array) -> Array:
         """Make each set of outliers allowed, by dropping those of the least `sizes`."""
         is_outlier, basis = is_outlier.copy(), self.fit.basis

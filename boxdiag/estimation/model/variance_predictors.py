@@ -152,13 +152,14 @@ def named_predictors(rows: Rows, stated: dict[str, pd.Series]) -> Iterator[Predi
 
 
 def _scores(source: Covariate, rows: Rows) -> list[Predictor]:
-    """A column's scores; and their absolute values, if it has three values or more."""
+    """A column's scores and their absolute values; or a dummy's one contrast."""
     values = np.sort(np.asarray(source.at(rows), dtype=float))
-    if len((column := VarianceScores.of(values)).knots) == 1:
-        return []
+    if len((column := VarianceScores.of(values)).knots) < 3:
+        # A rare level's score is so large that its variance could hide a gross error.
+        return _levels(source, rows)
     slope = _centred(source, values, column.knots, scores := column.linear())
     bend = _centred(source, values, column.knots, np.abs(scores))
-    return [slope, replace(bend, is_bend=True)][: len(column.knots) - 1]
+    return [slope, replace(bend, is_bend=True)]
 
 
 def _centred(

@@ -23,6 +23,7 @@ from boxdiag.estimation.fit.sampling.mixture_proposal import MixtureProposal
 from boxdiag.estimation.fit.sampling.small_groups import error_in_sds
 from boxdiag.estimation.fit.sampling.trace import Trace
 from boxdiag.estimation.model.density import ErrorModel
+from boxdiag.estimation.model.discrepancy import Data
 from boxdiag.estimation.model.parameters import State
 from boxdiag.estimation.posterior.draws import LIKELY
 from boxdiag.estimation.posterior.posterior import Posterior
@@ -90,12 +91,18 @@ def by_mcmc(
 
 def _with_outliers(model: ErrorModel, state: State) -> tuple[State, Array]:
     """Mark the likely outliers at each start, as far as the constraints allow."""
-    is_outlier = np.zeros((len(state), model.nobs), dtype=bool)
-    if model.constraints:
-        errors = model.standardised(state)[0].errors
-        is_outlier = model.labels(state, errors, fixed_rng())[0] > LIKELY
-        is_outlier = model.constraints.cut_down(is_outlier, np.abs(errors))
-    return state, is_outlier
+    if not (constraints := model.constraints):
+        return state, np.zeros((len(state), model.nobs), dtype=bool)
+
+    def likely(data: Data) -> Array:
+        return model.labels(state, data.errors, fixed_rng())[0] > LIKELY
+
+    # The search ignores the constraints, so its mode may fit few rows of a small group.
+    data = model.standardised(state)[0]
+    steps = constraints.steps_to_medians(likely(data), data.resid)
+    state.theta[:, : model.rank] += steps
+    data = model.standardised(state)[0]
+    return state, constraints.cut_down(likely(data), np.abs(data.errors))
 
 
 def _sweep(

@@ -28,9 +28,8 @@ def error_in_sds(posterior: Posterior) -> float:
     sigma = model.sigma(states)
     log_odds = special.logit(outliers.given(*model.variables(outliers, states)).share)
     for rows in constraints.groups:
-        basis = model.basis[rows]
-        loadings = np.linalg.eigh(basis @ basis.T)[1][:, -1]
-        direction, shifts = loadings @ basis, states.theta[:, : model.rank]
+        loadings, direction = constraints.determined_by(rows)
+        basis, shifts = model.basis[rows], states.theta[:, : model.rank]
         # Each state's errors, as they would be if d were zero.
         resid = model.resid[rows] - shifts @ basis.T
         resid += np.outer(shifts @ direction, loadings)
