@@ -69,8 +69,9 @@ class FittedModel:
     @cached_property
     def second_component(self) -> SecondComponent:
         """Which of the model's outliers the default leaves out."""
-        second = SecondComponent.of(self.draws, self.posterior.prob_bad)
-        rows = self.posterior.prob_bad > LIKELY
+        prob_bad = self.posterior.prob_bad
+        second = SecondComponent.of(self.draws, prob_bad)
+        rows = (prob_bad > LIKELY) & (second.prob_outlier < prob_bad)
         if not (second.is_population and rows.any()):
             return second
         # A population may have outliers of its own, if it has enough rows to show them.

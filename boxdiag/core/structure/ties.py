@@ -104,12 +104,14 @@ def find_censoring(response: Array) -> Array:
     return sides * ties.is_censored if ties else 0 * response
 
 
-def find_codes(response: Array) -> Array:
-    """Mark the rows that repeat an isolated value, such as 999."""
+def find_codes(response: Array, gap: float = _CODE_GAP) -> Array:
+    """Mark the rows that repeat a value, such as 999, with this gap on both sides."""
     values, counts = np.unique(response, return_counts=True)
     steps = np.diff(values, prepend=-np.inf, append=np.inf)
+    # If most rows share one value, only the steps between the others show the scale.
     spread = np.median(np.abs(response - np.median(response)))
-    is_isolated = np.minimum(steps[1:], steps[:-1]) > _CODE_GAP * spread
+    spread = spread or np.sort(steps)[len(values) // 4]
+    is_isolated = np.minimum(steps[1:], steps[:-1]) > gap * spread
     return np.isin(response, values[is_isolated & (counts > 1)])
 
 

@@ -64,7 +64,6 @@ def best_fits(
             plane = find_exact_fit(base)
         if plane:
             raise Refusal(plane)
-        sigmas = _sigmas_off_plane(settings, betas, sigmas)
     fits = list(zip(betas, sigmas, strict=True))
     if settings.kappa:
         fits[1:1] = _minority_fits(settings, settings.kappa, rng)
@@ -138,12 +137,15 @@ def trimmed_fits(
     """Fit by least trimmed squares and reweighting, and list the best fits first."""
     fit, regression = settings.base, settings.base.regression
     if regression.absorbed or len(fit.prior_basis) or not regression.large_factors:
-        return _trimmed_fits(fit, fit.basis, settings.y, most, among)
-    fitted = regression.large_factors.expand(settings.effects) / settings.unit
-    betas, sigmas = _trimmed_fits(
-        fit, regression.within_basis, settings.y - fitted, most, among
-    )
-    return (betas @ regression.within_basis.T + fitted) @ fit.basis, sigmas
+        betas, sigmas = _trimmed_fits(fit, fit.basis, settings.y, most, among)
+    else:
+        fitted = regression.large_factors.expand(settings.effects) / settings.unit
+        within = regression.within_basis
+        betas, sigmas = _trimmed_fits(fit, within, settings.y - fitted, most, among)
+        betas = (betas @ within.T + fitted) @ fit.basis
+    if not settings.kappa:
+        sigmas = _sigmas_off_plane(settings, betas, sigmas)
+    return betas, sigmas
 
 
 def _trimmed_fits(

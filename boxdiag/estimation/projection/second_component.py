@@ -15,6 +15,7 @@ import numpy as np
 from scipy import special
 
 from boxdiag.core.arrays import TINY, Array, fixed_rng
+from boxdiag.core.structure.ties import find_codes
 from boxdiag.estimation.model.density import ErrorModel
 from boxdiag.estimation.model.parameters import State
 from boxdiag.estimation.posterior.draws import Draws
@@ -32,6 +33,7 @@ _THIRD, _SURE = (0.32, 0.35), (0.9, 0.99)
 # The probability that it is part of the tail rises over these numbers of its rows, and
 # over these ratios of the valid errors beyond its centre to its own rows.
 _TAIL_ROWS, _TAIL_RATIOS = (3, 6), (0.12, 0.25)
+_REMOTE_CODE = 100  # median absolute deviations, beyond which a code is never valid
 _FADED = 0.05, 0.1  # probabilities of being valid, over which a weight rises from zero
 _STATES = 8  # from which to see which rows are gross errors
 _TAIL_STATES = 40  # from which to measure the tail
@@ -85,10 +87,11 @@ class SecondComponent(NamedTuple):
         states, on, x = states[some], on[some], x[some]
         component = outliers.given(x, on)
         direction, is_far = outliers.kind_of(on)
-        # Leverage points with a share of their own cannot make it valid by number.
-        near = prob_bad[~outliers.far]
-        count = np.where(is_far, near.sum(), prob_bad.sum())
-        share = np.where(is_far, near.mean(), prob_bad.mean())
+        # Neither codes, nor leverage points with a share of their own, make it valid.
+        is_code = find_codes(model.pilot.base.regression.response, _REMOTE_CODE)
+        near, either = prob_bad[~outliers.far & ~is_code], prob_bad[~is_code]
+        count = np.where(is_far, near.sum(), either.sum())
+        share = np.where(is_far, near.mean(), either.mean())
         distance = component.kappa[:, 0]
         mode, shoulder, wide = (
             np.interp(share, shares, [0, 1]) * np.interp(distance, distances, [1, 0])
@@ -118,7 +121,7 @@ class SecondComponent(NamedTuple):
         is_ordinary *= 1 - np.outer(is_far[few], outliers.far)
         shares = np.maximum(valid[few, None] * is_ordinary, population[few, None])
         kept = probability * np.mean(shares / counted[few, None], axis=0)
-        prob_outlier = prob_bad * (1 - kept).clip(0)
+        prob_outlier = prob_bad * (1 - kept * ~is_code).clip(0)
         return cls(probability, prob_mixture, prob_outlier, bool(population.any()))
 
 
