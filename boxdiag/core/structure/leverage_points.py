@@ -21,7 +21,7 @@ _ALPHA = 1e-3  # significance level for the number of rows beyond a cutoff
 _ROWS_PER_COLUMN, _MAX_COLUMNS = 4, 20  # for the search in all columns at once
 _STEPS = 8
 _LONE_SHARE, _LONE_SDS = 1 / 3, 4  # of the range, and of the other rows
-_NO_SPREAD = 1e-6  # a negligible interquartile range, relative to the range
+_NO_SPREAD = 1e-10  # a negligible interquartile range, relative to the range
 _RIDGE = 1e-9  # of a column's variance, where the rows that are kept tie
 _ROUNDING = 1e-12  # of a column's root mean square
 
@@ -30,10 +30,7 @@ def find_leverage_points(regression: Regression) -> Array:
     """Mark the rows in clusters of leverage points, whatever their responses."""
     n = regression.nobs
     rows = subsample(regression, _SAMPLE_SIZE / n)
-    factors = [x.columns for x in regression.joined_terms if x.coding is not None]
-    is_candidate = regression.is_slope
-    is_candidate[np.concatenate([np.empty(0, int), *factors])] = False
-    if not is_candidate.any():
+    if not (is_candidate := numeric_candidates(regression)).any():
         return np.zeros(n, dtype=bool)
     coordinates = regression.raw_design[:, is_candidate]
     sample = regression.raw_values(coordinates, rows)
@@ -68,6 +65,14 @@ def find_leverage_points(regression: Regression) -> Array:
     return far
 
 
+def numeric_candidates(regression: Regression) -> Array:
+    """Mark the columns that have slopes and are not known to code a factor."""
+    factors = [x.columns for x in regression.joined_terms if x.coding is not None]
+    is_candidate = regression.is_slope
+    is_candidate[np.concatenate([np.empty(0, int), *factors])] = False
+    return is_candidate
+
+
 def _lone_extremes(values: Array) -> list[int]:
     """Find any row that has a large part of the range to itself, without sorting."""
     found, margin = [], _LONE_SHARE * np.ptp(values)
@@ -79,16 +84,16 @@ def _lone_extremes(values: Array) -> list[int]:
     return found
 
 
-def bulk_limits(values: Array) -> tuple[float, float]:
-    """Return the limits set by any gap wider than the range of the majority."""
+def bulk_limits(values: Array, ratio: float = 1) -> tuple[float, float]:
+    """Return the limits set by any gap over `ratio` times the majority's range."""
     ordered = np.sort(values)
     low, high = len(values) // 4, len(values) - 1 - len(values) // 4
     if ordered[high] - ordered[low] <= _NO_SPREAD * np.ptp(ordered):
         return -np.inf, np.inf
     gaps = np.diff(ordered)
     middles = ordered[:-1] + gaps / 2
-    above = np.flatnonzero(gaps[high:] > ordered[high:-1] - ordered[0])
-    below = np.flatnonzero(gaps[:low] > ordered[-1] - ordered[1 : low + 1])
+    above = np.flatnonzero(gaps[high:] / ratio > ordered[high:-1] - ordered[0])
+    below = np.flatnonzero(gaps[:low] / ratio > ordered[-1] - ordered[1 : low + 1])
     return (
         middles[below[-1]] if len(below) else -np.inf,
         middles[high + above[0]] if len(above) else np.inf,

@@ -25,7 +25,7 @@ _BETA_B = 9  # so that about a tenth of the rows are expected to be outliers
 _MOST_SHARE = 0.5  # or the outliers would be the model
 _TRUNCATED_MASS = (1 - _MOST_SHARE) ** _BETA_B  # the beta's mass above that
 _ROWS_TO_SHIFT = 4  # a coefficient; with fewer, some shifted set fits any data
-_ANY_GROSS = 0.01  # the probability that a data set has a gross error
+ANY_GROSS = 0.01  # the probability that a data set has a gross error
 # A gross error is normal with a gamma precision, which makes it t on 0.1 df.
 GROSS_SHAPE, GROSS_RATE = 0.05, 12.5
 GROSS_CONSTANT = GROSS_RATE**GROSS_SHAPE * special.poch(GROSS_SHAPE, 0.5)
@@ -49,7 +49,7 @@ class OutlierSettings:
     @property
     def gross_prob(self) -> float:
         """The prior probability that any one row is a gross error."""
-        return 0.0 if self.kappa else _ANY_GROSS / self.base.nobs
+        return 0.0 if self.kappa else ANY_GROSS / self.base.nobs
 
     @property
     def can_shift(self) -> bool:

@@ -88,8 +88,8 @@ class WhitenedRows:
 
     @cached_property
     def errors(self) -> Array:
-        """The residuals, without the probabilities' weights."""
-        return self.resid / np.sqrt(self.weights.clip(TINY))
+        """The residuals, without the probabilities' weights; zero for an outlier."""
+        return self.resid / np.sqrt(np.where(self.weights, self.weights, np.inf))
 
     @cached_property
     def added(self) -> Array:

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import fft
 
 from boxdiag.core.arrays import Array, fixed_rng, norms
+from boxdiag.core.conjugate.normal import Conjugate
 from boxdiag.core.covariance.cov_types import t_ratio
 from boxdiag.estimation.fitted import FittedModel
 from boxdiag.estimation.model.density import ErrorModel
@@ -16,7 +17,7 @@ from boxdiag.estimation.model.effects import Effects
 from boxdiag.estimation.model.fixed_effects import FixedEffects
 from boxdiag.estimation.model.parameters import State
 from boxdiag.estimation.model.terms import SparseTerm
-from boxdiag.estimation.posterior.draws import Draws, paired_count
+from boxdiag.estimation.posterior.draws import LIKELY, Draws, paired_count
 from boxdiag.estimation.posterior.monte_carlo import antithetic
 from boxdiag.estimation.projection.estimator import PROBABILITY_ERROR, Projection
 
@@ -33,18 +34,23 @@ class LeastSquaresEffects(ErrorModel):
 
     Attributes
     ----------
-    precisions : (n,) array
-        Each row's weight in the default's fit, over that fit's residual variance.
+    kept : (n,) array
+        Each row's weight in the default's fit.
+    residual_sd : float
+        Of that fit.
     """
 
-    precisions: Array
+    kept: Array
+    residual_sd: float
 
     def take(self, rows: Array | slice, links: bool = True) -> Self:
-        return replace(super().take(rows, links), precisions=self.precisions[rows])
+        return replace(super().take(rows, links), kept=self.kept[rows])
 
     def standardised(self, state: State) -> tuple[Data, Array]:
         data, effects = self.data(state), self._least_squares(state)
-        scores = effects.solver.forward(data.resid * np.sqrt(self.precisions))
+        # However small its weight, a gross residual would move its level's effect.
+        counted = data.resid * self.kept / self.kept.clip(_LEAST_WEIGHT)
+        scores = effects.solver.forward(counted * self._scales)
         values = effects.solver.backward(scores + state.effects) * self._is_fixed
         data = data._replace(resid=data.resid - effects.expand(values))
         if self._is_fixed.all():
@@ -63,8 +69,12 @@ class LeastSquaresEffects(ErrorModel):
         kinds = [isinstance(term, FixedEffects) for term in self.terms]
         return np.repeat(kinds, [term.size for term in self.terms])
 
+    @cached_property
+    def _scales(self) -> Array:
+        return np.sqrt(self.kept.clip(_LEAST_WEIGHT)) / self.residual_sd
+
     def _least_squares(self, state: State) -> Effects:
-        scales = np.broadcast_to(np.sqrt(self.precisions), (len(state), self.nobs))
+        scales = np.broadcast_to(self._scales, (len(state), self.nobs))
         model = self._only(fixed=True)
         return Effects(model, state, scales, np.ones(1), lambda x: x, lambda: None)
 
@@ -77,6 +87,17 @@ class LeastSquaresEffects(ErrorModel):
             return x
 
         return self.mapped(muted)
+
+
+def with_outliers_imputed(fitted: FittedModel, kept: Array) -> Conjugate:
+    """Refit with robust fitted values, within the valid range, for the outliers."""
+    pilot = fitted.draws.model.pilot
+    regression = pilot.base.regression
+    y, roots = regression.response, regression.root_weights
+    valid, fits = y[kept > LIKELY], y - pilot.unit * pilot.observed_resid / roots
+    response = np.where(kept > LIKELY, y, fits.clip(valid.min(), valid.max()))
+    refitted = regression.refit(np.ones(len(y), dtype=bool), response, roots)
+    return Conjugate.of(refitted, pilot.base.prior)
 
 
 def centred_draws(projection: Projection, fitted: FittedModel, kept: Array) -> Draws:
@@ -107,8 +128,7 @@ def predictive_draws(projection: Projection, centred: Draws, kept: Array) -> Dra
     states.theta[:, : model.rank] = centred.mean + noise @ root.T
     if model.pilot.base.regression.absorbed:
         shared = {field.name: getattr(model, field.name) for field in fields(model)}
-        precisions = kept.clip(_LEAST_WEIGHT) / sigma**2
-        model = LeastSquaresEffects(**shared, precisions=precisions)
+        model = LeastSquaresEffects(**shared, kept=kept, residual_sd=sigma)
         if projection.effects:
             coefficients = projection.mean + noise @ root.T / ratio
             drawn = projection.effects.draw(coefficients, rng) / projection.sigma
@@ -194,7 +214,7 @@ def _rms_relative_sd(draws: Draws, kept: Array) -> float:
 
 def _residuals(model: ErrorModel, mean: Array, weights: Array) -> Array:
     """Residuals times the roots of these weights, which also fit any fixed effects."""
-    resid = model.resid - model.basis @ mean
+    resid = np.where(weights > 0, model.resid - model.basis @ mean, 0)
     if absorbed := model.pilot.base.regression.absorbed:
         absorbed, roots = absorbed.reweighted(weights)
         return absorbed.residuals_of(resid * roots)

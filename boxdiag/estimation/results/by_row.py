@@ -40,7 +40,7 @@ class ByRow(Predicts):
 
     @cached_property
     def resid(self) -> pd.Series:
-        return self._posterior.base.regression.response - self.fittedvalues
+        return self._given.regression.response - self.fittedvalues
 
     def _two_fits_notes(self) -> list[Note]:
         if not self.fits:

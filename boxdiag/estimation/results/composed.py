@@ -60,7 +60,7 @@ class ComposedPosterior(RobustPosterior):
         >>> list(post.sensitivity().params)
         ['posterior', 'no boxcox', 'no curvature', 'least squares']
         """
-        base, probs = self._base, self.diagnosis["prob"]
+        base, probs = self._given, self.diagnosis["prob"]
         likely = [x for x in probs.index[probs > DOUBTFUL] if x in self._request.probs]
         columns = {"posterior": (self.params, self.bse)}
         columns |= {

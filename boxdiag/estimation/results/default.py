@@ -12,11 +12,16 @@ from boxdiag.core.covariance.cov_types import CovType
 from boxdiag.core.linalg.regression import Regression
 from boxdiag.estimation.adjusted import Adjusted, adjust
 from boxdiag.estimation.fitted import FittedModel
+from boxdiag.estimation.model.mistyped import Mistyped
 from boxdiag.estimation.model.request import Request
 from boxdiag.estimation.posterior.contrasts import SandwichTests
 from boxdiag.estimation.posterior.draws import LIKELY, Draws
 from boxdiag.estimation.projection.estimator import Projection
-from boxdiag.estimation.projection.prediction import centred_draws, predictive_draws
+from boxdiag.estimation.projection.prediction import (
+    centred_draws,
+    predictive_draws,
+    with_outliers_imputed,
+)
 from boxdiag.estimation.results import allowing, departures, describing
 from boxdiag.estimation.results.by_row import Body
 from boxdiag.estimation.results.cautions import near_random_walk
@@ -27,7 +32,7 @@ from boxdiag.hypotheses.methods import TestedPosterior
 from boxdiag.marginal.methods import Subject
 from boxdiag.tables.cells import estimate_rows, estimates, figure
 from boxdiag.tables.comparison import HALF_WIDTHS, Allowances
-from boxdiag.tables.paragraph import Paragraph
+from boxdiag.tables.paragraph import Paragraph, rows_named
 from boxdiag.tables.terms import ShownTerms
 from boxdiag.wording import Note, caution, listing
 
@@ -83,7 +88,7 @@ class DefaultPosterior(ComposedPosterior):
         return self._as_model(self._fitted)._difference
 
     def _as_model(self, fitted: FittedModel) -> ComposedPosterior:
-        names = "_rows", "_seed", "_critic"
+        names = "_rows", "_seed", "_critic", "_mistyped"
         shared = {name: getattr(self, name) for name in names} | findings(fitted)
         model = ComposedPosterior.of(fitted.widened, **shared)
         vars(model)["_without_outliers"] = self._projection  # fills its cache
@@ -92,7 +97,11 @@ class DefaultPosterior(ComposedPosterior):
     @cached_property
     def with_outliers(self) -> pd.DataFrame:
         every, structure = np.ones(self._base.nobs), self._projection.structure
-        projection = Projection.of(self._fitted.draws, self._request, every, structure)
+        if self._mistyped:
+            projection = self._projection_without("outlier")
+        else:
+            draws = self._fitted.draws
+            projection = Projection.of(draws, self._request, every, structure)
         return estimates(
             projection.estimates.params, projection.sd, projection.conf_int()
         )
@@ -110,22 +119,27 @@ class DefaultPosterior(ComposedPosterior):
 
     @cached_property
     def _draws(self) -> Draws:
-        fitted = self._fitted
+        fitted, kept = self._fitted, self._posterior.weights
         is_coarse = fitted.imputation and fitted.imputation.ties.is_coarse
         if is_coarse or fitted.second_component.prob_mixture > LIKELY:
             # The model's errors are then not the recorded ones, so normal ones serve.
             request = self._request.without("outlier").without("variance")
-            fitted = FittedModel.of(self._base, request, self._seed)
-        return centred_draws(self._projection, fitted, self._posterior.weights)
+            base = with_outliers_imputed(fitted, kept)
+            fitted = FittedModel.of(base, request, self._seed)
+        return centred_draws(self._projection, fitted, kept)
 
     @cached_property
     def _predictive_draws(self) -> Draws:
         return predictive_draws(self._projection, self._draws, self._posterior.weights)
 
     def _estimates_without(self, departure: str) -> tuple[pd.Series, pd.Series]:
-        request = self._request.without(departure)
-        projection = _project(FittedModel.of(self._base, request, self._seed))
+        projection = self._projection_without(departure)
         return projection.estimates.params, projection.sd
+
+    def _projection_without(self, departure: str) -> Projection:
+        request = self._request.without(departure)
+        base = self._base if request.probs["outlier"] else self._given
+        return _project(FittedModel.of(base, request, self._seed))
 
     @staticmethod
     def _leaving_out(noun: str) -> str:
@@ -255,6 +269,20 @@ class DefaultPosterior(ComposedPosterior):
             )
         return [*notes, *self._one_cluster_notes(), *allowing.order_notes(projection)]
 
+    @property
+    def _leading_notes(self) -> list[Note]:
+        if not (mistyped := self._mistyped):
+            return super()._leading_notes
+        columns = listing(self.params.index[mistyped.is_remote])
+        rows = rows_named(self.prob_bad.index[mistyped.rows])
+        finding = (
+            f"A regressor ({columns}) is far beyond its other values in {rows}, and "
+            "the response does not change to match. That suggests a typing error or a "
+            "code for missing values, so each such row counts as an outlier."
+        )
+        advice = "Correct those values, or list the rows in trusted= if they are right."
+        return [*super()._leading_notes, caution(finding, advice)]
+
     def _difference_notes(self) -> list[Note]:
         if not (difference := self._model_difference):
             return []
@@ -330,6 +358,8 @@ def default_posterior(
     base: Conjugate, request: Request, rows: RowReader, seed: int
 ) -> DefaultPosterior:
     """Find the outliers' probabilities, and refit with those as weights."""
+    if mistyped := Mistyped.of(base, request.trusted):
+        base = mistyped.fit
     for needs_estimates in False, True:  # the second is slower, and seldom needed
         fitted = FittedModel.of(
             base, replace(request, needs_estimates=needs_estimates), seed
@@ -356,6 +386,7 @@ def default_posterior(
         _projection=projection,
         _rows=rows,
         _seed=seed,
+        _mistyped=mistyped,
     )
 
 

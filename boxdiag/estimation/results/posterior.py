@@ -249,7 +249,7 @@ class RobustPosterior(ByRow, Marginal, Sampled):
     def summary_frame(self) -> pd.DataFrame:
         """The estimates, those of the original fit, and the shift in SDs, ``moved``."""
         frame = estimates(self.params, self.bse, self.conf_int())
-        before = self._base.by_name(self._base.mixture.mean)
+        before = self._base.by_name(self._given.mixture.mean)
         frame["normal" if self._base.prior.is_stated else "least_squares"] = before
         frame["moved"] = ((self.params - before) / self.bse).where(self.bse < np.inf)
         return frame
@@ -430,7 +430,7 @@ class RobustPosterior(ByRow, Marginal, Sampled):
         """Plot the estimates that move most."""
         ends = self.conf_int().assign(middle=self.params)
         scores = (
-            ends.sub(self._base.mixture.mean, axis=0).div(self.bse, axis=0).dropna()
+            ends.sub(self._given.mixture.mean, axis=0).div(self.bse, axis=0).dropna()
         )
         scores = scores[scores.index.map(str).isin(ShownTerms.of(scores.index).plotted)]
         shown = scores["middle"].abs().rank(ascending=False, method="first")

@@ -1,6 +1,6 @@
 """Prediction from a robust posterior, in the response's own units."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -8,7 +8,9 @@ import numpy as np
 import pandas as pd
 
 from boxdiag.core.arrays import Array
+from boxdiag.core.conjugate.normal import Conjugate
 from boxdiag.core.validation import LARGEST, numbers, one_of
+from boxdiag.estimation.model.mistyped import Mistyped
 from boxdiag.estimation.model.request import Request
 from boxdiag.estimation.posterior.draws import Draws
 from boxdiag.estimation.posterior.posterior import Posterior
@@ -31,6 +33,7 @@ class Predicts(Result):
     _posterior: Posterior
     _request: Request
     _rows: RowReader
+    _mistyped: Mistyped | None = field(default=None, kw_only=True)
 
     def predict(
         self,
@@ -143,6 +146,11 @@ class Predicts(Result):
         return drawn_prediction(predictive, labels)
 
     @property
+    def _given(self) -> Conjugate:
+        """The user's own fit, with any mistyped regressors as they were."""
+        return self._mistyped.given if self._mistyped else self._posterior.base
+
+    @property
     def _has_outliers_alone(self) -> bool:
         return self._request.is_only("outlier") and not self._draws.model.terms
 
@@ -165,8 +173,12 @@ class Predicts(Result):
         if exog is None:
             if weights is not None:
                 weights = self._rows.weighted(exog, transform, weights)[1]
-            labels = self._posterior.base.regression.labels.copy()
-            return fitted_data(self._draws.model, weights), labels
+            base, new = self._posterior.base, fitted_data(self._draws.model, weights)
+            if self._mistyped:
+                excess = self._mistyped.excess * new.rows.root_weights[:, None]
+                basis = new.rows.basis + excess @ base.to_params
+                new = new._replace(rows=replace(new.rows, basis=basis))
+            return new, base.regression.labels.copy()
         rows, weights = self._rows.weighted(exog, transform, weights)
         lookup = partial(self._rows.column, exog)
         dummies = self._rows.dummies(exog, np.sqrt(weights))
