@@ -94,6 +94,21 @@ def test_the_level_of_a_series_is_as_uncertain_as_with_an_intercept(weight):
     assert first == pytest.approx(second, rel=0.25)
 
 
+@pytest.mark.parametrize("seed", range(2))
+def test_a_mean_in_a_series_is_as_uncertain_with_absorbed_years_as_with_dummies(seed):
+    data = wandering_panel(1, 144, 0.5, seed).eval("year = t // 12")
+    absorbed, dummies = (
+        bd.ols(f"y ~ x{terms}", data, **options)
+        .fit(cov_type="HAC", cov_kwds={"maxlags": 12})
+        .robust_posterior(order_by="t")
+        .marginal_means("x", at={"x": [0]})
+        .conf_int()
+        .to_numpy()
+        for terms, options in [("", {"absorb": "year"}), (" + C(year)", {})]
+    )
+    assert np.ptp(absorbed) == pytest.approx(np.ptp(dummies), rel=0.15)
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_a_slope_in_a_series_is_as_uncertain_with_absorbed_years_as_with_dummies(seed):
     data = wandering_panel(1, 144, 0.97, seed).eval("year = t // 12")

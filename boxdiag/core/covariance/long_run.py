@@ -80,6 +80,23 @@ class LongRunCovariance(NamedTuple):
         spectra *= variances[:, None]
         return cls(grams[:, :-1, :-1], spectra, special.softmax(logs))
 
+    @classmethod
+    def beside(
+        cls,
+        dummies: Array,
+        basis: Array,
+        resid: Array,
+        prior: Array,
+        df: float,
+        held: Array,
+    ) -> Self:
+        """Fit as `of` does, with a few fixed effects as further columns."""
+        columns, rank = np.hstack([basis, linalg.orth(dummies)]), basis.shape[1]
+        added = 0, columns.shape[1] - rank
+        prior, held = np.pad(prior, added), np.pad(held, ((0, 0), added))
+        fit = cls.of(columns, resid, prior, df, held, None)
+        return fit._replace(grams=fit.grams[:, :rank, :rank])
+
     @property
     def spectrum(self) -> Array:
         """The geometric mean of the spectra.
