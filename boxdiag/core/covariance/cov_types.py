@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable
-from typing import Literal, NamedTuple
+from functools import partial
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -115,6 +116,20 @@ class Dependence(NamedTuple):
     def sandwich(self) -> CovType:
         """The sandwich that widens a posterior; HC3 stands for every HC type."""
         return self.kind if self.covariance else COV_TYPES["hc3"]
+
+    def among(self, rows: Array) -> Self:
+        """The same errors for the marked rows, as if the others had no influence."""
+        return self._replace(
+            covariance=self.covariance and partial(_padded, self.covariance, rows),
+            groups=None if self.groups is None else self.groups[rows],
+            blocks=tuple(pd.factorize(x[rows])[0] for x in self.blocks),
+        )
+
+
+def _padded(covariance: Callable[..., Array], rows: Array, *arrays: Array) -> Array:
+    padded = np.zeros((len(arrays), len(rows), arrays[0].shape[1]))
+    padded[:, rows] = arrays
+    return covariance(*padded)
 
 
 def t_ratio(df: Array | float) -> Array:

@@ -310,29 +310,16 @@ class Regression(Solution):
         fitted_rows = pd.Series(values, np.flatnonzero(self.used))
         return fitted_rows.reindex(range(len(self.used)))
 
-    def refit(
-        self,
-        rows: Array,
-        response: Array,
-        root_weights: Array,
-        change: Array | None = None,
-    ) -> "Regression":
-        """Refit in the marked rows, with another response and weights.
-
-        Any `change` is added to the design in those rows.
-        """
+    def refit(self, rows: Array, response: Array, root_weights: Array) -> "Regression":
+        """Refit the design in the marked rows, with another response and weights."""
         response, roots = response[rows], root_weights[rows]
         absorbed = self.absorbed and self.absorbed.take(rows, roots)
         effects = self.effects
         if absorbed:
             design = self.raw_values(self.raw_design, rows)
-            design += 0 if change is None else change
             new, effects = solve_within(absorbed, design, response)
         else:
-            design = self.basis[rows] / self.root_weights[rows, None]
-            design += 0 if change is None else change @ self.to_params
-            growth = (roots / self.root_weights[rows]).max()
-            new = self._from_basis(solve(design, response, roots**2), growth)
+            new = self._in_old_basis(rows, response, roots)
         used, key = self.used.copy(), self.sort_key
         used[used] = rows
         df = len(roots) - new.rank - (absorbed.rank if absorbed else 0)
@@ -353,15 +340,18 @@ class Regression(Solution):
             else None,
         )
 
-    def _from_basis(self, new: Solution, growth: float) -> Solution:
-        """Map back a fit to the basis, whose root weights grew by at most `growth`."""
+    def _in_old_basis(self, rows: Array, response: Array, roots: Array) -> Solution:
+        """Solve with the basis in place of the design, and map the result back."""
+        new = solve(
+            self.basis[rows] / self.root_weights[rows, None], response, roots**2
+        )
         return replace(
             new,
             params=self.to_params @ new.params,
             to_params=self.to_params @ new.to_params,
             coordinates=new.coordinates @ self.coordinates,
             redundant=self.redundant,
-            noise=self.noise * growth,
+            noise=self.noise * (roots / self.root_weights[rows]).max(),
             means=np.r_[new.means[:-1] @ self.coordinates, new.means[-1]],
             centred=np.c_[new.centred[:, :-1] @ self.coordinates, new.centred[:, -1]],
             varies=self.varies,

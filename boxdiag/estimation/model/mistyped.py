@@ -3,86 +3,90 @@
 The error model would charge such a row for the whole distance of its residual, and so
 prefer a slope of zero. But if the regressor is wrong, the response is an ordinary one.
 So these rows are judged first, by the Bayes factor of the response's marginal density
-against its predictive density from the other rows.
+against its predictive density from the other rows. They are then left out of the model.
 """
 
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from scipy import stats
+from scipy import sparse, stats
 
 from boxdiag.core.arrays import Array, norms
 from boxdiag.core.conjugate.normal import Conjugate
 from boxdiag.core.linalg.regression import Regression
 from boxdiag.core.structure.leverage_points import bulk_limits, numeric_candidates
 from boxdiag.estimation.model.outlier_prior import ANY_GROSS
+from boxdiag.estimation.model.request import Request
 
 # Remote values lie beyond a gap, and all but this share are so many times the others'
 # range away. That spares doses that rise by factors of ten.
 _NEAR_SHARE, _GAP = 0.25, 15
+# A column's tail is this share of its values, or at least so many. It explains any gap
+# that it would leave with this probability.
+_TAIL_SHARE, _FEWEST_TAIL, _TAIL_PROBABILITY = 0.1, 5, 1e-3
 _ROUNDING = 1e-6  # of a column's range
 _FEWEST_DF = 5  # in the other rows
 # The marginal density is so heavy-tailed that the response may be mistyped as well.
 _MARGINAL_DF, _PREDICTIVE_DF = 0.5, 4
-_GROSS = 1e6  # SDs of the response
 
 
 @dataclass(frozen=True, eq=False)
 class Mistyped:
-    """The rows with mistyped regressors, in the fit that the user has `given`.
+    """The rows with mistyped regressors, in the user's own fit and request.
 
     Attributes
     ----------
     rows : (n,) boolean array
     is_remote : (p,) boolean array
         The columns in which they are far from the other rows.
-    excess : (n, p) array
-        The design, less the one in which those values are ordinary.
     """
 
     given: Conjugate
+    request: Request
     rows: Array
     is_remote: Array
-    excess: Array
 
     @classmethod
-    def of(cls, fit: Conjugate, trusted: Array | None) -> Self | None:
+    def of(cls, fit: Conjugate, request: Request) -> Self | None:
         """Find them, if there are any."""
         regression = fit.regression
         if not (rows := _remote_rows(regression)).any():
             return None
         design = regression.raw_values(regression.raw_design)
-        distances = _distances_outside(design, rows)
-        # Rows that are also the most extreme in another column are probably giants.
+        distances = _distances_outside(np.c_[design, regression.response], rows)
+        # Rows that are also the most extreme in another variable are probably giants.
         is_giant = np.any((distances > _ROUNDING) & (distances < _GAP), axis=1)
         if is_giant[rows].mean() > 0.5:
             return None
         rows &= _has_peers(regression, rows)
-        if trusted is not None:
-            rows &= ~trusted
+        if request.trusted is not None:
+            rows &= ~request.trusted
         if not rows.any() or _log_odds(regression, design, rows) <= 0:
             return None
-        is_remote = distances[rows].max(axis=0) > _GAP
-        return cls(fit, rows, is_remote, design - with_medians(design, rows))
+        return cls(fit, request, rows, distances[rows, :-1].max(axis=0) > _GAP / 2)
 
-    @property
-    def fit(self) -> Conjugate:
-        """The fit in which those rows have ordinary regressors and a gross response.
+    def left_out(self) -> tuple[Conjugate, Request]:
+        """The fit and the request, as if those rows had missing values."""
+        given, request, others = self.given, self.request, ~self.rows
+        regression = given.regression.without(np.flatnonzero(self.rows))
+        trusted = None if request.trusted is None else request.trusted[others]
+        dependence = request.dependence and request.dependence.among(others)
+        request = replace(request, trusted=trusted, dependence=dependence)
+        return type(given).of(regression, given.prior), request
 
-        Any error model then takes them for outliers, and loses no digits to them.
-        """
-        regression, y = self.given.regression, self.given.regression.response
-        gross = np.where(self.rows, y.mean() + _GROSS * y.std(), y)
-        every, roots = np.ones(len(y), dtype=bool), regression.root_weights
-        refitted = regression.refit(every, gross, roots, -self.excess)
-        return Conjugate.of(replace(refitted, about=regression.about), self.given.prior)
+    def rescaled(self, dummies: sparse.csc_array, rest: Regression) -> sparse.csc_array:
+        """Convert the given fit's absorbed dummies, whose lengths count those rows."""
+        before, after = self.given.regression.absorbed, rest.absorbed
+        assert before
+        assert after
+        return sparse.csc_array(dummies * (before.lengths / after.lengths)[:, None])
 
-
-def with_medians(values: Array, rows: Array) -> Array:
-    """Replace these rows' values by the others' median, where beyond their range."""
-    is_outside = _distances_outside(values, rows) > _ROUNDING
-    return np.where(is_outside, np.median(values[~rows], axis=0), values)
+    def padded(self, values: Array, fill: float) -> Array:
+        """Extend values for the other rows to all that were given."""
+        padded = np.full(len(self.rows), fill)
+        padded[~self.rows] = values
+        return padded
 
 
 def _distances_outside(values: Array, rows: Array) -> Array:
@@ -113,8 +117,26 @@ def _is_remote(values: Array) -> Array:
             break
         distances = _distances_outside(values, is_beyond)
         if np.mean(distances[is_beyond] < _GAP) <= _NEAR_SHARE:
-            return distances > _GAP / 2
+            is_remote = distances > _GAP / 2
+            return is_remote & (not _is_long_tail(values, is_remote))
     return np.zeros(len(values), dtype=bool)
+
+
+def _is_long_tail(values: Array, is_remote: Array) -> bool:
+    """Whether a Pareto tail, by Hill's estimator, could reach the remote values.
+
+    It could not if they repeat, as codes do.
+    """
+    remote = values[is_remote]
+    if len(np.unique(remote)) <= len(remote) / 2:
+        return False
+    sizes = np.abs(values - np.median(values))
+    top = np.sort(sizes[~is_remote])[
+        -max(int(_TAIL_SHARE * len(values)), _FEWEST_TAIL) :
+    ]
+    logs = np.log(top.clip(_ROUNDING * top[-1]))
+    log_gap = np.log(np.median(sizes[is_remote])) - logs[-1]
+    return bool(log_gap < -np.log(_TAIL_PROBABILITY) * np.mean(logs[1:] - logs[0]))
 
 
 def _has_peers(regression: Regression, rows: Array) -> Array:

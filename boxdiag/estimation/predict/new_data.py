@@ -36,9 +36,17 @@ class NewData(NamedTuple):
     lags: Array
 
 
-def fitted_data(model: ErrorModel, weights: Array | None = None) -> NewData:
-    """The fitted rows, each in its own group, and none of them a forecast."""
-    rows, nowhere = model.pilot.rows, np.full(model.nobs, -1)
+def fitted_data(
+    model: ErrorModel, weights: Array | None = None, is_missing: Array | None = None
+) -> NewData:
+    """The fitted rows, each in its own group, and none of them a forecast.
+
+    `is_missing` marks where to put rows of NaN among them.
+    """
+    rows = model.pilot.rows
+    if is_missing is not None:
+        rows = rows.take((np.cumsum(~is_missing) - 1).clip(0))
+        rows = replace(rows, basis=np.where(is_missing[:, None], np.nan, rows.basis))
     if weights is not None:
         ratios = np.sqrt(weights) / rows.root_weights
         dummies = (
@@ -48,7 +56,8 @@ def fitted_data(model: ErrorModel, weights: Array | None = None) -> NewData:
         rows = replace(
             rows, basis=basis, root_weights=np.sqrt(weights), dummies=dummies
         )
-    return NewData(rows, nowhere, np.full(model.nobs, np.inf))
+    count = len(rows.basis)
+    return NewData(rows, np.full(count, -1), np.full(count, np.inf))
 
 
 def new_data(

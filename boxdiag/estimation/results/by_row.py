@@ -96,7 +96,7 @@ class ByRow(Predicts):
         ]
 
     def _probs(self, canvas: Canvas) -> None:
-        positions = np.flatnonzero(self._posterior.base.regression.used) + 1
+        positions = np.flatnonzero(self._given.regression.used) + 1
         self._by_row(canvas, positions, self.prob_bad)
         canvas.finish(
             "Outlier probabilities", "position in the data", "posterior probability"
@@ -104,10 +104,10 @@ class ByRow(Predicts):
 
     def _weights(self, canvas: Canvas) -> None:
         """Plot each row's weight against its residual, as in Box's Fig. 4."""
-        z = self.resid.to_numpy() * self._posterior.base.regression.root_weights
+        z = self.resid.to_numpy() * self._given.regression.root_weights
         z /= self._posterior.sigma
         self._by_row(canvas, z.clip(-_MOST_SDS, _MOST_SDS), self.weights)
-        cut = f", cut off at {_MOST_SDS}" if np.abs(z).max() > _MOST_SDS else ""
+        cut = f", cut off at {_MOST_SDS}" if np.any(np.abs(z) > _MOST_SDS) else ""
         canvas.finish("Weight of each observation", f"residual, in SDs{cut}", "weight")
 
     def _by_row(self, canvas: Canvas, x: Array, y: pd.Series) -> None:

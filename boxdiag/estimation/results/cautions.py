@@ -56,7 +56,8 @@ def misfit(fitted: FittedModel, diagnosis: pd.DataFrame, share: float) -> Note:
             "better fit.",
             look,
         )
-    if "outlier" in sizes and _is_kappa_on_its_floor(fitted.draws):
+    has_outliers = "outlier" in sizes and fitted.draws.prob("outlier") > LIKELY
+    if has_outliers and _is_kappa_on_its_floor(fitted.draws):
         return caution(
             "The model may not fit: the outliers are as close to the other "
             "observations as it allows, so they may only reflect non-normal errors.",

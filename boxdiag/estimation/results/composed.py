@@ -147,9 +147,14 @@ class ComposedPosterior(RobustPosterior):
         return notes + self._last_notes()
 
     def _estimates_without(self, departure: str) -> tuple[pd.Series, pd.Series]:
-        request = self._request.without(departure)
-        estimates = FittedModel.of(self._base, request, self._seed).widened.estimates
+        estimates = self._fitted_without(departure).widened.estimates
         return estimates.params, estimates.bse
+
+    def _fitted_without(self, departure: str) -> FittedModel:
+        base, request = self._base, self._request.without(departure)
+        if self._mistyped and not request.probs["outlier"]:
+            base, request = self._given, self._mistyped.request.without(departure)
+        return FittedModel.of(base, request, self._seed)
 
     def _estimate_bodies(self) -> list[Body]:
         return [self._beside()[0]]
@@ -182,7 +187,8 @@ class ComposedPosterior(RobustPosterior):
 
     @property
     def _misfit(self) -> Note:
-        return cautions.misfit(self._fitted, self.diagnosis, self.prob_bad.mean())
+        share = self._posterior.prob_bad.mean()
+        return cautions.misfit(self._fitted, self.diagnosis, share)
 
     def _adjusted(self) -> Adjusted:
         fitted = self._fitted

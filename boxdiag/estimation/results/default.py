@@ -98,7 +98,7 @@ class DefaultPosterior(ComposedPosterior):
     def with_outliers(self) -> pd.DataFrame:
         every, structure = np.ones(self._base.nobs), self._projection.structure
         if self._mistyped:
-            projection = self._projection_without("outlier")
+            projection = _project(self._fitted_without("outlier"))
         else:
             draws = self._fitted.draws
             projection = Projection.of(draws, self._request, every, structure)
@@ -133,13 +133,8 @@ class DefaultPosterior(ComposedPosterior):
         return predictive_draws(self._projection, self._draws, self._posterior.weights)
 
     def _estimates_without(self, departure: str) -> tuple[pd.Series, pd.Series]:
-        projection = self._projection_without(departure)
+        projection = _project(self._fitted_without(departure))
         return projection.estimates.params, projection.sd
-
-    def _projection_without(self, departure: str) -> Projection:
-        request = self._request.without(departure)
-        base = self._base if request.probs["outlier"] else self._given
-        return _project(FittedModel.of(base, request, self._seed))
 
     @staticmethod
     def _leaving_out(noun: str) -> str:
@@ -278,7 +273,7 @@ class DefaultPosterior(ComposedPosterior):
         finding = (
             f"A regressor ({columns}) is far beyond its other values in {rows}, and "
             "the response does not change to match. That suggests a typing error or a "
-            "code for missing values, so each such row counts as an outlier."
+            "code for missing values, so each such row is left out as an outlier."
         )
         advice = "Correct those values, or list the rows in trusted= if they are right."
         return [*super()._leading_notes, caution(finding, advice)]
@@ -358,8 +353,8 @@ def default_posterior(
     base: Conjugate, request: Request, rows: RowReader, seed: int
 ) -> DefaultPosterior:
     """Find the outliers' probabilities, and refit with those as weights."""
-    if mistyped := Mistyped.of(base, request.trusted):
-        base = mistyped.fit
+    if mistyped := Mistyped.of(base, request):
+        base, request = mistyped.left_out()
     for needs_estimates in False, True:  # the second is slower, and seldom needed
         fitted = FittedModel.of(
             base, replace(request, needs_estimates=needs_estimates), seed

@@ -84,6 +84,13 @@ def with_mixture(
     return diagnosis(found)
 
 
+def with_sure_outliers(frame: pd.DataFrame, prob_bad: pd.Series) -> pd.DataFrame:
+    """Count the outliers that were left out before the model was fitted."""
+    where = rows_named(prob_bad.index[prob_bad > LIKELY])
+    found = {departure: Finding(*row) for departure, row in frame.iterrows()}
+    return diagnosis(found | {"outlier": Finding(1.0, where, prob_bad.mean())})
+
+
 def _outliers(posterior: Posterior) -> str:
     rows = posterior.base.regression.labels[posterior.prob_bad > LIKELY]
     return rows_named(rows) if len(rows) else ""

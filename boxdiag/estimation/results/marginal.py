@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import filterfalse
 
 import numpy as np
 import pandas as pd
@@ -12,7 +11,6 @@ from boxdiag.core.arrays import Array
 from boxdiag.core.linalg.regression import Regression
 from boxdiag.core.structure.retransformation import Inverse
 from boxdiag.estimation.model.fixed_effects import FixedEffects
-from boxdiag.estimation.model.mistyped import with_medians
 from boxdiag.estimation.predict.history import History
 from boxdiag.estimation.predict.new_data import fitted_data, new_data
 from boxdiag.estimation.predict.predictive import Predictive
@@ -37,14 +35,13 @@ class Marginal(Predicts, HypothesisTests):
         if not self._mistyped:
             return formula
         # One code among the rows that are averaged would swamp their mean.
-        rows, regression = self._mistyped.rows, self._posterior.base.regression
-        frame, design = formula.frame.copy(), formula.design.copy()
-        for name in filterfalse(formula.is_factor, formula.variables):
-            if frame[name].dtype.kind in "iuf":
-                frame[name] = with_medians(frame[name].to_numpy(float), rows)
-        for term in (x for x in regression.terms if x.variables):
-            design[np.ix_(rows, term.columns)] = formula.columns([term], frame[rows])
-        return replace(formula, regression=regression, frame=frame, design=design)
+        others = ~self._mistyped.rows
+        return replace(
+            formula,
+            regression=self._posterior.base.regression,
+            frame=formula.frame[others].reset_index(drop=True),
+            design=formula.design[others],
+        )
 
     def _marginal_subject(self, regression: Regression) -> Subject:
         subject = super()._marginal_subject(regression)

@@ -79,16 +79,27 @@ class RobustPosterior(ByRow, Marginal, Sampled):
 
     @classmethod
     def of(cls, posterior: Posterior, **fields: Any) -> Self:
-        estimates, labels = posterior.estimates, posterior.base.regression.labels
+        estimates, base = posterior.estimates, posterior.base
+        prob_bad, weights = posterior.prob_bad, posterior.weights
+        if mistyped := fields.get("_mistyped"):
+            prob_bad, weights = (
+                mistyped.padded(prob_bad, 1.0),
+                mistyped.padded(weights, 0.0),
+            )
+            base = mistyped.given
+            fields["diagnosis"] = departures.with_sure_outliers(
+                fields["diagnosis"], pd.Series(prob_bad, base.regression.labels)
+            )
+        labels = base.regression.labels
         usual = {
-            "_about": posterior.base.about,
+            "_about": base.about,
             "method": posterior.label,
             "params": estimates.params,
             "bse": estimates.bse,
             "mcse": posterior.mcse,
-            "prob_bad": pd.Series(posterior.prob_bad, labels.copy(), name="prob_bad"),
-            "n_bad": posterior.n_bad,
-            "weights": pd.Series(posterior.weights, labels.copy(), name="weights"),
+            "prob_bad": pd.Series(prob_bad, labels.copy(), name="prob_bad"),
+            "n_bad": float(prob_bad.sum()),
+            "weights": pd.Series(weights, labels.copy(), name="weights"),
         }
         if "fits" not in fields:
             fields["fits"] = fits_of(posterior)
@@ -176,7 +187,7 @@ class RobustPosterior(ByRow, Marginal, Sampled):
         True
         """
         keys = {"order_by": order_by, "groups": groups, "coords": coords}
-        after = self._critic.layout_after(self._adjusted(), **keys)
+        after = self._critic.layout_after(self._data_to_check(), **keys)
         return self._critic.check(*after, checks, n_resamples, rng)
 
     def plot_residuals(
@@ -218,6 +229,16 @@ class RobustPosterior(ByRow, Marginal, Sampled):
         """
         return self._critic.report(self, n_resamples, rng)
 
+    def _data_to_check(self) -> Adjusted:
+        """The adjusted data, with any rows that were left out among its outliers."""
+        adjusted = self._adjusted()
+        if not self._mistyped:
+            return adjusted
+        return adjusted._replace(
+            departures=tuple(dict.fromkeys(["outlier", *adjusted.departures])),
+            is_outlier=self._mistyped.padded(adjusted.is_outlier, 1) > 0,
+        )
+
     def _adjusted(self) -> Adjusted:
         return adjust(self._base.regression, self._posterior.prob_bad, self._draws)
 
@@ -249,7 +270,7 @@ class RobustPosterior(ByRow, Marginal, Sampled):
     def summary_frame(self) -> pd.DataFrame:
         """The estimates, those of the original fit, and the shift in SDs, ``moved``."""
         frame = estimates(self.params, self.bse, self.conf_int())
-        before = self._base.by_name(self._given.mixture.mean)
+        before = self._given.by_name(self._given.mixture.mean)
         frame["normal" if self._base.prior.is_stated else "least_squares"] = before
         frame["moved"] = ((self.params - before) / self.bse).where(self.bse < np.inf)
         return frame
@@ -336,7 +357,7 @@ class RobustPosterior(ByRow, Marginal, Sampled):
         """What the outliers have in common."""
         if not (self._critic and "outlier" in self._request.probs):
             return []
-        return self._critic.outlier_patterns(self._posterior.prob_bad > LIKELY)
+        return self._critic.outlier_patterns(self.prob_bad.to_numpy() > LIKELY)
 
     def _describe(self, text: Paragraph) -> None:
         prior, says = self._base.prior, self._allowances

@@ -1,6 +1,6 @@
 """Prediction from a robust posterior, in the response's own units."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -147,7 +147,7 @@ class Predicts(Result):
 
     @property
     def _given(self) -> Conjugate:
-        """The user's own fit, with any mistyped regressors as they were."""
+        """The user's own fit, with any rows that have mistyped regressors."""
         return self._mistyped.given if self._mistyped else self._posterior.base
 
     @property
@@ -173,15 +173,14 @@ class Predicts(Result):
         if exog is None:
             if weights is not None:
                 weights = self._rows.weighted(exog, transform, weights)[1]
-            base, new = self._posterior.base, fitted_data(self._draws.model, weights)
-            if self._mistyped:
-                excess = self._mistyped.excess * new.rows.root_weights[:, None]
-                basis = new.rows.basis + excess @ base.to_params
-                new = new._replace(rows=replace(new.rows, basis=basis))
-            return new, base.regression.labels.copy()
+            is_missing = self._mistyped.rows if self._mistyped else None
+            new = fitted_data(self._draws.model, weights, is_missing)
+            return new, self._given.regression.labels.copy()
         rows, weights = self._rows.weighted(exog, transform, weights)
         lookup = partial(self._rows.column, exog)
         dummies = self._rows.dummies(exog, np.sqrt(weights))
+        if self._mistyped and dummies is not None:
+            dummies = self._mistyped.rescaled(dummies, self._posterior.base.regression)
         arguments = (
             rows.to_numpy(),
             weights,

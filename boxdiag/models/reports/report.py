@@ -61,7 +61,7 @@ class Reporter(Critic):
         """Check the data as adjusted by a posterior or, with none, as fitted."""
         layout, skipped, allowed = self.layout, list[str](), ""
         if post is not None:
-            layout, skipped = self.layout_after(post._adjusted(), **keys)
+            layout, skipped = self.layout_after(post._data_to_check(), **keys)
             allowed = and_list(post._allowances.allowed or ["no departure"])
         try:
             check = self.check(layout, skipped, None, n_resamples, rng)
