@@ -14,8 +14,10 @@ from scipy import sparse, stats
 
 from boxdiag.core.arrays import Array, norms
 from boxdiag.core.conjugate.normal import Conjugate
+from boxdiag.core.linalg.dummies import level_codes
 from boxdiag.core.linalg.regression import Regression
 from boxdiag.core.structure.leverage_points import bulk_limits, numeric_candidates
+from boxdiag.core.structure.variance_scores import distinct
 from boxdiag.estimation.model.outlier_prior import ANY_GROSS
 from boxdiag.estimation.model.request import Request
 
@@ -26,6 +28,7 @@ _NEAR_SHARE, _GAP = 0.25, 15
 # that it would leave with this probability.
 _TAIL_SHARE, _FEWEST_TAIL, _TAIL_PROBABILITY = 0.1, 5, 1e-3
 _ROUNDING = 1e-6  # of a column's range
+_CODE_ODDS = 1  # a priori, that a remote value which repeats is a code
 _FEWEST_DF = 5  # in the other rows
 # The marginal density is so heavy-tailed that the response may be mistyped as well.
 _MARGINAL_DF, _PREDICTIVE_DF = 0.5, 4
@@ -62,9 +65,15 @@ class Mistyped:
         rows &= _has_peers(regression, rows)
         if request.trusted is not None:
             rows &= ~request.trusted
-        if not rows.any() or _log_odds(regression, design, rows) <= 0:
+        if not rows.any():
             return None
-        return cls(fit, request, rows, distances[rows, :-1].max(axis=0) > _GAP / 2)
+        is_remote = distances[:, :-1] > _GAP / 2
+        columns = is_remote[rows].sum(axis=0) > 0
+        is_coded = any(map(_are_codes, design.T[columns], is_remote.T[columns]))
+        odds = _CODE_ODDS if is_coded else ANY_GROSS
+        if _log_bayes_factor(regression, design, rows) + np.log(odds) <= 0:
+            return None
+        return cls(fit, request, rows, columns)
 
     def left_out(self) -> tuple[Conjugate, Request]:
         """The fit and the request, as if those rows had missing values."""
@@ -118,18 +127,22 @@ def _is_remote(values: Array) -> Array:
         distances = _distances_outside(values, is_beyond)
         if np.mean(distances[is_beyond] < _GAP) <= _NEAR_SHARE:
             is_remote = distances > _GAP / 2
-            return is_remote & (not _is_long_tail(values, is_remote))
+            return is_remote & (
+                _are_codes(values, is_remote) or not _is_long_tail(values, is_remote)
+            )
     return np.zeros(len(values), dtype=bool)
 
 
-def _is_long_tail(values: Array, is_remote: Array) -> bool:
-    """Whether a Pareto tail, by Hill's estimator, could reach the remote values.
+def _are_codes(values: Array, is_remote: Array) -> bool:
+    """Whether the remote values repeat more than the others, as a dose would not."""
+    remote, other = (
+        np.median(distinct(np.sort(values[x]))[1]) for x in (is_remote, ~is_remote)
+    )
+    return bool(remote >= 2 * other)
 
-    It could not if they repeat, as codes do.
-    """
-    remote = values[is_remote]
-    if len(np.unique(remote)) <= len(remote) / 2:
-        return False
+
+def _is_long_tail(values: Array, is_remote: Array) -> bool:
+    """Whether a Pareto tail, by Hill's estimator, could reach the remote values."""
     sizes = np.abs(values - np.median(values))
     top = np.sort(sizes[~is_remote])[
         -max(int(_TAIL_SHARE * len(values)), _FEWEST_TAIL) :
@@ -140,15 +153,17 @@ def _is_long_tail(values: Array, is_remote: Array) -> bool:
 
 
 def _has_peers(regression: Regression, rows: Array) -> Array:
-    """Mark the rows whose fitted values the unmarked ones have some bearing on."""
+    """Mark the rows whose every factor level also has some unmarked rows."""
     has_peers = regression.leverage < 1
-    for factor in regression.absorbed.factors if regression.absorbed else ():
-        has_peers &= np.isin(factor.codes, factor.codes[~rows])
+    for term in *regression.joined_terms, *regression.absorbed_terms:
+        if term.coding is not None or term.codes is not None:
+            codes = level_codes(regression, term, regression.root_weights)
+            has_peers &= np.isin(codes, codes[~rows])
     return has_peers
 
 
-def _log_odds(regression: Regression, design: Array, rows: Array) -> float:
-    """The median log odds that these rows' regressors are wrong.
+def _log_bayes_factor(regression: Regression, design: Array, rows: Array) -> float:
+    """The median log Bayes factor that these rows' regressors are wrong.
 
     They are judged together, since any one that was kept would decide the slope.
     """
@@ -167,4 +182,4 @@ def _log_odds(regression: Regression, design: Array, rows: Array) -> float:
     means = offsets @ rest.params / unit
     predictive = stats.t.logpdf(scores, _PREDICTIVE_DF, means, sds)
     log_ratios = stats.t.logpdf(scores, _MARGINAL_DF) - predictive
-    return float(np.log(ANY_GROSS) + np.median(log_ratios))
+    return float(np.median(log_ratios))
