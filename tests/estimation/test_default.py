@@ -350,11 +350,8 @@ def test_a_shoulder_of_the_errors_is_not_passed_off_as_bad_rows():
     days = real("ISLR", "Smarket").sample(frac=1, random_state=0)
     res = bd.ols("Volume ~ Lag2", days).fit()
     post = res.robust_posterior()
-    # Two rows of the shoulder are also far out in Lag2, and may be outliers for that.
-    is_near = days["Lag2"] < 5
-    assert post.prob_bad[is_near].max() < 0.05
-    near = bd.ols("Volume ~ Lag2", days[is_near]).fit()
-    assert np.max(np.abs(post.params - near.params) / near.bse) < 0.25
+    assert post.prob_bad.max() < 0.05
+    assert np.max(np.abs(post.params - res.params) / res.bse) < 0.25
     post = res.robust_posterior(against=["outlier", "tails"])
     assert "as close to the other observations as it allows" in first_note(post)
 
@@ -618,3 +615,13 @@ def test_a_gross_error_is_found_in_a_level_of_three_rows(
     data.loc[rows[0], response] = multiple * data[response].max()
     post = bd.ols(formula + " + rare", data).fit().robust_posterior(rng=0)
     assert post.prob_bad[rows[0]] > 0.95
+
+
+def test_one_row_fewer_does_not_change_which_are_leverage_points():
+    people, formula = real("DAAG", "psid1"), "re74 ~ marr + age + educ + nodeg + re78"
+    fits = [
+        bd.ols(formula, people.drop(row)).fit().robust_posterior()
+        for row in range(17, 200, 31)
+    ]
+    moves = np.ptp([fit.params for fit in fits], axis=0) / fits[0].bse
+    assert moves.max() < 0.25
