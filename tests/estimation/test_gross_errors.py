@@ -183,3 +183,20 @@ def test_a_leverage_point_beside_an_accounting_identity():
     data.loc[7, "sleep"] *= 100
     post = bd.ols("slpnaps ~ sleep + age", data).fit().robust_posterior(rng=0)
     assert np.max(np.abs(post.params - clean.params) / clean.bse) < 0.5
+
+
+def test_gross_errors_do_not_make_a_sorted_table_pass_for_a_series():
+    cats = real("boot", "catsM").copy()  # which are sorted by their weight
+    clean = smf.ols("Bwt ~ Hwt", cats.drop([30, 60])).fit(cov_type="HC3")
+    cats.loc[[30, 60], "Bwt"] = 9999
+    post = bd.ols("Bwt ~ Hwt", cats).fit().robust_posterior(rng=0)
+    assert_allclose(post.bse, clean.bse, rtol=0.1)
+
+
+def test_a_dummy_with_imputed_means_is_not_judged_with_another_columns_codes():
+    data = real("wooldridge", "sleep75").copy()
+    rows = data.index[::40]
+    data.loc[rows, "worknrm"] = 1e7
+    post = bd.ols("leis3 ~ construc + worknrm", data).fit().robust_posterior(rng=0)
+    assert post.prob_bad[rows].min() > 0.99
+    assert post.n_bad < len(rows) + 3

@@ -288,3 +288,10 @@ def test_new_rows_find_their_groups_among_the_fits_clusters(is_named):
     found = fit.robust_posterior().predict(data)
     mixed = smf.mixedlm("rate ~ beertax", data, groups="state").fit()
     assert np.std(found - mixed.fittedvalues) < 0.2 * np.std(fit.resid)
+
+
+def test_a_level_that_a_random_walk_hides_does_not_widen_prediction_intervals():
+    runs = real("datasets", "morley")
+    post = bd.ols("Run ~ Speed + Expt", runs).fit().robust_posterior(rng=0)
+    widths = np.diff(post.get_prediction(runs).conf_int(obs=True))
+    assert widths.max() < 3 * np.ptp(runs["Run"])

@@ -51,7 +51,14 @@ def correlated_row_order(
     if weights @ (z[earlier] * z[later]) > limit * weights @ z[later] ** 2:
         with suppress(NotApplicable):
             neighbours = time_order(regression, None, groups)
-            return None if is_nearly_sorted(regression, neighbours) else neighbours
+            # A few gross errors would hide that the other rows are sorted.
+            valid = regression
+            if len(outliers := np.flatnonzero(kept < 0.5)):
+                valid = regression.without(outliers)
+            if valid.is_exact:
+                return neighbours
+            if not is_nearly_sorted(valid, time_order(valid, None, groups)):
+                return neighbours
     return None
 
 

@@ -28,7 +28,9 @@ _NEAR_SHARE, _GAP = 0.25, 15
 # that it would leave with this probability.
 _TAIL_SHARE, _FEWEST_TAIL, _TAIL_PROBABILITY = 0.1, 5, 1e-3
 _ROUNDING = 1e-6  # of a column's range
-_CODE_ODDS = 1  # a priori, that a remote value which repeats is a code
+_FARTHEST_GIANT = 1500  # ranges, which is beyond the cube of a tenfold dose
+# The prior odds of a code, for a value that repeats. All odds rise with the distance.
+_CODE_ODDS = 1
 _FEWEST_DF = 5  # in the other rows
 # The marginal density is so heavy-tailed that the response may be mistyped as well.
 _MARGINAL_DF, _PREDICTIVE_DF = 0.5, 4
@@ -41,39 +43,45 @@ class Mistyped:
     Attributes
     ----------
     rows : (n,) boolean array
-    is_remote : (p,) boolean array
-        The columns in which they are far from the other rows.
+    columns : list of int
+        Those in which they are far from the other rows.
     """
 
     given: Conjugate
     request: Request
     rows: Array
-    is_remote: Array
+    columns: list[int]
 
     @classmethod
     def of(cls, fit: Conjugate, request: Request) -> Self | None:
         """Find them, if there are any."""
         regression = fit.regression
-        if not (rows := _remote_rows(regression)).any():
+        by_column = _remote_by_column(regression)
+        remote = np.any([np.zeros(regression.nobs, bool), *by_column.values()], axis=0)
+        if not 0 < remote.mean() < 0.5:
             return None
-        design = regression.raw_values(regression.raw_design)
-        distances = _distances_outside(np.c_[design, regression.response], rows)
-        # Rows that are also the most extreme in another variable are probably giants.
-        is_giant = np.any((distances > _ROUNDING) & (distances < _GAP), axis=1)
-        if is_giant[rows].mean() > 0.5:
-            return None
-        rows &= _has_peers(regression, rows)
+        judged = remote & _has_peers(regression, remote)
         if request.trusted is not None:
-            rows &= ~request.trusted
-        if not rows.any():
+            judged &= ~request.trusted
+        design = regression.raw_values(regression.raw_design)
+        distances = _distances_outside(np.c_[design, regression.response], remote)
+        logs = _log_bayes_factors(regression, design, judged)
+
+        def is_mistyped(j: int, rows: Array) -> bool:
+            """Judge the rows together, as any that stayed would set the slope."""
+            distance, near = np.median(distances[rows, j]), distances[rows]
+            # Rows that are also extreme in another variable are probably giants.
+            is_giant = np.any((near > _ROUNDING) & (near < _GAP), axis=1).mean() > 0.5
+            if is_giant and distance < _FARTHEST_GIANT:
+                return False
+            odds = _CODE_ODDS if _are_codes(design[:, j], by_column[j]) else ANY_GROSS
+            return bool(np.median(logs[rows]) + np.log(odds * distance / _GAP) > 0)
+
+        found = {j: rows & judged for j, rows in by_column.items()}
+        found = {j: x for j, x in found.items() if x.any() and is_mistyped(j, x)}
+        if not found:
             return None
-        is_remote = distances[:, :-1] > _GAP / 2
-        columns = is_remote[rows].sum(axis=0) > 0
-        is_coded = any(map(_are_codes, design.T[columns], is_remote.T[columns]))
-        odds = _CODE_ODDS if is_coded else ANY_GROSS
-        if _log_bayes_factor(regression, design, rows) + np.log(odds) <= 0:
-            return None
-        return cls(fit, request, rows, columns)
+        return cls(fit, request, np.any([*found.values()], axis=0), [*found])
 
     def left_out(self) -> tuple[Conjugate, Request]:
         """The fit and the request, as if those rows had missing values."""
@@ -105,13 +113,12 @@ def _distances_outside(values: Array, rows: Array) -> Array:
     return np.maximum(values - high, low - values) / np.where(widths, widths, 1)
 
 
-def _remote_rows(regression: Regression) -> Array:
-    """Mark the rows that are remote in any numeric column."""
-    rows = np.zeros(regression.nobs, dtype=bool)
-    coordinates = regression.raw_design[:, numeric_candidates(regression)]
-    for values in regression.raw_values(coordinates).T:
-        rows |= _is_remote(values)
-    return rows if rows.mean() < 0.5 else np.zeros_like(rows)
+def _remote_by_column(regression: Regression) -> dict[int, Array]:
+    """Mark the remote rows of each numeric column that has some."""
+    (columns,) = numeric_candidates(regression).nonzero()
+    values = regression.raw_values(regression.raw_design[:, columns])
+    marks = zip(columns, map(_is_remote, values.T), strict=True)
+    return {int(j): rows for j, rows in marks if rows.any()}
 
 
 def _is_remote(values: Array) -> Array:
@@ -162,24 +169,20 @@ def _has_peers(regression: Regression, rows: Array) -> Array:
     return has_peers
 
 
-def _log_bayes_factor(regression: Regression, design: Array, rows: Array) -> float:
-    """The median log Bayes factor that these rows' regressors are wrong.
-
-    They are judged together, since any one that was kept would decide the slope.
-    """
+def _log_bayes_factors(regression: Regression, design: Array, rows: Array) -> Array:
+    """Each row's log Bayes factor for a wrong regressor, given the unmarked rows."""
     y = regression.response
     low, high = bulk_limits(y[~rows])
     others = ~rows & (low < y) & (y < high)
     rest = regression.refit(others, y, regression.root_weights)
     # With a dummy for the coded rows, the codes do no harm.
     if rest.rank < regression.rank or rest.df_resid < _FEWEST_DF or rest.is_exact:
-        return -np.inf
+        return np.full(len(y), -np.inf)
     unit = norms(y[others] - y[others].mean()) / np.sqrt(others.sum())
-    scores = (y[rows] - y[others].mean()) / unit
-    offsets = design[rows] - design[others].mean(axis=0)
+    scores = (y - y[others].mean()) / unit
+    offsets = design - design[others].mean(axis=0)
     sigma = rest.radius / np.sqrt(rest.df_resid) / unit
     sds = np.hypot(1, sigma * norms(offsets @ rest.to_params))
     means = offsets @ rest.params / unit
     predictive = stats.t.logpdf(scores, _PREDICTIVE_DF, means, sds)
-    log_ratios = stats.t.logpdf(scores, _MARGINAL_DF) - predictive
-    return float(np.median(log_ratios))
+    return np.asarray(stats.t.logpdf(scores, _MARGINAL_DF) - predictive)

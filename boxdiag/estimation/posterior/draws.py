@@ -34,8 +34,8 @@ class Draws:
     tangent : (State, (rank, size) array), or None
         If the posterior is about normal: its mean, and the coefficients' covariance
         with all of `theta`.
-    most_sigma : float
-        The limit on sigma for a new row of a series that is not a forecast.
+    sigma_limits : (float, float)
+        The limits on sigma for a new row of a series that is not a forecast.
     displacement : (rank,) array or None
         How far the coefficients were moved from those that the errors were fitted to.
     """
@@ -46,7 +46,7 @@ class Draws:
     on: Array
     probs: Array
     tangent: tuple[State, Array] | None = None
-    most_sigma: float = np.inf
+    sigma_limits: tuple[float, float] = (0.0, np.inf)
     displacement: Array | None = None
 
     @classmethod

@@ -194,7 +194,7 @@ class Predictive:
                 between = np.hypot(between, unseen)
             if model.correlation:
                 ahead, phi = history.forecast(batch), history.correlations(np.ones(1))
-                limit = np.minimum(self.draws.most_sigma / sigma, 1)[:, None]
+                limit = (sigma.clip(*self.draws.sigma_limits) / sigma)[:, None]
                 scale = sd * np.where(new.lags[batch] < np.inf, ahead.sd, limit)
                 forecast = sd * ahead.mean
                 shape = np.minimum(_skewness(ahead.rho) / _skewness(phi), 1)

@@ -90,12 +90,12 @@ class LeastSquaresEffects(ErrorModel):
 
 
 def with_outliers_imputed(fitted: FittedModel, kept: Array) -> Conjugate:
-    """Refit with robust fitted values, within the valid range, for the outliers."""
+    """Refit with the outliers moved to robust fitted values in the valid range."""
     pilot = fitted.draws.model.pilot
     regression = pilot.base.regression
     y, roots = regression.response, regression.root_weights
     valid, fits = y[kept > LIKELY], y - pilot.unit * pilot.observed_resid / roots
-    response = np.where(kept > LIKELY, y, fits.clip(valid.min(), valid.max()))
+    response = kept * y + (1 - kept) * fits.clip(valid.min(), valid.max())
     refitted = regression.refit(np.ones(len(y), dtype=bool), response, roots)
     return Conjugate.of(refitted, pilot.base.prior)
 
@@ -105,13 +105,19 @@ def centred_draws(projection: Projection, fitted: FittedModel, kept: Array) -> D
     model, prob_valid = fitted.draws.model, 1 - fitted.posterior.prob_bad
     mean, _ = projection.estimates.measured_from(model.pilot.scale)
     draws = fitted.draws.moved(mean, np.eye(model.rank))
-    draws = replace(draws, displacement=mean - fitted.draws.mean)
+    own = fitted.draws.mean
+    if model.correlation:
+        # Near a random walk, the model's own fit can be anywhere, and shows no misfit.
+        roots = np.sqrt(prob_valid)
+        own = np.linalg.lstsq(model.basis * roots[:, None], model.resid * roots)[0]
+    else:
+        draws = replace(draws, displacement=mean - own)
     if not fitted.imputation and np.allclose(kept, prob_valid, atol=PROBABILITY_ERROR):
         return draws
     # The model's sigma may be that of a latent response, or count the outliers.
     recorded = replace(model, resid=model.pilot.observed_resid)
     spread = _rms_residual(recorded, mean, kept)
-    modelled = _rms_residual(model, fitted.draws.mean, prob_valid)
+    modelled = _rms_residual(model, own, prob_valid)
     draws.states.theta[:, model.rank] += np.log(spread / modelled)
     return replace(draws, model=recorded)
 
@@ -141,11 +147,14 @@ def predictive_draws(projection: Projection, centred: Draws, kept: Array) -> Dra
                 noise += _serial_scores(projection, model, states[::2], rng)
             states.effects[:] = antithetic(noise)
     draws = replace(centred, model=model, states=states).with_covariance(root @ root.T)
-    if not projection.structure.groupings:
+    if projection.structure.is_whitened:
         return draws
     # Near a random walk, most of the model's variance is in the level of each series,
     # and the regression has fitted that already.
-    return replace(draws, most_sigma=sigma / _rms_relative_sd(centred, kept))
+    most = sigma / _rms_relative_sd(centred, kept)
+    # Only in a panel do random effects explain a part of the residuals' variance.
+    least = 0.0 if projection.structure.groupings else most
+    return replace(draws, sigma_limits=(least, most))
 
 
 def _scores_of_effects(

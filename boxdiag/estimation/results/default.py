@@ -268,7 +268,7 @@ class DefaultPosterior(ComposedPosterior):
     def _leading_notes(self) -> list[Note]:
         if not (mistyped := self._mistyped):
             return super()._leading_notes
-        columns = listing(self.params.index[mistyped.is_remote])
+        columns = listing(self.params.index[mistyped.columns])
         rows = rows_named(self.prob_bad.index[mistyped.rows])
         finding = (
             f"A regressor ({columns}) is far beyond its other values in {rows}, and "
