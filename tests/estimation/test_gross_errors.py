@@ -200,3 +200,9 @@ def test_a_dummy_with_imputed_means_is_not_judged_with_another_columns_codes():
     post = bd.ols("leis3 ~ construc + worknrm", data).fit().robust_posterior(rng=0)
     assert post.prob_bad[rows].min() > 0.99
     assert post.n_bad < len(rows) + 3
+
+
+def test_the_proportion_of_outliers_counts_the_gross_errors():
+    post = bd.ols(FORMULA, with_values("y", 1e9)).fit().robust_posterior(rng=0)
+    share = post.diagnosis.loc["outlier", "estimate"]
+    assert share == pytest.approx(len(ROWS) / 600, rel=0.4)

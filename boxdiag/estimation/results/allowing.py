@@ -91,7 +91,7 @@ def intervals(
         kinds.append(f"the fit's {asked.kind.label} covariance")
     first, *others = kinds
     widened = (
-        f" They are widened wherever {' or '.join(others)} gives a wider interval."
+        f" If {' or '.join(others)} gives a wider interval, that one is used."
         if others
         else ""
     )

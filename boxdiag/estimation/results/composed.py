@@ -12,6 +12,7 @@ from boxdiag.estimation.adjusted import Adjusted, adjust
 from boxdiag.estimation.fitted import FittedModel
 from boxdiag.estimation.model.request import Request
 from boxdiag.estimation.posterior.draws import LIKELY, Draws
+from boxdiag.estimation.posterior.posterior import Posterior
 from boxdiag.estimation.results import cautions, departures, describing
 from boxdiag.estimation.results.by_row import Body
 from boxdiag.estimation.results.departures import DOUBTFUL, Finding
@@ -26,6 +27,7 @@ from boxdiag.tables.summary import Summary
 from boxdiag.wording import Note, by_reason, listing
 
 _WITH_PARAMETERS = {"cluster", "slopes", "lags", "spatial", "censored"}
+_GROSS_STATES = 8  # from which to count the gross errors
 _FAINT = 0.05  # a row's weight
 _LATENT = (
     "those of a latent response: each tied value is treated as interval-censored, with "
@@ -259,6 +261,8 @@ def findings(fitted: FittedModel) -> dict[str, Any]:
     found |= {departure: Finding(prob) for departure, prob in fitted.screened.items()}
     for departure, sizes in draws.sizes().items():
         is_known = len(sizes) >= departures.FEWEST_DRAWS
+        if departure == "outlier" and is_known:
+            sizes = sizes + _gross_share(posterior)
         median, lower, upper = np.quantile(
             sizes if is_known else [np.nan], departures.QUANTILES
         )
@@ -271,3 +275,13 @@ def findings(fitted: FittedModel) -> dict[str, Any]:
         "_fitted": fitted,
         "_request": request,
     }
+
+
+def _gross_share(posterior: Posterior) -> float:
+    """The share of rows that are gross errors, which the outliers' own share omits."""
+    draws, outliers = posterior.draws, posterior.draws.model.outliers
+    assert outliers
+    states = draws.states[draws.has("outlier")][:_GROSS_STATES]
+    component = outliers.given(*draws.model.variables(outliers, states))
+    errors = draws.model.standardised(states)[0].errors
+    return float(np.mean(component.prob_gross(errors) * posterior.prob_bad))

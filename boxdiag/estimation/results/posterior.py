@@ -334,9 +334,8 @@ class RobustPosterior(ByRow, Marginal, Sampled):
         ):
             return ""
         j, plain = gaps.index[0], projection.estimates
-        first, second = (
-            figure(x.params.iloc[j], x.bse.iloc[j]) for x in (modelled, plain)
-        )
+        sd = max(x.bse.iloc[j] for x in (modelled, plain))
+        first, second = (figure(x.params.iloc[j], sd) for x in (modelled, plain))
         return (
             f"{modelled.params.index[j]} is {first} under the error model, and "
             f"{second} by least squares without the outliers"
