@@ -60,7 +60,7 @@ def test_the_table_still_shows_the_users_own_fit_and_rows():
     assert post.diagnosis.loc["outlier", "prob"] == 1
     for x in post, post.modelled:
         assert abs(x.sensitivity().params.loc["experience", "no outlier"]) < 1e-5
-    assert "A regressor (experience) is far beyond" in " ".join(str(post).split())
+    assert "experience is far beyond" in " ".join(str(post).split())
 
 
 @pytest.mark.parametrize(
@@ -84,8 +84,11 @@ def test_codes_may_fill_most_of_a_level(options, errors):
     assert np.isfinite(post.predictive_check(rng=0).pvalue)
 
 
-def test_codes_do_not_change_the_strength_of_a_prior():
-    jobs, prior = real("carData", "Prestige").copy(), bd.Prior({"education": (4, 0.3)})
+@pytest.mark.parametrize(
+    "prior", [bd.Prior({"education": (4, 0.3)}), bd.Prior.g(50), bd.Prior.ridge(0.1)]
+)
+def test_codes_do_not_change_the_strength_of_a_prior(prior):
+    jobs = real("carData", "Prestige").copy()
     formula, rows = "prestige ~ education + women", jobs.index[[5, 40]]
     expected = bd.bayes_lm(formula, jobs.drop(rows), prior=prior).fit()
     jobs.loc[rows, "education"] = 9999
@@ -98,6 +101,8 @@ def test_codes_do_not_change_the_strength_of_a_prior():
     [
         ("wooldridge", "rdtelec", "lrd ~ sales + salessq"),
         ("boot", "hirose", "volt ~ time"),
+        ("boot", "hirose", "volt ~ time + I(time**2)"),
+        ("openintro", "mariokart", "duration ~ I(1 / start_pr)"),
         ("ggplot2", "midwest", "percollege ~ popother"),
     ],
 )
@@ -206,3 +211,31 @@ def test_the_proportion_of_outliers_counts_the_gross_errors():
     post = bd.ols(FORMULA, with_values("y", 1e9)).fit().robust_posterior(rng=0)
     share = post.diagnosis.loc["outlier", "estimate"]
     assert share == pytest.approx(len(ROWS) / 600, rel=0.4)
+
+
+def test_steps_count_from_the_last_row_given_though_it_has_a_code():
+    quarters = real("AER", "USMacroG").assign(t=range(204))
+    past, new = quarters[:140].copy(), quarters[140:141]
+    past.loc[136:, "tbill"] = 999999
+    post = bd.ols("unemp ~ tbill", past).fit().robust_posterior(order_by="t", rng=0)
+    by_steps = post.get_prediction(new[["tbill"]], steps=1)
+    assert_allclose(
+        by_steps.conf_int(obs=True), post.get_prediction(new).conf_int(obs=True)
+    )
+
+
+@pytest.mark.parametrize("against", ["all", ["outlier", "variance"]])
+def test_named_departures_with_outliers_screen_the_regressors_too(against):
+    expected, found = (
+        bd.ols(FORMULA, data).fit().robust_posterior(against=against, rng=0)
+        for data in (workers().drop(ROWS), with_values("experience", 999999))
+    )
+    assert np.max(np.abs(found.params - expected.params) / expected.bse) < 0.2
+    assert "typing error" in " ".join(str(found).split())
+
+
+def test_one_code_may_stand_in_both_the_regressor_and_the_response():
+    clean = smf.ols(FORMULA, workers().drop(ROWS)).fit(cov_type="HC3")
+    data = with_values(["experience", "y"], 9999)
+    post = bd.ols(FORMULA, data).fit().robust_posterior(rng=0)
+    assert np.max(np.abs(post.params - clean.params) / clean.bse) < 0.5

@@ -1,6 +1,8 @@
 """A normal prior as pseudo-observations: extra rows of a regression."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy import linalg
@@ -31,6 +33,8 @@ class PriorRows:
         Added to sigma's degrees of freedom, to undo what those rows say of it.
     is_fixed_scale : bool
         Whether this only stands for a least-squares fit's known sigma.
+    remake : callable or None
+        If the design scales this prior, gives it for another regression.
     """
 
     mean: Array
@@ -42,6 +46,7 @@ class PriorRows:
     matched_at: float = 0.0
     extra_df: float = 0.0
     is_fixed_scale: bool = False
+    remake: Callable[[Any], "PriorRows"] | None = None
 
     @classmethod
     def flat(cls, p: int, sigma: float = 0.0, sigma_df: float = 0) -> "PriorRows":

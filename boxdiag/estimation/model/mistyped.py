@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+import pandas as pd
 from scipy import sparse, stats
 
 from boxdiag.core.arrays import Array, norms
@@ -17,6 +18,8 @@ from boxdiag.core.conjugate.normal import Conjugate
 from boxdiag.core.linalg.dummies import level_codes
 from boxdiag.core.linalg.regression import Regression
 from boxdiag.core.structure.leverage_points import bulk_limits, numeric_candidates
+from boxdiag.core.structure.ties import find_codes
+from boxdiag.core.structure.time_order import find_time_order
 from boxdiag.core.structure.variance_scores import distinct
 from boxdiag.estimation.model.outlier_prior import ANY_GROSS
 from boxdiag.estimation.model.request import Request
@@ -31,6 +34,7 @@ _ROUNDING = 1e-6  # of a column's range
 _FARTHEST_GIANT = 1500  # ranges, which is beyond the cube of a tenfold dose
 # The prior odds of a code, for a value that repeats. All odds rise with the distance.
 _CODE_ODDS = 1
+_AS_RECORDED = "{}", "`{}`", 'Q("{}")', "Q('{}')", "center({})", "standardize({})"
 _FEWEST_DF = 5  # in the other rows
 # The marginal density is so heavy-tailed that the response may be mistyped as well.
 _MARGINAL_DF, _PREDICTIVE_DF = 0.5, 4
@@ -54,25 +58,29 @@ class Mistyped:
 
     @classmethod
     def of(cls, fit: Conjugate, request: Request) -> Self | None:
-        """Find them, if there are any."""
-        regression = fit.regression
+        """Find them, if there are any and the request allows outliers of any size."""
+        if request.kappa or not request.probs.get("outlier"):
+            return None
+        regression, trusted = fit.regression, request.trusted
         by_column = _remote_by_column(regression)
+        if trusted is not None:
+            by_column = {j: x for j, x in by_column.items() if not trusted[x].any()}
         remote = np.any([np.zeros(regression.nobs, bool), *by_column.values()], axis=0)
         if not 0 < remote.mean() < 0.5:
             return None
         judged = remote & _has_peers(regression, remote)
-        if request.trusted is not None:
-            judged &= ~request.trusted
         design = regression.raw_values(regression.raw_design)
         distances = _distances_outside(np.c_[design, regression.response], remote)
         logs = _log_bayes_factors(regression, design, judged)
+        is_response_code = find_codes(regression.response)
 
         def is_mistyped(j: int, rows: Array) -> bool:
             """Judge the rows together, as any that stayed would set the slope."""
             distance, near = np.median(distances[rows, j]), distances[rows]
             # Rows that are also extreme in another variable are probably giants.
-            is_giant = np.any((near > _ROUNDING) & (near < _GAP), axis=1).mean() > 0.5
-            if is_giant and distance < _FARTHEST_GIANT:
+            is_extreme = np.any((near > _ROUNDING) & (near < _GAP), axis=1)
+            is_extreme |= (near[:, -1] > _ROUNDING) & ~is_response_code[rows]
+            if is_extreme.mean() > 0.5 and distance < _FARTHEST_GIANT:
                 return False
             odds = _CODE_ODDS if _are_codes(design[:, j], by_column[j]) else ANY_GROSS
             return bool(np.median(logs[rows]) + np.log(odds * distance / _GAP) > 0)
@@ -90,7 +98,8 @@ class Mistyped:
         trusted = None if request.trusted is None else request.trusted[others]
         dependence = request.dependence and request.dependence.among(others)
         request = replace(request, trusted=trusted, dependence=dependence)
-        return type(given).of(regression, given.prior), request
+        prior = given.prior.remake(regression) if given.prior.remake else given.prior
+        return type(given).of(regression, prior), request
 
     def rescaled(self, dummies: sparse.csc_array, rest: Regression) -> sparse.csc_array:
         """Convert the given fit's absorbed dummies, whose lengths count those rows."""
@@ -98,6 +107,15 @@ class Mistyped:
         assert before
         assert after
         return sparse.csc_array(dummies * (before.lengths / after.lengths)[:, None])
+
+    def steps_after(self, last: Array) -> Array:
+        """Count the rows left out at the end of each of these rows' series."""
+        used, groups = self.given.regression.used, self.request.groups
+        order = find_time_order(used, self.request.order_by, groups).order
+        codes = 0 * order if groups is None else pd.factorize(groups[used])[0]
+        later = np.empty(len(order))
+        later[order] = pd.Series(order).groupby(codes[order]).cumcount(ascending=False)
+        return later[~self.rows][last]
 
     def padded(self, values: Array, fill: float) -> Array:
         """Extend values for the other rows to all that were given."""
@@ -114,8 +132,15 @@ def _distances_outside(values: Array, rows: Array) -> Array:
 
 
 def _remote_by_column(regression: Regression) -> dict[int, Array]:
-    """Mark the remote rows of each numeric column that has some."""
-    (columns,) = numeric_candidates(regression).nonzero()
+    """Mark the remote rows of each numeric column that has some.
+
+    A power or a reciprocal makes gaps of its own, so it is not looked at.
+    """
+    is_recorded = numeric_candidates(regression)
+    for term in regression.terms:
+        forms = [x.format(name) for x in _AS_RECORDED for name in term.variables]
+        is_recorded[term.columns] &= not forms or term.name in forms
+    (columns,) = is_recorded.nonzero()
     values = regression.raw_values(regression.raw_design[:, columns])
     marks = zip(columns, map(_is_remote, values.T), strict=True)
     return {int(j): rows for j, rows in marks if rows.any()}

@@ -7,8 +7,10 @@ from scipy import special
 from boxdiag.core.arrays import Array, norms
 from boxdiag.core.conjugate.normal import Conjugate
 from boxdiag.estimation.fitted import FittedModel
+from boxdiag.estimation.model.mistyped import Mistyped
 from boxdiag.estimation.posterior.draws import LIKELY, Draws
 from boxdiag.estimation.posterior.posterior import Posterior
+from boxdiag.tables.paragraph import rows_named
 from boxdiag.tables.verdict import ALPHA
 from boxdiag.wording import Note, caution
 
@@ -81,6 +83,22 @@ def near_random_walk() -> Note:
         "almost 1, so the errors may be a random walk.",
         "Fit the first differences instead.",
     )
+
+
+def mistyped_notes(mistyped: Mistyped | None) -> list[Note]:
+    """Name any rows that were left out for their regressors."""
+    if not mistyped:
+        return []
+    regression = mistyped.given.regression
+    rows = rows_named(regression.labels[mistyped.rows])
+    columns = " or ".join(map(str, regression.names[mistyped.columns]))
+    finding = (
+        f"In {rows}, {columns} is far beyond its other values, and the response does "
+        "not change to match. That suggests a typing error or a code for missing "
+        "values, so each such row is left out as an outlier."
+    )
+    advice = "Correct those values, or list the rows in trusted= if they are right."
+    return [caution(finding, advice)]
 
 
 def scale_notes(base: Conjugate) -> list[Note]:

@@ -10,6 +10,7 @@ from boxdiag.core.conjugate.normal import Conjugate
 from boxdiag.core.covariance.cov_types import CovType
 from boxdiag.estimation.adjusted import Adjusted, adjust
 from boxdiag.estimation.fitted import FittedModel
+from boxdiag.estimation.model.mistyped import Mistyped
 from boxdiag.estimation.model.request import Request
 from boxdiag.estimation.posterior.draws import LIKELY, Draws
 from boxdiag.estimation.posterior.posterior import Posterior
@@ -154,7 +155,7 @@ class ComposedPosterior(RobustPosterior):
 
     def _fitted_without(self, departure: str) -> FittedModel:
         base, request = self._base, self._request.without(departure)
-        if self._mistyped and not request.probs["outlier"]:
+        if self._mistyped and departure == "outlier":
             base, request = self._given, self._mistyped.request.without(departure)
         return FittedModel.of(base, request, self._seed)
 
@@ -185,7 +186,12 @@ class ComposedPosterior(RobustPosterior):
 
     @property
     def _leading_notes(self) -> list[Note]:
-        return [Note(self.finding).then(self._misfit), *self._two_fits_notes()]
+        first = Note(self.finding).then(self._misfit)
+        return [
+            first,
+            *cautions.mistyped_notes(self._mistyped),
+            *self._two_fits_notes(),
+        ]
 
     @property
     def _misfit(self) -> Note:
@@ -246,9 +252,11 @@ def composed_posterior(
     base: Conjugate, request: Request, rows: RowReader, seed: int
 ) -> ComposedPosterior:
     """Find the posterior, and say what it makes of each departure."""
+    if mistyped := Mistyped.of(base, request):
+        base, request = mistyped.left_out()
     fitted = FittedModel.of(base, request, seed)
     return ComposedPosterior.of(
-        fitted.widened, **findings(fitted), _rows=rows, _seed=seed
+        fitted.widened, **findings(fitted), _rows=rows, _seed=seed, _mistyped=mistyped
     )
 
 

@@ -32,7 +32,7 @@ from boxdiag.hypotheses.methods import TestedPosterior
 from boxdiag.marginal.methods import Subject
 from boxdiag.tables.cells import estimate_rows, estimates, figure
 from boxdiag.tables.comparison import HALF_WIDTHS, Allowances
-from boxdiag.tables.paragraph import Paragraph, rows_named
+from boxdiag.tables.paragraph import Paragraph
 from boxdiag.tables.terms import ShownTerms
 from boxdiag.wording import Note, caution, listing
 
@@ -253,7 +253,7 @@ class DefaultPosterior(ComposedPosterior):
                 ".describe() gives a methods paragraph.",
             )
         ]
-        if self._outliers_matter:
+        if self._outliers_matter and not self._mistyped:
             notes.append(
                 caution(
                     f"Including the outliers changes {self._largest_change()}. The "
@@ -263,20 +263,6 @@ class DefaultPosterior(ComposedPosterior):
                 )
             )
         return [*notes, *self._one_cluster_notes(), *allowing.order_notes(projection)]
-
-    @property
-    def _leading_notes(self) -> list[Note]:
-        if not (mistyped := self._mistyped):
-            return super()._leading_notes
-        columns = listing(self.params.index[mistyped.columns])
-        rows = rows_named(self.prob_bad.index[mistyped.rows])
-        finding = (
-            f"A regressor ({columns}) is far beyond its other values in {rows}, and "
-            "the response does not change to match. That suggests a typing error or a "
-            "code for missing values, so each such row is left out as an outlier."
-        )
-        advice = "Correct those values, or list the rows in trusted= if they are right."
-        return [*super()._leading_notes, caution(finding, advice)]
 
     def _difference_notes(self) -> list[Note]:
         if not (difference := self._model_difference):

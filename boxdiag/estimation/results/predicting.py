@@ -188,7 +188,10 @@ class Predicts(Result):
             lookup,
             _valid_steps(steps, len(rows)),
         )
-        return new_data(self._draws.model, self._request, *arguments), rows.index
+        new = new_data(self._draws.model, self._request, *arguments)
+        if self._mistyped and steps is not None:
+            new = new._replace(lags=new.lags + self._mistyped.steps_after(new.last))
+        return new, rows.index
 
 
 def _valid_steps(steps: Any, count: int) -> Array | None:

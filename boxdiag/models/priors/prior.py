@@ -358,6 +358,8 @@ class Prior:
             belief.coding.require_same(model)
         made = belief.make(regression).scaled(belief.scale)
         made = replace(made, sigma=self.sigma or 0.0, sigma_df=self.sigma_df or 0)
+        if belief.make in (rows.ridge_rows, rows.g_rows):
+            return replace(made, remake=partial(self._for, None))
         if not belief.in_data_units:
             return made
         if made.sigma and (belief.is_conjugate or made.sigma_df > _KNOWN_SIGMA_DF):
