@@ -488,3 +488,10 @@ def test_one_row_fewer_does_not_change_which_are_leverage_points():
     ]
     moves = np.ptp([fit.params for fit in fits], axis=0) / fits[0].bse
     assert moves.max() < 0.25
+
+
+@pytest.mark.filterwarnings("ignore:The sampler stopped")
+def test_a_cubic_in_a_very_skewed_regressor_is_fitted():
+    people = real("AER", "Parade2005").astype({"earnings": float})
+    res = bd.ols("age ~ earnings + I(earnings**2) + I(earnings**3)", people).fit()
+    assert np.all(np.abs(res.robust_posterior(rng=0).params - res.params) < res.HC3_se)

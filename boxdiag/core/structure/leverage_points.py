@@ -119,6 +119,8 @@ def _forward_search(x: Array, kept: Array, tail: float) -> Array:
         kept = kept[np.sum(~kept, axis=1) >= _min_cluster_size(len(x), tail)]
         if not len(kept):
             return np.ones(len(x), dtype=bool)
+    # With nearly collinear columns, rounding error can put every row beyond the cutoff.
+    ratios = ratios[np.median(ratios, axis=1) <= 1]
     clusters = [row <= 1 for row in ratios if _is_cluster(row, tail)]
     return min(clusters, key=np.sum, default=np.ones(len(x), dtype=bool))
 
