@@ -98,7 +98,9 @@ def log_add_exp(first: Array, second: Array) -> Array:
 def matrix_power(cov: Array, exponent: float) -> Array:
     """Raise a covariance matrix to a power, allowing for rounding below zero."""
     eigenvalues, eigenvectors = np.linalg.eigh(cov)
-    return (eigenvectors * np.abs(eigenvalues) ** exponent) @ eigenvectors.T
+    sizes = np.abs(eigenvalues)
+    sizes = np.where(sizes, sizes, np.finfo(float).eps * sizes.max(initial=0))
+    return (eigenvectors * sizes**exponent) @ eigenvectors.T
 
 
 def max_covariance(first: Array, second: Array) -> Array:

@@ -14,6 +14,7 @@ from boxdiag.core.linalg.subsample import subsample
 from boxdiag.core.validation import Refusal
 from boxdiag.estimation import choose
 from boxdiag.estimation.jackknife import jackknife
+from boxdiag.estimation.model.constraints import indispensable_rows
 from boxdiag.estimation.model.imputation import Imputation
 from boxdiag.estimation.model.request import Request
 from boxdiag.estimation.posterior.bimodality import split_modes
@@ -23,6 +24,7 @@ from boxdiag.estimation.projection.second_component import SecondComponent
 from boxdiag.wording import Note
 
 _FEWEST_DF = 10  # in a second component, for it to be searched for outliers
+_SURE = 0.95  # an outlier probability, at which a row has no weight
 _JOINED_ROWS = 5  # for each coefficient, that are fitted beside a second component
 
 
@@ -69,14 +71,16 @@ class FittedModel:
     @cached_property
     def second_component(self) -> SecondComponent:
         """Which of the model's outliers the default leaves out."""
-        prob_bad = self.posterior.prob_bad
+        # Only MCMC keeps to the constraint that a level needs some valid rows.
+        base, prob_bad = self.posterior.base, self.posterior.prob_bad
+        prob_bad = prob_bad * ~indispensable_rows(base, prob_bad > _SURE)
         second = SecondComponent.of(self.draws, prob_bad)
         rows = (prob_bad > LIKELY) & (second.prob_outlier < prob_bad)
         if not (second.is_population and rows.any()):
             return second
         # A population may have outliers of its own, if it has enough rows to show them.
         # A few other rows join it, or one that is alone in its level would fit exactly.
-        regression, joined = self.posterior.base.regression, rows.copy()
+        regression, joined = base.regression, rows.copy()
         joined[subsample(regression, _JOINED_ROWS * regression.leverage)] = True
         own = np.zeros_like(second.prob_outlier)
         if not joined.all():

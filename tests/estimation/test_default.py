@@ -495,3 +495,13 @@ def test_a_cubic_in_a_very_skewed_regressor_is_fitted():
     people = real("AER", "Parade2005").astype({"earnings": float})
     res = bd.ols("age ~ earnings + I(earnings**2) + I(earnings**3)", people).fit()
     assert np.all(np.abs(res.robust_posterior(rng=0).params - res.params) < res.HC3_se)
+
+
+@pytest.mark.study
+def test_a_level_whose_rows_all_look_like_outliers_is_still_estimated():
+    res = bd.ols("price ~ size + type", real("gt", "pizzaplace")).fit()
+    post = res.robust_posterior(rng=0)
+    assert post.params["size[T.XXL]"] == pytest.approx(
+        res.params["size[T.XXL]"], rel=0.05
+    )
+    assert post.bse.max() < 1

@@ -17,6 +17,7 @@ from boxdiag.core.linalg.grams import weighted_gram
 _FULL_LEVERAGE = 1 - 1e-11  # about where `allow` sees rank lost
 _WHOLE = 1 - 1e-9  # the leverage of one coefficient, less rounding error
 _RIDGES = 1e-11, 1e-12  # so small that only a zero eigenvalue feels their difference
+_LOST = 1e-14  # of a direction's information, that is only rounding error
 _LEAST_LOADING = 1e-6  # of a row on a direction, that is more than rounding error
 _LARGEST_GROUP = 10  # in a larger one, a majority of outliers is too rare to sample
 
@@ -118,6 +119,15 @@ def most_outliers(fit: Conjugate) -> int:
 def unit_leverage_rows(fit: Conjugate) -> Array:
     """The rows of leverage one, which determine their fitted values."""
     return np.flatnonzero(fit.leverage > _FULL_LEVERAGE)
+
+
+def indispensable_rows(fit: Conjugate, is_outlier: Array) -> Array:
+    """Mark the outliers without which some coefficient would be undetermined."""
+    if fit.leverage @ is_outlier <= _WHOLE or len(fit.prior_basis):
+        return np.zeros_like(is_outlier)
+    values, axes = np.linalg.eigh(weighted_gram(fit.basis, ~is_outlier[None])[0])
+    loadings = fit.basis @ axes[:, values < _LOST]
+    return is_outlier & np.any(np.abs(loadings) > _LEAST_LOADING, axis=1)
 
 
 def _small_groups(fit: Conjugate) -> list[Array]:
