@@ -239,3 +239,13 @@ def test_one_code_may_stand_in_both_the_regressor_and_the_response():
     data = with_values(["experience", "y"], 9999)
     post = bd.ols(FORMULA, data).fit().robust_posterior(rng=0)
     assert np.max(np.abs(post.params - clean.params) / clean.bse) < 0.5
+
+
+@pytest.mark.parametrize("regressor", ["cigs", "smokes"])
+def test_codes_are_found_in_a_regressor_that_is_mostly_zero(regressor):
+    births = real("wooldridge", "bwght").eval("smokes = 1.0 * (cigs > 0)")
+    formula, rows = f"bwght ~ {regressor} + faminc", births.index[::50]
+    clean = smf.ols(formula, births.drop(rows)).fit(cov_type="HC3")
+    births.loc[rows, regressor] = 9999
+    post = bd.ols(formula, births).fit().robust_posterior(rng=0)
+    assert np.max(np.abs(post.params - clean.params) / clean.bse) < 0.5

@@ -30,7 +30,7 @@ _NEAR_SHARE, _GAP = 0.25, 15
 # A column's tail is this share of its values, or at least so many. It explains any gap
 # that it would leave with this probability.
 _TAIL_SHARE, _FEWEST_TAIL, _TAIL_PROBABILITY = 0.1, 5, 1e-3
-_ROUNDING = 1e-6  # of a column's range
+_ROUNDING, _TIED = 1e-6, 1e-12  # of a column's range
 _FARTHEST_GIANT = 1500  # ranges, which is beyond the cube of a tenfold dose
 # The prior odds of a code, for a value that repeats. All odds rise with the distance.
 _CODE_ODDS = 1
@@ -148,8 +148,8 @@ def _remote_by_column(regression: Regression) -> dict[int, Array]:
 
 def _is_remote(values: Array) -> Array:
     """Mark the values beyond the first gap, or else a wide one, if most are far."""
-    ordered = np.sort(values)
-    lower, upper = ordered[len(values) // 4], ordered[-1 - len(values) // 4]
+    ordered = _thinned(np.sort(values))
+    lower, upper = ordered[len(ordered) // 4], ordered[-1 - len(ordered) // 4]
     for ratio in 1, _GAP:
         # Each side is judged without the other, which may have codes of its own.
         low = bulk_limits(ordered.clip(max=upper), ratio)[0]
@@ -163,6 +163,13 @@ def _is_remote(values: Array) -> Array:
                 _are_codes(values, is_remote) or not _is_long_tail(values, is_remote)
             )
     return np.zeros(len(values), dtype=bool)
+
+
+def _thinned(ordered: Array) -> Array:
+    """Thin the median's copies to the others' number, so that zeros hide no gap."""
+    is_median = np.abs(ordered - ordered[len(ordered) // 2]) <= _TIED * np.ptp(ordered)
+    most = max(np.count_nonzero(~is_median), _FEWEST_TAIL)
+    return ordered[~is_median | (np.cumsum(is_median) <= most)]
 
 
 def _are_codes(values: Array, is_remote: Array) -> bool:
