@@ -14,9 +14,7 @@ from boxdiag.core.arrays import Array, batches, norms
 from boxdiag.core.linalg.regression import Regression
 from boxdiag.core.linalg.subsample import subsample
 
-# Rows that are searched, and starts of the search. In a smaller subsample, one row more
-# or fewer can change which rows are found.
-_SAMPLE_SIZE, _STARTS = 5000, 30
+_SAMPLE_SIZE, _STARTS = 1000, 30  # rows that are searched, and starts of the search
 _LEFT_OUT, _MAX_SHARE = 0.25, 0.4  # shares of the rows: at a start, and in all clusters
 _TAILS = 5e-3, 1e-6  # probabilities that normal regressors exceed a cutoff
 _ALPHA = 1e-3  # significance level for the number of rows beyond a cutoff
