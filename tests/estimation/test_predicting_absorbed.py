@@ -109,6 +109,22 @@ def test_a_mean_in_a_series_is_as_uncertain_with_absorbed_years_as_with_dummies(
     assert np.ptp(absorbed) == pytest.approx(np.ptp(dummies), rel=0.15)
 
 
+@pytest.mark.filterwarnings("ignore:The sampler stopped")
+@pytest.mark.parametrize("level", ["t // 4", "t % 110"])
+def test_many_absorbed_levels_leave_a_mean_as_uncertain_as_dummies_do(level):
+    data = wandering_panel(1, 440, 0.99, 0).eval(f"level = {level}")
+    absorbed, dummies = (
+        bd.ols(f"y ~ x{terms}", data, **options)
+        .fit(cov_type="HAC", cov_kwds={"maxlags": 12})
+        .robust_posterior(order_by="t", rng=0)
+        .marginal_means("x", at={"x": [0]})
+        .conf_int()
+        .to_numpy()
+        for terms, options in [("", {"absorb": "level"}), (" + C(level)", {})]
+    )
+    assert np.ptp(absorbed) == pytest.approx(np.ptp(dummies), rel=0.3)
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_a_slope_in_a_series_is_as_uncertain_with_absorbed_years_as_with_dummies(seed):
     data = wandering_panel(1, 144, 0.97, seed).eval("year = t // 12")

@@ -5,7 +5,6 @@ and slow cycles. The cosine transform nearly diagonalises their covariance, so t
 restricted likelihood is that of weighted least squares, as in Whittle's approximation.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -13,6 +12,7 @@ from scipy import fft, linalg, special
 
 from boxdiag.core.arrays import TINY, Array, fixed_rng
 from boxdiag.core.covariance.cov_types import t_ratio
+from boxdiag.core.linalg.absorption import Absorption
 
 _BANDS = 40  # of frequencies, in each of which the spectrum is taken as constant
 # The prior is uniform on a grid of correlation lengths and of ratios of the spectrum's
@@ -21,6 +21,10 @@ _MEMORIES, _RATIOS, _MIN_RATIO = 8, 14, 1.5
 _MAX_MEMORY, _MAX_ROOT_RATIO = 3, 30
 _PRIOR_PROBABILITY = 0.4  # that the errors are not white noise
 _ROUNDING = 1e-9  # of the power left in a band that is wholly absorbed
+# Beside fixed effects: limits on the waves that are treated exactly, and on the random
+# series from which the others' leakage is estimated.
+_WAVES_A_LEVEL, _MOST_WAVES, _MOST_WAVE_NUMBERS = 4, 160, 2 * 10**7
+_MOST_PROBES, _PROBED_NUMBERS = 16, 10**5
 
 
 class LongRunCovariance(NamedTuple):
@@ -46,56 +50,24 @@ class LongRunCovariance(NamedTuple):
         prior: Array,
         df: float,
         held: Array,
-        absorbed: Callable[[Array], Array] | None,
+        absorbed: Absorption | None,
     ) -> Self:
         """Fit to rows in time order, given the coefficients' `prior` precision.
 
         Each spectrum refits the coefficients, apart from the contrasts in `held`.
-        `absorbed` takes any fixed effects off a series.
         """
-        n = len(basis)
-        grams, bands = _grams(np.column_stack([basis, resid])), _bands(n)
-        counts = np.array([band.stop - band.start for band in bands])
-        middles = np.array([band.start for band in bands]) + (counts - 1) / 2
+        n, columns = len(basis), np.column_stack([basis, resid])
+        grams, counts = _grams(columns), _band_sizes(n)
         # An intercept hides the spectrum at zero, so use the next frequency's.
+        middles = counts.cumsum() - (counts + 1) / 2
         spectra = _spectra(np.pi * middles.clip(1) / n, n)
-        seen = spectra
+        model = _BandModel(grams, counts, spectra, np.empty((len(spectra), 0)))
         if absorbed:
-            leakage = _leakage(absorbed, n)
-            counts = leakage.sum(axis=0)
-            seen = spectra @ (leakage / counts)
-
-        prior = np.pad(prior, (0, 1))
-        free = linalg.block_diag(linalg.null_space(held), 1)
-        logs, variances = np.empty((2, len(spectra)))
-        for i, spectrum in enumerate(seen):
-            gram = np.tensordot(1 / spectrum, grams, 1) + prior / spectrum.min()
-            if len(held):
-                gram = free.T @ gram @ free
-            log_det = np.linalg.slogdet(gram[:-1, :-1])[1]
-            log_ssr = max(np.linalg.slogdet(gram)[1] - log_det, np.log(TINY))
-            logs[i] = -(counts @ np.log(spectrum) + log_det + df * log_ssr) / 2
-            variances[i] = np.exp(log_ssr) / df
+            model = _within_levels(absorbed, columns, spectra)
+        logs, variances = model.log_likelihoods(prior, df, held)
         logs[0] += np.log((len(spectra) - 1) * (1 / _PRIOR_PROBABILITY - 1))
-        spectra *= variances[:, None]
+        spectra = spectra * variances[:, None]
         return cls(grams[:, :-1, :-1], spectra, special.softmax(logs))
-
-    @classmethod
-    def beside(
-        cls,
-        dummies: Array,
-        basis: Array,
-        resid: Array,
-        prior: Array,
-        df: float,
-        held: Array,
-    ) -> Self:
-        """Fit as `of` does, with a few fixed effects as further columns."""
-        columns, rank = np.hstack([basis, linalg.orth(dummies)]), basis.shape[1]
-        added = 0, columns.shape[1] - rank
-        prior, held = np.pad(prior, added), np.pad(held, ((0, 0), added))
-        fit = cls.of(columns, resid, prior, df, held, None)
-        return fit._replace(grams=fit.grams[:, :rank, :rank])
 
     @property
     def spectrum(self) -> Array:
@@ -121,8 +93,7 @@ class LongRunCovariance(NamedTuple):
         Each is widened to give the 95% interval of its t distribution.
         """
         widened = self.spectrum * t_ratio(self._matched_df(self.spectra)) ** 2
-        counts = [band.stop - band.start for band in _bands(n)]
-        return np.sqrt(np.maximum(widened - 1, 0)).repeat(counts)
+        return np.sqrt(np.maximum(widened - 1, 0)).repeat(_band_sizes(n))
 
     def _matched_df(self, variances: Array) -> Array:
         logs = np.log(variances.clip(TINY))
@@ -130,9 +101,77 @@ class LongRunCovariance(NamedTuple):
         return 1 + 2 / spread.clip(TINY)
 
 
+class _BandModel(NamedTuple):
+    """A regression whose errors have one variance in each band, under each spectrum.
+
+    Attributes
+    ----------
+    grams : (bands, columns, columns) array
+        The cross-products of any waves, then the regressors, and last the response.
+    counts : (bands,) array
+        Each band's degrees of freedom.
+    spectra : (models, bands) array
+    wave_variances : (models, waves) array
+        Those of the waves' coefficients, which are random effects.
+    """
+
+    grams: Array
+    counts: Array
+    spectra: Array
+    wave_variances: Array
+
+    def log_likelihoods(
+        self, prior: Array, df: float, held: Array
+    ) -> tuple[Array, Array]:
+        """Return each spectrum's restricted log likelihood, and its fitted scale."""
+        waves = np.arange(self.wave_variances.shape[1])
+        prior = np.pad(prior, (len(waves), 1))
+        free = linalg.block_diag(np.eye(len(waves)), linalg.null_space(held), 1)
+        logs, scales = np.empty((2, len(self.spectra)))
+        for i, spectrum in enumerate(self.spectra):
+            gram = np.tensordot(1 / spectrum, self.grams, 1) + prior / spectrum.min()
+            sds = np.sqrt(self.wave_variances[i])
+            gram[: len(sds)] *= sds[:, None]
+            gram[:, : len(sds)] *= sds
+            gram[waves, waves] += 1
+            if len(held):
+                gram = free.T @ gram @ free
+            log_det = np.linalg.slogdet(gram[:-1, :-1])[1]
+            log_ssr = max(np.linalg.slogdet(gram)[1] - log_det, np.log(TINY))
+            logs[i] = -(self.counts @ np.log(spectrum) + log_det + df * log_ssr) / 2
+            scales[i] = np.exp(log_ssr) / df
+        return logs, scales
+
+
+def _within_levels(absorbed: Absorption, columns: Array, spectra: Array) -> _BandModel:
+    """Model what is left of a series once the fixed effects are taken off.
+
+    Absorbing the years of a slow wave leaves a sawtooth, which is far from independent
+    between frequencies. So the slowest waves are random effects, which is exact. For
+    the rest, each band has its expected power, as in the debiased Whittle likelihood.
+    """
+    n, sizes = len(columns), _band_sizes(len(columns))
+    most = min(_WAVES_A_LEVEL * absorbed.rank, _MOST_WAVES, _MOST_WAVE_NUMBERS // n)
+    first_fast = np.count_nonzero(sizes.cumsum()[:-1] <= most)
+    count = sizes[:first_fast].sum()
+    flattened = np.minimum(spectra, spectra[:, first_fast, None])
+    excess = (spectra - flattened)[:, :first_fast].repeat(sizes[:first_fast], axis=1)
+    waves = fft.idct(np.eye(count, n), norm="ortho")
+    grams = _grams(absorbed.residuals_of(np.vstack([waves, columns.T])).T)
+    leakage = _leakage(absorbed, n)
+    power = leakage.sum(axis=0)
+    # Any error in the total would favour the spectra with a low level, or a high one.
+    counts = power * (n - absorbed.rank) / power.sum()
+    return _BandModel(grams, counts, flattened @ (leakage / power), excess)
+
+
 def _bands(n: int) -> list[slice]:
     starts = np.unique(np.geomspace(1, n + 1, _BANDS)[:-1].astype(int)) - 1
     return list(map(slice, starts, [*starts[1:], n]))
+
+
+def _band_sizes(n: int) -> Array:
+    return np.array([band.stop - band.start for band in _bands(n)])
 
 
 def _grams(columns: Array) -> Array:
@@ -140,17 +179,16 @@ def _grams(columns: Array) -> Array:
     return np.array([transformed[x].T @ transformed[x] for x in _bands(len(columns))])
 
 
-def _leakage(absorbed: Callable[[Array], Array], n: int) -> Array:
-    """Estimate the power that each band (row) leaves in each band of the residuals.
-
-    Absorbing the years of a slow wave, for example, leaves a sawtooth.
-    """
-    signs, bands, rows = fixed_rng().choice([-1.0, 1.0], n), _bands(n), []
+def _leakage(absorbed: Absorption, n: int) -> Array:
+    """Estimate the power that each band (row) leaves in each band of the residuals."""
+    probes = min(_MOST_PROBES, 1 + _PROBED_NUMBERS // n)
+    signs, bands, rows = fixed_rng().choice([-1.0, 1.0], (probes, n)), _bands(n), []
     for band in bands:
-        amplitudes = np.zeros(n)
-        amplitudes[band] = signs[band]
-        left = fft.dct(absorbed(fft.idct(amplitudes, norm="ortho")), norm="ortho")
-        rows.append([left[x] @ left[x] for x in bands])
+        amplitudes = np.zeros_like(signs)
+        amplitudes[:, band] = signs[:, band]
+        left = absorbed.residuals_of(fft.idct(amplitudes, norm="ortho"))
+        power = np.mean(fft.dct(left, norm="ortho") ** 2, axis=0)
+        rows.append([power[x].sum() for x in bands])
     return np.array(rows) + _ROUNDING * np.eye(len(bands))
 
 

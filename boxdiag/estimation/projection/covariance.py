@@ -31,7 +31,6 @@ from boxdiag.estimation.projection.structure import Structure
 from boxdiag.estimation.sandwich import Sandwich
 
 _LEAST_SHARE = 1e-6  # of a variance, that is left to the data
-_MOST_DENSE_EFFECTS = 100  # in a series, beyond which their likelihood is approximated
 _SPATIAL_STATES = 200
 _LEVEL = 0.975  # the quantile at which intervals are compared
 
@@ -131,18 +130,11 @@ class WhitenedRows:
         # If a lagged response's coefficient were refitted, its persistence could pass
         # to the errors, and their spectrum would be that of another regression.
         held = structure.lagged @ self.root
-        positions, absorbed = np.argsort(series.order), self.absorbed
-        known = basis, resid, self.prior, self.df, held
-        if absorbed and absorbed.rank <= _MOST_DENSE_EFFECTS:
-            dummies = absorbed.dense(series.order[nearest])
-            dummies /= np.sqrt(totals[nearest, None])
-            return LongRunCovariance.beside(dummies, *known)
-
-        def within(x: Array) -> Array:
-            assert absorbed
-            return absorbed.residuals_of(x[positions])[series.order]
-
-        return LongRunCovariance.of(*known, within if absorbed else None)
+        if absorbed := self.absorbed:
+            filled = series.order[nearest]
+            roots = absorbed.root_weights[filled] / np.sqrt(totals[nearest])
+            absorbed = absorbed.take(filled, roots)
+        return LongRunCovariance.of(basis, resid, self.prior, self.df, held, absorbed)
 
     def label_sensitivity(self, contrasts: Array) -> Array:
         """How far each contrast moves with the uncertain rows, together and singly."""
