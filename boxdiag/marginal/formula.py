@@ -1,6 +1,6 @@
 """What marginal effects need of a formula: its variables, and its terms at any rows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -63,6 +63,17 @@ class Formula:
     def is_factor(self, name: str) -> bool:
         kind = self.frame[name].dtype.kind
         return name in self.factors or kind not in "iufmM"
+
+    def numbers(self, names: Iterable[str]) -> dict[str, Array]:
+        """The values of any of these variables that are numeric and finite."""
+        values = {
+            name: self.frame[name].to_numpy(float)
+            for name in names
+            if name in self.frame
+            and name not in self.factors
+            and self.frame[name].dtype.kind in "iuf"
+        }
+        return {name: x for name, x in values.items() if np.isfinite(x).all()}
 
     def levels(self, name: str) -> pd.Index:
         """The variable's distinct values, in the order of its categories or sorted."""

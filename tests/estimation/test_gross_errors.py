@@ -104,6 +104,7 @@ def test_codes_do_not_change_the_strength_of_a_prior(prior):
         ("boot", "hirose", "volt ~ time + I(time**2)"),
         ("openintro", "mariokart", "duration ~ I(1 / start_pr)"),
         ("ggplot2", "midwest", "percollege ~ popother"),
+        ("MASS", "mammals", "np.log(brain) ~ np.log(body)"),
     ],
 )
 def test_a_regressors_long_tail_is_not_called_mistyped(package, name, formula):
@@ -134,10 +135,14 @@ def test_remote_regressors_that_the_response_follows_are_kept():
 
 @pytest.mark.parametrize(
     ("terms", "options"),
-    [(" + I(experience == 999999)", {}), ("", {"trusted": list(ROWS)})],
+    [
+        ("experience + I(experience == 999999)", {}),
+        ("np.where(experience == 999999, 18, experience)", {}),
+        ("experience", {"trusted": list(ROWS)}),
+    ],
 )
-def test_codes_are_kept_if_they_have_a_dummy_or_are_trusted(terms, options):
-    fit = bd.ols(FORMULA + terms, with_values("experience", 999999)).fit()
+def test_codes_are_kept_if_they_are_recoded_or_trusted(terms, options):
+    fit = bd.ols(f"y ~ education + {terms}", with_values("experience", 999999)).fit()
     assert fit.robust_posterior(rng=0, **options).prob_bad[ROWS].max() < 0.2
 
 
@@ -224,7 +229,7 @@ def test_steps_count_from_the_last_row_given_though_it_has_a_code():
     )
 
 
-@pytest.mark.parametrize("against", ["all", ["outlier", "variance"]])
+@pytest.mark.parametrize("against", ["all", "outlier", ["outlier", "variance"]])
 def test_named_departures_with_outliers_screen_the_regressors_too(against):
     expected, found = (
         bd.ols(FORMULA, data).fit().robust_posterior(against=against, rng=0)
@@ -249,3 +254,55 @@ def test_codes_are_found_in_a_regressor_that_is_mostly_zero(regressor):
     births.loc[rows, regressor] = 9999
     post = bd.ols(formula, births).fit().robust_posterior(rng=0)
     assert np.max(np.abs(post.params - clean.params) / clean.bse) < 0.5
+
+
+@pytest.mark.filterwarnings("ignore:Redundant columns")  # the quartic's, in OLS
+@pytest.mark.parametrize("count", [1, 12])
+@pytest.mark.parametrize(
+    "terms",
+    [
+        "I(experience / 1000)",
+        "np.log(experience + 5)",
+        "I(experience**2)",
+        "I(1 / (experience + 5))",
+        "experience:C(g % 2)",
+        "experience + I(experience**2) + I(experience**3) + I(experience**4)",
+    ],
+)
+def test_codes_are_found_in_a_transformed_regressor(terms, count):
+    formula, rows = f"y ~ education + {terms}", ROWS[:count]
+    clean = bd.ols(formula, workers().drop(rows)).fit().robust_posterior(rng=0)
+    data = with_values("experience", 999999, rows)
+    post = bd.ols(formula, data).fit().robust_posterior(rng=0)
+    assert np.max(np.abs(post.params - clean.params) / clean.bse) < 0.1
+    assert "experience is far beyond" in " ".join(str(post).split())
+
+
+def test_a_spline_of_a_coded_regressor_still_has_its_degrees_of_freedom():
+    formula = "y ~ education + bs(experience, knots=[10, 25])"
+    others = workers().drop(ROWS)
+    clean = bd.ols(formula, others).fit().robust_posterior(rng=0).get_prediction()
+    data = with_values("experience", 999999)
+    post = bd.ols(formula, data).fit().robust_posterior(rng=0)
+    gaps = np.abs(post.predict(others) - clean.predicted_mean) / clean.se_mean
+    assert gaps.max() < 0.5
+
+
+def test_one_variables_dummy_for_its_codes_does_not_hide_anothers_codes():
+    data = with_values("experience", 999999)
+    data.loc[ROWS + 1, "education"] = 9999
+    fit = bd.ols(FORMULA + " + I(experience == 999999)", data).fit()
+    prob_bad = fit.robust_posterior(rng=0).prob_bad
+    assert prob_bad[ROWS + 1].min() > 0.99
+    assert prob_bad[ROWS].max() < 0.2
+
+
+def test_a_single_precision_sum_stays_redundant_beside_codes():
+    data = with_values("experience", 999999).eval("a = education / 7")
+    data = data.eval("b = g / 3").eval("total = a + b")
+    data = data.astype(dict.fromkeys(["a", "b", "total"], "float32"))
+    with pytest.warns(UserWarning, match="total"):
+        fit = bd.ols("y ~ experience + a + b + total", data).fit()
+    post = fit.robust_posterior(rng=0)
+    assert post.prob_bad[ROWS].min() > 0.99
+    assert np.isnan(post.params["total"])

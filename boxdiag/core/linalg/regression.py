@@ -79,6 +79,8 @@ class Regression(Solution):
         them out; the leverages and the degrees of freedom count them.
     effects : (levels, p + 1) array
         What they fit of each centred column and, last, of the centred response.
+    stored_types : list
+        Those of the columns and, last, of the response, which set their rounding error.
     """
 
     response: Array
@@ -95,6 +97,7 @@ class Regression(Solution):
     misread: str
     absorbed: Absorption | None
     effects: Array
+    stored_types: list[np.dtype]
 
     @property
     def nobs(self) -> int:
@@ -310,16 +313,28 @@ class Regression(Solution):
         fitted_rows = pd.Series(values, np.flatnonzero(self.used))
         return fitted_rows.reindex(range(len(self.used)))
 
-    def refit(self, rows: Array, response: Array, root_weights: Array) -> "Regression":
-        """Refit the design in the marked rows, with another response and weights."""
+    def refit(
+        self,
+        rows: Array,
+        response: Array,
+        root_weights: Array,
+        design: Array | None = None,
+    ) -> "Regression":
+        """Refit the design in the marked rows, with another response and weights.
+
+        Give the `design` itself if the rows left out dwarf the rest of a column, which
+        the basis then holds only roughly.
+        """
         response, roots = response[rows], root_weights[rows]
         absorbed = self.absorbed and self.absorbed.take(rows, roots)
-        effects = self.effects
+        effects, types = self.effects, None if design is None else self.stored_types
         if absorbed:
-            design = self.raw_values(self.raw_design, rows)
-            new, effects = solve_within(absorbed, design, response)
-        else:
+            design = self.raw_values(self.raw_design) if design is None else design
+            new, effects = solve_within(absorbed, design[rows], response, types)
+        elif design is None:
             new = self._in_old_basis(rows, response, roots)
+        else:
+            new = solve(design[rows], response, roots**2, types)
         used, key = self.used.copy(), self.sort_key
         used[used] = rows
         df = len(roots) - new.rank - (absorbed.rank if absorbed else 0)

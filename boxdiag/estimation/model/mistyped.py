@@ -6,8 +6,11 @@ So these rows are judged first, by the Bayes factor of the response's marginal d
 against its predictive density from the other rows. They are then left out of the model.
 """
 
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Self
+from functools import cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -18,26 +21,33 @@ from boxdiag.core.conjugate.normal import Conjugate
 from boxdiag.core.linalg.dummies import level_codes
 from boxdiag.core.linalg.regression import Regression
 from boxdiag.core.structure.leverage_points import bulk_limits, numeric_candidates
+from boxdiag.core.structure.remote_values import (
+    GAP,
+    ROUNDING,
+    are_repeated,
+    distances_outside,
+    find_remote,
+)
 from boxdiag.core.structure.ties import find_codes
 from boxdiag.core.structure.time_order import find_time_order
-from boxdiag.core.structure.variance_scores import distinct
 from boxdiag.estimation.model.outlier_prior import ANY_GROSS
 from boxdiag.estimation.model.request import Request
+from boxdiag.marginal.formula import Formula
 
-# Remote values lie beyond a gap, and all but this share are so many times the others'
-# range away. That spares doses that rise by factors of ten.
-_NEAR_SHARE, _GAP = 0.25, 15
-# A column's tail is this share of its values, or at least so many. It explains any gap
-# that it would leave with this probability.
-_TAIL_SHARE, _FEWEST_TAIL, _TAIL_PROBABILITY = 0.1, 5, 1e-3
-_ROUNDING, _TIED = 1e-6, 1e-12  # of a column's range
-_FARTHEST_GIANT = 1500  # ranges, which is beyond the cube of a tenfold dose
+_FARTHEST_VALID = 1500  # ranges, which is beyond the cube of a tenfold dose
 # The prior odds of a code, for a value that repeats. All odds rise with the distance.
 _CODE_ODDS = 1
-_AS_RECORDED = "{}", "`{}`", 'Q("{}")', "Q('{}')", "center({})", "standardize({})"
 _FEWEST_DF = 5  # in the other rows
 # The marginal density is so heavy-tailed that the response may be mistyped as well.
 _MARGINAL_DF, _PREDICTIVE_DF = 0.5, 4
+
+
+class _Variable(NamedTuple):
+    """A numeric variable as it was recorded, and the design's columns that use it."""
+
+    name: str
+    values: Array
+    columns: list[int]
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,63 +57,43 @@ class Mistyped:
     Attributes
     ----------
     rows : (n,) boolean array
-    columns : list of int
-        Those in which they are far from the other rows.
+    names : list of str
+        The variables in which they are far from the other rows.
+    rest : Regression
+        The fit to those other rows.
     """
 
     given: Conjugate
     request: Request
     rows: Array
-    columns: list[int]
+    names: list[str]
+    rest: Regression
 
     @classmethod
-    def of(cls, fit: Conjugate, request: Request) -> Self | None:
+    def of(
+        cls, fit: Conjugate, request: Request, formula: Callable[[], Formula]
+    ) -> Self | None:
         """Find them, if there are any and the request allows outliers of any size."""
         if request.kappa or not request.probs.get("outlier"):
             return None
-        regression, trusted = fit.regression, request.trusted
-        by_column = _remote_by_column(regression)
-        if trusted is not None:
-            by_column = {j: x for j, x in by_column.items() if not trusted[x].any()}
-        remote = np.any([np.zeros(regression.nobs, bool), *by_column.values()], axis=0)
-        if not 0 < remote.mean() < 0.5:
+        screen = _Screen(fit.regression, formula)
+        if not (found := screen.mistyped(request.trusted)):
             return None
-        judged = remote & _has_peers(regression, remote)
-        design = regression.raw_values(regression.raw_design)
-        distances = _distances_outside(np.c_[design, regression.response], remote)
-        logs = _log_bayes_factors(regression, design, judged)
-        is_response_code = find_codes(regression.response)
-
-        def is_mistyped(j: int, rows: Array) -> bool:
-            """Judge the rows together, as any that stayed would set the slope."""
-            distance, near = np.median(distances[rows, j]), distances[rows]
-            # Rows that are also extreme in another variable are probably giants.
-            is_extreme = np.any((near > _ROUNDING) & (near < _GAP), axis=1)
-            is_extreme |= (near[:, -1] > _ROUNDING) & ~is_response_code[rows]
-            if is_extreme.mean() > 0.5 and distance < _FARTHEST_GIANT:
-                return False
-            odds = _CODE_ODDS if _are_codes(design[:, j], by_column[j]) else ANY_GROSS
-            return bool(np.median(logs[rows]) + np.log(odds * distance / _GAP) > 0)
-
-        found = {j: rows & judged for j, rows in by_column.items()}
-        found = {j: x for j, x in found.items() if x.any() and is_mistyped(j, x)}
-        if not found:
-            return None
-        return cls(fit, request, np.any([*found.values()], axis=0), [*found])
+        rows = np.any([*found.values()], axis=0)
+        return cls(fit, request, rows, [*found], screen.without(rows))
 
     def left_out(self) -> tuple[Conjugate, Request]:
         """The fit and the request, as if those rows had missing values."""
         given, request, others = self.given, self.request, ~self.rows
-        regression = given.regression.without(np.flatnonzero(self.rows))
         trusted = None if request.trusted is None else request.trusted[others]
         dependence = request.dependence and request.dependence.among(others)
         request = replace(request, trusted=trusted, dependence=dependence)
-        prior = given.prior.remake(regression) if given.prior.remake else given.prior
-        return type(given).of(regression, prior), request
+        prior = given.prior.remake(self.rest) if given.prior.remake else given.prior
+        return type(given).of(self.rest, prior), request
 
-    def rescaled(self, dummies: sparse.csc_array, rest: Regression) -> sparse.csc_array:
+    def rescaled(self, dummies: sparse.csc_array) -> sparse.csc_array:
         """Convert the given fit's absorbed dummies, whose lengths count those rows."""
-        before, after = self.given.regression.absorbed, rest.absorbed
+        before, after = self.given.regression.absorbed, self.rest.absorbed
         assert before
         assert after
         return sparse.csc_array(dummies * (before.lengths / after.lengths)[:, None])
@@ -124,97 +114,114 @@ class Mistyped:
         return padded
 
 
-def _distances_outside(values: Array, rows: Array) -> Array:
-    """How far each value is outside the unmarked rows' range, over that range."""
-    low, high = values[~rows].min(axis=0), values[~rows].max(axis=0)
-    widths = np.maximum(high - low, _ROUNDING * np.abs(high))
-    return np.maximum(values - high, low - values) / np.where(widths, widths, 1)
+@dataclass(frozen=True, eq=False)
+class _Screen:
+    """The search of one fit. Its `formula` raises a ValueError if there is none."""
 
+    regression: Regression
+    formula: Callable[[], Formula]
 
-def _remote_by_column(regression: Regression) -> dict[int, Array]:
-    """Mark the remote rows of each numeric column that has some.
+    @cached_property
+    def variables(self) -> list[_Variable]:
+        """The numeric variables, untransformed, since a power makes gaps of its own.
 
-    A power or a reciprocal makes gaps of its own, so it is not looked at.
-    """
-    is_recorded = numeric_candidates(regression)
-    for term in regression.terms:
-        forms = [x.format(name) for x in _AS_RECORDED for name in term.variables]
-        is_recorded[term.columns] &= not forms or term.name in forms
-    (columns,) = is_recorded.nonzero()
-    values = regression.raw_values(regression.raw_design[:, columns])
-    marks = zip(columns, map(_is_remote, values.T), strict=True)
-    return {int(j): rows for j, rows in marks if rows.any()}
+        A term that names no column of the data stands for itself.
+        """
+        regression, columns = self.regression, dict[str, list[int]]()
+        is_numeric = numeric_candidates(regression)
+        terms = [x for x in regression.terms if is_numeric[x.columns].any()]
+        for term in terms:
+            for name in sorted(term.variables):
+                columns.setdefault(name, []).extend(term.columns)
+        plain = [
+            x.columns[0] for x in terms if x.is_numeric and x.variables <= {x.name}
+        ]
+        recorded = regression.raw_values(regression.raw_design[:, plain])
+        names, found = regression.names.map(str), []
+        for j, values in zip(plain, recorded.T, strict=True):
+            found.append(_Variable(names[j], values, columns.pop(names[j], [j])))
+        with suppress(ValueError):
+            others = self.formula().numbers(columns) if columns else {}
+            found += [_Variable(name, x, columns[name]) for name, x in others.items()]
+        return found
 
+    @cached_property
+    def design(self) -> Array:
+        """The formula's own columns, since the cube of a code swamps the fit's copy."""
+        with suppress(ValueError):
+            return self.formula().design
+        return self.regression.raw_values(self.regression.raw_design)
 
-def _is_remote(values: Array) -> Array:
-    """Mark the values beyond the first gap, or else a wide one, if most are far."""
-    ordered = _thinned(np.sort(values))
-    lower, upper = ordered[len(ordered) // 4], ordered[-1 - len(ordered) // 4]
-    for ratio in 1, _GAP:
-        # Each side is judged without the other, which may have codes of its own.
-        low = bulk_limits(ordered.clip(max=upper), ratio)[0]
-        high = bulk_limits(ordered.clip(min=lower), ratio)[1]
-        if not (is_beyond := (values < low) | (values > high)).any():
-            break
-        distances = _distances_outside(values, is_beyond)
-        if np.mean(distances[is_beyond] < _GAP) <= _NEAR_SHARE:
-            is_remote = distances > _GAP / 2
-            return is_remote & (
-                _are_codes(values, is_remote) or not _is_long_tail(values, is_remote)
-            )
-    return np.zeros(len(values), dtype=bool)
+    def without(self, rows: Array) -> Regression:
+        fit = self.regression
+        return fit.refit(~rows, fit.response, fit.root_weights, self.design)
 
+    def mistyped(self, trusted: Array | None) -> dict[str, Array]:
+        """Mark the mistyped rows of each variable that has some."""
+        variables, response = self.variables, self.regression.response
+        marks = {i: find_remote(x.values) for i, x in enumerate(variables)}
+        marks = {i: x for i, x in marks.items() if x.any()}
+        if trusted is not None:
+            marks = {i: x for i, x in marks.items() if not trusted[x].any()}
+        if not marks or (remote := np.any([*marks.values()], axis=0)).mean() >= 0.5:
+            return {}
+        spare = self._can_be_spared(remote)
+        suspects = {
+            i: rows & spare
+            for i, rows in marks.items()
+            if self._can_harm(variables[i], rows, spare)
+        }
+        if not suspects:
+            return {}
+        logs = self._log_bayes_factors(np.any([*suspects.values()], axis=0))
+        table = np.column_stack([*(x.values for x in variables), response])
+        distances = distances_outside(table, remote)
+        # A row that is also extreme in another variable is probably a very large unit.
+        is_extreme = np.any((distances > ROUNDING) & (distances < GAP), axis=1)
+        is_extreme |= (distances[:, -1] > ROUNDING) & ~find_codes(response)
 
-def _thinned(ordered: Array) -> Array:
-    """Thin the median's copies to the others' number, so that zeros hide no gap."""
-    is_median = np.abs(ordered - ordered[len(ordered) // 2]) <= _TIED * np.ptp(ordered)
-    most = max(np.count_nonzero(~is_median), _FEWEST_TAIL)
-    return ordered[~is_median | (np.cumsum(is_median) <= most)]
+        def is_mistyped(i: int, rows: Array) -> bool:
+            """Judge the rows together, as any that stayed would set the slope."""
+            distance = np.median(distances[rows, i])
+            if is_extreme[rows].mean() > 0.5 and distance < _FARTHEST_VALID:
+                return False
+            odds = _CODE_ODDS if are_repeated(table[:, i], marks[i]) else ANY_GROSS
+            return bool(np.median(logs[rows]) + np.log(odds * distance / GAP) > 0)
 
+        return {variables[i].name: x for i, x in suspects.items() if is_mistyped(i, x)}
 
-def _are_codes(values: Array, is_remote: Array) -> bool:
-    """Whether the remote values repeat more than the others, as a dose would not."""
-    remote, other = (
-        np.median(distinct(np.sort(values[x]))[1]) for x in (is_remote, ~is_remote)
-    )
-    return bool(remote >= 2 * other)
+    def _can_be_spared(self, rows: Array) -> Array:
+        """Those of the rows that have no dummy, and whose levels have other rows."""
+        fit, spare = self.regression, rows.copy()
+        for term in *fit.joined_terms, *fit.absorbed_terms:
+            if term.coding is not None or term.codes is not None:
+                codes = level_codes(fit, term, fit.root_weights)
+                spare &= np.isin(codes, codes[~rows])
+        for row in np.flatnonzero(spare & (fit.leverage == 1)):
+            spare[row] = self.without(np.arange(fit.nobs) == row).rank >= fit.rank
+        return spare
 
+    def _can_harm(self, variable: _Variable, remote: Array, spare: Array) -> bool:
+        """Whether the formula neither recodes these values nor gives them a dummy."""
+        rows = remote & spare
+        distances = distances_outside(self.design[:, variable.columns], remote)[rows]
+        is_outside = bool(np.any(distances > ROUNDING))
+        return is_outside and self.without(rows).rank >= self.regression.rank
 
-def _is_long_tail(values: Array, is_remote: Array) -> bool:
-    """Whether a Pareto tail, by Hill's estimator, could reach the remote values."""
-    sizes = np.abs(values - np.median(values))
-    top = np.sort(sizes[~is_remote])[
-        -max(int(_TAIL_SHARE * len(values)), _FEWEST_TAIL) :
-    ]
-    logs = np.log(top.clip(_ROUNDING * top[-1]))
-    log_gap = np.log(np.median(sizes[is_remote])) - logs[-1]
-    return bool(log_gap < -np.log(_TAIL_PROBABILITY) * np.mean(logs[1:] - logs[0]))
-
-
-def _has_peers(regression: Regression, rows: Array) -> Array:
-    """Mark the rows whose every factor level also has some unmarked rows."""
-    has_peers = regression.leverage < 1
-    for term in *regression.joined_terms, *regression.absorbed_terms:
-        if term.coding is not None or term.codes is not None:
-            codes = level_codes(regression, term, regression.root_weights)
-            has_peers &= np.isin(codes, codes[~rows])
-    return has_peers
-
-
-def _log_bayes_factors(regression: Regression, design: Array, rows: Array) -> Array:
-    """Each row's log Bayes factor for a wrong regressor, given the unmarked rows."""
-    y = regression.response
-    low, high = bulk_limits(y[~rows])
-    others = ~rows & (low < y) & (y < high)
-    rest = regression.refit(others, y, regression.root_weights)
-    # With a dummy for the coded rows, the codes do no harm.
-    if rest.rank < regression.rank or rest.df_resid < _FEWEST_DF or rest.is_exact:
-        return np.full(len(y), -np.inf)
-    unit = norms(y[others] - y[others].mean()) / np.sqrt(others.sum())
-    scores = (y - y[others].mean()) / unit
-    offsets = design - design[others].mean(axis=0)
-    sigma = rest.radius / np.sqrt(rest.df_resid) / unit
-    sds = np.hypot(1, sigma * norms(offsets @ rest.to_params))
-    means = offsets @ rest.params / unit
-    predictive = stats.t.logpdf(scores, _PREDICTIVE_DF, means, sds)
-    return np.asarray(stats.t.logpdf(scores, _MARGINAL_DF) - predictive)
+    def _log_bayes_factors(self, rows: Array) -> Array:
+        """Each row's log Bayes factor for a wrong regressor, given the other rows."""
+        y = self.regression.response
+        low, high = bulk_limits(y[~rows])
+        others = ~rows & (low < y) & (y < high)
+        rest = self.without(~others)
+        is_short = rest.rank < self.regression.rank or rest.df_resid < _FEWEST_DF
+        if is_short or rest.is_exact:
+            return np.full(len(y), -np.inf)
+        unit = norms(y[others] - y[others].mean()) / np.sqrt(others.sum())
+        scores = (y - y[others].mean()) / unit
+        offsets = self.design - self.design[others].mean(axis=0)
+        sigma = rest.radius / np.sqrt(rest.df_resid) / unit
+        sds = np.hypot(1, sigma * norms(offsets @ rest.to_params))
+        means = offsets @ rest.params / unit
+        predictive = stats.t.logpdf(scores, _PREDICTIVE_DF, means, sds)
+        return np.asarray(stats.t.logpdf(scores, _MARGINAL_DF) - predictive)

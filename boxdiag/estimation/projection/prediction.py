@@ -105,15 +105,14 @@ def centred_draws(projection: Projection, fitted: FittedModel, kept: Array) -> D
     model, prob_valid = fitted.draws.model, 1 - fitted.posterior.prob_bad
     mean, _ = projection.estimates.measured_from(model.pilot.scale)
     draws = fitted.draws.moved(mean, np.eye(model.rank))
-    own = fitted.draws.mean
-    if model.correlation:
-        # Near a random walk, the model's own fit can be anywhere, and shows no misfit.
-        roots = np.sqrt(prob_valid)
-        own = np.linalg.lstsq(model.basis * roots[:, None], model.resid * roots)[0]
-    else:
+    # Near a random walk, the model's own fit can be anywhere, and shows no misfit.
+    own, roots = fitted.draws.mean, np.sqrt(prob_valid)
+    if not model.correlation:
         draws = replace(draws, displacement=mean - own)
     if not fitted.imputation and np.allclose(kept, prob_valid, atol=PROBABILITY_ERROR):
         return draws
+    if model.correlation:
+        own = np.linalg.lstsq(model.basis * roots[:, None], model.resid * roots)[0]
     # The model's sigma may be that of a latent response, or count the outliers.
     recorded = replace(model, resid=model.pilot.observed_resid)
     spread = _rms_residual(recorded, mean, kept)

@@ -91,7 +91,7 @@ def mistyped_notes(mistyped: Mistyped | None) -> list[Note]:
         return []
     regression = mistyped.given.regression
     rows = rows_named(regression.labels[mistyped.rows])
-    columns = " or ".join(map(str, regression.names[mistyped.columns]))
+    columns = " or ".join(mistyped.names)
     finding = (
         f"In {rows}, {columns} is far beyond its other values, and the response does "
         "not change to match. That suggests a typing error or a code for missing "

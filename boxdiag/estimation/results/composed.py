@@ -10,7 +10,6 @@ from boxdiag.core.conjugate.normal import Conjugate
 from boxdiag.core.covariance.cov_types import CovType
 from boxdiag.estimation.adjusted import Adjusted, adjust
 from boxdiag.estimation.fitted import FittedModel
-from boxdiag.estimation.model.mistyped import Mistyped
 from boxdiag.estimation.model.request import Request
 from boxdiag.estimation.posterior.draws import LIKELY, Draws
 from boxdiag.estimation.posterior.posterior import Posterior
@@ -19,7 +18,6 @@ from boxdiag.estimation.results.by_row import Body
 from boxdiag.estimation.results.departures import DOUBTFUL, Finding
 from boxdiag.estimation.results.fit import rival_fits
 from boxdiag.estimation.results.posterior import RobustPosterior
-from boxdiag.estimation.results.prediction import RowReader
 from boxdiag.estimation.results.sensitivity import LeftOut, effect
 from boxdiag.plots.figure import Panel
 from boxdiag.tables.comparison import Allowances
@@ -249,14 +247,12 @@ class ComposedPosterior(RobustPosterior):
 
 
 def composed_posterior(
-    base: Conjugate, request: Request, rows: RowReader, seed: int
+    base: Conjugate, request: Request, seed: int, **fields: Any
 ) -> ComposedPosterior:
     """Find the posterior, and say what it makes of each departure."""
-    if mistyped := Mistyped.of(base, request):
-        base, request = mistyped.left_out()
     fitted = FittedModel.of(base, request, seed)
     return ComposedPosterior.of(
-        fitted.widened, **findings(fitted), _rows=rows, _seed=seed, _mistyped=mistyped
+        fitted.widened, **findings(fitted), **fields, _seed=seed
     )
 
 

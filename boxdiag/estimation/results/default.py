@@ -12,7 +12,6 @@ from boxdiag.core.covariance.cov_types import CovType
 from boxdiag.core.linalg.regression import Regression
 from boxdiag.estimation.adjusted import Adjusted, adjust
 from boxdiag.estimation.fitted import FittedModel
-from boxdiag.estimation.model.mistyped import Mistyped
 from boxdiag.estimation.model.request import Request
 from boxdiag.estimation.posterior.contrasts import SandwichTests
 from boxdiag.estimation.posterior.draws import LIKELY, Draws
@@ -27,7 +26,6 @@ from boxdiag.estimation.results.by_row import Body
 from boxdiag.estimation.results.cautions import near_random_walk
 from boxdiag.estimation.results.composed import ComposedPosterior, findings
 from boxdiag.estimation.results.draws import DrawnColumns, model_parameters
-from boxdiag.estimation.results.prediction import RowReader
 from boxdiag.hypotheses.methods import TestedPosterior
 from boxdiag.marginal.methods import Subject
 from boxdiag.tables.cells import estimate_rows, estimates, figure
@@ -96,10 +94,10 @@ class DefaultPosterior(ComposedPosterior):
 
     @cached_property
     def with_outliers(self) -> pd.DataFrame:
-        every, structure = np.ones(self._base.nobs), self._projection.structure
         if self._mistyped:
             projection = _project(self._fitted_without("outlier"))
         else:
+            every, structure = np.ones(self._base.nobs), self._projection.structure
             draws = self._fitted.draws
             projection = Projection.of(draws, self._request, every, structure)
         return estimates(
@@ -336,11 +334,9 @@ class DefaultPosterior(ComposedPosterior):
 
 
 def default_posterior(
-    base: Conjugate, request: Request, rows: RowReader, seed: int
+    base: Conjugate, request: Request, seed: int, **fields: Any
 ) -> DefaultPosterior:
     """Find the outliers' probabilities, and refit with those as weights."""
-    if mistyped := Mistyped.of(base, request):
-        base, request = mistyped.left_out()
     for needs_estimates in False, True:  # the second is slower, and seldom needed
         fitted = FittedModel.of(
             base, replace(request, needs_estimates=needs_estimates), seed
@@ -365,9 +361,8 @@ def default_posterior(
         std_err=projection.estimates.bse,
         df=projection.df,
         _projection=projection,
-        _rows=rows,
         _seed=seed,
-        _mistyped=mistyped,
+        **fields,
     )
 
 

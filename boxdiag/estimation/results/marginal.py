@@ -38,7 +38,7 @@ class Marginal(Predicts, HypothesisTests):
         others = ~self._mistyped.rows
         return replace(
             formula,
-            regression=self._posterior.base.regression,
+            regression=self._mistyped.rest,
             frame=formula.frame[others].reset_index(drop=True),
             design=formula.design[others],
         )

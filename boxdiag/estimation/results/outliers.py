@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -21,11 +21,10 @@ from boxdiag.estimation.posterior.draws import LIKELY
 from boxdiag.estimation.posterior.posterior import Posterior
 from boxdiag.estimation.results import departures
 from boxdiag.estimation.results.by_row import Body
-from boxdiag.estimation.results.cautions import MANY_BAD
+from boxdiag.estimation.results.cautions import MANY_BAD, mistyped_notes
 from boxdiag.estimation.results.draws import parameter_draws
 from boxdiag.estimation.results.eps_profile import box_profile, learnt_profile
 from boxdiag.estimation.results.posterior import RobustPosterior
-from boxdiag.estimation.results.prediction import RowReader
 from boxdiag.estimation.results.sensitivity import Sensitivity
 from boxdiag.plots.figure import Panel
 from boxdiag.tables.cells import figure, share
@@ -96,7 +95,10 @@ class BadRowsPosterior(RobustPosterior):
         >>> table.params.loc["Intercept"].round(2).tolist()
         [20.93, 24.67]
         """
-        return self._sensitivity(eps)
+        table = self._sensitivity(eps)
+        return replace(
+            table, _about=table._about.noting(*mistyped_notes(self._mistyped))
+        )
 
     def summary(self) -> Summary:
         headline, bodies, notes = self._model()
@@ -110,7 +112,8 @@ class BadRowsPosterior(RobustPosterior):
             ".sensitivity() shows how the estimates depend on the proportion of "
             "outliers."
         )
-        notes[:0] = finding.then(self._misfit), *self._two_fits_notes()
+        left_out = mistyped_notes(self._mistyped)
+        notes[:0] = finding.then(self._misfit), *left_out, *self._two_fits_notes()
         key = (
             "A positive log Bayes factor favours this model over one with no outliers."
         )
@@ -209,11 +212,12 @@ class LearntPosterior(BadRowsPosterior):
 
     @property
     def _misfit(self) -> Note:
-        if self._request.kappa or self.prob_bad.mean() <= MANY_BAD:
+        proportion = self._posterior.prob_bad.mean()
+        if self._request.kappa or proportion <= MANY_BAD:
             return Note("")
         return caution(
-            f"The model may not fit: {self.prob_bad.mean():.0%} of the observations "
-            "are treated as outliers.",
+            f"The model may not fit: {proportion:.0%} of the observations are treated "
+            "as outliers.",
             "Call robust_posterior(), which considers other explanations.",
         )
 
@@ -239,13 +243,18 @@ class LearntPosterior(BadRowsPosterior):
                 "There are too few observations per coefficient to consider outliers "
                 "that share a shift in the mean."
             )
-        if len(alone := self.prob_bad.index[unit_leverage_rows(self._base)]):
+        if len(alone := self._base.regression.labels[unit_leverage_rows(self._base)]):
             notes.append(
                 Note(
                     "An observation with leverage 1 cannot be assessed as an outlier. "
                     f"This applies to {rows_named(alone)}.",
                     "If a regressor contains a missing-value code, correct it.",
                 )
+            )
+        if self._mistyped:
+            notes.append(
+                "The Bayes factor and the outliers' proportion, size and kind describe "
+                "the observations that were not left out."
             )
         if self.n_bad < 1:
             notes.append(
@@ -256,14 +265,15 @@ class LearntPosterior(BadRowsPosterior):
 
 
 def outlier_posterior(
-    base: Conjugate, request: Request, rows: RowReader, seed: int
+    base: Conjugate, request: Request, seed: int, **fields: Any
 ) -> BadRowsPosterior:
     """Find the posterior, learning whatever the user has not stated."""
 
     def find(fit: Conjugate) -> Posterior:
         return FittedModel.of(fit, request, seed).posterior
 
-    share, fields = request.share, {"_request": request, "_rows": rows, "_seed": seed}
+    share = request.share
+    fields |= {"_request": request, "_seed": seed}
     posterior = find(base) if share is None else with_matched_prior(base, find)
     where, about = departures.place("outlier", request, posterior), posterior.base.about
     if share is not None:

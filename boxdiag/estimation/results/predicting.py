@@ -180,7 +180,7 @@ class Predicts(Result):
         lookup = partial(self._rows.column, exog)
         dummies = self._rows.dummies(exog, np.sqrt(weights))
         if self._mistyped and dummies is not None:
-            dummies = self._mistyped.rescaled(dummies, self._posterior.base.regression)
+            dummies = self._mistyped.rescaled(dummies)
         arguments = (
             rows.to_numpy(),
             weights,

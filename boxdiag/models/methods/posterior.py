@@ -1,6 +1,6 @@
 """From the arguments of ``robust_posterior`` to the model that they ask for."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -29,6 +29,7 @@ from boxdiag.estimation.model.departures import (
     DEPARTURES,
     departures_taking,
 )
+from boxdiag.estimation.model.mistyped import Mistyped
 from boxdiag.estimation.model.request import Request
 from boxdiag.estimation.results.averaged import average
 from boxdiag.estimation.results.composed import composed_posterior
@@ -94,16 +95,30 @@ def robust_posterior(
     if is_box or (SETTINGS.use_exact and has_grid):
         fit = classical(fit, dependence, _KEEPS)
         request = _request(fit, columns, probs, given)
-        if is_box:
-            return outlier_posterior(fit, request, rows, seed)
-        return average(fit, request, rows)
+        if not is_box:
+            return average(fit, request, rows)
+        return _screened(outlier_posterior, fit, request, rows, seed)
 
     if probs.keys() & departures_taking("groups"):
         given = clusters | given
     request = replace(_request(fit, columns, probs, given), dependence=dependence)
     if against is None and request.is_open:
-        return default_posterior(fit, replace(request, is_default=True), rows, seed)
-    return composed_posterior(fit, request, rows, seed)
+        request = replace(request, is_default=True)
+        return _screened(default_posterior, fit, request, rows, seed)
+    return _screened(composed_posterior, fit, request, rows, seed)
+
+
+def _screened(
+    posterior: Callable[..., RobustPosterior],
+    fit: Conjugate,
+    request: Request,
+    rows: RowReader,
+    seed: int,
+) -> RobustPosterior:
+    """Find a posterior without the rows, if any, whose regressors are mistyped."""
+    if mistyped := Mistyped.of(fit, request, rows.formula):
+        fit, request = mistyped.left_out()
+    return posterior(fit, request, seed, _rows=rows, _mistyped=mistyped)
 
 
 def _prior_probs(

@@ -138,6 +138,7 @@ def read(model: WLS, kind: str = "") -> FitData:
         misread=str(factors) if nobs == rank else "",
         absorbed=absorbed,
         effects=effects,
+        stored_types=types,
     )
     return FitData(regression, columns)
 
