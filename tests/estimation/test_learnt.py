@@ -335,7 +335,7 @@ def test_timestamps_spoil_no_prediction():
 
 
 def test_a_row_that_cannot_be_judged_is_named():
-    post = line(t=np.where(T == 5, 999999999, T)).robust_posterior(against="outlier")
+    post = line(t=1.0 * (T == 5)).robust_posterior(against="outlier")
     assert "as an outlier. This applies to row 5." in " ".join(post.summary().notes)
 
 

@@ -38,7 +38,8 @@ def test_the_default_predicts_with_the_fixed_effects_of_its_own_regression(facto
     assert np.abs(found.predicted_mean - dense.fittedvalues).max() < 0.01 * sigma
     assert np.abs(post.resid - dense.resid).max() < 0.01 * sigma
     ratios = found.se_mean / dense.get_prediction(data).se_mean
-    assert np.sqrt(np.mean(ratios**2)) == pytest.approx(1, abs=0.1)
+    # Each level has its own variance, and so few degrees of freedom.
+    assert 1 < np.sqrt(np.mean(ratios**2)) < 1.2
     # The errors' stationary SD is about six times the residuals'.
     assert 1 < np.median(found.se_obs) / sigma < 1.4
 
@@ -63,6 +64,19 @@ def test_random_effects_beside_fixed_ones_are_those_of_a_mixed_model():
     of_two_rows = np.sqrt(mixed.scale / 2)
     assert np.std(found.predicted_mean - mixed.fittedvalues) < 0.3 * of_two_rows
     assert found.se_mean.mean() == pytest.approx(of_two_rows, rel=0.25)
+
+
+@pytest.mark.parametrize("periods", [3, 6])
+def test_the_means_of_small_absorbed_levels_cover(periods):
+    rng = np.random.default_rng(periods)
+    unit = np.arange(2000).repeat(periods)
+    x, errors = rng.standard_normal((2, len(unit)))
+    mean = x + rng.standard_normal(2000)[unit]
+    data = pd.DataFrame({"y": mean + errors, "x": x, "unit": unit})
+    post = bd.ols("y ~ x", data, absorb="unit").fit().robust_posterior(rng=0)
+    lower, upper = post.get_prediction(data[::periods]).conf_int().T
+    is_covered = (lower < mean[::periods]) & (mean[::periods] < upper)
+    assert is_covered.mean() == pytest.approx(0.95, abs=0.02)
 
 
 def test_each_fixed_effect_is_as_uncertain_as_its_own_residuals_say():

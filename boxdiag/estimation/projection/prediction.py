@@ -23,6 +23,7 @@ from boxdiag.estimation.projection.estimator import PROBABILITY_ERROR, Projectio
 
 _FEWEST_STATES = 1000  # for the quantiles of a mean; a shorter run's are repeated
 _LEAST_WEIGHT = 1e-4  # so that a level whose rows are all outliers still has an effect
+_TYPICAL_DF = 4  # that the typical residual adds, for 94% to 96% in levels of 2 or more
 _VARIANCE_STATES = 20  # from which to measure the variance function's average
 
 
@@ -195,14 +196,22 @@ def _serial_scores(
 
 
 def _score_sds(model: ErrorModel, resid: Array, kept: Array) -> Array:
-    """The SD of each effect's score, from its own residuals and one typical one."""
-    variances = [
-        (np.bincount(x.groups, resid**2) + 1) / np.bincount(x.groups, kept).clip(1)
-        if isinstance(x, FixedEffects)
-        else np.ones(x.size)
-        for x in model.terms
-    ]
-    return np.sqrt(np.concatenate(variances))
+    """The SD of each effect's score, from its own residuals and one typical one.
+
+    It is widened so that normal draws give the 95% interval of a t distribution.
+    """
+
+    def of_levels(groups: Array) -> Array:
+        counts = np.bincount(groups, kept).clip(1)
+        sds = np.sqrt((np.bincount(groups, resid**2) + 1) / counts)
+        return sds * t_ratio(counts + _TYPICAL_DF)
+
+    return np.concatenate(
+        [
+            of_levels(x.groups) if isinstance(x, FixedEffects) else np.ones(x.size)
+            for x in model.terms
+        ]
+    )
 
 
 def _interval_root(projection: Projection) -> Array:

@@ -245,11 +245,8 @@ class LearntPosterior(BadRowsPosterior):
             )
         if len(alone := self._base.regression.labels[unit_leverage_rows(self._base)]):
             notes.append(
-                Note(
-                    "An observation with leverage 1 cannot be assessed as an outlier. "
-                    f"This applies to {rows_named(alone)}.",
-                    "If a regressor contains a missing-value code, correct it.",
-                )
+                "An observation with leverage 1 cannot be assessed as an outlier. This "
+                f"applies to {rows_named(alone)}."
             )
         if self._mistyped:
             notes.append(
