@@ -98,9 +98,9 @@ class BoxMethods(ReportMethods):
             For the "prior_variance" check: twice the smaller tail, or Box's (2.12),
             the probability of a value with a lower density.
         n_resamples : int, optional
-            The number of draws. By default 9,999, from a large-sample null
-            distribution if there are over 1,000 observations. Giving a number forces
-            exact simulation.
+            The number of draws. By default 1,499, or 9,999 for a small p-value, from
+            a large-sample null distribution if there are over 500 observations and 20
+            per coefficient. Giving a number forces exact simulation.
         rng : int or numpy.random.Generator, optional
             By default the same call gives the same table.
 
