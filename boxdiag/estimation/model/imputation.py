@@ -48,6 +48,9 @@ _DIGITS = 6  # of the inputs, so that the rows' order cannot choose between two 
 _STEP, _TOLERANCE = 1e-6, 1e-4  # for derivatives; and on the mean gradient
 _EXPECTED = 0.2  # an interval's probability, above which its row cannot be an outlier
 _FEW_VALUES = 7  # on a scale so short that none of them can be an outlier either
+# Beside a value with this share of the rows, others are ordinary up to so many times
+# their upper quartile. An exponential distribution exceeds that once in a thousand.
+_MOSTLY, _ORDINARY_QUARTILES = 2 / 3, 5
 _NODES = (np.arange(5) + 0.5) / 5  # quantiles that give the variance in an interval
 _MOST_MISSING = 0.95  # of a row's information
 
@@ -60,7 +63,7 @@ class Imputation(NamedTuple):
     ties : Ties
     response : (n,) array
     is_expected : (n,) boolean array
-        The tied rows whose intervals are too probable for them to be outliers.
+        The rows whose values are too probable for them to be outliers.
     missing : (n,) array
         The share of each row's information that was drawn, and not observed.
     """
@@ -96,8 +99,7 @@ class Imputation(NamedTuple):
         missing = np.minimum(spread / full, _MOST_MISSING**0.5) ** 2
         response = _with_gaps_kept(quantiles(_stratified(regression)), regression, ties)
         is_expected = is_tied & (above - below > _EXPECTED)
-        if len(np.unique(regression.response[~ties.is_off_scale])) <= _FEW_VALUES:
-            is_expected = ~ties.is_off_scale
+        is_expected |= _are_ordinary(regression.response, ~ties.is_off_scale)
         return cls(ties, response, is_expected & (weights >= 1), missing * is_tied)
 
     def variance_ratio(self, basis: Array) -> Array:
@@ -107,6 +109,21 @@ class Imputation(NamedTuple):
         """
         lost = (basis.T * self.missing) @ basis
         return np.linalg.inv(np.eye(len(lost)) - lost) + lost
+
+
+def _are_ordinary(response: Array, on_scale: Array) -> Array:
+    """Mark the values that cannot be outliers, whatever the regression predicts.
+
+    These are all those on a short scale. And if most of a response is zero, its other
+    values are a population, and an outlier must be extreme among them.
+    """
+    if len(np.unique(response[on_scale])) <= _FEW_VALUES:
+        return on_scale
+    sizes = np.abs(response - np.median(response))
+    if np.mean(sizes == 0) <= _MOSTLY:
+        return np.zeros_like(on_scale)
+    quartile = np.quantile(sizes[on_scale & (sizes > 0)], 0.75)
+    return on_scale & (sizes <= _ORDINARY_QUARTILES * quartile)
 
 
 def _with_gaps_kept(imputed: Array, regression: Regression, ties: Ties) -> Array:
