@@ -153,7 +153,7 @@ def test_scattered_outliers_seldom_alarm_and_those_of_one_arm_do():
             {},
             [
                 "least-squares regression of y",
-                "HC3 standard errors (MacKinnon",
+                "HC3 covariance (MacKinnon",
                 "2 had an outlier",
             ],
         ),

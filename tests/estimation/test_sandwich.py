@@ -4,6 +4,8 @@ import numpy as np
 import ordinary
 import pytest
 import statsmodels.api as sm
+import statsmodels.formula.api as smf
+from numpy.testing import assert_allclose
 from problems import real
 from scenarios import series
 from scipy import stats
@@ -140,6 +142,49 @@ def test_a_lagged_response_does_not_pass_its_persistence_to_the_errors():
     hac = model.fit(cov_type="HAC", cov_kwds={"maxlags": 36})
     ratios = model.fit().robust_posterior().std_err / hac.bse
     assert np.all((ratios > 0.8) & (ratios < 3))  # HAC is too narrow near a unit root
+
+
+@pytest.mark.parametrize("name", ["sunspot.year", "LakeHuron", "Nile"])
+def test_an_autoregression_keeps_its_least_squares_estimates_and_forecasts(name):
+    data = real("datasets", name).assign(lag=lambda x: x["value"].shift())
+    past, new = data[:-1], data[-1:]
+    plain = smf.ols("value ~ lag", past).fit(cov_type="HC3")
+    post = bd.ols("value ~ lag", past).fit().robust_posterior(order_by="time", rng=0)
+    assert np.max(np.abs(post.params - plain.params) / plain.bse) < 0.3
+    assert 0.95 < post.bse["lag"] / plain.bse["lag"] < 2
+    gap = post.predict(new).item() - plain.predict(new).item()
+    assert abs(gap) < 0.1 * plain.resid.std()
+
+
+@pytest.mark.parametrize(
+    ("package", "name", "formula", "key"),
+    [
+        ("MASS", "GAGurine", "GAG ~ Age", "Age"),
+        ("ISLR", "Auto", "mpg ~ horsepower", "-horsepower"),
+        ("AER", "CPS1988", "np.log(wage) ~ experience + education", "experience"),
+    ],
+)
+def test_sorting_by_a_regressor_does_not_make_a_series(package, name, formula, key):
+    data = real(package, name).sample(frac=1, random_state=0)
+    data = data.iloc[np.argsort(data.eval(key), kind="stable")]
+    post = bd.ols(formula, data).fit().robust_posterior(rng=0)
+    assert_allclose(post.bse, smf.ols(formula, data).fit().HC3_se, rtol=0.1)
+
+
+def test_a_series_at_uneven_times_is_still_a_series():
+    rng = np.random.default_rng(0)
+    times = rng.exponential(size=200).cumsum()
+    X, y = sm.add_constant(times), series(200, 0.8, rng)
+    post = bd.OLS(y, X).fit().robust_posterior(rng=0)
+    assert np.all(post.bse > 2 * sm.OLS(y, X).fit().HC3_se)
+
+
+def test_a_note_says_if_the_outliers_change_a_conclusion():
+    fit = bd.ols("med ~ lc + age + sex + ndisease", real("Ecdat", "MedExp")).fit()
+    assert fit.get_robustcov_results("HC3").pvalues[1] > 0.5
+    post = fit.robust_posterior(rng=0)
+    assert post.conf_int().loc["sex[T.male]", 1] < 0
+    assert "conclusion at the 5% level for sex[T.male]" in " ".join(str(post).split())
 
 
 def test_joint_tests_are_chi_square_if_the_scale_is_known():

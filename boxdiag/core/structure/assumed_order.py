@@ -5,13 +5,17 @@ from contextlib import suppress
 
 import numpy as np
 import pandas as pd
-from scipy import special
+from scipy import special, stats
 
 from boxdiag.core.arrays import TINY, Array
 from boxdiag.core.linalg.dummies import level_codes, with_dummies_joined
 from boxdiag.core.linalg.regression import Regression
 from boxdiag.core.settings import SETTINGS
-from boxdiag.core.structure.row_order import is_nearly_sorted, time_order
+from boxdiag.core.structure.row_order import (
+    is_nearly_sorted,
+    sorting_regressor,
+    time_order,
+)
 from boxdiag.core.structure.time_order import TimeOrder, find_time_order
 from boxdiag.core.structure.trends import column_steps
 from boxdiag.core.validation import NotApplicable
@@ -23,6 +27,10 @@ _WINSOR_LIMIT = 3  # median absolute residuals, at which residuals are winsorise
 # A stacked panel has at least so many units. The jumps between them are compared with
 # the steps at these distances: by an F test at this level, and by their medians' ratio.
 _FEWEST_UNITS, _BESIDE, _JUMP_ALPHA, _JUMP = 5, (-2, -1, 1, 2), 0.001, 2
+# Rows that are sorted by a regressor are a series only if a spline in it leaves this
+# share of the correlation, or this much.
+_SHARE_LEFT, _CORRELATION_LEFT = 0.5, 0.2
+_KNOTS, _ROWS_A_KNOT = 12, 10  # of that spline, at most
 _ROUNDING = 1e-8
 
 
@@ -35,31 +43,57 @@ def correlated_row_order(
 ) -> TimeOrder | None:
     """Return the row order if the lag-one correlation exceeds `min_correlation`.
 
-    Each row has the weight `kept`. Otherwise, or if the rows are sorted by the
-    response, return None.
+    Each row has the weight `kept`. Otherwise, or if the rows are merely sorted by the
+    response or by a regressor, return None.
     """
     groups = panel_units(regression) if groups is None else groups
     earlier, later = find_time_order(regression.used, None, groups).pairs
     codes = np.zeros(len(resid), dtype=int)
     if groups is not None:
         codes = pd.factorize(groups[regression.used])[0]
-    bound = _WINSOR_LIMIT * np.median(np.abs(resid)) + TINY
-    z = resid.clip(-bound, bound) / bound
+    z = _winsorised(resid)
     z -= (np.bincount(codes, kept * z) / (np.bincount(codes, kept) + TINY))[codes]
     weights = kept[earlier] * kept[later]
     limit = max(min_correlation, _MIN_Z / np.sqrt(max(weights.sum(), 1)))
-    if weights @ (z[earlier] * z[later]) > limit * weights @ z[later] ** 2:
-        with suppress(NotApplicable):
-            neighbours = time_order(regression, None, groups)
-            # A few gross errors would hide that the other rows are sorted.
-            valid = regression
-            if len(outliers := np.flatnonzero(kept < 0.5)):
-                valid = regression.without(outliers)
-            if valid.is_exact:
-                return neighbours
-            if not is_nearly_sorted(valid, time_order(valid, None, groups)):
-                return neighbours
+
+    def correlation(z: Array) -> float:
+        weighted = weights * z[later]
+        return float(weighted @ z[earlier] / (weighted @ z[later] + TINY))
+
+    if (rho := correlation(z)) <= limit:
+        return None
+    key = sorting_regressor(regression, earlier, later) if groups is None else None
+    if key is not None:
+        # The formula's misfit in that regressor would make neighbours alike.
+        z = _winsorised(_less_curve(resid, key, kept))
+        limit = max(limit, min(_SHARE_LEFT * rho, _CORRELATION_LEFT))
+        if correlation(z - np.average(z, weights=kept)) <= limit:
+            return None
+    with suppress(NotApplicable):
+        neighbours = time_order(regression, None, groups)
+        # A few gross errors would hide that the other rows are sorted.
+        valid = regression
+        if len(outliers := np.flatnonzero(kept < 0.5)):
+            valid = regression.without(outliers)
+        if valid.is_exact:
+            return neighbours
+        if not is_nearly_sorted(valid, time_order(valid, None, groups)):
+            return neighbours
     return None
+
+
+def _winsorised(resid: Array) -> Array:
+    bound = _WINSOR_LIMIT * np.median(np.abs(resid)) + TINY
+    return resid.clip(-bound, bound) / bound
+
+
+def _less_curve(values: Array, key: Array, weights: Array) -> Array:
+    """Take off a linear spline in the ranks of `key`."""
+    ranks, count = stats.rankdata(key), min(_KNOTS, len(key) // _ROWS_A_KNOT + 2)
+    knots = np.linspace(ranks.min(), ranks.max(), count)
+    basis = np.column_stack([np.interp(ranks, knots, x) for x in np.eye(count)])
+    gram, sums = basis.T * weights @ basis, (weights * values) @ basis
+    return values - basis @ np.linalg.lstsq(gram, sums)[0]
 
 
 def panel_units(regression: Regression) -> pd.Series | None:

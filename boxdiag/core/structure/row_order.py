@@ -13,11 +13,11 @@ import pandas as pd
 from scipy import special, stats
 
 from boxdiag.core.arrays import Array, batches
-from boxdiag.core.linalg.columns import design_at
+from boxdiag.core.linalg.columns import design_at, varying_terms
 from boxdiag.core.linalg.regression import Regression
 from boxdiag.core.structure.time_order import TimeOrder, find_time_order
 from boxdiag.core.structure.times import DATES
-from boxdiag.core.structure.trends import column_steps, has_trend
+from boxdiag.core.structure.trends import column_steps, has_trend, time_counter
 from boxdiag.core.validation import NotApplicable
 
 _MIN_Z = 3.5  # SDs by which the falls are fewer than the fit predicts
@@ -69,6 +69,28 @@ def is_nearly_sorted(regression: Regression, neighbours: TimeOrder) -> bool:
         return False
     correlation = stats.spearmanr(regression.response[order], np.arange(n)).statistic
     return bool(abs(correlation) > _NEARLY_SORTED)
+
+
+def sorting_regressor(
+    regression: Regression, earlier: Array, later: Array
+) -> Array | None:
+    """Return the values of a regressor that sorts the rows, unless it moves like time.
+
+    Time and trends rise by steady steps, and a sorted sample by ties and uneven ones.
+    """
+    if time_counter(regression, earlier, later):
+        return None
+    for term in varying_terms(regression):
+        if term.is_numeric:
+            values = design_at(regression, np.arange(regression.nobs), term.columns)[
+                :, 0
+            ]
+            steps = values[later] - values[earlier]
+            falls, rises = sorted(map(np.count_nonzero, (steps < 0, steps > 0)))
+            if rises > 1 and falls <= _MAX_STRAY_FALLS * rises:
+                pairs = np.abs([steps[:-1], steps[1:]])
+                return None if _is_steady(pairs) else values
+    return None
 
 
 def _sorted_by(regression: Regression, neighbours: TimeOrder) -> str:

@@ -33,7 +33,7 @@ class Structure(NamedTuple):
         The rows in time order, unless they are sorted by the response.
     series : TimeOrder or None
     is_whitened : bool
-        Whether the user gave that series, which then moves the estimates.
+        Whether it is fitted by GLS: if the user gave it, and it has no lagged response.
     root_weights : (n,) array
         The fit's own.
     process : str
@@ -73,10 +73,12 @@ class Structure(NamedTuple):
         has_order = request.order_by is not None or is_dated
         series = None if groupings else neighbours
         has_sandwich = dependence and dependence.covariance
-        is_whitened = bool(correlation and series and has_order and not has_sandwich)
+        dynamics = series and find_dynamics(regression, series)
+        # GLS could pass a lagged response's persistence to the errors.
+        is_plain = has_sandwich or dynamics
+        is_whitened = bool(correlation and series and has_order and not is_plain)
         order = neighbours.order if neighbours else None
         process = "autoregressive" if isinstance(correlation, Lags) else "AR(1)"
-        dynamics = series and find_dynamics(regression, series)
         lagged = model.pilot.base.to_params[dynamics.columns if dynamics else []]
         root_weights = regression.root_weights
         return cls(groupings, order, series, is_whitened, root_weights, process, lagged)

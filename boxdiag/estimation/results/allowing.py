@@ -34,8 +34,8 @@ def estimand(projection: Projection, has_outliers: bool) -> str:
     """Say what the estimates are, for a table's note."""
     if not has_outliers:
         return (
-            "No observation is noticeably downweighted as an outlier, so the estimates "
-            f"are essentially those of {estimator(projection)}."
+            "No observation is likely to be an outlier, so the estimates are "
+            f"essentially those of {estimator(projection)}."
         )
     return (
         f"The coefficients are estimated by {estimator(projection)}, with each "
@@ -79,10 +79,10 @@ def intervals(
         ]
     else:
         name = "HC2" if structure.is_whitened else "HC3"
-        kind = f"heteroscedasticity-consistent {name} standard errors"
+        kind = f"the heteroscedasticity-consistent {name} covariance"
         kinds = [cited(kind, Citation.HC3)]
         if structure.series:
-            kinds.append("a long-run covariance for persistent errors")
+            kinds.insert(0, "a long-run covariance for persistent errors")
     if len(structure.groupings) > 1:
         kinds.append("a multiway clustered covariance")
     if request.coords:
@@ -108,7 +108,7 @@ def order_notes(projection: Projection) -> list[Note]:
             "Neighbouring observations are serially correlated, and the intervals "
             "allow for that.",
             "For narrower intervals, give order_by= if the data are one time series, "
-            "or groups= if they are sorted by some unit. If they are merely sorted by "
-            "a regressor, shuffle them.",
+            "or groups= if they are sorted by some unit. If their order means "
+            "nothing, shuffle them.",
         )
     ]

@@ -118,11 +118,16 @@ class DefaultPosterior(ComposedPosterior):
     @cached_property
     def _draws(self) -> Draws:
         fitted, kept = self._fitted, self._posterior.weights
+        base, request = self._base, self._request
+        if len(self._projection.structure.lagged) and fitted.draws.model.correlation:
+            # The lag's least-squares coefficient already carries the persistence.
+            request = request.without("ar1").without("lags")
         is_coarse = fitted.imputation and fitted.imputation.ties.is_coarse
         if is_coarse or fitted.second_component.prob_mixture > LIKELY:
             # The model's errors are then not the recorded ones, so normal ones serve.
-            request = self._request.without("outlier").without("variance")
+            request = request.without("outlier").without("variance")
             base = with_outliers_imputed(fitted, kept)
+        if request is not self._request:
             fitted = FittedModel.of(base, request, self._seed)
         return centred_draws(self._projection, fitted, kept)
 
@@ -241,6 +246,19 @@ class DefaultPosterior(ComposedPosterior):
         )
         return f"the coefficient of {self.params.index[j]} from {before} to {after}"
 
+    def _changed_conclusions(self) -> str:
+        """Name any slopes that the outliers move much, and across significance."""
+        without, with_them = (
+            np.sign(x).sum(axis=1).to_numpy()
+            for x in (self.conf_int(), self.with_outliers.iloc[:, 2:4])
+        )
+        is_changed = (without != with_them) & (self._outliers_effects > 1)
+        is_changed &= self._is_shown & self._base.regression.varies
+        if not is_changed.any():
+            return ""
+        names = listing(self.params.index[is_changed])
+        return f"It also changes the conclusion at the 5% level for {names}. "
+
     def _estimand_notes(self) -> list[Note | str]:
         projection, request = self._projection, self._request
         has_outliers = self._outliers_matter or self.prob_bad.max() > _DOWNWEIGHTED
@@ -254,9 +272,9 @@ class DefaultPosterior(ComposedPosterior):
         if self._outliers_matter and not self._mistyped:
             notes.append(
                 caution(
-                    f"Including the outliers changes {self._largest_change()}. The "
-                    "data cannot show whether they are recording errors or valid "
-                    "extreme values.",
+                    f"Including the outliers changes {self._largest_change()}. "
+                    f"{self._changed_conclusions()}The data cannot show whether they "
+                    "are recording errors or valid extreme values.",
                     'If they are valid, list them in trusted=, or give trusted="all".',
                 )
             )

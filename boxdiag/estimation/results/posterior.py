@@ -16,7 +16,7 @@ from boxdiag.estimation.posterior.draws import LIKELY, Draws
 from boxdiag.estimation.posterior.posterior import Posterior
 from boxdiag.estimation.projection.estimator import Projection
 from boxdiag.estimation.projection.hausman import significant_differences
-from boxdiag.estimation.results import cautions, departures, describing
+from boxdiag.estimation.results import allowing, cautions, departures, describing
 from boxdiag.estimation.results.by_row import ByRow
 from boxdiag.estimation.results.draws import (
     DrawnColumns,
@@ -338,7 +338,7 @@ class RobustPosterior(ByRow, Marginal, Sampled):
         first, second = (figure(x.params.iloc[j], sd) for x in (modelled, plain))
         return (
             f"{modelled.params.index[j]} is {first} under the error model, and "
-            f"{second} by least squares without the outliers"
+            f"{second} by {allowing.estimator(projection)} without any outliers"
         )
 
     def _difference_notes(self) -> list[Note]:
