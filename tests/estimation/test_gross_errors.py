@@ -323,3 +323,70 @@ def test_the_rare_values_beside_zeros_are_not_all_outliers(package, name, formul
     post = bd.ols(formula, data).fit().robust_posterior(rng=0)
     assert post.n_bad < 0.1 * np.count_nonzero(plain.model.endog)
     assert np.max(np.abs(post.params - plain.params) / plain.bse) < 1
+
+
+@pytest.mark.parametrize(
+    ("codes", "formula"),
+    [
+        ({"educ": 999, "IQ": 999}, "lwage ~ educ + IQ"),
+        ({"educ": 9999, "wage": 9999}, "wage ~ educ"),
+        ({"educ": 9999, "IQ": 999}, "lwage ~ educ + IQ"),
+    ],
+)
+def test_a_row_of_codes_is_not_a_very_large_unit(codes, formula):
+    data, rows = real("wooldridge", "wage2").copy(), [5, 50, 120]
+    clean = smf.ols(formula, data.drop(rows)).fit(cov_type="HC3")
+    data.loc[rows, [*codes]] = [*codes.values()]
+    post = bd.ols(formula, data).fit().robust_posterior(rng=0)
+    assert np.max(np.abs(post.params - clean.params) / clean.bse) < 0.5
+
+
+def test_a_nearer_code_does_not_hide_a_remote_one():
+    data = real("wooldridge", "wage2").copy()
+    data.loc[::21, "educ"], data.loc[1::21, "educ"] = 99, 999999
+    post = bd.ols("lwage ~ educ", data).fit().robust_posterior(rng=0)
+    clean = smf.ols("lwage ~ educ", data.query("educ < 99")).fit(cov_type="HC3")
+    assert np.max(np.abs(post.params - clean.params) / clean.bse) < 0.5
+
+
+def test_a_code_spoils_both_of_its_differences():
+    data = real("AER", "USMacroG").assign(t=range(204))
+    formula = "np.log(consumption).diff() ~ np.log(dpi).diff()"
+    expected, found = (
+        bd.ols(formula, data.assign(dpi=data["dpi"].mask(data["t"] % 70 == 5, code)))
+        .fit()
+        .robust_posterior(order_by="t", rng=0)
+        for code in (np.nan, 999999)
+    )
+    assert np.max(np.abs(found.params - expected.params) / expected.bse) < 0.1
+
+
+@pytest.mark.filterwarnings("ignore:Redundant columns")  # the missing year's
+@pytest.mark.parametrize(
+    ("terms", "absorb"), [("", ["state", "year"]), (" + C(state) + C(year)", None)]
+)
+def test_a_whole_year_of_a_panel_may_be_codes(terms, absorb):
+    data = real("Ecdat", "Cigarette")
+    is_code, codes = data["year"] == 1990, (np.nan, 999999)
+    expected, found = (
+        bd.ols(f"np.log(packpc) ~ avgprs{terms}", x, absorb=absorb)
+        .fit()
+        .robust_posterior(groups="state", rng=0)
+        for x in (data.assign(avgprs=data["avgprs"].mask(is_code, x)) for x in codes)
+    )
+    gap = (found.params - expected.params) / expected.bse
+    assert abs(gap["avgprs"]) < 0.1
+    means = (
+        x.marginal_means("avgprs", at={"avgprs": [150]}) for x in (found, expected)
+    )
+    assert_allclose(*(x.conf_int() for x in means), atol=0.005)
+    assert_allclose(found.predict(data[:5]), expected.predict(data[:5]), atol=0.005)
+    with pytest.raises(ValueError, match="Leave such rows out"):
+        found.predict(data[is_code])
+    assert "1990 (as do" not in " ".join(str(found).split())
+
+
+def test_a_note_says_that_codes_still_set_a_centre():
+    formula = "y ~ center(experience) * education"
+    post = bd.ols(formula, with_values("experience", 999999)).fit().robust_posterior()
+    assert "knots of center(experience)" in " ".join(str(post).split())

@@ -12,6 +12,7 @@ _NEAR_SHARE, GAP = 0.25, 15
 # A variable's tail is this share of its values, or at least so many. It explains any
 # gap that it would leave with this probability.
 _TAIL_SHARE, _FEWEST_TAIL, _TAIL_PROBABILITY = 0.1, 5, 1e-3
+_CODE_RATIO = 0.25  # the next value's distance from the median, over a code's
 ROUNDING, _TIED = 1e-6, 1e-12  # of a variable's range
 
 
@@ -60,7 +61,14 @@ def _is_long_tail(values: Array, is_remote: Array) -> bool:
     """Whether a Pareto tail, by Hill's estimator, could reach the remote values."""
     sizes = np.abs(values - np.median(values))
     count = max(int(_TAIL_SHARE * len(values)), _FEWEST_TAIL)
-    top = np.sort(sizes[~is_remote])[-count:]
+    top = _without_last_code(np.sort(sizes[~is_remote]))[-count:]
     logs = np.log(top.clip(ROUNDING * top[-1]))
     log_gap = np.log(np.median(sizes[is_remote])) - logs[-1]
     return bool(log_gap < -np.log(_TAIL_PROBABILITY) * np.mean(logs[1:] - logs[0]))
+
+
+def _without_last_code(sizes: Array) -> Array:
+    """Drop a nearer code, such as 99 beside 999999, that would pass for a tail."""
+    below = sizes[sizes < (1 - ROUNDING) * sizes[-1]]
+    is_apart = ROUNDING < below.max(initial=0) / sizes[-1] < _CODE_RATIO
+    return below if is_apart and len(sizes) - len(below) > 1 else sizes

@@ -6,19 +6,18 @@ So these rows are judged first, by the Bayes factor of the response's marginal d
 against its predictive density from the other rows. They are then left out of the model.
 """
 
+import re
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-from scipy import sparse, stats
+from scipy import stats
 
-from boxdiag.core.arrays import Array, norms
+from boxdiag.core.arrays import TINY, Array, norms
 from boxdiag.core.conjugate.normal import Conjugate
-from boxdiag.core.linalg.dummies import level_codes
 from boxdiag.core.linalg.regression import Regression
 from boxdiag.core.structure.leverage_points import bulk_limits, numeric_candidates
 from boxdiag.core.structure.remote_values import (
@@ -37,6 +36,8 @@ from boxdiag.marginal.formula import Formula
 _FARTHEST_VALID = 1500  # ranges, which is beyond the cube of a tenfold dose
 # The prior odds of a code, for a value that repeats. All odds rise with the distance.
 _CODE_ODDS = 1
+_LAGGED = re.compile(r"\b(shift|diff|pct_change|rolling)\(")
+_NOISE, _DIGITS = 1e-13, 11  # of a column that is recovered from the fit
 _FEWEST_DF = 5  # in the other rows
 # The marginal density is so heavy-tailed that the response may be mistyped as well.
 _MARGINAL_DF, _PREDICTIVE_DF = 0.5, 4
@@ -91,13 +92,6 @@ class Mistyped:
         prior = given.prior.remake(self.rest) if given.prior.remake else given.prior
         return type(given).of(self.rest, prior), request
 
-    def rescaled(self, dummies: sparse.csc_array) -> sparse.csc_array:
-        """Convert the given fit's absorbed dummies, whose lengths count those rows."""
-        before, after = self.given.regression.absorbed, self.rest.absorbed
-        assert before
-        assert after
-        return sparse.csc_array(dummies * (before.lengths / after.lengths)[:, None])
-
     def steps_after(self, last: Array) -> Array:
         """Count the rows left out at the end of each of these rows' series."""
         used, groups = self.given.regression.used, self.request.groups
@@ -116,41 +110,44 @@ class Mistyped:
 
 @dataclass(frozen=True, eq=False)
 class _Screen:
-    """The search of one fit. Its `formula` raises a ValueError if there is none."""
+    """The search of one fit, with a function that reads its formula if it has one."""
 
     regression: Regression
-    formula: Callable[[], Formula]
+    read_formula: Callable[[], Formula]
+
+    @cached_property
+    def formula(self) -> Formula | None:
+        try:
+            return self.read_formula()
+        except ValueError:
+            return None
 
     @cached_property
     def variables(self) -> list[_Variable]:
         """The numeric variables, untransformed, since a power makes gaps of its own.
 
-        A term that names no column of the data stands for itself.
+        A term stands for itself if it names no column of the data, or uses other rows.
         """
-        regression, columns = self.regression, dict[str, list[int]]()
+        regression, columns, plain = self.regression, dict[str, list[int]](), []
         is_numeric = numeric_candidates(regression)
-        terms = [x for x in regression.terms if is_numeric[x.columns].any()]
-        for term in terms:
-            for name in sorted(term.variables):
+        for term in (x for x in regression.terms if is_numeric[x.columns].any()):
+            is_lagged = bool(_LAGGED.search(term.name))
+            if term.is_numeric and (is_lagged or term.variables <= {term.name}):
+                plain.append(term.columns[0])
+            for name in () if is_lagged else sorted(term.variables):
                 columns.setdefault(name, []).extend(term.columns)
-        plain = [
-            x.columns[0] for x in terms if x.is_numeric and x.variables <= {x.name}
-        ]
         recorded = regression.raw_values(regression.raw_design[:, plain])
         names, found = regression.names.map(str), []
         for j, values in zip(plain, recorded.T, strict=True):
             found.append(_Variable(names[j], values, columns.pop(names[j], [j])))
-        with suppress(ValueError):
-            others = self.formula().numbers(columns) if columns else {}
-            found += [_Variable(name, x, columns[name]) for name, x in others.items()]
-        return found
+        others = self.formula.numbers(columns) if columns and self.formula else {}
+        return found + [_Variable(name, x, columns[name]) for name, x in others.items()]
 
     @cached_property
     def design(self) -> Array:
         """The formula's own columns, since the cube of a code swamps the fit's copy."""
-        with suppress(ValueError):
-            return self.formula().design
-        return self.regression.raw_values(self.regression.raw_design)
+        fit = self.regression
+        return self.formula.design if self.formula else fit.raw_values(fit.raw_design)
 
     def without(self, rows: Array) -> Regression:
         fit = self.regression
@@ -165,48 +162,41 @@ class _Screen:
             marks = {i: x for i, x in marks.items() if not trusted[x].any()}
         if not marks or (remote := np.any([*marks.values()], axis=0)).mean() >= 0.5:
             return {}
-        spare = self._can_be_spared(remote)
-        suspects = {
-            i: rows & spare
-            for i, rows in marks.items()
-            if self._can_harm(variables[i], rows, spare)
-        }
-        if not suspects:
+        suspects = {i: self._harmful(variables[i], rows) for i, rows in marks.items()}
+        if not (suspects := {i: rows for i, rows in suspects.items() if rows.any()}):
             return {}
         logs = self._log_bayes_factors(np.any([*suspects.values()], axis=0))
         table = np.column_stack([*(x.values for x in variables), response])
         distances = distances_outside(table, remote)
         # A row that is also extreme in another variable is probably a very large unit.
-        is_extreme = np.any((distances > ROUNDING) & (distances < GAP), axis=1)
-        is_extreme |= (distances[:, -1] > ROUNDING) & ~find_codes(response)
+        is_extreme = (distances > ROUNDING) & ~_codes_in(table)
+        is_extreme[:, :-1] &= distances[:, :-1] < GAP
 
         def is_mistyped(i: int, rows: Array) -> bool:
             """Judge the rows together, as any that stayed would set the slope."""
             distance = np.median(distances[rows, i])
-            if is_extreme[rows].mean() > 0.5 and distance < _FARTHEST_VALID:
+            is_large = is_extreme[rows] & ~np.isclose(table[rows], table[rows, i, None])
+            if is_large.any(axis=1).mean() > 0.5 and distance < _FARTHEST_VALID:
                 return False
             odds = _CODE_ODDS if are_repeated(table[:, i], marks[i]) else ANY_GROSS
             return bool(np.median(logs[rows]) + np.log(odds * distance / GAP) > 0)
 
         return {variables[i].name: x for i, x in suspects.items() if is_mistyped(i, x)}
 
-    def _can_be_spared(self, rows: Array) -> Array:
-        """Those of the rows that have no dummy, and whose levels have other rows."""
-        fit, spare = self.regression, rows.copy()
-        for term in *fit.joined_terms, *fit.absorbed_terms:
-            if term.coding is not None or term.codes is not None:
-                codes = level_codes(fit, term, fit.root_weights)
-                spare &= np.isin(codes, codes[~rows])
-        for row in np.flatnonzero(spare & (fit.leverage == 1)):
-            spare[row] = self.without(np.arange(fit.nobs) == row).rank >= fit.rank
-        return spare
+    def _harmful(self, variable: _Variable, remote: Array) -> Array:
+        """The remote rows, unless the formula recodes them or gives them a dummy.
 
-    def _can_harm(self, variable: _Variable, remote: Array, spare: Array) -> bool:
-        """Whether the formula neither recodes these values nor gives them a dummy."""
-        rows = remote & spare
-        distances = distances_outside(self.design[:, variable.columns], remote)[rows]
-        is_outside = bool(np.any(distances > ROUNDING))
-        return is_outside and self.without(rows).rank >= self.regression.rank
+        The levels of a larger factor are not meant as such dummies.
+        """
+        design, fit = self.design, self.regression
+        if distances_outside(design[:, variable.columns], remote).max() <= ROUNDING:
+            return np.zeros_like(remote)
+        noise = (0 if self.formula else _NOISE) * np.ptp(design, axis=0)
+        is_dummy = (np.ptp(design[~remote], axis=0) <= noise) & fit.varies
+        for term in fit.joined_terms:
+            is_dummy[term.columns] &= not term.is_factor or len(term.columns) == 1
+        changes = np.abs(design[:, is_dummy] - design[remote.argmin(), is_dummy])
+        return remote & np.all(changes <= noise[is_dummy], axis=1)
 
     def _log_bayes_factors(self, rows: Array) -> Array:
         """Each row's log Bayes factor for a wrong regressor, given the other rows."""
@@ -214,8 +204,7 @@ class _Screen:
         low, high = bulk_limits(y[~rows])
         others = ~rows & (low < y) & (y < high)
         rest = self.without(~others)
-        is_short = rest.rank < self.regression.rank or rest.df_resid < _FEWEST_DF
-        if is_short or rest.is_exact:
+        if rest.df_resid < _FEWEST_DF or rest.is_exact:
             return np.full(len(y), -np.inf)
         unit = norms(y[others] - y[others].mean()) / np.sqrt(others.sum())
         scores = (y - y[others].mean()) / unit
@@ -225,3 +214,9 @@ class _Screen:
         means = offsets @ rest.params / unit
         predictive = stats.t.logpdf(scores, _PREDICTIVE_DF, means, sds)
         return np.asarray(stats.t.logpdf(scores, _MARGINAL_DF) - predictive)
+
+
+def _codes_in(table: Array) -> Array:
+    """Mark each column's repeated and isolated values."""
+    sizes = np.abs(table).max(axis=0).clip(TINY)
+    return np.column_stack([*map(find_codes, (table / sizes).round(_DIGITS).T)])

@@ -1,5 +1,7 @@
 """What a table says when its model still does not fit, and of its intervals."""
 
+import re
+
 import numpy as np
 import pandas as pd
 from scipy import special
@@ -12,7 +14,7 @@ from boxdiag.estimation.posterior.draws import LIKELY, Draws
 from boxdiag.estimation.posterior.posterior import Posterior
 from boxdiag.tables.paragraph import rows_named
 from boxdiag.tables.verdict import ALPHA
-from boxdiag.wording import Note, caution
+from boxdiag.wording import Note, caution, listing
 
 MANY_BAD = 0.2  # of the rows
 MOST_PHI, _LEAST_DF = 0.99, 1.5  # beyond which each is on its limit
@@ -21,6 +23,7 @@ _LEAST_MARGIN = 1.1  # kappa over its floor
 _POWERS = 0.5, 0.0, -1.0
 _CLOSER = 0.9  # the residuals' size after a power, over their size without
 _LEAST_GAIN = 5  # in the log likelihood
+_USES_ALL_ROWS = re.compile(r"\b(center|standardize|scale|poly|bs|c[crs]|mean|std)\(")
 
 
 def misfit(fitted: FittedModel, diagnosis: pd.DataFrame, share: float) -> Note:
@@ -97,6 +100,17 @@ def mistyped_notes(mistyped: Mistyped | None) -> list[Note]:
         "not change to match. That suggests a typing error or a code for missing "
         "values, so each such row is left out as an outlier."
     )
+    terms = (x.name for x in regression.terms if x.variables & {*mistyped.names})
+    if scaled := [name for name in terms if _USES_ALL_ROWS.search(name)]:
+        finding += (
+            f" Those values still set the origin, scale or knots of {scaled[0]}, and "
+            "so the meaning of the coefficients."
+        )
+    if (lost := mistyped.rest.redundant & ~regression.redundant).any():
+        finding += (
+            " A factor level then has no observations, so "
+            f"{listing(regression.names[lost])} cannot be estimated."
+        )
     advice = "Correct those values, or list the rows in trusted= if they are right."
     return [caution(finding, advice)]
 

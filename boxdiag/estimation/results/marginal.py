@@ -31,17 +31,7 @@ class Marginal(Predicts, HypothesisTests):
     """Gives a posterior's mean to ``marginal_means`` and ``marginal_effects``."""
 
     def _formula(self) -> Formula:
-        formula = self._rows.formula()
-        if not self._mistyped:
-            return formula
-        # One code among the rows that are averaged would swamp their mean.
-        others = ~self._mistyped.rows
-        return replace(
-            formula,
-            regression=self._mistyped.rest,
-            frame=formula.frame[others].reset_index(drop=True),
-            design=formula.design[others],
-        )
+        return self._rows.formula()
 
     def _marginal_subject(self, regression: Regression) -> Subject:
         subject = super()._marginal_subject(regression)

@@ -230,13 +230,13 @@ class RobustPosterior(ByRow, Marginal, Sampled):
         return self._critic.report(self, n_resamples, rng)
 
     def _data_to_check(self) -> Adjusted:
-        """The adjusted data, with any rows that were left out among its outliers."""
+        """The adjusted data, with its outliers marked among all the given rows."""
         adjusted = self._adjusted()
         if not self._mistyped:
             return adjusted
         return adjusted._replace(
             departures=tuple(dict.fromkeys(["outlier", *adjusted.departures])),
-            is_outlier=self._mistyped.padded(adjusted.is_outlier, 1) > 0,
+            is_outlier=self._mistyped.padded(adjusted.is_outlier, 0) > 0,
         )
 
     def _adjusted(self) -> Adjusted:
@@ -356,7 +356,10 @@ class RobustPosterior(ByRow, Marginal, Sampled):
         """What the outliers have in common."""
         if not (self._critic and "outlier" in self._request.probs):
             return []
-        return self._critic.outlier_patterns(self.prob_bad.to_numpy() > LIKELY)
+        is_outlier = self.prob_bad.to_numpy() > LIKELY
+        if self._mistyped:  # whose cause is known
+            is_outlier &= ~self._mistyped.rows
+        return self._critic.outlier_patterns(is_outlier)
 
     def _describe(self, text: Paragraph) -> None:
         prior, says = self._base.prior, self._allowances

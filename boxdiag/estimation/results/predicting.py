@@ -172,15 +172,14 @@ class Predicts(Result):
             )
         if exog is None:
             if weights is not None:
-                weights = self._rows.weighted(exog, transform, weights)[1]
+                given = self._rows.for_fit(self._given)
+                weights = given.weighted(exog, transform, weights)[1]
             is_missing = self._mistyped.rows if self._mistyped else None
             new = fitted_data(self._draws.model, weights, is_missing)
             return new, self._given.regression.labels.copy()
         rows, weights = self._rows.weighted(exog, transform, weights)
         lookup = partial(self._rows.column, exog)
         dummies = self._rows.dummies(exog, np.sqrt(weights))
-        if self._mistyped and dummies is not None:
-            dummies = self._mistyped.rescaled(dummies)
         arguments = (
             rows.to_numpy(),
             weights,

@@ -31,6 +31,9 @@ class RowReader(Protocol):
         self, exog: Any, transform: bool, weights: Any
     ) -> tuple[pd.DataFrame, Array]: ...
 
+    def for_fit(self, fit: Conjugate) -> "RowReader":
+        """The reader for a fit of the same model to other rows."""
+
     def formula(self) -> Formula:
         """The fit's formula, with its data."""
 

@@ -118,7 +118,7 @@ def _screened(
     """Find a posterior without the rows, if any, whose regressors are mistyped."""
     if mistyped := Mistyped.of(fit, request, rows.formula):
         fit, request = mistyped.left_out()
-    return posterior(fit, request, seed, _rows=rows, _mistyped=mistyped)
+    return posterior(fit, request, seed, _rows=rows.for_fit(fit), _mistyped=mistyped)
 
 
 def _prior_probs(

@@ -39,11 +39,11 @@ def formula_of(model: Any, regression: Regression, columns: Columns | None) -> F
     frame = _variables(model, regression, columns)
     factors = {x for code in _factor_codes(spec) for x in names_in_code(code, frame)}
     factors |= {x for term in regression.absorbed_terms for x in term.variables}
-    response = str(model.endog_names)
+    response, is_used = str(model.endog_names), regression.used[columns.kept]
     return Formula(
         regression=regression,
         frame=frame,
-        design=fitted_design(model),
+        design=model.exog if is_used.all() else model.exog[is_used],
         factors=frozenset(factors),
         evaluate=partial(_evaluate, runner, [*model.exog_names]),
         groupings=partial(columns.several, "by", noun="group"),

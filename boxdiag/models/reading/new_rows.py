@@ -1,6 +1,6 @@
 """The user's new data as rows of a design, for a posterior to predict from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,10 @@ class NewRows:
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
         # A formula does not pickle.
         return NewRows, (None, self.fit, None, self.weights_name)
+
+    def for_fit(self, fit: Conjugate) -> "NewRows":
+        """Return the reader for a fit of the same model to other rows."""
+        return replace(self, fit=fit)
 
     def formula(self) -> Formula:
         """Return the formula with its data, or say why there is none."""
