@@ -54,19 +54,19 @@ def correlated_row_order(
     z = _winsorised(resid)
     z -= (np.bincount(codes, kept * z) / (np.bincount(codes, kept) + TINY))[codes]
     weights = kept[earlier] * kept[later]
-    limit = max(min_correlation, _MIN_Z / np.sqrt(max(weights.sum(), 1)))
+    critical = _MIN_Z / np.sqrt(max(weights.sum(), 1))
 
     def correlation(z: Array) -> float:
         weighted = weights * z[later]
         return float(weighted @ z[earlier] / (weighted @ z[later] + TINY))
 
-    if (rho := correlation(z)) <= limit:
+    if (rho := correlation(z)) <= max(min_correlation, critical):
         return None
     key = sorting_regressor(regression, earlier, later) if groups is None else None
     if key is not None:
         # The formula's misfit in that regressor would make neighbours alike.
         z = _winsorised(_less_curve(resid, key, kept))
-        limit = max(limit, min(_SHARE_LEFT * rho, _CORRELATION_LEFT))
+        limit = max(critical, min(_SHARE_LEFT * rho, _CORRELATION_LEFT))
         if correlation(z - np.average(z, weights=kept)) <= limit:
             return None
     with suppress(NotApplicable):
