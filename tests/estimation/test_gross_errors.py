@@ -390,3 +390,22 @@ def test_a_note_says_that_codes_still_set_a_centre():
     formula = "y ~ center(experience) * education"
     post = bd.ols(formula, with_values("experience", 999999)).fit().robust_posterior()
     assert "knots of center(experience)" in " ".join(str(post).split())
+
+
+@pytest.mark.parametrize(
+    ("step", "errors"), [(12, 999), (15, np.linspace(500, 1500, 93))]
+)
+def test_errors_may_be_many_of_the_values_beside_zeros(step, errors):
+    data = real("wooldridge", "bwght").astype({"cigs": float})
+    rows = data.index[::step]
+    clean = smf.ols("cigs ~ faminc", data.drop(rows)).fit(cov_type="HC3")
+    data.loc[rows, "cigs"] = errors
+    post = bd.ols("cigs ~ faminc", data).fit().robust_posterior(rng=0)
+    assert np.max(np.abs(post.params - clean.params) / clean.bse) < 0.5
+
+
+@pytest.mark.parametrize(("terms", "absorb"), [(" + C(g % 4)", None), ("", "g")])
+def test_a_level_may_have_a_range_of_its_own(terms, absorb):
+    data = workers().eval("experience = experience + 2000 * (g % 4 == 0)")
+    post = bd.ols(FORMULA + terms, data, absorb=absorb).fit().robust_posterior(rng=0)
+    assert post.n_bad < 5

@@ -171,12 +171,21 @@ def test_sorting_by_a_regressor_does_not_make_a_series(package, name, formula, k
     assert_allclose(post.bse, smf.ols(formula, data).fit().HC3_se, rtol=0.1)
 
 
-def test_a_series_at_uneven_times_is_still_a_series():
-    rng = np.random.default_rng(0)
-    times = rng.exponential(size=200).cumsum()
-    X, y = sm.add_constant(times), series(200, 0.8, rng)
-    post = bd.OLS(y, X).fit().robust_posterior(rng=0)
-    assert np.all(post.bse > 2 * sm.OLS(y, X).fit().HC3_se)
+def test_a_short_series_at_uneven_times_is_still_a_series():
+    def covers(rng):
+        X = sm.add_constant(rng.exponential(size=40).cumsum())
+        fit = bd.OLS(series(40, 0.8, rng), X).fit()
+        return fit.robust_posterior(trusted="all", rng=0).t_test([0, 1]).pvalue > 0.05
+
+    assert np.mean([*map(covers, np.random.default_rng(0).spawn(40))]) > 0.8
+
+
+def test_a_seasonal_lag_leaves_the_forecasts_their_autoregression():
+    data = real("datasets", "AirPassengers").assign(y=lambda x: np.log(x["value"]))
+    data = data.assign(lag=data["y"].shift(12), t=range(144))
+    post = bd.ols("y ~ lag", data[:-1]).fit().robust_posterior(order_by="t", rng=0)
+    plain = smf.ols("y ~ lag", data[:-1]).fit()
+    assert post.get_prediction(data[-1:]).se_obs.item() < 0.8 * np.sqrt(plain.scale)
 
 
 def test_a_note_says_if_the_outliers_change_a_conclusion():

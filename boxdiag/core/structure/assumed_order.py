@@ -54,20 +54,22 @@ def correlated_row_order(
     z = _winsorised(resid)
     z -= (np.bincount(codes, kept * z) / (np.bincount(codes, kept) + TINY))[codes]
     weights = kept[earlier] * kept[later]
-    critical = _MIN_Z / np.sqrt(max(weights.sum(), 1))
+    limit = max(min_correlation, _MIN_Z / np.sqrt(max(weights.sum(), 1)))
 
     def correlation(z: Array) -> float:
         weighted = weights * z[later]
         return float(weighted @ z[earlier] / (weighted @ z[later] + TINY))
 
-    if (rho := correlation(z)) <= max(min_correlation, critical):
+    if (rho := correlation(z)) <= limit:
         return None
     key = sorting_regressor(regression, earlier, later) if groups is None else None
     if key is not None:
         # The formula's misfit in that regressor would make neighbours alike.
-        z = _winsorised(_less_curve(resid, key, kept))
-        limit = max(critical, min(_SHARE_LEFT * rho, _CORRELATION_LEFT))
-        if correlation(z - np.average(z, weights=kept)) <= limit:
+        knots = min(_KNOTS, len(key) // _ROWS_A_KNOT + 2)
+        z = _winsorised(_less_curve(resid, key, kept, knots))
+        # Each knot lowers the correlation of independent errors by about 1/n.
+        left = correlation(z - np.average(z, weights=kept)) + knots / len(key)
+        if left <= min(_SHARE_LEFT * rho, _CORRELATION_LEFT):
             return None
     with suppress(NotApplicable):
         neighbours = time_order(regression, None, groups)
@@ -87,9 +89,9 @@ def _winsorised(resid: Array) -> Array:
     return resid.clip(-bound, bound) / bound
 
 
-def _less_curve(values: Array, key: Array, weights: Array) -> Array:
-    """Take off a linear spline in the ranks of `key`."""
-    ranks, count = stats.rankdata(key), min(_KNOTS, len(key) // _ROWS_A_KNOT + 2)
+def _less_curve(values: Array, key: Array, weights: Array, count: int) -> Array:
+    """Take off a linear spline with `count` knots, in the ranks of `key`."""
+    ranks = stats.rankdata(key)
     knots = np.linspace(ranks.min(), ranks.max(), count)
     basis = np.column_stack([np.interp(ranks, knots, x) for x in np.eye(count)])
     gram, sums = basis.T * weights @ basis, (weights * values) @ basis

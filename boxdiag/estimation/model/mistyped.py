@@ -18,6 +18,7 @@ from scipy import stats
 
 from boxdiag.core.arrays import TINY, Array, norms
 from boxdiag.core.conjugate.normal import Conjugate
+from boxdiag.core.linalg.dummies import level_codes
 from boxdiag.core.linalg.regression import Regression
 from boxdiag.core.structure.leverage_points import bulk_limits, numeric_candidates
 from boxdiag.core.structure.remote_values import (
@@ -186,7 +187,7 @@ class _Screen:
     def _harmful(self, variable: _Variable, remote: Array) -> Array:
         """The remote rows, unless the formula recodes them or gives them a dummy.
 
-        The levels of a larger factor are not meant as such dummies.
+        A larger factor's level is not meant as such a dummy, if it holds one code.
         """
         design, fit = self.design, self.regression
         if distances_outside(design[:, variable.columns], remote).max() <= ROUNDING:
@@ -196,7 +197,16 @@ class _Screen:
         for term in fit.joined_terms:
             is_dummy[term.columns] &= not term.is_factor or len(term.columns) == 1
         changes = np.abs(design[:, is_dummy] - design[remote.argmin(), is_dummy])
-        return remote & np.all(changes <= noise[is_dummy], axis=1)
+        rows = remote & np.all(changes <= noise[is_dummy], axis=1)
+        for term in *fit.joined_terms, *fit.absorbed_terms:
+            if term.coding is not None or term.codes is not None:
+                levels = level_codes(fit, term, fit.root_weights)
+                is_alone = ~np.isin(levels, levels[~remote])
+                values = variable.values[is_alone]
+                rows &= ~is_alone | np.allclose(
+                    values, values[:1], rtol=ROUNDING, atol=0
+                )
+        return rows
 
     def _log_bayes_factors(self, rows: Array) -> Array:
         """Each row's log Bayes factor for a wrong regressor, given the other rows."""

@@ -10,6 +10,7 @@ from boxdiag.core.arrays import Array
 from boxdiag.core.linalg.absorption import Factor
 from boxdiag.core.linalg.regression import Regression
 from boxdiag.core.structure.assumed_order import correlated_row_order, panel_units
+from boxdiag.core.structure.dynamics import Dynamics
 from boxdiag.core.structure.lagged_response import find_dynamics
 from boxdiag.core.structure.row_order import time_order
 from boxdiag.core.structure.time_order import TimeOrder
@@ -33,13 +34,15 @@ class Structure(NamedTuple):
         The rows in time order, unless they are sorted by the response.
     series : TimeOrder or None
     is_whitened : bool
-        Whether it is fitted by GLS: if the user gave it, and it has no lagged response.
+        Whether that series is fitted by GLS.
     root_weights : (n,) array
         The fit's own.
     process : str
         What to call the errors, if they are whitened.
     lagged : (lags, rank) array
         The coefficients of any lagged responses in that series, in the fit's basis.
+    has_first_lag : bool
+        Whether one of them is the previous response.
     """
 
     groupings: dict[str, Array]
@@ -49,6 +52,7 @@ class Structure(NamedTuple):
     root_weights: Array
     process: str
     lagged: Array
+    has_first_lag: bool
 
     @classmethod
     def of(cls, model: ErrorModel, request: Request, resid: Array, kept: Array) -> Self:
@@ -74,14 +78,21 @@ class Structure(NamedTuple):
         series = None if groupings else neighbours
         has_sandwich = dependence and dependence.covariance
         dynamics = series and find_dynamics(regression, series)
-        # GLS could pass a lagged response's persistence to the errors.
-        is_plain = has_sandwich or dynamics
+        has_first_lag = bool(series and dynamics and _has_first_lag(dynamics, series))
+        # GLS could pass that lag's persistence to the errors.
+        is_plain = has_sandwich or has_first_lag
         is_whitened = bool(correlation and series and has_order and not is_plain)
         order = neighbours.order if neighbours else None
         process = "autoregressive" if isinstance(correlation, Lags) else "AR(1)"
         lagged = model.pilot.base.to_params[dynamics.columns if dynamics else []]
         root_weights = regression.root_weights
-        return cls(groupings, order, series, is_whitened, root_weights, process, lagged)
+        fields = is_whitened, root_weights, process, lagged, has_first_lag
+        return cls(groupings, order, series, *fields)
+
+
+def _has_first_lag(dynamics: Dynamics, series: TimeOrder) -> bool:
+    is_forwards = dynamics.neighbours.order[0] == series.order[0]
+    return bool(is_forwards and any(lag.steps == 1 for lag in dynamics.lags))
 
 
 def _groupings(regression: Regression, request: Request) -> dict[str, Array]:

@@ -109,7 +109,8 @@ def mistyped_notes(mistyped: Mistyped | None) -> list[Note]:
     if (lost := mistyped.rest.redundant & ~regression.redundant).any():
         finding += (
             " A factor level then has no observations, so "
-            f"{listing(regression.names[lost])} cannot be estimated."
+            f"{listing(regression.names[lost])} has no estimate. If the empty level "
+            "was the reference, this one takes its place."
         )
     advice = "Correct those values, or list the rows in trusted= if they are right."
     return [caution(finding, advice)]

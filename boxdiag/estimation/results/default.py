@@ -119,7 +119,7 @@ class DefaultPosterior(ComposedPosterior):
     def _draws(self) -> Draws:
         fitted, kept = self._fitted, self._posterior.weights
         base, request = self._base, self._request
-        if len(self._projection.structure.lagged) and fitted.draws.model.correlation:
+        if self._projection.structure.has_first_lag and fitted.draws.model.correlation:
             # The lag's least-squares coefficient already carries the persistence.
             request = request.without("ar1").without("lags")
         is_coarse = fitted.imputation and fitted.imputation.ties.is_coarse
