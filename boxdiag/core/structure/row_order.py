@@ -80,16 +80,13 @@ def sorting_regressor(
     """
     if time_counter(regression, earlier, later):
         return None
-    for term in varying_terms(regression):
-        if term.is_numeric:
-            values = design_at(regression, np.arange(regression.nobs), term.columns)[
-                :, 0
-            ]
-            steps = values[later] - values[earlier]
-            falls, rises = sorted(map(np.count_nonzero, (steps < 0, steps > 0)))
-            if rises > 1 and falls <= _MAX_STRAY_FALLS * rises:
-                pairs = np.abs([steps[:-1], steps[1:]])
-                return None if _is_steady(pairs) else values
+    columns = [x.columns[0] for x in varying_terms(regression) if x.is_numeric]
+    every = np.arange(regression.nobs)
+    for values in design_at(regression, every, np.array(columns, dtype=int)).T:
+        steps = values[later] - values[earlier]
+        falls, rises = sorted(map(np.count_nonzero, (steps < 0, steps > 0)))
+        if rises > 1 and falls <= _MAX_STRAY_FALLS * rises:
+            return None if _is_steady(np.abs([steps[:-1], steps[1:]])) else values
     return None
 
 

@@ -126,9 +126,8 @@ def _are_ordinary(response: Array, on_scale: Array) -> Array:
     others = np.sort(sizes[on_scale & (sizes > 0)])
     # Errors may be many of those values, so any that lie beyond a gap set no scale.
     shares = np.arange(1, len(others)) / len(others)
-    is_gap = (
-        others[1:] * np.minimum(shares / _FEW, 1) > _ORDINARY_QUARTILES * others[:-1]
-    )
+    least_ratios = _ORDINARY_QUARTILES * np.maximum(_FEW / shares, 1)
+    is_gap = others[1:] > least_ratios * others[:-1]
     quartile = np.quantile(others[: np.r_[is_gap, True].argmax() + 1], 0.75)
     return on_scale & (sizes <= _ORDINARY_QUARTILES * quartile)
 

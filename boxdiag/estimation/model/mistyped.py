@@ -176,8 +176,9 @@ class _Screen:
         def is_mistyped(i: int, rows: Array) -> bool:
             """Judge the rows together, as any that stayed would set the slope."""
             distance = np.median(distances[rows, i])
-            is_large = is_extreme[rows] & ~np.isclose(table[rows], table[rows, i, None])
-            if is_large.any(axis=1).mean() > 0.5 and distance < _FARTHEST_VALID:
+            is_same = np.isclose(table[rows], table[rows, i, None], atol=0)
+            is_large = np.any(is_extreme[rows] & ~is_same, axis=1)
+            if is_large.mean() > 0.5 and distance < _FARTHEST_VALID:
                 return False
             odds = _CODE_ODDS if are_repeated(table[:, i], marks[i]) else ANY_GROSS
             return bool(np.median(logs[rows]) + np.log(odds * distance / GAP) > 0)
@@ -203,9 +204,8 @@ class _Screen:
                 levels = level_codes(fit, term, fit.root_weights)
                 is_alone = ~np.isin(levels, levels[~remote])
                 values = variable.values[is_alone]
-                rows &= ~is_alone | np.allclose(
-                    values, values[:1], rtol=ROUNDING, atol=0
-                )
+                if not np.allclose(values, values[:1], rtol=ROUNDING, atol=0):
+                    rows &= ~is_alone
         return rows
 
     def _log_bayes_factors(self, rows: Array) -> Array:
