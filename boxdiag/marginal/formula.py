@@ -1,6 +1,8 @@
 """What marginal effects need of a formula: its variables, and its terms at any rows."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -74,6 +76,14 @@ class Formula:
             and self.frame[name].dtype.kind in "iuf"
         }
         return {name: x for name, x in values.items() if np.isfinite(x).all()}
+
+    def given_columns(self, term: Term) -> pd.DataFrame:
+        """The columns that a term mentions, in every row that was given."""
+        columns: dict[str, pd.Series] = {}
+        for word in re.findall(r"\w+", term.name):
+            with suppress(ValueError):
+                columns |= self.groupings(word)
+        return pd.DataFrame(columns)
 
     def levels(self, name: str) -> pd.Index:
         """The variable's distinct values, in the order of its categories or sorted."""

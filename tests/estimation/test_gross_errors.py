@@ -349,9 +349,16 @@ def test_a_nearer_code_does_not_hide_a_remote_one():
     assert np.max(np.abs(post.params - clean.params) / clean.bse) < 0.5
 
 
-def test_a_code_spoils_both_of_its_differences():
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "np.log(consumption).diff() ~ np.log(dpi).diff()",
+        "np.log(consumption) ~ np.log(dpi) + np.log(dpi).shift()",
+        "np.log(consumption) ~ np.log(dpi.shift(2))",
+    ],
+)
+def test_a_code_spoils_the_rows_that_have_its_lag(formula):
     data = real("AER", "USMacroG").assign(t=range(204))
-    formula = "np.log(consumption).diff() ~ np.log(dpi).diff()"
     expected, found = (
         bd.ols(formula, data.assign(dpi=data["dpi"].mask(data["t"] % 70 == 5, code)))
         .fit()

@@ -8,6 +8,7 @@ against its predictive density from the other rows. They are then left out of th
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -140,6 +141,8 @@ class _Screen:
         recorded = regression.raw_values(regression.raw_design[:, plain])
         names, found = regression.names.map(str), []
         for j, values in zip(plain, recorded.T, strict=True):
+            if _LAGGED.search(names[j]) and self.formula:
+                values = _with_codes_undamped(self.formula, j, values)
             found.append(_Variable(names[j], values, columns.pop(names[j], [j])))
         others = self.formula.numbers(columns) if columns and self.formula else {}
         return found + [_Variable(name, x, columns[name]) for name, x in others.items()]
@@ -230,3 +233,23 @@ def _codes_in(table: Array) -> Array:
     """Mark each column's repeated and isolated values."""
     sizes = np.abs(table).max(axis=0).clip(TINY)
     return np.column_stack([*map(find_codes, (table / sizes).round(_DIGITS).T)])
+
+
+def _with_codes_undamped(formula: Formula, column: int, values: Array) -> Array:
+    """Move a lagged term as far out as its variable is, where a logarithm hid that."""
+    term = next(x for x in formula.regression.terms if column in x.columns)
+    frame = formula.given_columns(term)
+    for name, recorded in frame.select_dtypes("number").items():
+        known = recorded[np.isfinite(recorded)].astype(float)
+        if not (remote := find_remote(known.to_numpy())).any():
+            continue
+        masked = frame.assign(**{name: known[~remote]})
+        with suppress(Exception):  # the user's functions may raise anything
+            is_spoilt = np.isnan(formula.evaluate([term], masked)[:, 0])
+            is_spoilt = is_spoilt[formula.regression.used]
+            distance = np.median(distances_outside(known.to_numpy(), remote)[remote])
+            others = values[~is_spoilt]
+            values = np.where(
+                is_spoilt, others.max() + distance * np.ptp(others), values
+            )
+    return values
