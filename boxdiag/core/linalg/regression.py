@@ -327,12 +327,14 @@ class Regression(Solution):
         """
         response, roots = response[rows], root_weights[rows]
         absorbed = self.absorbed and self.absorbed.take(rows, roots)
-        effects, types = self.effects, None if design is None else self.stored_types
-        if absorbed:
-            design = self.raw_values(self.raw_design) if design is None else design
-            new, effects = solve_within(absorbed, design[rows], response, types)
+        effects, types = self.effects, self.stored_types
+        if absorbed and design is None:
+            recovered = self.raw_values(self.raw_design, rows)
+            new, effects = solve_within(absorbed, recovered, response)
         elif design is None:
             new = self._in_old_basis(rows, response, roots)
+        elif absorbed:
+            new, effects = solve_within(absorbed, design[rows], response, types)
         else:
             new = solve(design[rows], response, roots**2, types)
         used, key = self.used.copy(), self.sort_key

@@ -66,7 +66,7 @@ def correlated_row_order(
     if key is not None:
         # The formula's misfit in that regressor would make neighbours alike.
         knots = min(_KNOTS, len(key) // _ROWS_A_KNOT + 2)
-        z = _winsorised(_less_curve(resid, key, kept, knots))
+        z = _winsorised(_spline_residuals(resid, key, kept, knots))
         # Each knot lowers the correlation of independent errors by about 1/n.
         left = correlation(z - np.average(z, weights=kept)) + knots / len(key)
         if left <= min(_SHARE_LEFT * rho, _CORRELATION_LEFT):
@@ -89,7 +89,7 @@ def _winsorised(resid: Array) -> Array:
     return resid.clip(-bound, bound) / bound
 
 
-def _less_curve(values: Array, key: Array, weights: Array, count: int) -> Array:
+def _spline_residuals(values: Array, key: Array, weights: Array, count: int) -> Array:
     """Take off a linear spline with `count` knots, in the ranks of `key`."""
     ranks = stats.rankdata(key)
     knots = np.linspace(ranks.min(), ranks.max(), count)

@@ -51,7 +51,7 @@ _FEW_VALUES = 7  # on a scale so short that none of them can be an outlier eithe
 # Beside a value with this share of the rows, others are ordinary up to so many times
 # their upper quartile. An exponential distribution exceeds that once in a thousand.
 _MOSTLY, _ORDINARY_QUARTILES = 2 / 3, 5
-_FEW = 0.25  # of those values; a gap that has fewer below it must be wider
+_SHARE_BELOW = 0.25  # of those values; a gap that has fewer below it must be wider
 _NODES = (np.arange(5) + 0.5) / 5  # quantiles that give the variance in an interval
 _MOST_MISSING = 0.95  # of a row's information
 
@@ -126,7 +126,7 @@ def _are_ordinary(response: Array, on_scale: Array) -> Array:
     others = np.sort(sizes[on_scale & (sizes > 0)])
     # Errors may be many of those values, so any that lie beyond a gap set no scale.
     shares = np.arange(1, len(others)) / len(others)
-    least_ratios = _ORDINARY_QUARTILES * np.maximum(_FEW / shares, 1)
+    least_ratios = _ORDINARY_QUARTILES * np.maximum(_SHARE_BELOW / shares, 1)
     is_gap = others[1:] > least_ratios * others[:-1]
     quartile = np.quantile(others[: np.r_[is_gap, True].argmax() + 1], 0.75)
     return on_scale & (sizes <= _ORDINARY_QUARTILES * quartile)

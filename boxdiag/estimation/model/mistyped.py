@@ -142,7 +142,7 @@ class _Screen:
         names, found = regression.names.map(str), []
         for j, values in zip(plain, recorded.T, strict=True):
             if _LAGGED.search(names[j]) and self.formula:
-                values = _with_codes_undamped(self.formula, j, values)
+                values = _with_lagged_codes(self.formula, j, values)
             found.append(_Variable(names[j], values, columns.pop(names[j], [j])))
         others = self.formula.numbers(columns) if columns and self.formula else {}
         return found + [_Variable(name, x, columns[name]) for name, x in others.items()]
@@ -235,7 +235,7 @@ def _codes_in(table: Array) -> Array:
     return np.column_stack([*map(find_codes, (table / sizes).round(_DIGITS).T)])
 
 
-def _with_codes_undamped(formula: Formula, column: int, values: Array) -> Array:
+def _with_lagged_codes(formula: Formula, column: int, values: Array) -> Array:
     """Move a lagged term as far out as its variable is, where a logarithm hid that."""
     term = next(x for x in formula.regression.terms if column in x.columns)
     frame = formula.given_columns(term)

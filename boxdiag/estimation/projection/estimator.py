@@ -1,7 +1,7 @@
 """The default's estimator: the user's own fit, over the rows that are not outliers.
 
 Each row is weighted by its probability of not being an outlier. Nothing else in the
-error model moves the estimates, but a single series is whitened for its correlation.
+error model moves the estimates, but a single series may be fitted by GLS.
 """
 
 from collections.abc import Callable, Iterable

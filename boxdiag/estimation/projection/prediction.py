@@ -23,7 +23,7 @@ from boxdiag.estimation.projection.estimator import PROBABILITY_ERROR, Projectio
 
 _FEWEST_STATES = 1000  # for the quantiles of a mean; a shorter run's are repeated
 _LEAST_WEIGHT = 1e-4  # so that a level whose rows are all outliers still has an effect
-_TYPICAL_DF = 4  # that the typical residual adds, for 94% to 96% in levels of 2 or more
+_EXTRA_DF = 4  # beyond a level's rows; chosen so that 95% intervals cover 94% to 96%
 _VARIANCE_STATES = 20  # from which to measure the variance function's average
 
 
@@ -204,7 +204,7 @@ def _score_sds(model: ErrorModel, resid: Array, kept: Array) -> Array:
     def of_levels(groups: Array) -> Array:
         counts = np.bincount(groups, kept).clip(1)
         sds = np.sqrt((np.bincount(groups, resid**2) + 1) / counts)
-        return sds * t_ratio(counts + _TYPICAL_DF)
+        return sds * t_ratio(counts + _EXTRA_DF)
 
     return np.concatenate(
         [

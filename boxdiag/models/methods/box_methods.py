@@ -318,7 +318,8 @@ class BoxMethods(ReportMethods):
         With no `against`, it estimates what the fit estimates, among the observations
         that are not outliers. Unequal variances, skewness, heavy tails and clustering
         change only the intervals and the predictions. A single time series is fitted by
-        generalised least squares. With `against`, it is the posterior of that model.
+        generalised least squares, unless the previous response is a regressor or the
+        fit has HAC errors. With `against`, it is the posterior of that model.
 
         Parameters
         ----------
