@@ -67,22 +67,25 @@ class Formula:
         return name in self.factors or kind not in "iufmM"
 
     def numbers(self, names: Iterable[str]) -> dict[str, Array]:
-        """The values of any of these variables that are numeric and finite."""
+        """The values of any of these variables that serve as finite numbers."""
+        terms = (term for term in self.regression.terms if not term.is_factor)
+        factors = self.factors.difference(*(term.variables for term in terms))
         values = {
             name: self.frame[name].to_numpy(float)
             for name in names
             if name in self.frame
-            and name not in self.factors
+            and name not in factors
             and self.frame[name].dtype.kind in "iuf"
         }
         return {name: x for name, x in values.items() if np.isfinite(x).all()}
 
-    def given_columns(self, term: Term) -> pd.DataFrame:
-        """The columns that a term mentions, in every row that was given."""
+    def given_columns(self, terms: Sequence[Term]) -> pd.DataFrame:
+        """The columns that some terms mention, in every row that was given."""
         columns: dict[str, pd.Series] = {}
-        for word in re.findall(r"\w+", term.name):
-            with suppress(ValueError):
-                columns |= self.groupings(word)
+        for term in terms:  # whose variables omit the x of x.shift()
+            for word in *sorted(term.variables), *re.findall(r"\w+", term.name):
+                with suppress(ValueError):
+                    columns |= self.groupings(word)
         return pd.DataFrame(columns)
 
     def levels(self, name: str) -> pd.Index:

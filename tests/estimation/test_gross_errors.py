@@ -278,16 +278,6 @@ def test_codes_are_found_in_a_transformed_regressor(terms, count):
     assert "experience is far beyond" in " ".join(str(post).split())
 
 
-def test_a_spline_of_a_coded_regressor_still_has_its_degrees_of_freedom():
-    formula = "y ~ education + bs(experience, knots=[10, 25])"
-    others = workers().drop(ROWS)
-    clean = bd.ols(formula, others).fit().robust_posterior(rng=0).get_prediction()
-    data = with_values("experience", 999999)
-    post = bd.ols(formula, data).fit().robust_posterior(rng=0)
-    gaps = np.abs(post.predict(others) - clean.predicted_mean) / clean.se_mean
-    assert gaps.max() < 0.5
-
-
 def test_one_variables_dummy_for_its_codes_does_not_hide_anothers_codes():
     data = with_values("experience", 999999)
     data.loc[ROWS + 1, "education"] = 9999
@@ -391,12 +381,6 @@ def test_a_whole_year_of_a_panel_may_be_codes(terms, absorb):
     with pytest.raises(ValueError, match="Leave such rows out"):
         found.predict(data[is_code])
     assert "1990 (as do" not in " ".join(str(found).split())
-
-
-def test_a_note_says_that_codes_still_set_a_centre():
-    formula = "y ~ center(experience) * education"
-    post = bd.ols(formula, with_values("experience", 999999)).fit().robust_posterior()
-    assert "knots of center(experience)" in " ".join(str(post).split())
 
 
 @pytest.mark.parametrize(

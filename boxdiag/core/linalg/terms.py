@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from boxdiag.core.arrays import Array
 
 _LOGARITHM = r"(\w+\.)?log(2|10|1p)?\(.*\)"
+_LAGGED = r"\b(shift|diff|pct_change|rolling)\("
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +49,11 @@ class Term:
     @property
     def is_interaction(self) -> bool:
         return ":" in self.name and len(self.variables) > 1
+
+    @property
+    def is_lagged(self) -> bool:
+        """Whether a row's value comes from its neighbours."""
+        return bool(re.search(_LAGGED, self.name))
 
     @property
     def is_logarithm(self) -> bool:

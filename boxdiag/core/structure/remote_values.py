@@ -1,6 +1,7 @@
 """Detection of values so far beyond a variable's others that no tail explains them."""
 
 import numpy as np
+import pandas as pd
 
 from boxdiag.core.arrays import Array
 from boxdiag.core.structure.leverage_points import bulk_limits
@@ -33,6 +34,15 @@ def find_remote(values: Array) -> Array:
                 are_repeated(values, is_remote) or not _is_long_tail(values, is_remote)
             )
     return np.zeros(len(values), dtype=bool)
+
+
+def remote_cells(frame: pd.DataFrame) -> pd.DataFrame:
+    """Mark the remote values of each numeric column, which may have gaps."""
+    marks = pd.DataFrame(False, frame.index, frame.columns)
+    for name, column in frame.select_dtypes("number").items():
+        known = column[np.isfinite(column)]
+        marks.loc[known.index, name] = find_remote(known.to_numpy(float))
+    return marks
 
 
 def distances_outside(values: Array, rows: Array) -> Array:

@@ -6,7 +6,6 @@ So these rows are judged first, by the Bayes factor of the response's marginal d
 against its predictive density from the other rows. They are then left out of the model.
 """
 
-import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -21,6 +20,7 @@ from boxdiag.core.arrays import TINY, Array, norms
 from boxdiag.core.conjugate.normal import Conjugate
 from boxdiag.core.linalg.dummies import level_codes
 from boxdiag.core.linalg.regression import Regression
+from boxdiag.core.linalg.terms import Term
 from boxdiag.core.structure.leverage_points import bulk_limits, numeric_candidates
 from boxdiag.core.structure.remote_values import (
     GAP,
@@ -28,6 +28,7 @@ from boxdiag.core.structure.remote_values import (
     are_repeated,
     distances_outside,
     find_remote,
+    remote_cells,
 )
 from boxdiag.core.structure.ties import find_codes
 from boxdiag.core.structure.time_order import find_time_order
@@ -38,7 +39,6 @@ from boxdiag.marginal.formula import Formula
 _FARTHEST_VALID = 1500  # ranges, which is beyond the cube of a tenfold dose
 # The prior odds of a code, for a value that repeats. All odds rise with the distance.
 _CODE_ODDS = 1
-_LAGGED = re.compile(r"\b(shift|diff|pct_change|rolling)\(")
 _NOISE, _DIGITS = 1e-13, 11  # of a column that is recovered from the fit
 _FEWEST_DF = 5  # in the other rows
 # The marginal density is so heavy-tailed that the response may be mistyped as well.
@@ -62,15 +62,21 @@ class Mistyped:
     rows : (n,) boolean array
     names : list of str
         The variables in which they are far from the other rows.
+    terms : list of Term
+        Those that use such a variable.
     rest : Regression
-        The fit to those other rows.
+        The fit to the other rows.
+    is_relearnt : bool
+        Whether its columns differ from the user's, in a centre, a scale or knots.
     """
 
     given: Conjugate
     request: Request
     rows: Array
     names: list[str]
+    terms: list[Term]
     rest: Regression
+    is_relearnt: bool = False
 
     @classmethod
     def of(
@@ -83,7 +89,15 @@ class Mistyped:
         if not (found := screen.mistyped(request.trusted)):
             return None
         rows = np.any([*found.values()], axis=0)
-        return cls(fit, request, rows, [*found], screen.without(rows))
+        columns = {j for x in screen.variables if x.name in found for j in x.columns}
+        terms = [x for x in fit.regression.terms if columns & {*x.columns}]
+        return cls(fit, request, rows, [*found], terms, screen.without(rows))
+
+    def with_design(self, design: Array) -> Self:
+        """Fit the other rows again, with the columns that they define by themselves."""
+        fit, every = self.rest, np.ones(len(design), dtype=bool)
+        rest = fit.refit(every, fit.response, fit.root_weights, design)
+        return replace(self, rest=rest, is_relearnt=True)
 
     def left_out(self) -> tuple[Conjugate, Request]:
         """The fit and the request, as if those rows had missing values."""
@@ -130,19 +144,18 @@ class _Screen:
 
         A term stands for itself if it names no column of the data, or uses other rows.
         """
-        regression, columns, plain = self.regression, dict[str, list[int]](), []
+        regression, columns, plain = self.regression, dict[str, list[int]](), {}
         is_numeric = numeric_candidates(regression)
         for term in (x for x in regression.terms if is_numeric[x.columns].any()):
-            is_lagged = bool(_LAGGED.search(term.name))
-            if term.is_numeric and (is_lagged or term.variables <= {term.name}):
-                plain.append(term.columns[0])
-            for name in () if is_lagged else sorted(term.variables):
+            if term.is_numeric and (term.is_lagged or term.variables <= {term.name}):
+                plain[term.columns[0]] = term
+            for name in () if term.is_lagged else sorted(term.variables):
                 columns.setdefault(name, []).extend(term.columns)
-        recorded = regression.raw_values(regression.raw_design[:, plain])
+        recorded = regression.raw_values(regression.raw_design[:, [*plain]])
         names, found = regression.names.map(str), []
-        for j, values in zip(plain, recorded.T, strict=True):
-            if _LAGGED.search(names[j]) and self.formula:
-                values = _with_lagged_codes(self.formula, j, values)
+        for (j, term), values in zip(plain.items(), recorded.T, strict=True):
+            if term.is_lagged and self.formula:
+                values = _with_lagged_codes(self.formula, term, values)
             found.append(_Variable(names[j], values, columns.pop(names[j], [j])))
         others = self.formula.numbers(columns) if columns and self.formula else {}
         return found + [_Variable(name, x, columns[name]) for name, x in others.items()]
@@ -235,21 +248,19 @@ def _codes_in(table: Array) -> Array:
     return np.column_stack([*map(find_codes, (table / sizes).round(_DIGITS).T)])
 
 
-def _with_lagged_codes(formula: Formula, column: int, values: Array) -> Array:
+def _with_lagged_codes(formula: Formula, term: Term, values: Array) -> Array:
     """Move a lagged term as far out as its variable is, where a logarithm hid that."""
-    term = next(x for x in formula.regression.terms if column in x.columns)
-    frame = formula.given_columns(term)
-    for name, recorded in frame.select_dtypes("number").items():
-        known = recorded[np.isfinite(recorded)].astype(float)
-        if not (remote := find_remote(known.to_numpy())).any():
-            continue
-        masked = frame.assign(**{name: known[~remote]})
+    frame = formula.given_columns([term])
+    marks = remote_cells(frame)
+    for name in marks.columns[marks.any()]:
+        recorded, remote = frame[name], marks[name]
+        masked = frame.assign(**{name: recorded.mask(remote)})
         with suppress(Exception):  # the user's functions may raise anything
             is_spoilt = np.isnan(formula.evaluate([term], masked)[:, 0])
             is_spoilt = is_spoilt[formula.regression.used]
-            distance = np.median(distances_outside(known.to_numpy(), remote)[remote])
+            unknown = remote | ~np.isfinite(recorded)
+            distances = distances_outside(recorded.to_numpy(float), unknown.to_numpy())
             others = values[~is_spoilt]
-            values = np.where(
-                is_spoilt, others.max() + distance * np.ptp(others), values
-            )
+            far = others.max() + np.median(distances[remote]) * np.ptp(others)
+            values = np.where(is_spoilt, far, values)
     return values

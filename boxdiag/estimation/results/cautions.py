@@ -1,7 +1,5 @@
 """What a table says when its model still does not fit, and of its intervals."""
 
-import re
-
 import numpy as np
 import pandas as pd
 from scipy import special
@@ -23,7 +21,6 @@ _LEAST_MARGIN = 1.1  # kappa over its floor
 _POWERS = 0.5, 0.0, -1.0
 _CLOSER = 0.9  # the residuals' size after a power, over their size without
 _LEAST_GAIN = 5  # in the log likelihood
-_USES_ALL_ROWS = re.compile(r"\b(center|standardize|scale|poly|bs|c[crs]|mean|std)\(")
 
 
 def misfit(fitted: FittedModel, diagnosis: pd.DataFrame, share: float) -> Note:
@@ -100,11 +97,10 @@ def mistyped_notes(mistyped: Mistyped | None) -> list[Note]:
         "not change to match. That suggests a typing error or a code for missing "
         "values, so each such row is left out as an outlier."
     )
-    terms = (x.name for x in regression.terms if x.variables & {*mistyped.names})
-    if scaled := [name for name in terms if _USES_ALL_ROWS.search(name)]:
+    if mistyped.is_relearnt:
         finding += (
-            f" Those values still set the origin, scale or knots of {scaled[0]}, and "
-            "so the meaning of the coefficients."
+            " The formula's centres, scales and knots are also computed without them, "
+            "and so differ from the original fit's."
         )
     if (lost := mistyped.rest.redundant & ~regression.redundant).any():
         finding += (

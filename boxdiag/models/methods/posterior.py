@@ -36,7 +36,6 @@ from boxdiag.estimation.results.composed import composed_posterior
 from boxdiag.estimation.results.default import default_posterior
 from boxdiag.estimation.results.outliers import outlier_posterior
 from boxdiag.estimation.results.posterior import RobustPosterior
-from boxdiag.estimation.results.prediction import RowReader
 from boxdiag.models.reading.columns import Columns
 from boxdiag.models.reading.covariance import classical
 from boxdiag.models.reading.dependence import (
@@ -47,6 +46,7 @@ from boxdiag.models.reading.dependence import (
     read_slopes,
     series_units,
 )
+from boxdiag.models.reading.new_rows import NewRows
 from boxdiag.models.reading.trusted import trusted_rows
 
 _SIZES = {"eps", "kappa", "contamination"}  # the options that state a departure's size
@@ -65,7 +65,7 @@ _KEEPS = "robust_posterior() with no arguments does allow for them."
 def robust_posterior(
     fit: Conjugate,
     columns: Columns,
-    rows: RowReader,
+    rows: NewRows,
     against: Any,
     rng: Seed,
     dependence: Dependence | None,
@@ -112,11 +112,12 @@ def _screened(
     posterior: Callable[..., RobustPosterior],
     fit: Conjugate,
     request: Request,
-    rows: RowReader,
+    rows: NewRows,
     seed: int,
 ) -> RobustPosterior:
     """Find a posterior without the rows, if any, whose regressors are mistyped."""
     if mistyped := Mistyped.of(fit, request, rows.formula):
+        rows, mistyped = rows.without(mistyped)
         fit, request = mistyped.left_out()
     return posterior(fit, request, seed, _rows=rows.for_fit(fit), _mistyped=mistyped)
 

@@ -25,11 +25,15 @@ def fitted_design(model: Any) -> Array:
     return model.exog if has_weight.all() else model.exog[has_weight]
 
 
+def runner_of(model: Any) -> ForeignFormula:
+    """Return the design's description, with whatever it needs to run."""
+    own = ForeignFormula(formulas.spec_of(model), {})
+    return getattr(model, "_foreign", None) or own
+
+
 def formula_of(model: Any, regression: Regression, columns: Columns | None) -> Formula:
     """Read the formula and its variables, or say why there are none."""
-    runner = getattr(model, "_foreign", None) or ForeignFormula(
-        formulas.spec_of(model), {}
-    )
+    runner = runner_of(model)
     if (spec := runner.spec) is None or columns is None:
         raise ValueError(
             "This needs the fit's formula, to know which columns a variable enters. "
@@ -45,7 +49,7 @@ def formula_of(model: Any, regression: Regression, columns: Columns | None) -> F
         frame=frame,
         design=model.exog if is_used.all() else model.exog[is_used],
         factors=frozenset(factors),
-        evaluate=partial(_evaluate, runner, [*model.exog_names]),
+        evaluate=partial(evaluate, runner, [*model.exog_names]),
         groupings=partial(columns.several, "by", noun="group"),
         inverse=partial(inverse_of, response, regression.response, frame),
     )
@@ -78,7 +82,7 @@ def _factor_codes(spec: Any) -> list[str]:
     return [*map(str, spec.factor_contrasts)]
 
 
-def _evaluate(
+def evaluate(
     runner: ForeignFormula,
     names: list[str],
     terms: Sequence[Term],

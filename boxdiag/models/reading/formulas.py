@@ -130,8 +130,7 @@ def make_portable(model: Any) -> None:
 
 def _drop_absorbed_intercept(data: Any) -> None:
     """Keep the formula's terms in step with the design, as statsmodels assumes."""
-    name = "model_spec" if hasattr(data, "model_spec") else "design_info"
-    spec = getattr(data, name, None)
+    spec = getattr(data, name := spec_attribute(data), None)
     if spec is not None and len(spec.column_names) > len(data.xnames):
         setattr(data, name, with_columns(spec, data.xnames))
 
@@ -145,10 +144,15 @@ def with_columns(spec: Any, names: list[str]) -> Any:
     return spec.subset([term for term, at in terms.items() if is_wanted[at].any()])
 
 
+def spec_attribute(data: Any) -> str:
+    """Name the attribute that describes the design, which statsmodels 0.15 renamed."""
+    return "model_spec" if hasattr(data, "model_spec") else "design_info"
+
+
 def spec_of(model: Any) -> Any:
     """Return patsy's or formulaic's description of the design, if it can still run."""
     data = getattr(model, "data", None)
-    return getattr(data, "model_spec", None) or getattr(data, "design_info", None)
+    return getattr(data, spec_attribute(data), None)
 
 
 def design_rows(model: Any, exog: Any, transform: bool = True) -> pd.DataFrame:

@@ -10,30 +10,49 @@ from scipy import sparse
 from boxdiag.core.arrays import Array
 from boxdiag.core.conjugate.normal import Conjugate
 from boxdiag.core.validation import LARGEST, SMALLEST, numbers
+from boxdiag.estimation.model.mistyped import Mistyped
 from boxdiag.marginal.formula import Formula
 from boxdiag.models.reading import formulas
 from boxdiag.models.reading.absorb import new_dummies
 from boxdiag.models.reading.columns import Columns, new_column
 from boxdiag.models.reading.design import formula_of
+from boxdiag.models.reading.relearning import relearn
 from boxdiag.wording import listing
 
 
 @dataclass(frozen=True, eq=False)
 class NewRows:
-    """A reader of new data for a fit of this model."""
+    """A reader of new data for a fit of this model.
+
+    If it `is_relearnt`, the model is a copy whose terms differ from the user's.
+    """
 
     model: Any
     fit: Conjugate
     columns: Columns | None
     weights_name: str | None
+    is_relearnt: bool = False
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
         # A formula does not pickle.
-        return NewRows, (None, self.fit, None, self.weights_name)
+        return NewRows, (None, self.fit, None, self.weights_name, self.is_relearnt)
 
     def for_fit(self, fit: Conjugate) -> "NewRows":
         """Return the reader for a fit of the same model to other rows."""
         return replace(self, fit=fit)
+
+    def without(self, mistyped: Mistyped) -> tuple["NewRows", Mistyped]:
+        """Learn any centres, scales and knots again, and fit the other rows to them."""
+        try:
+            formula = formula_of(self.model, mistyped.rest, self.columns)
+        except ValueError:
+            return self, mistyped
+        assert self.columns
+        if not (model := relearn(self.model, formula, mistyped, self.columns.kept)):
+            return self, mistyped
+        design = formula_of(model, mistyped.rest, self.columns).design
+        reader = replace(self, model=model, is_relearnt=True)
+        return reader, mistyped.with_design(design)
 
     def formula(self) -> Formula:
         """Return the formula with its data, or say why there is none."""
@@ -45,6 +64,13 @@ class NewRows:
         if exog is None:
             rows = regression.raw_values(regression.raw_design)
             return pd.DataFrame(rows, regression.labels.copy())
+        is_design = self.model is None or isinstance(exog, np.ndarray) or not transform
+        if self.is_relearnt and is_design:
+            raise ValueError(
+                "This posterior cannot predict from a design matrix, since mistyped "
+                "values set the centres, scales or knots of the original fit's "
+                "columns. Correct those values and fit again."
+            )
         if self.model is None:
             rows = formulas.matrix_rows(regression.names, exog, needs_names=transform)
         else:

@@ -118,8 +118,7 @@ def _posteriors(
     focus: Focus, default: RobustPosterior, options: dict[str, Any], rng: Seed
 ) -> Iterator[Analysis]:
     """The default posterior, and the model of each departure that it finds likely."""
-    fit, probs = focus.regression, default.diagnosis["prob"]
-    plain = focus.estimate_in(default._linear_mean(fit))
+    plain, probs = focus.estimate_under(default), default.diagnosis["prob"]
     yield Analysis("robust posterior", plain)
     for name in (x for x in probs.index[probs > LIKELY] if x in DEPARTURES):
         departure, against = DEPARTURES[name], [name]
@@ -131,7 +130,7 @@ def _posteriors(
             post = focus.refit.fit.robust_posterior(
                 against=[*dict.fromkeys(against)], **given, rng=rng
             )
-            found = focus.estimate_in(post._linear_mean(fit))
+            found = focus.estimate_under(post)
             differs = _LATENT if post._is_latent else ""
             gap = min(
                 standardised_gap(found.coef - x.coef, found.sd, x.sd)

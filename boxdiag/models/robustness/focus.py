@@ -5,7 +5,7 @@ contrast, they lie a small step to each side along it. So a model with more term
 with a power, has a marginal effect of the same meaning.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -17,7 +17,9 @@ from boxdiag.core.conjugate.box_cox import BoxCoxFamily
 from boxdiag.core.linalg.regression import Regression
 from boxdiag.core.structure.retransformation import Inverse, Step
 from boxdiag.criticism.effects import Remedy
+from boxdiag.estimation.results.posterior import RobustPosterior
 from boxdiag.marginal.estimates import Linearised, widened
+from boxdiag.marginal.formula import Formula
 from boxdiag.marginal.linear_mean import LinearMean
 from boxdiag.marginal.plan import Average
 from boxdiag.marginal.population import Scenario
@@ -59,6 +61,8 @@ class Focus:
         Empty unless it is a variable's marginal effect.
     contrast : (p,) array or None
         None if it is one.
+    reread : callable or None
+        If it is one, gives the same effect in other rows of the formula.
     """
 
     name: str
@@ -68,6 +72,7 @@ class Focus:
     steps: Array
     variable: str = ""
     contrast: Array | None = None
+    reread: Callable[[Formula], "Focus"] | None = None
 
     @property
     def regression(self) -> Regression:
@@ -105,6 +110,15 @@ class Focus:
         """Estimate it, or another contrast, in a model that has the same columns."""
         rows = (self.row if row is None else row)[None]
         return Estimate.of(widened(model, rows @ model.params, rows, np.zeros(1)))
+
+    def estimate_under(self, post: RobustPosterior) -> Estimate:
+        """Estimate it in a posterior, over the rows whose regressors it trusts."""
+        reread = self.reread if post._mistyped else None
+        try:
+            own = reread(post._formula()) if reread else self
+        except ValueError:  # as when all of one level was mistyped
+            return Estimate(*[np.nan] * 4)
+        return self.estimate_in(post._linear_mean(self.regression), own.row)
 
     def without(self, rows: Array) -> Estimate:
         """Refit without the rows at these positions; NaN if the rest cannot say."""

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -63,7 +64,9 @@ def _of_variable(refit: Refitter, formula: Formula, variable: str, given: str) -
         )
     above, below = replace(plan, changes=changes).averages()
     steps = plan.population.shares / above.weights.data
-    return Focus(name, refit, above.scenario, below.scenario, steps, variable)
+    reread = partial(_of_variable, refit, variable=variable, given=given)
+    scenarios = above.scenario, below.scenario
+    return Focus(name, refit, *scenarios, steps, variable, reread=reread)
 
 
 def _of_contrast(refit: Refitter, given: Any, variables: list[str]) -> Focus:
