@@ -188,8 +188,11 @@ def test_a_seasonal_lag_leaves_the_forecasts_their_autoregression():
     assert post.get_prediction(data[-1:]).se_obs.item() < 0.8 * np.sqrt(plain.scale)
 
 
-def test_a_note_says_if_the_outliers_change_a_conclusion():
-    fit = bd.ols("med ~ lc + age + sex + ndisease", real("Ecdat", "MedExp")).fit()
+@pytest.mark.parametrize("coded", [[], [10, 20, 30]])
+def test_a_note_says_if_the_outliers_change_a_conclusion(coded):
+    data = real("Ecdat", "MedExp").copy()
+    data.loc[coded, "age"] = 999999
+    fit = bd.ols("med ~ lc + age + sex + ndisease", data).fit()
     assert fit.get_robustcov_results("HC3").pvalues[1] > 0.5
     post = fit.robust_posterior(rng=0)
     assert post.conf_int().loc["sex[T.male]", 1] < 0

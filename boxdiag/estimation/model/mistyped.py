@@ -1,56 +1,20 @@
-"""Rows whose regressors are mistyped, or hold a code such as 999999.
-
-The error model would charge such a row for the whole distance of its residual, and so
-prefer a slope of zero. But if the regressor is wrong, the response is an ordinary one.
-So these rows are judged first, by the Bayes factor of the response's marginal density
-against its predictive density from the other rows. They are then left out of the model.
-"""
+"""The rows that a posterior leaves out, because their regressors are mistyped."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
-from boxdiag.core.arrays import TINY, Array, norms
+from boxdiag.core.arrays import Array
 from boxdiag.core.conjugate.normal import Conjugate
-from boxdiag.core.linalg.dummies import level_codes
 from boxdiag.core.linalg.regression import Regression
 from boxdiag.core.linalg.terms import Term
-from boxdiag.core.structure.leverage_points import bulk_limits, numeric_candidates
-from boxdiag.core.structure.remote_values import (
-    GAP,
-    ROUNDING,
-    are_repeated,
-    distances_outside,
-    find_remote,
-    remote_cells,
-)
-from boxdiag.core.structure.ties import find_codes
 from boxdiag.core.structure.time_order import find_time_order
-from boxdiag.estimation.model.outlier_prior import ANY_GROSS
 from boxdiag.estimation.model.request import Request
+from boxdiag.estimation.model.screen import Screen
 from boxdiag.marginal.formula import Formula
-
-_FARTHEST_VALID = 1500  # ranges, which is beyond the cube of a tenfold dose
-# The prior odds of a code, for a value that repeats. All odds rise with the distance.
-_CODE_ODDS = 1
-_NOISE, _DIGITS = 1e-13, 11  # of a column that is recovered from the fit
-_FEWEST_DF = 5  # in the other rows
-# The marginal density is so heavy-tailed that the response may be mistyped as well.
-_MARGINAL_DF, _PREDICTIVE_DF = 0.5, 4
-
-
-class _Variable(NamedTuple):
-    """A numeric variable as it was recorded, and the design's columns that use it."""
-
-    name: str
-    values: Array
-    columns: list[int]
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,7 +49,7 @@ class Mistyped:
         """Find them, if there are any and the request allows outliers of any size."""
         if request.kappa or not request.probs.get("outlier"):
             return None
-        screen = _Screen(fit.regression, formula)
+        screen = Screen(fit.regression, formula)
         if not (found := screen.mistyped(request.trusted)):
             return None
         rows = np.any([*found.values()], axis=0)
@@ -122,145 +86,3 @@ class Mistyped:
         padded = np.full(len(self.rows), fill)
         padded[~self.rows] = values
         return padded
-
-
-@dataclass(frozen=True, eq=False)
-class _Screen:
-    """The search of one fit, with a function that reads its formula if it has one."""
-
-    regression: Regression
-    read_formula: Callable[[], Formula]
-
-    @cached_property
-    def formula(self) -> Formula | None:
-        try:
-            return self.read_formula()
-        except ValueError:
-            return None
-
-    @cached_property
-    def variables(self) -> list[_Variable]:
-        """The numeric variables, untransformed, since a power makes gaps of its own.
-
-        A term stands for itself if it names no column of the data, or uses other rows.
-        """
-        regression, columns, plain = self.regression, dict[str, list[int]](), {}
-        is_numeric = numeric_candidates(regression)
-        for term in (x for x in regression.terms if is_numeric[x.columns].any()):
-            if term.is_numeric and (term.is_lagged or term.variables <= {term.name}):
-                plain[term.columns[0]] = term
-            for name in () if term.is_lagged else sorted(term.variables):
-                columns.setdefault(name, []).extend(term.columns)
-        recorded = regression.raw_values(regression.raw_design[:, [*plain]])
-        names, found = regression.names.map(str), []
-        for (j, term), values in zip(plain.items(), recorded.T, strict=True):
-            if term.is_lagged and self.formula:
-                values = _with_lagged_codes(self.formula, term, values)
-            found.append(_Variable(names[j], values, columns.pop(names[j], [j])))
-        others = self.formula.numbers(columns) if columns and self.formula else {}
-        return found + [_Variable(name, x, columns[name]) for name, x in others.items()]
-
-    @cached_property
-    def design(self) -> Array:
-        """The formula's own columns, since the cube of a code swamps the fit's copy."""
-        fit = self.regression
-        return self.formula.design if self.formula else fit.raw_values(fit.raw_design)
-
-    def without(self, rows: Array) -> Regression:
-        fit = self.regression
-        return fit.refit(~rows, fit.response, fit.root_weights, self.design)
-
-    def mistyped(self, trusted: Array | None) -> dict[str, Array]:
-        """Mark the mistyped rows of each variable that has some."""
-        variables, response = self.variables, self.regression.response
-        marks = {i: find_remote(x.values) for i, x in enumerate(variables)}
-        marks = {i: x for i, x in marks.items() if x.any()}
-        if trusted is not None:
-            marks = {i: x for i, x in marks.items() if not trusted[x].any()}
-        if not marks or (remote := np.any([*marks.values()], axis=0)).mean() >= 0.5:
-            return {}
-        suspects = {i: self._harmful(variables[i], rows) for i, rows in marks.items()}
-        if not (suspects := {i: rows for i, rows in suspects.items() if rows.any()}):
-            return {}
-        logs = self._log_bayes_factors(np.any([*suspects.values()], axis=0))
-        table = np.column_stack([*(x.values for x in variables), response])
-        distances = distances_outside(table, remote)
-        # A row that is also extreme in another variable is probably a very large unit.
-        is_extreme = (distances > ROUNDING) & ~_codes_in(table)
-        is_extreme[:, :-1] &= distances[:, :-1] < GAP
-
-        def is_mistyped(i: int, rows: Array) -> bool:
-            """Judge the rows together, as any that stayed would set the slope."""
-            distance = np.median(distances[rows, i])
-            is_same = np.isclose(table[rows], table[rows, i, None], atol=0)
-            is_large = np.any(is_extreme[rows] & ~is_same, axis=1)
-            if is_large.mean() > 0.5 and distance < _FARTHEST_VALID:
-                return False
-            odds = _CODE_ODDS if are_repeated(table[:, i], marks[i]) else ANY_GROSS
-            return bool(np.median(logs[rows]) + np.log(odds * distance / GAP) > 0)
-
-        return {variables[i].name: x for i, x in suspects.items() if is_mistyped(i, x)}
-
-    def _harmful(self, variable: _Variable, remote: Array) -> Array:
-        """The remote rows, unless the formula recodes them or gives them a dummy.
-
-        A larger factor's level is not meant as such a dummy, if it holds one code.
-        """
-        design, fit = self.design, self.regression
-        if distances_outside(design[:, variable.columns], remote).max() <= ROUNDING:
-            return np.zeros_like(remote)
-        noise = (0 if self.formula else _NOISE) * np.ptp(design, axis=0)
-        is_dummy = (np.ptp(design[~remote], axis=0) <= noise) & fit.varies
-        for term in fit.joined_terms:
-            is_dummy[term.columns] &= not term.is_factor or len(term.columns) == 1
-        changes = np.abs(design[:, is_dummy] - design[remote.argmin(), is_dummy])
-        rows = remote & np.all(changes <= noise[is_dummy], axis=1)
-        for term in *fit.joined_terms, *fit.absorbed_terms:
-            if term.coding is not None or term.codes is not None:
-                levels = level_codes(fit, term, fit.root_weights)
-                is_alone = ~np.isin(levels, levels[~remote])
-                values = variable.values[is_alone]
-                if not np.allclose(values, values[:1], rtol=ROUNDING, atol=0):
-                    rows &= ~is_alone
-        return rows
-
-    def _log_bayes_factors(self, rows: Array) -> Array:
-        """Each row's log Bayes factor for a wrong regressor, given the other rows."""
-        y = self.regression.response
-        low, high = bulk_limits(y[~rows])
-        others = ~rows & (low < y) & (y < high)
-        rest = self.without(~others)
-        if rest.df_resid < _FEWEST_DF or rest.is_exact:
-            return np.full(len(y), -np.inf)
-        unit = norms(y[others] - y[others].mean()) / np.sqrt(others.sum())
-        scores = (y - y[others].mean()) / unit
-        offsets = self.design - self.design[others].mean(axis=0)
-        sigma = rest.radius / np.sqrt(rest.df_resid) / unit
-        sds = np.hypot(1, sigma * norms(offsets @ rest.to_params))
-        means = offsets @ rest.params / unit
-        predictive = stats.t.logpdf(scores, _PREDICTIVE_DF, means, sds)
-        return np.asarray(stats.t.logpdf(scores, _MARGINAL_DF) - predictive)
-
-
-def _codes_in(table: Array) -> Array:
-    """Mark each column's repeated and isolated values."""
-    sizes = np.abs(table).max(axis=0).clip(TINY)
-    return np.column_stack([*map(find_codes, (table / sizes).round(_DIGITS).T)])
-
-
-def _with_lagged_codes(formula: Formula, term: Term, values: Array) -> Array:
-    """Move a lagged term as far out as its variable is, where a logarithm hid that."""
-    frame = formula.given_columns([term])
-    marks = remote_cells(frame)
-    for name in marks.columns[marks.any()]:
-        recorded, remote = frame[name], marks[name]
-        masked = frame.assign(**{name: recorded.mask(remote)})
-        with suppress(Exception):  # the user's functions may raise anything
-            is_spoilt = np.isnan(formula.evaluate([term], masked)[:, 0])
-            is_spoilt = is_spoilt[formula.regression.used]
-            unknown = remote | ~np.isfinite(recorded)
-            distances = distances_outside(recorded.to_numpy(float), unknown.to_numpy())
-            others = values[~is_spoilt]
-            far = others.max() + np.median(distances[remote]) * np.ptp(others)
-            values = np.where(is_spoilt, far, values)
-    return values

@@ -95,13 +95,15 @@ class DefaultPosterior(ComposedPosterior):
     @cached_property
     def with_outliers(self) -> pd.DataFrame:
         if self._mistyped:
-            projection = _project(self._fitted_without("outlier"))
-        else:
-            every, structure = np.ones(self._base.nobs), self._projection.structure
-            draws = self._fitted.draws
-            projection = Projection.of(draws, self._request, every, structure)
-        return estimates(
-            projection.estimates.params, projection.sd, projection.conf_int()
+            return _table_of(_project(self._fitted_without("outlier")))
+        return self._with_doubtful_outliers
+
+    @cached_property
+    def _with_doubtful_outliers(self) -> pd.DataFrame:
+        """The estimates with the outliers that may be valid, unlike mistyped rows."""
+        every, structure = np.ones(self._base.nobs), self._projection.structure
+        return _table_of(
+            Projection.of(self._fitted.draws, self._request, every, structure)
         )
 
     def _conf_int(self, alpha: float) -> pd.DataFrame:
@@ -205,7 +207,7 @@ class DefaultPosterior(ComposedPosterior):
             cells = ["df", *(f"{x:.1f}" if x < np.inf else "" for x in self.df)]
             for row, cell in zip(bodies[0], cells, strict=True):
                 row.insert(3, cell)
-        if self._outliers_matter:
+        if self._outliers_matter or self._mistyped:
             bodies.append(estimate_rows(self.with_outliers[shown]))
             bodies[0][0][0], bodies[1][0][0] = "without outliers", "with outliers"
         return bodies
@@ -225,13 +227,15 @@ class DefaultPosterior(ComposedPosterior):
 
     @cached_property
     def _outliers_matter(self) -> bool:
-        return self.n_bad >= LIKELY / 10 and bool(self._outliers_effects.max() > 1)
+        has_some = self._posterior.prob_bad.sum() >= LIKELY / 10
+        return bool(has_some and self._outliers_effects.max() > 1)
 
     @cached_property
     def _outliers_effects(self) -> pd.Series:
         """What including the outliers does to each estimate or SD; over 1 matters."""
-        moves = (self.with_outliers["coef"] - self.params).abs() / self.bse
-        ratios = self.with_outliers["sd"] / self.bse
+        with_them = self._with_doubtful_outliers
+        moves = (with_them["coef"] - self.params).abs() / self.bse
+        ratios = with_them["sd"] / self.bse
         return np.fmax(moves / _MATTERS, np.log(ratios) / np.log(_WIDER)).fillna(0)
 
     def _largest_change(self) -> str:
@@ -242,7 +246,7 @@ class DefaultPosterior(ComposedPosterior):
         without = self.params.iloc[j], self.bse.iloc[j]
         before, after = (
             f"{figure(coef, sd)} (sd {figure(sd, sd)})"
-            for coef, sd in (without, self.with_outliers.iloc[j, :2])
+            for coef, sd in (without, self._with_doubtful_outliers.iloc[j, :2])
         )
         return f"the coefficient of {self.params.index[j]} from {before} to {after}"
 
@@ -250,7 +254,7 @@ class DefaultPosterior(ComposedPosterior):
         """Name any slopes that the outliers move much, and across significance."""
         without, with_them = (
             np.sign(x).sum(axis=1).to_numpy()
-            for x in (self.conf_int(), self.with_outliers.iloc[:, 2:4])
+            for x in (self.conf_int(), self._with_doubtful_outliers.iloc[:, 2:4])
         )
         is_changed = (without != with_them) & (self._outliers_effects > 1)
         is_changed &= self._is_shown & self._base.regression.varies
@@ -269,10 +273,11 @@ class DefaultPosterior(ComposedPosterior):
                 ".describe() gives a methods paragraph.",
             )
         ]
-        if self._outliers_matter and not self._mistyped:
+        if self._outliers_matter:
+            outliers = "only the other outliers" if self._mistyped else "the outliers"
             notes.append(
                 caution(
-                    f"Including the outliers changes {self._largest_change()}. "
+                    f"Including {outliers} changes {self._largest_change()}. "
                     f"{self._changed_conclusions()}The data cannot show whether they "
                     "are recording errors or valid extreme values.",
                     'If they are valid, list them in trusted=, or give trusted="all".',
@@ -382,6 +387,10 @@ def default_posterior(
         _seed=seed,
         **fields,
     )
+
+
+def _table_of(projection: Projection) -> pd.DataFrame:
+    return estimates(projection.estimates.params, projection.sd, projection.conf_int())
 
 
 def _project(fitted: FittedModel) -> Projection:
