@@ -78,7 +78,8 @@ def notes(layout: Layout, is_outlier: Array) -> list[Note]:
     unbalanced = [x for x in patterns if x.pvalue > ALPHA and x.is_unbalanced]
     if split := _distinct(unbalanced):
         sentences.append(
-            f"Of the outliers, {and_list(split)}, which could have happened by chance."
+            f"The outliers are unevenly spread, though not significantly so: "
+            f"{and_list(split)}."
         )
     if len(values := np.unique(layout.regression.response[is_outlier])) == 1:
         sentences.append(f"Every outlier has the response {values[0]:g}.")

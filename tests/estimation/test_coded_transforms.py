@@ -60,6 +60,36 @@ def test_nor_do_they_under_the_other_formula_engine(terms, clean, coded, monkeyp
     assert_allclose(post.predict(clean), expected.predict(clean), atol=0.01)
 
 
+def test_a_dummy_and_its_interaction_share_one_median(clean, coded):
+    formula = "lwage ~ IQ * I(IQ > IQ.median())"
+    coded = pd.concat([coded, *[coded.loc[CODED]] * 4])  # enough to move the median
+    assert coded["IQ"].median() != clean["IQ"].median()
+    post = bd.ols(formula, coded).fit().robust_posterior(rng=0)
+    assert_as_without_codes(post, smf.ols(formula, clean).fit(cov_type="HC3"))
+
+
+def test_a_centre_may_interact_with_an_array_from_outside_the_data(clean, coded):
+    years = coded["educ"].to_numpy()  # noqa: F841, as the formula reads it
+    post = bd.ols("lwage ~ center(IQ) * years", coded).fit().robust_posterior(rng=0)
+    expected = smf.ols("lwage ~ center(IQ) * educ", clean).fit()
+    assert np.max(np.abs(post.params.to_numpy() - expected.params) / expected.bse) < 0.1
+
+
+@pytest.mark.parametrize("terms", ["I(IQ / IQ.std())", "i(black, center(IQ))"])
+def test_nor_do_codes_set_them_in_pyfixest(terms, clean, coded):
+    feols = pytest.importorskip("pyfixest").feols
+    expected = feols(f"lwage ~ {terms} | exper", clean, "hetero")
+    fit = bd.diagnose(feols(f"lwage ~ {terms} | exper", coded, "hetero"))
+    gaps = (fit.robust_posterior(rng=0).params - expected.coef()) / expected.se()
+    assert_allclose(gaps, 0, atol=0.15)
+
+
+def test_a_note_names_a_term_that_cannot_be_computed_again(coded):
+    fit = bd.ols("lwage ~ center(IQ)", coded.to_dict("list")).fit()
+    text = " ".join(str(fit.robust_posterior(rng=0)).split())
+    assert "center(IQ) could not be computed again" in text
+
+
 def test_nor_in_a_lagged_term():
     data = real("AER", "USMacroG").assign(t=range(204))
     is_code = data["t"] % 70 == 5

@@ -167,6 +167,57 @@ def test_a_file_nearly_sorted_by_its_response_is_no_series(package, name, formul
     assert res.robust_posterior().bse.to_numpy() == pytest.approx(res.HC3_se, rel=0.05)
 
 
+@pytest.mark.parametrize(
+    ("package", "name", "formula"),
+    [
+        ("medicaldata", "strep_tb", "rad_num ~ arm"),
+        ("medicaldata", "licorice_gargle", "pacu30min_throatPain ~ treat"),
+        ("wooldridge", "injury", "ldurat ~ afchnge * highearn"),
+        ("AER", "DoctorVisits", "visits ~ gender + age + illness + reduced"),
+        ("Ecdat", "Wages1", "wage ~ school + exper"),
+    ],
+)
+def test_trials_and_surveys_as_they_are_sorted_are_no_series(package, name, formula):
+    res = bd.ols(formula, real(package, name)).fit()
+    post = res.robust_posterior(trusted="all")
+    assert post.std_err.to_numpy() == pytest.approx(res.HC3_se, rel=0.03)
+    assert "treat the rows as independent" in " ".join(str(post).split())
+
+
+@pytest.mark.parametrize(
+    ("package", "name", "formula", "options"),
+    [
+        ("datasets", "Seatbelts", "front ~ law", {"maxlags": 6}),
+        ("nlme", "MathAchieve", "MathAch ~ MEANSES", {"maxlags": 50}),
+        ("AER", "USMacroG", "I(1.0 * (unemp > 6)) ~ tbill", {"maxlags": 12}),
+    ],
+)
+def test_real_series_and_clusters_need_no_order(package, name, formula, options):
+    model = bd.ols(formula, real(package, name))
+    hac, plain = model.fit(cov_type="HAC", cov_kwds=options), model.fit()
+    assert hac.bse.iloc[1] > 1.3 * plain.HC3_se.iloc[1]
+    assert plain.robust_posterior(trusted="all").bse.iloc[1] > 0.9 * hac.bse.iloc[1]
+
+
+def test_a_note_names_a_valid_row_that_decides_a_slope():
+    data, formula = real("MASS", "birthwt").copy(), "bwt ~ lwt + smoke"
+    assert "depends largely" not in str(bd.ols(formula, data).fit().robust_posterior())
+    slope = bd.ols(formula, data.drop(50)).fit().params["lwt"]
+    data.loc[50, "lwt"] = 999
+    text = " ".join(str(bd.ols(formula, data).fit().robust_posterior(rng=0)).split())
+    assert "lwt depends largely on row 50" in text
+    assert f"would be about {slope:.2f}" in text
+
+
+def test_a_note_explains_a_slope_that_gls_reverses():
+    names = {"def": "deficit", "inf": "inflation"}
+    data = real("wooldridge", "intdef").rename(columns=names)
+    fit = bd.ols("i3 ~ inflation + deficit", data).fit()
+    post = fit.robust_posterior(order_by="year", rng=0)
+    assert post.params["deficit"] < 0 < fit.params["deficit"]
+    assert "GLS moves the coefficient of deficit" in " ".join(str(post).split())
+
+
 @pytest.mark.parametrize("interface", ["formula", "absorb", "arrays"])
 def test_a_stacked_panel_of_few_units_is_clustered_by_them(interface):
     data = real("plm", "Grunfeld")

@@ -286,7 +286,7 @@ def test_a_conclusion_that_rests_on_outliers_does_not_survive():
     data.loc[data["x"].nlargest(3).index, "y"] += 12
     found = bd.ols("y ~ x", data).fit().robustness("x")
     assert not found.survives
-    assert "It fails in: robust posterior" in found.finding
+    assert "disagree are: robust posterior" in found.finding
     assert not found.summary_frame().loc["robust posterior", "agrees"]
     assert len(found.rows_to_overturn) <= 3
 

@@ -156,3 +156,10 @@ def test_new_rows_go_through_pyfixests_formula(formula):
     new, res = guns.loc[[5, 0, 700], ["year", "income", "law"]], bd.diagnose(theirs)
     assert_allclose(res.predict(new), theirs.predict()[new.index], 1e-5)
     assert_allclose(res.get_prediction(new).predicted_mean, res.predict(new))
+
+
+def test_fixests_factors_keep_their_names_when_rows_are_dropped():
+    data = rdataset("wooldridge", "wage2")
+    fit = pf.feols("lwage ~ i(black) + center(IQ) + feduc", data)
+    found = bd.diagnose(fit).marginal_effects("black").params.item()
+    assert found == pytest.approx(fit.coef()["black::1"])

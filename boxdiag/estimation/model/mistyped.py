@@ -32,6 +32,8 @@ class Mistyped:
         The fit to the other rows.
     is_relearnt : bool
         Whether its columns differ from the user's, in a centre, a scale or knots.
+    stale_term : str
+        Names any term that may have those, but could not be computed again.
     """
 
     given: Conjugate
@@ -41,6 +43,7 @@ class Mistyped:
     terms: list[Term]
     rest: Regression
     is_relearnt: bool = False
+    stale_term: str = ""
 
     @classmethod
     def of(

@@ -32,6 +32,7 @@ from boxdiag.estimation.sandwich import Sandwich
 
 _LEAST_SHARE = 1e-6  # of a variance, that is left to the data
 _SPATIAL_STATES = 200
+_FEWEST_OTHERS = 10  # effective rows, beside one that is said to decide a contrast
 _LEVEL = 0.975  # the quantile at which intervals are compared
 
 
@@ -291,6 +292,22 @@ class RobustCovariance:
         """The share of each contrast's variance that no cluster's residuals show."""
         shares = [x.unseen(self._contrasts(loadings)) for x in self.clusters.values()]
         return np.max([np.zeros(len(loadings)), *shares], axis=0)
+
+    def deciding_rows(self, loadings: Array) -> tuple[Array, Array]:
+        """Each contrast's most influential row, and its pull in standard errors.
+
+        The pull is zero if few rows inform the contrast, as one of them must then lead.
+        """
+        rows, contrasts = self.rows, self._contrasts(loadings)
+        deleted = rows.resid / np.maximum(1 - rows.leverage, _LEAST_SHARE)
+        leaders, pulls = np.empty(len(contrasts), dtype=int), np.empty(len(contrasts))
+        for j, contrast in enumerate(contrasts):
+            shares = rows.basis @ contrast
+            leaders[j] = i = np.abs(shares * deleted).argmax()
+            others = np.delete(shares, i) ** 2
+            has_others = others.sum() ** 2 > _FEWEST_OTHERS * (others @ others)
+            pulls[j] = shares[i] * deleted[i] * has_others
+        return leaders, pulls / np.sqrt(_variances(contrasts, self.widest))
 
     def _contrasts(self, loadings: Array) -> Array:
         contrasts = loadings / norms(loadings)[:, None] @ self.rows.root

@@ -12,6 +12,7 @@ from boxdiag.core.linalg.regression import Regression
 from boxdiag.core.structure.assumed_order import correlated_row_order, panel_units
 from boxdiag.core.structure.dynamics import Dynamics
 from boxdiag.core.structure.lagged_response import find_dynamics
+from boxdiag.core.structure.persistence import is_series_or_panel
 from boxdiag.core.structure.row_order import time_order
 from boxdiag.core.structure.time_order import TimeOrder
 from boxdiag.core.structure.times import dates_in
@@ -43,6 +44,8 @@ class Structure(NamedTuple):
         The coefficients of any lagged responses in that series, in the fit's basis.
     has_first_lag : bool
         Whether one of them is the previous response.
+    is_sorted : bool
+        Whether neighbours are correlated, but only as in a sorted table.
     """
 
     groupings: dict[str, Array]
@@ -53,17 +56,21 @@ class Structure(NamedTuple):
     process: str
     lagged: Array
     has_first_lag: bool
+    is_sorted: bool
 
     @classmethod
     def of(cls, model: ErrorModel, request: Request, resid: Array, kept: Array) -> Self:
         regression, correlation = model.pilot.base.regression, model.correlation
         groups, groupings = request.groups, _groupings(regression, request)
         neighbours = correlation.time_order if correlation else None
-        dependence = request.dependence
+        dependence, is_sorted = request.dependence, False
         if dependence and dependence.kind.is_panel and not groupings:
             neighbours = None
         elif not (groupings or correlation):
             neighbours = correlated_row_order(regression, resid, kept, None, _LEAST_RHO)
+            if neighbours and not is_series_or_panel(regression, resid, neighbours):
+                is_sorted = not (dependence and dependence.kind.rows == "series")
+                neighbours = None if is_sorted else neighbours
         elif not correlation:
             with suppress(NotApplicable):
                 neighbours = time_order(regression, request.order_by, groups)
@@ -86,7 +93,7 @@ class Structure(NamedTuple):
         process = "autoregressive" if isinstance(correlation, Lags) else "AR(1)"
         lagged = model.pilot.base.to_params[dynamics.columns if dynamics else []]
         root_weights = regression.root_weights
-        fields = is_whitened, root_weights, process, lagged, has_first_lag
+        fields = is_whitened, root_weights, process, lagged, has_first_lag, is_sorted
         return cls(groupings, order, series, *fields)
 
 

@@ -101,14 +101,22 @@ def intervals(
 def order_notes(projection: Projection) -> list[Note]:
     """Note any serial correlation along rows that were given no times."""
     series = projection.structure.series
+    if projection.structure.is_sorted:
+        return [
+            Note(
+                "Adjacent rows have similar residuals, as is usual in a sorted table. "
+                "The intervals treat the rows as independent.",
+                "They are too narrow if the rows form a time series or clusters; in "
+                "that case give order_by= or groups=.",
+            )
+        ]
     if not series or series.clock != "rows":
         return []
     return [
         Note(
-            "Neighbouring observations are serially correlated, and the intervals "
-            "allow for that.",
-            "For narrower intervals, give order_by= if the data are one time series, "
-            "or groups= if they are sorted by some unit. If their order means "
-            "nothing, shuffle them.",
+            "Adjacent rows are serially correlated, so the intervals treat them as a "
+            "time series, and can be much wider than the fit's.",
+            "If the rows are independent and merely sorted, shuffle them. If they are "
+            "a series or clusters, give order_by= or groups=.",
         )
     ]

@@ -102,6 +102,11 @@ def mistyped_notes(mistyped: Mistyped | None) -> list[Note]:
             " The formula's centres, scales and knots are also computed without them, "
             "and so differ from the original fit's."
         )
+    if mistyped.stale_term:
+        finding += (
+            f" However, {mistyped.stale_term} could not be computed again without "
+            "them, so they still set any centre, scale or knots that it has."
+        )
     if (lost := mistyped.rest.redundant & ~regression.redundant).any():
         finding += (
             " A factor level then has no observations, so "

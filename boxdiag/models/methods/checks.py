@@ -262,8 +262,8 @@ def _notes(
         notes.append(
             "This check allows any error distribution, and any dependence within each "
             f"of {min(codes.max() for codes in blocks) + 1:,} clusters or time blocks. "
-            "So only the model for the mean is checked, and the checks have low power "
-            "if there are few of those."
+            "So only the model for the mean is checked. With few clusters or blocks, "
+            "the power is low."
         )
     elif is_mean_only:
         notes.append(

@@ -45,6 +45,9 @@ class ForeignFormula(NamedTuple):
         if self.anchors is not None:
             anchors = self.anchors.filter(frame.columns)
             both = pd.concat([both[anchors.columns], anchors], ignore_index=True)
+            # Gaps turn integers into floats, whose levels i() would name differently.
+            types = anchors.select_dtypes("integer").dtypes
+            both = both.astype(types[both[types.index].mod(1).eq(0).all()].to_dict())
             states = spec.encoder_state.items()
             spec = spec.update(encoder_state={k: x for k, x in states if k[:2] != "i("})
         found = spec.get_model_matrix(both, context=self.context)
@@ -147,17 +150,19 @@ def _feols(fit: Any) -> ForeignFit:
     fresh = spec.update(
         structure=None, encoder_state={}, transform_state=deepcopy(spec.transform_state)
     )
-    design = fresh.get_model_matrix(data, context=context)
+    # Its i() would misalign center(x) if the index had gaps.
+    design = fresh.get_model_matrix(data.reset_index(drop=True), context=context)
     params = fit.coef().rename(str)
     absorb = (
         [_fixest_factor(data, x) for x in fit._fixef.split("+")]
         if fit._has_fixef
         else []
     )
+    columns = pd.DataFrame(design).reindex(range(len(data)), columns=params.index)
     kept = np.isin(np.arange(len(data) + len(fit._na_index)), data.index)
     return ForeignFit(
         response=fit._Y_untransformed.iloc[:, 0],
-        design=pd.DataFrame(design).reindex(data.index, columns=params.index),
+        design=columns.set_axis(data.index),
         absorb=absorb,
         weights=fit._weights.ravel() if fit._has_weights else None,
         frame=data,

@@ -43,12 +43,14 @@ class NewRows:
 
     def without(self, mistyped: Mistyped) -> tuple["NewRows", Mistyped]:
         """Learn any centres, scales and knots again, and fit the other rows to them."""
+        assert self.columns
         try:
             formula = formula_of(self.model, mistyped.rest, self.columns)
+            model = relearn(self.model, formula, mistyped, self.columns.kept)
         except ValueError:
-            return self, mistyped
-        assert self.columns
-        if not (model := relearn(self.model, formula, mistyped, self.columns.kept)):
+            calls = (term.name for term in mistyped.terms if "(" in term.code)
+            return self, replace(mistyped, stale_term=next(calls, ""))
+        if not model:
             return self, mistyped
         design = formula_of(model, mistyped.rest, self.columns).design
         reader = replace(self, model=model, is_relearnt=True)
@@ -67,9 +69,9 @@ class NewRows:
         is_design = self.model is None or isinstance(exog, np.ndarray) or not transform
         if self.is_relearnt and is_design:
             raise ValueError(
-                "This posterior cannot predict from a design matrix, since mistyped "
-                "values set the centres, scales or knots of the original fit's "
-                "columns. Correct those values and fit again."
+                "Mistyped values set the centres, scales or knots of the original "
+                "fit, so this posterior cannot predict from a design matrix, nor "
+                "after unpickling. Correct those values and fit again."
             )
         if self.model is None:
             rows = formulas.matrix_rows(regression.names, exog, needs_names=transform)

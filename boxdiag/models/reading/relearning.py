@@ -4,6 +4,8 @@
 holds 999999 would therefore give coefficients that refer to an absurd origin.
 """
 
+from collections.abc import Iterator
+from contextlib import suppress
 from copy import copy
 from typing import Any
 
@@ -12,6 +14,7 @@ import pandas as pd
 import patsy
 
 from boxdiag.core.arrays import Array
+from boxdiag.core.linalg.terms import Term
 from boxdiag.core.structure.remote_values import ROUNDING, remote_cells
 from boxdiag.estimation.model.mistyped import Mistyped
 from boxdiag.marginal.formula import Formula
@@ -24,40 +27,58 @@ def relearn(model: Any, formula: Formula, mistyped: Mistyped, kept: Array) -> An
     """Copy the model, with its terms as the other rows define them; None if the same.
 
     The `formula` is in those other rows. `kept` marks the model's own rows, among all
-    that were given.
+    that were given. A ValueError means that the terms cannot be computed again.
     """
-    names, used = [*model.exog_names], formula.regression.used
-    spoilt = [term for term in mistyped.terms if term.coding is None]
-    variables = {*formula.given_columns(spoilt)}
+    names, used, runner = [*model.exog_names], formula.regression.used, runner_of(model)
+    variables = {*formula.given_columns(mistyped.terms)}
     # An interaction's other centre is learnt again too, so its own term must follow.
     terms = [
         term
         for term in formula.regression.terms
-        if term.coding is None and variables & {*formula.given_columns([term])}
+        if variables & {*formula.given_columns([term])}
     ]
-    if not terms:
-        return None
-    frame = formula.given_columns(terms)
-    frame = formulas.for_formula(frame, " ".join(frame.columns))
-    masked = frame.mask(remote_cells(frame))
-    is_valid = masked.notna().all(axis=1) & ~mistyped.given.regression.used
-    is_lagged = any(term.is_lagged for term in terms)  # so rows must keep their places
-    valid = masked.dropna() if is_lagged else frame[used | is_valid]
-    rows = masked if is_lagged else valid
-    try:
-        wanted = [names[j] for term in spoilt for j in term.columns]
-        runner = _learnt_from(valid, runner_of(model), wanted)
-        values = evaluate(runner, names, terms, rows)[used[rows.index]]
-    except Exception:  # as when a term uses an array from outside the data
-        return None
+    spoilt = [names[j] for term in mistyped.terms for j in term.columns]
+    # Pyfixest drops any of a spline's columns that the codes made collinear.
+    is_whole = {*formulas.with_columns(runner.spec, spoilt).column_names} <= {*names}
+    for frame in _without_codes(formula, terms, mistyped) if terms and is_whole else ():
+        with suppress(Exception):  # the user's functions may raise anything
+            runner = _learnt_from(frame.dropna(), runner_of(model), spoilt)
+            # These rows have every level, and anchors would enter any mean.
+            anchors = None if runner.anchors is None else runner.anchors[:0]
+            alone = runner._replace(anchors=anchors)
+            values = evaluate(alone, names, terms, frame)[used[frame.index]]
+            if np.isfinite(values).all():
+                break
+    else:
+        raise ValueError("The formula cannot run without the mistyped values.")
     columns = np.concatenate([term.columns for term in terms])
-    is_same = np.allclose(values, formula.design[:, columns], ROUNDING, atol=0)
-    if is_same or not np.isfinite(values).all():
+    if np.allclose(values, formula.design[:, columns], ROUNDING, atol=0):
         return None
     model = _with_runner(model, runner)
     model.exog = model.exog.astype(float)
     model.exog[np.ix_(used[kept], columns)] = values
     return model
+
+
+def _without_codes(
+    formula: Formula, terms: list[Term], mistyped: Mistyped
+) -> Iterator[pd.DataFrame]:
+    """Yield the terms' variables with NaN for the codes, and then without their rows.
+
+    The first suits lags, and arrays from outside the data. The second suits functions
+    that take no NaN.
+    """
+    frame, used = formula.given_columns(terms), formula.regression.used
+    frame = formulas.for_formula(frame, " ".join(frame.columns))
+    is_code = remote_cells(frame)
+    if any(term.is_lagged for term in terms):
+        yield frame.mask(is_code)
+        return
+    is_left_out = mistyped.given.regression.used & ~used
+    is_code.loc[is_left_out, is_code.columns.isin(mistyped.names)] = True
+    is_code[used] = False
+    yield frame.mask(is_code)
+    yield frame[used | frame.mask(is_code).notna().all(axis=1)]
 
 
 def _learnt_from(
@@ -72,11 +93,12 @@ def _learnt_from(
             spec=patsy.DesignInfo(spec.column_names, infos, spec.term_codings)
         )
     fresh = part.update(structure=None, encoder_state={}, transform_state={})
-    state = fresh.get_model_matrix(frame, runner.context).model_spec.transform_state
+    learnt = fresh.get_model_matrix(frame.reset_index(drop=True), runner.context)
+    state = learnt.model_spec.transform_state
     if (anchors := runner.anchors) is not None:  # whose codes a spline would refuse
         numbers = frame.select_dtypes("number").filter(anchors.columns)
         inside = anchors[numbers.columns].clip(numbers.min(), numbers.max(), axis=1)
-        anchors = anchors.assign(**inside)
+        anchors = anchors.assign(**inside).astype(anchors.dtypes)
     spec = spec.update(transform_state=spec.transform_state | state)
     return runner._replace(spec=spec, anchors=anchors)
 

@@ -106,7 +106,8 @@ class Robustness(Result):
                 return f"{sentence}, but it becomes significant in {count}: {named}."
             return (
                 f"{sentence}, and the conclusion that it is {conclusion} holds in "
-                f"{len(coefs) - len(dissenting)} of {total}. It fails in: {named}."
+                f"{len(coefs) - len(dissenting)} of {total}. The analyses that "
+                f"disagree are: {named}."
             )
         sentence += f", and the conclusion that it is {conclusion}"
         if len(coefs) < 2:
