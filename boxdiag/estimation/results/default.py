@@ -21,7 +21,7 @@ from boxdiag.estimation.projection.prediction import (
     predictive_draws,
     with_outliers_imputed,
 )
-from boxdiag.estimation.results import allowing, departures, describing
+from boxdiag.estimation.results import allowing, departures, describing, influence
 from boxdiag.estimation.results.by_row import Body
 from boxdiag.estimation.results.cautions import near_random_walk
 from boxdiag.estimation.results.composed import ComposedPosterior, findings
@@ -30,8 +30,7 @@ from boxdiag.hypotheses.methods import TestedPosterior
 from boxdiag.marginal.methods import Subject
 from boxdiag.tables.cells import estimate_rows, estimates, figure
 from boxdiag.tables.comparison import HALF_WIDTHS, Allowances
-from boxdiag.tables.paragraph import Paragraph, rows_named
-from boxdiag.tables.terms import ShownTerms
+from boxdiag.tables.paragraph import Paragraph
 from boxdiag.wording import Note, caution, listing
 
 _MATTERS = 0.25  # the move in an estimate, in SDs, at which outliers matter
@@ -40,9 +39,6 @@ _WIDER = 1.25  # or the factor in its SD
 _SD_ERROR = 0.1  # from sampling, beyond which the error model gets more draws
 _FITS_APART = 0.5  # of the default's SDs, for the error model's two modes to be shown
 _FEW_DF = 30  # below which the table shows them
-_DECIDES = 0.7  # standard errors by which a row pulls, if it has half of the variance
-_GLS_SHIFT = 3  # SDs from OLS, at which a note explains the difference
-_MOSTLY = 0.25  # of a variance, that rests on one cluster
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -285,8 +281,7 @@ class DefaultPosterior(ComposedPosterior):
                     'If they are valid, list them in trusted=, or give trusted="all".',
                 )
             )
-        notes += *self._gls_notes(), *self._one_row_notes(), *self._one_cluster_notes()
-        return [*notes, *allowing.order_notes(projection)]
+        return [*notes, *self._influence_notes(), *allowing.order_notes(projection)]
 
     def _difference_notes(self) -> list[Note]:
         if not (difference := self._model_difference):
@@ -308,66 +303,15 @@ class DefaultPosterior(ComposedPosterior):
         )
         return [Note(finding, advice)]
 
-    def _gls_notes(self) -> list[Note]:
-        """Explain a slope that GLS moves far from OLS, with the outliers in both."""
-        if not self._projection.structure.is_whitened:
-            return []
-        base, gls = self._base, self._with_doubtful_outliers
-        shifts = (gls["coef"] - base.mixture.mean).abs() / gls["sd"]
-        shifts = shifts[self._is_shown & base.regression.is_slope]
-        if not shifts.max() > _GLS_SHIFT:
-            return []
-        return [
-            Note(
-                f"GLS moves the coefficient of {shifts.idxmax()} far from its "
-                f"{self._baseline} estimate, since it relies more on short-run "
-                "changes. That can mean a missing trend, or a different effect in the "
-                "long run.",
-                f'To use {self._baseline}, fit with cov_type="HAC".',
-            )
-        ]
-
-    def _one_row_notes(self) -> list[Note]:
-        """Name a row that is judged valid, but that a slope largely depends on."""
+    def _influence_notes(self) -> list[Note]:
         base, projection = self._base, self._projection
         is_slope = self._is_shown & base.regression.is_slope & ~base.redundant
-        if projection.structure.is_whitened or not is_slope.any():
-            return []
-        loadings = base.loadings[is_slope[~base.redundant]]
-        rows, pulls = projection.covariance.deciding_rows(loadings)
-        k = np.abs(pulls).argmax()
-        j, row = np.flatnonzero(is_slope)[k], rows[k]
-        if abs(pulls[k]) < _DECIDES or self._posterior.prob_bad[row] > LIKELY:
-            return []
-        coef, se = self.params.iloc[j], self.std_err.iloc[j]
-        return [
-            caution(
-                f"The estimate of {self.params.index[j]} depends largely on "
-                f"{rows_named(base.regression.labels[[row]])}, which is not judged an "
-                f"outlier. Without it, the estimate would be about "
-                f"{figure(coef - pulls[k] * se, se)}.",
-                "Check its values.",
-            )
-        ]
-
-    def _one_cluster_notes(self) -> list[Note]:
-        base, names = self._base, self.params.index
-        is_lone = np.zeros(len(names), dtype=bool)
-        shares = self._projection.covariance.on_one_cluster(base.loadings)
-        is_lone[~base.redundant] = shares > _MOSTLY
-        is_lone &= base.regression.varies & names.map(str).isin(
-            ShownTerms.of(names).lines
-        )
-        if not is_lone.any():
-            return []
-        each = "each of " * bool(is_lone.sum() > 1)
-        return [
-            caution(
-                f"The estimate of {each}{listing(names[is_lone])} depends largely on "
-                "one cluster, whose own residuals cannot measure its uncertainty. Its "
-                "interval assumes that this cluster varies as the others do."
-            )
-        ]
+        if projection.structure.is_whitened:
+            gls = self._with_doubtful_outliers  # as least squares has them too
+            shifts = (gls["coef"] - base.mixture.mean) / gls["sd"]
+            return influence.on_gls(shifts[is_slope], self._baseline)
+        on_row = influence.on_one_row(projection, is_slope, self._posterior.prob_bad)
+        return [*on_row, *influence.on_one_cluster(projection)]
 
     @property
     def _misfit(self) -> Note:
