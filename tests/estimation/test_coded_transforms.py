@@ -18,6 +18,7 @@ TERMS = [
     "standardize(IQ) + feduc",  # which is missing in some rows that have a code
     "center(np.log(IQ)) * C(black)",
     "center(IQ) * I(IQ > 100)",
+    "IQ + I(IQ > IQ.mean())",  # which the codes turn into a dummy for themselves
     "bs(IQ, df=4) + educ",
     "I(IQ - IQ.mean()) * educ",
 ]

@@ -7,7 +7,7 @@ import pytest
 import statsmodels.api as sm
 from problems import real
 from scenarios import series
-from scipy import linalg, stats
+from scipy import linalg, signal, stats
 from studies import sized
 
 import boxdiag as bd
@@ -190,6 +190,8 @@ def test_trials_and_surveys_as_they_are_sorted_are_no_series(package, name, form
         ("datasets", "Seatbelts", "front ~ law", {"maxlags": 6}),
         ("nlme", "MathAchieve", "MathAch ~ MEANSES", {"maxlags": 50}),
         ("AER", "USMacroG", "I(1.0 * (unemp > 6)) ~ tbill", {"maxlags": 12}),
+        ("wooldridge", "wagepan", "union ~ black", {"maxlags": 8}),
+        ("wooldridge", "minwage", "np.log(minwage) ~ np.log(cpi)", {"maxlags": 24}),
     ],
 )
 def test_real_series_and_clusters_need_no_order(package, name, formula, options):
@@ -197,6 +199,14 @@ def test_real_series_and_clusters_need_no_order(package, name, formula, options)
     hac, plain = model.fit(cov_type="HAC", cov_kwds=options), model.fit()
     assert hac.bse.iloc[1] > 1.3 * plain.HC3_se.iloc[1]
     assert plain.robust_posterior(trusted="all").bse.iloc[1] > 0.9 * hac.bse.iloc[1]
+
+
+@pytest.mark.parametrize("phi", [0.9, 1])
+def test_a_growing_series_is_not_explained_by_an_unrelated_one(phi):
+    rng, gdp = np.random.default_rng(0), np.log(real("AER", "USMacroG")["gdp"])
+    placebos = (signal.lfilter([1], [1, -phi], x) for x in rng.normal(size=(20, 204)))
+    posts = (bd.OLS(gdp, sm.add_constant(x)).fit().robust_posterior() for x in placebos)
+    assert sum(post.conf_int().iloc[1].prod() < 0 for post in posts) >= 17
 
 
 def test_a_note_names_a_valid_row_that_decides_a_slope():

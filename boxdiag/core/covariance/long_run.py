@@ -1,8 +1,9 @@
 """The long-run covariance of least squares in a series with persistent errors.
 
 Errors are taken as white noise plus an AR(1) process, which covers random walks
-and slow cycles. The cosine transform nearly diagonalises their covariance, so the
-restricted likelihood is that of weighted least squares, as in Whittle's approximation.
+and slow cycles; or, less probably, as a random walk with a slowly changing drift. The
+cosine transform nearly diagonalises their covariance, so the restricted likelihood is
+that of weighted least squares, as in Whittle's approximation.
 """
 
 from typing import NamedTuple, Self
@@ -20,6 +21,11 @@ _BANDS = 40  # of frequencies, in each of which the spectrum is taken as constan
 _MEMORIES, _RATIOS, _MIN_RATIO = 8, 14, 1.5
 _MAX_MEMORY, _MAX_ROOT_RATIO = 3, 30
 _PRIOR_PROBABILITY = 0.4  # that the errors are not white noise
+# A drift dominates below so many half-cycles. Each such spectrum has this prior weight,
+# relative to the others, and a limited peak, beyond which the fit loses its digits.
+_DRIFT_WAVES, _DRIFT_WEIGHT, _MAX_PEAK = (3, 8, 20, 60), 0.25, 1e12
+# Of a linear trend; with less, a drift could not be told from the regressors' effect.
+_LEAST_UNEXPLAINED = 0.1
 _ROUNDING = 1e-9  # of the power left in a band that is wholly absorbed
 # Beside fixed effects: limits on the waves that are treated exactly, and on the random
 # series from which the others' leakage is estimated.
@@ -60,14 +66,14 @@ class LongRunCovariance(NamedTuple):
         grams, counts = _grams(columns), _band_sizes(n)
         # An intercept hides the spectrum at zero, so use the next frequency's.
         middles = counts.cumsum() - (counts + 1) / 2
-        spectra = _spectra(np.pi * middles.clip(1) / n, n)
+        may_drift = _unexplained_trend(basis, absorbed) > _LEAST_UNEXPLAINED
+        spectra, priors = _spectra(np.pi * middles.clip(1) / n, n, may_drift)
         model = _BandModel(grams, counts, spectra, np.empty((len(spectra), 0)))
         if absorbed:
             model = _within_levels(absorbed, columns, spectra)
         logs, variances = model.log_likelihoods(prior, df, held)
-        logs[0] += np.log((len(spectra) - 1) * (1 / _PRIOR_PROBABILITY - 1))
         spectra = spectra * variances[:, None]
-        return cls(grams[:, :-1, :-1], spectra, special.softmax(logs))
+        return cls(grams[:, :-1, :-1], spectra, special.softmax(logs + np.log(priors)))
 
     @property
     def spectrum(self) -> Array:
@@ -192,9 +198,26 @@ def _leakage(absorbed: Absorption, n: int) -> Array:
     return np.array(rows) + _ROUNDING * np.eye(len(bands))
 
 
-def _spectra(frequencies: Array, n: int) -> Array:
-    """Return the candidate spectra, one per row. The first is white noise."""
+def _unexplained_trend(basis: Array, absorbed: Absorption | None) -> float:
+    """Return the share of a linear trend's variance that the regressors leave."""
+    trend = np.linspace(-1, 1, len(basis))
+    left = absorbed.residuals_of(trend) if absorbed else trend
+    left = left - basis @ np.linalg.lstsq(basis, left)[0]
+    return float(left @ left / (trend @ trend))
+
+
+def _spectra(frequencies: Array, n: int, may_drift: bool) -> tuple[Array, Array]:
+    """Return the candidate spectra, one per row, and their prior weights."""
     memories = np.geomspace(1, _MAX_MEMORY * n, _MEMORIES)[:, None, None]
     ratios = np.geomspace(_MIN_RATIO, (_MAX_ROOT_RATIO * n) ** 2, _RATIOS)
     peaks = (ratios[:, None] - 1) / (1 + (2 * memories * np.sin(frequencies / 2)) ** 2)
-    return 1 + np.vstack([0 * frequencies, *peaks])
+    # A trend's power falls as the fourth power of the frequency, and a walk's as the
+    # square. So an omitted trend has far more at the lowest than any walk would.
+    walks = 1 + peaks[-1, _RATIOS // 3 + 1 :: 2]
+    drifts = (walks * (1 + (np.pi * k / n / frequencies) ** 2) for k in _DRIFT_WAVES)
+    steady, drifting = 1 + np.vstack([*peaks]), np.vstack([*drifts]).clip(max=_MAX_PEAK)
+    drifting = drifting if may_drift else drifting[:0]
+    weights = np.repeat([1, _DRIFT_WEIGHT], [len(steady), len(drifting)])
+    of_white = weights.sum() * (1 / _PRIOR_PROBABILITY - 1)
+    spectra = np.vstack([np.ones_like(frequencies), steady, drifting])
+    return spectra, np.r_[of_white, weights]

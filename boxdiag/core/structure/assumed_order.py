@@ -1,7 +1,7 @@
 """Screening for serial correlation in row order, when no time order is given."""
 
 from collections.abc import Iterator
-from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,6 +11,7 @@ from boxdiag.core.arrays import TINY, Array
 from boxdiag.core.linalg.dummies import level_codes, with_dummies_joined
 from boxdiag.core.linalg.regression import Regression
 from boxdiag.core.settings import SETTINGS
+from boxdiag.core.structure.persistence import Persistence
 from boxdiag.core.structure.row_order import (
     is_nearly_sorted,
     sorting_regressor,
@@ -31,7 +32,17 @@ _FEWEST_UNITS, _BESIDE, _JUMP_ALPHA, _JUMP = 5, (-2, -1, 1, 2), 0.001, 2
 # share of the correlation, or this much.
 _SHARE_LEFT, _CORRELATION_LEFT = 0.5, 0.2
 _KNOTS, _ROWS_A_KNOT = 12, 10  # of that spline, at most
+# A table is sorted if one run of equal responses has this share of its rows. It may be
+# if the runs are fewer than this share of the rows, and take only so many values.
+_LONGEST_RUN, _FEWEST_RUNS, _FEW_VALUES = 1 / 3, 0.6, 10
 _ROUNDING = 1e-8
+
+
+class RowOrder(NamedTuple):
+    """The rows as a series or a panel, if they are one; or whether they are sorted."""
+
+    neighbours: TimeOrder | None = None
+    is_sorted: bool = False
 
 
 def correlated_row_order(
@@ -40,14 +51,14 @@ def correlated_row_order(
     kept: Array,
     groups: pd.Series | None,
     min_correlation: float,
-) -> TimeOrder | None:
-    """Return the row order if the lag-one correlation exceeds `min_correlation`.
+) -> RowOrder:
+    """Explain a lag-one correlation that exceeds `min_correlation`, if there is one.
 
-    Each row has the weight `kept`. Otherwise, or if the rows are merely sorted by the
-    response or by a regressor, return None.
+    Each row has the weight `kept`.
     """
     groups = panel_units(regression) if groups is None else groups
-    earlier, later = find_time_order(regression.used, None, groups).pairs
+    neighbours = find_time_order(regression.used, None, groups)
+    earlier, later = neighbours.pairs
     codes = np.zeros(len(resid), dtype=int)
     if groups is not None:
         codes = pd.factorize(groups[regression.used])[0]
@@ -61,7 +72,7 @@ def correlated_row_order(
         return float(weighted @ z[earlier] / (weighted @ z[later] + TINY))
 
     if (rho := correlation(z)) <= limit:
-        return None
+        return RowOrder()
     key = sorting_regressor(regression, earlier, later) if groups is None else None
     if key is not None:
         # The formula's misfit in that regressor would make neighbours alike.
@@ -70,18 +81,40 @@ def correlated_row_order(
         # Each knot lowers the correlation of independent errors by about 1/n.
         left = correlation(z - np.average(z, weights=kept)) + knots / len(key)
         if left <= min(_SHARE_LEFT * rho, _CORRELATION_LEFT):
-            return None
-    with suppress(NotApplicable):
-        neighbours = time_order(regression, None, groups)
+            return RowOrder(is_sorted=True)
+    if groups is None:
+        persistence = Persistence.of(regression, resid)
+        if persistence.of_moving:
+            return RowOrder(neighbours)
+        if not _is_beyond_ties(persistence, regression.response):
+            return RowOrder(is_sorted=True)
+    if _is_sorted_by_response(regression, kept, groups):
+        return RowOrder(is_sorted=True)
+    return RowOrder(neighbours)
+
+
+def _is_beyond_ties(persistence: Persistence, y: Array) -> bool:
+    """Whether more persists than a sort that put equal responses together explains."""
+    runs = np.diff(np.flatnonzero(np.r_[True, np.diff(y) != 0, True]))
+    if runs.max() > _LONGEST_RUN * len(y):
+        return False
+    is_coarse = len(runs) < _FEWEST_RUNS * len(y) and len(np.unique(y)) <= _FEW_VALUES
+    return persistence.of_clustered or (persistence.of_residuals and not is_coarse)
+
+
+def _is_sorted_by_response(
+    regression: Regression, kept: Array, groups: pd.Series | None
+) -> bool:
+    try:
+        time_order(regression, None, groups)
         # A few gross errors would hide that the other rows are sorted.
-        valid = regression
         if len(outliers := np.flatnonzero(kept < 0.5)):
-            valid = regression.without(outliers)
-        if valid.is_exact:
-            return neighbours
-        if not is_nearly_sorted(valid, time_order(valid, None, groups)):
-            return neighbours
-    return None
+            regression = regression.without(outliers)
+        if regression.is_exact:
+            return False
+        return is_nearly_sorted(regression, time_order(regression, None, groups))
+    except NotApplicable:
+        return True
 
 
 def _winsorised(resid: Array) -> Array:

@@ -12,7 +12,6 @@ import pandas as pd
 from boxdiag.core.arrays import Array
 from boxdiag.core.conjugate.normal import Conjugate
 from boxdiag.core.structure.assumed_order import correlated_row_order, panel_units
-from boxdiag.core.structure.persistence import is_series_or_panel
 from boxdiag.core.structure.sites import Sites
 from boxdiag.core.structure.ties import find_ties
 from boxdiag.core.structure.times import dates_in
@@ -89,7 +88,7 @@ class _Builder:
         if request.is_default and not request.is_serial:
             resid, kept = pilot.resid, 1.0 * pilot.trusts(pilot.resid)
             order = correlated_row_order(regression, resid, kept, units, _HIGH_RHO)
-            if order and is_series_or_panel(regression, resid, order):
+            if order.neighbours:
                 probs["ar1"] = DEPARTURES["ar1"].prior
                 units = panel_units(regression) if units is None else units
         dates = dates_in(regression.labels)

@@ -138,6 +138,8 @@ class Screen:
         is_dummy = (np.ptp(design[~remote], axis=0) <= noise) & fit.varies
         for term in fit.joined_terms:
             is_dummy[term.columns] &= not term.is_factor or len(term.columns) == 1
+            if is_dummy[term.columns].any() and self._varies_in(~remote, term):
+                is_dummy[term.columns] = False  # the codes moved a cut past the rest
         changes = np.abs(design[:, is_dummy] - design[remote.argmin(), is_dummy])
         rows = remote & np.all(changes <= noise[is_dummy], axis=1)
         for term in *fit.joined_terms, *fit.absorbed_terms:
@@ -148,6 +150,14 @@ class Screen:
                 if not np.allclose(values, values[:1], rtol=ROUNDING, atol=0):
                     rows &= ~is_alone
         return rows
+
+    def _varies_in(self, rows: Array, term: Term) -> bool:
+        """Whether each of the term's columns would vary, if these were all the rows."""
+        with suppress(ValueError):
+            if formula := self.formula:
+                values = formula.columns([term], formula.frame[rows])
+                return bool(np.ptp(values, axis=0).all())
+        return False
 
     def _log_bayes_factors(self, rows: Array) -> Array:
         """Each row's log Bayes factor for a wrong regressor, given the other rows."""

@@ -12,9 +12,8 @@ from boxdiag.core.linalg.regression import Regression
 from boxdiag.core.structure.assumed_order import correlated_row_order, panel_units
 from boxdiag.core.structure.dynamics import Dynamics
 from boxdiag.core.structure.lagged_response import find_dynamics
-from boxdiag.core.structure.persistence import is_series_or_panel
 from boxdiag.core.structure.row_order import time_order
-from boxdiag.core.structure.time_order import TimeOrder
+from boxdiag.core.structure.time_order import TimeOrder, find_time_order
 from boxdiag.core.structure.times import dates_in
 from boxdiag.core.validation import NotApplicable
 from boxdiag.estimation.model.correlations.lags import Lags
@@ -67,10 +66,11 @@ class Structure(NamedTuple):
         if dependence and dependence.kind.is_panel and not groupings:
             neighbours = None
         elif not (groupings or correlation):
-            neighbours = correlated_row_order(regression, resid, kept, None, _LEAST_RHO)
-            if neighbours and not is_series_or_panel(regression, resid, neighbours):
-                is_sorted = not (dependence and dependence.kind.rows == "series")
-                neighbours = None if is_sorted else neighbours
+            found = correlated_row_order(regression, resid, kept, None, _LEAST_RHO)
+            neighbours, is_sorted = found
+            if is_sorted and dependence and dependence.kind.rows == "series":
+                neighbours = find_time_order(regression.used, None, None)
+                is_sorted = False  # since the fit's HAC errors say that it is a series
         elif not correlation:
             with suppress(NotApplicable):
                 neighbours = time_order(regression, request.order_by, groups)

@@ -106,8 +106,8 @@ def order_notes(projection: Projection) -> list[Note]:
             Note(
                 "Adjacent rows have similar residuals, as is usual in a sorted table. "
                 "The intervals treat the rows as independent.",
-                "They are too narrow if the rows form a time series or clusters; in "
-                "that case give order_by= or groups=.",
+                "For a time series or clusters they are too narrow: give order_by= or "
+                "groups=.",
             )
         ]
     if not series or series.clock != "rows":

@@ -272,7 +272,7 @@ class DefaultPosterior(ComposedPosterior):
             )
         ]
         if self._outliers_matter:
-            outliers = "only the other outliers" if self._mistyped else "the outliers"
+            outliers = "the other outliers" if self._mistyped else "the outliers"
             notes.append(
                 caution(
                     f"Including {outliers} changes {self._largest_change()}. "
@@ -306,6 +306,8 @@ class DefaultPosterior(ComposedPosterior):
     def _influence_notes(self) -> list[Note]:
         base, projection = self._base, self._projection
         is_slope = self._is_shown & base.regression.is_slope & ~base.redundant
+        if base.prior.is_stated:  # under which neither note's figures would hold
+            return influence.on_one_cluster(projection)
         if projection.structure.is_whitened:
             gls = self._with_doubtful_outliers  # as least squares has them too
             shifts = (gls["coef"] - base.mixture.mean) / gls["sd"]

@@ -22,8 +22,8 @@ def on_gls(shifts: pd.Series, baseline: str) -> list[Note]:
         return []
     finding = (
         f"GLS moves the coefficient of {shifts.abs().idxmax()} far from its {baseline} "
-        "estimate, since it relies more on short-run changes. That can mean a missing "
-        "trend, or a different effect in the long run."
+        "estimate, since GLS relies more on short-run changes. A trend may be missing, "
+        "or the long-run effect may differ."
     )
     return [Note(finding, f'To use {baseline}, fit with cov_type="HAC".')]
 
@@ -37,7 +37,8 @@ def on_one_row(projection: Projection, is_slope: Array, prob_bad: Array) -> list
     rows, pulls = projection.covariance.deciding_rows(loadings)
     k = np.abs(pulls).argmax()
     j, row = np.flatnonzero(is_slope)[k], rows[k]
-    if abs(pulls[k]) < _DECIDES or prob_bad[row] > LIKELY:
+    # A doubtful row pulls by only its weight, but adds its whole share of variance.
+    if prob_bad[row] > LIKELY or abs(pulls[k]) < _DECIDES * (1 - prob_bad[row]) ** 2:
         return []
     coef, se = estimates.params.iloc[j], estimates.bse.iloc[j]
     finding = (
