@@ -1,9 +1,8 @@
 """The long-run covariance of least squares in a series with persistent errors.
 
 Errors are taken as white noise plus an AR(1) process, which covers random walks
-and slow cycles; or, less probably, as a random walk with a slowly changing drift. The
-cosine transform nearly diagonalises their covariance, so the restricted likelihood is
-that of weighted least squares, as in Whittle's approximation.
+and slow cycles. The cosine transform nearly diagonalises their covariance, so the
+restricted likelihood is that of weighted least squares, as in Whittle's approximation.
 """
 
 from typing import NamedTuple, Self
@@ -21,11 +20,8 @@ _BANDS = 40  # of frequencies, in each of which the spectrum is taken as constan
 _MEMORIES, _RATIOS, _MIN_RATIO = 8, 14, 1.5
 _MAX_MEMORY, _MAX_ROOT_RATIO = 3, 30
 _PRIOR_PROBABILITY = 0.4  # that the errors are not white noise
-# A drift dominates below so many half-cycles. Each such spectrum has this prior weight,
-# relative to the others, and a limited peak, beyond which the fit loses its digits.
-_DRIFT_WAVES, _DRIFT_WEIGHT, _MAX_PEAK = (3, 8, 20, 60), 0.25, 1e12
-# Of a linear trend; with less, a drift could not be told from the regressors' effect.
-_LEAST_UNEXPLAINED = 0.1
+_TREND_Z = 2  # standard errors, beyond which an omitted trend begins to count
+_TREND_RATIO = 2  # its largest size, over that of its part in the residuals
 _ROUNDING = 1e-9  # of the power left in a band that is wholly absorbed
 # Beside fixed effects: limits on the waves that are treated exactly, and on the random
 # series from which the others' leakage is estimated.
@@ -42,11 +38,14 @@ class LongRunCovariance(NamedTuple):
         The design's cross-products in each band.
     spectra : (models, bands) array
     probabilities : (models,) array
+    omitted : (rank,) array
+        The change in ``basis.T @ errors`` that any clear linear trend in them explains.
     """
 
     grams: Array
     spectra: Array
     probabilities: Array
+    omitted: Array
 
     @classmethod
     def of(
@@ -66,14 +65,20 @@ class LongRunCovariance(NamedTuple):
         grams, counts = _grams(columns), _band_sizes(n)
         # An intercept hides the spectrum at zero, so use the next frequency's.
         middles = counts.cumsum() - (counts + 1) / 2
-        may_drift = _unexplained_trend(basis, absorbed) > _LEAST_UNEXPLAINED
-        spectra, priors = _spectra(np.pi * middles.clip(1) / n, n, may_drift)
+        spectra = _spectra(np.pi * middles.clip(1) / n, n)
         model = _BandModel(grams, counts, spectra, np.empty((len(spectra), 0)))
         if absorbed:
             model = _within_levels(absorbed, columns, spectra)
         logs, variances = model.log_likelihoods(prior, df, held)
+        logs[0] += np.log((len(spectra) - 1) * (1 / _PRIOR_PROBABILITY - 1))
         spectra = spectra * variances[:, None]
-        return cls(grams[:, :-1, :-1], spectra, special.softmax(logs + np.log(priors)))
+        none = np.zeros(basis.shape[1])
+        found = cls(grams[:, :-1, :-1], spectra, special.softmax(logs), none)
+        if len(held):  # a lagged response carries any trend
+            return found
+        return found._replace(
+            omitted=_omitted_trend(basis, resid, absorbed, found.spectrum)
+        )
 
     @property
     def spectrum(self) -> Array:
@@ -149,6 +154,27 @@ class _BandModel(NamedTuple):
         return logs, scales
 
 
+def _omitted_trend(
+    basis: Array, resid: Array, absorbed: Absorption | None, spectrum: Array
+) -> Array:
+    """Estimate the bias from a linear trend, less what the spectrum could explain.
+
+    A growing series has far more power at the lowest frequency than a random walk with
+    the same steps, so no candidate spectrum allows for it.
+    """
+    trend = np.linspace(-1, 1, len(basis))
+    left = absorbed.residuals_of(trend) if absorbed else trend
+    bias = left @ basis
+    left = left - basis @ np.linalg.lstsq(basis, left)[0]
+    if (size := left @ left) < _ROUNDING * len(left):
+        return 0 * bias
+    variance = spectrum @ _grams(left[:, None]).ravel()
+    slope = np.sqrt(max((left @ resid) ** 2 - _TREND_Z**2 * variance, 0)) / size
+    # If a regressor is nearly the trend, the bias has no bound, and is really a rival
+    # explanation. So the trend is limited by its part in the residuals.
+    return bias * slope * min(1, _TREND_RATIO * np.sqrt(size / (trend @ trend)))
+
+
 def _within_levels(absorbed: Absorption, columns: Array, spectra: Array) -> _BandModel:
     """Model what is left of a series once the fixed effects are taken off.
 
@@ -198,26 +224,9 @@ def _leakage(absorbed: Absorption, n: int) -> Array:
     return np.array(rows) + _ROUNDING * np.eye(len(bands))
 
 
-def _unexplained_trend(basis: Array, absorbed: Absorption | None) -> float:
-    """Return the share of a linear trend's variance that the regressors leave."""
-    trend = np.linspace(-1, 1, len(basis))
-    left = absorbed.residuals_of(trend) if absorbed else trend
-    left = left - basis @ np.linalg.lstsq(basis, left)[0]
-    return float(left @ left / (trend @ trend))
-
-
-def _spectra(frequencies: Array, n: int, may_drift: bool) -> tuple[Array, Array]:
-    """Return the candidate spectra, one per row, and their prior weights."""
+def _spectra(frequencies: Array, n: int) -> Array:
+    """Return the candidate spectra, one per row. The first is white noise."""
     memories = np.geomspace(1, _MAX_MEMORY * n, _MEMORIES)[:, None, None]
     ratios = np.geomspace(_MIN_RATIO, (_MAX_ROOT_RATIO * n) ** 2, _RATIOS)
     peaks = (ratios[:, None] - 1) / (1 + (2 * memories * np.sin(frequencies / 2)) ** 2)
-    # A trend's power falls as the fourth power of the frequency, and a walk's as the
-    # square. So an omitted trend has far more at the lowest than any walk would.
-    walks = 1 + peaks[-1, _RATIOS // 3 + 1 :: 2]
-    drifts = (walks * (1 + (np.pi * k / n / frequencies) ** 2) for k in _DRIFT_WAVES)
-    steady, drifting = 1 + np.vstack([*peaks]), np.vstack([*drifts]).clip(max=_MAX_PEAK)
-    drifting = drifting if may_drift else drifting[:0]
-    weights = np.repeat([1, _DRIFT_WEIGHT], [len(steady), len(drifting)])
-    of_white = weights.sum() * (1 / _PRIOR_PROBABILITY - 1)
-    spectra = np.vstack([np.ones_like(frequencies), steady, drifting])
-    return spectra, np.r_[of_white, weights]
+    return 1 + np.vstack([0 * frequencies, *peaks])

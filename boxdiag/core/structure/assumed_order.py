@@ -11,12 +11,12 @@ from boxdiag.core.arrays import TINY, Array
 from boxdiag.core.linalg.dummies import level_codes, with_dummies_joined
 from boxdiag.core.linalg.regression import Regression
 from boxdiag.core.settings import SETTINGS
-from boxdiag.core.structure.persistence import Persistence
 from boxdiag.core.structure.row_order import (
     is_nearly_sorted,
     sorting_regressor,
     time_order,
 )
+from boxdiag.core.structure.tied_runs import is_sorted_into_runs
 from boxdiag.core.structure.time_order import TimeOrder, find_time_order
 from boxdiag.core.structure.trends import column_steps
 from boxdiag.core.validation import NotApplicable
@@ -32,9 +32,6 @@ _FEWEST_UNITS, _BESIDE, _JUMP_ALPHA, _JUMP = 5, (-2, -1, 1, 2), 0.001, 2
 # share of the correlation, or this much.
 _SHARE_LEFT, _CORRELATION_LEFT = 0.5, 0.2
 _KNOTS, _ROWS_A_KNOT = 12, 10  # of that spline, at most
-# A table is sorted if one run of equal responses has this share of its rows. It may be
-# if the runs are fewer than this share of the rows, and take only so many values.
-_LONGEST_RUN, _FEWEST_RUNS, _FEW_VALUES = 1 / 3, 0.6, 10
 _ROUNDING = 1e-8
 
 
@@ -82,24 +79,10 @@ def correlated_row_order(
         left = correlation(z - np.average(z, weights=kept)) + knots / len(key)
         if left <= min(_SHARE_LEFT * rho, _CORRELATION_LEFT):
             return RowOrder(is_sorted=True)
-    if groups is None:
-        persistence = Persistence.of(regression, resid)
-        if persistence.of_moving:
-            return RowOrder(neighbours)
-        if not _is_beyond_ties(persistence, regression.response):
-            return RowOrder(is_sorted=True)
-    if _is_sorted_by_response(regression, kept, groups):
+    is_in_runs = groups is None and is_sorted_into_runs(regression)
+    if is_in_runs or _is_sorted_by_response(regression, kept, groups):
         return RowOrder(is_sorted=True)
     return RowOrder(neighbours)
-
-
-def _is_beyond_ties(persistence: Persistence, y: Array) -> bool:
-    """Whether more persists than a sort that put equal responses together explains."""
-    runs = np.diff(np.flatnonzero(np.r_[True, np.diff(y) != 0, True]))
-    if runs.max() > _LONGEST_RUN * len(y):
-        return False
-    is_coarse = len(runs) < _FEWEST_RUNS * len(y) and len(np.unique(y)) <= _FEW_VALUES
-    return persistence.of_clustered or (persistence.of_residuals and not is_coarse)
 
 
 def _is_sorted_by_response(

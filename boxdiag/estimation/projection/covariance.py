@@ -5,7 +5,7 @@ is also as wide as that of each one by itself, on its own degrees of freedom.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
 from typing import NamedTuple, Self
 
@@ -22,7 +22,7 @@ from boxdiag.core.arrays import (
     norms,
 )
 from boxdiag.core.covariance.cluster_robust import ClusterSandwich
-from boxdiag.core.covariance.cov_types import Dependence
+from boxdiag.core.covariance.cov_types import Dependence, t_ratio
 from boxdiag.core.covariance.links import LagPairs
 from boxdiag.core.covariance.long_run import LongRunCovariance
 from boxdiag.core.linalg.absorption import Absorption
@@ -108,9 +108,8 @@ class WhitenedRows:
             power
         )
 
-    def long_run(self, structure: Structure) -> "Estimate":
+    def long_run(self, spectrum: LongRunCovariance) -> "Estimate":
         """Estimate the long-run covariance, for errors correlated along the series."""
-        spectrum = self.spectrum(structure)
         return Estimate(spectrum.cov + self.prior, spectrum.df)
 
     def spectrum(self, structure: Structure) -> LongRunCovariance:
@@ -178,6 +177,7 @@ class RobustCovariance:
     most_df: float
     estimates: list[Estimate]
     clusters: dict[str, ClusterSandwich]
+    _unbiased: Self | None = None
 
     @classmethod
     def by_row(
@@ -192,9 +192,12 @@ class RobustCovariance:
             known = np.eye(len(rows.root)) + rows.added - rows.prior
             return cls(rows, known, np.inf, [], {})
         estimates = [Estimate(rows.hc(1), rows.effective_rows), *spatial]
-        if structure.series:
-            estimates.append(rows.long_run(structure))
-        return cls._widest(rows, [rows.hc(2)], rows.df, estimates, {}, dependence)
+        if not structure.series:
+            return cls._widest(rows, [rows.hc(2)], rows.df, estimates, {}, dependence)
+        estimates.append(rows.long_run(spectrum := rows.spectrum(structure)))
+        found = cls._widest(rows, [rows.hc(2)], rows.df, estimates, {}, dependence)
+        biased = found.widest + np.outer(spectrum.omitted, spectrum.omitted)
+        return replace(found, widest=biased, _unbiased=found)
 
     @classmethod
     def whitened(
@@ -209,7 +212,7 @@ class RobustCovariance:
         HC3 would overstate a step in a wandering series, which rests on one innovation.
         """
         implied = np.linalg.solve(rows.root, np.linalg.solve(rows.root, cov).T)
-        estimates = [rows.long_run(structure), *spatial]
+        estimates = [rows.long_run(rows.spectrum(structure)), *spatial]
         return cls._widest(rows, [implied, rows.hc(1)], rows.df, estimates, {}, None)
 
     @classmethod
@@ -263,6 +266,11 @@ class RobustCovariance:
             least = np.eye(len(least))
         return cls(rows, reduce(max_covariance, covs, least), df, estimates, clusters)
 
+    @property
+    def for_prediction(self) -> Self:
+        """Without the bias from an omitted trend, which a prediction does not have."""
+        return self._unbiased or self
+
     @cached_property
     def root(self) -> Array:
         """A root of the covariance, in the fit's basis."""
@@ -292,6 +300,13 @@ class RobustCovariance:
         """The share of each contrast's variance that no cluster's residuals show."""
         shares = [x.unseen(self._contrasts(loadings)) for x in self.clusters.values()]
         return np.max([np.zeros(len(loadings)), *shares], axis=0)
+
+    def widening(self, loadings: Array) -> Array:
+        """How many times as wide each contrast's interval is as that of HC3."""
+        contrasts, rows = self._contrasts(loadings), self.rows
+        plain = max_covariance(rows.hc(2), rows.covariance(rows.leverage) + rows.prior)
+        ratios = _variances(contrasts, self.widest) / _variances(contrasts, plain)
+        return np.sqrt(ratios) * t_ratio(self.df(loadings)) / t_ratio(rows.df)
 
     def deciding_rows(self, loadings: Array) -> tuple[Array, Array]:
         """Each contrast's most influential row, and its pull in standard errors.

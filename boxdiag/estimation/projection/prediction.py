@@ -216,7 +216,7 @@ def _score_sds(model: ErrorModel, resid: Array, kept: Array) -> Array:
 
 def _interval_root(projection: Projection) -> Array:
     """Axes along each of which normal draws give the 95% interval of its t."""
-    covariance = projection.covariance
+    covariance = projection.covariance.for_prediction
     values, axes = np.linalg.eigh(covariance.widest)
     df = covariance.df(np.linalg.solve(covariance.rows.root.T, axes).T)
     return covariance.rows.root @ axes * np.sqrt(values) * t_ratio(df)

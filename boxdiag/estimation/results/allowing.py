@@ -15,6 +15,7 @@ from boxdiag.estimation.projection.estimator import Projection
 from boxdiag.tables.paragraph import Citation, Paragraph, and_list
 from boxdiag.wording import Note
 
+_MUCH_WIDER = 2  # times HC3's interval, at which an assumed order gets a caution
 _SPATIAL = CovType("spatial", (UNEQUAL, DEPARTURES["spatial"].noun))
 _SERIAL = CovType("long-run", (UNEQUAL, SERIAL), "series")
 
@@ -99,24 +100,29 @@ def intervals(
 
 
 def order_notes(projection: Projection) -> list[Note]:
-    """Note any serial correlation along rows that were given no times."""
-    series = projection.structure.series
+    """Say what was made of any correlation along rows that were given no times."""
+    fit, series = projection.scale.fit, projection.structure.series
     if projection.structure.is_sorted:
         return [
             Note(
                 "Adjacent rows have similar residuals, as is usual in a sorted table. "
                 "The intervals treat the rows as independent.",
-                "For a time series or clusters they are too narrow: give order_by= or "
-                "groups=.",
+                "If the data are a time series or clusters, give order_by= or groups=.",
             )
         ]
     if not series or series.clock != "rows":
         return []
-    return [
-        Note(
-            "Adjacent rows are serially correlated, so the intervals treat them as a "
-            "time series, and can be much wider than the fit's.",
-            "If the rows are independent and merely sorted, shuffle them. If they are "
-            "a series or clusters, give order_by= or groups=.",
-        )
-    ]
+    is_slope = fit.regression.varies[~fit.redundant]
+    loadings = fit.loadings[is_slope] if is_slope.any() else fit.loadings
+    ratio = projection.covariance.widening(loadings).max()
+    finding = (
+        "Adjacent rows are serially correlated, so the intervals treat them as a time "
+        "series."
+    )
+    if is_wide := bool(ratio > _MUCH_WIDER):
+        finding += f" That makes them up to {ratio:,.0f} times as wide."
+    advice = (
+        "If the rows are independent and merely sorted, shuffle them. If they are a "
+        "series or clusters, give order_by= or groups=."
+    )
+    return [Note(finding, advice, is_caution=is_wide)]
