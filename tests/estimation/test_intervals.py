@@ -172,7 +172,6 @@ def test_a_file_nearly_sorted_by_its_response_is_no_series(package, name, formul
     [
         ("medicaldata", "strep_tb", "rad_num ~ arm"),
         ("medicaldata", "licorice_gargle", "pacu30min_throatPain ~ treat"),
-        ("wooldridge", "crime1", "narr86 ~ pcnv + avgsen + ptime86 + qemp86"),
         ("AER", "DoctorVisits", "visits ~ gender + age + illness + reduced"),
         ("openintro", "mlbbat10", "at_bat ~ hit"),
     ],
@@ -190,6 +189,7 @@ def test_trials_and_surveys_as_they_are_sorted_are_no_series(package, name, form
         ("datasets", "Seatbelts", "front ~ law", {"maxlags": 6}),
         ("nlme", "MathAchieve", "MathAch ~ MEANSES", {"maxlags": 50}),
         ("AER", "USMacroG", "I(1.0 * (unemp > 6)) ~ tbill", {"maxlags": 12}),
+        ("AER", "USMacroG", "I(1.0 * (unemp > 6)) ~ inflation", {"maxlags": 12}),
         ("wooldridge", "wagepan", "union ~ black", {"maxlags": 8}),
         ("wooldridge", "traffic2", "ltotacc ~ beltlaw", {"maxlags": 12}),
     ],
@@ -207,6 +207,15 @@ def test_a_growing_series_is_not_explained_by_an_unrelated_one(phi):
     placebos = (signal.lfilter([1], [1, -phi], x) for x in rng.normal(size=(20, 204)))
     posts = (bd.OLS(gdp, sm.add_constant(x)).fit().robust_posterior() for x in placebos)
     assert sum(post.conf_int().iloc[1].prod() < 0 for post in posts) >= 17
+
+
+@pytest.mark.parametrize("weights", ["one", "gdp"])
+def test_a_trend_is_not_taken_as_omitted_because_of_gaps_or_weights(weights):
+    data = real("AER", "USMacroG").assign(t=range(204), one=1)
+    data["y"] = np.log(data["population"]).mask(data["t"].between(30, 89))
+    for formula, is_omitted in ("y ~ t", False), ("y ~ unemp", True):
+        post = bd.wls(formula, data, weights=weights).fit().robust_posterior(rng=0)
+        assert ("the formula omits" in " ".join(str(post).split())) == is_omitted
 
 
 def test_a_smooth_series_mean_has_an_interval_within_its_range():

@@ -21,7 +21,8 @@ _MEMORIES, _RATIOS, _MIN_RATIO = 8, 14, 1.5
 _MAX_MEMORY, _MAX_ROOT_RATIO = 3, 30
 _PRIOR_PROBABILITY = 0.4  # that the errors are not white noise
 _TREND_Z = 2  # standard errors, beyond which an omitted trend begins to count
-_TREND_RATIO = 2  # its largest size, over that of its part in the residuals
+_UNEXPLAINED = 0.2  # the share of it left by the regressors, at which it counts in full
+_LEAST_PRIOR = 1e-6  # of the coefficients' precision, that is more than rounding error
 _ROUNDING = 1e-9  # of the power left in a band that is wholly absorbed
 # Beside fixed effects: limits on the waves that are treated exactly, and on the random
 # series from which the others' leakage is estimated.
@@ -56,10 +57,12 @@ class LongRunCovariance(NamedTuple):
         df: float,
         held: Array,
         absorbed: Absorption | None,
+        trend: Array,
     ) -> Self:
         """Fit to rows in time order, given the coefficients' `prior` precision.
 
-        Each spectrum refits the coefficients, apart from the contrasts in `held`.
+        Each spectrum refits the coefficients, apart from the contrasts in `held`. The
+        `trend` is a centred and weighted column of times.
         """
         n, columns = len(basis), np.column_stack([basis, resid])
         grams, counts = _grams(columns), _band_sizes(n)
@@ -74,11 +77,11 @@ class LongRunCovariance(NamedTuple):
         spectra = spectra * variances[:, None]
         none = np.zeros(basis.shape[1])
         found = cls(grams[:, :-1, :-1], spectra, special.softmax(logs), none)
-        if len(held):  # a lagged response carries any trend
+        # A lagged response carries any trend, and a prior already limits the bias.
+        if len(held) or np.trace(prior) > _LEAST_PRIOR:
             return found
-        return found._replace(
-            omitted=_omitted_trend(basis, resid, absorbed, found.spectrum)
-        )
+        omitted = _omitted_trend(trend, basis, resid, absorbed, found.spectrum)
+        return found._replace(omitted=omitted)
 
     @property
     def spectrum(self) -> Array:
@@ -155,24 +158,27 @@ class _BandModel(NamedTuple):
 
 
 def _omitted_trend(
-    basis: Array, resid: Array, absorbed: Absorption | None, spectrum: Array
+    trend: Array,
+    basis: Array,
+    resid: Array,
+    absorbed: Absorption | None,
+    spectrum: Array,
 ) -> Array:
     """Estimate the bias from a linear trend, less what the spectrum could explain.
 
     A growing series has far more power at the lowest frequency than a random walk with
     the same steps, so no candidate spectrum allows for it.
     """
-    trend = np.linspace(-1, 1, len(basis))
     left = absorbed.residuals_of(trend) if absorbed else trend
     bias = left @ basis
     left = left - basis @ np.linalg.lstsq(basis, left)[0]
-    if (size := left @ left) < _ROUNDING * len(left):
+    if (size := left @ left) <= _ROUNDING * (trend @ trend):
         return 0 * bias
     variance = spectrum @ _grams(left[:, None]).ravel()
     slope = np.sqrt(max((left @ resid) ** 2 - _TREND_Z**2 * variance, 0)) / size
     # If a regressor is nearly the trend, the bias has no bound, and is really a rival
-    # explanation. So the trend is limited by its part in the residuals.
-    return bias * slope * min(1, _TREND_RATIO * np.sqrt(size / (trend @ trend)))
+    # explanation. So it fades out as the regressors explain the trend.
+    return bias * slope * min(1, size / (trend @ trend) / _UNEXPLAINED)
 
 
 def _within_levels(absorbed: Absorption, columns: Array, spectra: Array) -> _BandModel:

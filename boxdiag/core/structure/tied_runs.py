@@ -29,7 +29,8 @@ def is_sorted_into_runs(regression: Regression) -> bool:
     if runs.max() > _LONGEST_RUN * n:  # within which other keys may sort the rows
         return _most_changes(regression) < n / 2
     is_coarse = len(runs) < _MOST_RUNS * n and len(np.unique(y)) <= _FEW_VALUES
-    return is_coarse and _most_changes(regression) < _FEWEST_CHANGES
+    # Shorter runs are usual in a series too, so a regressor must be a key of the sort.
+    return is_coarse and 0 < _most_changes(regression) < _FEWEST_CHANGES
 
 
 def _most_changes(regression: Regression) -> float:

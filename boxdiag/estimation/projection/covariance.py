@@ -134,7 +134,12 @@ class WhitenedRows:
             filled = series.order[nearest]
             roots = absorbed.root_weights[filled] / np.sqrt(totals[nearest])
             absorbed = absorbed.take(filled, roots)
-        return LongRunCovariance.of(basis, resid, self.prior, self.df, held, absorbed)
+        times = np.r_[0, np.cumsum(series.lags)][nearest]
+        roots = structure.root_weights[series.order[nearest]]
+        roots = roots / roots.max()
+        trend = roots * (times - np.average(times, weights=roots**2))
+        fit = basis, resid, self.prior, self.df
+        return LongRunCovariance.of(*fit, held, absorbed, trend)
 
     def label_sensitivity(self, contrasts: Array) -> Array:
         """How far each contrast moves with the uncertain rows, together and singly."""
@@ -196,6 +201,8 @@ class RobustCovariance:
             return cls._widest(rows, [rows.hc(2)], rows.df, estimates, {}, dependence)
         estimates.append(rows.long_run(spectrum := rows.spectrum(structure)))
         found = cls._widest(rows, [rows.hc(2)], rows.df, estimates, {}, dependence)
+        if not spectrum.omitted.any():
+            return found
         biased = found.widest + np.outer(spectrum.omitted, spectrum.omitted)
         return replace(found, widest=biased, _unbiased=found)
 
@@ -265,6 +272,10 @@ class RobustCovariance:
         if rows.is_known:
             least = np.eye(len(least))
         return cls(rows, reduce(max_covariance, covs, least), df, estimates, clusters)
+
+    @property
+    def has_omitted_trend(self) -> bool:
+        return self._unbiased is not None
 
     @property
     def for_prediction(self) -> Self:

@@ -96,6 +96,8 @@ def intervals(
         if others
         else ""
     )
+    if projection.covariance.has_omitted_trend:
+        widened += " They also allow for bias from a trend that the formula omits."
     return f"The intervals are t intervals based on {first}.{widened}"
 
 
@@ -120,7 +122,7 @@ def order_notes(projection: Projection) -> list[Note]:
         "series."
     )
     if is_wide := bool(ratio > _MUCH_WIDER):
-        finding += f" That makes them up to {ratio:,.0f} times as wide."
+        finding += f" They are up to {ratio:,.0f} times as wide as HC3's."
     advice = (
         "If the rows are independent and merely sorted, shuffle them. If they are a "
         "series or clusters, give order_by= or groups=."

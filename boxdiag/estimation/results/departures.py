@@ -157,8 +157,8 @@ def sentence(frame: pd.DataFrame, named: list[str], is_discrete: bool = False) -
         sentences.append(f"The evidence is inconclusive for {_and(parts)}.")
     if is_discrete and len(weighed):
         sentences.append(
-            "The response has many ties, so these findings are partial, and refer to a "
-            "latent response behind it."
+            "The response has many ties, so the error model describes a latent "
+            "response, and could be only partly examined."
         )
     return " ".join(sentences)
 
