@@ -85,8 +85,13 @@ def test_nor_do_codes_set_them_in_pyfixest(terms, clean, coded):
     assert_allclose(gaps, 0, atol=0.15)
 
 
+def test_the_data_may_be_a_dict_of_lists(clean, coded):
+    post = bd.ols(f"lwage ~ {TERMS[0]}", coded.to_dict("list")).fit().robust_posterior()
+    assert_as_without_codes(post, smf.ols(f"lwage ~ {TERMS[0]}", clean).fit())
+
+
 def test_a_note_names_a_term_that_cannot_be_computed_again(coded):
-    fit = bd.ols("lwage ~ center(IQ)", coded.to_dict("list")).fit()
+    fit = bd.diagnose(smf.ols("lwage ~ center(IQ)", coded.to_dict("list")).fit())
     text = " ".join(str(fit.robust_posterior(rng=0)).split())
     assert "center(IQ) could not be computed again" in text
 

@@ -63,7 +63,8 @@ class _Model:
         """
         depth = formulas.one_frame_deeper(kwargs.pop("eval_env", None))
         original, weights = frames.WeakFrame(data), kwargs.get("weights")
-        data, subset = formulas.for_formula(data, formula), formulas.from_polars(subset)
+        data = formulas.for_formula(formulas.from_columns(data), formula)
+        subset = formulas.from_polars(subset)
         if isinstance(data, pd.DataFrame):
             data = formulas.snapshot(data)
             if "weights" in kwargs:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from keyword import iskeyword
 from typing import Any
 
@@ -24,6 +25,17 @@ def from_polars(data: Any) -> Any:
     if isinstance(data, pd.DataFrame):
         for name, column in data.select_dtypes("category").items():
             data[name] = sorted_levels(column)
+    return data
+
+
+def from_columns(data: Any) -> Any:
+    """Turn a dict of equally long lists or arrays into a frame."""
+    if not isinstance(data, dict):
+        return data
+    if all(isinstance(x, list | np.ndarray) for x in data.values()):
+        with suppress(ValueError):  # a formula can also use a matrix, or any length
+            if [len(shape) for shape in {*map(np.shape, data.values())}] == [1]:
+                return pd.DataFrame(data)
     return data
 
 
