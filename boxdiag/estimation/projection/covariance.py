@@ -97,6 +97,11 @@ class WhitenedRows:
         """The covariance added by uncertainty over the outliers, and by the prior."""
         return self.covariance((1 - self.weights) * self.errors**2) + self.prior
 
+    @cached_property
+    def floor(self) -> Array:
+        """The covariance from one typical residual in each cell, so none is zero."""
+        return self.covariance(self.leverage) + self.prior
+
     def covariance(self, variances: Array) -> Array:
         """The covariance for independent rows with these variances."""
         return (self.basis.T * variances) @ self.basis
@@ -175,6 +180,8 @@ class RobustCovariance:
         Those whose degrees of freedom differ between contrasts.
     clusters : dict
         By the name of their grouping.
+    _unbiased : RobustCovariance or None
+        The same without the bias from an omitted trend, if `widest` has that.
     """
 
     rows: WhitenedRows
@@ -267,10 +274,7 @@ class RobustCovariance:
             sandwich = Sandwich(rows.basis, rows.influence, rows.added)
             covs.append(sandwich.of_type(dependence))
             df = min(df, dependence.df)
-        # One more typical residual in each cell, so that no cell's variance is zero.
-        least = rows.covariance(rows.leverage) + rows.prior
-        if rows.is_known:
-            least = np.eye(len(least))
+        least = np.eye(len(rows.root)) if rows.is_known else rows.floor
         return cls(rows, reduce(max_covariance, covs, least), df, estimates, clusters)
 
     @property
@@ -315,7 +319,7 @@ class RobustCovariance:
     def widening(self, loadings: Array) -> Array:
         """How many times as wide each contrast's interval is as that of HC3."""
         contrasts, rows = self._contrasts(loadings), self.rows
-        plain = max_covariance(rows.hc(2), rows.covariance(rows.leverage) + rows.prior)
+        plain = max_covariance(rows.hc(2), rows.floor)
         ratios = _variances(contrasts, self.widest) / _variances(contrasts, plain)
         return np.sqrt(ratios) * t_ratio(self.df(loadings)) / t_ratio(rows.df)
 
@@ -379,7 +383,7 @@ def spatial_estimates(rows: WhitenedRows, draws: Draws, ratio: float) -> list[Es
         covs = covs + term.covariances(values, *variables)
         covs = covs - term.prior_sd(*variables)[..., None] ** 2 * (alone.T @ alone)
     # Improbable fields would dominate the arithmetic mean, and the df allow for them.
-    least = max_covariance(rows.covariance(rows.leverage) + rows.prior, rows.hc(1))
+    least = max_covariance(rows.floor, rows.hc(1))
     covs = np.array([max_covariance(least, x) for x in covs])
     values, axes = np.linalg.eigh(covs)
     logs = np.mean(axes * np.log(values)[:, None] @ axes.mT, axis=0)
