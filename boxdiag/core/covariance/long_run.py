@@ -30,6 +30,32 @@ _WAVES_A_LEVEL, _MOST_WAVES, _MOST_WAVE_NUMBERS = 4, 160, 2 * 10**7
 _MOST_PROBES, _PROBED_NUMBERS = 16, 10**5
 
 
+class SeriesRows(NamedTuple):
+    """A regression's rows in time order.
+
+    Attributes
+    ----------
+    basis : (n, rank) array
+    resid : (n,) array
+    prior : (rank, rank) array
+        The coefficients' prior precision.
+    df : float
+    held : array
+        The contrasts that a spectrum may not refit, one in each row.
+    absorbed : Absorption or None
+    trend : (n,) array
+        The times, centred and weighted.
+    """
+
+    basis: Array
+    resid: Array
+    prior: Array
+    df: float
+    held: Array
+    absorbed: Absorption | None
+    trend: Array
+
+
 class LongRunCovariance(NamedTuple):
     """The posterior of the errors' spectrum, over bands of frequencies.
 
@@ -39,49 +65,27 @@ class LongRunCovariance(NamedTuple):
         The design's cross-products in each band.
     spectra : (models, bands) array
     probabilities : (models,) array
-    omitted : (rank,) array
-        The change in ``basis.T @ errors`` that any clear linear trend in them explains.
     """
 
     grams: Array
     spectra: Array
     probabilities: Array
-    omitted: Array
 
     @classmethod
-    def of(
-        cls,
-        basis: Array,
-        resid: Array,
-        prior: Array,
-        df: float,
-        held: Array,
-        absorbed: Absorption | None,
-        trend: Array,
-    ) -> Self:
-        """Fit to rows in time order, given the coefficients' `prior` precision.
-
-        Each spectrum refits the coefficients, apart from the contrasts in `held`. The
-        `trend` is a centred and weighted column of times.
-        """
-        n, columns = len(basis), np.column_stack([basis, resid])
+    def of(cls, rows: SeriesRows) -> Self:
+        """Weigh the candidate spectra, refitting the coefficients under each."""
+        n, columns = len(rows.basis), np.column_stack([rows.basis, rows.resid])
         grams, counts = _grams(columns), _band_sizes(n)
         # An intercept hides the spectrum at zero, so use the next frequency's.
         middles = counts.cumsum() - (counts + 1) / 2
         spectra = _spectra(np.pi * middles.clip(1) / n, n)
         model = _BandModel(grams, counts, spectra, np.empty((len(spectra), 0)))
-        if absorbed:
-            model = _within_levels(absorbed, columns, spectra)
-        logs, variances = model.log_likelihoods(prior, df, held)
+        if rows.absorbed:
+            model = _within_levels(rows.absorbed, columns, spectra)
+        logs, variances = model.log_likelihoods(rows.prior, rows.df, rows.held)
         logs[0] += np.log((len(spectra) - 1) * (1 / _PRIOR_PROBABILITY - 1))
         spectra = spectra * variances[:, None]
-        none = np.zeros(basis.shape[1])
-        found = cls(grams[:, :-1, :-1], spectra, special.softmax(logs), none)
-        # A lagged response carries any trend, and a prior already limits the bias.
-        if len(held) or np.trace(prior) > _LEAST_PRIOR:
-            return found
-        omitted = _omitted_trend(trend, basis, resid, absorbed, found.spectrum)
-        return found._replace(omitted=omitted)
+        return cls(grams[:, :-1, :-1], spectra, special.softmax(logs))
 
     @property
     def spectrum(self) -> Array:
@@ -157,19 +161,17 @@ class _BandModel(NamedTuple):
         return logs, scales
 
 
-def _omitted_trend(
-    trend: Array,
-    basis: Array,
-    resid: Array,
-    absorbed: Absorption | None,
-    spectrum: Array,
-) -> Array:
-    """Estimate the bias from a linear trend, less what the spectrum could explain.
+def omitted_trend(rows: SeriesRows, spectrum: Array) -> Array:
+    """The change in ``basis.T @ errors`` from a trend that the spectrum cannot explain.
 
     A growing series has far more power at the lowest frequency than a random walk with
     the same steps, so no candidate spectrum allows for it.
     """
-    left = absorbed.residuals_of(trend) if absorbed else trend
+    basis, resid, trend = rows.basis, rows.resid, rows.trend
+    # A lagged response carries any trend, and a prior already limits the bias.
+    if len(rows.held) or np.trace(rows.prior) > _LEAST_PRIOR:
+        return np.zeros(basis.shape[1])
+    left = rows.absorbed.residuals_of(trend) if rows.absorbed else trend
     bias = left @ basis
     left = left - basis @ np.linalg.lstsq(basis, left)[0]
     if (size := left @ left) <= _ROUNDING * (trend @ trend):

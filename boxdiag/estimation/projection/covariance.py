@@ -16,149 +16,24 @@ from scipy import linalg, special
 from boxdiag.core.arrays import (
     TINY,
     Array,
-    batches,
     group_dummies,
     max_covariance,
     norms,
 )
 from boxdiag.core.covariance.cluster_robust import ClusterSandwich
 from boxdiag.core.covariance.cov_types import Dependence, t_ratio
-from boxdiag.core.covariance.links import LagPairs
-from boxdiag.core.covariance.long_run import LongRunCovariance
-from boxdiag.core.linalg.absorption import Absorption
+from boxdiag.core.covariance.long_run import (
+    LongRunCovariance,
+    omitted_trend,
+)
 from boxdiag.estimation.posterior.draws import Draws
 from boxdiag.estimation.projection.structure import Structure
+from boxdiag.estimation.projection.whitened_rows import WhitenedRows, variances_of
 from boxdiag.estimation.sandwich import Sandwich
 
 _LEAST_SHARE = 1e-6  # of a variance, that is left to the data
 _SPATIAL_STATES = 200
-_FEWEST_OTHERS = 10  # effective rows, beside one that is said to decide a contrast
 _LEVEL = 0.975  # the quantile at which intervals are compared
-
-
-@dataclass(frozen=True, eq=False)
-class WhitenedRows:
-    """Weighted rows, in coordinates in which the classical covariance is the identity.
-
-    Attributes
-    ----------
-    basis : (n, rank) array
-    resid : (n,) array
-        Weighted, and over `sigma`.
-    links : LagPairs
-        From which rows of the data each comes.
-    root : (rank, rank) array
-        Takes those coordinates to the fit's.
-    is_known : bool
-        Whether `sigma` was given, and not estimated.
-    absorbed : Absorption or None
-        Any fixed effects with these weights, unless the rows are whitened.
-    effects_leverage : (n,) array or float
-    """
-
-    basis: Array
-    resid: Array
-    links: LagPairs
-    root: Array
-    sigma: float
-    is_known: bool
-    absorbed: Absorption | None
-    effects_leverage: Array | float
-
-    @property
-    def weights(self) -> Array:
-        """The probability that each row counts."""
-        return self.links.weights
-
-    @cached_property
-    def leverage(self) -> Array:
-        return np.vecdot(self.basis, self.basis) + self.effects_leverage
-
-    @cached_property
-    def prior(self) -> Array:
-        """The prior's share of the covariance, which is no part of the scores."""
-        return np.eye(len(self.root)) - self.basis.T @ self.basis
-
-    @property
-    def df(self) -> float:
-        return max(self.weights.sum() - self.leverage.sum(), 1)
-
-    @property
-    def influence(self) -> Array:
-        return self.basis * self.resid[:, None]
-
-    @cached_property
-    def errors(self) -> Array:
-        """The residuals, without the probabilities' weights; zero for an outlier."""
-        return self.resid / np.sqrt(np.where(self.weights, self.weights, np.inf))
-
-    @cached_property
-    def added(self) -> Array:
-        """The covariance added by uncertainty over the outliers, and by the prior."""
-        return self.covariance((1 - self.weights) * self.errors**2) + self.prior
-
-    @cached_property
-    def floor(self) -> Array:
-        """The covariance from one typical residual in each cell, so none is zero."""
-        return self.covariance(self.leverage) + self.prior
-
-    def covariance(self, variances: Array) -> Array:
-        """The covariance for independent rows with these variances."""
-        return (self.basis.T * variances) @ self.basis
-
-    def hc(self, power: int) -> Array:
-        """HC2 for a `power` of 1, and HC3 for 2."""
-        influence = self.basis * self.errors[:, None]
-        return Sandwich(self.basis, influence, self.prior, self.effects_leverage).hc(
-            power
-        )
-
-    def long_run(self, spectrum: LongRunCovariance) -> "Estimate":
-        """Estimate the long-run covariance, for errors correlated along the series."""
-        return Estimate(spectrum.cov + self.prior, spectrum.df)
-
-    def spectrum(self, structure: Structure) -> LongRunCovariance:
-        """Fit the errors' spectrum along the series."""
-        series = structure.series
-        assert series
-        root_weights = np.sqrt(self.weights)
-        merged = group_dummies(self.links.later, root_weights, len(series.order))
-        totals = (merged @ root_weights)[series.order]
-        rows = (merged @ np.column_stack([self.basis, self.resid]))[series.order]
-        # Outliers take the nearest valid row's regressors. A gap in the intercept
-        # would let it fit single rows, at no cost under a random walk.
-        valid = np.flatnonzero(totals >= totals.max() / 2)
-        places = valid.searchsorted(np.arange(len(totals)))
-        nearest = valid[places.clip(max=len(valid) - 1)]
-        basis = rows[nearest, :-1] / totals[nearest, None]
-        resid = rows[:, -1] / np.sqrt(totals.clip(TINY))
-        # If a lagged response's coefficient were refitted, its persistence could pass
-        # to the errors, and their spectrum would be that of another regression.
-        held = structure.lagged @ self.root
-        if absorbed := self.absorbed:
-            filled = series.order[nearest]
-            roots = absorbed.root_weights[filled] / np.sqrt(totals[nearest])
-            absorbed = absorbed.take(filled, roots)
-        times = np.r_[0, np.cumsum(series.lags)][nearest]
-        roots = structure.root_weights[series.order[nearest]]
-        roots = roots / roots.max()
-        trend = roots * (times - np.average(times, weights=roots**2))
-        fit = basis, resid, self.prior, self.df
-        return LongRunCovariance.of(*fit, held, absorbed, trend)
-
-    def label_sensitivity(self, contrasts: Array) -> Array:
-        """How far each contrast moves with the uncertain rows, together and singly."""
-        pulls = 4 * (1 - self.weights) * self.resid
-        together = contrasts @ (pulls @ self.basis)
-        return np.sqrt(together**2 + _variances(contrasts, self.covariance(pulls**2)))
-
-    def effective_rows(self, contrasts: Array) -> Array:
-        """The number of equal rows that would give each contrast's variance as well."""
-        counts = np.empty(len(contrasts))
-        for batch in batches(len(contrasts), len(self.basis)):
-            squares = (contrasts[batch] @ self.basis.T) ** 2
-            counts[batch] = squares.sum(1) ** 2 / (np.vecdot(squares, squares) + TINY)
-        return counts.clip(1)
 
 
 class Estimate(NamedTuple):
@@ -166,6 +41,10 @@ class Estimate(NamedTuple):
 
     cov: Array
     df: Callable[[Array], Array]
+
+    @classmethod
+    def long_run(cls, rows: WhitenedRows, fitted: LongRunCovariance) -> Self:
+        return cls(fitted.cov + rows.prior, fitted.df)
 
 
 @dataclass(frozen=True, eq=False)
@@ -206,12 +85,13 @@ class RobustCovariance:
         estimates = [Estimate(rows.hc(1), rows.effective_rows), *spatial]
         if not structure.series:
             return cls._widest(rows, [rows.hc(2)], rows.df, estimates, {}, dependence)
-        estimates.append(rows.long_run(spectrum := rows.spectrum(structure)))
+        fitted = LongRunCovariance.of(series := rows.in_time_order(structure))
+        estimates.append(Estimate.long_run(rows, fitted))
         found = cls._widest(rows, [rows.hc(2)], rows.df, estimates, {}, dependence)
-        if not spectrum.omitted.any():
+        if not (bias := omitted_trend(series, fitted.spectrum)).any():
             return found
-        biased = found.widest + np.outer(spectrum.omitted, spectrum.omitted)
-        return replace(found, widest=biased, _unbiased=found)
+        widest = found.widest + np.outer(bias, bias)
+        return replace(found, widest=widest, _unbiased=found)
 
     @classmethod
     def whitened(
@@ -226,7 +106,8 @@ class RobustCovariance:
         HC3 would overstate a step in a wandering series, which rests on one innovation.
         """
         implied = np.linalg.solve(rows.root, np.linalg.solve(rows.root, cov).T)
-        estimates = [rows.long_run(rows.spectrum(structure)), *spatial]
+        fitted = LongRunCovariance.of(rows.in_time_order(structure))
+        estimates = [Estimate.long_run(rows, fitted), *spatial]
         return cls._widest(rows, [implied, rows.hc(1)], rows.df, estimates, {}, None)
 
     @classmethod
@@ -296,7 +177,7 @@ class RobustCovariance:
         if self.most_df == np.inf:
             return np.full(len(loadings), np.inf)
         contrasts = self._contrasts(loadings)
-        variances = partial(_variances, contrasts)
+        variances = partial(variances_of, contrasts)
         known = variances(self.rows.prior)
 
         def diluted(df: Array | float, cov: Array) -> Array:
@@ -320,24 +201,13 @@ class RobustCovariance:
         """How many times as wide each contrast's interval is as that of HC3."""
         contrasts, rows = self._contrasts(loadings), self.rows
         plain = max_covariance(rows.hc(2), rows.floor)
-        ratios = _variances(contrasts, self.widest) / _variances(contrasts, plain)
+        ratios = variances_of(contrasts, self.widest) / variances_of(contrasts, plain)
         return np.sqrt(ratios) * t_ratio(self.df(loadings)) / t_ratio(rows.df)
 
     def deciding_rows(self, loadings: Array) -> tuple[Array, Array]:
-        """Each contrast's most influential row, and its pull in standard errors.
-
-        The pull is zero if few rows inform the contrast, as one of them must then lead.
-        """
-        rows, contrasts = self.rows, self._contrasts(loadings)
-        deleted = rows.resid / np.maximum(1 - rows.leverage, _LEAST_SHARE)
-        leaders, pulls = np.empty(len(contrasts), dtype=int), np.empty(len(contrasts))
-        for j, contrast in enumerate(contrasts):
-            shares = rows.basis @ contrast
-            leaders[j] = i = np.abs(shares * deleted).argmax()
-            others = np.delete(shares, i) ** 2
-            has_others = others.sum() ** 2 > _FEWEST_OTHERS * (others @ others)
-            pulls[j] = shares[i] * deleted[i] * has_others
-        return leaders, pulls / np.sqrt(_variances(contrasts, self.widest))
+        """Each contrast's most influential row, and its pull in standard errors."""
+        leaders, pulls = self.rows.deciding_rows(contrasts := self._contrasts(loadings))
+        return leaders, pulls / np.sqrt(variances_of(contrasts, self.widest))
 
     def _contrasts(self, loadings: Array) -> Array:
         contrasts = loadings / norms(loadings)[:, None] @ self.rows.root
@@ -360,7 +230,7 @@ def _multiway(
 
 
 def _satterthwaite(parts: list[Estimate], contrasts: Array) -> Array:
-    variances = np.array([_variances(contrasts, x.cov) for x in parts])
+    variances = np.array([variances_of(contrasts, x.cov) for x in parts])
     dfs = np.array([x.df(contrasts) for x in parts])
     return variances.sum(axis=0) ** 2 / (np.sum(variances**2 / dfs, axis=0) + TINY)
 
@@ -391,8 +261,4 @@ def spatial_estimates(rows: WhitenedRows, draws: Draws, ratio: float) -> list[Es
 
 
 def _matched_df(covs: Array, contrasts: Array) -> Array:
-    return 1 + 2 / np.log(_variances(contrasts, covs)).var(axis=0).clip(_LEAST_SHARE)
-
-
-def _variances(contrasts: Array, cov: Array) -> Array:
-    return np.vecdot(contrasts @ cov, contrasts).clip(0)
+    return 1 + 2 / np.log(variances_of(contrasts, covs)).var(axis=0).clip(_LEAST_SHARE)

@@ -34,14 +34,11 @@ from boxdiag.estimation.posterior.monte_carlo import (
     even_midpoints,
 )
 from boxdiag.estimation.posterior.posterior import Posterior
-from boxdiag.estimation.projection.covariance import (
-    RobustCovariance,
-    WhitenedRows,
-    spatial_estimates,
-)
+from boxdiag.estimation.projection.covariance import RobustCovariance, spatial_estimates
 from boxdiag.estimation.projection.gls_effects import GLSEffects
 from boxdiag.estimation.projection.second_component import SecondComponent
 from boxdiag.estimation.projection.structure import Structure
+from boxdiag.estimation.projection.whitened_rows import WhitenedRows
 
 _NODES = 32  # quantiles that stand for the posterior of phi
 _LAG_NODES, _LAG_DF = 64, 6  # quasi-random draws of an autoregression, from this t

@@ -10,6 +10,7 @@ from scipy import fft
 from boxdiag.core.arrays import Array, fixed_rng, norms
 from boxdiag.core.conjugate.normal import Conjugate
 from boxdiag.core.covariance.cov_types import t_ratio
+from boxdiag.core.covariance.long_run import LongRunCovariance
 from boxdiag.estimation.fitted import FittedModel
 from boxdiag.estimation.model.density import ErrorModel
 from boxdiag.estimation.model.discrepancy import Data, Discrepancy
@@ -185,7 +186,8 @@ def _serial_scores(
     """Draw what serial correlation adds to the effects' scores, from its spectrum."""
     rows, series = projection.covariance.rows, projection.structure.series
     assert series
-    amplitudes = rows.spectrum(projection.structure).excess_amplitudes(model.nobs)
+    long_run = LongRunCovariance.of(rows.in_time_order(projection.structure))
+    amplitudes = long_run.excess_amplitudes(model.nobs)
     positions, scores = np.argsort(series.order), []
     for some in (states[batch] for batch in model.batches(len(states))):
         waves = rng.standard_normal((len(some), model.nobs)) * amplitudes

@@ -122,7 +122,7 @@ def order_notes(projection: Projection) -> list[Note]:
         "series."
     )
     if is_wide := bool(ratio > _MUCH_WIDER):
-        finding += f" They are up to {ratio:,.0f} times as wide as HC3's."
+        finding += f" That makes an interval up to {ratio:,.0f} times as wide as HC3's."
     advice = (
         "If the rows are independent and merely sorted, shuffle them. If they are a "
         "series or clusters, give order_by= or groups=."
