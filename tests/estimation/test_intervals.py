@@ -236,7 +236,7 @@ def test_a_note_names_a_valid_row_that_decides_a_slope():
     data, formula = real("MASS", "birthwt").copy(), "bwt ~ lwt + smoke"
     assert "depends largely" not in str(bd.ols(formula, data).fit().robust_posterior())
     slope = bd.ols(formula, data.drop(50)).fit().params["lwt"]
-    data.loc[50, "lwt"] = 999
+    data.loc[50, "lwt"] = 700  # too near the others to be called mistyped
     text = " ".join(str(bd.ols(formula, data).fit().robust_posterior(rng=0)).split())
     assert "lwt depends largely on row 50" in text
     assert f"would be about {slope:.2f}" in text

@@ -13,27 +13,35 @@ _NEAR_SHARE, GAP = 0.25, 15
 # A variable's tail is this share of its values, or at least so many. It explains any
 # gap that it would leave with this probability.
 _TAIL_SHARE, _FEWEST_TAIL, _TAIL_PROBABILITY = 0.1, 5, 1e-3
+# A few values may be nearer, like 99 among years of schooling. These are the least gap,
+# in ranges; their largest share; and the probability at which a tail explains them.
+_LEAST_GAP, _FEW, _NEXT_PROBABILITY = 3, 0.1, 0.025
 _CODE_RATIO = 0.25  # the next value's distance from the median, over a code's
 ROUNDING, _TIED = 1e-6, 1e-12  # of a variable's range
 
 
 def find_remote(values: Array) -> Array:
-    """Mark the values beyond the first gap, or else a wide one, if most are far."""
+    """Mark the values that are far beyond the others, or else a few that are nearer."""
     ordered = _thinned(np.sort(values))
-    lower, upper = ordered[len(ordered) // 4], ordered[-1 - len(ordered) // 4]
-    for ratio in 1, GAP:
-        # Each side is judged without the other, which may have codes of its own.
-        low = bulk_limits(ordered.clip(max=upper), ratio)[0]
-        high = bulk_limits(ordered.clip(min=lower), ratio)[1]
-        if not (is_beyond := (values < low) | (values > high)).any():
+    if not (is_beyond := _beyond_gap(values, ordered, 1)).any():
+        return is_beyond
+    for is_far in is_beyond, _beyond_gap(values, ordered, GAP):
+        distances = distances_outside(values, is_far)
+        if is_far.any() and np.mean(distances[is_far] < GAP) <= _NEAR_SHARE:
+            is_far = distances > GAP / 2
+            if _are_repeated(values, is_far) or not _is_long_tail(values, is_far):
+                return is_far
             break
-        distances = distances_outside(values, is_beyond)
-        if np.mean(distances[is_beyond] < GAP) <= _NEAR_SHARE:
-            is_remote = distances > GAP / 2
-            return is_remote & (
-                are_repeated(values, is_remote) or not _is_long_tail(values, is_remote)
-            )
-    return np.zeros(len(values), dtype=bool)
+    is_near = _beyond_gap(values, ordered, _LEAST_GAP)
+    is_near &= distances_outside(values, is_near) > _LEAST_GAP
+    return is_near & (0 < is_near.mean() <= _FEW and stand_apart(values, is_near))
+
+
+def stand_apart(values: Array, is_remote: Array) -> bool:
+    """Whether the remote values repeat as codes do, or are few and off the scale."""
+    if _are_repeated(values, is_remote):
+        return True
+    return bool(is_remote.mean() <= _FEW and not _could_be_next(values, is_remote))
 
 
 def remote_cells(frame: pd.DataFrame) -> pd.DataFrame:
@@ -52,12 +60,20 @@ def distances_outside(values: Array, rows: Array) -> Array:
     return np.maximum(values - high, low - values) / np.where(widths, widths, 1)
 
 
-def are_repeated(values: Array, is_remote: Array) -> bool:
+def _are_repeated(values: Array, is_remote: Array) -> bool:
     """Whether the remote values repeat more than the others, as codes do."""
     remote, other = (
         np.median(distinct(np.sort(values[x]))[1]) for x in (is_remote, ~is_remote)
     )
     return bool(remote >= 2 * other)
+
+
+def _beyond_gap(values: Array, ordered: Array, ratio: float) -> Array:
+    """Judge each side without the other, which may have codes of its own."""
+    lower, upper = ordered[len(ordered) // 4], ordered[-1 - len(ordered) // 4]
+    low = bulk_limits(ordered.clip(max=upper), ratio)[0]
+    high = bulk_limits(ordered.clip(min=lower), ratio)[1]
+    return (values < low) | (values > high)
 
 
 def _thinned(ordered: Array) -> Array:
@@ -67,14 +83,33 @@ def _thinned(ordered: Array) -> Array:
     return ordered[~is_median | (np.cumsum(is_median) <= most)]
 
 
-def _is_long_tail(values: Array, is_remote: Array) -> bool:
-    """Whether a Pareto tail, by Hill's estimator, could reach the remote values."""
+def _is_long_tail(values: Array, is_far: Array) -> bool:
+    """Whether a Pareto tail, by Hill's estimator, could reach the far values."""
     sizes = np.abs(values - np.median(values))
-    count = max(int(_TAIL_SHARE * len(values)), _FEWEST_TAIL)
-    top = _without_last_code(np.sort(sizes[~is_remote]))[-count:]
+    others = _without_last_code(np.sort(sizes[~is_far]))
+    gap, excesses = _log_gap(np.median(sizes[is_far]), others, len(values))
+    return bool(gap < -np.log(_TAIL_PROBABILITY) * excesses.mean())
+
+
+def _could_be_next(values: Array, is_remote: Array) -> bool:
+    """Whether the tail of the distinct values could reach these, as doses' would.
+
+    This is the predictive probability, so a few distinct values allow a wide gap.
+    """
+    sizes = np.abs(values - np.median(values))
+    sizes /= max(sizes[~is_remote].max(), ROUNDING * sizes.max())
+    others = np.unique(np.round(sizes[~is_remote] / ROUNDING)) * ROUNDING
+    if len(others) < _FEWEST_TAIL:
+        return True
+    gap, excesses = _log_gap(np.median(sizes[is_remote]), others, len(others))
+    return bool((1 + gap / excesses.sum()) ** -len(excesses) > _NEXT_PROBABILITY)
+
+
+def _log_gap(size: float, others: Array, count: int) -> tuple[float, Array]:
+    """In logs: the gap beyond the sorted others, and their tail over its threshold."""
+    top = others[-max(int(_TAIL_SHARE * count), _FEWEST_TAIL) :]
     logs = np.log(top.clip(ROUNDING * top[-1]))
-    log_gap = np.log(np.median(sizes[is_remote])) - logs[-1]
-    return bool(log_gap < -np.log(_TAIL_PROBABILITY) * np.mean(logs[1:] - logs[0]))
+    return np.log(size) - logs[-1], logs[1:] - logs[0]
 
 
 def _without_last_code(sizes: Array) -> Array:

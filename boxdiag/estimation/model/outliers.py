@@ -5,6 +5,10 @@ therefore an additive outlier, and its valid neighbours are linked across it.
 
 Independent indicators over-penalise a cluster of leverage points, so that a fit tilted
 towards them would win at any n. Those rows may therefore have a separate share.
+
+The prior on the share also makes a single outlier improbable in a large sample, though
+one mistyped response is common. A long tail would stretch to cover it instead. So the
+default has isolated outliers too, of which one is expected at any n.
 """
 
 from dataclasses import dataclass
@@ -15,6 +19,7 @@ import numpy as np
 from scipy import special
 
 from boxdiag.core.arrays import TINY, Array
+from boxdiag.core.structure.leverage_points import bulk_limits
 from boxdiag.core.structure.ties import find_codes
 from boxdiag.estimation.model.constraints import most_outliers, unit_leverage_rows
 from boxdiag.estimation.model.discrepancy import Discrepancy, Indicator
@@ -35,6 +40,10 @@ from boxdiag.estimation.model.trimmed_squares import CUT
 
 _SD_PER_MEDIAN = 1.4  # of scattered errors' sizes
 _FAR_PROB = 0.5  # that leverage points have a separate share, given outliers
+# The odds of isolated outliers against all other kinds, and their least kappa. They are
+# added to the prior, so that the odds between all other readings stay the same.
+_ISOLATED_ODDS, _ISOLATED_KAPPA = 0.3, 15.0
+_ISOLATED_GAP = 0.5  # over the range of the other residuals
 _MOST_SHARE, _MOST_FAR_SHARE = 0.4, 1 - 1e-12  # at a start; and to keep a log finite
 _MOST_KAPPA = 1000 * LEAST_KAPPA  # beyond which a row is a gross error
 _LOG_GROSS = np.log(GROSS_CONSTANT) - LOG_ROOT_2PI
@@ -42,14 +51,20 @@ _NEVER = 200  # a fall in the log density that rules a row out
 
 
 class Kind(NamedTuple):
-    """A kind of outlier: its direction, whether it has high leverage, and its prior."""
+    """A kind of outlier: its direction, whether it has high leverage, and its prior.
+
+    If it `is_isolated`, its share is not learnt, but is that of one row.
+    """
 
     direction: int
     is_far: bool
     prob: float
+    is_isolated: bool = False
 
     @property
     def name(self) -> str:
+        if self.is_isolated:
+            return "isolated"
         return DIRECTIONS[self.direction] + (", far out" if self.is_far else "")
 
     @property
@@ -151,6 +166,8 @@ class Outliers(Discrepancy):
     ----------
     share, kappa : float or None
         If they are stated.
+    isolated_share : float
+        That of one row; or zero, if the model has no isolated outliers.
     trusted, codes, far : (n,) boolean arrays
         The rows that are known to be valid; that cannot be shifted; and that lie far
         out, and whose separate share is Beta(1/2, 1/2).
@@ -162,6 +179,7 @@ class Outliers(Discrepancy):
     kappa: float | None
     can_shift: bool
     gross_prob: float
+    isolated_share: float
     far_fraction: float
     trusted: Array
     codes: Array
@@ -183,12 +201,15 @@ class Outliers(Discrepancy):
         base, trusted = settings.base, trusted.copy()
         if not settings.kappa:
             trusted[unit_leverage_rows(base)] = True
+        is_learnt = settings.alpha is None and settings.kappa is None
+        may_be_isolated = is_default and is_learnt and _has_gap(pilot.resid)
         return cls(
             prob,
             settings.alpha,
             settings.kappa,
             settings.can_shift,
             settings.gross_prob,
+            isolated_share=may_be_isolated / base.nobs,
             far_fraction=float(pilot.far.mean()),
             trusted=trusted,
             codes=find_codes(base.regression.response),
@@ -206,13 +227,16 @@ class Outliers(Discrepancy):
         kinds = [Kind(0, False, near - shifted)]
         kinds += [Kind(direction, False, shifted / 2) for direction in (1, -1)]
         kinds += [Kind(direction, True, (1 - near) / 3) for direction in (0, 1, -1)]
+        if self.isolated_share:
+            kinds.append(Kind(0, False, _ISOLATED_ODDS, is_isolated=True))
         return [kind for kind in kinds if kind.prob]
 
     @cached_property
     def indicators(self) -> list[Indicator]:
-        width = (self.share is None) + (self.kappa is None)
         return [
-            Indicator("outlier", x.name, width + x.is_far, x.rival * self.is_default)
+            Indicator(
+                "outlier", x.name, sum(self._learnt(x)), x.rival * self.is_default
+            )
             for x in self.kinds
         ]
 
@@ -225,10 +249,13 @@ class Outliers(Discrepancy):
         share_score, kappa_score, far_score = (x @ self._roles).T[..., None]
         ones = np.ones((len(on), 1))
         share = share_at(share_score) if self.share is None else self.share * ones
+        is_isolated = on @ self._kind_table[:, 3:]
+        share = np.where(is_isolated, self.isolated_share, share)
         if self.kappa is None:
             floor = LEAST_KAPPA / _MOST_KAPPA
             survival = floor + (1 - floor) * special.ndtr(-kappa_score)
-            kappa = self.least_kappa(share) / survival
+            least = np.where(is_isolated, _ISOLATED_KAPPA, self.least_kappa(share))
+            kappa = least / survival
         else:
             kappa = self.kappa * ones
         direction, is_far = self.kind_of(on)[..., None]
@@ -258,7 +285,7 @@ class Outliers(Discrepancy):
 
     def start(self, indicator: int, errors: Array) -> Array:
         """Give starting values for one kind's variables, from the large errors."""
-        direction, is_far, _ = self.kinds[indicator]
+        direction, is_far, _, is_isolated = self.kinds[indicator]
         along = direction * errors if direction else np.abs(errors)
         is_outlier = (along > CUT) & ~self.trusted
         far, x = self.far & is_far, np.zeros(3)
@@ -267,6 +294,8 @@ class Outliers(Discrepancy):
         x[0], least = score_of(share), self.least_kappa(share)
         size = np.median(along[is_outlier]) if is_outlier.any() else 0
         size *= 1 if direction else _SD_PER_MEDIAN
+        if is_isolated:
+            size, least = along[~self.trusted].max(initial=0), np.array(_ISOLATED_KAPPA)
         kappa = np.clip(size, 1.2 * least, _MOST_KAPPA / 2)
         x[1] = -special.ndtri(least / kappa - LEAST_KAPPA / _MOST_KAPPA)
         far_share = (np.sum(is_outlier & far) + 0.5) / (np.sum(far) + 1)
@@ -284,8 +313,17 @@ class Outliers(Discrepancy):
     @cached_property
     def _roles(self) -> Array:
         """Marks whether each variable is a share, a kappa, or the far rows' share."""
-        learnt = [self.share is None, self.kappa is None]
-        return np.vstack([np.eye(3)[[*learnt, kind.is_far]] for kind in self.kinds])
+        return np.vstack([np.eye(3)[self._learnt(kind)] for kind in self.kinds])
+
+    def _learnt(self, kind: Kind) -> list[bool]:
+        """Whether this kind learns each of those three variables."""
+        has_share = self.share is None and not kind.is_isolated
+        return [has_share, self.kappa is None, kind.is_far]
+
+
+def _has_gap(resid: Array) -> bool:
+    """Whether some residual is isolated. If none is, that kind need not be fitted."""
+    return bool(np.isfinite(bulk_limits(resid, _ISOLATED_GAP)).any())
 
 
 def _exp(logs: Array) -> Array:

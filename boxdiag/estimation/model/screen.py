@@ -23,18 +23,18 @@ from boxdiag.core.structure.leverage_points import bulk_limits, numeric_candidat
 from boxdiag.core.structure.remote_values import (
     GAP,
     ROUNDING,
-    are_repeated,
     distances_outside,
     find_remote,
     remote_cells,
+    stand_apart,
 )
 from boxdiag.core.structure.ties import find_codes
 from boxdiag.estimation.model.outlier_prior import ANY_GROSS
 from boxdiag.marginal.formula import Formula
 
 _FARTHEST_VALID = 1500  # ranges, which is beyond the cube of a tenfold dose
-# The prior odds of a code, for a value that repeats. All odds rise with the distance.
-_CODE_ODDS = 1
+# The prior odds of a mistake, for values that stand apart. All rise with the distance.
+_APART_ODDS = 1
 _NOISE, _DIGITS = 1e-13, 11  # of a column that is recovered from the fit
 _FEWEST_DF = 5  # in the other rows
 # The marginal density is so heavy-tailed that the response may be mistyped as well.
@@ -121,8 +121,10 @@ class Screen:
             is_large = np.any(is_extreme[rows] & ~is_same, axis=1)
             if is_large.mean() > 0.5 and distance < _FARTHEST_VALID:
                 return False
-            odds = _CODE_ODDS if are_repeated(table[:, i], marks[i]) else ANY_GROSS
-            return bool(np.median(logs[rows]) + np.log(odds * distance / GAP) > 0)
+            odds = _APART_ODDS if stand_apart(table[:, i], marks[i]) else ANY_GROSS
+            return bool(
+                np.median(logs[rows]) + np.log(odds * max(distance / GAP, 1)) > 0
+            )
 
         return {variables[i].name: x for i, x in suspects.items() if is_mistyped(i, x)}
 
