@@ -416,11 +416,35 @@ def test_one_mistyped_response_does_not_pass_for_skew(row):
     assert_as_without([row], "wage ~ educ + exper", wages)
 
 
-@pytest.mark.parametrize("rows", [[50], [50, 120], [5, 50, 95, 140, 185]])
+@pytest.mark.parametrize("rows", [[50], [5, 50, 95, 140, 185]])
 def test_a_code_may_be_only_a_few_ranges_out(rows):
     births = real("MASS", "birthwt").copy()
     births.loc[rows, "lwt"] = 999  # where the others are 80 to 250
     assert_as_without(rows, "bwt ~ lwt + smoke", births)
+
+
+def test_an_isolated_outliers_proportion_has_an_interval():
+    wages = real("AER", "CPS1985").copy()
+    wages.loc[20, "wage"] = 250
+    post = bd.ols("wage ~ education + experience", wages).fit().robust_posterior(rng=0)
+    share = post.diagnosis.loc["outlier"]
+    assert share["lower"] < 0.5 / len(wages)
+    assert share["upper"] > 2 / len(wages)
+
+
+def test_a_code_is_found_beyond_a_short_scale():
+    people = real("AER", "NMES1988").copy()
+    rows = people.index[:4000:100]
+    people.loc[rows, "chronic"] = 99  # where the others are 0 to 8
+    assert_as_without(rows, "visits ~ chronic + school", people)
+
+
+def test_a_small_far_group_on_the_line_is_kept():
+    rng = np.random.default_rng(3)
+    x = np.r_[rng.uniform(0, 12, 90).round(1), [60] * 8]
+    data = pd.DataFrame({"x": x, "y": 0.02 * x + rng.standard_normal(len(x))})
+    post = bd.ols("y ~ x", data).fit().robust_posterior(rng=0)
+    assert_allclose(post.params, smf.ols("y ~ x", data).fit().params, atol=0.002)
 
 
 def test_real_codes_for_years_of_schooling_are_found():

@@ -170,7 +170,7 @@ def test_no_valid_value_is_dropped_from_a_scale(values, shares):
     post = line(x, y).robust_posterior()
     assert post.n_bad < 0.5
     assert "No departure" not in post.finding
-    assert "could be only partly examined" in post.finding
+    assert "can miss some departures" in post.finding
     for other in y + 2, y / 5:
         own = line(x, other).robust_posterior().prob_bad
         assert own.to_numpy() == pytest.approx(post.prob_bad.to_numpy(), abs=0.02)

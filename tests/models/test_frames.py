@@ -236,3 +236,10 @@ def test_a_response_in_new_units_has_not_moved():
     expected = lag_one(bd.diagnose(fit), order_by=data["t"].to_numpy())
     data["y"] *= 2
     assert lag_one(bd.diagnose(fit), order_by="t") == expected
+
+
+def test_a_dict_of_series_is_read_as_a_frame():
+    data = bd.datasets.load("ozone").dropna()
+    frame, columns = (bd.ols("ozone ~ np.log(wind)", x) for x in (data, dict(data)))
+    slope = frame.fit().params["np.log(wind)"] * np.mean(1 / data["wind"])
+    assert columns.fit().marginal_effects("wind").params.iloc[0] == pytest.approx(slope)

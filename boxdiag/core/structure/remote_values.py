@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from boxdiag.core.arrays import Array
+from boxdiag.core.arrays import TINY, Array
 from boxdiag.core.structure.leverage_points import bulk_limits
 from boxdiag.core.structure.variance_scores import distinct
 
@@ -13,9 +13,10 @@ _NEAR_SHARE, GAP = 0.25, 15
 # A variable's tail is this share of its values, or at least so many. It explains any
 # gap that it would leave with this probability.
 _TAIL_SHARE, _FEWEST_TAIL, _TAIL_PROBABILITY = 0.1, 5, 1e-3
-# A few values may be nearer, like 99 among years of schooling. These are the least gap,
-# in ranges; their largest share; and the probability at which a tail explains them.
-_LEAST_GAP, _FEW, _NEXT_PROBABILITY = 3, 0.1, 0.025
+# A few values may be nearer, like 99 among years of schooling. These are their largest
+# share, and their least distance in the others' ranges and in the others' widest steps.
+_FEW, _LEAST_RANGES, _LEAST_STEPS = 0.1, 3, 20
+_OFF_SCALE_PROBABILITY = 0.025  # with which a tail must leave their gap, to explain it
 _CODE_RATIO = 0.25  # the next value's distance from the median, over a code's
 ROUNDING, _TIED = 1e-6, 1e-12  # of a variable's range
 
@@ -29,19 +30,29 @@ def find_remote(values: Array) -> Array:
         distances = distances_outside(values, is_far)
         if is_far.any() and np.mean(distances[is_far] < GAP) <= _NEAR_SHARE:
             is_far = distances > GAP / 2
-            if _are_repeated(values, is_far) or not _is_long_tail(values, is_far):
+            is_code = are_repeated(values, is_far)
+            if is_code or not _is_long_tail(values, is_far, _TAIL_PROBABILITY):
                 return is_far
             break
-    is_near = _beyond_gap(values, ordered, _LEAST_GAP)
-    is_near &= distances_outside(values, is_near) > _LEAST_GAP
-    return is_near & (0 < is_near.mean() <= _FEW and stand_apart(values, is_near))
+    is_near = _beyond_gap(values, ordered, _LEAST_RANGES)
+    is_near &= distances_outside(values, is_near) > _LEAST_RANGES
+    return is_near & are_off_scale(values, is_near)
 
 
-def stand_apart(values: Array, is_remote: Array) -> bool:
-    """Whether the remote values repeat as codes do, or are few and off the scale."""
-    if _are_repeated(values, is_remote):
-        return True
-    return bool(is_remote.mean() <= _FEW and not _could_be_next(values, is_remote))
+def are_off_scale(values: Array, is_remote: Array) -> bool:
+    """Whether the remote values are few, and follow a step unlike any between the rest.
+
+    That spares doses, whose steps grow.
+    """
+    if not 0 < is_remote.mean() <= _FEW:
+        return False
+    others = np.sort(values[~is_remote])
+    steps = np.diff(others) / max(np.ptp(others), TINY)
+    if np.count_nonzero(steps > ROUNDING) + 1 < _FEWEST_TAIL:
+        return False
+    gap = distances_outside(values, is_remote)[is_remote].min()
+    is_tail = _is_long_tail(values, is_remote, _OFF_SCALE_PROBABILITY)
+    return bool(gap > _LEAST_STEPS * steps.max() and not is_tail)
 
 
 def remote_cells(frame: pd.DataFrame) -> pd.DataFrame:
@@ -60,7 +71,7 @@ def distances_outside(values: Array, rows: Array) -> Array:
     return np.maximum(values - high, low - values) / np.where(widths, widths, 1)
 
 
-def _are_repeated(values: Array, is_remote: Array) -> bool:
+def are_repeated(values: Array, is_remote: Array) -> bool:
     """Whether the remote values repeat more than the others, as codes do."""
     remote, other = (
         np.median(distinct(np.sort(values[x]))[1]) for x in (is_remote, ~is_remote)
@@ -83,33 +94,14 @@ def _thinned(ordered: Array) -> Array:
     return ordered[~is_median | (np.cumsum(is_median) <= most)]
 
 
-def _is_long_tail(values: Array, is_far: Array) -> bool:
-    """Whether a Pareto tail, by Hill's estimator, could reach the far values."""
+def _is_long_tail(values: Array, is_remote: Array, probability: float) -> bool:
+    """Whether a Pareto tail, by Hill's estimator, could reach the remote values."""
     sizes = np.abs(values - np.median(values))
-    others = _without_last_code(np.sort(sizes[~is_far]))
-    gap, excesses = _log_gap(np.median(sizes[is_far]), others, len(values))
-    return bool(gap < -np.log(_TAIL_PROBABILITY) * excesses.mean())
-
-
-def _could_be_next(values: Array, is_remote: Array) -> bool:
-    """Whether the tail of the distinct values could reach these, as doses' would.
-
-    This is the predictive probability, so a few distinct values allow a wide gap.
-    """
-    sizes = np.abs(values - np.median(values))
-    sizes /= max(sizes[~is_remote].max(), ROUNDING * sizes.max())
-    others = np.unique(np.round(sizes[~is_remote] / ROUNDING)) * ROUNDING
-    if len(others) < _FEWEST_TAIL:
-        return True
-    gap, excesses = _log_gap(np.median(sizes[is_remote]), others, len(others))
-    return bool((1 + gap / excesses.sum()) ** -len(excesses) > _NEXT_PROBABILITY)
-
-
-def _log_gap(size: float, others: Array, count: int) -> tuple[float, Array]:
-    """In logs: the gap beyond the sorted others, and their tail over its threshold."""
-    top = others[-max(int(_TAIL_SHARE * count), _FEWEST_TAIL) :]
+    count = max(int(_TAIL_SHARE * len(values)), _FEWEST_TAIL)
+    top = _without_last_code(np.sort(sizes[~is_remote]))[-count:]
     logs = np.log(top.clip(ROUNDING * top[-1]))
-    return np.log(size) - logs[-1], logs[1:] - logs[0]
+    log_gap = np.log(np.median(sizes[is_remote])) - logs[-1]
+    return bool(log_gap < -np.log(probability) * np.mean(logs[1:] - logs[0]))
 
 
 def _without_last_code(sizes: Array) -> Array:

@@ -22,6 +22,7 @@ LEAST_KAPPA = 3.5  # above which its density is in proportion to 1 / kappa^2
 SHIFT_PROB = 0.25  # that outliers are shifted, up or down
 DIRECTIONS = {0: "scattered", 1: "shifted up", -1: "shifted down"}
 _BETA_B = 9  # so that about a tenth of the rows are expected to be outliers
+MEAN_SHARE = 1 / (1 + _BETA_B)
 _MOST_SHARE = 0.5  # or the outliers would be the model
 _TRUNCATED_MASS = (1 - _MOST_SHARE) ** _BETA_B  # the beta's mass above that
 _ROWS_TO_SHIFT = 4  # a coefficient; with fewer, some shifted set fits any data

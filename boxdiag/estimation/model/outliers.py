@@ -30,6 +30,7 @@ from boxdiag.estimation.model.outlier_prior import (
     GROSS_RATE,
     GROSS_SHAPE,
     LEAST_KAPPA,
+    MEAN_SHARE,
     SHIFT_PROB,
     OutlierSettings,
     score_of,
@@ -42,7 +43,7 @@ _SD_PER_MEDIAN = 1.4  # of scattered errors' sizes
 _FAR_PROB = 0.5  # that leverage points have a separate share, given outliers
 # The odds of isolated outliers against all other kinds, and their least kappa. They are
 # added to the prior, so that the odds between all other readings stay the same.
-_ISOLATED_ODDS, _ISOLATED_KAPPA = 0.3, 15.0
+_ISOLATED_ODDS, _ISOLATED_KAPPA = 0.5, 15.0
 _ISOLATED_GAP = 0.5  # over the range of the other residuals
 _MOST_SHARE, _MOST_FAR_SHARE = 0.4, 1 - 1e-12  # at a start; and to keep a log finite
 _MOST_KAPPA = 1000 * LEAST_KAPPA  # beyond which a row is a gross error
@@ -53,7 +54,7 @@ _NEVER = 200  # a fall in the log density that rules a row out
 class Kind(NamedTuple):
     """A kind of outlier: its direction, whether it has high leverage, and its prior.
 
-    If it `is_isolated`, its share is not learnt, but is that of one row.
+    If it `is_isolated`, about one row is expected, and that far out.
     """
 
     direction: int
@@ -166,8 +167,8 @@ class Outliers(Discrepancy):
     ----------
     share, kappa : float or None
         If they are stated.
-    isolated_share : float
-        That of one row; or zero, if the model has no isolated outliers.
+    isolated_scale : float
+        Shrinks the share's prior to expect one row; zero, if none can be isolated.
     trusted, codes, far : (n,) boolean arrays
         The rows that are known to be valid; that cannot be shifted; and that lie far
         out, and whose separate share is Beta(1/2, 1/2).
@@ -179,7 +180,7 @@ class Outliers(Discrepancy):
     kappa: float | None
     can_shift: bool
     gross_prob: float
-    isolated_share: float
+    isolated_scale: float
     far_fraction: float
     trusted: Array
     codes: Array
@@ -209,7 +210,7 @@ class Outliers(Discrepancy):
             settings.kappa,
             settings.can_shift,
             settings.gross_prob,
-            isolated_share=may_be_isolated / base.nobs,
+            isolated_scale=may_be_isolated * min(1 / (MEAN_SHARE * base.nobs), 1),
             far_fraction=float(pilot.far.mean()),
             trusted=trusted,
             codes=find_codes(base.regression.response),
@@ -227,16 +228,15 @@ class Outliers(Discrepancy):
         kinds = [Kind(0, False, near - shifted)]
         kinds += [Kind(direction, False, shifted / 2) for direction in (1, -1)]
         kinds += [Kind(direction, True, (1 - near) / 3) for direction in (0, 1, -1)]
-        if self.isolated_share:
+        if self.isolated_scale:
             kinds.append(Kind(0, False, _ISOLATED_ODDS, is_isolated=True))
         return [kind for kind in kinds if kind.prob]
 
     @cached_property
     def indicators(self) -> list[Indicator]:
+        width = (self.share is None) + (self.kappa is None)
         return [
-            Indicator(
-                "outlier", x.name, sum(self._learnt(x)), x.rival * self.is_default
-            )
+            Indicator("outlier", x.name, width + x.is_far, x.rival * self.is_default)
             for x in self.kinds
         ]
 
@@ -250,7 +250,7 @@ class Outliers(Discrepancy):
         ones = np.ones((len(on), 1))
         share = share_at(share_score) if self.share is None else self.share * ones
         is_isolated = on @ self._kind_table[:, 3:]
-        share = np.where(is_isolated, self.isolated_share, share)
+        share = np.where(is_isolated, self.isolated_scale * share, share)
         if self.kappa is None:
             floor = LEAST_KAPPA / _MOST_KAPPA
             survival = floor + (1 - floor) * special.ndtr(-kappa_score)
@@ -295,7 +295,8 @@ class Outliers(Discrepancy):
         size = np.median(along[is_outlier]) if is_outlier.any() else 0
         size *= 1 if direction else _SD_PER_MEDIAN
         if is_isolated:
-            size, least = along[~self.trusted].max(initial=0), np.array(_ISOLATED_KAPPA)
+            x[0], least = score_of(MEAN_SHARE), np.array(_ISOLATED_KAPPA)
+            size = along[~self.trusted].max(initial=0)
         kappa = np.clip(size, 1.2 * least, _MOST_KAPPA / 2)
         x[1] = -special.ndtri(least / kappa - LEAST_KAPPA / _MOST_KAPPA)
         far_share = (np.sum(is_outlier & far) + 0.5) / (np.sum(far) + 1)
@@ -313,12 +314,8 @@ class Outliers(Discrepancy):
     @cached_property
     def _roles(self) -> Array:
         """Marks whether each variable is a share, a kappa, or the far rows' share."""
-        return np.vstack([np.eye(3)[self._learnt(kind)] for kind in self.kinds])
-
-    def _learnt(self, kind: Kind) -> list[bool]:
-        """Whether this kind learns each of those three variables."""
-        has_share = self.share is None and not kind.is_isolated
-        return [has_share, self.kappa is None, kind.is_far]
+        learnt = [self.share is None, self.kappa is None]
+        return np.vstack([np.eye(3)[[*learnt, kind.is_far]] for kind in self.kinds])
 
 
 def _has_gap(resid: Array) -> bool:

@@ -23,18 +23,20 @@ from boxdiag.core.structure.leverage_points import bulk_limits, numeric_candidat
 from boxdiag.core.structure.remote_values import (
     GAP,
     ROUNDING,
+    are_off_scale,
+    are_repeated,
     distances_outside,
     find_remote,
     remote_cells,
-    stand_apart,
 )
 from boxdiag.core.structure.ties import find_codes
 from boxdiag.estimation.model.outlier_prior import ANY_GROSS
 from boxdiag.marginal.formula import Formula
 
 _FARTHEST_VALID = 1500  # ranges, which is beyond the cube of a tenfold dose
-# The prior odds of a mistake, for values that stand apart. All rise with the distance.
-_APART_ODDS = 1
+# The prior odds of a code, for a value that repeats. All odds rise with the distance.
+_CODE_ODDS = 1
+_CONTRADICTS = 2  # predictive SDs, between a response and the other rows' line
 _NOISE, _DIGITS = 1e-13, 11  # of a column that is recovered from the fit
 _FEWEST_DF = 5  # in the other rows
 # The marginal density is so heavy-tailed that the response may be mistyped as well.
@@ -107,7 +109,7 @@ class Screen:
         suspects = {i: self._harmful(variables[i], rows) for i, rows in marks.items()}
         if not (suspects := {i: rows for i, rows in suspects.items() if rows.any()}):
             return {}
-        logs = self._log_bayes_factors(np.any([*suspects.values()], axis=0))
+        logs, misses = self._evidence(np.any([*suspects.values()], axis=0))
         table = np.column_stack([*(x.values for x in variables), response])
         distances = distances_outside(table, remote)
         # A row that is also extreme in another variable is probably a very large unit.
@@ -121,10 +123,12 @@ class Screen:
             is_large = np.any(is_extreme[rows] & ~is_same, axis=1)
             if is_large.mean() > 0.5 and distance < _FARTHEST_VALID:
                 return False
-            odds = _APART_ODDS if stand_apart(table[:, i], marks[i]) else ANY_GROSS
-            return bool(
-                np.median(logs[rows]) + np.log(odds * max(distance / GAP, 1)) > 0
-            )
+            log_factor, miss = np.median(logs[rows]), np.median(misses[rows])
+            if miss > _CONTRADICTS and are_off_scale(table[:, i], marks[i]):
+                return bool(log_factor > -np.log(max(distance / GAP, 1)))
+            # Nearer values may well be valid, so a vague prediction is no evidence.
+            odds = _CODE_ODDS if are_repeated(table[:, i], marks[i]) else ANY_GROSS
+            return bool(distance > GAP and log_factor > -np.log(odds * distance / GAP))
 
         return {variables[i].name: x for i, x in suspects.items() if is_mistyped(i, x)}
 
@@ -161,14 +165,17 @@ class Screen:
                 return bool(np.ptp(values, axis=0).all())
         return False
 
-    def _log_bayes_factors(self, rows: Array) -> Array:
-        """Each row's log Bayes factor for a wrong regressor, given the other rows."""
+    def _evidence(self, rows: Array) -> tuple[Array, Array]:
+        """Each row's log Bayes factor for a wrong regressor, given the other rows.
+
+        Also give its distance from their prediction, in predictive SDs.
+        """
         y = self.regression.response
         low, high = bulk_limits(y[~rows])
         others = ~rows & (low < y) & (y < high)
         rest = self.without(~others)
         if rest.df_resid < _FEWEST_DF or rest.is_exact:
-            return np.full(len(y), -np.inf)
+            return np.full(len(y), -np.inf), np.zeros(len(y))
         unit = norms(y[others] - y[others].mean()) / np.sqrt(others.sum())
         scores = (y - y[others].mean()) / unit
         offsets = self.design - self.design[others].mean(axis=0)
@@ -176,7 +183,8 @@ class Screen:
         sds = np.hypot(1, sigma * norms(offsets @ rest.to_params))
         means = offsets @ rest.params / unit
         predictive = stats.t.logpdf(scores, _PREDICTIVE_DF, means, sds)
-        return np.asarray(stats.t.logpdf(scores, _MARGINAL_DF) - predictive)
+        marginal = stats.t.logpdf(scores, _MARGINAL_DF)
+        return marginal - predictive, np.abs(scores - means) / sds
 
 
 def _codes_in(table: Array) -> Array:

@@ -158,7 +158,7 @@ def sentence(frame: pd.DataFrame, named: list[str], is_discrete: bool = False) -
     if is_discrete and len(weighed):
         sentences.append(
             "The response has many ties, so the error model describes a latent "
-            "response, and could be only partly examined."
+            "response, and can miss some departures."
         )
     return " ".join(sentences)
 
@@ -241,6 +241,6 @@ def power_notes(powers: BoxCoxFamily, response_name: str) -> list[Note | str]:
 
 
 def _and(parts: list[str]) -> str:
-    if len(parts) > 2:
+    if len(parts) > 2 or any(", " in part for part in parts[:-1]):
         return f"{'; '.join(parts[:-1])}; and {parts[-1]}"
     return and_list(parts)

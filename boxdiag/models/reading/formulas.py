@@ -29,10 +29,14 @@ def from_polars(data: Any) -> Any:
 
 
 def from_columns(data: Any) -> Any:
-    """Turn a dict of equally long lists or arrays into a frame."""
+    """Turn a dict of equally long columns into a frame, unless their labels differ."""
     if not isinstance(data, dict):
         return data
-    if all(isinstance(x, list | np.ndarray) for x in data.values()):
+    labels = [x.index for x in data.values() if isinstance(x, pd.Series)]
+    is_aligned = all(x.equals(labels[0]) for x in labels)
+    if is_aligned and all(
+        isinstance(x, list | np.ndarray | pd.Series) for x in data.values()
+    ):
         with suppress(ValueError):  # a formula can also use a matrix, or any length
             if [len(shape) for shape in {*map(np.shape, data.values())}] == [1]:
                 return pd.DataFrame(data)
