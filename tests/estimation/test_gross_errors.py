@@ -439,12 +439,32 @@ def test_a_code_is_found_beyond_a_short_scale():
     assert_as_without(rows, "visits ~ chronic + school", people)
 
 
-def test_a_small_far_group_on_the_line_is_kept():
+@pytest.mark.parametrize("larger", [999, 9999])
+def test_a_larger_code_does_not_hide_a_nearer_one(larger):
+    houses = real("AER", "HousePrices").sample(frac=1, random_state=0)
+    rows = [9, 20, 30, 40, 50, 99]
+    houses.loc[rows, "bedrooms"] = [33] * 5 + [larger]
+    assert_as_without(rows, "price ~ bedrooms + lotsize", houses)
+
+
+def test_leaving_out_skew_does_not_bring_back_a_gross_error():
+    people = real("carData", "SLID").dropna().sample(500, random_state=0)
+    formula, row = "wages ~ education + age", people.index[7]
+    clean = smf.ols(formula, people.drop(row)).fit()
+    people.loc[row, "wages"] = 4000
+    table = bd.ols(formula, people).fit().robust_posterior(rng=0).sensitivity()
+    assert np.max(np.abs(table.params["no skew"] - clean.params) / clean.bse) < 1
+
+
+@pytest.mark.parametrize("codes", [[], [0]])
+def test_a_small_far_group_on_the_line_is_kept(codes):
     rng = np.random.default_rng(3)
     x = np.r_[rng.uniform(0, 12, 90).round(1), [60] * 8]
     data = pd.DataFrame({"x": x, "y": 0.02 * x + rng.standard_normal(len(x))})
+    data.loc[codes, "x"] = 999999
     post = bd.ols("y ~ x", data).fit().robust_posterior(rng=0)
-    assert_allclose(post.params, smf.ols("y ~ x", data).fit().params, atol=0.002)
+    clean = smf.ols("y ~ x", data.drop(codes)).fit()
+    assert_allclose(post.params, clean.params, atol=0.002)
 
 
 def test_real_codes_for_years_of_schooling_are_found():

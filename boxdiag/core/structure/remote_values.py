@@ -1,5 +1,7 @@
 """Detection of values so far beyond a variable's others that no tail explains them."""
 
+from typing import NamedTuple
+
 import numpy as np
 import pandas as pd
 
@@ -21,25 +23,45 @@ _CODE_RATIO = 0.25  # the next value's distance from the median, over a code's
 ROUNDING, _TIED = 1e-6, 1e-12  # of a variable's range
 
 
-def find_remote(values: Array) -> Array:
-    """Mark the values that are far beyond the others, or else a few that are nearer."""
-    ordered = _thinned(np.sort(values))
-    if not (is_beyond := _beyond_gap(values, ordered, 1)).any():
-        return is_beyond
-    for is_far in is_beyond, _beyond_gap(values, ordered, GAP):
-        distances = distances_outside(values, is_far)
-        if is_far.any() and np.mean(distances[is_far] < GAP) <= _NEAR_SHARE:
+class Remote(NamedTuple):
+    """Marks some remote values, and says what suggests that they are mistakes."""
+
+    rows: Array
+    is_repeated: bool
+    is_off_scale: bool
+
+
+def find_remote(values: Array) -> list[Remote]:
+    """Find the values that are far beyond the others, and any few that are nearer."""
+    if not (is_beyond := _beyond_gap(values, 1)).any():
+        return []
+    found, is_far = [], _far(values, is_beyond)
+    if is_far.any():
+        is_repeated = _are_repeated(values, is_far)
+        found.append(Remote(is_far, is_repeated, _are_off_scale(values, is_far)))
+    rest, rows = values[~is_far], np.zeros_like(is_far)
+    is_near = _beyond_gap(rest, _LEAST_RANGES)
+    is_near &= distances_outside(rest, is_near) > _LEAST_RANGES
+    if _are_off_scale(rest, is_near):
+        rows[~is_far] = is_near
+        found.append(Remote(rows, _are_repeated(rest, is_near), True))
+    return found
+
+
+def _far(values: Array, is_beyond: Array) -> Array:
+    """Mark the values beyond the first gap, or else a wide one, if most are far."""
+    for rows in is_beyond, _beyond_gap(values, GAP):
+        distances = distances_outside(values, rows)
+        if rows.any() and np.mean(distances[rows] < GAP) <= _NEAR_SHARE:
             is_far = distances > GAP / 2
-            is_code = are_repeated(values, is_far)
-            if is_code or not _is_long_tail(values, is_far, _TAIL_PROBABILITY):
-                return is_far
-            break
-    is_near = _beyond_gap(values, ordered, _LEAST_RANGES)
-    is_near &= distances_outside(values, is_near) > _LEAST_RANGES
-    return is_near & are_off_scale(values, is_near)
+            return is_far & (
+                _are_repeated(values, is_far)
+                or not _is_long_tail(values, is_far, _TAIL_PROBABILITY)
+            )
+    return np.zeros_like(is_beyond)
 
 
-def are_off_scale(values: Array, is_remote: Array) -> bool:
+def _are_off_scale(values: Array, is_remote: Array) -> bool:
     """Whether the remote values are few, and follow a step unlike any between the rest.
 
     That spares doses, whose steps grow.
@@ -60,7 +82,8 @@ def remote_cells(frame: pd.DataFrame) -> pd.DataFrame:
     marks = pd.DataFrame(False, frame.index, frame.columns)
     for name, column in frame.select_dtypes("number").items():
         known = column[np.isfinite(column)]
-        marks.loc[known.index, name] = find_remote(known.to_numpy(float))
+        for remote in find_remote(known.to_numpy(float)):
+            marks.loc[known.index[remote.rows], name] = True
     return marks
 
 
@@ -71,7 +94,7 @@ def distances_outside(values: Array, rows: Array) -> Array:
     return np.maximum(values - high, low - values) / np.where(widths, widths, 1)
 
 
-def are_repeated(values: Array, is_remote: Array) -> bool:
+def _are_repeated(values: Array, is_remote: Array) -> bool:
     """Whether the remote values repeat more than the others, as codes do."""
     remote, other = (
         np.median(distinct(np.sort(values[x]))[1]) for x in (is_remote, ~is_remote)
@@ -79,8 +102,9 @@ def are_repeated(values: Array, is_remote: Array) -> bool:
     return bool(remote >= 2 * other)
 
 
-def _beyond_gap(values: Array, ordered: Array, ratio: float) -> Array:
+def _beyond_gap(values: Array, ratio: float) -> Array:
     """Judge each side without the other, which may have codes of its own."""
+    ordered = _thinned(np.sort(values))
     lower, upper = ordered[len(ordered) // 4], ordered[-1 - len(ordered) // 4]
     low = bulk_limits(ordered.clip(max=upper), ratio)[0]
     high = bulk_limits(ordered.clip(min=lower), ratio)[1]

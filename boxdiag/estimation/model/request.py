@@ -76,13 +76,17 @@ class Request:
         return self.probs.keys() == {departure}
 
     def without(self, departure: str) -> Self:
-        """Rule out this departure, and any unnamed distribution that could mimic it."""
+        """Rule out this departure, and any unnamed distribution that could mimic it.
+
+        The default keeps its outliers, or a gross error's effect would pass for skew's.
+        """
         rivals = DISTRIBUTIONS if departure in DISTRIBUTIONS else ()
+        spared = "outlier" if self.is_default else None
         left_out = [
             departure,
             *["slopes"] * (departure == "cluster" and "slopes" in self.probs),
         ]
-        left_out += [x for x in rivals if not self.is_named(x)]
+        left_out += [x for x in rivals if not self.is_named(x) and x != spared]
         probs = self.probs | dict.fromkeys(left_out, 0.0)
         share = None if departure == "outlier" else self.share
         return replace(self, probs=probs, share=share)

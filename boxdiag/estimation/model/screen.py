@@ -23,8 +23,7 @@ from boxdiag.core.structure.leverage_points import bulk_limits, numeric_candidat
 from boxdiag.core.structure.remote_values import (
     GAP,
     ROUNDING,
-    are_off_scale,
-    are_repeated,
+    Remote,
     distances_outside,
     find_remote,
     remote_cells,
@@ -100,10 +99,15 @@ class Screen:
     def mistyped(self, trusted: Array | None) -> dict[str, Array]:
         """Mark the mistyped rows of each variable that has some."""
         variables, response = self.variables, self.regression.response
-        marks = {i: find_remote(x.values) for i, x in enumerate(variables)}
-        marks = {i: x for i, x in marks.items() if x.any()}
-        if trusted is not None:
-            marks = {i: x for i, x in marks.items() if not trusted[x].any()}
+        found = [
+            (i, group)
+            for i, variable in enumerate(variables)
+            for group in find_remote(variable.values)
+            if trusted is None or not trusted[group.rows].any()
+        ]
+        marks: dict[int, Array] = {}
+        for i, group in found:
+            marks[i] = group.rows | marks.get(i, False)
         if not marks or (remote := np.any([*marks.values()], axis=0)).mean() >= 0.5:
             return {}
         suspects = {i: self._harmful(variables[i], rows) for i, rows in marks.items()}
@@ -116,7 +120,7 @@ class Screen:
         is_extreme = (distances > ROUNDING) & ~_codes_in(table)
         is_extreme[:, :-1] &= distances[:, :-1] < GAP
 
-        def is_mistyped(i: int, rows: Array) -> bool:
+        def is_mistyped(i: int, rows: Array, group: Remote) -> bool:
             """Judge the rows together, as any that stayed would set the slope."""
             distance = np.median(distances[rows, i])
             is_same = np.isclose(table[rows], table[rows, i, None], atol=0)
@@ -124,13 +128,18 @@ class Screen:
             if is_large.mean() > 0.5 and distance < _FARTHEST_VALID:
                 return False
             log_factor, miss = np.median(logs[rows]), np.median(misses[rows])
-            if miss > _CONTRADICTS and are_off_scale(table[:, i], marks[i]):
+            if miss > _CONTRADICTS and group.is_off_scale:
                 return bool(log_factor > -np.log(max(distance / GAP, 1)))
             # Nearer values may well be valid, so a vague prediction is no evidence.
-            odds = _CODE_ODDS if are_repeated(table[:, i], marks[i]) else ANY_GROSS
+            odds = _CODE_ODDS if group.is_repeated else ANY_GROSS
             return bool(distance > GAP and log_factor > -np.log(odds * distance / GAP))
 
-        return {variables[i].name: x for i, x in suspects.items() if is_mistyped(i, x)}
+        judged: dict[str, Array] = {}
+        for i, group in found:
+            rows, name = group.rows & suspects.get(i, False), variables[i].name
+            if rows.any() and is_mistyped(i, rows, group):
+                judged[name] = rows | judged.get(name, False)
+        return judged
 
     def _harmful(self, variable: _Variable, remote: Array) -> Array:
         """The remote rows, unless the formula recodes them or gives them a dummy.

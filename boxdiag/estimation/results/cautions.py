@@ -93,9 +93,9 @@ def mistyped_notes(mistyped: Mistyped | None) -> list[Note]:
     rows = rows_named(regression.labels[mistyped.rows])
     columns = " or ".join(mistyped.names)
     finding = (
-        f"In {rows}, {columns} is far beyond its other values, and the response does "
-        "not change to match. That suggests a typing error or a code for missing "
-        "values, so each such row is left out as an outlier."
+        f"In {rows}, {columns} is far beyond its other values, and the response is "
+        "not what that would predict. This suggests a typing error or a code for "
+        "missing values, so each such row is left out as an outlier."
     )
     if mistyped.is_relearnt:
         finding += (

@@ -47,7 +47,8 @@ class ComposedPosterior(RobustPosterior):
         A departure from the model can be certain and yet hardly change the estimates.
         Each column is a refit without one departure whose probability is above 0.25.
         Outliers, heavy tails and skewness can mimic each other, so they are left out
-        together unless they were named in ``against``.
+        together unless they were named in ``against``. But the default keeps its
+        outliers when it leaves out heavy tails or skewness.
 
         Returns
         -------
@@ -79,8 +80,8 @@ class ComposedPosterior(RobustPosterior):
         notes = [effect(x, first, y) for x, y in zip(subjects, others, strict=True)]
         notes.append(
             "The table shows estimates, with their SDs in parentheses. A column such "
-            'as "no outlier" is the fit whose model omits that departure, for which '
-            "the other departures may compensate."
+            'as "no outlier" is the fit whose model omits that departure, and any '
+            "unnamed error distribution that could mimic it."
         )
         return LeftOut.of(
             self._about_with_cautions,
