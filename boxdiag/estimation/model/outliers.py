@@ -44,7 +44,6 @@ _FAR_PROB = 0.5  # that leverage points have a separate share, given outliers
 # The odds of isolated outliers against all other kinds, and their least kappa. They are
 # added to the prior, so that the odds between all other readings stay the same.
 _ISOLATED_ODDS, _ISOLATED_KAPPA = 0.5, 15.0
-_ISOLATED_GAP = 0.5  # over the range of the other residuals
 _MOST_SHARE, _MOST_FAR_SHARE = 0.4, 1 - 1e-12  # at a start; and to keep a log finite
 _MOST_KAPPA = 1000 * LEAST_KAPPA  # beyond which a row is a gross error
 _LOG_GROSS = np.log(GROSS_CONSTANT) - LOG_ROOT_2PI
@@ -319,8 +318,8 @@ class Outliers(Discrepancy):
 
 
 def _has_gap(resid: Array) -> bool:
-    """Whether some residual is isolated. If none is, that kind need not be fitted."""
-    return bool(np.isfinite(bulk_limits(resid, _ISOLATED_GAP)).any())
+    """Whether some residuals lie beyond a gap wider than the range of the others."""
+    return bool(np.isfinite(bulk_limits(resid)).any())
 
 
 def _exp(logs: Array) -> Array:
