@@ -101,9 +101,15 @@ def label(name: object) -> str:
 
 
 def listing(items: Sequence[object] | pd.Index, limit: int = 10) -> str:
-    """Join the first few items with commas, and count the rest."""
-    shown = ", ".join(map(label, items[:limit]))
-    return shown + (f" and {len(items) - limit:,} more" if len(items) > limit else "")
+    """Join the first few items, and count the rest."""
+    rest = [f"{len(items) - limit:,} more"] if len(items) > limit else []
+    return and_list([*map(label, items[:limit]), *rest])
+
+
+def and_list(items: Iterable[str]) -> str:
+    """Join the items as in "a, b and c"."""
+    *others, last = [*items] or [""]
+    return f"{', '.join(others)} and {last}" if others else last
 
 
 def nearest(name: str, choices: Iterable[str], cutoff: float) -> str:

@@ -11,8 +11,7 @@ from boxdiag.core.linalg.regression import Regression
 from boxdiag.core.structure.ties import find_censoring
 from boxdiag.criticism.bayes_factor import Explanation, from_gain
 from boxdiag.criticism.layout import Layout
-from boxdiag.tables.paragraph import and_list
-from boxdiag.wording import Note, percent
+from boxdiag.wording import Note, and_list, percent
 
 # The violations of the mean model that a bounded response mimics.
 MEAN_DEPARTURES = {"boxcox", "curvature", "interaction"}

@@ -20,9 +20,10 @@ from boxdiag.criticism.check import Check, Explain, ScoreTest
 from boxdiag.plots.canvas import Canvas
 from boxdiag.plots.figure import Panel
 from boxdiag.tables.cells import figure, frame_rows, probability
+from boxdiag.tables.paragraph import rows_named
 from boxdiag.tables.summary import Summary
 from boxdiag.tables.verdict import ALPHA
-from boxdiag.wording import Note, label, listing
+from boxdiag.wording import Note, label
 
 _ENVELOPE_DRAWS = 19  # so that the largest value passes its envelope one time in twenty
 _MAX_POINTS = 1000
@@ -94,9 +95,9 @@ class OutlierTest(ScoreTest):
             ),
         ]
         if len(exact := rows.index[rows["leverage"] == 1]):
-            names = listing(exact)
+            names = rows_named(exact)
             notes.append(
-                f"Observations with a leverage of 1 cannot be tested: row {names}."
+                f"Observations with a leverage of 1 cannot be tested: {names}."
             )
         return self._summary("Score Test for a Single Outlier", headline, [body], notes)
 

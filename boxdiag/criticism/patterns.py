@@ -22,9 +22,8 @@ from boxdiag.criticism import bayes_factor
 from boxdiag.criticism.bayes_factor import Explanation
 from boxdiag.criticism.check import BONFERRONI, Check
 from boxdiag.criticism.layout import Layout
-from boxdiag.tables.paragraph import and_list
 from boxdiag.tables.verdict import ALPHA
-from boxdiag.wording import Note, joined, label
+from boxdiag.wording import Note, and_list, joined, label
 
 _SHOWN = 2  # the most patterns of each kind that a note mentions
 # Two arms are unbalanced at this ratio of outlier rates, given this many outliers.

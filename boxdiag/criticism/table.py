@@ -9,11 +9,10 @@ import pandas as pd
 from boxdiag.plots.canvas import Canvas
 from boxdiag.plots.figure import Panel
 from boxdiag.tables.cells import MISSING, figure, p_equals, probability
-from boxdiag.tables.paragraph import and_list
 from boxdiag.tables.result import Result
 from boxdiag.tables.summary import Summary
 from boxdiag.tables.verdict import ALPHA, verdict
-from boxdiag.wording import Note, as_notes, by_reason, listing
+from boxdiag.wording import Note, and_list, as_notes, by_reason, listing
 
 # The checks that test a cause directly, where they do not share its name.
 _DIRECT_CHECKS: dict[str | None, list[str]] = {

@@ -15,7 +15,8 @@ from boxdiag.criticism.advice import MIN_ROBUST_DF, robust_clause
 from boxdiag.criticism.bayes_factor import Explanation
 from boxdiag.criticism.deletion import likeliest_outliers
 from boxdiag.criticism.layout import Layout
-from boxdiag.wording import Note, listing, percent
+from boxdiag.tables.paragraph import rows_named
+from boxdiag.wording import Note, percent
 
 CONVENIENT = {
     -2.0: "the reciprocal of the square",
@@ -131,8 +132,8 @@ def _has_large_residual(
 def _describe_rows(
     regression: Regression, rows: Array, power: float, limits: tuple[float, float]
 ) -> Note:
-    names = listing(regression.labels[rows])
-    subject = f"rows {names} determine" if len(rows) > 1 else f"row {names} determines"
+    verb = "determine" if len(rows) > 1 else "determines"
+    subject = f"{rows_named(regression.labels[rows])} {verb}"
 
     return Note(
         f"But {subject} this estimate: for the other observations, lambda is "

@@ -15,6 +15,7 @@ from boxdiag.evidence.jacobian import log_jacobian
 from boxdiag.plots.canvas import Canvas
 from boxdiag.plots.figure import Panel
 from boxdiag.tables.cells import figure, frame_rows
+from boxdiag.tables.paragraph import rows_named
 from boxdiag.tables.result import Result
 from boxdiag.tables.summary import Summary
 from boxdiag.wording import About, Note, listing
@@ -150,7 +151,7 @@ def compare_pair(a: Conjugate, b: Conjugate) -> WeightOfEvidence:
     elif len(unpredictable):
         notes.append(
             "The leave-one-out ratio omits observations that the others cannot "
-            f"predict: row {listing(unpredictable)}."
+            f"predict: {rows_named(unpredictable)}."
         )
     subject = {"Dep. Variable": a.regression.about.subject["Dep. Variable"]}
     return WeightOfEvidence(

@@ -97,7 +97,8 @@ def _parse_arrays(rows: Any, values: Any, names: pd.Index) -> tuple[Array, Array
             rows = rows.reindex(columns=names, fill_value=0)
         elif not rows.columns.equals(pd.RangeIndex(len(names))):
             raise ValueError(
-                f"Unknown coefficient {listing(unknown)}. Use {listing(names)}."
+                f"Unknown coefficient {listing(unknown)}. The coefficients are "
+                f"{listing(names)}."
             )
     remedy = f"Give a row for each constraint, with {len(names)} numbers in it."
     try:

@@ -83,7 +83,7 @@ class TestedPosterior:
             if term.name.translate(_NORMALISE) == str(name).translate(_NORMALISE):
                 return term
         listed = listing([repr(term.name) for term in self.terms])
-        raise ValueError(f"Unknown term {name!r}. Use one of {listed}.")
+        raise ValueError(f"Unknown term {name!r}. The terms are {listed}.")
 
     def interactions(self, names: Iterable[str]) -> list[str]:
         """Return a note on any of these terms that also appear in an interaction."""

@@ -28,7 +28,7 @@ def choose(panels: Mapping[str, Panel], name: object) -> Panel:
     """Return the named panel, or raise an error that lists the names."""
     if str(name) not in panels:
         listed = listing([*map(repr, panels)], 30)
-        raise ValueError(f"Unknown panel {name!r}. Use one of {listed}.")
+        raise ValueError(f"Unknown panel {name!r}. The panels are {listed}.")
     return panels[str(name)]
 
 

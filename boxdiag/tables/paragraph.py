@@ -1,6 +1,5 @@
 """A methods paragraph for a paper, with the references that it cites."""
 
-from collections.abc import Iterable
 from enum import Enum
 
 import pandas as pd
@@ -71,12 +70,6 @@ class Paragraph:
         return " ".join([*self._sentences, software, "References:", *references])
 
 
-def and_list(items: Iterable[str]) -> str:
-    """Join the items as in "a, b and c"."""
-    *others, last = items
-    return f"{', '.join(others)} and {last}" if others else last
-
-
 def rows_named(labels: pd.Index) -> str:
-    """Name observations by their labels, as in "row 3" or "rows 3, 8"."""
+    """Name observations by their labels, as in "row 3" or "rows 3 and 8"."""
     return f"{'rows' if len(labels) > 1 else 'row'} {listing(labels)}"

@@ -29,9 +29,8 @@ def test_faults_are_named_placed_and_measured(name, places):
     scenario = scenarios.tuned(name, 500, 1)
     post = scenario.posterior()
     assert named(post) == scenario.faults
-    where = post.diagnosis["where"].str.removesuffix(
-        ", the fitted values"
-    )  # which has x1 in it
+    # The fitted values have x1 in them.
+    where = post.diagnosis["where"].str.removesuffix(" and the fitted values")
     assert where[list(places)].to_dict() == places
     x1 = scenario.data["x1"]
     sizes = {

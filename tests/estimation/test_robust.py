@@ -77,7 +77,7 @@ def test_a_fixed_kappa_checks_itself(rows):
         0.01
     )
     note = next(note for note in post.summary().notes if "kappa = 5 allows" in note)
-    assert f"row{'s' * (len(rows) > 1)} {', '.join(map(str, rows))}. " in note
+    assert f"row{'s' * (len(rows) > 1)} {' and '.join(map(str, rows))}. " in note
     assert "robust_posterior() with no arguments" in note
     assert "allows" not in bundled("darwin").robust_posterior(0.01).as_text()
 

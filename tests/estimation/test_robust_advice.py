@@ -41,8 +41,8 @@ def test_the_refusal_gives_the_plane_and_the_rows_off_it(unit, weights):
         bd.wls("y ~ x + z", data, weights=weights + 0 * T).fit().robust_posterior
     )
     assert "(10 of 12)" in message
-    assert f"Intercept = {3 * unit:g}, x = {2 * unit:g}; the rest are 0." in message
-    assert "Rows off it: d, i." in message
+    assert f"Intercept = {3 * unit:g} and x = {2 * unit:g}; the rest are 0." in message
+    assert "Rows off it: d and i." in message
 
 
 @pytest.mark.parametrize("n", [200, 50_000])
@@ -50,7 +50,7 @@ def test_a_plane_is_found_among_many_rows(n):
     X = random_problem(0, n, 4)[1]
     y = X @ [3, 2, -0.5, 7] + (np.arange(n) == 17)
     message = refusal(bd.OLS(y, X).fit().robust_posterior)
-    assert "const = 3, x1 = 2, x2 = -0.5, x3 = 7. Rows off it: 17." in message
+    assert "const = 3, x1 = 2, x2 = -0.5 and x3 = 7. Rows off it: 17." in message
 
 
 @pytest.mark.parametrize(
@@ -145,6 +145,6 @@ def test_a_rising_likelihood_is_followed_to_its_end(kappa):
 def test_a_stated_prior_does_not_hide_the_plane():
     X, prior = np.vander(T, 2, True), bd.Prior({"x1": (1, 1)})
     res = bd.BayesLM(3 + 2 * T + 5 * (T == 4), X, prior).fit()
-    assert "const = 3, x1 = 2. Rows off it: 3." in refusal(res.robust_posterior)
+    assert "const = 3 and x1 = 2. Rows off it: 3." in refusal(res.robust_posterior)
     res = bd.BayesLM(1.0 * (T % 4 == 0), X, prior).fit()
     assert "every coefficient is 0" in refusal(res.robust_posterior, against="outlier")

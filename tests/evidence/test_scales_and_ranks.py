@@ -123,9 +123,9 @@ def test_what_is_flat_is_held_and_a_conflict_shows():
     assert_allclose(table.draws.mean(axis=1), res.model.endog.mean())
     assert table.notes == [
         "These statistics of the response lie outside their 95% prior predictive "
-        "intervals: SD, minimum, maximum.",
+        "intervals: SD, minimum and maximum.",
         "These have a flat prior, and so are held at their estimates: "
-        "Intercept, sigma.",
+        "Intercept and sigma.",
     ]
     with pytest.raises(ValueError, match="flat prior has no predictive"):
         res.prior_predictive()

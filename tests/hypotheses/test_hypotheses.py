@@ -244,11 +244,11 @@ def test_frames_go_by_name():
         ("t_test", [np.zeros(6)], "no coefficient"),
         ("f_test", ["x = 0, z = 0, x + z = 1e-20"], "contradict"),
         ("wald_test_terms", [False, None, ["q"]], "Unknown term 'q'"),
-        ("t_test_pairwise", ["C(g)"], "Use one of 'Intercept', 'g'"),
+        ("t_test_pairwise", ["C(g)"], "The terms are 'Intercept', 'g'"),
         ("t_test_pairwise", ["x"], "not the main effect of a factor"),
         ("t_test_pairwise", ["g", "tukey"], "Unknown method"),
         ("t_test_pairwise", ["g", "hs", 5], "alpha cannot be 5"),
-        ("t_test_pairwise", ["g", "hs", 0.1, ["one"]], "levels a, b, c, d"),
+        ("t_test_pairwise", ["g", "hs", 0.1, ["one"]], "levels a, b, c and d"),
     ],
 )
 def test_refusals(method, args, message):

@@ -275,7 +275,7 @@ def test_an_empty_cell_is_not_estimated():
     [
         ("wage ~ educ", {"variable": "Edu"}, "Did you mean 'educ'"),
         ("wage ~ educ", {"at": {"educ": "a"}}, "must hold numbers"),
-        ("wage ~ educ + gender", {"at": {"gender": "x"}}, "female, male"),
+        ("wage ~ educ + gender", {"at": {"gender": "x"}}, "female and male"),
         ("wage ~ educ", {"by": "wage", "at": {"educ": range(9)}}, "limit is 1,000"),
         ("wage ~ educ", {"weights": "cells"}, "'observed'"),
         ("wage ~ np.log(educ)", {"at": {"educ": -1}}, "no finite"),

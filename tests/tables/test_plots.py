@@ -121,7 +121,7 @@ def test_a_plot_goes_on_the_users_axes():
     assert line().score_test("boxcox").plot(left) is figure
     assert left.has_data()
     assert not right.has_data()
-    with pytest.raises(ValueError, match="'constructed', 'lambda'"):
+    with pytest.raises(ValueError, match="'constructed' and 'lambda'"):
         line().score_test("boxcox").plot(panel="qq")
 
 

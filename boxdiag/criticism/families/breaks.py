@@ -23,9 +23,8 @@ from boxdiag.criticism.families.base import (
 )
 from boxdiag.criticism.layout import NO_TIME, Layout
 from boxdiag.plots.canvas import RED, RESIDUAL_AXIS, Canvas
-from boxdiag.tables.paragraph import and_list
 from boxdiag.tables.verdict import ALPHA
-from boxdiag.wording import Note
+from boxdiag.wording import Note, and_list
 
 _TRIM, _MIN_ROWS = 0.1, 3  # the minimum proportion, and number, of rows on either side
 _MAX_DATES, _MAX_COLUMNS = 41, 170  # candidate dates, and their columns in all

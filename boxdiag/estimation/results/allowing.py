@@ -12,8 +12,8 @@ from boxdiag.core.covariance.cov_types import (
 from boxdiag.estimation.model.departures import DEPARTURES
 from boxdiag.estimation.model.request import Request
 from boxdiag.estimation.projection.estimator import Projection
-from boxdiag.tables.paragraph import Citation, Paragraph, and_list
-from boxdiag.wording import Note
+from boxdiag.tables.paragraph import Citation, Paragraph
+from boxdiag.wording import Note, and_list
 
 _MUCH_WIDER = 2  # times HC3's interval, at which an assumed order gets a caution
 _SPATIAL = CovType("spatial", (UNEQUAL, DEPARTURES["spatial"].noun))

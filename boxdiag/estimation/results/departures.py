@@ -19,8 +19,8 @@ from boxdiag.estimation.posterior.posterior import Posterior
 from boxdiag.estimation.projection.second_component import SecondComponent
 from boxdiag.plots.canvas import Canvas
 from boxdiag.tables.cells import MISSING
-from boxdiag.tables.paragraph import and_list, rows_named
-from boxdiag.wording import Note
+from boxdiag.tables.paragraph import rows_named
+from boxdiag.wording import Note, and_list, listing
 
 DOUBTFUL = 0.25  # the probability above which a departure is mentioned
 QUANTILES = [0.5, 0.025, 0.975]  # of a size
@@ -117,8 +117,8 @@ def _likely_places(draws: Draws, departure: str) -> str:
     )
     probs = {where: draws.prob(departure, where) for where in places}
     least = LIKELY * draws.prob(departure)
-    likely = (where for where, prob in probs.items() if prob > least)
-    return ", ".join(likely) or max(probs, key=probs.__getitem__)
+    likely = [where for where, prob in probs.items() if prob > least]
+    return listing(likely) or max(probs, key=probs.__getitem__)
 
 
 def phrase(departure: str, row: pd.Series) -> str:

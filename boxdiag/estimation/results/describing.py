@@ -6,7 +6,8 @@ from boxdiag.estimation.model.distributions import DEFAULT_LEAST_DF
 from boxdiag.estimation.model.request import Request
 from boxdiag.estimation.posterior.draws import LIKELY
 from boxdiag.estimation.results.departures import WORDS
-from boxdiag.tables.paragraph import Citation, Paragraph, and_list
+from boxdiag.tables.paragraph import Citation, Paragraph
+from boxdiag.wording import and_list
 
 _SOURCES = {"outlier": Citation.BOX_TIAO, "boxcox": Citation.BOX_COX}
 _ALGORITHMS = {

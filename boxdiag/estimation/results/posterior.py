@@ -31,10 +31,10 @@ from boxdiag.plots.canvas import Canvas
 from boxdiag.plots.figure import Panel
 from boxdiag.tables.cells import estimate_rows, estimates, figure
 from boxdiag.tables.comparison import Allowances
-from boxdiag.tables.paragraph import Paragraph, and_list
+from boxdiag.tables.paragraph import Paragraph
 from boxdiag.tables.report import Report
 from boxdiag.tables.terms import ShownTerms
-from boxdiag.wording import Note, as_notes, caution, joined
+from boxdiag.wording import Note, and_list, as_notes, caution, joined
 
 _ESTIMATES_SHOWN = 12
 _ANOTHER_ESTIMAND = (

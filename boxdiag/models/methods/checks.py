@@ -31,8 +31,7 @@ from boxdiag.models.reading.dependence import (
 )
 from boxdiag.models.reading.formulas import spelt
 from boxdiag.models.reading.frames import WeakFrame
-from boxdiag.tables.paragraph import and_list
-from boxdiag.wording import Note, quoted
+from boxdiag.wording import Note, and_list, quoted
 
 # The rows of a predictive check that say nothing new, once each departure is fitted.
 _REDUNDANT_CHECKS = {

@@ -150,7 +150,7 @@ class Prior:
         --------
         >>> import boxdiag as bd
         >>> bd.Prior.from_cov({"a": 1, "b": -0.7}, [[0.02, -0.01], [-0.01, 0.02]])
-        <Prior: normal on a, b; sigma unstated>
+        <Prior: normal on a and b; sigma unstated>
         """
         if not isinstance(mean, Mapping | pd.Series):
             raise ValueError(

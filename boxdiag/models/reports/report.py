@@ -23,11 +23,10 @@ from boxdiag.models.robustness.focus import Focus
 from boxdiag.models.robustness.result import Robustness
 from boxdiag.plots.figure import choose, draw, matplotlib
 from boxdiag.tables.comparison import Comparison, FitColumn
-from boxdiag.tables.paragraph import and_list
 from boxdiag.tables.report import Report, ReportBuilder
 from boxdiag.tables.result import Result
 from boxdiag.tables.verdict import ALPHA
-from boxdiag.wording import Note, joined
+from boxdiag.wording import Note, and_list, joined
 
 _PANELS_AFTER = 3
 _HEADINGS = (

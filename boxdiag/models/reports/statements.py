@@ -5,9 +5,8 @@ from boxdiag.estimation.posterior.draws import LIKELY
 from boxdiag.estimation.results import departures
 from boxdiag.estimation.results.posterior import RobustPosterior
 from boxdiag.tables.cells import p_equals
-from boxdiag.tables.paragraph import and_list
 from boxdiag.tables.verdict import ALPHA
-from boxdiag.wording import Note
+from boxdiag.wording import Note, and_list
 
 _ALL_DEPARTURES = (
     'A second model ("all departures") also considers a Box-Cox transformation and '
