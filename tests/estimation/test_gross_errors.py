@@ -491,3 +491,76 @@ def test_a_small_group_at_the_highest_dose_is_not_called_mistyped(doses, counts)
     data = pd.DataFrame({"dose": dose, "y": 2 * np.minimum(dose, 1) + noise})
     post = bd.ols("y ~ dose", data.sample(frac=1, random_state=0)).fit()
     assert "typing error" not in " ".join(str(post.robust_posterior(rng=0)).split())
+
+
+def houses_with_codes(code, share):
+    houses = real("AER", "HousePrices").sample(frac=1, random_state=0)
+    rows = houses.sample(frac=share, random_state=1).index
+    houses.loc[rows, "bedrooms"] = code
+    return houses, rows
+
+
+@pytest.mark.parametrize(("code", "share"), [(33, 0.11), (33, 0.45), (9999, 0.3)])
+def test_a_code_may_fill_many_rows(code, share):
+    houses, rows = houses_with_codes(code, share)
+    assert_as_without(rows, "price ~ bedrooms + lotsize", houses)
+
+
+def test_codes_in_several_variables_may_together_fill_most_rows():
+    data = real("wooldridge", "wage2").sample(frac=1, random_state=0)
+    rows = data.index[:600]
+    for i, name in enumerate(["educ", "IQ", "exper"]):
+        data.loc[rows[i::3], name] = 999999
+    assert_as_without(rows, "lwage ~ educ + IQ + exper", data)
+
+
+def test_a_note_names_a_code_that_is_kept_since_it_fills_most_rows():
+    data = with_values("education", 99, range(400))
+    said, fit = "is far from its other values", bd.ols(FORMULA, data).fit()
+    assert f"education {said}" in " ".join(str(fit.robust_posterior()).split())
+    with_dummy = bd.ols(FORMULA + " + I(education == 99)", data).fit()
+    for post in fit.robust_posterior(trusted="all"), with_dummy.robust_posterior():
+        assert said not in " ".join(str(post).split())
+
+
+@pytest.mark.parametrize(
+    ("terms", "share", "control", "width", "effect", "slope"),
+    [
+        ("dose", 0.33, 0, 10, 0.3, 0),
+        ("dose", 0.33, 0, 10, 3.2, 0),
+        ("dose", 0.33, 0, 2, 0.3, 0),
+        ("C(arm) + dose", 0.33, 1, 10, 0, 0.1),
+        ("C(arm) + dose", 0.08, 1, 10, 0, 0.1),
+        ("C(arm) + dose", 0.08, 0, 2, 0, 0.5),
+    ],
+)
+@pytest.mark.parametrize("seed", [0, 1])
+def test_a_control_arm_far_from_the_doses_is_kept(
+    terms, share, control, width, effect, slope, seed
+):
+    rng = np.random.default_rng(seed)
+    arm = np.where(rng.random(4000) < share, 0, rng.choice([1, 2], 4000))
+    offsets = rng.uniform(-width, width, len(arm))
+    y = (arm > 0) * (effect + slope * offsets) + rng.standard_normal(len(arm))
+    dose = np.where(arm > 0, 100 + offsets, control)
+    data = pd.DataFrame({"y": y, "arm": arm, "dose": dose})
+    assert bd.ols(f"y ~ {terms}", data).fit().robust_posterior(rng=0).n_bad < 5
+
+
+def test_the_last_visit_of_a_balanced_design_is_not_called_mistyped():
+    day = np.tile([0, 1, 2, 3, 4, 5, 6, 90], 30)
+    noise = np.random.default_rng(0).standard_normal(len(day))
+    data = pd.DataFrame({"day": day, "y": np.where(day < 90, day / 2, 1) + noise})
+    post = bd.ols("y ~ day", data.sample(frac=1, random_state=0)).fit()
+    assert "typing error" not in " ".join(str(post.robust_posterior(rng=0)).split())
+
+
+def test_a_note_says_when_mistyped_rows_change_a_conclusion():
+    formula, countries = "gdpgrowth ~ gdp60 + invest", real("AER", "GrowthDJ")
+    every, without_kuwait = (
+        smf.ols(formula, x).fit(cov_type="HC3").pvalues["gdp60"]
+        for x in (countries, countries.query("gdp60 < 70000"))
+    )
+    assert without_kuwait < 0.05 < every
+    text = " ".join(str(bd.ols(formula, countries).fit().robust_posterior()).split())
+    assert "changes the conclusion at the 5% level for gdp60 and invest." in text

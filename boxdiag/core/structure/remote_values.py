@@ -15,65 +15,96 @@ _NEAR_SHARE, GAP = 0.25, 15
 # A variable's tail is this share of its values, or at least so many. It explains any
 # gap that it would leave with this probability.
 _TAIL_SHARE, _FEWEST_TAIL, _TAIL_PROBABILITY = 0.1, 5, 1e-3
-# A few values may be nearer, like 99 among years of schooling. These are their largest
-# share, and their least distance in the others' ranges and in the others' widest steps.
-_FEW, _LEAST_RANGES, _LEAST_STEPS = 0.1, 3, 20
+# Values may be nearer, like 99 among years of schooling. This is their least distance,
+# in the others' ranges and in the others' widest steps.
+_LEAST_RANGES, _LEAST_STEPS = 3, 20
+# They are a small share of the rows, or else have few distinct values.
+_FEW, _MOST_CODES = 0.1, 3
+# In a balanced design, this share of the levels are within this factor in size.
+_BALANCED_SHARE, _BALANCED_RATIO = 0.75, 2
 _OFF_SCALE_PROBABILITY = 0.025  # with which a tail must leave their gap, to explain it
 _CODE_RATIO = 0.25  # the next value's distance from the median, over a code's
 ROUNDING, _TIED = 1e-6, 1e-12  # of a variable's range
 
 
 class Remote(NamedTuple):
-    """Marks some remote values, and says what suggests that they are mistakes."""
+    """Marks some remote values, and says what suggests that they are mistakes.
+
+    If they are `is_common`, they are so many that they may be an arm of the study.
+    """
 
     rows: Array
     is_repeated: bool
     is_off_scale: bool
+    is_common: bool = False
 
 
 def find_remote(values: Array) -> list[Remote]:
-    """Find the values that are far beyond the others, and any few that are nearer."""
-    if not (is_beyond := _beyond_gap(values, 1)).any():
-        return []
-    found, is_far = [], _far(values, is_beyond)
-    if is_far.any():
-        is_repeated = _are_repeated(values, is_far)
-        found.append(Remote(is_far, is_repeated, _are_off_scale(values, is_far)))
-    rest, rows = values[~is_far], np.zeros_like(is_far)
-    is_near = _beyond_gap(rest, _LEAST_RANGES)
-    is_near &= distances_outside(rest, is_near) > _LEAST_RANGES
-    if _are_off_scale(rest, is_near):
-        rows[~is_far] = is_near
-        found.append(Remote(rows, _are_repeated(rest, is_near), True))
+    """Find the values far beyond the others, then any nearer ones, then common ones."""
+    found, ordered = [], np.sort(values)
+    for find in (_far, _near, _common) if _beyond_gap(ordered, 1).any() else [_common]:
+        if group := find(ordered):
+            found.append(group._replace(rows=np.isin(values, ordered[group.rows])))
+            ordered = ordered[~group.rows]
     return found
 
 
-def _far(values: Array, is_beyond: Array) -> Array:
-    """Mark the values beyond the first gap, or else a wide one, if most are far."""
-    for rows in is_beyond, _beyond_gap(values, GAP):
-        distances = distances_outside(values, rows)
-        if rows.any() and np.mean(distances[rows] < GAP) <= _NEAR_SHARE:
-            is_far = distances > GAP / 2
-            return is_far & (
-                _are_repeated(values, is_far)
-                or not _is_long_tail(values, is_far, _TAIL_PROBABILITY)
-            )
-    return np.zeros_like(is_beyond)
+def _far(ordered: Array) -> Remote | None:
+    """Find the values beyond the first gap, or else a wide one, if most are far."""
+    for ratio in 1, GAP:
+        if not (rows := _beyond_gap(ordered, ratio)).any():
+            break
+        distances = distances_outside(ordered, rows)
+        if np.mean(distances[rows] < GAP) <= _NEAR_SHARE:
+            rows = distances > GAP / 2
+            is_repeated = _are_repeated(ordered, rows)
+            if is_repeated or not _is_long_tail(ordered, rows, _TAIL_PROBABILITY):
+                is_off_scale = rows.mean() <= _FEW and _are_off_scale(ordered, rows)
+                return Remote(rows, is_repeated, bool(is_off_scale))
+            break
+    return None
 
 
-def _are_off_scale(values: Array, is_remote: Array) -> bool:
-    """Whether the remote values are few, and follow a step unlike any between the rest.
+def _near(ordered: Array) -> Remote | None:
+    """Find a few values that are off the others' scale."""
+    rows = _some_ranges_out(ordered)
+    if 0 < rows.mean() <= _FEW and _are_off_scale(ordered, rows):
+        return Remote(rows, _are_repeated(ordered, rows), is_off_scale=True)
+    return None
+
+
+def _common(ordered: Array) -> Remote | None:
+    """Find a code that fills many rows, by counting each distinct value once."""
+    levels, counts = distinct(ordered)
+    if _MOST_CODES * counts.max() <= _FEW * len(ordered):
+        return None
+    is_code = _some_ranges_out(levels)
+    rows = is_code.repeat(counts)
+    if is_code.sum() > _MOST_CODES or rows.mean() <= _FEW:
+        return None
+    ratios = counts[~is_code] / counts[is_code].mean()
+    is_alike = np.maximum(ratios, 1 / ratios) <= _BALANCED_RATIO
+    if is_alike.mean() < _BALANCED_SHARE and _are_off_scale(ordered, rows):
+        return Remote(rows, is_repeated=True, is_off_scale=True, is_common=True)
+    return None
+
+
+def _some_ranges_out(ordered: Array) -> Array:
+    rows = _beyond_gap(ordered, _LEAST_RANGES)
+    return rows & (distances_outside(ordered, rows) > _LEAST_RANGES)
+
+
+def _are_off_scale(ordered: Array, is_remote: Array) -> bool:
+    """Whether the remote values follow a step unlike any between the rest.
 
     That spares doses, whose steps grow.
     """
-    if not 0 < is_remote.mean() <= _FEW:
-        return False
-    others = np.sort(values[~is_remote])
+    others = ordered[~is_remote]
     steps = np.diff(others) / max(np.ptp(others), TINY)
     if np.count_nonzero(steps > ROUNDING) + 1 < _FEWEST_TAIL:
         return False
-    gap = distances_outside(values, is_remote)[is_remote].min()
-    is_tail = _is_long_tail(values, is_remote, _OFF_SCALE_PROBABILITY)
+    gap = distances_outside(ordered, is_remote)[is_remote].min()
+    is_tail = _is_long_tail(ordered, is_remote, _OFF_SCALE_PROBABILITY)
     return bool(gap > _LEAST_STEPS * steps.max() and not is_tail)
 
 
@@ -94,21 +125,21 @@ def distances_outside(values: Array, rows: Array) -> Array:
     return np.maximum(values - high, low - values) / np.where(widths, widths, 1)
 
 
-def _are_repeated(values: Array, is_remote: Array) -> bool:
+def _are_repeated(ordered: Array, is_remote: Array) -> bool:
     """Whether the remote values repeat more than the others, as codes do."""
     remote, other = (
-        np.median(distinct(np.sort(values[x]))[1]) for x in (is_remote, ~is_remote)
+        np.median(distinct(ordered[x])[1]) for x in (is_remote, ~is_remote)
     )
     return bool(remote >= 2 * other)
 
 
-def _beyond_gap(values: Array, ratio: float) -> Array:
+def _beyond_gap(ordered: Array, ratio: float) -> Array:
     """Judge each side without the other, which may have codes of its own."""
-    ordered = _thinned(np.sort(values))
-    lower, upper = ordered[len(ordered) // 4], ordered[-1 - len(ordered) // 4]
-    low = bulk_limits(ordered.clip(max=upper), ratio)[0]
-    high = bulk_limits(ordered.clip(min=lower), ratio)[1]
-    return (values < low) | (values > high)
+    thinned = _thinned(ordered)
+    lower, upper = thinned[len(thinned) // 4], thinned[-1 - len(thinned) // 4]
+    low = bulk_limits(thinned.clip(max=upper), ratio)[0]
+    high = bulk_limits(thinned.clip(min=lower), ratio)[1]
+    return (ordered < low) | (ordered > high)
 
 
 def _thinned(ordered: Array) -> Array:
@@ -120,7 +151,7 @@ def _thinned(ordered: Array) -> Array:
 
 def _is_long_tail(values: Array, is_remote: Array, probability: float) -> bool:
     """Whether a Pareto tail, by Hill's estimator, could reach the remote values."""
-    sizes = np.abs(values - np.median(values))
+    sizes = np.abs(values - np.median(values[~is_remote]))
     count = max(int(_TAIL_SHARE * len(values)), _FEWEST_TAIL)
     top = _without_last_code(np.sort(sizes[~is_remote]))[-count:]
     logs = np.log(top.clip(ROUNDING * top[-1]))

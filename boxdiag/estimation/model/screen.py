@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import stats
@@ -35,6 +35,7 @@ from boxdiag.marginal.formula import Formula
 _FARTHEST_VALID = 1500  # ranges, which is beyond the cube of a tenfold dose
 # The prior odds of a code, for a value that repeats. All odds rise with the distance.
 _CODE_ODDS = 1
+_MINORITY = 0.5  # of the rows, beyond which no group can be called outliers
 _CONTRADICTS = 2  # predictive SDs, between a response and the other rows' line
 _NOISE, _DIGITS = 1e-13, 11  # of a column that is recovered from the fit
 _FEWEST_DF = 5  # in the other rows
@@ -48,6 +49,51 @@ class _Variable(NamedTuple):
     name: str
     values: Array
     columns: list[int]
+
+
+class _Responses(NamedTuple):
+    """Standardised responses, with the means and SDs that unsuspected rows predict."""
+
+    scores: Array
+    means: Array
+    sds: Array
+
+    def suggest_mistakes(self, group: Remote, distance: float) -> bool:
+        """Judge the rows together, as any that stayed would set the slope."""
+        scores, means, sds = (x[group.rows] for x in self)
+        predictive = stats.t.logpdf(scores, _PREDICTIVE_DF, means, sds)
+        log_factor = np.median(stats.t.logpdf(scores, _MARGINAL_DF) - predictive)
+        misses = np.abs(scores - means) / sds
+        if group.is_common:  # a control arm is as far from the others' mean
+            misses -= np.abs(scores)
+        if group.is_off_scale and np.median(misses) > _CONTRADICTS:
+            return bool(log_factor > -np.log(max(distance / GAP, 1)))
+        # Nearer values may well be valid, so a vague prediction is no evidence.
+        is_far = distance > (_FARTHEST_VALID if group.is_common else GAP)
+        odds = _CODE_ODDS if group.is_repeated else ANY_GROSS
+        return bool(is_far and log_factor > -np.log(odds * distance / GAP))
+
+
+class _Extremes(NamedTuple):
+    """The variables and then the response, and where each is beyond the usual rows'."""
+
+    table: Array
+    distances: Array
+    is_extreme: Array
+
+    @classmethod
+    def of(cls, table: Array, remote: Array) -> Self:
+        distances = distances_outside(table, remote)
+        rounded = (table / np.abs(table).max(axis=0).clip(TINY)).round(_DIGITS)
+        is_code = np.column_stack([*map(find_codes, rounded.T)])
+        is_extreme = (distances > ROUNDING) & ~is_code
+        is_extreme[:, :-1] &= distances[:, :-1] < GAP
+        return cls(table, distances, is_extreme)
+
+    def are_large_units(self, rows: Array, column: int) -> bool:
+        """Whether most of these rows are extreme in another variable too."""
+        is_same = np.isclose(self.table[rows], self.table[rows, column, None], atol=0)
+        return bool(np.any(self.is_extreme[rows] & ~is_same, axis=1).mean() > 0.5)
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,55 +144,47 @@ class Screen:
 
     def mistyped(self, trusted: Array | None) -> dict[str, Array]:
         """Mark the mistyped rows of each variable that has some."""
-        variables, response = self.variables, self.regression.response
-        found = [
-            (i, group)
-            for i, variable in enumerate(variables)
-            for group in find_remote(variable.values)
-            if trusted is None or not trusted[group.rows].any()
-        ]
-        marks: dict[int, Array] = {}
-        for i, group in found:
-            marks[i] = group.rows | marks.get(i, False)
-        if not marks or (remote := np.any([*marks.values()], axis=0)).mean() >= 0.5:
+        suspects, remote = [], np.zeros(len(self.regression.response), dtype=bool)
+        for i, variable in enumerate(self.variables):
+            groups = _untrusted(variable, trusted)
+            if groups := [x for x in groups if x.rows.mean() < _MINORITY]:
+                remote |= np.any([x.rows for x in groups], axis=0)
+                harmful = self._harmful(variable, groups)
+                suspects += [(i, x._replace(rows=x.rows & harmful)) for x in groups]
+        suspects = [(i, group) for i, group in suspects if group.rows.any()]
+        if not suspects or np.sum(~remote) < _FEWEST_DF:
             return {}
-        suspects = {i: self._harmful(variables[i], rows) for i, rows in marks.items()}
-        if not (suspects := {i: rows for i, rows in suspects.items() if rows.any()}):
+        doubted = np.any([group.rows for _, group in suspects], axis=0)
+        if not (responses := self._responses(doubted)):
             return {}
-        logs, misses = self._evidence(np.any([*suspects.values()], axis=0))
-        table = np.column_stack([*(x.values for x in variables), response])
-        distances = distances_outside(table, remote)
-        # A row that is also extreme in another variable is probably a very large unit.
-        is_extreme = (distances > ROUNDING) & ~_codes_in(table)
-        is_extreme[:, :-1] &= distances[:, :-1] < GAP
+        columns = *(x.values for x in self.variables), self.regression.response
+        extremes = _Extremes.of(np.column_stack(columns), remote)
+        found: dict[str, Array] = {}
+        for i, group in suspects:
+            distance = np.median(extremes.distances[group.rows, i])
+            if distance < _FARTHEST_VALID and extremes.are_large_units(group.rows, i):
+                continue
+            if responses.suggest_mistakes(group, distance):
+                name = self.variables[i].name
+                found[name] = group.rows | found.get(name, False)
+        return found
 
-        def is_mistyped(i: int, rows: Array, group: Remote) -> bool:
-            """Judge the rows together, as any that stayed would set the slope."""
-            distance = np.median(distances[rows, i])
-            is_same = np.isclose(table[rows], table[rows, i, None], atol=0)
-            is_large = np.any(is_extreme[rows] & ~is_same, axis=1)
-            if is_large.mean() > 0.5 and distance < _FARTHEST_VALID:
-                return False
-            log_factor, miss = np.median(logs[rows]), np.median(misses[rows])
-            if miss > _CONTRADICTS and group.is_off_scale:
-                return bool(log_factor > -np.log(max(distance / GAP, 1)))
-            # Nearer values may well be valid, so a vague prediction is no evidence.
-            odds = _CODE_ODDS if group.is_repeated else ANY_GROSS
-            return bool(distance > GAP and log_factor > -np.log(odds * distance / GAP))
+    def possible_codes(self, trusted: Array | None) -> dict[str, Array]:
+        """Mark the rows in which a variable repeats a remote value."""
+        found = {}
+        for variable in self.variables:
+            groups = [x for x in _untrusted(variable, trusted) if x.is_repeated]
+            if groups and (rows := self._harmful(variable, groups)).any():
+                found[variable.name] = rows
+        return found
 
-        judged: dict[str, Array] = {}
-        for i, group in found:
-            rows, name = group.rows & suspects.get(i, False), variables[i].name
-            if rows.any() and is_mistyped(i, rows, group):
-                judged[name] = rows | judged.get(name, False)
-        return judged
-
-    def _harmful(self, variable: _Variable, remote: Array) -> Array:
+    def _harmful(self, variable: _Variable, groups: list[Remote]) -> Array:
         """The remote rows, unless the formula recodes them or gives them a dummy.
 
         A larger factor's level is not meant as such a dummy, if it holds one code.
         """
         design, fit = self.design, self.regression
+        remote = np.any([x.rows for x in groups], axis=0)
         if distances_outside(design[:, variable.columns], remote).max() <= ROUNDING:
             return np.zeros_like(remote)
         noise = (0 if self.formula else _NOISE) * np.ptp(design, axis=0)
@@ -161,8 +199,7 @@ class Screen:
             if term.coding is not None or term.codes is not None:
                 levels = level_codes(fit, term, fit.root_weights)
                 is_alone = ~np.isin(levels, levels[~remote])
-                values = variable.values[is_alone]
-                if not np.allclose(values, values[:1], rtol=ROUNDING, atol=0):
+                if is_alone.any() and not _is_code(variable.values, is_alone, remote):
                     rows &= ~is_alone
         return rows
 
@@ -174,32 +211,36 @@ class Screen:
                 return bool(np.ptp(values, axis=0).all())
         return False
 
-    def _evidence(self, rows: Array) -> tuple[Array, Array]:
-        """Each row's log Bayes factor for a wrong regressor, given the other rows.
-
-        Also give its distance from their prediction, in predictive SDs.
-        """
+    def _responses(self, rows: Array) -> _Responses | None:
+        """Compare these rows' responses with the others', if those are enough."""
         y = self.regression.response
         low, high = bulk_limits(y[~rows])
         others = ~rows & (low < y) & (y < high)
         rest = self.without(~others)
         if rest.df_resid < _FEWEST_DF or rest.is_exact:
-            return np.full(len(y), -np.inf), np.zeros(len(y))
+            return None
         unit = norms(y[others] - y[others].mean()) / np.sqrt(others.sum())
         scores = (y - y[others].mean()) / unit
         offsets = self.design - self.design[others].mean(axis=0)
         sigma = rest.radius / np.sqrt(rest.df_resid) / unit
         sds = np.hypot(1, sigma * norms(offsets @ rest.to_params))
         means = offsets @ rest.params / unit
-        predictive = stats.t.logpdf(scores, _PREDICTIVE_DF, means, sds)
-        marginal = stats.t.logpdf(scores, _MARGINAL_DF)
-        return marginal - predictive, np.abs(scores - means) / sds
+        return _Responses(scores, means, sds)
 
 
-def _codes_in(table: Array) -> Array:
-    """Mark each column's repeated and isolated values."""
-    sizes = np.abs(table).max(axis=0).clip(TINY)
-    return np.column_stack([*map(find_codes, (table / sizes).round(_DIGITS).T)])
+def _untrusted(variable: _Variable, trusted: Array | None) -> list[Remote]:
+    groups = find_remote(variable.values)
+    return [x for x in groups if trusted is None or not trusted[x.rows].any()]
+
+
+def _is_code(values: Array, rows: Array, remote: Array) -> bool:
+    """Whether the rows share one far value, other than the zero of a control arm."""
+    value = values[rows][0]
+    return bool(
+        np.allclose(values[rows], value, rtol=ROUNDING, atol=0)
+        and abs(value) > ROUNDING * np.ptp(values[~remote])
+        and distances_outside(values, remote)[rows].min() > GAP
+    )
 
 
 def _with_lagged_codes(formula: Formula, term: Term, values: Array) -> Array:

@@ -85,8 +85,8 @@ def near_random_walk() -> Note:
     )
 
 
-def mistyped_notes(mistyped: Mistyped | None) -> list[Note]:
-    """Name any rows that were left out for their regressors."""
+def mistyped_notes(mistyped: Mistyped | None, effect: str = "") -> list[Note]:
+    """Name any rows that were left out for their regressors, and the `effect`."""
     if not mistyped:
         return []
     regression = mistyped.given.regression
@@ -114,7 +114,7 @@ def mistyped_notes(mistyped: Mistyped | None) -> list[Note]:
             "was the reference, this one takes its place."
         )
     advice = "Correct those values, or list the rows in trusted= if they are right."
-    return [caution(finding, advice)]
+    return [caution(f"{finding} {effect}".rstrip(), advice)]
 
 
 def scale_notes(base: Conjugate) -> list[Note]:

@@ -80,8 +80,8 @@ class ComposedPosterior(RobustPosterior):
         notes = [effect(x, first, y) for x, y in zip(subjects, others, strict=True)]
         notes.append(
             "The table shows estimates, with their SDs in parentheses. A column such "
-            'as "no outlier" is the fit whose model omits that departure, and any '
-            "unnamed error distribution that could mimic it."
+            'as "no outlier" is the fit whose model omits that departure, along with '
+            "any heavy tails or skewness that could mimic it."
         )
         return LeftOut.of(
             self._about_with_cautions,
@@ -186,11 +186,11 @@ class ComposedPosterior(RobustPosterior):
     @property
     def _leading_notes(self) -> list[Note]:
         first = Note(self.finding).then(self._misfit)
-        return [
-            first,
-            *cautions.mistyped_notes(self._mistyped),
-            *self._two_fits_notes(),
-        ]
+        return [first, *self._mistyped_notes, *self._two_fits_notes()]
+
+    @property
+    def _mistyped_notes(self) -> list[Note]:
+        return cautions.mistyped_notes(self._mistyped)
 
     @property
     def _misfit(self) -> Note:

@@ -13,6 +13,7 @@ from boxdiag.core.linalg.regression import Regression
 from boxdiag.estimation.adjusted import Adjusted, adjust
 from boxdiag.estimation.fitted import FittedModel
 from boxdiag.estimation.model.request import Request
+from boxdiag.estimation.model.screen import Screen
 from boxdiag.estimation.posterior.contrasts import SandwichTests
 from boxdiag.estimation.posterior.draws import LIKELY, Draws
 from boxdiag.estimation.projection.estimator import Projection
@@ -23,7 +24,7 @@ from boxdiag.estimation.projection.prediction import (
 )
 from boxdiag.estimation.results import allowing, departures, describing, influence
 from boxdiag.estimation.results.by_row import Body
-from boxdiag.estimation.results.cautions import near_random_walk
+from boxdiag.estimation.results.cautions import mistyped_notes, near_random_walk
 from boxdiag.estimation.results.composed import ComposedPosterior, findings
 from boxdiag.estimation.results.draws import DrawnColumns, model_parameters
 from boxdiag.hypotheses.methods import TestedPosterior
@@ -230,10 +231,12 @@ class DefaultPosterior(ComposedPosterior):
 
     @cached_property
     def _outliers_effects(self) -> pd.Series:
-        """What including the outliers does to each estimate or SD; over 1 matters."""
-        with_them = self._with_doubtful_outliers
-        moves = (with_them["coef"] - self.params).abs() / self.bse
-        ratios = with_them["sd"] / self.bse
+        return self._effects(self._with_doubtful_outliers)
+
+    def _effects(self, other: pd.DataFrame) -> pd.Series:
+        """How much another table changes each estimate or SD; over 1 matters."""
+        moves = (other["coef"] - self.params).abs() / self.bse
+        ratios = other["sd"] / self.bse
         return np.fmax(moves / _MATTERS, np.log(ratios) / np.log(_WIDER)).fillna(0)
 
     def _largest_change(self) -> str:
@@ -248,18 +251,25 @@ class DefaultPosterior(ComposedPosterior):
         )
         return f"the coefficient of {self.params.index[j]} from {before} to {after}"
 
-    def _changed_conclusions(self) -> str:
-        """Name any slopes that the outliers move much, and across significance."""
-        without, with_them = (
+    def _changed_conclusions(self, other: pd.DataFrame, sentence: str) -> str:
+        """Name any slopes that another table moves much, and across significance."""
+        before, after = (
             np.sign(x).sum(axis=1).to_numpy()
-            for x in (self.conf_int(), self._with_doubtful_outliers.iloc[:, 2:4])
+            for x in (self.conf_int(), other.iloc[:, 2:4])
         )
-        is_changed = (without != with_them) & (self._outliers_effects > 1)
+        is_changed = (before != after) & (self._effects(other) > 1)
         is_changed &= self._is_shown & self._base.regression.varies
         if not is_changed.any():
             return ""
         names = listing(self.params.index[is_changed])
-        return f"It also changes the conclusion at the 5% level for {names}. "
+        return f"{sentence} changes the conclusion at the 5% level for {names}. "
+
+    @property
+    def _mistyped_notes(self) -> list[Note]:
+        if not self._mistyped:
+            return []
+        effect = self._changed_conclusions(self.with_outliers, "Including all outliers")
+        return mistyped_notes(self._mistyped, effect)
 
     def _estimand_notes(self) -> list[Note | str]:
         projection, request = self._projection, self._request
@@ -273,14 +283,18 @@ class DefaultPosterior(ComposedPosterior):
         ]
         if self._outliers_matter:
             outliers = "the other outliers" if self._mistyped else "the outliers"
+            also = self._changed_conclusions(self._with_doubtful_outliers, "It also")
             notes.append(
                 caution(
                     f"Including {outliers} changes {self._largest_change()}. "
-                    f"{self._changed_conclusions()}The data cannot show whether they "
-                    "are recording errors or valid extreme values.",
+                    f"{also}The data cannot show whether they are recording errors "
+                    "or valid extreme values.",
                     'If they are valid, list them in trusted=, or give trusted="all".',
                 )
             )
+        regression = self._base.regression
+        codes = Screen(regression, self._rows.formula).possible_codes(request.trusted)
+        notes += influence.on_possible_codes(codes, regression.labels)
         return [*notes, *self._influence_notes(), *allowing.order_notes(projection)]
 
     def _difference_notes(self) -> list[Note]:
@@ -323,7 +337,7 @@ class DefaultPosterior(ComposedPosterior):
         return Note("") if is_covered and misfit == near_random_walk() else misfit
 
     def _model_notes(self) -> list[Note | str]:
-        return self._serial_notes()
+        return [] if allowing.order_notes(self._projection) else self._serial_notes()
 
     def _describe(self, text: Paragraph) -> None:
         projection, regression = self._projection, self._base.regression

@@ -1,4 +1,4 @@
-"""Notes on what a default estimate depends on: GLS, one row, or one cluster."""
+"""Notes on what a default estimate depends on: GLS, a few rows, or one cluster."""
 
 import numpy as np
 import pandas as pd
@@ -47,6 +47,18 @@ def on_one_row(projection: Projection, is_slope: Array, prob_bad: Array) -> list
         f"Without it, the estimate would be about {figure(coef - pulls[k] * se, se)}."
     )
     return [caution(finding, "Check its values.")]
+
+
+def on_possible_codes(codes: dict[str, Array], labels: pd.Index) -> list[Note]:
+    """Name the remote, repeated values that the screen has kept."""
+    return [
+        caution(
+            f"In {rows_named(labels[rows])}, {name} is far from its other values. "
+            "These rows are kept, and they largely determine its slope.",
+            "If that value is a code for missing data, replace it with NaN.",
+        )
+        for name, rows in codes.items()
+    ]
 
 
 def on_one_cluster(projection: Projection) -> list[Note]:
