@@ -141,6 +141,7 @@ class _Search:
         self._explore()
         if not self._is_long:
             self._try_outliers_for_variance()
+            self._try_variance_for_outliers()
         distinct: list[_LocalMode] = []
         for local_mode in self._within(_kept(self._model)):
             if not any(
@@ -151,12 +152,23 @@ class _Search:
 
     def _try_outliers_for_variance(self) -> None:
         best = self._local_modes[0].quadratic
-        if (rival := starts.outliers_for_variance(self._model, best.centre)) is None:
-            return
+        rival = starts.outliers_for_variance(self._model, best.centre)
         floor = best.log_posterior - _START_SLACK - self._slack
+        self._try_rival(rival, floor, may_select=False)
+
+    def _try_variance_for_outliers(self) -> None:
+        """There is no floor, as this state is poor until its variance is selected."""
+        best = self._local_modes[0].quadratic
+        rival = starts.without_many_outliers(self._model, best.centre)
+        self._try_rival(rival, -np.inf, may_select=True)
+
+    def _try_rival(self, rival: State | None, floor: float, may_select: bool) -> None:
+        """Search from another state, unless it lacks a departure that was named."""
+        if rival is None or np.isinf(self._model.log_prob(rival.on)):
+            return
         optimiser = Optimiser(self._model, rival)
         if optimiser.maximise(self._model.free(rival.on)[0], floor):
-            self._finish(optimiser, floor, may_select=False)
+            self._finish(optimiser, floor, may_select)
             self._explore()
 
     def _explore(self) -> None:

@@ -21,6 +21,7 @@ _STRETCH = 25  # rows of a series that a sample keeps together
 _MEMORIES = 8  # or so many times its memory
 _ROWS_A_LEVEL = 10  # a level that would have fewer in a sample is kept whole
 _RARE = 0.05  # the number of normal errors expected beyond a row that may be an outlier
+_MANY = 0.05  # of the rows, at which outliers may stand in for a variance function
 _ONE_SIDED = 3  # more far rows on one side than on the other, for a shift to be tried
 # Predicted falls in the log evidence, within which a nested change is tried.
 _DROPPED, _ADDED = 15, 2
@@ -122,8 +123,7 @@ def has_too_many_outliers(model: ErrorModel, state: State) -> bool:
     outliers = model.outliers
     if not outliers or outliers.kappa or not model.has(outliers, state).any():
         return False
-    share = np.mean(np.abs(_errors(model, state)) > CUT)
-    return bool(share > outliers.most / model.pilot.base.nobs)
+    return _far_share(model, state) > outliers.most / model.pilot.base.nobs
 
 
 def log_multiplicity(model: ErrorModel, state: State) -> float:
@@ -159,6 +159,10 @@ def _logged(model: ErrorModel, state: State) -> list[State]:
 
 def _errors(model: ErrorModel, state: State) -> Array:
     return model.excess(model.standardised(state)[0].errors[0])
+
+
+def _far_share(model: ErrorModel, state: State) -> float:
+    return float(np.mean(np.abs(_errors(model, state)) > CUT))
 
 
 def _with_indicator(
@@ -239,6 +243,18 @@ def outliers_for_variance(model: ErrorModel, state: State) -> State | None:
         return None
     equal = _with_indicator(model, state, variance, -1)
     return _with_indicator(model, equal, outliers, 0)
+
+
+def without_many_outliers(model: ErrorModel, state: State) -> State | None:
+    """Make the errors normal, if the outliers are so many as to hide a variance."""
+    outliers = model.outliers
+    if not (outliers and model.variance and model.has(outliers, state).any()):
+        return None
+    if _far_share(model, state) < _MANY:
+        return None
+    if shape := model.distribution:  # or extreme skew could fit two distant groups
+        state = _with_indicator(model, state, shape, -1)
+    return _with_indicator(model, state, outliers, -1)
 
 
 def toggles(near: Quadratic) -> Iterator[State]:
