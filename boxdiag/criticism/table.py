@@ -125,9 +125,8 @@ class PredictiveCheck(Result):
             and f", or allow for all the departures at once with {self._all_call}"
         )
         symptoms = Note(
-            "These checks also have a small adjusted p-value, possibly for the same "
-            "reason: "
-            f"{listing(others, len(others))}.",
+            f"The adjusted p-value is also small for {listing(others, len(others))}, "
+            "possibly for the same reason.",
             self._cause.advice
             and f"Check again after applying the remedy{or_all or ''}.",
         )

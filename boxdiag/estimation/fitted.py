@@ -53,7 +53,7 @@ class FittedModel:
     def of(cls, base: Conjugate, request: Request, seed: int) -> Self:
         (_, reasons, imputation, screened), posterior = choose.fit(base, request, seed)
         # The default does not report these estimates, and so warns of its own error.
-        if posterior.method == "sampled" and request.needs_estimates:
+        if posterior.method == "sampled" and not request.is_default:
             posterior.warn_if_poor()
         if imputation:
             posterior = posterior.rescaled(imputation.variance_ratio(base.basis))

@@ -493,10 +493,11 @@ def test_a_small_group_at_the_highest_dose_is_not_called_mistyped(doses, counts)
     assert "typing error" not in " ".join(str(post.robust_posterior(rng=0)).split())
 
 
-def houses_with_codes(code, share):
+def houses_with_codes(code, share, name="bedrooms"):
     houses = real("AER", "HousePrices").sample(frac=1, random_state=0)
+    houses["aircon"] = (houses["aircon"] == "yes").astype(int)
     rows = houses.sample(frac=share, random_state=1).index
-    houses.loc[rows, "bedrooms"] = code
+    houses.loc[rows, name] = code
     return houses, rows
 
 
@@ -529,6 +530,8 @@ def test_a_note_names_a_code_that_is_kept_since_it_fills_most_rows():
         ("dose", 0.33, 0, 10, 0.3, 0),
         ("dose", 0.33, 0, 10, 3.2, 0),
         ("dose", 0.33, 0, 2, 0.3, 0),
+        ("dose", 0.33, 0, 10, 0.3, 0.1),
+        ("dose", 0.33, 1, 10, 1, 0.1),
         ("C(arm) + dose", 0.33, 1, 10, 0, 0.1),
         ("C(arm) + dose", 0.08, 1, 10, 0, 0.1),
         ("C(arm) + dose", 0.08, 0, 2, 0, 0.5),
@@ -545,6 +548,56 @@ def test_a_control_arm_far_from_the_doses_is_kept(
     dose = np.where(arm > 0, 100 + offsets, control)
     data = pd.DataFrame({"y": y, "arm": arm, "dose": dose})
     assert bd.ols(f"y ~ {terms}", data).fit().robust_posterior(rng=0).n_bad < 5
+
+
+def test_an_early_wave_far_from_the_other_years_is_kept():
+    rng = np.random.default_rng(0)
+    year = rng.permutation(np.repeat([1980, *range(2015, 2021)], [300] + [100] * 6))
+    y = np.where(year > 2000, 0.3 * (year - 2017), -1) + rng.standard_normal(len(year))
+    fit = bd.ols("y ~ year", pd.DataFrame({"y": y, "year": year})).fit()
+    assert fit.robust_posterior(rng=0).n_bad < 5
+
+
+@pytest.mark.parametrize(
+    ("name", "code", "share"),
+    [("bathrooms", 999999, 0.23), ("aircon", 999999, 0.33)],
+)
+def test_a_vast_code_is_found_beside_few_other_values(name, code, share):
+    houses, rows = houses_with_codes(code, share, name)
+    assert_as_without(rows, f"price ~ {name} + lotsize", houses)
+
+
+@pytest.mark.parametrize(
+    ("name", "code", "share", "subject"),
+    [
+        ("aircon", 9, 0.05, "aircon"),
+        ("bedrooms", -9, 0.1, "bedrooms"),
+        ("stories", -9, 0.45, "the response"),
+    ],
+)
+def test_a_note_names_a_code_that_could_be_a_level_of_the_study(
+    name, code, share, subject
+):
+    houses, _ = houses_with_codes(code, share, name)
+    post = bd.ols("stories ~ aircon + bedrooms", houses).fit().robust_posterior()
+    assert f"{subject} is far from its other values" in " ".join(str(post).split())
+
+
+def test_remote_rows_that_are_outliers_are_not_said_to_be_kept():
+    maps = real("HistData", "OldMaps")
+    post = bd.ols("long ~ lat", maps).fit().robust_posterior()
+    assert post.prob_bad[maps["lat"] < 0].min() > 0.99
+    assert "is kept" not in " ".join(str(post).split())
+
+
+@pytest.mark.parametrize("seed", [0, 1, 2])
+def test_large_firms_are_not_taken_for_outliers(seed):
+    """Their errors are merely larger, so the estimates are those of least squares."""
+    firms, formula = real("AER", "Grunfeld"), "invest ~ value + capital"
+    fit = bd.ols(formula, firms, absorb="firm").fit()
+    post = fit.robust_posterior(groups="firm", order_by="year", rng=seed)
+    expected = smf.ols(f"{formula} + firm", firms).fit().params[post.params.index]
+    np.testing.assert_allclose(post.params, expected, rtol=0.01)
 
 
 def test_the_last_visit_of_a_balanced_design_is_not_called_mistyped():

@@ -295,7 +295,7 @@ def test_a_conclusion_that_rests_on_outliers_does_not_survive():
     ("focus", "message"),
     [
         ("Grop", "Did you mean 'Group'"),
-        ("Clinic", 'choose one of "Clinic: MN - KY"'),
+        ("Clinic", 'comparisons are "Clinic: MN - KY"'),
         ("BL_PD_avg = 1", "no constant"),
     ],
 )

@@ -1,5 +1,6 @@
 """Detection of values so far beyond a variable's others that no tail explains them."""
 
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -12,14 +13,16 @@ from boxdiag.core.structure.variance_scores import distinct
 # Remote values lie beyond a gap, and all but this share are so many times the others'
 # range away. That spares doses that rise by factors of ten.
 _NEAR_SHARE, GAP = 0.25, 15
+FARTHEST_VALID = 1500  # ranges, which is beyond the cube of a tenfold dose
 # A variable's tail is this share of its values, or at least so many. It explains any
 # gap that it would leave with this probability.
 _TAIL_SHARE, _FEWEST_TAIL, _TAIL_PROBABILITY = 0.1, 5, 1e-3
-# Values may be nearer, like 99 among years of schooling. This is their least distance,
-# in the others' ranges and in the others' widest steps.
-_LEAST_RANGES, _LEAST_STEPS = 3, 20
-# They are a small share of the rows, or else have few distinct values.
-_FEW, _MOST_CODES = 0.1, 3
+# A few values may be nearer, like 99 among years of schooling. These are their largest
+# share, and their least distance in the others' ranges and in the others' widest steps.
+_FEW, _LEAST_RANGES, _LEAST_STEPS = 0.1, 3, 20
+# So many repeated values may be codes in any share of the rows, like 9 beside 0 and 1.
+# Their least distance, in ranges and in steps, spares doses that rise fivefold.
+_MOST_CODES, _CODE_RANGES, _CODE_STEPS = 3, 1.5, 5
 # In a balanced design, this share of the levels are within this factor in size.
 _BALANCED_SHARE, _BALANCED_RATIO = 0.75, 2
 _OFF_SCALE_PROBABILITY = 0.025  # with which a tail must leave their gap, to explain it
@@ -30,19 +33,20 @@ ROUNDING, _TIED = 1e-6, 1e-12  # of a variable's range
 class Remote(NamedTuple):
     """Marks some remote values, and says what suggests that they are mistakes.
 
-    If they are `is_common`, they are so many that they may be an arm of the study.
+    If they `may_be_arm`, they are so many or so near that they may be valid.
     """
 
     rows: Array
     is_repeated: bool
     is_off_scale: bool
-    is_common: bool = False
+    may_be_arm: bool = False
 
 
 def find_remote(values: Array) -> list[Remote]:
-    """Find the values far beyond the others, then any nearer ones, then common ones."""
+    """Find the values far beyond the others, then nearer, then repeated ones."""
     found, ordered = [], np.sort(values)
-    for find in (_far, _near, _common) if _beyond_gap(ordered, 1).any() else [_common]:
+    searches = [_far, _near] if _beyond_gap(ordered, 1).any() else []
+    for find in *searches, _repeated:
         if group := find(ordered):
             found.append(group._replace(rows=np.isin(values, ordered[group.rows])))
             ordered = ordered[~group.rows]
@@ -67,31 +71,45 @@ def _far(ordered: Array) -> Remote | None:
 
 def _near(ordered: Array) -> Remote | None:
     """Find a few values that are off the others' scale."""
-    rows = _some_ranges_out(ordered)
+    rows = _beyond_gap(ordered, _LEAST_RANGES)
+    rows &= distances_outside(ordered, rows) > _LEAST_RANGES
     if 0 < rows.mean() <= _FEW and _are_off_scale(ordered, rows):
         return Remote(rows, _are_repeated(ordered, rows), is_off_scale=True)
     return None
 
 
-def _common(ordered: Array) -> Remote | None:
-    """Find a code that fills many rows, by counting each distinct value once."""
+def _repeated(ordered: Array) -> Remote | None:
+    """Find repeated values beyond a gap, by counting each distinct value once."""
     levels, counts = distinct(ordered)
-    if _MOST_CODES * counts.max() <= _FEW * len(ordered):
+    is_code = _outermost_beyond_gap(levels)
+    if not np.any(counts[is_code] > 1):
         return None
-    is_code = _some_ranges_out(levels)
-    rows = is_code.repeat(counts)
-    if is_code.sum() > _MOST_CODES or rows.mean() <= _FEW:
-        return None
+    rows, distance = is_code.repeat(counts), distances_outside(levels, is_code)[is_code]
     ratios = counts[~is_code] / counts[is_code].mean()
     is_alike = np.maximum(ratios, 1 / ratios) <= _BALANCED_RATIO
-    if is_alike.mean() < _BALANCED_SHARE and _are_off_scale(ordered, rows):
-        return Remote(rows, is_repeated=True, is_off_scale=True, is_common=True)
-    return None
+    if is_alike.mean() >= _BALANCED_SHARE and distance.min() < FARTHEST_VALID:
+        return None
+    is_off_scale = distance.min() > _LEAST_RANGES and _are_off_scale(ordered, rows)
+    if rows.mean() > 0.5 and not is_off_scale:  # two near values are no scale
+        return None
+    is_control = np.abs(levels[is_code]).min() < ROUNDING * np.ptp(levels[~is_code])
+    return Remote(rows, True, bool(is_off_scale and not is_control), may_be_arm=True)
 
 
-def _some_ranges_out(ordered: Array) -> Array:
-    rows = _beyond_gap(ordered, _LEAST_RANGES)
-    return rows & (distances_outside(ordered, rows) > _LEAST_RANGES)
+def _outermost_beyond_gap(levels: Array) -> Array:
+    """Mark as many of the outermost distinct values as a gap parts from the rest."""
+    places, steps = np.arange(len(levels)), np.diff(levels)
+    is_beyond = np.zeros(len(levels), dtype=bool)
+    for below, above in sorted(product(range(_MOST_CODES + 1), repeat=2), key=sum):
+        last = len(levels) - 1 - above
+        if not 0 < below + above <= _MOST_CODES or last <= below:
+            continue
+        gap = steps[[below - 1] * (below > 0) + [last] * (above > 0)].min()
+        width = levels[last] - levels[below]
+        is_wide = gap > _CODE_RANGES * width and width > ROUNDING * abs(levels[last])
+        if is_wide and gap > (_CODE_STEPS + ROUNDING) * steps[below:last].max():
+            is_beyond = (places < below) | (places > last)
+    return is_beyond
 
 
 def _are_off_scale(ordered: Array, is_remote: Array) -> bool:

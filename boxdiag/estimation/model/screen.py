@@ -21,6 +21,7 @@ from boxdiag.core.linalg.regression import Regression
 from boxdiag.core.linalg.terms import Term
 from boxdiag.core.structure.leverage_points import bulk_limits, numeric_candidates
 from boxdiag.core.structure.remote_values import (
+    FARTHEST_VALID,
     GAP,
     ROUNDING,
     Remote,
@@ -32,11 +33,11 @@ from boxdiag.core.structure.ties import find_codes
 from boxdiag.estimation.model.outlier_prior import ANY_GROSS
 from boxdiag.marginal.formula import Formula
 
-_FARTHEST_VALID = 1500  # ranges, which is beyond the cube of a tenfold dose
 # The prior odds of a code, for a value that repeats. All odds rise with the distance.
 _CODE_ODDS = 1
 _MINORITY = 0.5  # of the rows, beyond which no group can be called outliers
 _CONTRADICTS = 2  # predictive SDs, between a response and the other rows' line
+_ORDINARY = 0.5  # SDs, within which coded rows' mean response is of the others'
 _NOISE, _DIGITS = 1e-13, 11  # of a column that is recovered from the fit
 _FEWEST_DF = 5  # in the other rows
 # The marginal density is so heavy-tailed that the response may be mistyped as well.
@@ -64,12 +65,14 @@ class _Responses(NamedTuple):
         predictive = stats.t.logpdf(scores, _PREDICTIVE_DF, means, sds)
         log_factor = np.median(stats.t.logpdf(scores, _MARGINAL_DF) - predictive)
         misses = np.abs(scores - means) / sds
-        if group.is_common:  # a control arm is as far from the others' mean
+        is_off_scale = group.is_off_scale
+        if group.may_be_arm:  # whose responses would differ, unlike those of codes
             misses -= np.abs(scores)
-        if group.is_off_scale and np.median(misses) > _CONTRADICTS:
+            is_off_scale &= abs(scores.mean()) < _ORDINARY
+        if is_off_scale and np.median(misses) > _CONTRADICTS:
             return bool(log_factor > -np.log(max(distance / GAP, 1)))
         # Nearer values may well be valid, so a vague prediction is no evidence.
-        is_far = distance > (_FARTHEST_VALID if group.is_common else GAP)
+        is_far = distance > (FARTHEST_VALID if group.may_be_arm else GAP)
         odds = _CODE_ODDS if group.is_repeated else ANY_GROSS
         return bool(is_far and log_factor > -np.log(odds * distance / GAP))
 
@@ -146,7 +149,7 @@ class Screen:
         """Mark the mistyped rows of each variable that has some."""
         suspects, remote = [], np.zeros(len(self.regression.response), dtype=bool)
         for i, variable in enumerate(self.variables):
-            groups = _untrusted(variable, trusted)
+            groups = _untrusted(variable.values, trusted)
             if groups := [x for x in groups if x.rows.mean() < _MINORITY]:
                 remote |= np.any([x.rows for x in groups], axis=0)
                 harmful = self._harmful(variable, groups)
@@ -162,7 +165,7 @@ class Screen:
         found: dict[str, Array] = {}
         for i, group in suspects:
             distance = np.median(extremes.distances[group.rows, i])
-            if distance < _FARTHEST_VALID and extremes.are_large_units(group.rows, i):
+            if distance < FARTHEST_VALID and extremes.are_large_units(group.rows, i):
                 continue
             if responses.suggest_mistakes(group, distance):
                 name = self.variables[i].name
@@ -170,12 +173,15 @@ class Screen:
         return found
 
     def possible_codes(self, trusted: Array | None) -> dict[str, Array]:
-        """Mark the rows in which a variable repeats a remote value."""
-        found = {}
+        """Mark the rows in which a variable or the response repeats a remote value."""
+        found, fit = {}, self.regression
         for variable in self.variables:
-            groups = [x for x in _untrusted(variable, trusted) if x.is_repeated]
-            if groups and (rows := self._harmful(variable, groups)).any():
-                found[variable.name] = rows
+            groups = [x for x in _untrusted(variable.values, trusted) if x.is_repeated]
+            if groups:
+                found[variable.name] = self._harmful(variable, groups)
+        groups = [x for x in _untrusted(fit.response, trusted) if x.is_repeated]
+        if groups:
+            found["the response"] = np.any([x.rows for x in groups], axis=0)
         return found
 
     def _harmful(self, variable: _Variable, groups: list[Remote]) -> Array:
@@ -228,8 +234,8 @@ class Screen:
         return _Responses(scores, means, sds)
 
 
-def _untrusted(variable: _Variable, trusted: Array | None) -> list[Remote]:
-    groups = find_remote(variable.values)
+def _untrusted(values: Array, trusted: Array | None) -> list[Remote]:
+    groups = find_remote(values)
     return [x for x in groups if trusted is None or not trusted[x.rows].any()]
 
 

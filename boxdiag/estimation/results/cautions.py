@@ -113,7 +113,9 @@ def mistyped_notes(mistyped: Mistyped | None, effect: str = "") -> list[Note]:
             f"{listing(regression.names[lost])} has no estimate. If the empty level "
             "was the reference, this one takes its place."
         )
-    advice = "Correct those values, or list the rows in trusted= if they are right."
+    advice = (
+        f"Correct {columns} in those rows, or list them in trusted= if they are right."
+    )
     return [caution(f"{finding} {effect}".rstrip(), advice)]
 
 

@@ -77,7 +77,10 @@ class DefaultPosterior(ComposedPosterior):
     @cached_property
     def modelled(self) -> ComposedPosterior:
         request = replace(self._request, needs_estimates=True)
-        return self._as_model(FittedModel.of(self._base, request, self._seed))
+        fitted = FittedModel.of(self._base, request, self._seed)
+        if fitted.posterior.method == "sampled":
+            fitted.posterior.warn_if_poor()
+        return self._as_model(fitted)
 
     @cached_property
     def _model_difference(self) -> str:
@@ -294,7 +297,8 @@ class DefaultPosterior(ComposedPosterior):
             )
         regression = self._base.regression
         codes = Screen(regression, self._rows.formula).possible_codes(request.trusted)
-        notes += influence.on_possible_codes(codes, regression.labels)
+        is_kept = self._posterior.prob_bad < LIKELY
+        notes += influence.on_possible_codes(codes, is_kept, regression.labels)
         return [*notes, *self._influence_notes(), *allowing.order_notes(projection)]
 
     def _difference_notes(self) -> list[Note]:

@@ -49,15 +49,18 @@ def on_one_row(projection: Projection, is_slope: Array, prob_bad: Array) -> list
     return [caution(finding, "Check its values.")]
 
 
-def on_possible_codes(codes: dict[str, Array], labels: pd.Index) -> list[Note]:
-    """Name the remote, repeated values that the screen has kept."""
+def on_possible_codes(
+    codes: dict[str, Array], is_kept: Array, labels: pd.Index
+) -> list[Note]:
+    """Name the remote, repeated values that are not judged outliers."""
     return [
         caution(
-            f"In {rows_named(labels[rows])}, {name} is far from its other values. "
-            "These rows are kept, and they largely determine its slope.",
-            "If that value is a code for missing data, replace it with NaN.",
+            f"In {rows_named(labels[rows & is_kept])}, {name} is far from its other "
+            "values. Each such row is kept, and may strongly affect the estimates.",
+            "If those values are codes for missing data, replace them with NaN.",
         )
         for name, rows in codes.items()
+        if np.any(rows & is_kept)
     ]
 
 

@@ -59,8 +59,8 @@ def _of_variable(refit: Refitter, formula: Formula, variable: str, given: str) -
         changes = changes[::-1]
     if not changes or (name == variable != given):
         raise ValueError(
-            f"A focus is one effect. Of {variable}, choose one of "
-            f"{listing([*map(quoted, labels)])}."
+            f"focus= must name a single comparison between levels of {variable}. The "
+            f"comparisons are {listing([*map(quoted, labels)])}."
         )
     above, below = replace(plan, changes=changes).averages()
     steps = plan.population.shares / above.weights.data
