@@ -124,8 +124,8 @@ class NonNormality:
         look = "Check how the data were recorded there."
         if len(rows) > max(_MANY_OUTLIERS * self._fit.nobs, _ROWS_NAMED):
             look = (
-                "So many may be a second population; if they are valid, keep them "
-                'with trusted="all".'
+                "With this many, they may be a second population. If they are valid, "
+                'keep them with trusted="all".'
             )
         finding = f"{'outliers' if len(rows) > 1 else 'an outlier'} in {where}."
         describe = partial(self._describe, finding, effect, "outlier", look)

@@ -501,7 +501,9 @@ def houses_with_codes(code, share, name="bedrooms"):
     return houses, rows
 
 
-@pytest.mark.parametrize(("code", "share"), [(33, 0.11), (33, 0.45), (9999, 0.3)])
+@pytest.mark.parametrize(
+    ("code", "share"), [(33, 0.11), (33, 0.24), (99, 0.45), (9999, 0.3)]
+)
 def test_a_code_may_fill_many_rows(code, share):
     houses, rows = houses_with_codes(code, share)
     assert_as_without(rows, "price ~ bedrooms + lotsize", houses)
@@ -531,6 +533,7 @@ def test_a_note_names_a_code_that_is_kept_since_it_fills_most_rows():
         ("dose", 0.33, 0, 10, 3.2, 0),
         ("dose", 0.33, 0, 2, 0.3, 0),
         ("dose", 0.33, 0, 10, 0.3, 0.1),
+        ("dose", 0.33, 0, 10, 0, 0.1),
         ("dose", 0.33, 1, 10, 1, 0.1),
         ("C(arm) + dose", 0.33, 1, 10, 0, 0.1),
         ("C(arm) + dose", 0.08, 1, 10, 0, 0.1),
@@ -550,10 +553,25 @@ def test_a_control_arm_far_from_the_doses_is_kept(
     assert bd.ols(f"y ~ {terms}", data).fit().robust_posterior(rng=0).n_bad < 5
 
 
-def test_an_early_wave_far_from_the_other_years_is_kept():
+def test_centring_a_regressor_does_not_turn_its_zeros_into_codes():
+    batches = real("modeldata", "chem_proc_yield").rename(columns={"yield": "y"})
+    slopes = [
+        bd.ols("y ~ x", batches.assign(x=batches["man_proc_28"] - centre))
+        .fit()
+        .robust_posterior()
+        .params["x"]
+        for centre in (0, 6.6)
+    ]
+    expected = smf.ols("y ~ man_proc_28", batches).fit()
+    assert np.abs(slopes - expected.params.iloc[1]).max() < 0.25 * expected.bse.iloc[1]
+
+
+@pytest.mark.parametrize("early_mean", [-1, 0])
+def test_an_early_wave_far_from_the_other_years_is_kept(early_mean):
     rng = np.random.default_rng(0)
     year = rng.permutation(np.repeat([1980, *range(2015, 2021)], [300] + [100] * 6))
-    y = np.where(year > 2000, 0.3 * (year - 2017), -1) + rng.standard_normal(len(year))
+    y = np.where(year > 2000, 0.3 * (year - 2017), early_mean)
+    y += rng.standard_normal(len(year))
     fit = bd.ols("y ~ year", pd.DataFrame({"y": y, "year": year})).fit()
     assert fit.robust_posterior(rng=0).n_bad < 5
 
@@ -568,26 +586,43 @@ def test_a_vast_code_is_found_beside_few_other_values(name, code, share):
 
 
 @pytest.mark.parametrize(
-    ("name", "code", "share", "subject"),
+    ("name", "code", "share", "subject", "others"),
     [
-        ("aircon", 9, 0.05, "aircon"),
-        ("bedrooms", -9, 0.1, "bedrooms"),
-        ("stories", -9, 0.45, "the response"),
+        ("aircon", 9, 0.05, "aircon", "0 to 1"),
+        ("aircon", 9, 0.3, "aircon", "0 to 1"),
+        ("aircon", 99, 0.25, "aircon", "0 to 1"),
+        ("aircon", 999, 0.6, "aircon", "0 to 1"),
+        ("bedrooms", -9, 0.1, "bedrooms", "1 to 6"),
+        ("bedrooms", 33, 0.45, "bedrooms", "1 to 6"),
+        ("stories", -9, 0.45, "the response", "1 to 4"),
     ],
 )
 def test_a_note_names_a_code_that_could_be_a_level_of_the_study(
-    name, code, share, subject
+    name, code, share, subject, others
 ):
-    houses, _ = houses_with_codes(code, share, name)
+    houses, rows = houses_with_codes(code, share, name)
     post = bd.ols("stories ~ aircon + bedrooms", houses).fit().robust_posterior()
-    assert f"{subject} is far from its other values" in " ".join(str(post).split())
+    assert (
+        f"In {len(rows)} of the observations, {subject} is far from its other values "
+        f"({code}, against {others})."
+    ) in " ".join(str(post).split())
 
 
-def test_remote_rows_that_are_outliers_are_not_said_to_be_kept():
+@pytest.mark.parametrize("share", [0.02, 0.05, 0.2, 0.3])
+def test_a_code_in_a_weak_regressor_is_left_out_or_named(share):
+    couples = real("AER", "Affairs").sample(frac=1, random_state=0)
+    rows = couples.sample(frac=share, random_state=1).index
+    couples.loc[rows, "religiousness"] = 99
+    post = bd.ols("rating ~ age + religiousness", couples).fit().robust_posterior()
+    is_named = "(99, against 1 to 5)" in " ".join(str(post).split())
+    assert is_named != (post.prob_bad[rows].min() > 0.5)
+
+
+def test_remote_rows_that_are_outliers_are_not_said_to_be_valid():
     maps = real("HistData", "OldMaps")
     post = bd.ols("long ~ lat", maps).fit().robust_posterior()
     assert post.prob_bad[maps["lat"] < 0].min() > 0.99
-    assert "is kept" not in " ".join(str(post).split())
+    assert "treated as valid" not in " ".join(str(post).split())
 
 
 @pytest.mark.parametrize("seed", [0, 1, 2])

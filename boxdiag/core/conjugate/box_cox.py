@@ -56,8 +56,8 @@ class BoxCoxFamily:
             raise NotApplicable(
                 f"A Box-Cox transformation needs a positive response, and {count} of "
                 f"{len(response)} values are zero or negative.",
-                "Give score_test or robust_posterior a "
-                f"shift= above {0.0 - regression.response.min():g}.",
+                "To try one in score_test or robust_posterior, pass a shift= "
+                f"above {0.0 - regression.response.min():g}.",
             )
         logs = response * self.logarithm.unit if self.logarithm else np.log(response)
         self._has_residual = regression.leverage < 1

@@ -25,6 +25,7 @@ _FEW, _LEAST_RANGES, _LEAST_STEPS = 0.1, 3, 20
 _MOST_CODES, _CODE_RANGES, _CODE_STEPS = 3, 1.5, 5
 # In a balanced design, this share of the levels are within this factor in size.
 _BALANCED_SHARE, _BALANCED_RATIO = 0.75, 2
+_ARM_SHARE = 0.25  # of the rows, above which nearer values count as an arm or a wave
 _OFF_SCALE_PROBABILITY = 0.025  # with which a tail must leave their gap, to explain it
 _CODE_RATIO = 0.25  # the next value's distance from the median, over a code's
 ROUNDING, _TIED = 1e-6, 1e-12  # of a variable's range
@@ -84,16 +85,18 @@ def _repeated(ordered: Array) -> Remote | None:
     is_code = _outermost_beyond_gap(levels)
     if not np.any(counts[is_code] > 1):
         return None
-    rows, distance = is_code.repeat(counts), distances_outside(levels, is_code)[is_code]
+    rows = is_code.repeat(counts)
+    distance = distances_outside(levels, is_code)[is_code].min()
+    if counts.min() == counts.max() and distance < GAP:  # a designed experiment
+        return None
+    is_off_scale = distance > _LEAST_RANGES and _are_off_scale(ordered, rows)
+    if rows.mean() > 0.5 and distance < GAP and not is_off_scale:
+        return None  # a few close values are no scale for the majority
     ratios = counts[~is_code] / counts[is_code].mean()
     is_alike = np.maximum(ratios, 1 / ratios) <= _BALANCED_RATIO
-    if is_alike.mean() >= _BALANCED_SHARE and distance.min() < FARTHEST_VALID:
-        return None
-    is_off_scale = distance.min() > _LEAST_RANGES and _are_off_scale(ordered, rows)
-    if rows.mean() > 0.5 and not is_off_scale:  # two near values are no scale
-        return None
-    is_control = np.abs(levels[is_code]).min() < ROUNDING * np.ptp(levels[~is_code])
-    return Remote(rows, True, bool(is_off_scale and not is_control), may_be_arm=True)
+    is_balanced = is_alike.mean() >= _BALANCED_SHARE
+    is_arm = is_balanced or (rows.mean() > _ARM_SHARE and distance < GAP)
+    return Remote(rows, True, bool(is_off_scale and not is_arm), may_be_arm=True)
 
 
 def _outermost_beyond_gap(levels: Array) -> Array:

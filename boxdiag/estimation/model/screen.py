@@ -6,7 +6,7 @@ So these rows are judged first, by the Bayes factor of the response's marginal d
 against its predictive density from the other rows.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -30,6 +30,7 @@ from boxdiag.core.structure.remote_values import (
     remote_cells,
 )
 from boxdiag.core.structure.ties import find_codes
+from boxdiag.core.structure.variance_scores import distinct
 from boxdiag.estimation.model.outlier_prior import ANY_GROSS
 from boxdiag.marginal.formula import Formula
 
@@ -50,6 +51,20 @@ class _Variable(NamedTuple):
     name: str
     values: Array
     columns: list[int]
+
+
+class PossibleCode(NamedTuple):
+    """A variable, the rows in which it may be coded, and its other values' limits."""
+
+    name: str
+    values: Array
+    rows: Array
+    limits: tuple[float, float]
+
+    @classmethod
+    def of(cls, name: str, values: Array, groups: list[Remote], rows: Array) -> Self:
+        others = values[~_union(groups)]
+        return cls(name, values, rows, (others.min(), others.max()))
 
 
 class _Responses(NamedTuple):
@@ -151,13 +166,13 @@ class Screen:
         for i, variable in enumerate(self.variables):
             groups = _untrusted(variable.values, trusted)
             if groups := [x for x in groups if x.rows.mean() < _MINORITY]:
-                remote |= np.any([x.rows for x in groups], axis=0)
+                remote |= _union(groups)
                 harmful = self._harmful(variable, groups)
                 suspects += [(i, x._replace(rows=x.rows & harmful)) for x in groups]
         suspects = [(i, group) for i, group in suspects if group.rows.any()]
         if not suspects or np.sum(~remote) < _FEWEST_DF:
             return {}
-        doubted = np.any([group.rows for _, group in suspects], axis=0)
+        doubted = _union([group for _, group in suspects])
         if not (responses := self._responses(doubted)):
             return {}
         columns = *(x.values for x in self.variables), self.regression.response
@@ -172,17 +187,15 @@ class Screen:
                 found[name] = group.rows | found.get(name, False)
         return found
 
-    def possible_codes(self, trusted: Array | None) -> dict[str, Array]:
-        """Mark the rows in which a variable or the response repeats a remote value."""
-        found, fit = {}, self.regression
+    def possible_codes(self, trusted: Array | None) -> Iterator[PossibleCode]:
+        """Yield the remote values that a variable or the response repeats."""
         for variable in self.variables:
-            groups = [x for x in _untrusted(variable.values, trusted) if x.is_repeated]
-            if groups:
-                found[variable.name] = self._harmful(variable, groups)
-        groups = [x for x in _untrusted(fit.response, trusted) if x.is_repeated]
-        if groups:
-            found["the response"] = np.any([x.rows for x in groups], axis=0)
-        return found
+            if groups := _repeating(variable.values, trusted):
+                rows = self._harmful(variable, groups)
+                yield PossibleCode.of(variable.name, variable.values, groups, rows)
+        response = self.regression.response
+        if groups := _repeating(response, trusted):
+            yield PossibleCode.of("the response", response, groups, _union(groups))
 
     def _harmful(self, variable: _Variable, groups: list[Remote]) -> Array:
         """The remote rows, unless the formula recodes them or gives them a dummy.
@@ -190,7 +203,7 @@ class Screen:
         A larger factor's level is not meant as such a dummy, if it holds one code.
         """
         design, fit = self.design, self.regression
-        remote = np.any([x.rows for x in groups], axis=0)
+        remote = _union(groups)
         if distances_outside(design[:, variable.columns], remote).max() <= ROUNDING:
             return np.zeros_like(remote)
         noise = (0 if self.formula else _NOISE) * np.ptp(design, axis=0)
@@ -237,6 +250,16 @@ class Screen:
 def _untrusted(values: Array, trusted: Array | None) -> list[Remote]:
     groups = find_remote(values)
     return [x for x in groups if trusted is None or not trusted[x.rows].any()]
+
+
+def _repeating(values: Array, trusted: Array | None) -> list[Remote]:
+    """The untrusted groups of remote values, in which most values recur."""
+    groups = _untrusted(values, trusted)
+    return [x for x in groups if np.median(distinct(np.sort(values[x.rows]))[1]) > 1]
+
+
+def _union(groups: list[Remote]) -> Array:
+    return np.any([x.rows for x in groups], axis=0)
 
 
 def _is_code(values: Array, rows: Array, remote: Array) -> bool:

@@ -271,7 +271,8 @@ class DefaultPosterior(ComposedPosterior):
     def _mistyped_notes(self) -> list[Note]:
         if not self._mistyped:
             return []
-        effect = self._changed_conclusions(self.with_outliers, "Including all outliers")
+        keeping = "Keeping these rows and any other outliers"
+        effect = self._changed_conclusions(self.with_outliers, keeping)
         return mistyped_notes(self._mistyped, effect)
 
     def _estimand_notes(self) -> list[Note | str]:
@@ -295,10 +296,9 @@ class DefaultPosterior(ComposedPosterior):
                     'If they are valid, list them in trusted=, or give trusted="all".',
                 )
             )
-        regression = self._base.regression
-        codes = Screen(regression, self._rows.formula).possible_codes(request.trusted)
-        is_kept = self._posterior.prob_bad < LIKELY
-        notes += influence.on_possible_codes(codes, is_kept, regression.labels)
+        screen = Screen(self._base.regression, self._rows.formula)
+        for code in screen.possible_codes(request.trusted):
+            notes += influence.on_possible_code(code, self._posterior.prob_bad < LIKELY)
         return [*notes, *self._influence_notes(), *allowing.order_notes(projection)]
 
     def _difference_notes(self) -> list[Note]:
