@@ -104,7 +104,10 @@ def matrix_power(cov: Array, exponent: float) -> Array:
 
 
 def max_covariance(first: Array, second: Array) -> Array:
-    """Return the larger of two covariances along each generalised eigenvector."""
+    """Return the larger of two covariances along each generalised eigenvector.
+
+    Only the second may be singular.
+    """
     eigenvalues, axes = linalg.eigh(second, first)
     axes = first @ axes
     return (axes * eigenvalues.clip(1)) @ axes.T

@@ -200,7 +200,7 @@ class RobustCovariance:
     def widening(self, loadings: Array) -> Array:
         """How many times as wide each contrast's interval is as that of HC3."""
         contrasts, rows = self._contrasts(loadings), self.rows
-        plain = max_covariance(rows.hc(2), rows.floor)
+        plain = max_covariance(rows.floor, rows.hc(2))
         ratios = variances_of(contrasts, self.widest) / variances_of(contrasts, plain)
         return np.sqrt(ratios) * t_ratio(self.df(loadings)) / t_ratio(rows.df)
 
