@@ -2,10 +2,13 @@
 
 import numpy as np
 import ordinary
+import pandas as pd
 import pytest
 import statsmodels.api as sm
+import statsmodels.formula.api as smf
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from problems import real
 from scipy import optimize, stats
 
 import boxdiag as bd
@@ -79,6 +82,46 @@ def test_an_arm_with_no_events_still_has_an_interval():
     y, arm = np.repeat([0.0, 1, 0], [50, 20, 30]), np.arange(100) >= 50
     post = bd.OLS(y, sm.add_constant(1.0 * arm)).fit().robust_posterior()
     assert 0.1 * 3 / 50 < post.conf_int().iloc[0, 1] < 3 / 50
+
+
+@pytest.mark.parametrize(
+    ("terms", "rate"),
+    [
+        ("exposed + x", "0.002 + 0.15 * exposed"),
+        ("exposed * x", "0.6 * exposed"),
+        ("I(x + 10 * exposed)", "0.002 + 0.15 * exposed"),
+        ("x + I(x ** 2)", "1 / (1 + exp(7 - 2 * x))"),
+        ("amount", "1 / (1 + exp(6 - 0.3 * amount))"),
+    ],
+)
+def test_rare_events_at_high_leverage_are_not_outliers(terms, rate):
+    rng, n = np.random.default_rng(0), 3000
+    data = pd.DataFrame(
+        {"x": rng.normal(size=n), "exposed": 1 * (rng.random(n) < 0.03)}
+    )
+    data["amount"] = rng.lognormal(size=n)
+    data["y"] = 1 * (rng.random(n) < data.eval(rate))
+    post = bd.ols(f"y ~ {terms}", data).fit().robust_posterior()
+    expected = smf.ols(f"y ~ {terms}", data).fit()
+    np.testing.assert_allclose(post.params, expected.params, atol=1e-4)
+
+
+def test_a_cluster_of_mistyped_regressors_is_found_with_a_binary_response():
+    women = real("AER", "SwissLabor").sample(frac=1, random_state=0)
+    women["works"] = 1 * (women["participation"] == "yes")
+    women.loc[women.index[:8], "income"] *= 3
+    post = bd.ols("works ~ age + income", women).fit().robust_posterior()
+    assert_near(post, smf.ols("works ~ age + income", women[8:]).fit(cov_type="HC3"))
+
+
+def test_a_tied_response_that_is_exact_apart_from_a_code_is_refused():
+    arm, x = np.arange(300) % 2, np.random.default_rng(0).standard_normal(300)
+    fit = bd.OLS(np.r_[999, arm[1:]], sm.add_constant(np.c_[arm, x])).fit()
+    with pytest.raises(ValueError, match=r"exactly on one plane.*Rows off it: 0\."):
+        fit.robust_posterior()
+    assert fit.robust_posterior(trusted="all").params.to_numpy() == pytest.approx(
+        fit.params
+    )
 
 
 def interval_regression(lower, upper, X):

@@ -1,6 +1,7 @@
 """Detects an exact fit: most rows on one plane, which leaves no error to model."""
 
 import numpy as np
+import pandas as pd
 
 from boxdiag.core.arrays import Array, norms
 from boxdiag.core.conjugate.normal import Conjugate
@@ -18,6 +19,15 @@ def fallback_estimate(fit: Conjugate) -> str:
     """Name the estimate to recommend where no model of outliers suits."""
     ties = find_ties(fit.regression.response)
     return "robust_posterior()" if ties and ties.is_discrete else LEAST_SQUARES
+
+
+def exact_without(outliers: pd.Index) -> Note:
+    """Explain that the rows which are not outliers leave no residuals."""
+    return Note(
+        "Apart from the outliers, the observations lie exactly on one plane, so the "
+        f"error variance cannot be estimated. Rows off it: {listing(outliers)}.",
+        'See whether a regressor restates the response, or give trusted="all".',
+    )
 
 
 def exact_plane(settings: OutlierSettings, fits: Array) -> Note | None:

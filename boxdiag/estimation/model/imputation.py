@@ -17,11 +17,11 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy import interpolate, optimize, special, stats
 
-from boxdiag.core.arrays import Array, fixed_rng
+from boxdiag.core.arrays import Array, fixed_rng, norms
 from boxdiag.core.linalg.absorption import weighted_fit
 from boxdiag.core.linalg.regression import Regression
 from boxdiag.core.linalg.subsample import subsample
-from boxdiag.core.structure.leverage_points import bulk_limits
+from boxdiag.core.structure.leverage_points import bulk_limits, find_leverage_points
 from boxdiag.core.structure.ties import Ties
 from boxdiag.estimation.model.distributions import (
     GRID,
@@ -37,6 +37,7 @@ _EXACT_WIDTH = 1e-3  # of an untied row's interval, in the first fit's SDs
 _LEAST_PROBABILITY = 1e-12
 _TRIMMED = 0.25  # of the responses at each end, that are winsorised for the first fit
 _HIGH_LEVERAGE = 5  # times the median, beyond which a row is given less weight
+_ALIKE = 3  # standard errors, between leverage points' mean response and the others'
 _FITTED_ROWS, _ROWS_A_COLUMN = 4000, 50  # of a long table
 # Normal priors, which decide what two or three values cannot. They are for log sigma;
 # two shape variables, which start near the normal; and the remote outliers' log odds
@@ -101,7 +102,8 @@ class Imputation(NamedTuple):
         response = _with_gaps_kept(quantiles(_stratified(regression)), regression, ties)
         is_expected = is_tied & (above - below > _EXPECTED)
         is_expected |= _are_ordinary(regression.response, ~ties.is_off_scale)
-        return cls(ties, response, is_expected & (weights >= 1), missing * is_tied)
+        is_expected &= ~_may_be_mistyped(regression, weights < 1, ~ties.is_off_scale)
+        return cls(ties, response, is_expected, missing * is_tied)
 
     def variance_ratio(self, basis: Array) -> Array:
         """The factor by which imputation inflates the coefficients' covariance.
@@ -130,6 +132,24 @@ def _are_ordinary(response: Array, on_scale: Array) -> Array:
     is_gap = others[1:] > least_ratios * others[:-1]
     quartile = np.quantile(others[: np.r_[is_gap, True].argmax() + 1], 0.75)
     return on_scale & (sizes <= _ORDINARY_QUARTILES * quartile)
+
+
+def _may_be_mistyped(
+    regression: Regression, has_leverage: Array, on_scale: Array
+) -> Array:
+    """Mark the distant leverage points, if their responses are like the other rows'.
+
+    A mistyped regressor leaves the response alone. So a small factor level, or a long
+    tail in which events are frequent, is valid.
+    """
+    if not has_leverage.any():
+        return has_leverage
+    far = find_leverage_points(regression) & has_leverage
+    theirs, others = (regression.response[x & on_scale] for x in (far, ~far))
+    if not len(theirs):
+        return far
+    std_err = norms(others - others.mean()) / np.sqrt(len(others) * len(theirs))
+    return far & (abs(theirs.mean() - others.mean()) <= _ALIKE * std_err)
 
 
 def _with_gaps_kept(imputed: Array, regression: Regression, ties: Ties) -> Array:

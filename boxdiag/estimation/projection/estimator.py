@@ -17,13 +17,14 @@ from boxdiag.core.arrays import Array, norms
 from boxdiag.core.covariance.cov_types import t_ratio
 from boxdiag.core.covariance.links import LagPairs
 from boxdiag.core.structure.time_order import TimeOrder
-from boxdiag.core.validation import interval_tails
+from boxdiag.core.validation import Refusal, interval_tails
 from boxdiag.estimation.exact.grid.conditional import NodePosterior
 from boxdiag.estimation.exact.grid.serial import Autoregression, with_effects
 from boxdiag.estimation.fit.modes.derivatives import differences
 from boxdiag.estimation.model.correlations.ar1 import largest_phi
 from boxdiag.estimation.model.correlations.lags import Lags
 from boxdiag.estimation.model.departures import DEPARTURES
+from boxdiag.estimation.model.exact_fit import exact_without
 from boxdiag.estimation.model.request import Request
 from boxdiag.estimation.posterior.draws import LIKELY, Draws
 from boxdiag.estimation.posterior.estimates import Estimates, Scale
@@ -49,6 +50,7 @@ AS_IF_NORMAL = 1e12  # degrees of freedom
 _CONSTANT_REACH = -5, 5  # in logs, beyond the least and the greatest variance
 PROBABILITY_ERROR = 0.02  # at least, in a row's probability of one half
 _MOST_ERROR = 0.15  # that this may cause in an estimate, in SDs, without a warning
+_EXACT = 1e-10  # of the error model's SD, below which a residual is rounding error
 _LEAST_DF = 3  # that the rows which count must leave, for sigma to have a mean
 
 
@@ -206,6 +208,9 @@ class _WeightedFit:
             else rows
         )
         self.errors = columns @ np.r_[-self.mean, 1]
+        # A tied response was imputed, which hid this from the search for a plane.
+        if not base.sigma.prior_df and np.abs(kept * self.errors).max() < _EXACT:
+            raise Refusal(exact_without(base.regression.labels[kept < LIKELY]))
 
     def with_ar1(self, series: TimeOrder) -> _GLS:
         """Fit by GLS, for AR(1) errors."""
