@@ -114,6 +114,16 @@ def test_a_cluster_of_mistyped_regressors_is_found_with_a_binary_response():
     assert_near(post, smf.ols("works ~ age + income", women[8:]).fit(cov_type="HC3"))
 
 
+@pytest.mark.parametrize("count", [3, 5])
+def test_so_are_a_few_in_a_long_table_beside_a_valid_long_tail(count):
+    loans = real("AER", "HMDA").sample(frac=1, random_state=0)
+    loans["denied"] = 1 * (loans["deny"] == "yes")
+    loans.loc[rows := loans.index[:count], "lvrat"] *= 10
+    post = bd.ols("denied ~ pirat + lvrat", loans).fit().robust_posterior()
+    clean = smf.ols("denied ~ pirat + lvrat", loans.drop(rows)).fit(cov_type="HC3")
+    assert abs(post.params - clean.params)["lvrat"] < 0.5 * clean.bse["lvrat"]
+
+
 def test_a_tied_response_that_is_exact_apart_from_a_code_is_refused():
     arm, x = np.arange(300) % 2, np.random.default_rng(0).standard_normal(300)
     fit = bd.OLS(np.r_[999, arm[1:]], sm.add_constant(np.c_[arm, x])).fit()

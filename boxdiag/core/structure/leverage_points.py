@@ -5,6 +5,7 @@ without a quarter of the rows, and readmits those that the rest predict. It is r
 each numeric column, and on all of them together.
 """
 
+from collections.abc import Iterator
 from functools import cache
 
 import numpy as np
@@ -21,6 +22,7 @@ _ALPHA = 1e-3  # significance level for the number of rows beyond a cutoff
 _ROWS_PER_COLUMN, _MAX_COLUMNS = 4, 20  # for the search in all columns at once
 _STEPS = 8
 _LONE_SHARE, _LONE_SDS = 1 / 3, 4  # of the range, and of the other rows
+_GAP_RATIO = 0.5  # of the other rows' range, beyond which a few rows are distant
 _NO_SPREAD = 1e-10  # a negligible interquartile range, relative to the range
 _RIDGE = 1e-9  # of a column's variance, where the rows that are kept tie
 _ROUNDING = 1e-12  # of a column's root mean square
@@ -63,6 +65,19 @@ def find_leverage_points(regression: Regression) -> Array:
     for values in regression.raw_values(coordinates[:, numeric]).T:
         far[_lone_extremes(values)] = True
     return far
+
+
+def distant_sets(regression: Regression) -> Iterator[Array]:
+    """Mark the clusters of leverage points, then the rows beyond each column's gaps.
+
+    A few rows in a long table are too few for a significant cluster.
+    """
+    yield find_leverage_points(regression)
+    for coordinates in regression.raw_design.T[numeric_candidates(regression)]:
+        values = regression.raw_values(coordinates)
+        low, high = bulk_limits(values, _GAP_RATIO)
+        if (far := (values < low) | (values > high)).any():
+            yield far
 
 
 def numeric_candidates(regression: Regression) -> Array:

@@ -21,7 +21,7 @@ from boxdiag.core.arrays import Array, fixed_rng, norms
 from boxdiag.core.linalg.absorption import weighted_fit
 from boxdiag.core.linalg.regression import Regression
 from boxdiag.core.linalg.subsample import subsample
-from boxdiag.core.structure.leverage_points import bulk_limits, find_leverage_points
+from boxdiag.core.structure.leverage_points import bulk_limits, distant_sets
 from boxdiag.core.structure.ties import Ties
 from boxdiag.estimation.model.distributions import (
     GRID,
@@ -137,19 +137,19 @@ def _are_ordinary(response: Array, on_scale: Array) -> Array:
 def _may_be_mistyped(
     regression: Regression, has_leverage: Array, on_scale: Array
 ) -> Array:
-    """Mark the distant leverage points, if their responses are like the other rows'.
+    """Mark each set of distant leverage points whose responses are like the others'.
 
     A mistyped regressor leaves the response alone. So a small factor level, or a long
     tail in which events are frequent, is valid.
     """
-    if not has_leverage.any():
-        return has_leverage
-    far = find_leverage_points(regression) & has_leverage
-    theirs, others = (regression.response[x & on_scale] for x in (far, ~far))
-    if not len(theirs):
-        return far
-    std_err = norms(others - others.mean()) / np.sqrt(len(others) * len(theirs))
-    return far & (abs(theirs.mean() - others.mean()) <= _ALIKE * std_err)
+    found = np.zeros_like(has_leverage)
+    for far in distant_sets(regression) if has_leverage.any() else ():
+        far &= has_leverage
+        theirs, others = (regression.response[x & on_scale] for x in (far, ~far))
+        if len(theirs):
+            std_err = norms(others - others.mean()) / np.sqrt(len(others) * len(theirs))
+            found |= far & (abs(theirs.mean() - others.mean()) <= _ALIKE * std_err)
+    return found
 
 
 def _with_gaps_kept(imputed: Array, regression: Regression, ties: Ties) -> Array:
