@@ -25,7 +25,7 @@ _FEW, _LEAST_RANGES, _LEAST_STEPS = 0.1, 3, 20
 _MOST_CODES, _CODE_RANGES, _CODE_STEPS = 3, 1.5, 5
 # In a balanced design, this share of the levels are within this factor in size.
 _BALANCED_SHARE, _BALANCED_RATIO = 0.75, 2
-_ARM_SHARE = 0.25  # of the rows, above which nearer values count as an arm or a wave
+_ARM_SHARE = 0.25  # of the rows, above which repeated values may be an arm or a wave
 _OFF_SCALE_PROBABILITY = 0.025  # with which a tail must leave their gap, to explain it
 _CODE_RATIO = 0.25  # the next value's distance from the median, over a code's
 ROUNDING, _TIED = 1e-6, 1e-12  # of a variable's range
@@ -95,7 +95,8 @@ def _repeated(ordered: Array) -> Remote | None:
     ratios = counts[~is_code] / counts[is_code].mean()
     is_alike = np.maximum(ratios, 1 / ratios) <= _BALANCED_RATIO
     is_balanced = is_alike.mean() >= _BALANCED_SHARE
-    is_arm = is_balanced or (rows.mean() > _ARM_SHARE and distance < GAP)
+    is_zero = np.abs(levels[is_code]).min() < ROUNDING * np.ptp(levels[~is_code])
+    is_arm = is_balanced or is_zero or rows.mean() > _ARM_SHARE
     return Remote(rows, True, bool(is_off_scale and not is_arm), may_be_arm=True)
 
 

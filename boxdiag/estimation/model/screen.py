@@ -30,7 +30,6 @@ from boxdiag.core.structure.remote_values import (
     remote_cells,
 )
 from boxdiag.core.structure.ties import find_codes
-from boxdiag.core.structure.variance_scores import distinct
 from boxdiag.estimation.model.outlier_prior import ANY_GROSS
 from boxdiag.marginal.formula import Formula
 
@@ -59,12 +58,8 @@ class PossibleCode(NamedTuple):
     name: str
     values: Array
     rows: Array
-    limits: tuple[float, float]
-
-    @classmethod
-    def of(cls, name: str, values: Array, groups: list[Remote], rows: Array) -> Self:
-        others = values[~_union(groups)]
-        return cls(name, values, rows, (others.min(), others.max()))
+    low: float
+    high: float
 
 
 class _Responses(NamedTuple):
@@ -189,13 +184,19 @@ class Screen:
 
     def possible_codes(self, trusted: Array | None) -> Iterator[PossibleCode]:
         """Yield the remote values that a variable or the response repeats."""
-        for variable in self.variables:
-            if groups := _repeating(variable.values, trusted):
-                rows = self._harmful(variable, groups)
-                yield PossibleCode.of(variable.name, variable.values, groups, rows)
-        response = self.regression.response
-        if groups := _repeating(response, trusted):
-            yield PossibleCode.of("the response", response, groups, _union(groups))
+        response = _Variable("the response", self.regression.response, [])
+        for variable in *self.variables, response:
+            if not (groups := _untrusted(variable.values, trusted)):
+                continue
+            values = _rounded(variable.values)
+            if groups := [x for x in groups if _mostly_recur(values[x.rows])]:
+                rows = _union(groups)
+                others = values[~rows]
+                if variable is not response:
+                    rows = self._harmful(variable, groups)
+                yield PossibleCode(
+                    variable.name, values, rows, others.min(), others.max()
+                )
 
     def _harmful(self, variable: _Variable, groups: list[Remote]) -> Array:
         """The remote rows, unless the formula recodes them or gives them a dummy.
@@ -252,10 +253,14 @@ def _untrusted(values: Array, trusted: Array | None) -> list[Remote]:
     return [x for x in groups if trusted is None or not trusted[x.rows].any()]
 
 
-def _repeating(values: Array, trusted: Array | None) -> list[Remote]:
-    """The untrusted groups of remote values, in which most values recur."""
-    groups = _untrusted(values, trusted)
-    return [x for x in groups if np.median(distinct(np.sort(values[x.rows]))[1]) > 1]
+def _rounded(values: Array) -> Array:
+    """Remove the errors of recovery from the fit, so that equal values are equal."""
+    unit = 10 ** np.ceil(np.log10(np.abs(values).max()))
+    return np.asarray((values / unit).round(_DIGITS) * unit + 0.0)  # never -0.0
+
+
+def _mostly_recur(values: Array) -> bool:
+    return bool(np.median(np.unique_counts(values).counts) > 1)
 
 
 def _union(groups: list[Remote]) -> Array:

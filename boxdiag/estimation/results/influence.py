@@ -4,7 +4,6 @@ import numpy as np
 import pandas as pd
 
 from boxdiag.core.arrays import Array
-from boxdiag.core.structure.variance_scores import distinct
 from boxdiag.estimation.model.screen import PossibleCode
 from boxdiag.estimation.posterior.draws import LIKELY
 from boxdiag.estimation.projection.estimator import Projection
@@ -17,7 +16,6 @@ _GLS_SHIFT = 3  # SDs from least squares, at which a note explains the differenc
 _DECIDES = 0.7  # standard errors by which a row pulls, if it has half of the variance
 _MOSTLY = 0.25  # of a variance, that rests on one cluster
 _MOST_VALUES = 3  # of a possible code, that a note lists
-_DIGITS = 11  # of a variable's largest value, that are reliable
 
 
 def on_gls(shifts: pd.Series, baseline: str) -> list[Note]:
@@ -55,14 +53,9 @@ def on_one_row(projection: Projection, is_slope: Array, prob_bad: Array) -> list
 
 def on_possible_code(code: PossibleCode, is_kept: Array) -> list[Note]:
     """Name a variable's remote, repeated values that are not judged outliers."""
-    kept = np.sort(code.values[code.rows & is_kept])
-    if not len(kept):
+    if not len(kept := code.values[code.rows & is_kept]):
         return []
-    # Values that are recovered from the fit have rounding errors, even at zero.
-    decimals = _DIGITS - int(np.ceil(np.log10(np.abs(code.values).max())))
-    low, high, *values = (
-        f"{round(x, decimals) + 0.0:.7g}" for x in (*code.limits, *distinct(kept)[0])
-    )
+    low, high, *values = (f"{x:.7g}" for x in (code.low, code.high, *np.unique(kept)))
     finding = (
         f"In {len(kept):,} of the observations, {code.name} is far from its other "
         f"values ({listing(values, _MOST_VALUES)}, against {low} to {high}). They are "
