@@ -335,4 +335,4 @@ def test_the_giant_stars_are_outliers_and_no_curve():
     for post in res.robust_posterior(), res.robust_posterior(against="all"):
         assert outliers(post) == [11, 20, 30, 34]
         assert post.params["log_te"] == pytest.approx(2, abs=0.25)
-    assert "outliers (rows 11, 20, 30, 34)" in " ".join(res.report().verdict)
+    assert "outliers (rows 11, 20, 30 and 34)" in " ".join(res.report().verdict)
