@@ -159,7 +159,7 @@ class Screen:
         """Mark the mistyped rows of each variable that has some."""
         suspects, remote = [], np.zeros(len(self.regression.response), dtype=bool)
         for i, variable in enumerate(self.variables):
-            groups = _untrusted(variable.values, trusted)
+            groups = _untrusted(variable, trusted)
             if groups := [x for x in groups if x.rows.mean() < _MINORITY]:
                 remote |= _union(groups)
                 harmful = self._harmful(variable, groups)
@@ -186,7 +186,7 @@ class Screen:
         """Yield the remote values that a variable or the response repeats."""
         response = _Variable("the response", self.regression.response, [])
         for variable in *self.variables, response:
-            if not (groups := _untrusted(variable.values, trusted)):
+            if not (groups := _untrusted(variable, trusted)):
                 continue
             values = _rounded(variable.values)
             if groups := [x for x in groups if _mostly_recur(values[x.rows])]:
@@ -248,8 +248,8 @@ class Screen:
         return _Responses(scores, means, sds)
 
 
-def _untrusted(values: Array, trusted: Array | None) -> list[Remote]:
-    groups = find_remote(values)
+def _untrusted(variable: _Variable, trusted: Array | None) -> list[Remote]:
+    groups = find_remote(variable.values)
     return [x for x in groups if trusted is None or not trusted[x.rows].any()]
 
 
